@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+FOLDERS := app runtime actors learner replay monitor agents core
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+EDITABLE := --config-settings editable_mode=strict --editable
+
+.PHONY: train test test-slow lint install
+
+train: install
+	$(BIN)/joyride train pong --steps 1500k --stop-at-score 18 $(ARGS)
+
+test: lint
+	$(BIN)/pytest -q -n 2
+
+test-slow: install
+	$(BIN)/pytest -q -n 2 -m slow
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The editable install links file by file, so it is redone when the list of files changes.
+install: $(VENV)/installed
+	@files="$$(pwd; find $(FOLDERS) -type f -not -name '*.pyc' | sort)"; \
+	if [ ! -d build ] || [ "$$files" != "$$(cat $(VENV)/linked 2>/dev/null)" ]; then \
+		$(PIP) --no-deps --no-build-isolation $(EDITABLE) . && echo "$$files" > $(VENV)/linked; \
+	fi
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Joyride needs Python 3.11 or newer: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@echo "Installing Joyride and its dependencies into $(VENV); the first time takes a few minutes."
+	$(PIP) --upgrade pip
+	$(PIP) $(EDITABLE) '.[dev]'
+	touch $@

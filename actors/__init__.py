@@ -1,0 +1,1 @@
+"""Environments, groups, rollouts and evaluation episodes."""

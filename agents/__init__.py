@@ -1,0 +1,1 @@
+"""Networks, policies and TD errors: what actors run and the learner trains."""

@@ -1,0 +1,1 @@
+"""Settings, schedules, seeds, and the types that cross processes."""

@@ -1,0 +1,19 @@
+"""The failures that Joyride explains in one message."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user asked for something that cannot be done. The command line exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """A run could not go on. The command line exits with status 1."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that does not exist, with the nearest that does."""
+    by_lowercase = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0)
+    return f"unknown {what} {name!r}" + "".join(f"; did you mean {by_lowercase[match]!r}?" for match in nearest)

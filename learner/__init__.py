@@ -1,0 +1,1 @@
+"""Return maths, losses, optimisers and device handling."""

@@ -1,0 +1,1 @@
+"""The progress display, TensorBoard and the logs of a run."""

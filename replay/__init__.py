@@ -1,0 +1,1 @@
+"""Sharded, compressed, prioritized replay and its gRPC service."""

@@ -1,0 +1,1 @@
+"""Ray placement, the training loop, checkpoints and the run folder."""
