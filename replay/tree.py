@@ -1,0 +1,63 @@
+"""Sums and minima over a fixed number of slots, updated and searched a batch at a time."""
+
+import numpy as np
+
+from joyride.core.spaces import Array
+
+# Wide and shallow: NumPy's cost is per call more than per element, and a million slots take four levels.
+_FAN_OUT = 32
+
+
+class Tree:
+    """Each node is `combine` over its children.
+
+    Nodes are recomputed from their children and never adjusted by a difference. So rounding errors do not build up,
+    and the tree depends on its leaves alone, not on their history, which makes a restored tree exact.
+    """
+
+    def __init__(self, slots: int, combine: np.ufunc, empty: float) -> None:
+        self._combine = combine
+        self._levels: list[Array] = []  # leaves first; row i of a level holds the children of node i of the next
+        while not self._levels or slots > 1:
+            slots = -(-slots // _FAN_OUT)
+            self._levels.append(np.full((slots, _FAN_OUT), empty))
+        self.root = empty
+        self.nbytes = sum(level.nbytes for level in self._levels)
+
+    def get(self, slots: Array) -> Array:
+        return self._levels[0].take(slots)
+
+    def set(self, slots: Array, values: Array) -> None:
+        """Of two values for one slot, the later holds."""
+        if len(slots) == 0:
+            return
+        for level in self._levels:
+            level.put(slots, values)
+            slots = slots // _FAN_OUT
+            if len(slots) > len(level):
+                slots = np.arange(len(level))
+            values = self._combine.reduce(level.take(slots, axis=0), axis=1)
+        self.root = float(values[0])
+
+
+class MinTree(Tree):
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots, np.minimum, np.inf)
+
+
+class SumTree(Tree):
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots, np.add, 0.0)
+
+    def find(self, targets: Array) -> Array:
+        """The slot at which the running sum of the leaves passes each target. Never an empty one, if any is filled."""
+        rows = np.arange(len(targets))
+        nodes = np.zeros(len(targets), np.int64)
+        for level in reversed(self._levels):
+            running = level.take(nodes, axis=0).cumsum(axis=1)
+            # Rounding can leave a target at the very end of its node, beyond the last filled child.
+            targets = np.minimum(targets, np.nextafter(running[:, -1], 0))
+            children = (running > targets[:, None]).argmax(axis=1)
+            targets = targets - running[rows, children - 1] * (children > 0)
+            nodes = nodes * _FAN_OUT + children
+        return nodes
