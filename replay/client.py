@@ -1,0 +1,133 @@
+"""The driver's side of replay: one buffer, made of several shards."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from joyride.core.errors import InputError, RunError
+from joyride.core.spaces import Array
+from joyride.core.transitions import Sample
+from joyride.replay import shard_pb2 as pb
+from joyride.replay.connection import Connection
+from joyride.replay.messages import are_priorities, chunk_format
+from joyride.replay.prefetch import Prefetcher
+from joyride.replay.reshard import reshard, share
+from joyride.replay.sampler import PriorityUpdate, Sampler
+from joyride.replay.settings import ReplaySettings
+from joyride.replay.shard import Shard
+from joyride.replay.shard_set import ShardSet
+
+_CLOSE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class ShardStats:
+    size: int
+    bytes: int  # chunks and index
+    inserted: int  # transitions ever committed
+    stale_updates: int  # priority updates that came after their transition was gone
+
+
+class Replay:
+    """Call it from one thread, and while `samples` is running call only `update_priorities` and `stats`."""
+
+    def __init__(self, settings: ReplaySettings, connections: Sequence[Connection]) -> None:
+        if not 1 <= len(connections) <= settings.capacity:
+            raise InputError(f"a replay capacity of {settings.capacity} cannot be split over {len(connections)} shards")
+        if settings.prioritized and settings.priority_delay_updates < 1:
+            raise InputError("the priority delay must be at least 1 update")
+        self._settings = settings
+        self._format = chunk_format(settings.spaces, settings.n_step)
+        self._shards = ShardSet(settings.run_id, connections)
+        self._prefetcher = Prefetcher(settings, Sampler(settings, self._shards))
+
+    def open(self) -> None:
+        """Claim and empty every shard. One that another run holds refuses."""
+        self._shards.on_each(self._open)
+
+    def close(self) -> None:
+        """Release every shard that answers promptly."""
+
+        def close(index: int) -> None:
+            connection = self._shards.connections[index]
+            with suppress(InputError, RunError):
+                connection.call(Shard.close, pb.CloseRequest(caller=self._shards.callers[index]), _CLOSE_SECONDS)
+            connection.close()
+
+        self._shards.on_each(close)
+
+    def replace(self, index: int, connection: Connection) -> None:
+        """Swap in a restarted shard, and open it."""
+        self._shards.connections[index].close()
+        self._shards.connections[index] = connection
+        self._open(index)
+
+    def commit(self, round_index: int) -> None:
+        """Make a round's staged chunks visible. Rounds are committed in rising order, and a repeat does nothing."""
+        highest = max(state.highest_priority for state in self._shards.states)
+
+        def commit(index: int) -> None:
+            caller = self._shards.callers[index]
+            request = pb.CommitRequest(caller=caller, round_index=round_index, default_priority=highest)
+            self._shards.states[index] = self._shards.connections[index].call(Shard.commit, request)
+
+        self._shards.on_each(commit)
+
+    def stats(self) -> list[ShardStats]:
+        """As of each shard's last reply, so a dead shard still shows what it held."""
+        return [ShardStats(s.size, s.memory_bytes, s.inserted, s.stale_updates) for s in self._shards.states]
+
+    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
+        """A batch for each update. Batch k sees the priorities of batches up to k - `priority_delay_updates`."""
+        return self._prefetcher.samples(updates, batch_size, beta)
+
+    def update_priorities(self, sample: Sample, priorities: Array) -> None:
+        """Give raw priorities to a batch. Does nothing under uniform sampling."""
+        if not self._settings.prioritized:
+            return
+        priorities = np.array(priorities, np.float64)
+        if priorities.shape != sample.keys.shape or not are_priorities(priorities):
+            raise RunError(f"a batch needs {len(sample.keys)} priorities, all finite and not negative")
+        self._prefetcher.update(PriorityUpdate(sample.keys, priorities))
+
+    def export(self, index: int) -> Iterator[bytes]:
+        """One shard's committed contents, as pages. Commit and sample nothing until the last is read."""
+        request = pb.ExportRequest(caller=self._shards.callers[index])
+        while True:
+            reply = self._shards.connections[index].call(Shard.export, request)
+            yield reply.page
+            if not reply.HasField("cursor"):
+                return
+            request.cursor = reply.cursor
+
+    def restore(self, saved: Sequence[Callable[[], Iterator[bytes]]], only: int | None = None) -> None:
+        """Load the opened shards, or `only` one, from the exports of any number of shards.
+
+        From as many shards as there are now, sampling goes on exactly as if it had never stopped.
+        """
+        targets = range(len(self._shards)) if only is None else [only]
+        if len(saved) == len(self._shards):
+            pages: Iterator[tuple[int, bytes]] = ((index, page) for index in targets for page in saved[index]())
+        else:
+            pages = reshard([read() for read in saved], len(self._shards), self._format)
+        try:
+            for index, page in pages:
+                if index in targets:
+                    request = pb.RestoreRequest(caller=self._shards.callers[index], page=page)
+                    self._shards.states[index] = self._shards.connections[index].call(Shard.restore, request)
+        except DecodeError as error:
+            raise RunError(f"the saved replay is damaged: {error}") from error
+
+    def _open(self, index: int) -> None:
+        request = pb.OpenRequest(
+            caller=self._shards.callers[index],
+            format=self._format,
+            capacity=share(self._settings.capacity, index, len(self._shards)),
+            prioritized=self._settings.prioritized,
+            alpha=self._settings.alpha,
+            track_least_mass=self._settings.normalize == "memory",
+        )
+        self._shards.states[index] = self._shards.connections[index].call(Shard.open, request)

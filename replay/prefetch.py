@@ -1,0 +1,83 @@
+"""Fetches and decodes batches ahead of the learner, in an order that timing cannot change."""
+
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+
+from joyride.core.transitions import Sample
+from joyride.replay.connection import ShardLost
+from joyride.replay.sampler import PriorityUpdate, Sampler
+from joyride.replay.settings import ReplaySettings
+
+_DRAWS_PER_CALL = 512  # a call has a fixed cost, so batches that wait for no priorities share one
+_DECODE_THREADS = 2
+
+
+class Prefetcher:
+    """One thread makes every call, in the order they were asked for. That alone makes sampling reproducible."""
+
+    def __init__(self, settings: ReplaySettings, sampler: Sampler) -> None:
+        self._settings = settings
+        self._sampler = sampler
+        self._fetcher = ThreadPoolExecutor(1, thread_name_prefix="replay-fetch")
+        self._decoders = ThreadPoolExecutor(_DECODE_THREADS, thread_name_prefix="replay-decode")
+        self._unsent: list[PriorityUpdate] | None = None  # a list while `samples` runs
+
+    def update(self, update: PriorityUpdate) -> None:
+        if self._unsent is None:
+            self._sampler.update([update])
+        else:
+            self._unsent.append(update)
+
+    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
+        if self._unsent is not None:
+            raise RuntimeError("finish or close one call of samples() before the next")
+        per_call = max(1, _DRAWS_PER_CALL // batch_size)
+        # `ahead` batches are asked for at the start, and `stride` more each time that many have been used.
+        if self._settings.prioritized:
+            ahead, stride = self._settings.priority_delay_updates, 1
+        else:
+            ahead, stride = max(2 * per_call, _DECODE_THREADS + 1), per_call
+        fetches: deque[Future[list[Future[Sample]]]] = deque()
+        decodes: deque[Future[Sample]] = deque()
+        failures: list[Exception] = []
+        unsent: list[PriorityUpdate] = []
+        self._unsent = unsent
+
+        def fetch(wanted: range, pending: Sequence[PriorityUpdate]) -> list[Future[Sample]]:
+            if failures:
+                raise failures[0]  # instead of waiting for a silent shard once more for each queued call
+            try:
+                batches = self._sampler.draw(wanted, batch_size, beta, pending)
+            except Exception as error:
+                failures.append(error)
+                raise
+            return [self._decoders.submit(batch.decode, self._settings) for batch in batches]
+
+        def ask_for(wanted: range) -> None:
+            for start in range(0, len(wanted), per_call):
+                fetches.append(self._fetcher.submit(fetch, wanted[start : start + per_call], unsent.copy()))
+                unsent.clear()
+
+        try:
+            ask_for(updates[:ahead])
+            for used in range(1, len(updates) + 1):
+                if not decodes:
+                    decodes.extend(fetches[0].result())
+                    fetches.popleft()
+                yield decodes.popleft().result()
+                if used % stride == 0:
+                    ask_for(updates[used + ahead - stride : used + ahead])
+        except GeneratorExit:
+            # Closed early, often because of another error, which a lost shard must not hide.
+            with suppress(ShardLost):
+                wait(fetches)
+                if not failures:
+                    self._sampler.update(unsent)
+        else:
+            self._sampler.update(unsent)
+        finally:
+            self._unsent = None
+            wait(fetches)
+            wait([*decodes, *(decode for done in fetches if not done.exception() for decode in done.result())])

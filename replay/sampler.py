@@ -1,0 +1,134 @@
+"""Draws from several shards as if they were one buffer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from joyride.core import seeds
+from joyride.core.chunks import ChunkReader
+from joyride.core.errors import RunError
+from joyride.core.spaces import Array
+from joyride.core.transitions import Sample
+from joyride.replay import shard_pb2 as pb
+from joyride.replay.messages import MAX_DRAWS, pack, unpack
+from joyride.replay.settings import ReplaySettings
+from joyride.replay.shard import Shard
+from joyride.replay.shard_set import ShardSet
+
+KEY = np.dtype([("shard", "<i8"), ("generation", "<i8"), ("id", "<i8")])
+
+
+@dataclass(frozen=True)
+class PriorityUpdate:
+    keys: Array
+    priorities: Array
+
+
+@dataclass(frozen=True)
+class CompressedBatch:
+    chunks: Sequence[bytes]
+    offsets: Sequence[int]
+    weights: Array
+    keys: Array
+
+    def decode(self, settings: ReplaySettings) -> Sample:
+        transitions = ChunkReader(settings.spaces, settings.n_step).gather(self.chunks, self.offsets)
+        return Sample(transitions, self.weights, self.keys)
+
+
+class Sampler:
+    """A draw picks a shard in proportion to its total mass, then a transition in proportion to its mass there."""
+
+    def __init__(self, settings: ReplaySettings, shards: ShardSet) -> None:
+        self._settings = settings
+        self._shards = shards
+
+    def update(self, pending: Sequence[PriorityUpdate]) -> None:
+        for update in _merge(pending):
+            self._ask(update, np.empty(0, np.int64), np.empty(0))
+
+    def draw(
+        self, updates: range, batch_size: int, beta: float, pending: Sequence[PriorityUpdate]
+    ) -> list[CompressedBatch]:
+        """Apply `pending`, then draw a batch for each of `updates`."""
+        generators = [seeds.generator(self._settings.seed, seeds.Stream.REPLAY, update) for update in updates]
+        which_shard, fractions = np.concatenate([rng.random((2, batch_size)) for rng in generators], axis=1)
+        *earlier, last = _merge(pending) or [_NO_UPDATE]
+        self.update(earlier)
+
+        # Which shard a draw falls on depends on the totals after the update, which only the replies tell. An update
+        # moves them so little that the old totals nearly always give the same answer, and then one call is enough.
+        guess = self._owners(which_shard)
+        replies = self._ask(last, guess, fractions)
+        owners = self._owners(which_shard)
+        if not np.array_equal(owners, guess):
+            replies = self._ask(_NO_UPDATE, owners, fractions)
+
+        count = len(owners)
+        chunks, offsets = np.empty(count, object), np.empty(count, np.uint8)
+        keys, masses = np.empty(count, KEY), np.ones(count)
+        keys["shard"] = owners
+        for index, reply in enumerate(replies):
+            rows = np.flatnonzero(owners == index)
+            chunks[rows] = np.array(list(reply.chunks), object)
+            offsets[rows] = unpack(reply.offsets, "u1")
+            keys["generation"][rows] = reply.state.generation
+            keys["id"][rows] = unpack(reply.ids, "<i8")
+            if self._settings.prioritized:
+                masses[rows] = unpack(reply.masses, "<f8")
+        batches = [slice(start, start + batch_size) for start in range(0, count, batch_size)]
+        return [
+            CompressedBatch(chunks[b].tolist(), offsets[b].tolist(), self._weights(masses[b], beta), keys[b])
+            for b in batches
+        ]
+
+    def _owners(self, which_shard: Array) -> Array:
+        running = np.cumsum([state.total_mass for state in self._shards.states])
+        if running[-1] == 0:
+            raise RunError("replay is empty: no transition has been committed yet")
+        return np.searchsorted(running / running[-1], which_shard, side="right")
+
+    def _ask(self, update: PriorityUpdate, owners: Array, fractions: Array) -> list[pb.SampleReply]:
+        # A key from a run with more shards is stale wherever it goes.
+        key_owners = update.keys["shard"] % len(self._shards)
+
+        def ask(index: int) -> pb.SampleReply:
+            updated, drawn = key_owners == index, fractions[owners == index]
+            if len(drawn) == 0 and not updated.any():
+                return pb.SampleReply()
+            request = pb.SampleRequest(
+                caller=self._shards.callers[index],
+                generations=pack(update.keys["generation"][updated], "<i8"),
+                ids=pack(update.keys["id"][updated], "<i8"),
+                priorities=pack(update.priorities[updated], "<f8"),
+                fractions=pack(drawn, "<f8"),
+            )
+            reply = self._shards.connections[index].call(Shard.sample, request)
+            self._shards.states[index] = state = pb.State()
+            state.CopyFrom(reply.state)  # a reference would keep the reply's chunks alive
+            return reply
+
+        return self._shards.on_each(ask)
+
+    def _weights(self, masses: Array, beta: float) -> Array:
+        """(N * P(i))^-β over the largest such weight, in which N and the total mass cancel."""
+        if self._settings.prioritized and self._settings.normalize == "memory":
+            least = min(state.least_mass for state in self._shards.states)
+        else:
+            least = masses.min()
+        weights: Array = (least / masses) ** beta
+        return weights.astype(np.float32)
+
+
+_NO_UPDATE = PriorityUpdate(np.empty(0, KEY), np.empty(0))
+
+
+def _merge(pending: Sequence[PriorityUpdate]) -> list[PriorityUpdate]:
+    """The same updates in the same order, in as few requests as possible."""
+    if len(pending) <= 1:
+        return list(pending)
+    keys = np.concatenate([update.keys for update in pending])
+    priorities = np.concatenate([update.priorities for update in pending])
+    parts = [slice(start, start + MAX_DRAWS) for start in range(0, len(keys), MAX_DRAWS)]
+    return [PriorityUpdate(keys[part], priorities[part]) for part in parts]

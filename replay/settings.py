@@ -1,0 +1,35 @@
+"""What a run's replay is, and how much memory it takes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from joyride.core.chunks import frame_bytes
+from joyride.core.spaces import Spaces
+
+_INDEX_BYTES = 12  # a transition's slot and its share of a chunk's overhead
+_PRIORITY_BYTES = 8
+_BEST_PICTURE_RATIO = 150  # about what the plainest Atari screens compress by
+_BEST_VECTOR_RATIO = 2
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    run_id: str
+    seed: int
+    spaces: Spaces
+    n_step: int
+    capacity: int  # transitions, over all shards
+    prioritized: bool
+    alpha: float
+    normalize: Literal["batch", "memory"]  # whose largest importance weight becomes 1
+    priority_delay_updates: int  # batch k sees the priorities from batches up to k minus this
+
+
+def estimate_bytes(settings: ReplaySettings) -> int:
+    """The memory of a full buffer. A low estimate, because only play shows how well a game's frames compress."""
+    return settings.capacity * transition_bytes(settings.spaces, settings.prioritized)
+
+
+def transition_bytes(spaces: Spaces, prioritized: bool) -> int:
+    stored = frame_bytes(spaces) // (_BEST_PICTURE_RATIO if spaces.is_picture else _BEST_VECTOR_RATIO)
+    return stored + _INDEX_BYTES + _PRIORITY_BYTES * prioritized

@@ -1,0 +1,31 @@
+"""The driver's connections to a run's shards, and what each last said of itself."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from joyride.replay import shard_pb2 as pb
+from joyride.replay.connection import Connection
+
+_Result = TypeVar("_Result")
+
+
+class ShardSet:
+    def __init__(self, run_id: str, connections: Sequence[Connection]) -> None:
+        self.connections = list(connections)
+        self.callers = [pb.Caller(run_id=run_id, shard=index) for index in range(len(connections))]
+        # Only the driver's own calls change a shard's contents, so these are always current.
+        self.states = [pb.State() for _ in connections]
+        self._threads = ThreadPoolExecutor(len(connections), thread_name_prefix="replay-call")
+
+    def __len__(self) -> int:
+        return len(self.connections)
+
+    def on_each(self, work: Callable[[int], _Result]) -> list[_Result]:
+        """Run `work(index)` for all shards at once. All finish before the first failure is raised."""
+        others = [self._threads.submit(work, index) for index in range(1, len(self))]
+        try:
+            first = work(0)
+        finally:
+            wait(others)
+        return [first, *(future.result() for future in others)]

@@ -1,0 +1,48 @@
+"""The actors' side of replay."""
+
+import logging
+from collections.abc import Iterator, Sequence
+
+from joyride.core.chunks import Chunk
+from joyride.replay import shard_pb2 as pb
+from joyride.replay.connection import Connection, ShardLost
+from joyride.replay.messages import PAGE_BYTES, pack
+from joyride.replay.settings import ReplaySettings
+from joyride.replay.shard import Shard
+
+_log = logging.getLogger(__name__)
+
+
+class ShardedSink:
+    def __init__(self, settings: ReplaySettings, connections: Sequence[Connection]) -> None:
+        self._run_id = settings.run_id
+        self._connections = list(connections)
+
+    def insert(self, round_index: int, chunks: Sequence[Chunk]) -> None:
+        """Stage chunks under their round. A lost shard's share is dropped: the driver finds out when it commits."""
+        for index, connection in enumerate(self._connections):
+            caller = pb.Caller(run_id=self._run_id, shard=index)
+            # Each environment deals its chunks out in turn, so even a single one fills all shards evenly.
+            share = [chunk for chunk in chunks if (chunk.env + chunk.sequence) % len(self._connections) == index]
+            try:
+                for part in _split(share):
+                    connection.call(Shard.insert, pb.InsertRequest(caller=caller, round_index=round_index, chunks=part))
+            except ShardLost as error:
+                # The only trace, if the shard is well and just this actor cannot reach it.
+                _log.warning("dropped chunks of round %d: %s", round_index, error)
+
+
+def _split(chunks: Sequence[Chunk]) -> Iterator[list[pb.Chunk]]:
+    """The chunks as messages, in parts that each fit a request."""
+    part, size = [], 0
+    for chunk in chunks:
+        priorities = None if chunk.priorities is None else pack(chunk.priorities, "<f8")
+        part.append(
+            pb.Chunk(env=chunk.env, sequence=chunk.sequence, length=len(chunk), data=chunk.data, priorities=priorities)
+        )
+        size += len(chunk.data)
+        if size >= PAGE_BYTES:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part
