@@ -1,0 +1,92 @@
+"""What travels between actors and the learner."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from joyride.core.spaces import Array
+
+# A tree of dicts, lists, numbers, text, bytes and arrays: what `codec` can store.
+State: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Version v is the network after v rounds of learning."""
+
+    version: int
+    arrays: dict[str, Array]
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for name in sorted(self.arrays):
+            digest.update(name.encode())
+            digest.update(self.arrays[name].tobytes())
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A whole game and its raw score."""
+
+    agent_steps: int  # of the whole run, when the game ended
+    env: int
+    score: float
+    length: int
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """T steps of B environments. Each frame is held once: an observation is `frames[index[t, b]]`."""
+
+    frames: Array  # [N, *frame_shape]
+    index: Array  # [T, B, stack]
+    next_index: Array  # [T, B, stack]; where a game ended, its final observation and not the next game's first
+    actions: Array  # [T, B], like all below
+    log_probs: Array
+    values: Array
+    rewards: Array
+    terminated: Array  # nothing is bootstrapped: the game ended by its own rules, or a life was lost
+    episode_over: Array  # the environment was reset; without `terminated`, by a time limit
+
+    @staticmethod
+    def side_by_side(rollouts: Sequence["Rollout"]) -> "Rollout":
+        offsets = np.cumsum([0] + [len(rollout.frames) for rollout in rollouts[:-1]])
+        joined = {}
+        for field in fields(Rollout):
+            parts = [getattr(rollout, field.name) for rollout in rollouts]
+            if field.name.endswith("index"):
+                parts = [part + offset for part, offset in zip(parts, offsets, strict=True)]
+            joined[field.name] = np.concatenate(parts, axis=0 if field.name == "frames" else 1)
+        return Rollout(**joined)
+
+
+@dataclass(frozen=True)
+class Journal:
+    """All that an actor needs to take over a group: a snapshot (None at the very start), and the actions since."""
+
+    snapshot: State | None = None
+    actions: tuple[Array, ...] = ()
+
+    def after(self, result: "GroupResult") -> "Journal":
+        if result.snapshot is not None:
+            return Journal(result.snapshot)
+        # A copy, so that the journal does not pin the whole result in Ray's object store.
+        return Journal(self.snapshot, (*self.actions, result.actions.copy()))
+
+
+@dataclass(frozen=True)
+class GroupResult:
+    """One round of one group."""
+
+    weights_version: int
+    actions: Array
+    episodes: list[Episode]
+    rollout: Rollout | None  # None where the experience went to replay instead
+    inserted: int  # transitions sent to replay
+    snapshot: State | None  # the group after this round, every so many rounds
+    seconds: float

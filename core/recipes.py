@@ -1,0 +1,71 @@
+"""Presets, and the config that a preset, an environment and the user's settings come to."""
+
+import tomllib
+from collections.abc import Sequence
+from importlib import resources
+
+from joyride.core import settings
+from joyride.core.config import Config
+from joyride.core.errors import InputError, unknown
+from joyride.core.machine import usable_cpus
+from joyride.core.settings import Layer
+
+# Presets are written for Atari. These replace what would be wrong elsewhere.
+_ADAPTATIONS: dict[str, dict[str, object]] = {
+    "atari": {},
+    "picture": {"env.clip_rewards": False},
+    "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp"},
+}
+_MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
+
+
+def presets() -> dict[str, str]:
+    """Each preset's TOML text, whose first line is a comment that describes it."""
+    files = sorted((resources.files("joyride.core") / "presets").iterdir(), key=lambda file: file.name[:-5])
+    return {file.name.removesuffix(".toml"): file.read_text("utf-8") for file in files if file.name.endswith(".toml")}
+
+
+def preset_text(name: str) -> str:
+    known = presets()
+    if name not in known:
+        raise InputError(unknown("preset", name, known))
+    return known[name]
+
+
+def new_config(given: Sequence[Layer]) -> Config:
+    """The config of a new run. `given` holds at least `env.id` and `env.kind`."""
+    values = settings.merged(given)
+    kind = values["env.kind"]
+    name = str(values.get("preset") or ("ppo-vector" if kind == "vector" else "ppo-fast"))
+    preset = tomllib.loads(preset_text(name)) | {"preset": name}
+    layers = [Layer.of(f"preset {name}", preset, False), Layer("defaults", _ADAPTATIONS[kind], False), *given]
+    return settings.build([Layer("defaults", _derived_defaults(settings.build(layers)), False), *layers])
+
+
+def _derived_defaults(config: Config) -> dict[str, object]:
+    # With a policy lag the actors work while the learner does, and need their share of the cores.
+    cores = usable_cpus() // 2 if config.algo.policy_lag else usable_cpus()
+    threads = 1 if config.env.kind == "vector" else min(max(cores, 1), _MAX_LEARNER_THREADS)
+    defaults: dict[str, object] = {"learner.threads": threads}
+    if config.algo.epsilon_ladder:
+        defaults["algo.epsilon"] = 0.4
+    elif config.algo.noisy:
+        defaults["algo.epsilon"] = 0.0
+    return defaults
+
+
+def continued_config(stored: Config, given: Sequence[Layer], folder: str) -> Config:
+    """The config with which a stored run goes on. No preset is read, so retuning one never strands a run."""
+    base = Layer(f"{folder}/config.toml", settings.to_values(stored), False)
+    values = settings.merged(given)
+    # Checked first, as other settings may make no sense beside these.
+    differences = [
+        f"{key} is {base.values[key]!r}, not {values[key]!r}"
+        for key in ("env.id", "preset")
+        if values.get(key, base.values[key]) != base.values[key]
+    ]
+    if not differences:
+        config = settings.build([base, *given])
+        if not (differences := settings.recipe_differences(stored, config)):
+            return config
+    raise InputError(f"{folder} holds a run with another recipe: {'; '.join(differences)}. Choose another --run-dir")

@@ -1,0 +1,65 @@
+"""Settings that change as a run goes on. A schedule is a pure function of the step, so it has no state to save."""
+
+from itertools import pairwise
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_serializer, model_validator
+
+from joyride.core.numbers import Count, NonNegative, PositiveCount
+
+
+class Schedule(BaseModel):
+    """Constant: `0.1`. Linear: `{start = 1, end = 0.1, over_steps = "1M"}`, over the whole run where `over_steps`
+    is left out. Piecewise linear: `[[0, 1], ["1M", 0.1], ["5M", 0.01]]`. The last value holds from then on."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    start: NonNegative | None = None
+    end: NonNegative | None = None
+    over_steps: PositiveCount | None = None
+    points: tuple[tuple[Count, NonNegative], ...] = ()
+
+    def at(self, step: int, run_steps: int) -> float:
+        points = self.points or ((0, self.start), (self.over_steps or run_steps, self.end))
+        return float(np.interp(step, *np.array(points, dtype=np.float64).T))
+
+    @property
+    def highest(self) -> float:
+        return max(self.start or 0.0, self.end or 0.0, *(value for _, value in self.points))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_forms(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return {"points": value}
+        return value if isinstance(value, dict | Schedule) else {"points": [(0, value)]}
+
+    @model_validator(mode="after")
+    def _check_form(self) -> Self:
+        linear = self.start is not None and self.end is not None and not self.points
+        piecewise = self.points and (self.start, self.end, self.over_steps) == (None, None, None)
+        if not (linear or piecewise):
+            raise ValueError("should be a number, {start, end, over_steps} or a list of [step, value] pairs")
+        if any(later <= earlier for (earlier, _), (later, _) in pairwise(self.points)):
+            raise ValueError("should have steps that rise")
+        return self
+
+    @model_serializer
+    def _shortest_form(self) -> Any:
+        if self.points:
+            return self.points[0][1] if len(self.points) == 1 else [list(point) for point in self.points]
+        return {"start": self.start, "end": self.end} | ({"over_steps": self.over_steps} if self.over_steps else {})
+
+
+def constant(value: float) -> Schedule:
+    return Schedule(points=((0, value),))
+
+
+def _at_most_one(schedule: Schedule) -> Schedule:
+    if schedule.highest > 1:
+        raise ValueError("should stay between 0 and 1")
+    return schedule
+
+
+FractionSchedule = Annotated[Schedule, AfterValidator(_at_most_one)]
