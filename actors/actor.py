@@ -1,0 +1,131 @@
+"""The actor role: plays rounds with the groups that it is given. It knows nothing of Ray."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from joyride.actors.catalog import EnvironmentMaker
+from joyride.actors.chunk_writer import ChunkWriter
+from joyride.actors.group import Group
+from joyride.agents.networks import build_network, load_weights, torch_threads
+from joyride.agents.policies import Decision, training_policy
+from joyride.agents.q_network import QNetwork
+from joyride.agents.td_errors import td_losses
+from joyride.core import seeds
+from joyride.core.chunks import Chunk, Sink, decode_chunk
+from joyride.core.config import Config
+from joyride.core.experience import Episode, GroupResult, Journal, Rollout, State, Weights
+from joyride.core.spaces import Array
+
+# An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
+_ATARI_SNAPSHOT_EVERY_STEPS = 512
+
+
+@dataclass
+class _Held:
+    """A group, its chunks that are still filling, and what taking it over cut short."""
+
+    group: Group
+    writers: list[ChunkWriter]
+    cut_episodes: list[Episode] = field(default_factory=list)
+    cut_chunks: list[Chunk] = field(default_factory=list)
+
+    def state_dict(self) -> State:
+        return {"group": self.group.state_dict(), "writers": [writer.state_dict() for writer in self.writers]}
+
+    def load_state_dict(self, state: State) -> None:
+        for writer, saved in zip(self.writers, state["writers"], strict=True):
+            writer.load_state_dict(saved)
+        self.cut_episodes = self.group.load_state_dict(state["group"])
+        for episode in self.cut_episodes if self.writers else []:
+            self.cut_chunks += self.writers[self.group.indices.index(episode.env)].cut()
+
+    def write_chunks(self, rollout: Rollout) -> list[Chunk]:
+        chunks = []
+        for b, writer in enumerate(self.writers):
+            for t in range(len(rollout.actions)):
+                chunks += writer.add(
+                    rollout.frames[rollout.index[t, b, -1]],
+                    int(rollout.actions[t, b]),
+                    float(rollout.rewards[t, b]),
+                    rollout.frames[rollout.next_index[t, b, -1]],
+                    terminated=bool(rollout.terminated[t, b]),
+                    episode_over=bool(rollout.episode_over[t, b]),
+                )
+        return chunks
+
+
+class Actor:
+    def __init__(self, config: Config, environments: EnvironmentMaker) -> None:
+        self._config = config
+        self._environments = environments
+        self._held: dict[int, _Held] = {}
+        self.network = build_network(config, environments.spaces)
+        # Other environments may not repeat themselves, which only a snapshot can tell; theirs are small.
+        atari_rounds = -(-_ATARI_SNAPSHOT_EVERY_STEPS // config.algo.rollout_steps)
+        self._snapshot_every_rounds = atari_rounds if config.env.kind == "atari" else 1
+
+    def take_over(self, journals: Mapping[int, Journal]) -> None:
+        """Brings each group to where its journal ends."""
+        config = self._config
+        for number, journal in journals.items():
+            indices = config.env.groups[number]
+            streams = [seeds.generator(config.seed, seeds.Stream.ENVIRONMENT, index) for index in indices]
+            writers = [
+                ChunkWriter(index, self._environments.spaces, config.algo.n_step, config.algo.gamma)
+                for index in (indices if config.uses_replay else ())
+            ]
+            held = _Held(Group(config.env, indices, [self._environments.make(rng) for rng in streams]), writers)
+            if journal.snapshot is not None:
+                held.load_state_dict(journal.snapshot)
+            for actions in journal.actions:
+                held.write_chunks(_repeat(held.group, actions))
+            self._held[number] = held
+
+    def collect(self, round_index: int, weights: Weights, sink: Sink | None = None) -> dict[int, GroupResult]:
+        """Plays one round with each group. With a sink, the experience goes there instead of into the result."""
+        load_weights(self.network, weights)
+        # One group at a time on one thread, so that no bit depends on how groups are spread over actors.
+        with torch_threads(1), torch.inference_mode():
+            return {n: self._play(held, round_index, weights.version, sink) for n, held in self._held.items()}
+
+    def close(self) -> None:
+        for held in self._held.values():
+            held.group.close()
+
+    def _play(self, held: _Held, round_index: int, version: int, sink: Sink | None) -> GroupResult:
+        config, started = self._config, time.perf_counter()
+        rng = seeds.generator(config.seed, seeds.Stream.ACTIONS, held.group.indices.start, round_index)
+        policy = training_policy(self.network, config, held.group.indices, rng)
+        rollout, episodes = held.group.play(policy, config.algo.rollout_steps)
+        episodes, held.cut_episodes = held.cut_episodes + episodes, []
+        chunks, held.cut_chunks = held.cut_chunks + held.write_chunks(rollout), []
+        if sink is not None:
+            sink.insert(round_index, [self._prioritized(chunk) for chunk in chunks])
+        return GroupResult(
+            weights_version=version,
+            actions=rollout.actions,
+            episodes=episodes,
+            rollout=rollout if sink is None else None,
+            inserted=sum(map(len, chunks)),
+            snapshot=held.state_dict() if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
+            seconds=time.perf_counter() - started,
+        )
+
+    def _prioritized(self, chunk: Chunk) -> Chunk:
+        """As in Ape-X, the actor's own network stands in for the target network."""
+        if not self._config.replay.actor_priorities:
+            return chunk
+        assert isinstance(self.network, QNetwork)
+        self.network.set_noise(None)
+        transitions = decode_chunk(chunk, self._environments.spaces, self._config.algo.n_step)
+        tensors = {name: torch.tensor(array) for name, array in vars(transitions).items()}
+        errors = td_losses(self.network, self.network, self._config.algo, **tensors)
+        return replace(chunk, priorities=errors.priorities.numpy())
+
+
+def _repeat(group: Group, actions: Array) -> Rollout:
+    rows = iter(actions)
+    return group.play(lambda *_: Decision(next(rows)), len(actions))[0]

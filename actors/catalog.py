@@ -1,0 +1,113 @@
+"""Finds the environment that a name stands for."""
+
+import functools
+import importlib
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+import ale_py
+import cv2
+import gymnasium
+import numpy as np
+
+from joyride.actors.adapter import Adapter, describe, is_picture
+from joyride.actors.atari import Atari
+from joyride.actors.environment import Environment
+from joyride.actors.gym_environment import Factory, GymEnvironment, blamed_on
+from joyride.core.config import EnvConfig
+from joyride.core.errors import InputError, unknown
+from joyride.core.experience import State
+
+_MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    implied: dict[str, object]  # the settings that the name stands for
+    factory: Factory | None = None  # None for Atari
+    raw_spaces: State | None = None
+
+
+class EnvironmentMaker:
+    """Makes a run's environments. It travels to remote actors, and takes along what only the driver has registered."""
+
+    def __init__(self, config: EnvConfig, entry: Entry | None = None) -> None:
+        entry = entry or look_up(config.id)
+        self._config = config
+        self._factory = entry.factory
+        self.adapter = Adapter(config, entry.raw_spaces or _atari_spaces(config))
+        self.spaces = self.adapter.spaces
+
+    def make(self, rng: np.random.Generator) -> Environment:
+        cv2.setNumThreads(0)
+        if self._factory is None:
+            return Atari(self._config, rng)
+        return GymEnvironment(self._config, self._factory, self.adapter, rng)
+
+
+def look_up(name: str) -> Entry:
+    module_name, colon, member = name.rpartition(":")
+    module = _import(module_name) if colon else None
+    spec = gymnasium.registry.get(member)
+    if spec and "ale_py" in str(spec.entry_point):
+        sticky = spec.kwargs["repeat_action_probability"]
+        return Entry(spec.kwargs["game"], {"env.kind": "atari", "env.sticky": sticky})
+    if spec:
+        return _inspect(name, functools.partial(gymnasium.make, spec, disable_env_checker=True))
+    if module is not None:
+        if callable(factory := getattr(module, member, None)):
+            return _inspect(name, factory)
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
+        raise InputError(unknown(f"factory or environment id in {module_name}:", member, [*own, *gymnasium.registry]))
+    games = ale_py.roms.get_all_rom_ids()
+    for game in games:
+        if _letters(game) == _letters(name):
+            return Entry(game, {"env.kind": "atari"})
+    raise InputError(unknown("environment", name, [*games, *gymnasium.registry]))
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).lower()
+
+
+def _import(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"{name!r} is not a module name; write my_env:make for the function make in my_env.py")
+    if str(Path.cwd()) not in sys.path:  # as `python -m` would have it; a console script does not
+        sys.path.append(str(Path.cwd()))
+    with blamed_on(name):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            missing = error.name
+    raise InputError(f"cannot import {name}: no module {missing!r} is installed or lies in {Path.cwd()}")
+
+
+def _inspect(name: str, factory: Factory) -> Entry:
+    with blamed_on(name):
+        try:
+            env: object = factory()
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            env = error
+    if isinstance(env, Exception):
+        raise InputError(f"cannot make {name}: {' '.join(str(env).split())}")
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"{name} returned a {type(env).__name__}, not a Gymnasium environment")
+    with blamed_on(name):
+        own_spaces = env.observation_space, env.action_space
+        env.close()
+    raw_spaces = describe(*own_spaces)
+    kind = "picture" if is_picture(raw_spaces["observation"]) else "vector"
+    return Entry(name, {"env.kind": kind}, factory, raw_spaces)
+
+
+def _atari_spaces(config: EnvConfig) -> State:
+    # The emulator ends the process when it is given a game that it cannot run alone.
+    if config.id in _MULTIPLAYER:
+        raise InputError(f"{config.id} has no single-player mode in the emulator")
+    game = Atari(config, np.random.default_rng(0))
+    screen = gymnasium.spaces.Box(0, 255, (*game.ale.getScreenDims(), 3), np.uint8)
+    return describe(screen, gymnasium.spaces.Discrete(len(game.actions)))

@@ -1,0 +1,81 @@
+"""Any Gymnasium environment. Its snapshot is the seed and the actions of the episode under way."""
+
+import contextlib
+import math
+import traceback
+import zlib
+from array import array
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import gymnasium
+import numpy as np
+
+from joyride.actors.adapter import Adapter
+from joyride.actors.environment import EnvironmentFailure, Step
+from joyride.core.config import EnvConfig
+from joyride.core.experience import State
+from joyride.core.seeds import draw_seed
+from joyride.core.spaces import Array
+
+Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
+
+
+@contextlib.contextmanager
+def blamed_on(env_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        lines = traceback.format_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+        raise EnvironmentFailure(f"the environment {env_id} failed:\n{''.join(lines).rstrip()}") from None
+
+
+class GymEnvironment:
+    def __init__(self, config: EnvConfig, factory: Factory, adapter: Adapter, rng: np.random.Generator) -> None:
+        self._config = config
+        self._adapter = adapter
+        self._rng = rng
+        with blamed_on(config.id):
+            self._env = factory()
+        self._seed = 0
+        self._actions = array("H")
+        self._checksum = 0  # of all that the episode showed, to tell whether replaying it led to the same place
+
+    def reset(self) -> Array:
+        return self._begin(draw_seed(self._rng))
+
+    def step(self, action: int) -> Step:
+        with blamed_on(self._config.id):
+            observation, raw_reward, terminated, truncated, _ = self._env.step(self._adapter.action(action))
+            frame, reward = self._adapter.frame(observation), float(np.asarray(raw_reward).item())
+            if not math.isfinite(reward):
+                raise ValueError(f"a reward is {reward}")
+            self._actions.append(action)
+            truncated = not terminated and (truncated or len(self._actions) >= self._config.max_episode_frames)
+        self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
+        return Step(frame, reward, bool(terminated), bool(truncated))
+
+    def state_dict(self) -> State:
+        return {
+            "rng": self._rng.bit_generator.state,
+            "seed": self._seed,
+            "actions": np.array(self._actions, np.uint16),
+            "checksum": self._checksum,
+        }
+
+    def restore(self, state: State) -> bool:
+        self._rng.bit_generator.state = state["rng"]
+        self._begin(state["seed"])
+        steps = (self.step(action) for action in state["actions"].tolist())
+        return not any(step.terminated or step.truncated for step in steps) and self._checksum == state["checksum"]
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):  # it may be closed because it is broken
+            self._env.close()
+
+    def _begin(self, seed: int) -> Array:
+        with blamed_on(self._config.id):
+            observation, _ = self._env.reset(seed=seed)
+            frame = self._adapter.frame(observation)
+        self._seed, self._actions, self._checksum = seed, array("H"), zlib.crc32(frame.tobytes())
+        return frame

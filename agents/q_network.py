@@ -1,0 +1,76 @@
+"""The network of the Q-learning family. Dueling streams, C51's atoms and noisy layers are independent switches."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from joyride.agents.encoders import build_encoder, build_hidden, build_inputs
+from joyride.core.config import AlgoConfig, NetConfig
+from joyride.core.spaces import Spaces
+
+
+class NoisyLinear(nn.Linear):
+    """y = (W + σ_W ⊙ ε_out ε_inᵀ) x + b + σ_b ⊙ ε_out, with factorised noise (Fortunato et al. 2018)."""
+
+    def __init__(self, in_features: int, out_features: int, sigma: float) -> None:
+        super().__init__(in_features, out_features)
+        scale = sigma / math.sqrt(in_features)
+        self.weight_sigma = nn.Parameter(torch.full((out_features, in_features), scale))
+        self.bias_sigma = nn.Parameter(torch.full((out_features,), scale))
+        self._noise: tuple[Tensor, ...] | None = None
+
+    def set_noise(self, rng: np.random.Generator | None) -> None:
+        if rng is None:
+            self._noise = None
+            return
+        normal = rng.standard_normal(self.in_features + self.out_features, dtype=np.float32)
+        noise = torch.tensor(np.sign(normal) * np.sqrt(np.abs(normal)), device=self.weight.device)
+        self._noise = noise.split([self.in_features, self.out_features])
+
+    def forward(self, input: Tensor) -> Tensor:
+        mean = super().forward(input)
+        if self._noise is None:
+            return mean
+        # Scaling the input and the output equals perturbing the matrix, and allocates no matrix.
+        noise_in, noise_out = self._noise
+        return mean + nn.functional.linear(input * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
+
+
+class QNetwork(nn.Module):
+    def __init__(self, config: NetConfig, algo: AlgoConfig, spaces: Spaces) -> None:
+        super().__init__()
+        linear: Callable[[int, int], nn.Module] = nn.Linear
+        if algo.noisy:
+            linear = functools.partial(NoisyLinear, sigma=algo.noisy_sigma)
+        self.action_count = spaces.action_count
+        atoms = algo.atoms if algo.distributional else 1
+        self.inputs = build_inputs(config, spaces)
+        self.encoder, features = build_encoder(config, spaces)
+        self.hidden = build_hidden(config, features, linear)
+        self.value_hidden = build_hidden(config, features, linear) if algo.dueling and not config.shared else None
+        self.action_head = linear(config.hidden[-1], spaces.action_count * atoms)
+        self.value_head = linear(config.hidden[-1], atoms) if algo.dueling else None
+        self.support = nn.Buffer(torch.linspace(algo.value_min, algo.value_max, atoms), persistent=False)
+        self._noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """Q-values [B, actions], or under C51 log-probabilities [B, actions, atoms], in float32."""
+        features = self.encoder(self.inputs(observations))
+        hidden = self.hidden(features)
+        output: Tensor = self.action_head(hidden).float().unflatten(1, (self.action_count, -1))
+        if self.value_head is not None:
+            value = self.value_head(hidden if self.value_hidden is None else self.value_hidden(features))
+            output = value.float()[:, None] + output - output.mean(1, keepdim=True)
+        return output.log_softmax(-1) if len(self.support) > 1 else output.squeeze(-1)
+
+    def q_values(self, output: Tensor) -> Tensor:
+        return (output.exp() * self.support).sum(-1) if len(self.support) > 1 else output
+
+    def set_noise(self, rng: np.random.Generator | None) -> None:
+        """Draws fresh noise, or with None switches it off."""
+        for layer in self._noisy_layers:
+            layer.set_noise(rng)

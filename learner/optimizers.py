@@ -1,0 +1,35 @@
+"""Optimisers."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+
+from joyride.core.config import AlgoConfig
+
+
+class TensorFlowRMSProp(torch.optim.Optimizer):
+    """RMSProp as TensorFlow 1 had it, and as A2C was tuned with: ε inside the root, and the mean square starting at 1.
+    torch's own takes far larger first steps."""
+
+    DECAY = 0.99
+
+    def __init__(self, parameters: Iterable[nn.Parameter], eps: float) -> None:
+        super().__init__(parameters, {"lr": 0.0, "eps": eps})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                state, gradient = self.state[parameter], parameter.grad
+                if not state:
+                    state["mean_square"] = torch.ones_like(parameter)
+                state["mean_square"].mul_(self.DECAY).addcmul_(gradient, gradient, value=1 - self.DECAY)
+                parameter.addcdiv_(gradient, state["mean_square"].add(group["eps"]).sqrt_(), value=-group["lr"])
+
+
+def build_optimizer(config: AlgoConfig, network: nn.Module) -> torch.optim.Optimizer:
+    """The learning rate is set before each update."""
+    if config.optimizer == "rmsprop":
+        return TensorFlowRMSProp(network.parameters(), config.optimizer_eps)
+    return torch.optim.Adam(network.parameters(), lr=0.0, eps=config.optimizer_eps, fused=True)
