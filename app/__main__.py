@@ -1,0 +1,3 @@
+from joyride.cli import main
+
+main()

@@ -1,0 +1,160 @@
+"""The command line. Commands import what they need when they run, so that `--help` answers at once."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from joyride.core.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Train reinforcement-learning agents on Atari and Gymnasium environments.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")]
+Steps = Annotated[str | None, typer.Option(metavar="N", help="Agent steps in all: 500k, 2M, 2e6.")]
+StopAtScore = Annotated[float | None, typer.Option(help="Stop when the mean of the last 20 games reaches this.")]
+Actors = Annotated[int | None, typer.Option(help="Actor processes; 0 runs in one process. Default: fits the CPUs.")]
+Shards = Annotated[int | None, typer.Option(help="Replay shards, for the Q-learning presets.")]
+Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Where the learner computes.")]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: a private one on loopback.")]
+
+
+@app.command()
+def train(
+    env: Annotated[str, typer.Argument(help="pong, ALE/Pong-v5, CartPole-v1, module:Id-v0 or my_env:make.")],
+    preset: Annotated[str | None, typer.Option(help="See `joyride presets`. Default: a PPO that suits ENV.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A TOML or YAML file of settings.")] = None,
+    assignments: Assignments = None,
+    steps: Steps = None,
+    seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
+    stop_at_score: StopAtScore = None,
+    init_from: Annotated[Path | None, typer.Option(help="Start from this model's weights.")] = None,
+    run_dir: Annotated[Path | None, typer.Option(help="Default: runs/ENV-PRESET-seedN.")] = None,
+    actors: Actors = None,
+    shards: Shards = None,
+    device: Device = None,
+    address: Address = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config as TOML, and stop.")] = False,
+) -> None:
+    """Train an agent, or resume the run in its folder."""
+    from joyride import api, request
+    from joyride.core import config_files, settings
+
+    flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
+    layout = {"actors": actors, "shards": shards, "device": device, "address": address}
+    asked = request.to_train(env, run_dir, config, config_files.read_assignments(assignments or []), flags | layout)
+    if dry_run:
+        print(settings.to_toml(asked.config), end="")
+    else:
+        api.carry_out(asked, quiet=False)
+
+
+@app.command()
+def resume(
+    run_dir: Annotated[Path, typer.Argument(metavar="DIR")],
+    assignments: Assignments = None,
+    steps: Steps = None,
+    stop_at_score: StopAtScore = None,
+    actors: Actors = None,
+    shards: Shards = None,
+    device: Device = None,
+    address: Address = None,
+) -> None:
+    """Continue a run from its newest whole checkpoint."""
+    from joyride import api, request
+    from joyride.core import config_files
+
+    flags = {"steps": steps, "stop_at_score": stop_at_score}
+    layout = {"actors": actors, "shards": shards, "device": device, "address": address}
+    asked = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout)
+    api.carry_out(asked, quiet=False)
+
+
+@app.command("eval")
+def evaluate(
+    path: Annotated[Path, typer.Argument(metavar="DIR_OR_MODEL")],
+    episodes: Annotated[int | None, typer.Option(help="Default: the run's eval.episodes.")] = None,
+    seed: int = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    allow_import: Annotated[
+        bool, typer.Option("--allow-import", help="Let a model file import the module of its environment.")
+    ] = False,
+) -> None:
+    """Play whole games with a run's best model, or with a model file."""
+    from joyride import api
+
+    result = api.evaluate(path, episodes=episodes, seed=seed, allow_import=allow_import)
+    if as_json:
+        print(json.dumps(result))
+        return
+    print("scores:", ", ".join(f"{score:g}" for score in result["scores"]))
+    print(f"mean: {result['mean']:,.2f} over {len(result['scores'])} games, {result['truncated']} truncated")
+    if result["human_normalized"] is not None:
+        print(f"human-normalised: {result['human_normalized']:.1%}")
+
+
+@app.command()
+def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's settings.")] = None) -> None:
+    """List the presets."""
+    from joyride.core import recipes
+
+    if name is not None:
+        print(recipes.preset_text(name), end="")
+        return
+    for preset, text in recipes.presets().items():
+        print(f"{preset:<14}{text.splitlines()[0].removeprefix('# ')}")
+
+
+@app.command()
+def doctor() -> None:
+    """Check this machine, and print the fix for each problem."""
+    from joyride.doctor import examine
+
+    findings = list(examine())
+    for finding in findings:
+        print(f"{'PROBLEM' if finding.fix else 'ok':<9}{finding.topic:<10}{finding.fact}")
+        if finding.fix:
+            print(f"{'':<9}{'fix:':<10}{finding.fix}")
+    raise typer.Exit(1 if any(finding.fix for finding in findings) else 0)
+
+
+@app.command()
+def replay_server(
+    host: Annotated[str, typer.Option(help="Beyond loopback, JOYRIDE_REPLAY_TOKEN must be set.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="0 picks a free one.")] = 50051,
+    tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate; turns TLS on.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+) -> None:
+    """Serve one replay shard. Point a run at it with --set layout.replay_servers=HOST:PORT."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would say of a busy port what the error says again
+    from joyride.replay.service import serve
+
+    server = serve(host, port, os.environ.get("JOYRIDE_REPLAY_TOKEN"), tls_cert, tls_key)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    print(f"replay server listening on {server.address}", flush=True)
+    try:
+        server.wait()
+    finally:
+        server.stop()
+
+
+def main() -> None:
+    try:
+        sys.exit(app(prog_name="joyride", standalone_mode=False))
+    except (InputError, RunError) as error:
+        print(f"joyride: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except typer.TyperException as error:
+        print(error.format_message() if len(sys.argv) == 1 else f"joyride: {error.format_message()}", file=sys.stderr)
+        sys.exit(2)
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,61 @@
+"""From what the user asked for to a checked config and its run folder, before anything heavy is started."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from joyride.actors.catalog import Entry, look_up
+from joyride.core import recipes, settings
+from joyride.core.config import Config
+from joyride.core.config_files import read_file
+from joyride.core.errors import InputError
+from joyride.core.settings import Layer
+from joyride.runtime.run_folder import RunFolder
+
+_LAYOUT_FLAGS = ("actors", "shards", "device", "address")
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    stored: Config | None  # what the folder held, if it is resumed
+    entry: Entry
+    folder: RunFolder
+
+
+def to_train(
+    env: str, run_dir: Path | None, config_file: Path | None, assignments: Mapping[str, Any], flags: Mapping[str, Any]
+) -> Request:
+    file_layers = [read_file(config_file)] if config_file else []
+    given = _given(assignments, flags)
+    entry = look_up(env)
+    identity = Layer(env, {"env.id": entry.id, "env.kind": entry.implied["env.kind"]})
+    layers = [Layer(env, entry.implied), *file_layers, *given, identity]
+    if run_dir is None:
+        new = recipes.new_config(layers)
+        run_dir = Path("runs") / re.sub(r"[^\w.-]+", "-", f"{entry.id}-{new.preset}-seed{new.seed}")
+    folder = RunFolder(run_dir)
+    stored = folder.stored_config()
+    config = recipes.continued_config(stored, layers, str(run_dir)) if stored else recipes.new_config(layers)
+    return Request(config, stored, entry, folder)
+
+
+def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> Request:
+    folder = RunFolder(run_dir)
+    if (stored := folder.stored_config()) is None:
+        raise InputError(f"{run_dir} holds no run to resume")
+    config = recipes.continued_config(stored, _given(assignments, flags), str(run_dir))
+    return Request(config, stored, look_up(stored.env.id), folder)
+
+
+def _given(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
+    layers = [Layer.of("--set", assignments)]
+    if fixed := {"env.id", "env.kind"} & settings.merged(layers).keys():
+        raise InputError(f"--set: {min(fixed)} follows from the environment that is named, and cannot be set")
+    for name, value in flags.items():
+        if value is not None:
+            key = f"layout.{name}" if name in _LAYOUT_FLAGS else name
+            layers.append(Layer(f"--{name.replace('_', '-')}", {key: str(value) if isinstance(value, Path) else value}))
+    return layers

@@ -1,0 +1,116 @@
+"""Progress for a person: a live panel on a terminal, plain lines anywhere else."""
+
+import contextlib
+import datetime
+import sys
+import time
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from joyride.core.config import Config
+from joyride.core.machine import format_bytes
+from joyride.monitor.status import Status
+
+_LINE_EVERY_SECONDS = 10.0
+_CURVE_WIDTH = 40
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+class Display:
+    """A closed pipe or terminal ends the display, never the run."""
+
+    def __init__(self, config: Config, quiet: bool) -> None:
+        self._config = config
+        self._quiet = quiet
+        console = Console()
+        on_terminal = not quiet and sys.stdout.isatty() and console.is_interactive
+        self._live = Live(console=console, auto_refresh=False) if on_terminal else None
+        self._last_line = (-_LINE_EVERY_SECONDS, "")
+        self._scores: list[tuple[int, float]] = []
+
+    def say(self, message: str) -> None:
+        if not self._quiet:
+            with contextlib.suppress(OSError):
+                print(message, flush=True)
+
+    def warn(self, message: str) -> None:
+        with contextlib.suppress(OSError):
+            print(f"joyride: {message}", file=sys.stderr, flush=True)
+
+    def show(self, status: Status) -> None:
+        rows = self._rows(status)
+        if self._live is not None:
+            with contextlib.suppress(OSError):
+                self._live.start()
+                self._live.update(self._panel(status, rows), refresh=True)
+            return
+        shown_at, phase = self._last_line
+        if time.monotonic() - shown_at >= _LINE_EVERY_SECONDS or status.phase not in (phase, "saving"):
+            self._last_line = time.monotonic(), status.phase
+            self.say(" | ".join(f"{label} {text}" for label, text in rows.items()))
+
+    def close(self) -> None:
+        if self._live is not None:
+            with contextlib.suppress(OSError):
+                self._live.stop()
+
+    def _rows(self, status: Status) -> dict[str, str]:
+        config = self._config
+        goal = config.replay.warmup_steps if status.phase == "warm-up" else config.steps
+        label = status.phase if status.state == "running" else status.state
+        rows: dict[str, str] = {label: f"{status.agent_steps:,} of {goal:,} steps in {_duration(status.seconds)}"}
+        if status.steps_per_second:
+            rows["speed"] = f"{status.steps_per_second:,.0f} steps/s"
+            if status.phase in ("warm-up", "training"):
+                at_most = "at most " if config.stop_at_score is not None and status.phase == "training" else ""
+                rows["speed"] += f", {at_most}{_duration((goal - status.agent_steps) / status.steps_per_second)} left"
+        rows["score"] = "no game finished yet" if status.score_last20 is None else f"{status.score_last20:,.2f}"
+        if status.best_eval_score is not None:
+            rows["best eval"] = f"{status.best_eval_score:,.2f}"
+        if status.time_shares:
+            rows["time"] = ", ".join(f"{name} {share:.0%}" for name, share in status.time_shares.items())
+        if config.uses_replay:
+            rows["replay"] = f"{status.replay_size:,} transitions, {format_bytes(status.replay_bytes)}"
+        faults = {
+            "actor restarts": status.actor_restarts,
+            "shard restarts": status.shard_restarts,
+            "transitions lost": status.replay_lost,
+        }
+        if any(faults.values()):
+            rows["faults"] = ", ".join(f"{name} {count:,}" for name, count in faults.items() if count)
+        return rows
+
+    def _panel(self, status: Status, rows: dict[str, str]) -> Table:
+        if status.score_last20 is not None and (not self._scores or self._scores[-1][0] != status.agent_steps):
+            self._scores.append((status.agent_steps, status.score_last20))
+        if len(self._scores) > 100 * _CURVE_WIDTH:
+            self._scores = thinned(self._scores, 10 * _CURVE_WIDTH)
+        panel = Table.grid(padding=(0, 2))
+        panel.add_column(style="bold", min_width=11)
+        panel.add_row("", ProgressBar(self._config.steps, status.agent_steps, width=_CURVE_WIDTH + 8))
+        for label, text in rows.items():
+            curve = f"  {sparkline(self._scores)}" if label == "score" else ""
+            panel.add_row(label, Text.assemble(text, (curve, "cyan")))
+        return panel
+
+
+def thinned(points: list[tuple[int, float]], count: int) -> list[tuple[int, float]]:
+    """The latest point of each of `count` even stretches of steps."""
+    first, span = points[0][0], points[-1][0] - points[0][0] + 1
+    return list({(step - first) * count // span: (step, score) for step, score in points}.values())
+
+
+def sparkline(points: list[tuple[int, float]]) -> str:
+    if not points:
+        return ""
+    scores = [score for _, score in thinned(points, _CURVE_WIDTH)]
+    low, span = min(scores), max(scores) - min(scores) or 1.0
+    return "".join(_BARS[round((score - low) / span * (len(_BARS) - 1))] for score in scores)
+
+
+def _duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(min(max(seconds, 0), 1e10))))

@@ -1,0 +1,77 @@
+"""A run's logs: JSON lines and TensorBoard events. All are append-only, so a resume can cut them back."""
+
+import io
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from joyride.core.experience import Episode, State
+
+_JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
+_TAG_GROUPS = {
+    "episode": ("score", "score_last20", "length"),
+    "time": ("steps_per_second", "acting", "learning", "waiting"),
+    "replay": ("replay_size", "replay_bytes", "replay_lost", "epsilon"),
+}
+_TAGS = {name: f"{group}/{name}" for group, names in _TAG_GROUPS.items() for name in names}
+
+
+class Logs:
+    def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
+        """Cuts each log back to its size at the checkpoint, since the steps after it are about to be taken again."""
+        self._folder = folder
+        (folder / "tensorboard").mkdir(exist_ok=True)
+        for name in self._names():
+            with (folder / name).open("ab") as file:
+                file.truncate(min(file.tell(), sizes.get(name, 0)))
+        # A new file, because a running TensorBoard would not notice that an old one was cut back.
+        self._events = f"tensorboard/events.out.tfevents.{time.time_ns()}.joyride"
+        self._event(Event(file_version="brain.Event:2"))
+
+    def episodes(self, episodes: Sequence[Episode], seconds: float) -> None:
+        self._lines("episodes.jsonl", [vars(episode) | {"seconds": seconds} for episode in episodes])
+
+    def metrics(self, agent_steps: int, seconds: float, updates: int, values: Mapping[str, float]) -> None:
+        self._lines("metrics.jsonl", [{"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}])
+        self._scalars(agent_steps, {_TAGS.get(name, f"train/{name}"): value for name, value in values.items()})
+
+    def evaluation(self, agent_steps: int, summary: Mapping[str, Any]) -> None:
+        self._lines("evaluations.jsonl", [{"agent_steps": agent_steps, **summary}])
+        self._scalars(agent_steps, {"eval/score": summary["mean"]})
+
+    def synced_sizes(self) -> State:
+        sizes = {}
+        for name in self._names():
+            with (self._folder / name).open("ab") as file:
+                os.fsync(file.fileno())
+                sizes[name] = file.tell()
+        return sizes
+
+    def _names(self) -> list[str]:
+        events = (self._folder / "tensorboard").glob("events.out.tfevents.*.joyride")
+        return [*_JSON_LOGS, *(f"tensorboard/{path.name}" for path in events)]
+
+    def _lines(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self._append(name, "".join(json.dumps(row) + "\n" for row in rows).encode())
+
+    def _scalars(self, step: int, values: Mapping[str, float]) -> None:
+        scalars = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        self._event(Event(step=step, summary=Summary(value=scalars)))
+
+    def _event(self, event: Event) -> None:
+        event.wall_time = time.time()
+        record = io.BytesIO()
+        RecordWriter(record).write(event.SerializeToString())
+        self._append(self._events, record.getvalue())
+
+    def _append(self, name: str, data: bytes) -> None:
+        with (self._folder / name).open("ab") as file:
+            file.write(data)

@@ -1,0 +1,60 @@
+"""Turns what each round did into scores, logs and speeds."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from joyride.core.config import Config
+from joyride.core.experience import Episode, State
+from joyride.monitor.logs import Logs
+from joyride.monitor.meters import Means, Pace
+from joyride.monitor.scoreboard import Scoreboard
+
+_LEVELS = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as they stand, not averaged
+
+
+class Recorder:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.scoreboard = Scoreboard(config)
+        self.pace = Pace()
+        self._means = Means()
+        self._levels: dict[str, float] = {}
+        self._logged_steps = 0
+        self._log_sizes: dict[str, int] = {}
+
+    def open(self, folder: Path) -> None:
+        self.logs = Logs(folder, self._log_sizes)
+        self.episodes([])
+
+    def episodes(self, episodes: Sequence[Episode]) -> None:
+        taken = self.scoreboard.add(episodes)
+        self.logs.episodes(taken, self.pace.seconds)
+        for episode in filter(self.scoreboard.counts, taken):
+            self._means.add({"score": episode.score, "length": episode.length})
+
+    def metrics(self, agent_steps: int, updates: int, metrics: Mapping[str, float], is_last: bool) -> None:
+        self._means.add({name: value for name, value in metrics.items() if name not in _LEVELS})
+        self._levels |= {name: value for name, value in metrics.items() if name in _LEVELS}
+        every = self._config.log.every_steps
+        if is_last or agent_steps // every > self._logged_steps // every:
+            score = {} if self.scoreboard.score is None else {"score_last20": self.scoreboard.score}
+            speed = {"steps_per_second": self.pace.steps_per_second, **self.pace.shares}
+            self.logs.metrics(
+                agent_steps, self.pace.seconds, updates, self._means.take() | self._levels | score | speed
+            )
+            self._logged_steps = agent_steps
+
+    def state_dict(self) -> State:
+        return {
+            "scoreboard": self.scoreboard.state_dict(),
+            "pace": self.pace.state_dict(),
+            "means": self._means.state_dict(),
+            "logged_steps": self._logged_steps,
+            "log_sizes": self.logs.synced_sizes(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.scoreboard.load_state_dict(state["scoreboard"])
+        self.pace.load_state_dict(state["pace"])
+        self._means.load_state_dict(state["means"])
+        self._logged_steps, self._log_sizes = state["logged_steps"], state["log_sizes"]

@@ -1,0 +1,40 @@
+"""Keeps status.json and the display fresh from a thread, so that both move while the loop is busy or waiting."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from joyride.core.files import write_atomically
+from joyride.monitor.display import Display
+from joyride.monitor.status import Status
+
+_EVERY_SECONDS = 1.0
+
+
+@contextlib.contextmanager
+def reporting(path: Path, display: Display, status: Callable[[], Status]) -> Iterator[None]:
+    done = threading.Event()
+
+    def report() -> None:
+        now = status()
+        with contextlib.suppress(OSError):  # the loop's own writes say when the disk is full
+            write_atomically(path, json.dumps(asdict(now), indent=2).encode())
+        display.show(now)
+
+    def keep_reporting() -> None:
+        while not done.wait(_EVERY_SECONDS):
+            report()
+
+    report()
+    thread = threading.Thread(target=keep_reporting, name="joyride-reporter", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        report()
+        display.close()

@@ -1,0 +1,53 @@
+"""The recent score, and whether it has reached the target."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import astuple
+
+from joyride.core.config import Config
+from joyride.core.experience import Episode, State
+
+WINDOW = 20
+_GREEDIEST_SHARE = 0.25
+
+
+class Scoreboard:
+    def __init__(self, config: Config) -> None:
+        self._target = config.stop_at_score
+        # Under the ε ladder most environments explore too much for their scores to say what was learned.
+        scored = math.ceil(config.env.count * _GREEDIEST_SHARE) if config.algo.epsilon_ladder else config.env.count
+        self._scored_envs = range(config.env.count - scored, config.env.count)
+        self._recent: deque[float] = deque(maxlen=WINDOW)
+        self._held_back: deque[Episode] = deque()
+        self.score: float | None = None
+
+    @property
+    def target_reached(self) -> bool:
+        if self._target is None or self.score is None:
+            return False
+        return len(self._recent) == WINDOW and self.score >= self._target
+
+    def counts(self, episode: Episode) -> bool:
+        return episode.env in self._scored_envs
+
+    def add(self, episodes: Iterable[Episode]) -> list[Episode]:
+        """Takes games in the order they ended, and returns those taken. Games that follow the one that reaches
+        the target are held back, so the score stays there; they are taken if the run is continued."""
+        self._held_back += sorted(episodes, key=lambda episode: (episode.agent_steps, episode.env))
+        taken = []
+        while self._held_back and not self.target_reached:
+            taken.append(episode := self._held_back.popleft())
+            if self.counts(episode):
+                self._recent.append(episode.score)
+                self.score = sum(self._recent) / len(self._recent)
+        return taken
+
+    def state_dict(self) -> State:
+        held_back = [astuple(episode) for episode in self._held_back]
+        return {"recent": list(self._recent), "score": self.score, "held_back": held_back}
+
+    def load_state_dict(self, state: State) -> None:
+        self._recent = deque(state["recent"], maxlen=WINDOW)
+        self.score = state["score"]
+        self._held_back = deque(Episode(*values) for values in state["held_back"])

@@ -1,0 +1,36 @@
+"""Where a run stands: the content of status.json, and all that the display shows."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+RunState: TypeAlias = Literal["running", "finished", "interrupted", "failed"]
+Phase: TypeAlias = Literal["starting", "warm-up", "training", "evaluating", "saving", "stopped"]
+
+
+@dataclass(frozen=True)
+class Process:
+    role: Literal["learner", "actor", "shard"]
+    host: str
+    pid: int
+
+
+@dataclass(frozen=True)
+class Status:
+    state: RunState
+    phase: Phase
+    agent_steps: int
+    frames: int
+    updates: int
+    seconds: float
+    steps_per_second: float
+    score_last20: float | None
+    best_eval_score: float | None
+    weights_sha256: str | None
+    resumed_at_steps: int
+    actor_restarts: int
+    shard_restarts: int = 0
+    replay_size: int = 0
+    replay_bytes: int = 0
+    replay_lost: int = 0
+    time_shares: dict[str, float] = field(default_factory=dict)
+    processes: list[Process] = field(default_factory=list)

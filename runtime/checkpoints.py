@@ -1,0 +1,148 @@
+"""Checkpoint folders: written aside, synced, then renamed, so one that has its name is whole.
+
+Each is complete in itself. Damage to one cannot reach another, and one can be copied alone.
+"""
+
+import hashlib
+import json
+import re
+import shutil
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from joyride.core import codec
+from joyride.core.errors import InputError
+from joyride.core.experience import State
+from joyride.core.files import PARTIAL, sync_folder, write_synced
+
+FORMAT_VERSION = 1
+_NAME = re.compile(r"(\d+)-step-\d+")
+_PAGE_LENGTH = struct.Struct("<Q")
+
+
+class Damaged(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    checksums: dict[str, str]
+
+    @staticmethod
+    def open(path: Path) -> "Checkpoint":
+        try:
+            manifest = json.loads((path / "manifest.json").read_bytes())
+            if manifest["format"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format {manifest['format']}, newer than this Joyride reads; upgrade Joyride"
+                )
+            checksums = dict(manifest["sha256"])
+            for name in {"state.safetensors", *checksums}:
+                with (path / name).open("rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() != checksums[name]:
+                        raise Damaged(f"{name} does not match its checksum")
+        except InputError:
+            raise
+        except OSError as error:
+            raise Damaged(f"{Path(error.filename or path).name}: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError):
+            raise Damaged("manifest.json is unreadable") from None
+        return Checkpoint(path, checksums)
+
+    def state(self) -> State:
+        return codec.decode((self.path / "state.safetensors").read_bytes())
+
+    def shards(self) -> list[Callable[[], Iterator[bytes]]]:
+        """For each saved replay shard, a function that reads its pages."""
+        count = sum(name.startswith("replay-") for name in self.checksums)
+        return [_page_reader(self.path / f"replay-{index}.pages") for index in range(count)]
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, keep: int, warn: Callable[[str], None]) -> None:
+        self._folder = folder
+        self._keep = keep
+        self._warn = warn
+        self._damaged: set[str] = set()  # kept for the user to look at, and not counted among the newest
+        self.current: Checkpoint | None = None  # the last one that this run loaded or wrote
+
+    def newest(self) -> Checkpoint | None:
+        """The newest whole one. A newer format is refused: going back from it would throw its progress away."""
+        problems = []
+        for path in reversed(self._paths()):
+            try:
+                checkpoint = Checkpoint.open(path)
+            except Damaged as damage:
+                problems.append(f"{path} is damaged: {damage}")
+                self._damaged.add(path.name)
+                continue
+            for problem in problems:
+                self._warn(f"{problem}; using {path.name} instead")
+            self._damaged.update(json.loads((path / "manifest.json").read_bytes()).get("damaged", []))
+            self.current = checkpoint
+            return checkpoint
+        if problems:
+            raise InputError(f"no whole checkpoint to resume from: {'; '.join(problems)}")
+        return None
+
+    def save(self, agent_steps: int, state: State, shards: Sequence[Iterable[bytes]]) -> None:
+        serial = max((_serial(path) for path in self._paths()), default=0) + 1
+        # Beside the checkpoints' folder and not in it, so that all in there is whole at every moment.
+        partial = self._folder.with_name(f".checkpoint{PARTIAL}")
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            partial.mkdir()
+            files = {"state.safetensors": [codec.encode(state)]}
+            pages = {f"replay-{index}.pages": _with_lengths(shard) for index, shard in enumerate(shards)}
+            checksums = {name: _write(partial / name, parts) for name, parts in (files | pages).items()}
+            manifest = {"format": FORMAT_VERSION, "sha256": checksums, "damaged": sorted(self._damaged)}
+            write_synced(partial / "manifest.json", [json.dumps(manifest, indent=2).encode()])
+            sync_folder(partial)
+            self._folder.mkdir(exist_ok=True)
+            whole = self._folder / f"{serial:06d}-step-{agent_steps}"
+            shutil.move(partial, whole)
+            self.current = Checkpoint(whole, checksums)
+            sync_folder(self._folder)
+            sync_folder(self._folder.parent)
+            for old in [path for path in self._paths() if path.name not in self._damaged][: -self._keep]:
+                shutil.move(old, partial)
+                shutil.rmtree(partial)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def _paths(self) -> list[Path]:
+        return sorted((path for path in self._folder.glob("*") if _NAME.fullmatch(path.name)), key=_serial)
+
+
+def _serial(path: Path) -> int:
+    return int(path.name.partition("-")[0])
+
+
+def _write(path: Path, parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+
+    def hashed() -> Iterator[bytes]:
+        for part in parts:
+            digest.update(part)
+            yield part
+
+    write_synced(path, hashed())
+    return digest.hexdigest()
+
+
+def _with_lengths(pages: Iterable[bytes]) -> Iterator[bytes]:
+    for page in pages:
+        yield _PAGE_LENGTH.pack(len(page))
+        yield page
+
+
+def _page_reader(path: Path) -> Callable[[], Iterator[bytes]]:
+    def read() -> Iterator[bytes]:
+        with path.open("rb") as file:
+            while header := file.read(_PAGE_LENGTH.size):
+                yield file.read(*_PAGE_LENGTH.unpack(header))
+
+    return read

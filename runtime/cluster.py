@@ -1,0 +1,158 @@
+"""Starts a private Ray on loopback, or joins a cluster."""
+
+import contextlib
+import functools
+import logging
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+import ray
+import ray.autoscaler.sdk
+import ray.cloudpickle
+from ray._private import ray_constants, services
+from ray._private.node import Node
+
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+from joyride.core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
+from joyride.runtime.ray_workers import OnRay
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # some paths report even when it is switched off
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working folder
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # would treat SIGTERM as a crash
+}
+_LOCAL = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds all to loopback on Linux too
+    "RAY_worker_niceness": "0",
+}
+_MIN_OBJECT_STORE_BYTES = 256 * 2**20
+_MAX_SOCKET_FOLDER_LENGTH = 20  # Ray's socket paths have to fit in 107 bytes
+_GROWTH_SECONDS = 120
+
+
+def check_sendable(env_id: str, environments: object) -> None:
+    try:
+        ray.cloudpickle.dumps(environments)
+    except Exception as error:
+        raise InputError(
+            f"{env_id} cannot be sent to actors ({error}); define it in an importable file, or use --actors 0"
+        ) from None
+
+
+@contextlib.contextmanager
+def connected(config: Config, bytes_in_flight: int, warn: Callable[[str], None]) -> Iterator[OnRay]:
+    """A Ray that the calling program has already started is used as it is, and left running."""
+    with contextlib.ExitStack() as stack:
+        if config.layout.address == "local":
+            learner_cores = config.learner.threads if config.algo.policy_lag else 0
+            actors = _actor_count(config, usable_cpus() - learner_cores)
+            if not ray.is_initialized():
+                _start_local(stack, actors + (config.layout.shards if config.uses_replay else 0), bytes_in_flight, warn)
+        else:
+            if not ray.is_initialized():
+                stack.callback(_shut_down)
+                _join(config.layout.address)
+            _require_cpus(config.layout.actors or 1, warn)
+            actors = _actor_count(config, int(ray.available_resources().get("CPU", 0)))
+        yield OnRay(actors, reserve_cpus=config.layout.address != "local")
+
+
+def _actor_count(config: Config, free_cpus: int) -> int:
+    """Actors beyond the number of groups would have nothing to do, and are not started."""
+    return min(config.layout.actors or max(1, free_cpus), len(config.env.groups))
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[None]:
+    """Any Ray started inside listens on loopback alone and contacts nothing outside."""
+    with (
+        mock.patch.dict(os.environ, _QUIET | _LOCAL),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard off its process starts, and asks metadata addresses which cloud this is.
+        mock.patch.object(Node, "start_api_server"),
+    ):
+        yield
+
+
+def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int, warn: Callable[[str], None]) -> None:
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="joyride", dir=parent, ignore_cleanup_errors=True))
+    stack.callback(_shut_down)
+    store_bytes = max(_MIN_OBJECT_STORE_BYTES, 3 * bytes_in_flight)
+    free = free_shared_memory()
+    on_disk = free is not None and free < 1.1 * store_bytes
+    if free is not None and on_disk:
+        warn(
+            f"/dev/shm has {format_bytes(free)} free and Ray needs {format_bytes(store_bytes)}, "
+            f"so it uses the disk, which is slower; {SHARED_MEMORY_FIX}"
+        )
+    # In a session of their own, Ray's processes outlive a signal to the whole process group, and can still be
+    # checkpointed. Linux ends them when the driver ends.
+    detached = functools.partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
+    with loopback_only(), mock.patch.object(services, "ConsolePopen", detached):
+        _init(
+            address="local",
+            num_cpus=workers,
+            num_gpus=0,
+            include_dashboard=False,
+            object_store_memory=store_bytes,
+            _temp_dir=folder,
+            _plasma_directory=folder if on_disk else None,
+        )
+
+
+def _join(address: str) -> None:
+    try:
+        with mock.patch.dict(os.environ, _QUIET):
+            _init(address=address)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
+
+
+def _init(**options: object) -> None:
+    with _keeping_sigterm(), warnings.catch_warnings(action="ignore", category=FutureWarning):
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)  # type: ignore[arg-type]
+
+
+def _shut_down() -> None:
+    with _keeping_sigterm():
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray's handler would exit without a checkpoint."""
+    handler = signal.getsignal(signal.SIGTERM)
+    with mock.patch("ray._private.utils.set_sigterm_handler"):
+        yield
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _require_cpus(needed: int, warn: Callable[[str], None]) -> None:
+    """Ray would wait for ever. Only a cluster that is busy, or that has an autoscaler, is worth a wait."""
+    if ray.available_resources().get("CPU", 0) >= needed:
+        return
+    total = ray.cluster_resources().get("CPU", 0)
+    if total >= needed or _has_autoscaler():
+        warn(f"waiting up to {_GROWTH_SECONDS} s for {needed} free CPUs")
+        ray.autoscaler.sdk.request_resources(num_cpus=needed)
+        for _ in range(_GROWTH_SECONDS):
+            time.sleep(1)
+            if ray.available_resources().get("CPU", 0) >= needed:
+                return
+    free = ray.available_resources().get("CPU", 0)
+    raise InputError(f"{needed} actors need {needed} CPUs, but the cluster has {free:g} available of {total:g}")
+
+
+def _has_autoscaler() -> bool:
+    return any(node["Labels"].get("ray.io/node-group") for node in ray.nodes())

@@ -1,0 +1,105 @@
+"""Periodic evaluation beside training. Each is pinned to a weights version, and results are applied in order."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from joyride.actors.catalog import EnvironmentMaker
+from joyride.actors.environment import EnvironmentFailure
+from joyride.actors.evaluation import Evaluator, summary
+from joyride.core.config import Config
+from joyride.core.experience import Episode, State, Weights
+from joyride.runtime.faults import Faults
+from joyride.runtime.workers import Call, Host, Worker, WorkerLost, wait_for
+
+MAX_BACKLOG = 8  # beyond this, training waits: skipping one would make the best model depend on timing
+_SLICE_SECONDS = 2.0
+_WHO = "the evaluator"
+
+
+class Evaluations:
+    def __init__(self, config: Config, environments: EnvironmentMaker, faults: Faults) -> None:
+        self._config = config
+        self._environments = environments
+        self._faults = faults
+        self._waiting: deque[Weights] = deque()
+        self._newest_version = 0
+        self._worker: Worker | None = None
+        self._slice: Call | None = None
+        self._slice_ordered = 0.0
+        self.best: Weights | None = None
+        self.best_score: float | None = None
+
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting)
+
+    def start(self, host: Host) -> None:
+        self._host = host
+
+    def offer(self, weights: Weights, is_last: bool) -> None:
+        """Queues the weights if they are due. The last ones are, so that the best model is never a stale one."""
+        every, steps = self._config.eval.every_steps, weights.version * self._config.round_steps
+        if not every or weights.version == self._newest_version:
+            return
+        if steps % every < self._config.round_steps or (is_last and self._newest_version):
+            self._waiting.append(weights)
+            self._newest_version = weights.version
+
+    def results(self, backlog: int, meanwhile: Callable[[], None]) -> Iterator[tuple[Weights, dict[str, Any]]]:
+        """Yields the evaluations that have finished, and waits until at most `backlog` are left."""
+        while self._waiting:
+            must_wait = len(self._waiting) > backlog
+            try:
+                episodes = self._advance(must_wait, meanwhile)
+            except (WorkerLost, EnvironmentFailure) as error:
+                self._faults.tolerate(_WHO, error)
+                self.stop()
+                continue
+            if episodes is not None:
+                weights, result = self._waiting.popleft(), summary(self._config.env.id, episodes)
+                if self.best_score is None or result["mean"] >= self.best_score:
+                    self.best, self.best_score = weights, result["mean"]
+                yield weights, result
+            elif not must_wait:
+                return
+
+    def stop(self) -> None:
+        if self._worker is not None:
+            self._worker.stop()
+        self._worker = self._slice = None
+
+    def state_dict(self) -> State:
+        return {
+            "waiting": [vars(weights) for weights in self._waiting],
+            "newest_version": self._newest_version,
+            "best": self.best and vars(self.best),
+            "best_score": self.best_score,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._waiting = deque(Weights(**saved) for saved in state["waiting"])
+        self._newest_version = state["newest_version"]
+        self.best, self.best_score = state["best"] and Weights(**state["best"]), state["best_score"]
+
+    def _advance(self, must_wait: bool, meanwhile: Callable[[], None]) -> list[Episode] | None:
+        """Takes the answer to the slice under way, if it has come, and orders the next."""
+        since_order = time.monotonic() - self._slice_ordered
+        if self._worker is None:
+            self._worker = self._host.spawn(Evaluator, self._config, self._environments)
+            self._patience = self._faults.patience(_WHO, None)
+        if self._slice is not None:
+            if not (must_wait or since_order > self._patience or self._slice.ready(0)):
+                return None
+            episodes: list[Episode] | None = wait_for(self._slice, max(self._patience - since_order, 5), meanwhile)
+            self._slice = None
+            if episodes is not None:
+                self._faults.answered(_WHO)
+                return episodes
+            self._patience = self._faults.patience(_WHO, _SLICE_SECONDS)
+        # In one process, evaluation gets as long as the round before it took.
+        seconds = _SLICE_SECONDS if self._host.is_remote or must_wait else min(since_order, _SLICE_SECONDS)
+        self._slice = self._worker.call("advance", self._waiting[0], seconds)
+        self._slice_ordered = time.monotonic()
+        return None

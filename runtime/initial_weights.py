@@ -1,0 +1,21 @@
+"""`--init-from`: a new run that starts from a model's weights."""
+
+from pathlib import Path
+
+from joyride.agents.networks import Network, load_weights
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+from joyride.core.model_file import Model
+
+
+def load_initial_weights(network: Network, config: Config) -> None:
+    model = Model.load(Path(str(config.init_from)))
+    given = {name: array.shape for name, array in model.weights.arrays.items()}
+    needed = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+    for name in [*needed, *given]:
+        if given.get(name) != needed.get(name):
+            raise InputError(
+                f"{config.init_from} (preset {model.config.preset}, {model.config.env.id}) does not fit this run's "
+                f"network: {name} is {given.get(name, 'absent')} there and {needed.get(name, 'absent')} here"
+            )
+    load_weights(network, model.weights)

@@ -1,0 +1,102 @@
+"""A run's life: claim the folder, load, start the processes, train, and leave all in order however it ends."""
+
+import contextlib
+import errno
+import math
+from collections.abc import Iterator
+
+from joyride.actors.catalog import EnvironmentMaker
+from joyride.core.config import Config
+from joyride.core.errors import InputError, RunError
+from joyride.core.machine import keep_freed_memory
+from joyride.monitor.display import Display
+from joyride.monitor.reporter import reporting
+from joyride.monitor.status import Status
+from joyride.runtime.run import Run
+from joyride.runtime.run_folder import RunFolder
+from joyride.runtime.signals import Interrupted
+from joyride.runtime.workers import Host, InProcess
+
+
+def launch(
+    config: Config, stored: Config | None, environments: EnvironmentMaker, folder: RunFolder, quiet: bool
+) -> Status:
+    keep_freed_memory()
+    display = Display(config, quiet)
+    run = Run(config, environments, folder, display, is_new=not any(folder.checkpoints.glob("*")))
+    with _full_disk_explained(folder), run.stop_request.listening(), folder.claimed() as run_id:
+        if folder.stored_config() != stored:
+            raise InputError(f"{folder.path} was just taken by another run; choose another --run-dir")
+        if checkpoint := run.checkpoints.newest():
+            run.load(checkpoint)
+        elif folder.final_model.exists():
+            raise InputError(f"{folder.path} holds a finished run but no checkpoint; use --init-from to build on it")
+
+        if run.is_trained and not run.evaluations.backlog:
+            display.say(f"{folder.path} is already finished; a larger --steps or --stop-at-score continues it")
+            with reporting(folder.status, display, run.status):
+                _finish(run)
+            return run.status()
+
+        resuming = f", resuming at step {run.agent_steps:,}" if checkpoint else ""
+        display.say(f"{config.env.id} with {config.preset}, seed {config.seed}, in {folder.path}{resuming}")
+        with _host(run, display) as host, contextlib.ExitStack() as stack:
+            stack.callback(run.stop)
+            run.start(host, run_id)
+            folder.store_config(config)
+            run.recorder.open(folder.path)
+            with reporting(folder.status, display, run.status):
+                _train_or_save(run, display)
+    return run.status()
+
+
+def _train_or_save(run: Run, display: Display) -> None:
+    try:
+        if run.evaluations.best:
+            run.model(run.evaluations.best).save(run.folder.best_model)
+        run.train()
+        _finish(run)
+    except (Interrupted, RunError) as cause:
+        if run.between_rounds:
+            run.save()
+            display.warn(f"saved at step {run.agent_steps:,}; continue with: joyride resume {run.folder.path}")
+        run.state = "interrupted" if isinstance(cause, Interrupted) else "failed"
+        raise
+    except KeyboardInterrupt:
+        run.state = "interrupted"
+        raise
+    finally:
+        run.phase = "stopped"
+        if run.state == "running":
+            run.state = "failed"
+
+
+def _finish(run: Run) -> None:
+    run.model(run.pool.weights).save(run.folder.final_model)
+    run.state, run.phase = "finished", "stopped"
+
+
+def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]:
+    config, spaces = run.config, run.environments.spaces
+    if config.layout.actors == 0:
+        return contextlib.nullcontext(InProcess())
+    from joyride.runtime import cluster  # Ray takes a second to import
+
+    cluster.check_sendable(config.env.id, run.environments)
+    weight_bytes = sum(array.nbytes for array in run.pool.weights.arrays.values())
+    frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_picture else 4)
+    round_bytes = frame_bytes * (config.round_steps + config.env.count * spaces.stack)
+    return cluster.connected(config, (config.algo.policy_lag + 2) * (weight_bytes + round_bytes), display.warn)
+
+
+@contextlib.contextmanager
+def _full_disk_explained(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RunError(
+            f"cannot write to {folder.path}: the disk is full ({error.strerror}). Earlier checkpoints are whole; "
+            f"free some space, then continue with: joyride resume {folder.path}"
+        ) from None

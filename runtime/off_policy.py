@@ -1,0 +1,148 @@
+"""The off-policy form of a round: commit what the actors staged, then make the updates that it owes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from joyride.core.chunks import Sink
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+from joyride.core.experience import GroupResult, State
+from joyride.core.machine import format_bytes, usable_memory
+from joyride.core.spaces import Spaces
+from joyride.learner.q_learning import QLearner
+from joyride.monitor.status import Process
+from joyride.replay.connection import ShardLost
+from joyride.replay.settings import ReplaySettings, estimate_bytes
+from joyride.runtime.checkpoints import Checkpoints
+from joyride.runtime.faults import Faults
+from joyride.runtime.shards import Shards
+from joyride.runtime.training import Learned
+from joyride.runtime.workers import Host
+
+
+@dataclass
+class _Tally:
+    sent: int = 0  # transitions that actors ever sent
+    shard_restarts: int = 0
+    replay_size: int = 0
+    replay_bytes: int = 0
+    replay_lost: int = 0
+
+
+class OffPolicy:
+    def __init__(self, config: Config, spaces: Spaces, faults: Faults) -> None:
+        self._config = config
+        self._faults = faults
+        self._settings = _replay_settings(config, spaces)
+        self._learner = QLearner(config, spaces)
+        self.descent = self._learner.descent
+        self._tally = _Tally()
+        self._running: Shards | None = None
+
+    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None:
+        self._checkpoints, self._meanwhile = checkpoints, meanwhile
+        self._shards = self._running = Shards(self._config.layout, replace(self._settings, run_id=run_id), host)
+        self._replay = self._shards.replay
+        for index in range(self._shards.count):
+            try:
+                self._restore(index)
+            except ShardLost as lost:
+                self._revive(lost)
+
+    def sink(self) -> Sink:
+        return self._shards.sink()
+
+    def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
+        config, learner = self._config, self._learner
+        due, updates_before, busy_before = learner.clock.due_in(round_index), self.descent.updates, learner.busy_seconds
+
+        def commit_and_update() -> None:
+            self._replay.commit(round_index)
+            left = due[self.descent.updates - updates_before :]
+            if left and any(shard.size for shard in self._replay.stats()):
+                learner.learn(self._replay, left)
+
+        self._despite_lost_shards(commit_and_update)
+        self._tally.sent += sum(result.inserted for result in results)
+        self._count()
+        epsilon = config.algo.epsilon.at(round_index * config.round_steps, config.steps)
+        sizes = {name: value for name, value in self.status().items() if name.startswith("replay")}
+        return Learned(self.descent.metrics() | sizes | {"epsilon": epsilon}, learner.busy_seconds - busy_before)
+
+    def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
+        def write() -> None:
+            self._count()
+            own = {"learner": self._learner.state_dict(), "tally": vars(self._tally)}
+            exports = [self._replay.export(index) for index in range(self._shards.count)]
+            checkpoints.save(agent_steps, state | {"training": own}, exports)
+
+        self._despite_lost_shards(write)
+
+    def load_state_dict(self, state: State) -> None:
+        self._learner.load_state_dict(state["learner"])
+        self._tally = _Tally(**state["tally"])
+
+    def status(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self._tally).items() if name != "sent"}
+
+    def processes(self) -> list[Process]:
+        return self._running.processes if self._running else []
+
+    def stop(self) -> None:
+        if self._running:
+            self._running.stop()
+
+    def _despite_lost_shards(self, work: Callable[[], None]) -> None:
+        while True:
+            try:
+                work()
+            except ShardLost as lost:
+                self._revive(lost)
+            else:
+                for index in range(self._shards.count):
+                    self._faults.answered(f"shard {index}")
+                return
+
+    def _revive(self, lost: ShardLost) -> None:
+        index = lost.index
+        while True:
+            self._faults.tolerate(f"shard {index}", f"was lost {lost.args[1]}")
+            self._tally.shard_restarts += 1
+            try:
+                self._shards.restart(index, self._meanwhile)
+                return self._restore(index)
+            except ShardLost as again:
+                lost = again
+
+    def _restore(self, index: int) -> None:
+        if (checkpoint := self._checkpoints.current) is not None:
+            self._replay.restore(checkpoint.shards(), only=index)
+
+    def _count(self) -> None:
+        shards, tally = self._replay.stats(), self._tally
+        tally.replay_size = sum(shard.size for shard in shards)
+        tally.replay_bytes = sum(shard.bytes for shard in shards)
+        tally.replay_lost = tally.sent - sum(shard.inserted for shard in shards)
+
+
+def _replay_settings(config: Config, spaces: Spaces) -> ReplaySettings:
+    replay = config.replay
+    settings = ReplaySettings(
+        run_id="",
+        seed=config.seed,
+        spaces=spaces,
+        n_step=config.algo.n_step,
+        capacity=replay.capacity,
+        prioritized=replay.prioritized,
+        alpha=replay.alpha,
+        normalize=replay.normalize,
+        priority_delay_updates=replay.priority_delay_updates,
+    )
+    on_this_machine = config.layout.address == "local" and not config.layout.replay_servers
+    if on_this_machine and (needed := estimate_bytes(settings)) > usable_memory():
+        raise InputError(
+            f"replay.capacity = {replay.capacity:,} needs at least {format_bytes(needed)} of memory, "
+            f"and this process may use {format_bytes(usable_memory())}"
+        )
+    return settings

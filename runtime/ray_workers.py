@@ -1,0 +1,83 @@
+"""Workers as Ray actors."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ray
+import ray.cloudpickle
+from ray.exceptions import RayError, RayTaskError
+
+from joyride.core.errors import InputError, RunError
+from joyride.core.machine import keep_freed_memory
+from joyride.runtime.workers import Call, Worker, WorkerLost, this_process
+
+_CLOSE_SECONDS = 0.5
+
+
+class OnRay:
+    is_remote = True
+
+    def __init__(self, actors: int, reserve_cpus: bool) -> None:
+        self.actors = actors
+        self._reserve_cpus = reserve_cpus
+
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0) -> Worker:
+        # Ray's own restarts stay off: a new process must first be given the state that the old one had.
+        options = {"num_cpus": cpus if self._reserve_cpus else 0, "scheduling_strategy": "SPREAD"}
+        return _RayWorker(_Process.options(**options).remote(), ray.cloudpickle.dumps((role, arguments)))  # type: ignore[attr-defined]
+
+    def share(self, value: Any) -> Any:
+        return ray.put(value)
+
+
+@ray.remote
+class _Process:
+    def build(self, import_path: list[str], role_and_arguments: bytes) -> tuple[str, int]:
+        """The role is unpacked only once the driver's import path is in place, as it may name the user's files."""
+        sys.path += [folder for folder in import_path if folder not in sys.path]
+        keep_freed_memory()
+        try:
+            role, arguments = ray.cloudpickle.loads(role_and_arguments)
+        except ImportError as error:
+            raise InputError(f"{this_process()[0]} lacks a module that the driver has: {error}") from None
+        self._role = role(*arguments)
+        return this_process()
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._role, method)(*arguments)
+
+
+class _RayWorker:
+    def __init__(self, actor: Any, role_and_arguments: bytes) -> None:
+        self._actor = actor
+        import_path = [str(Path(folder).resolve()) for folder in sys.path]
+        self.started: Call = _RayCall(actor.build.remote(import_path, role_and_arguments))
+
+    def call(self, method: str, *arguments: Any) -> Call:
+        return _RayCall(self._actor.call.remote(method, *arguments))
+
+    def stop(self) -> None:
+        with contextlib.suppress(RayError):
+            self.call("close").ready(_CLOSE_SECONDS)  # environments may own processes or files
+            ray.kill(self._actor)
+
+
+class _RayCall:
+    def __init__(self, reference: Any) -> None:
+        self._reference = reference
+
+    def ready(self, wait_seconds: float) -> bool:
+        return bool(ray.wait([self._reference], timeout=wait_seconds)[0])
+
+    def result(self) -> Any:
+        try:
+            return ray.get(self._reference)
+        except RayTaskError as error:
+            if isinstance(error.cause, RunError | InputError):
+                raise error.cause from None
+            raise
+        except RayError as error:
+            raise WorkerLost(f"died ({type(error).__name__})") from None

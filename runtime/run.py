@@ -1,0 +1,150 @@
+"""A run in progress: the training loop, and the state that a checkpoint holds."""
+
+import time
+from dataclasses import asdict
+
+from joyride.actors.catalog import EnvironmentMaker
+from joyride.core import settings
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+from joyride.core.experience import Weights
+from joyride.core.model_file import Model
+from joyride.monitor.display import Display
+from joyride.monitor.recorder import Recorder
+from joyride.monitor.status import Phase, Process, RunState, Status
+from joyride.runtime.actor_pool import ActorPool
+from joyride.runtime.checkpoints import Checkpoint, Checkpoints
+from joyride.runtime.evaluations import MAX_BACKLOG, Evaluations
+from joyride.runtime.faults import Faults
+from joyride.runtime.initial_weights import load_initial_weights
+from joyride.runtime.off_policy import OffPolicy
+from joyride.runtime.run_folder import RunFolder
+from joyride.runtime.signals import StopRequest
+from joyride.runtime.training import OnPolicy, Training
+from joyride.runtime.workers import Host, this_process
+
+
+class Run:
+    def __init__(
+        self, config: Config, environments: EnvironmentMaker, folder: RunFolder, display: Display, is_new: bool
+    ) -> None:
+        self.config, self.environments, self.folder = config, environments, folder
+        self.recorder = Recorder(config)
+        self.stop_request = StopRequest()
+        self.checkpoints = Checkpoints(folder.checkpoints, config.checkpoint.keep, display.warn)
+        faults, spaces = Faults(config.layout, display.warn), environments.spaces
+        self.training: Training = OffPolicy(config, spaces, faults) if config.uses_replay else OnPolicy(config, spaces)
+        if is_new and config.init_from:
+            load_initial_weights(self.training.descent.network, config)
+        self.pool = ActorPool(config, environments, faults, self.training.descent.weights(version=0))
+        self.evaluations = Evaluations(config, environments, faults)
+        self.state: RunState = "running"
+        self.phase: Phase = "starting"
+        self.between_rounds = True  # only then do all parts agree, and can be saved
+        self._resumed_at_steps = 0
+        self._saved_at = time.monotonic()
+
+    def train(self) -> None:
+        while not self.is_trained:
+            round_index = self.pool.weights.version
+            warming_up = self.config.uses_replay and self.agent_steps < self.config.replay.warmup_steps
+            self.phase = "warm-up" if warming_up else "training"
+
+            asked = time.perf_counter()
+            results = self.pool.gather(self.stop_request.check)
+            acting = min(time.perf_counter() - asked, self.pool.acting_seconds)
+            self.between_rounds = False
+
+            learned = self.training.learn(round_index, results)
+            self.pool.publish(self.training.descent.weights(round_index + 1))
+
+            self.recorder.pace.round_done(self.config.round_steps, acting, learned.seconds, warming_up)
+            self.recorder.episodes([episode for result in results for episode in result.episodes])
+            metrics = learned.metrics | {"policy_lag": round_index - results[0].weights_version}
+            self.recorder.metrics(self.agent_steps, self.training.descent.updates, metrics, self.is_trained)
+            self.evaluations.offer(self.pool.weights, self.is_trained)
+            self.between_rounds = True
+
+            self._apply_evaluations(MAX_BACKLOG)
+            if time.monotonic() - self._saved_at >= self.config.checkpoint.every_seconds and not self.is_trained:
+                self.save()
+
+        self.pool.stop()
+        self.phase = "evaluating" if self.evaluations.backlog else "saving"
+        self._apply_evaluations(backlog=0)
+        self.save()
+
+    @property
+    def agent_steps(self) -> int:
+        return self.pool.weights.version * self.config.round_steps
+
+    @property
+    def is_trained(self) -> bool:
+        return self.pool.weights.version >= self.config.rounds or self.recorder.scoreboard.target_reached
+
+    def start(self, host: Host, run_id: str) -> None:
+        self.training.start(host, run_id, self.checkpoints, self.stop_request.check)
+        self.evaluations.start(host)
+        if not self.is_trained:
+            self.pool.start(host, self.training.sink)
+
+    def stop(self) -> None:
+        self.pool.stop()
+        self.evaluations.stop()
+        self.training.stop()
+
+    def save(self) -> None:
+        phase, self.phase = self.phase, "saving"
+        state = {
+            "config": settings.to_values(self.config),
+            "spaces": asdict(self.environments.spaces),
+            "pool": self.pool.state_dict(),
+            "evaluations": self.evaluations.state_dict(),
+            "recorder": self.recorder.state_dict(),
+        }
+        self.between_rounds = False  # so that a save that fails is not tried again on the way out
+        self.training.save(self.checkpoints, self.agent_steps, state)
+        self.between_rounds, self.phase, self._saved_at = True, phase, time.monotonic()
+
+    def load(self, checkpoint: Checkpoint) -> None:
+        state = checkpoint.state()
+        saved = settings.build([settings.Layer(str(checkpoint.path), state["config"], from_user=False)])
+        if differences := settings.recipe_differences(saved, self.config):
+            raise InputError(f"config.toml was changed after {checkpoint.path}, where {'; '.join(differences)}")
+        spaces = self.environments.spaces
+        if state["spaces"] != asdict(spaces) | {"frame_shape": list(spaces.frame_shape)}:
+            raise InputError(f"{self.config.env.id} now has {spaces}, but the run was made with {state['spaces']}")
+        self.training.load_state_dict(state["training"])
+        self.pool.load_state_dict(state["pool"])
+        self.evaluations.load_state_dict(state["evaluations"])
+        self.recorder.load_state_dict(state["recorder"])
+        self._resumed_at_steps = self.agent_steps
+
+    def model(self, weights: Weights) -> Model:
+        return Model(self.config, self.environments.spaces, self.environments.adapter.raw_spaces, weights)
+
+    def status(self) -> Status:
+        pace, agent_steps = self.recorder.pace, self.agent_steps
+        return Status(
+            state=self.state,
+            phase=self.phase,
+            agent_steps=agent_steps,
+            frames=agent_steps * self.config.env.frames_per_step,
+            updates=self.training.descent.updates,
+            seconds=pace.seconds,
+            steps_per_second=round(pace.steps_per_second, 1),
+            score_last20=self.recorder.scoreboard.score,
+            best_eval_score=self.evaluations.best_score,
+            weights_sha256=None if self.state == "running" else self.pool.weights.sha256(),
+            resumed_at_steps=self._resumed_at_steps,
+            actor_restarts=self.pool.restarts,
+            time_shares=pace.shares,
+            processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
+            **self.training.status(),
+        )
+
+    def _apply_evaluations(self, backlog: int) -> None:
+        for weights, summary in self.evaluations.results(backlog, self.stop_request.check):
+            self.recorder.logs.evaluation(weights.version * self.config.round_steps, summary)
+            if weights is self.evaluations.best:
+                self.model(weights).save(self.folder.best_model)

@@ -1,0 +1,77 @@
+"""A run's folder: whose it is, and who is using it."""
+
+import contextlib
+import fcntl
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from joyride.core import settings
+from joyride.core.config import Config
+from joyride.core.config_files import read_file
+from joyride.core.errors import InputError
+from joyride.core.files import write_atomically
+
+FORMAT_VERSION = 1
+_LEFT_BY_SYSTEMS = {"lost+found", ".DS_Store"}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.best_model = path / "best.safetensors"
+        self.final_model = path / "final.safetensors"
+        self.checkpoints = path / "checkpoints"
+        self.status = path / "status.json"
+        self._config = path / "config.toml"
+        self._marker = path / "run.json"
+
+    def stored_config(self) -> Config | None:
+        """None for a folder that is free for a new run. Changes nothing."""
+        if self._run_id() is None or not self._config.exists():
+            return None
+        return settings.build([read_file(self._config, from_user=False)])
+
+    def store_config(self, config: Config) -> None:
+        write_atomically(self._config, settings.to_toml(config).encode())
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[str]:
+        """Locks the folder and gives the run's id. The kernel drops the lock however the process ends."""
+        self._run_id()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            marker = self._marker.open("ab", buffering=0)
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
+        with marker:
+            try:
+                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{self.path} is in use by another run; choose another --run-dir") from None
+            if (run_id := self._run_id()) is None:
+                run_id = uuid.uuid4().hex
+                marker.write(json.dumps({"joyride_format": FORMAT_VERSION, "id": run_id}).encode())
+                os.fsync(marker.fileno())
+            yield run_id
+
+    def _run_id(self) -> str | None:
+        try:
+            names = {entry.name for entry in self.path.iterdir()} - _LEFT_BY_SYSTEMS if self.path.exists() else set()
+            text = self._marker.read_bytes() if self._marker.name in names else b""
+        except OSError as error:
+            raise InputError(f"cannot use {self.path} as a run folder: {error.strerror}") from None
+        if not text and names <= {self._marker.name}:
+            return None
+        try:
+            marker = json.loads(text)
+            version, run_id = int(marker["joyride_format"]), str(marker["id"])
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{self.path} holds files that are not a Joyride run, such as {min(names)}; choose another --run-dir"
+            ) from None
+        if version > FORMAT_VERSION:
+            raise InputError(f"{self.path} has format {version}, newer than this Joyride reads; upgrade Joyride")
+        return run_id

@@ -1,0 +1,130 @@
+"""A run's replay shards: in this process, in Ray actors, or servers that run on their own."""
+
+import contextlib
+import functools
+import os
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from joyride.core.chunks import Chunk, Sink
+from joyride.core.config import LayoutConfig
+from joyride.core.errors import InputError, RunError
+from joyride.monitor.status import Process
+from joyride.replay.client import Replay
+from joyride.replay.connection import Connection, Endpoint, ShardLost, connect
+from joyride.replay.service import serve
+from joyride.replay.settings import ReplaySettings
+from joyride.replay.shard import Shard
+from joyride.replay.sink import ShardedSink
+from joyride.runtime.workers import Host, Worker, WorkerLost, wait_for
+
+TOKEN_VARIABLE = "JOYRIDE_REPLAY_TOKEN"
+_START_SECONDS = 60
+_SERVER_RETURN_SECONDS = 120
+
+
+class ShardServer:
+    """The role of a shard's Ray actor. It listens on its node's address, which in a local run is loopback."""
+
+    def __init__(self, token: str) -> None:
+        import ray
+
+        self._server = serve(ray.util.get_node_ip_address(), 0, token)
+
+    def address(self) -> str:
+        return self._server.address
+
+    def close(self) -> None:
+        self._server.stop()
+
+
+@dataclass(frozen=True)
+class RemoteSink:
+    """Goes along with each order to an actor, which so learns where a restarted shard now is."""
+
+    settings: ReplaySettings
+    endpoints: tuple[Endpoint, ...]
+
+    def insert(self, round_index: int, chunks: Sequence[Chunk]) -> None:
+        _connected_sink(self).insert(round_index, chunks)
+
+
+@functools.lru_cache(maxsize=1)
+def _connected_sink(sink: RemoteSink) -> Sink:
+    return ShardedSink(sink.settings, [connect(endpoint) for endpoint in sink.endpoints])
+
+
+class Shards:
+    def __init__(self, layout: LayoutConfig, settings: ReplaySettings, host: Host) -> None:
+        self._settings = settings
+        self._host = host
+        self._servers = _servers(layout)
+        self._token = secrets.token_hex()
+        self._workers: dict[int, Worker] = {}
+        self._processes: dict[int, Process] = {}
+        self.count = len(self._servers) or layout.shards
+        self._endpoints = list(self._servers)
+        if host.is_remote and not self._servers:
+            self._workers = {index: host.spawn(ShardServer, self._token) for index in range(self.count)}
+            self._endpoints = [self._endpoint(index) for index in range(self.count)]
+        targets: Sequence[Endpoint | Shard] = self._endpoints or [Shard() for _ in range(self.count)]
+        self._connections: list[Connection] = [connect(target) for target in targets]
+        self.replay = Replay(settings, self._connections)
+        try:
+            self.replay.open()
+        except (InputError, ShardLost) as error:
+            self.stop()
+            if self._servers and isinstance(error, ShardLost):
+                raise InputError(f"layout.replay_servers: cannot reach shard {error.index} {error.args[1]}") from None
+            raise
+
+    @property
+    def processes(self) -> list[Process]:
+        return list(self._processes.values())
+
+    def sink(self) -> Sink:
+        if self._endpoints:
+            return RemoteSink(self._settings, tuple(self._endpoints))
+        return ShardedSink(self._settings, self._connections)
+
+    def restart(self, index: int, meanwhile: Callable[[], None]) -> None:
+        """Leaves the shard open and empty. Restarting a server of its own is up to whoever runs it."""
+        if index in self._workers:
+            self._workers[index].stop()
+            self._workers[index] = self._host.spawn(ShardServer, self._token)
+            self._endpoints[index] = self._endpoint(index)
+            self.replay.replace(index, connect(self._endpoints[index]))
+            return
+        deadline = time.monotonic() + _SERVER_RETURN_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(ShardLost):
+                self.replay.replace(index, connect(self._endpoints[index]))
+                return
+            meanwhile()
+            time.sleep(0.5)
+        raise RunError(f"the replay server {self._servers[index].address} stayed away for {_SERVER_RETURN_SECONDS} s")
+
+    def stop(self) -> None:
+        self.replay.close()
+        for worker in self._workers.values():
+            worker.stop()
+
+    def _endpoint(self, index: int) -> Endpoint:
+        try:
+            self._processes[index] = Process("shard", *wait_for(self._workers[index].started, _START_SECONDS))
+            return Endpoint(wait_for(self._workers[index].call("address"), _START_SECONDS), self._token)
+        except WorkerLost as error:
+            raise ShardLost(index, f"as it started: it {error}") from None
+
+
+def _servers(layout: LayoutConfig) -> list[Endpoint]:
+    if len(set(layout.replay_servers)) < len(layout.replay_servers):
+        raise InputError("layout.replay_servers names a server twice")
+    try:
+        authority = Path(layout.replay_tls_ca).read_bytes() if layout.replay_tls_ca else None
+    except OSError as error:
+        raise InputError(f"layout.replay_tls_ca: {layout.replay_tls_ca}: {error.strerror}") from None
+    return [Endpoint(address, os.environ.get(TOKEN_VARIABLE), authority) for address in layout.replay_servers]

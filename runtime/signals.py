@@ -1,0 +1,41 @@
+"""SIGINT and SIGTERM ask a run to stop at the next point where it can be saved."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+_ECHO_SECONDS = 0.1  # make and timeout pass on a signal that the whole process group already got
+
+
+class Interrupted(BaseException):
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self._signal: int | None = None
+        self._since = 0.0
+
+    def check(self) -> None:
+        if self._signal is not None:
+            raise Interrupted(self._signal)
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        previous = {number: signal.signal(number, self._handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+    def _handle(self, number: int, _frame: object) -> None:
+        if self._signal is None:
+            self._signal, self._since = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._since > _ECHO_SECONDS:
+            raise KeyboardInterrupt

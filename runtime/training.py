@@ -1,0 +1,76 @@
+"""The learning half of a round, as the loop sees it, and its on-policy form."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from joyride.core.chunks import Sink
+from joyride.core.config import Config
+from joyride.core.experience import GroupResult, Rollout, State
+from joyride.core.spaces import Spaces
+from joyride.learner.descent import Descent
+from joyride.learner.on_policy import OnPolicyLearner
+from joyride.monitor.status import Process
+from joyride.runtime.checkpoints import Checkpoints
+from joyride.runtime.workers import Host
+
+
+@dataclass(frozen=True)
+class Learned:
+    metrics: dict[str, float]
+    seconds: float
+
+
+class Training(Protocol):
+    descent: Descent
+
+    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None: ...
+
+    def sink(self) -> Sink | None:
+        """Where actors send their experience; None for back to the learner."""
+
+    def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned: ...
+
+    def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
+        """Writes a checkpoint of the run's `state`, with its own added under "training"."""
+
+    def load_state_dict(self, state: State) -> None: ...
+
+    def status(self) -> dict[str, Any]: ...
+
+    def processes(self) -> list[Process]: ...
+
+    def stop(self) -> None: ...
+
+
+class OnPolicy:
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        self._learner = OnPolicyLearner(config, spaces)
+        self.descent = self._learner.descent
+
+    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None:
+        """Needs no processes of its own."""
+
+    def sink(self) -> None:
+        return None
+
+    def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
+        started = time.perf_counter()
+        rollout = Rollout.side_by_side([result.rollout for result in results if result.rollout])
+        return Learned(self._learner.learn(rollout, round_index), time.perf_counter() - started)
+
+    def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
+        checkpoints.save(agent_steps, state | {"training": {"learner": self.descent.state_dict()}}, shards=[])
+
+    def load_state_dict(self, state: State) -> None:
+        self.descent.load_state_dict(state["learner"])
+
+    def status(self) -> dict[str, Any]:
+        return {}
+
+    def processes(self) -> list[Process]:
+        return []
+
+    def stop(self) -> None:
+        """Has nothing to stop."""

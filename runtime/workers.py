@@ -1,0 +1,89 @@
+"""A worker hosts one role object, here or in a Ray actor, and runs the calls to it in order."""
+
+import contextlib
+import functools
+import os
+import socket
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from joyride.core.errors import RunError
+
+
+class WorkerLost(RunError):
+    """Its process died, or did not answer in time."""
+
+
+class Call(Protocol):
+    def ready(self, wait_seconds: float) -> bool: ...
+
+    def result(self) -> Any: ...
+
+
+class Worker(Protocol):
+    started: Call  # gives (host, pid) once the role object is built
+
+    def call(self, method: str, *arguments: Any) -> Call: ...
+
+    def stop(self) -> None: ...
+
+
+class Host(Protocol):
+    is_remote: bool
+    actors: int  # how many to start
+
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0) -> Worker: ...
+
+    def share(self, value: Any) -> Any:
+        """Stands in for `value` as an argument of many calls."""
+
+
+def wait_for(call: Call, seconds: float, meanwhile: Callable[[], None] = lambda: None) -> Any:
+    """Counts short waits instead of reading the clock, so that suspending the machine is not taken for a hang."""
+    tick = 0.2
+    for _ in range(max(1, round(seconds / tick))):
+        meanwhile()
+        if call.ready(tick):
+            return call.result()
+    raise WorkerLost(f"gave no answer in {seconds:.0f} s (layout.actor_timeout_seconds)")
+
+
+def this_process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
+
+
+class InProcess:
+    """`--actors 0`. A call runs when its result is first asked for, so callers ask in the order they called."""
+
+    is_remote = False
+    actors = 1
+
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0) -> Worker:
+        return _InProcessWorker(role(*arguments))
+
+    def share(self, value: Any) -> Any:
+        return value
+
+
+class _InProcessWorker:
+    def __init__(self, role: Any) -> None:
+        self._role = role
+        self.started: Call = _DeferredCall(this_process)
+
+    def call(self, method: str, *arguments: Any) -> Call:
+        return _DeferredCall(functools.partial(getattr(self._role, method), *arguments))
+
+    def stop(self) -> None:
+        with contextlib.suppress(RunError):
+            self._role.close()
+
+
+class _DeferredCall:
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+
+    def ready(self, wait_seconds: float) -> bool:
+        return True
+
+    def result(self) -> Any:
+        return self._function()
