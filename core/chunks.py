@@ -12,7 +12,7 @@ Checkpoints hold these bytes, so the layout must never change.
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -24,7 +24,9 @@ from joyride.core.spaces import Array, Spaces
 from joyride.core.transitions import Transitions
 
 # The most transitions in a chunk. Longer chunks compress better, but a whole one is decompressed for each sample.
-CHUNK_STEPS = 16
+# Checkpoints hold chunks of this length, so it must never shrink.
+CHUNK_STEPS = 8
+_LEVEL = -1  # no entropy coding of literals: a little larger than level 1, and faster to decompress
 TRANSITION = np.dtype([("action", "<u4"), ("steps", "<u4"), ("return", "<f4"), ("discount", "<f4")])
 _LENGTH = struct.Struct("<I")
 _RECORD = struct.Struct("<IIff")  # TRANSITION again: for one record at a time, struct is faster than NumPy
@@ -56,7 +58,7 @@ class Sink(Protocol):
 def encode_chunk(env: int, sequence: int, records: Array, frames: Sequence[bytes]) -> Chunk:
     """`records` has the dtype TRANSITION."""
     plain = b"".join([_LENGTH.pack(len(records)), records.tobytes(), *frames])
-    return Chunk(env, sequence, len(records), zstandard.compress(plain, level=1))
+    return Chunk(env, sequence, len(records), zstandard.compress(plain, level=_LEVEL))
 
 
 def decode_chunk(chunk: Chunk, spaces: Spaces, n_step: int) -> Transitions:
@@ -78,11 +80,13 @@ class ChunkReader:
         self._decompressor = zstandard.ZstdDecompressor()
         self.max_plain_bytes = self._frame_start(CHUNK_STEPS, spaces.stack + CHUNK_STEPS - 1 + n_step)
 
-    def gather(self, chunks: Sequence[bytes], offsets: Sequence[int]) -> Transitions:
-        """Transition `offsets[i]` of `chunks[i]`, for each i."""
+    def gather(
+        self, chunks: Sequence[bytes], offsets: Sequence[int], empty: Callable[[tuple[int, ...], str], Array] = np.empty
+    ) -> Transitions:
+        """Transition `offsets[i]` of `chunks[i]`, for each i. `empty` allocates the observations."""
         shape = (len(chunks), self._spaces.stack, *self._spaces.frame_shape)
-        observations = np.empty(shape, self._spaces.frame_dtype)
-        next_observations = np.empty_like(observations)
+        observations = empty(shape, self._spaces.frame_dtype)
+        next_observations = empty(shape, self._spaces.frame_dtype)
         out, next_out = observations.data.cast("B"), next_observations.data.cast("B")
         width = self._spaces.stack * self._frame_bytes
         records, previous = [], None

@@ -5,13 +5,16 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
+from joyride.core.chunks import ChunkReader, frame_bytes
 from joyride.core.transitions import Sample
 from joyride.replay.connection import ShardLost
-from joyride.replay.sampler import PriorityUpdate, Sampler
+from joyride.replay.recycler import Recycler
+from joyride.replay.sampler import CompressedBatch, PriorityUpdate, Sampler
 from joyride.replay.settings import ReplaySettings
 
 _DRAWS_PER_CALL = 512  # a call has a fixed cost, so batches that wait for no priorities share one
 _DECODE_THREADS = 2
+_LARGE_BATCH_BYTES = 2 << 20  # of observations; below it, more threads only fight over the interpreter lock
 
 
 class Prefetcher:
@@ -22,6 +25,7 @@ class Prefetcher:
         self._sampler = sampler
         self._fetcher = ThreadPoolExecutor(1, thread_name_prefix="replay-fetch")
         self._decoders = ThreadPoolExecutor(_DECODE_THREADS, thread_name_prefix="replay-decode")
+        self._recycler = Recycler()
         self._unsent: list[PriorityUpdate] | None = None  # a list while `samples` runs
 
     def update(self, update: PriorityUpdate) -> None:
@@ -39,6 +43,8 @@ class Prefetcher:
             ahead, stride = self._settings.priority_delay_updates, 1
         else:
             ahead, stride = max(2 * per_call, _DECODE_THREADS + 1), per_call
+        is_large = batch_size * self._settings.spaces.stack * frame_bytes(self._settings.spaces) >= _LARGE_BATCH_BYTES
+        decoder = self._decoders if is_large else self._fetcher
         fetches: deque[Future[list[Future[Sample]]]] = deque()
         decodes: deque[Future[Sample]] = deque()
         failures: list[Exception] = []
@@ -53,7 +59,7 @@ class Prefetcher:
             except Exception as error:
                 failures.append(error)
                 raise
-            return [self._decoders.submit(batch.decode, self._settings) for batch in batches]
+            return [decoder.submit(self._decode, batch) for batch in batches]
 
         def ask_for(wanted: range) -> None:
             for start in range(0, len(wanted), per_call):
@@ -81,3 +87,7 @@ class Prefetcher:
             self._unsent = None
             wait(fetches)
             wait([*decodes, *(decode for done in fetches if not done.exception() for decode in done.result())])
+
+    def _decode(self, batch: CompressedBatch) -> Sample:
+        reader = ChunkReader(self._settings.spaces, self._settings.n_step)
+        return Sample(reader.gather(batch.chunks, batch.offsets, self._recycler.empty), batch.weights, batch.keys)

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from joyride.core import seeds
-from joyride.core.chunks import ChunkReader
 from joyride.core.errors import RunError
 from joyride.core.spaces import Array
-from joyride.core.transitions import Sample
 from joyride.replay import shard_pb2 as pb
 from joyride.replay.messages import MAX_DRAWS, pack, unpack
 from joyride.replay.settings import ReplaySettings
@@ -31,10 +29,6 @@ class CompressedBatch:
     offsets: Sequence[int]
     weights: Array
     keys: Array
-
-    def decode(self, settings: ReplaySettings) -> Sample:
-        transitions = ChunkReader(settings.spaces, settings.n_step).gather(self.chunks, self.offsets)
-        return Sample(transitions, self.weights, self.keys)
 
 
 class Sampler:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc  # type: ignore[import-untyped]
+import numpy as np
 from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 
@@ -19,6 +20,7 @@ from joyride.replay.messages import MAX_REQUEST_BYTES, SERVICE, TOKEN_HEADER, Re
 from joyride.replay.shard import Shard
 
 _THREADS = 4  # a shard serves one call at a time; the others send, receive and answer health checks
+_GRACE_SECONDS = 1.0  # for calls in flight when the server stops
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
@@ -35,7 +37,7 @@ class Server:
         self._server.wait_for_termination()
 
     def stop(self) -> None:
-        self._server.stop(grace=None).wait()
+        self._server.stop(_GRACE_SECONDS).wait()
 
 
 def serve(
@@ -49,6 +51,7 @@ def serve(
         raise InputError(f"a replay server on {host} is open to other machines: set a token in JOYRIDE_REPLAY_TOKEN")
     credentials = _tls_credentials(tls_cert, tls_key) if tls_cert or tls_key else None
 
+    _keep_freed_memory()
     threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="replay-server")
     server = grpc.server(threads, handlers=[_Router(Shard(), token)], options=_OPTIONS)
     health_service = health.HealthServicer()
@@ -104,6 +107,14 @@ def _handler(method: Callable[[Any], Message], request_type: type[Message]) -> A
 
 def _refuse_token(_requests: object, context: grpc.ServicerContext) -> None:
     context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong; set JOYRIDE_REPLAY_TOKEN")
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the kernel until it has seen a larger one freed, up to 32 MB. So free one.
+
+    Otherwise each copy of each reply faults its pages in anew, which more than doubles the cost of a large batch.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _is_loopback(host: str) -> bool:

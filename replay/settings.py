@@ -6,9 +6,9 @@ from typing import Literal
 from joyride.core.chunks import frame_bytes
 from joyride.core.spaces import Spaces
 
-_INDEX_BYTES = 12  # a transition's slot and its share of a chunk's overhead
+_INDEX_BYTES = 16  # a transition's slot and its share of a chunk's overhead
 _PRIORITY_BYTES = 8
-_BEST_PICTURE_RATIO = 150  # about what the plainest Atari screens compress by
+_BEST_PICTURE_RATIO = 100  # about what the plainest Atari screens compress by
 _BEST_VECTOR_RATIO = 2
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 from joyride.replay import shard_pb2 as pb
 from joyride.replay.connection import Connection
 
+_MOST_CALLED_IN_TURN = 2  # handing so few calls to threads costs more than it saves
 _Result = TypeVar("_Result")
 
 
@@ -22,10 +23,9 @@ class ShardSet:
         return len(self.connections)
 
     def on_each(self, work: Callable[[int], _Result]) -> list[_Result]:
-        """Run `work(index)` for all shards at once. All finish before the first failure is raised."""
-        others = [self._threads.submit(work, index) for index in range(1, len(self))]
-        try:
-            first = work(0)
-        finally:
-            wait(others)
-        return [first, *(future.result() for future in others)]
+        """Run `work(index)` for every shard. Nothing is still running when a failure is raised."""
+        if len(self) <= _MOST_CALLED_IN_TURN:
+            return [work(index) for index in range(len(self))]
+        futures = [self._threads.submit(work, index) for index in range(len(self))]
+        wait(futures)
+        return [future.result() for future in futures]

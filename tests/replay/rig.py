@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from joyride.core.chunks import TRANSITION, Chunk, encode_chunk
+from joyride.core.chunks import CHUNK_STEPS, TRANSITION, Chunk, encode_chunk
 from joyride.core.spaces import Array, Spaces
 from joyride.core.transitions import Sample
 from joyride.replay.client import Replay
@@ -84,7 +84,7 @@ class Rig:
         batches = []
         for self.round in rounds:
             rng = np.random.default_rng(self.round)
-            labels = [100 * self.round + 20 * env + np.arange(rng.integers(1, 17)) for env in range(3)]
+            labels = [100 * self.round + 20 * env + np.arange(rng.integers(1, CHUNK_STEPS + 1)) for env in range(3)]
             self.add(*(labelled_chunk(list(row), env=env, sequence=self.round) for env, row in enumerate(labels)))
             for sample in self.replay.samples(range(5 * self.round, 5 * self.round + 5), 8, beta=0.6):
                 batches.append(fingerprint(sample))

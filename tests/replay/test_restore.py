@@ -30,7 +30,7 @@ def test_pages_of_version_1_stay_readable():
 @pytest.mark.parametrize("stop", [0, 2, 9, 20])
 @pytest.mark.parametrize("options", [{"prioritized": False}, {"alpha": 0.6}, {"alpha": 0.5, "normalize": "memory"}])
 def test_a_restored_run_samples_as_if_it_had_never_stopped(stop, options):
-    steady, resumed = Rig(2, capacity=151, **options), Rig(2, capacity=151, **options)
+    steady, resumed = Rig(2, capacity=71, **options), Rig(2, capacity=71, **options)
     steady.train(range(stop))
     resumed.replay.restore(steady.save())
     assert resumed.replay.stats() == steady.replay.stats()
@@ -66,7 +66,7 @@ def test_another_shard_count_keeps_priorities_counters_and_age_order(before, aft
     assert (new.total("size"), new.total("inserted")) == (120, 180)
     assert new.weights(4000) == old.weights(4000)
 
-    new.add(*(labelled_chunk([1000] * 10, sequence=sequence) for sequence in range(6)))
+    new.add(*(labelled_chunk([1000] * 5, sequence=sequence) for sequence in range(12)))
     weights = new.weights(4000)
     assert set(weights) == {*range(120, 180), 1000}
     assert weights[1000] == pytest.approx(1 / 3)

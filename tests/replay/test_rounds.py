@@ -77,5 +77,5 @@ def test_staged_bytes_are_bounded_and_freed_by_a_commit(monkeypatch):
 
 
 def test_a_capacity_that_cannot_fit_is_refused_with_the_estimate():
-    with pytest.raises(InputError, match=r"need 22,000,000\.0 GB"):
+    with pytest.raises(InputError, match=r"need 26,000,000\.0 GB"):
         Rig(capacity=10**15)

@@ -24,8 +24,8 @@ def test_priorities_on_two_shards_give_the_frequencies_and_weights_of_one_buffer
 def test_unequal_shards_are_sampled_as_one_buffer(prioritized):
     rig = Rig(4, prioritized=prioritized, alpha=0.7, normalize="memory")
     priorities = np.random.default_rng(0).uniform(0.5, 5, 50) * np.repeat([10, 1], [2, 48])
-    parts = {0: slice(0, 2), 1: slice(2, 18), 2: slice(18, 34), 6: slice(34, 50)}  # shards of 2, 16, 32 and 0
-    rig.add(*(labelled_chunk(range(50)[part], priorities[part], env) for env, part in parts.items()))
+    shards = np.repeat(range(3), [2, 16, 32])
+    rig.add(*(labelled_chunk([i], [priorities[i]], env=shards[i], sequence=4 * i) for i in range(50)))
     assert [stats.size for stats in rig.replay.stats()] == [2, 16, 32, 0]
 
     masses = priorities**0.7 if prioritized else np.ones(50)
@@ -109,7 +109,7 @@ def test_a_batch_sees_exactly_the_priorities_of_the_delay_before(delay, pause_se
 @pytest.mark.parametrize("batch_size", [7, 200, 600])
 def test_uniform_batches_do_not_depend_on_how_updates_are_grouped(batch_size):
     rig = Rig(2, prioritized=False)
-    rig.add(*(labelled_chunk(range(16 * env, 16 * env + 16), env=env) for env in range(3)))
+    rig.add(*(labelled_chunk(range(8 * env, 8 * env + 8), env=env) for env in range(5)))
     count = 2000 // batch_size + 3
     together = [fingerprint(sample) for sample in rig.replay.samples(range(count), batch_size, 1)]
     apart = [fingerprint(sample) for k in range(count) for sample in rig.replay.samples(range(k, k + 1), batch_size, 1)]
@@ -122,6 +122,14 @@ def test_remote_shards_give_the_same_batches_as_local_ones(start_server, priorit
     remote = [Endpoint(start_server().address) for _ in range(2)]
     options = {"prioritized": prioritized, "capacity": 101, "alpha": 0.6}
     assert Rig(remote, **options).train(range(15)) == Rig(2, **options).train(range(15))
+
+
+def test_batches_that_are_kept_are_not_overwritten_by_later_ones():
+    rig = Rig(prioritized=False)
+    rig.add(labelled_chunk(range(8)))
+    samples = rig.replay.samples(range(60), 512, 1)
+    views = [(s.transitions.observations[::2, 0, 0], labels_of(s)[::2]) for k, s in enumerate(samples) if k % 3 == 0]
+    assert all((view == labels).all() for view, labels in views)
 
 
 def test_closing_early_applies_the_priorities_given_so_far():
