@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+
+from joyride.actors.actor import Actor
+from joyride.actors.catalog import Entry, EnvironmentMaker, look_up
+from joyride.actors.evaluation import Evaluator, summary
+from joyride.agents.networks import build_network, export_weights
+from joyride.core.chunks import decode_chunk
+from joyride.core.experience import Journal
+from tests.envs import Counter
+from tests.making import config_for
+
+
+class Collected(list):
+    def insert(self, round_index, chunks):
+        self += chunks
+
+
+def weights_for(config, version=0):
+    spaces = EnvironmentMaker(config.env).spaces
+    return export_weights(build_network(config.model_copy(update={"seed": version}), spaces, True), version)
+
+
+def actor_for(config, journal=None):
+    actor = Actor(config, EnvironmentMaker(config.env))
+    actor.take_over({0: journal or Journal()})
+    return actor
+
+
+def evaluate(config, weights, environments=None, seconds=60):
+    evaluator = Evaluator(config, environments or EnvironmentMaker(config.env))
+    while (games := evaluator.advance(weights, seconds)) is None:
+        pass
+    return games
+
+
+def test_an_actor_acts_with_the_published_version_after_an_update_and_after_taking_over():
+    config = config_for("CartPole-v1")
+    actor, journal = actor_for(config), Journal()
+    for version in range(3):
+        published = weights_for(config, version)
+        for player in (actor_for(config, journal), actor):
+            result = player.collect(version, published)[0]
+            assert export_weights(player.network, version).sha256() == published.sha256()
+        journal = journal.after(result)
+
+
+def test_any_actor_can_take_over_from_a_snapshot_and_the_actions_since():
+    given = {"env.count": 1, "env.sticky": 0.25, "algo.rollout_steps": 200, "env.size": 42, "net.encoder": "small"}
+    config = config_for("breakout", "rainbow", given | {"net.hidden": 8, "env.max_episode_frames": 700})
+    actor, journal, weights = actor_for(config), Journal(), weights_for(config)
+    for round_index in range(4):
+        journal = journal.after(actor.collect(round_index, weights, Collected())[0])
+    assert journal.snapshot is not None
+    assert len(journal.actions) == 1
+
+    expected, chunks = Collected(), Collected()
+    games = actor.collect(4, weights, expected)[0].episodes
+    assert actor_for(config, journal).collect(4, weights, chunks)[0].episodes == games != []
+    assert [(chunk.sequence, chunk.data) for chunk in chunks] == [(chunk.sequence, chunk.data) for chunk in expected]
+
+
+def test_actor_priorities_are_its_own_td_errors():
+    given = {"replay.prioritized": True, "replay.actor_priorities": True, "env.count": 1, "algo.gamma": 0.5}
+    config = config_for("tests.envs:Counter", "dqn", given)
+    weights, chunks = weights_for(config), Collected()
+    for array in weights.arrays.values():
+        array[...] = 0
+    weights.arrays["action_head.bias"][:] = 4
+    actor_for(config).collect(0, weights, chunks)
+    np.testing.assert_allclose(chunks[0].priorities, [abs(1 + 0.5 * 4 - 4), abs(1 - 4)])
+
+
+def test_replay_loses_nothing_when_an_episode_cannot_be_restored():
+    config = config_for("tests.envs:Unrepeatable", "dqn", {"env.count": 1, "algo.rollout_steps": 5, "algo.n_step": 3})
+    weights, chunks = weights_for(config), Collected()
+    journal = Journal().after(actor_for(config).collect(0, weights, chunks)[0])
+    result = actor_for(config, journal).collect(1, weights, chunks)[0]
+    assert [(episode.length, episode.truncated) for episode in result.episodes] == [(5, True)]
+    (chunk,) = chunks
+    discounts = decode_chunk(chunk, EnvironmentMaker(config.env).spaces, 3).discounts
+    np.testing.assert_allclose(discounts, 0.99 ** np.array([3, 3, 3, 2, 1]), rtol=1e-6)
+
+
+def test_evaluation_does_not_favour_short_games():
+    class Game(Counter):
+        def __init__(self, length):
+            self.length = length
+
+        def step(self, action):
+            return super().step(action)[0], 1.0, self.count == self.length, False, {}
+
+    config, lengths = config_for("tests.envs:Counter", None, {"eval.episodes": 2}), iter([1, 100])
+    entry = Entry("game", {}, lambda: Game(next(lengths)), look_up("tests.envs:Counter").raw_spaces)
+    games = evaluate(config, weights_for(config), EnvironmentMaker(config.env, entry))
+    assert summary("game", games) == {"scores": [1, 100], "mean": 50.5, "human_normalized": None, "truncated": 0}
+
+
+def test_a_policy_that_never_fires_ends_at_the_cap_as_truncated():
+    config = config_for("breakout", None, {"eval.episodes": 1, "eval.greedy": True, "env.max_episode_frames": 2000})
+    weights = weights_for(config)
+    weights.arrays["policy_head.bias"][0] = 100
+    result = summary("breakout", evaluate(config, weights))
+    assert result["truncated"] == 1
+    assert result["human_normalized"] == pytest.approx((0 - 1.7) / (30.5 - 1.7))
+
+
+def test_how_evaluation_is_sliced_does_not_change_it():
+    config = config_for("CartPole-v1")
+    assert evaluate(config, weights_for(config), seconds=0) == evaluate(config, weights_for(config))

@@ -1,0 +1,96 @@
+"""Every algorithm and switch is seen to learn."""
+
+import pytest
+import torch
+
+import joyride
+from joyride.agents.networks import build_network, load_weights
+from joyride.core.model_file import Model
+from tests.making import SMALL_PICTURES, train
+
+CATCH_Q = SMALL_PICTURES | {
+    "algo.lr": 2e-3,
+    "algo.steps_per_update": 8,
+    "algo.target_every_steps": 200,
+    "algo.epsilon": {"start": 1, "end": 0.01, "over_steps": 2000},
+    "replay.capacity": 5000,
+    "replay.warmup_steps": 500,
+}
+C51 = {"algo.distributional": True, "algo.value_min": -1, "algo.value_max": 1, "algo.atoms": 11}
+SWITCHES = {
+    "plain": {},
+    "huber": {"algo.loss": "huber"},
+    "double": {"algo.double": True},
+    "dueling": {"algo.dueling": True},
+    "n-step": {"algo.n_step": 3},
+    "prioritized": {"replay.prioritized": True},
+    "actor priorities": {"replay.prioritized": True, "replay.actor_priorities": True, "replay.normalize": "memory"},
+    "c51": C51,
+    "noisy": {"algo.noisy": True, "algo.epsilon": 0},
+    "ladder": {"algo.epsilon_ladder": 7, "algo.epsilon": 0.4},
+}
+
+
+def learns_catch(folder, preset, given):
+    """Random play scores -0.6, and 40 evaluation games keep a lucky streak from passing."""
+    train(folder, "tests.envs:Catch", preset, given, steps=12_000)
+    return joyride.evaluate(folder, episodes=40)["mean"] >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("preset", "given"),
+    [
+        (None, {}),
+        (None, {"algo.policy_lag": 1}),
+        ("a2c", {"algo.lr": 3e-3, "net.hidden": [64, 64], "net.shared": False}),
+    ],
+)
+def test_on_policy_algorithms_learn_cartpole(tmp_path, preset, given):
+    assert train(tmp_path, "CartPole-v1", preset, given, steps=150_000, stop_at_score=200).score_last20 >= 200
+
+
+@pytest.mark.parametrize(
+    ("preset", "given"),
+    [
+        ("ppo-fast", {"algo.rollout_steps": 8, "algo.minibatch_size": 64, "algo.lr": 2e-3}),
+        ("ppo", {"algo.rollout_steps": 16, "algo.minibatch_size": 64, "algo.lr": 2e-3}),
+        ("a2c", {"algo.lr": 3e-3, "algo.optimizer": "adam", "algo.gae_lambda": 0.9, "env.count": 8}),
+    ],
+)
+def test_on_policy_algorithms_learn_a_picture_game(tmp_path, preset, given):
+    assert learns_catch(tmp_path, preset, SMALL_PICTURES | given | {"eval.greedy": True})
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+def test_each_q_learning_switch_learns_a_picture_game(tmp_path, switch):
+    assert learns_catch(tmp_path, "dqn", CATCH_Q | SWITCHES[switch])
+
+
+def test_rainbow_learns_a_picture_game(tmp_path):
+    assert learns_catch(tmp_path, "rainbow", CATCH_Q | C51 | {"algo.epsilon": 0})
+
+
+def test_without_updates_nothing_is_learned(tmp_path):
+    assert not learns_catch(tmp_path, "dqn", CATCH_Q | {"algo.steps_per_update": 1e6})
+
+
+@pytest.mark.parametrize("preset", ["a2c", "dqn"])
+@pytest.mark.parametrize(("env", "bootstraps"), [("Endless", True), ("LimitAsDeath", False)])
+def test_a_time_limited_task_learns_its_endless_value_and_not_when_the_limit_is_a_death(
+    tmp_path, preset, env, bootstraps
+):
+    given = {"algo.gamma": 0.8, "algo.lr": 0.01, "algo.optimizer": "adam", "net.hidden": 16, "env.count": 4}
+    if preset == "dqn":
+        given |= {
+            "replay.warmup_steps": 100,
+            "algo.target_every_steps": 50,
+            "algo.n_step": 2,
+            "algo.steps_per_update": 8,
+        }
+    train(tmp_path, f"tests.envs:{env}", preset, given | {"env.max_episode_frames": 3}, steps=4000)
+    model = Model.load(tmp_path)
+    network = build_network(model.config, model.spaces)
+    load_weights(network, model.weights)
+    output = network(torch.ones(1, 1, 1))
+    value = (output[1] if preset == "a2c" else output).max().item()
+    assert value == pytest.approx(1 / (1 - 0.8), abs=0.2) if bootstraps else value < 3

@@ -1,0 +1,104 @@
+"""Small environments, named in tests as `tests.envs:NAME`."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Catch(gymnasium.Env):
+    """Move the paddle under the falling ball: +1 or -1. Random play averages -0.6."""
+
+    observation_space = spaces.Box(0, 255, (5, 5), np.uint8)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row, self.column, self.paddle = 0, int(self.np_random.integers(5)), 2
+        return self._picture(), {}
+
+    def step(self, action):
+        self.paddle = min(max(self.paddle + action - 1, 0), 4)
+        self.row += 1
+        over = self.row == 4
+        return self._picture(), (1.0 if self.paddle == self.column else -1.0) * over, over, False, {}
+
+    def _picture(self):
+        picture = np.zeros((5, 5), np.uint8)
+        picture[4, self.paddle] = 128
+        picture[self.row, self.column] = 255
+        return picture
+
+
+class Counter(gymnasium.Env):
+    """Shows 0, 1, 2 and is done."""
+
+    observation_space = spaces.Box(0, 9, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.count += 1
+        return np.full(1, self.count, np.float32), 1.0, self.count == 2, False, {}
+
+
+class Endless(Counter):
+    """Pays 1 for ever, so that only a time limit ends it."""
+
+    def step(self, action):
+        return np.ones(1, np.float32), 1.0, False, False, {}
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+
+class LimitAsDeath(Endless):
+    """Endless, with the classic mistake: its time limit is reported as a termination."""
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return super().reset()
+
+    def step(self, action):
+        self.count += 1
+        return np.ones(1, np.float32), 1.0, self.count == 3, False, {}
+
+
+class Unrepeatable(Counter):
+    """Ignores its seed, as a real robot would."""
+
+    def step(self, action):
+        self.count += 1
+        return np.random.default_rng().random(1, np.float32), 1.0, self.count == 1000, False, {}
+
+
+class Faulty(gymnasium.Wrapper):
+    """CartPole that goes wrong, in the way that the file named by $FAULT_FILE says, while that file exists."""
+
+    def __init__(self):
+        super().__init__(gymnasium.make("CartPole-v1"))
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        path = Path(os.environ["FAULT_FILE"])
+        fault = path.read_text() if path.exists() else ""
+        if fault.endswith(" once"):
+            path.unlink(missing_ok=True)
+        if fault.startswith("raise"):
+            raise ZeroDivisionError("the simulator broke")
+        if fault.startswith("hang"):
+            time.sleep(3600)
+        if fault == "crash":
+            os.abort()
+        observation = {"nan": observation * np.nan, "shape": observation[:3]}.get(fault, observation)
+        return observation, {"nan reward": np.nan, "huge reward": 1e38}.get(fault, reward), *rest
+
+
+gymnasium.register("TestCounter-v0", Counter)

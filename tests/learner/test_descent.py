@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+
+from joyride import InputError, RunError
+from joyride.core import codec
+from joyride.core.spaces import Spaces
+from joyride.learner.descent import Descent
+from joyride.learner.device import Device
+from joyride.learner.optimizers import TensorFlowRMSProp
+from tests.making import config_for
+
+SPACES = Spaces((1, 20, 20), 4, 3)
+
+
+def descent_for(given=None):
+    return Descent(config_for("pong", "ppo-fast", {"layout.device": "cpu"} | (given or {})), SPACES)
+
+
+def step(descent, scale=1.0, agent_steps=0):
+    pixels = torch.randint(256, (8, 4, 1, 20, 20), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    log_probs, values = descent.network(pixels)
+    descent.step({"loss": scale * (log_probs[:, 0].mean() + values.mean())}, agent_steps)
+
+
+def test_rmsprop_is_tensorflows():
+    parameter = torch.nn.Parameter(torch.tensor([1.0, -2.0], dtype=torch.float64))
+    optimizer = TensorFlowRMSProp([parameter], eps=0.1)
+    optimizer.param_groups[0]["lr"] = 0.5
+    expected, mean_square = np.array([1.0, -2.0]), np.ones(2)
+    for gradient in np.random.default_rng(0).normal(size=(5, 2)):
+        parameter.grad = torch.tensor(gradient)
+        optimizer.step()
+        mean_square = 0.99 * mean_square + 0.01 * gradient**2
+        expected -= 0.5 * gradient / np.sqrt(mean_square + 0.1)
+    np.testing.assert_allclose(parameter.detach(), expected)
+
+
+def test_gradients_are_clipped_and_the_norm_before_that_is_logged():
+    descent = descent_for({"algo.max_grad_norm": 0.5, "algo.lr": {"start": 1e-3, "end": 0}, "steps": 1000})
+    step(descent, scale=1000, agent_steps=250)
+    norm = torch.cat([parameter.grad.flatten() for parameter in descent.network.parameters()]).norm()
+    metrics = descent.metrics()
+    assert norm.item() == pytest.approx(0.5, rel=1e-4)
+    assert metrics["grad_norm"] > 100
+    assert metrics["lr"] == pytest.approx(7.5e-4)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+def test_a_restored_optimiser_takes_the_same_steps(optimizer):
+    original, copy = descent_for({"algo.optimizer": optimizer}), descent_for({"algo.optimizer": optimizer, "seed": 1})
+    step(original)
+    copy.load_state_dict(codec.decode(codec.encode(original.state_dict())))
+    step(original), step(copy)
+    assert copy.weights(0).sha256() == original.weights(0).sha256()
+    assert copy.updates == 2
+
+
+def test_published_weights_do_not_change_as_learning_goes_on():
+    descent = descent_for()
+    published = descent.weights(0)
+    before = published.sha256()
+    step(descent)
+    assert published.sha256() == before != descent.weights(1).sha256()
+
+
+def test_nan_is_neither_reported_nor_published():
+    descent = descent_for()
+    step(descent, scale=float("nan"))
+    with pytest.raises(RunError, match="loss, grad_norm became NaN"):
+        descent.metrics()
+    with pytest.raises(RunError, match="became NaN"):
+        descent.weights(1)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_asking_for_a_missing_gpu_is_refused():
+    with pytest.raises(InputError, match="needs 1 GPU"):
+        Device(config_for("pong", None, {"layout.device": "cuda"}))

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+
+from joyride.core.experience import Rollout
+from joyride.core.spaces import Spaces
+from joyride.learner.on_policy import OnPolicyLearner
+from joyride.learner.returns import explained_variance, generalized_advantages
+from tests.making import config_for
+
+
+def slow_lambda_return(t, rewards, next_values, terminated, over, gamma, lambda_):
+    """The forward view: a geometric mix of n-step returns, the longest taking the weight that is left."""
+    n_step_returns, earned = [], 0.0
+    for k in range(t, len(rewards)):
+        earned += gamma ** (k - t) * rewards[k]
+        n_step_returns.append(earned + (0 if terminated[k] else gamma ** (k - t + 1) * next_values[k]))
+        if terminated[k] or over[k]:
+            break
+    *shorter, longest = n_step_returns
+    return (
+        sum((1 - lambda_) * lambda_**n * value for n, value in enumerate(shorter)) + lambda_ ** len(shorter) * longest
+    )
+
+
+@pytest.mark.parametrize("lambda_", [0, 0.9, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_gae_agrees_with_the_forward_view(seed, lambda_):
+    rng = np.random.default_rng(seed)
+    values, rewards, next_values = rng.normal(size=(3, 30, 5))
+    terminated, over = rng.random((2, 30, 5)) < 0.15
+    next_values[:-1] = np.where(over[:-1], next_values[:-1], values[1:])
+    advantages = generalized_advantages(values, rewards, 0.95 * ~terminated, next_values, over, lambda_)
+    for t, b in np.ndindex(30, 5):
+        columns = rewards[:, b], next_values[:, b], terminated[:, b], over[:, b]
+        assert advantages[t, b] + values[t, b] == pytest.approx(slow_lambda_return(t, *columns, 0.95, lambda_))
+
+
+@pytest.mark.parametrize(("terminated", "target"), [(False, 10.9), (True, 1)])
+def test_a_time_limit_bootstraps_from_the_final_observation_and_the_next_episode_never_flows_back(terminated, target):
+    config = config_for("tests.envs:Counter", "a2c", {"net.hidden": 1})
+    learner = OnPolicyLearner(config, Spaces((1,), 1, 2))
+    for name, parameter in learner.descent.network.named_parameters():  # V(x) = x
+        torch.nn.init.constant_(parameter, name.endswith("weight"))
+    frames = np.array([[3], [10], [50], [70]], np.float32)  # first, final, next episode's first and second
+
+    def column(*values, dtype=np.float32):
+        return np.array(values, dtype)[:, None]
+
+    rollout = Rollout(
+        frames,
+        index=column([0], [2], dtype=np.int32),
+        next_index=column([1], [3], dtype=np.int32),
+        actions=column(0, 0, dtype=np.int64),
+        log_probs=column(0, 0),
+        values=column(3, 50),
+        rewards=column(1, 100),
+        terminated=column(terminated, False, dtype=bool),
+        episode_over=column(True, False, dtype=bool),
+    )
+    returns = learner.advantages(rollout, learner.descent.device.upload(frames)) + rollout.values
+    np.testing.assert_allclose(returns.ravel(), [target, 100 + 0.99 * 70], rtol=1e-6)
+
+
+def test_explained_variance():
+    returns = np.array([1.0, 2, 3, 4])
+    assert [explained_variance(values, returns) for values in (returns, np.zeros(4), returns / 2)] == [1, 0, 0.75]
+    assert explained_variance(returns, np.ones(4)) == 0

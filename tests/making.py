@@ -1,0 +1,51 @@
+"""Configs, roles and in-process runs, in a line."""
+
+import json
+
+import joyride
+from joyride.actors.catalog import EnvironmentMaker, look_up
+from joyride.actors.group import Group
+from joyride.agents.policies import Decision
+from joyride.core import recipes, seeds
+from joyride.core.settings import Layer
+
+QUIET = {"eval.every_steps": 0, "learner.threads": 1}
+SMALL_PICTURES = {"env.size": 10, "env.stack": 1, "net.encoder": "small", "net.hidden": 64}
+SMALL_Q = {"net.hidden": 32, "replay.capacity": 2000, "replay.warmup_steps": 128, "algo.steps_per_update": 16}
+
+
+def config_for(env, preset=None, settings=None):
+    entry = look_up(env)
+    given = {"env.id": entry.id, **entry.implied, **({"preset": preset} if preset else {}), **(settings or {})}
+    return recipes.new_config([Layer.of("test", given)])
+
+
+def environment(env, settings=None, seed=0):
+    config = config_for(env, "ppo", settings)
+    return EnvironmentMaker(config.env).make(seeds.generator(seed, seeds.Stream.ENVIRONMENT, 0))
+
+
+def group_of(config, seed=0, stream=seeds.Stream.ENVIRONMENT):
+    maker, indices = EnvironmentMaker(config.env), config.env.groups[0]
+    return Group(config.env, indices, [maker.make(seeds.generator(seed, stream, index)) for index in indices])
+
+
+def always(action):
+    return lambda observations, _: Decision([action] * len(observations))
+
+
+def train(folder, env, preset=None, settings=None, **flags):
+    flags = {"actors": 0, "quiet": True} | flags
+    return joyride.train(env, preset, settings=QUIET | (settings or {}), run_dir=folder, **flags)
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def status_of(folder):
+    return json.loads((folder / "status.json").read_text())
+
+
+def as_flags(settings):
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]

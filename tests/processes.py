@@ -1,0 +1,95 @@
+"""Runs the real command line in processes that a test can signal."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+JOYRIDE = [sys.executable, "-m", "joyride"]
+PATIENCE_SECONDS = 400
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+class Command:
+    def __init__(self, folder, arguments, prefix, env):
+        self.mark = uuid.uuid4().hex  # inherited by all that the command starts, even after it is gone
+        self._out, self._err = folder / f"{self.mark}.out", folder / f"{self.mark}.err"
+        self.run_dir = Path(arguments[arguments.index("--run-dir") + 1]) if "--run-dir" in arguments else None
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        env = os.environ | {"PYTHONPATH": path, "TEST_MARK": self.mark, "SPT_NOENV": "1"} | env
+        with self._out.open("w") as out, self._err.open("w") as err:
+            command = [*prefix, *JOYRIDE, *arguments]
+            self.process = subprocess.Popen(
+                command, stdout=out, stderr=err, env=env, cwd=folder, start_new_session=True
+            )
+
+    @property
+    def stdout(self):
+        return self._out.read_text()
+
+    @property
+    def stderr(self):
+        return self._err.read_text()
+
+    def finish(self, expected=0):
+        assert self.process.wait(PATIENCE_SECONDS) == expected, self.stdout + self.stderr
+        return self
+
+    def status(self):
+        with contextlib.suppress(FileNotFoundError):
+            return json.loads((self.run_dir / "status.json").read_text())
+
+    def wait_for(self, condition):
+        """Waits until this command's own status.json meets the condition."""
+
+        def met():
+            assert self.process.poll() is None, f"it ended early: {self.stdout}{self.stderr}"
+            status = self.status()
+            ours = status and status["processes"][0]["pid"] in [process.pid for process in self.family()]
+            return status if ours and condition(status) else None
+
+        return wait_until(met, "the run's status")
+
+    def pids(self, role):
+        return [process["pid"] for process in self.status()["processes"] if process["role"] == role]
+
+    def family(self):
+        everyone = psutil.process_iter(["environ"])
+        return [process for process in everyone if (process.info["environ"] or {}).get("TEST_MARK") == self.mark]
+
+    def leaves_no_process(self):
+        return wait_until(lambda: not self.family(), "the run's processes to end")
+
+
+class Launcher:
+    def __init__(self, folder):
+        self._folder = folder
+        self._commands = []
+
+    def start(self, *arguments, prefix=(), env=None):
+        self._commands.append(Command(self._folder, [str(part) for part in arguments], prefix, env or {}))
+        return self._commands[-1]
+
+    def run(self, *arguments, expected=0, **options):
+        return self.start(*arguments, **options).finish(expected)
+
+    def end_all(self):
+        for command in self._commands:
+            for process in command.family():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            command.process.wait()

@@ -1,0 +1,257 @@
+"""Real processes are killed, frozen and starved of disk."""
+
+import os
+import signal
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.making import QUIET, SMALL_Q, as_flags, lines, status_of, train
+from tests.processes import wait_until
+
+CARTPOLE = QUIET | {
+    "env.count": 4,
+    "env.group_size": 2,
+    "algo.rollout_steps": 25,
+    "net.hidden": 16,
+    "log.every_steps": 500,
+}
+PONG = QUIET | {"env.count": 4, "env.group_size": 2, "env.sticky": 0.25, "env.size": 42, "env.max_episode_frames": 1500}
+PONG |= {"net.encoder": "small", "net.hidden": 32}
+ATARI_RECIPES = {
+    "ppo": PONG | {"algo.rollout_steps": 32, "algo.policy_lag": 1, "net.normalize_pixels": True},
+    "a2c": PONG,
+    "rainbow": PONG | SMALL_Q | {"layout.shards": 2},
+}
+OFTEN = {"checkpoint.every_seconds": 0.3}
+ENDLESS = "100M"
+
+
+@pytest.fixture
+def start(launcher, tmp_path):
+    def start(env="CartPole-v1", preset="a2c", given=CARTPOLE, steps=ENDLESS, actors=2, **options):
+        flags = "--preset", preset, "--steps", steps, "--actors", actors, "--run-dir", tmp_path / "run"
+        environment = {"FAULT_FILE": str(tmp_path / "fault")} | options.pop("variables", {})
+        return launcher.start("train", env, *flags, *as_flags(given), env=environment, **options)
+
+    return start
+
+
+def moves_on(run, condition=lambda _: True):
+    steps = run.wait_for(condition)["agent_steps"]
+    return run.wait_for(lambda status: status["agent_steps"] > steps)
+
+
+def stop(run):
+    run.process.terminate()
+    return run.finish(128 + signal.SIGTERM).status()
+
+
+def undisturbed(tmp_path, steps, env="CartPole-v1", preset="a2c", given=CARTPOLE):
+    return train(tmp_path / "undisturbed", env, preset, given, steps=steps).weights_sha256
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "hung"])
+def test_a_lost_actor_changes_nothing(start, tmp_path, how):
+    run = start(given=CARTPOLE | {"algo.policy_lag": 1, "layout.actor_timeout_seconds": 5})
+    moves_on(run)
+    victim = psutil.Process(run.pids("actor")[0])
+    victim.send_signal(how)
+    moves_on(run, lambda status: status["actor_restarts"])
+    wait_until(lambda: not victim.is_running(), "the lost actor to end")
+    status = stop(run)
+    assert "restarting it" in run.stderr
+    assert status["weights_sha256"] == undisturbed(
+        tmp_path, status["agent_steps"], given=CARTPOLE | {"algo.policy_lag": 1}
+    )
+
+
+@pytest.mark.parametrize(
+    "how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)], ids=["killed", "hung"]
+)
+def test_a_lost_shard_comes_back_from_its_checkpoint_and_the_loss_is_counted(start, tmp_path, how):
+    given = CARTPOLE | SMALL_Q | {"layout.shards": 2, "replay.capacity": 10**6, "checkpoint.every_seconds": 2}
+    run = start(preset="rainbow", given=given, actors=1)
+    checkpoint = wait_until(lambda: sorted(tmp_path.glob("run/checkpoints/*"))[1:], "two checkpoints")[0]
+    moves_on(run)
+    os.kill(run.pids("shard")[1], how)
+    moves_on(run, lambda status: status["shard_restarts"])
+    status = stop(run)
+    assert status["replay_lost"] > 0
+    assert status["replay_size"] > 0.8 * int(checkpoint.name.rpartition("-")[2])
+    assert 0 <= status["agent_steps"] - status["replay_size"] - status["replay_lost"] <= 4 * 20  # still filling
+    assert status["updates"] == (status["agent_steps"] - 128) // 16
+    assert f"shard restarts 1, transitions lost {status['replay_lost']:,}" in run.stdout
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_process_group_leaves_a_whole_checkpoint_and_no_process(
+    start, launcher, tmp_path, number
+):
+    given = CARTPOLE | SMALL_Q
+    run = start(preset="dqn", given=given, actors=1)
+    run.wait_for(lambda status: status["updates"])
+    os.killpg(run.process.pid, number)
+    status = run.finish(128 + number).status()
+    assert run.leaves_no_process()
+    assert (status["state"], "Traceback" in run.stderr) == ("interrupted", False)
+
+    steps = status["agent_steps"] + 300
+    launcher.run("resume", tmp_path / "run", "--steps", steps, "--actors", 0)
+    assert run.status()["resumed_at_steps"] == status["agent_steps"]
+    assert run.status()["weights_sha256"] == undisturbed(tmp_path, steps, preset="dqn", given=given)
+
+
+def test_a_hung_actor_does_not_hold_up_the_checkpoint(start, tmp_path):
+    run = start(given=CARTPOLE | {"layout.actor_timeout_seconds": 10_000}, actors=1)
+    moves_on(run)
+    os.kill(run.pids("actor")[0], signal.SIGSTOP)
+    steps = stop(run)["agent_steps"]
+    assert (tmp_path / f"run/checkpoints/000001-step-{steps}").exists()
+    assert run.leaves_no_process()
+
+
+def test_a_second_ctrl_c_stops_at_once(start, tmp_path):
+    run = start("tests.envs:Faulty", actors=0)
+    moves_on(run)
+    (tmp_path / "fault").write_text("hang once")
+    wait_until(lambda: not (tmp_path / "fault").exists(), "the hang")
+    run.process.send_signal(signal.SIGINT)
+    time.sleep(0.5)
+    assert run.process.poll() is None
+    run.process.send_signal(signal.SIGINT)
+    assert run.finish(130).status()["state"] == "interrupted"
+    assert "Traceback" not in run.stderr
+
+
+def test_a_driver_killed_in_the_middle_of_a_save_leaves_no_process_and_resumes_from_the_last_whole_one(start, tmp_path):
+    given, partial = CARTPOLE | SMALL_Q | OFTEN, tmp_path / "run/.checkpoint.partial"
+    run = start(preset="dqn", given=given, actors=1)
+    run.wait_for(lambda status: status["updates"] and len(list(tmp_path.glob("run/checkpoints/*"))) > 1)
+    driver = psutil.Process(run.process.pid)
+
+    def frozen_while_saving():
+        driver.suspend()
+        wait_until(lambda: driver.status() == psutil.STATUS_STOPPED, "the driver to freeze")
+        return (partial.exists() and not (partial / "manifest.json").exists()) or driver.resume()
+
+    wait_until(frozen_while_saving, "a save")
+    driver.kill()
+    assert run.finish(-signal.SIGKILL).leaves_no_process()
+    last_whole = int(max(tmp_path.glob("run/checkpoints/*")).name.rpartition("-")[2])
+    steps = last_whole + 2000
+    status = start(preset="dqn", given=given, steps=steps, actors=0).finish().status()
+    assert (status["resumed_at_steps"], partial.exists()) == (last_whole, False)
+    assert status["weights_sha256"] == undisturbed(tmp_path, steps, preset="dqn", given=given)
+    logged = [row["agent_steps"] for row in lines(tmp_path / "run/metrics.jsonl")]
+    assert logged == [*range(500, steps, 500), steps]
+
+
+def test_a_second_run_on_a_folder_is_refused_and_the_first_goes_on(start):
+    first = start(actors=0)
+    moves_on(first)
+    config = (first.run_dir / "config.toml").read_text()
+    assert "in use by another run" in start(steps="200M", actors=0).finish(2).stderr
+    assert (first.run_dir / "config.toml").read_text() == config
+    assert moves_on(first)["state"] == "running"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_full_disk_gets_a_clear_message_and_earlier_checkpoints_stay_whole(start, tmp_path):
+    """A limit on file size fails writes as a full disk does, and needs no root."""
+    run = start(given=CARTPOLE | OFTEN, actors=0)
+    wait_until(lambda: list(tmp_path.glob("run/checkpoints/*")), "a checkpoint")
+    psutil.Process(run.process.pid).rlimit(psutil.RLIMIT_FSIZE, (4000, 4000))
+    assert "the disk is full" in run.finish(1).stderr
+    assert "Traceback" not in run.stderr
+    assert not list(tmp_path.glob("run/.*partial"))
+    steps = int(max(tmp_path.glob("run/checkpoints/*")).name.rpartition("-")[2]) + 100
+    resumed = start(steps=steps, actors=0).finish()
+    assert (resumed.stderr, resumed.status()["weights_sha256"]) == ("", undisturbed(tmp_path, steps))
+
+
+@pytest.mark.parametrize(
+    ("fault", "actors", "message"),
+    [
+        ("raise", 2, "ZeroDivisionError: the simulator broke"),
+        ("nan", 0, "ValueError: an observation holds NaN"),
+        ("shape", 0, "ValueError: an observation has shape (3,)"),
+        pytest.param("crash", 1, "lost 6 times in a row", marks=pytest.mark.slow),
+    ],
+)
+def test_a_broken_environment_is_shown_once_restarts_are_bounded_and_progress_is_saved(
+    start, tmp_path, fault, actors, message
+):
+    run = start("tests.envs:Faulty", given=CARTPOLE | {"layout.max_env_failures": 1}, actors=actors)
+    moves_on(run)
+    (tmp_path / "fault.new").write_text(fault)
+    (tmp_path / "fault.new").rename(tmp_path / "fault")
+    status = run.finish(1).status()
+    assert (run.stderr.count(message), run.stderr.count("Traceback")) == (1, fault != "crash")
+    assert (status["state"], status["actor_restarts"]) == ("failed", 5 if fault == "crash" else 1)
+
+    (tmp_path / "fault").unlink()
+    steps = status["agent_steps"] + 200
+    resumed = start("tests.envs:Faulty", steps=steps, actors=0).finish().status()
+    assert (resumed["resumed_at_steps"], resumed["weights_sha256"]) == (steps - 200, undisturbed(tmp_path, steps))
+
+
+def test_an_environment_that_fails_once_changes_nothing(start, tmp_path):
+    run = start("tests.envs:Faulty", actors=0)
+    moves_on(run)
+    (tmp_path / "fault").write_text("raise once")
+    moves_on(run, lambda status: status["actor_restarts"])
+    status = stop(run)
+    assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"])
+
+
+@pytest.mark.parametrize("actors", [0, 1])
+def test_training_goes_on_beside_an_evaluation_that_does_not_end(start, actors):
+    given = CARTPOLE | {"env.max_episode_frames": 10**9, "eval.every_steps": 1000}
+    run = start("tests.envs:Endless", given=given, actors=actors)
+    assert run.wait_for(lambda status: status["agent_steps"] >= 9000)["best_eval_score"] is None
+    assert stop(run)["agent_steps"] == 9000  # where the backlog of evaluations is full
+
+
+@pytest.mark.slow
+def test_a_killed_evaluator_changes_no_result(start, tmp_path):
+    given = CARTPOLE | {"env.max_episode_frames": 50_000, "eval.every_steps": 500, "eval.episodes": 2}
+    run = start("tests.envs:Endless", given=given, steps=1000, actors=1)
+    run.wait_for(lambda status: status["phase"] == "evaluating")
+
+    def evaluator():
+        workers = [process for process in run.family() if process.name().startswith("ray::_Process")]
+        return [process for process in workers if process.pid not in run.pids("actor")]
+
+    wait_until(evaluator, "the evaluator")[0].kill()
+    assert "the evaluator died" in run.finish().stderr
+    assert [row["scores"] for row in lines(tmp_path / "run/evaluations.jsonl")] == [[50_000] * 2] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ATARI_RECIPES)
+def test_sticky_atari_ends_on_the_undisturbed_weights_after_each_kind_of_fault(start, tmp_path, preset):
+    given, steps = ATARI_RECIPES[preset], 24_000
+    run = start("pong", preset, given, steps)
+    run.wait_for(lambda status: status["agent_steps"] > 2200)  # past the first snapshot
+    os.kill(run.pids("actor")[1], signal.SIGKILL)
+    moves_on(run, lambda status: status["actor_restarts"])
+    stopped_at = stop(run)["agent_steps"]
+
+    run = start("pong", preset, given | {"checkpoint.every_seconds": 1}, steps, actors=1)
+    assert moves_on(run)["resumed_at_steps"] == stopped_at
+    wait_until(lambda: len(list(tmp_path.glob("run/checkpoints/*"))) > 1, "a checkpoint on the timer")
+    moves_on(run)
+    run.process.kill()
+    assert run.finish(-signal.SIGKILL).leaves_no_process()
+
+    status = start("pong", preset, given, steps).finish().status()
+    assert stopped_at < status["resumed_at_steps"] < steps
+    assert status["weights_sha256"] == undisturbed(tmp_path, steps, "pong", preset, given)
+    games = [
+        [row | {"seconds": 0} for row in lines(tmp_path / name / "episodes.jsonl")] for name in ("run", "undisturbed")
+    ]
+    assert games[0] == games[1] != []
+    assert status_of(tmp_path / "undisturbed")["replay_size"] == status["replay_size"]

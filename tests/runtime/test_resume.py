@@ -1,0 +1,227 @@
+"""Stopping and going on, in one process."""
+
+import json
+import shutil
+
+import pytest
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+import joyride
+from joyride import InputError, RunError
+from joyride.core import recipes
+from joyride.runtime import checkpoints
+from tests.making import SMALL_Q, lines, status_of, train
+from tests.processes import ROOT
+
+ENV = "CartPole-v1"
+OFTEN = {"checkpoint.every_seconds": 1e-6, "checkpoint.keep": 100, "log.every_steps": 100}
+SMALL = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 25}
+RECIPES = {
+    "ppo": SMALL | {"net.hidden": 16, "algo.policy_lag": 2, "eval.every_steps": 200, "eval.episodes": 2},
+    "a2c": SMALL | {"net.hidden": 16},
+    "dqn": SMALL
+    | SMALL_Q
+    | {"algo.epsilon": {"start": 1, "end": 0.1, "over_steps": 1000}, "algo.target_every_steps": 170},
+    "rainbow": SMALL | SMALL_Q | {"layout.shards": 2, "replay.capacity": 300, "algo.target_every_steps": 170},
+}
+TIMES = {"seconds", "steps_per_second", "acting", "learning", "waiting", "replay_bytes"}
+
+
+def saved(folder):
+    return sorted((folder / "checkpoints").iterdir())
+
+
+def crash_after(folder, count):
+    """Leaves the folder as a kill would have: logs that run ahead of its last checkpoint."""
+    for path in saved(folder)[count:]:
+        shutil.rmtree(path)
+    (folder / "final.safetensors").unlink()
+
+
+def logs(folder):
+    names = "metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"
+    return [[{key: row[key] for key in row.keys() - TIMES} for row in lines(folder / name)] for name in names]
+
+
+def tensorboard_steps(folder, tag):
+    events = [
+        event for path in sorted(folder.glob("tensorboard/*")) for event in LegacyEventFileLoader(str(path)).Load()
+    ]
+    return [event.step for event in events if any(value.tag == tag for value in event.summary.value)]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    train(tmp_path / "run", ENV, "a2c", RECIPES["a2c"] | OFTEN | {"checkpoint.keep": 3}, steps=600)
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize("preset", RECIPES)
+def test_five_resumes_change_neither_the_weights_nor_the_logs(tmp_path, preset):
+    whole = train(tmp_path, ENV, preset, RECIPES[preset] | OFTEN, steps=1000)
+    expected, best = logs(tmp_path), status_of(tmp_path)["best_eval_score"]
+    for rounds in (1, 2, 5, 6, 9):
+        crash_after(tmp_path, rounds)
+        resumed = joyride.resume(tmp_path, quiet=True)
+        assert status_of(tmp_path)["resumed_at_steps"] == 100 * rounds
+        assert (resumed.weights_sha256, resumed.updates) == (whole.weights_sha256, whole.updates)
+    assert logs(tmp_path) == expected
+    assert status_of(tmp_path)["best_eval_score"] == best
+    assert tensorboard_steps(tmp_path, "time/steps_per_second") == list(range(100, 1001, 100))
+    if preset == "dqn":
+        assert expected[0][5]["epsilon"] == pytest.approx(0.55)  # in the round that starts at step 500
+
+
+@pytest.mark.parametrize("preset", ["a2c", "dqn"])
+def test_more_steps_go_on_as_one_longer_run_where_no_schedule_spans_the_run(tmp_path, preset):
+    train(tmp_path / "parts", ENV, preset, RECIPES[preset], steps=400)
+    longer = train(tmp_path / "parts", ENV, preset, RECIPES[preset], steps=800)
+    assert longer.weights_sha256 == train(tmp_path / "whole", ENV, preset, RECIPES[preset], steps=800).weights_sha256
+
+
+def test_more_steps_stretch_a_schedule_that_spans_the_run(tmp_path):
+    train(tmp_path, ENV, "ppo", RECIPES["ppo"] | OFTEN, steps=200)
+    joyride.resume(tmp_path, steps=400, quiet=True)
+    assert [row["lr"] / 2.5e-4 for row in lines(tmp_path / "metrics.jsonl")] == pytest.approx([1, 0.5, 0.5, 0.25])
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_another_shard_count_keeps_the_replay(tmp_path, shards):
+    train(tmp_path, ENV, "rainbow", RECIPES["rainbow"] | {"replay.capacity": 5000}, steps=500)
+    joyride.resume(tmp_path, steps=600, shards=shards, quiet=True)
+    status = status_of(tmp_path)
+    assert status["replay_lost"] == 0
+    assert 600 - 4 * 20 <= status["replay_size"] <= 600  # less the chunks that are still filling
+
+
+def test_the_newest_checkpoints_stay(folder):
+    assert [path.name for path in saved(folder)] == ["000004-step-400", "000005-step-500", "000006-step-600"]
+
+
+def test_a_finished_run_is_left_as_it_is(folder):
+    before = contents(folder)
+    assert (
+        train(folder, ENV, "a2c", steps=600).weights_sha256
+        == json.loads(before[folder / "status.json"])["weights_sha256"]
+    )
+    assert contents(folder) | {folder / "status.json": b""} == before | {folder / "status.json": b""}
+
+
+def test_a_run_that_reached_its_score_goes_on_to_a_higher_one(tmp_path):
+    first = train(tmp_path, ENV, steps="100k", stop_at_score=30)
+    scores = [episode["score"] for episode in lines(tmp_path / "episodes.jsonl")]
+    assert sum(scores[-21:-1]) / 20 < 30 <= sum(scores[-20:]) / 20 == first.score_last20
+    assert train(tmp_path, ENV, steps="100k", stop_at_score=30).agent_steps == first.agent_steps
+    assert joyride.resume(tmp_path, stop_at_score=50, quiet=True).score_last20 >= 50
+
+
+def test_retuning_a_preset_strands_no_run(folder, monkeypatch):
+    monkeypatch.setattr(recipes, "presets", dict)
+    assert train(folder, ENV, "a2c", steps=700).agent_steps == 700
+
+
+@pytest.mark.parametrize(
+    ("env", "preset", "given", "difference"),
+    [
+        (ENV, "a2c", {"algo.lr": 1e-3}, "algo.lr is 0.0007, not 0.001"),
+        (ENV, "a2c", {"seed": 1}, "seed is 0, not 1"),
+        (ENV, "dqn", {}, "preset is 'a2c', not 'dqn'"),
+        ("pong", None, {}, "env.id is 'CartPole-v1', not 'pong'"),
+    ],
+)
+def test_another_recipe_is_refused_with_the_difference(folder, env, preset, given, difference):
+    before = contents(folder)
+    with pytest.raises(InputError, match=difference):
+        train(folder, env, preset, given)
+    assert contents(folder) == before
+
+
+def test_an_edited_recipe_is_refused(folder):
+    config = folder / "config.toml"
+    config.write_text(config.read_text().replace("gamma = 0.99", "gamma = 0.9"))
+    with pytest.raises(InputError, match=r"algo\.gamma is 0\.99, not 0\.9"):
+        joyride.resume(folder, steps=700)
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "config.toml", "run.json"])
+def test_a_folder_with_someone_elses_files_is_refused(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(InputError, match=f"not a Joyride run, such as {name}"):
+        train(tmp_path, ENV, steps=1)
+    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+DAMAGE = {
+    "a flipped bit": lambda path: (path / "state.safetensors").write_bytes(
+        b"\1" + (path / "state.safetensors").read_bytes()[1:]
+    ),
+    "a missing file": lambda path: (path / "state.safetensors").unlink(),
+    "an empty manifest": lambda path: (path / "manifest.json").write_text(""),
+    "a manifest without checksums": lambda path: (path / "manifest.json").write_text('{"format": 1, "sha256": {}}'),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_checkpoint_is_named_passed_over_and_never_deleted(folder, capsys, damage):
+    newest = saved(folder)[-1]
+    DAMAGE[damage](newest)
+    before = contents(newest)
+    joyride.resume(folder, steps=1000, quiet=True)
+    assert f"{newest} is damaged" in capsys.readouterr().err
+    assert status_of(folder)["resumed_at_steps"] == 500
+    joyride.resume(folder, steps=1400, quiet=True)
+    assert contents(newest) == before != {}
+    assert len(saved(folder)) == 3 + 1
+
+
+@pytest.mark.parametrize("case", ["all damaged", "newer checkpoint", "newer folder", "none"])
+def test_without_a_checkpoint_to_use_the_run_is_refused_and_nothing_is_changed(folder, case):
+    for path in saved(folder) if case in ("all damaged", "none") else []:
+        shutil.rmtree(path) if case == "none" else DAMAGE["a flipped bit"](path)
+    if case.startswith("newer"):
+        path = folder / "run.json" if case == "newer folder" else saved(folder)[-1] / "manifest.json"
+        path.write_text(path.read_text().replace('format": 1', 'format": 99'))
+    before = contents(folder)
+    message = {"all damaged": "no whole checkpoint.*000006-step-600", "none": "no checkpoint"}.get(case, "format 99")
+    with pytest.raises(InputError, match=message):
+        joyride.resume(folder, steps=1000)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("preset", ["a2c", "rainbow"])
+def test_a_nan_loss_stops_the_run_with_the_cause_and_saves_no_nan(tmp_path, monkeypatch, preset):
+    monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
+    given = RECIPES[preset] | OFTEN | ({"algo.distributional": False} if preset == "rainbow" else {})
+    sound = train(tmp_path / "run", "tests.envs:Faulty", preset, given, steps=300)
+    before = saved(sound.run_dir)
+    (tmp_path / "fault").write_text("huge reward")
+    with pytest.raises(RunError, match=r"diverged.*became NaN or infinite"):
+        joyride.resume(sound.run_dir, steps=900, quiet=True)
+    assert saved(sound.run_dir) == before
+    assert status_of(sound.run_dir).items() >= {"state": "failed", "weights_sha256": sound.weights_sha256}.items()
+
+
+FIXTURES = sorted((ROOT / "tests/runtime/released").glob("format-*/*"))
+
+
+def test_every_format_version_has_its_run_folders():
+    assert {path.parent.name for path in FIXTURES} == {f"format-{n + 1}" for n in range(checkpoints.FORMAT_VERSION)}
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_released_run_folder_opens_whole_and_resumes(tmp_path, fixture):
+    folder, released = shutil.copytree(fixture, tmp_path / "run"), status_of(fixture)
+    assert joyride.resume(folder, quiet=True).weights_sha256 == released["weights_sha256"]
+    assert len(joyride.evaluate(folder / "best.safetensors", episodes=1)["scores"]) == 1
+
+    resumed = joyride.resume(folder, steps=released["agent_steps"] + 1, quiet=True)
+    status = status_of(folder)
+    assert status["resumed_at_steps"] == released["agent_steps"] < resumed.agent_steps
+    assert resumed.updates > released["updates"]
+    assert (status["replay_size"] >= released["replay_size"], status["replay_lost"]) == (True, 0)
+    for name in ("episodes.jsonl", "metrics.jsonl"):
+        assert (folder / name).read_text().startswith((fixture / name).read_text())
