@@ -153,7 +153,7 @@ class EvalConfig(Section):
 
 
 class LogConfig(Section):
-    every_steps: PositiveCount = 5000
+    every_steps: PositiveCount = 2000
 
 
 class CheckpointConfig(Section):
