@@ -35,10 +35,10 @@ class _Held:
     def state_dict(self) -> State:
         return {"group": self.group.state_dict(), "writers": [writer.state_dict() for writer in self.writers]}
 
-    def load_state_dict(self, state: State) -> None:
+    def load_state_dict(self, state: State, restore_environments: bool) -> None:
         for writer, saved in zip(self.writers, state["writers"], strict=True):
             writer.load_state_dict(saved)
-        self.cut_episodes = self.group.load_state_dict(state["group"])
+        self.cut_episodes = self.group.load_state_dict(state["group"], restore_environments)
         for episode in self.cut_episodes if self.writers else []:
             self.cut_chunks += self.writers[self.group.indices.index(episode.env)].cut()
 
@@ -67,19 +67,20 @@ class Actor:
         atari_rounds = -(-_ATARI_SNAPSHOT_EVERY_STEPS // config.algo.rollout_steps)
         self._snapshot_every_rounds = atari_rounds if config.env.kind == "atari" else 1
 
-    def take_over(self, journals: Mapping[int, Journal]) -> None:
-        """Brings each group to where its journal ends."""
+    def take_over(self, journals: Mapping[int, Journal], detour: tuple[int, ...] = ()) -> None:
+        """Brings each group to where its journal ends. A detour instead cuts its episodes short and names new random
+        streams for its environments, to get around an error that repeating them would repeat."""
         config = self._config
         for number, journal in journals.items():
             indices = config.env.groups[number]
-            streams = [seeds.generator(config.seed, seeds.Stream.ENVIRONMENT, index) for index in indices]
+            streams = [seeds.generator(config.seed, seeds.Stream.ENVIRONMENT, index, *detour) for index in indices]
             writers = [
                 ChunkWriter(index, self._environments.spaces, config.algo.n_step, config.algo.gamma)
                 for index in (indices if config.uses_replay else ())
             ]
             held = _Held(Group(config.env, indices, [self._environments.make(rng) for rng in streams]), writers)
             if journal.snapshot is not None:
-                held.load_state_dict(journal.snapshot)
+                held.load_state_dict(journal.snapshot, restore_environments=not detour)
             for actions in journal.actions:
                 held.write_chunks(_repeat(held.group, actions))
             self._held[number] = held

@@ -1,6 +1,7 @@
 """Translates between an environment's own spaces and the frames and action indices of an agent."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -13,7 +14,7 @@ from joyride.core.experience import State
 from joyride.core.spaces import Array, Spaces
 
 _MAX_ACTIONS = 4096
-_MIN_PICTURE_SIDE = 5  # tells height and width from channels, and pictures from small tables of bytes
+_MIN_PICTURE_SIDE = 5  # tells pictures from small tables of bytes
 
 
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> State:
@@ -43,12 +44,15 @@ def _describe(space: spaces.Space[Any]) -> State:
 
 
 def is_picture(space: State) -> bool:
-    """Bytes shaped [height, width], or with up to 4 channels first or last."""
-    if space["type"] != "box" or space["dtype"] != "uint8":
+    """Bytes in two dimensions, or in three, of which the shorter of the first and the last holds the channels."""
+    if space["type"] != "box" or space["dtype"] != "uint8" or len(space["shape"]) not in (2, 3):
         return False
     shape = space["shape"]
-    sides = [side for side in shape if side >= _MIN_PICTURE_SIDE]
-    return len(sides) == 2 and sides in (shape, shape[:-1], shape[1:])
+    return bool(min(shape[1:] if _has_channels_first(shape) else shape[:2]) >= _MIN_PICTURE_SIDE)
+
+
+def _has_channels_first(shape: Sequence[int]) -> bool:
+    return len(shape) == 3 and shape[0] < shape[2]
 
 
 def _choices(space: State) -> list[int]:
@@ -104,10 +108,10 @@ class Adapter:
             picture = _checked(self._observation, observation).astype(np.uint8)
         if picture.ndim == 3 and self._config.kind == "atari":
             picture = np.asarray(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY))
-        if len(picture) < _MIN_PICTURE_SIDE:
-            picture = picture.transpose(1, 2, 0)
-        resized = cv2.resize(picture, self._config.size[::-1], interpolation=cv2.INTER_AREA)
-        return np.atleast_3d(resized).transpose(2, 0, 1)
+        channels = picture if _has_channels_first(picture.shape) else np.atleast_3d(picture).transpose(2, 0, 1)
+        return np.stack(
+            [cv2.resize(plane, self._config.size[::-1], interpolation=cv2.INTER_AREA) for plane in channels]
+        )
 
     def action(self, index: int) -> Any:
         space = self._action

@@ -20,6 +20,13 @@ from joyride.core.config import EnvConfig
 from joyride.core.errors import InputError, unknown
 from joyride.core.experience import State
 
+_STOCK_ATARI_ARGUMENTS = {
+    "game",
+    "repeat_action_probability",
+    "full_action_space",
+    "frameskip",
+    "max_num_frames_per_episode",
+}
 _MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
 
 
@@ -52,9 +59,12 @@ def look_up(name: str) -> Entry:
     module_name, colon, member = name.rpartition(":")
     module = _import(module_name) if colon else None
     spec = gymnasium.registry.get(member)
-    if spec and "ale_py" in str(spec.entry_point):
-        sticky = spec.kwargs["repeat_action_probability"]
-        return Entry(spec.kwargs["game"], {"env.kind": "atari", "env.sticky": sticky})
+    # An id that a user registered may ask for more than a game, such as a difficulty; it then runs as it is.
+    if spec and spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.keys() == _STOCK_ATARI_ARGUMENTS:
+        implied = {"env.kind": "atari", "env.sticky": spec.kwargs["repeat_action_probability"]}
+        return Entry(
+            spec.kwargs["game"], implied | ({"env.full_action_set": True} if spec.kwargs["full_action_space"] else {})
+        )
     if spec:
         return _inspect(name, functools.partial(gymnasium.make, spec, disable_env_checker=True))
     if module is not None:

@@ -10,10 +10,10 @@ from joyride.actors.catalog import EnvironmentMaker
 from joyride.actors.group import Group
 from joyride.agents.networks import build_network, load_weights, torch_threads
 from joyride.agents.policies import evaluation_policy
-from joyride.core import seeds
 from joyride.core.config import Config
 from joyride.core.experience import Episode, Weights
 from joyride.core.reference_scores import human_normalized
+from joyride.core.seeds import Stream, generator
 
 
 class Evaluator:
@@ -22,7 +22,10 @@ class Evaluator:
     It plays in slices of time, which lets it share a process with training and shows when it hangs.
     """
 
-    def __init__(self, config: Config, environments: EnvironmentMaker) -> None:
+    def __init__(self, config: Config, environments: EnvironmentMaker, final: bool = False) -> None:
+        """A `final` evaluation plays other games than those that picked the best model, which would flatter it."""
+        self._environment_stream = Stream.FINAL_EVALUATION_ENVIRONMENT if final else Stream.EVALUATION_ENVIRONMENT
+        self._action_stream = Stream.FINAL_EVALUATION_ACTIONS if final else Stream.EVALUATION_ACTIONS
         self._config = config
         self._environments = environments
         self._network = build_network(config, environments.spaces)
@@ -51,11 +54,8 @@ class Evaluator:
     def _play(self) -> Generator[None, None, list[Episode]]:
         config, episodes = self._config, []
         for game in range(config.eval.episodes):
-            action_stream = seeds.generator(config.seed, seeds.Stream.EVALUATION_ACTIONS, game)
-            policy = evaluation_policy(self._network, config, action_stream)
-            environment = self._environments.make(
-                seeds.generator(config.seed, seeds.Stream.EVALUATION_ENVIRONMENT, game)
-            )
+            policy = evaluation_policy(self._network, config, generator(config.seed, self._action_stream, game))
+            environment = self._environments.make(generator(config.seed, self._environment_stream, game))
             try:
                 group = Group(config.env, range(game, game + 1), [environment])
                 while not (finished := group.play(policy, 1)[1]):

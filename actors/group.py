@@ -68,12 +68,15 @@ class Group:
             "steps": self._steps,
         }
 
-    def load_state_dict(self, state: State) -> list[Episode]:
-        """Returns the episodes that had to be cut short, because their environments could not be restored."""
+    def load_state_dict(self, state: State, restore_environments: bool = True) -> list[Episode]:
+        """Returns the episodes that had to be cut short, because their environments were not restored."""
         self._observations = state["observations"].copy()
         self._scores, self._lengths, self._steps = list(state["scores"]), list(state["lengths"]), state["steps"]
-        restored = [env.restore(saved) for env, saved in zip(self._environments, state["environments"], strict=True)]
-        cut = [self._next_episode(b, truncated=True) for b, whole in enumerate(restored) if not whole]
+        cut = [
+            self._next_episode(b, truncated=True)
+            for b, (environment, saved) in enumerate(zip(self._environments, state["environments"], strict=True))
+            if not (restore_environments and environment.restore(saved))
+        ]
         return [episode for episode in cut if episode.length]
 
     def close(self) -> None:

@@ -84,7 +84,7 @@ def evaluate(
     """Plays whole games, and returns `scores`, `mean`, `human_normalized` and `truncated`."""
     model = Model.load(Path(path))
     env_id = model.config.env.id
-    if ":" in env_id and not (allow_import or Path(path).is_dir()):
+    if ":" in env_id and not (allow_import or Path(path, "run.json").exists()):
         raise InputError(f"{path} needs the environment {env_id!r}, which runs that code; pass --allow-import to agree")
     layers = [flat.Layer(str(path), flat.to_values(model.config), False), flat.Layer("--seed", {"seed": seed})]
     config = flat.build(
@@ -96,24 +96,24 @@ def evaluate(
 
     from joyride.actors.evaluation import Evaluator, summary
 
-    evaluator = Evaluator(config, environments)
+    evaluator = Evaluator(config, environments, final=True)
     while (games := evaluator.advance(model.weights, seconds=60)) is None:
         pass
     return summary(env_id, games)
 
 
 def carry_out(asked: request.Request, quiet: bool) -> Result:
+    environments = EnvironmentMaker(asked.config.env, asked.entry)
+
     from joyride.runtime.launch import launch  # only now, so that bad input is refused before torch is imported
 
     try:
-        status = launch(
-            asked.config, asked.stored, EnvironmentMaker(asked.config.env, asked.entry), asked.folder, quiet
-        )
+        status = launch(asked.config, asked.stored, environments, asked.folder, quiet)
     except Interrupted as stop:
         # What each signal would have done, now that the checkpoint is written.
-        raise (
-            KeyboardInterrupt() if stop.signal_number == signal.SIGINT else SystemExit(128 + stop.signal_number)
-        ) from None
+        if stop.signal_number == signal.SIGINT:
+            raise KeyboardInterrupt from None
+        raise SystemExit(128 + stop.signal_number) from None
     assert status.weights_sha256 is not None
     return Result(
         asked.folder.path,

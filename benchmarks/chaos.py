@@ -2,7 +2,7 @@
 
     python benchmarks/chaos.py [--minutes 30] [--seed 0]
 
-The first third of the time has every kind of fault. The rest spares the driver, because restarting it would hide a leak.
+The first third of the time has every kind of fault. The rest spares the driver, whose restart would hide a leak.
 """
 
 import argparse
@@ -120,7 +120,10 @@ def main() -> None:
                 driver, total = victim.megabytes()
                 if spares_driver:
                     memory.append((driver, total))
-                print(f"{minutes:5.1f} min  {role:8}{number.name:8} driver {driver:.0f} MB, all {total:.0f} MB", flush=True)
+                print(
+                    f"{minutes:5.1f} min  {role:8}{number.name:8} driver {driver:.0f} MB, all {total:.0f} MB",
+                    flush=True,
+                )
             status = victim.moves_on()
             victim.end(signal.SIGTERM)
         finally:

@@ -29,6 +29,8 @@ NOT_C51 = Only("with algo.distributional off", lambda config: not config.algo.di
 NOISY = Only("with algo.noisy on", lambda config: config.algo.noisy)
 PRIORITIZED = Only("with replay.prioritized on", lambda config: config.replay.prioritized)
 TARGET_BY_STEPS = Only("where algo.target_every_updates is 0", lambda config: not config.algo.target_every_updates)
+TWO_HEADS = Only("to A2C, PPO and dueling DQN", lambda config: not config.uses_replay or config.algo.dueling)
+SKIPPING = Only("with env.frame_skip above 1", lambda config: config.env.frame_skip > 1)
 OWN_SHARDS = Only("without layout.replay_servers", lambda config: not config.layout.replay_servers)
 SERVERS = Only("with layout.replay_servers", lambda config: bool(config.layout.replay_servers))
 
@@ -45,6 +47,7 @@ def _height_and_width(value: Any) -> Any:
     return [*sides, *sides] if len(sides) == 1 else sides
 
 
+Width = Annotated[PositiveCount, Field(le=65_536)]
 Side = Annotated[PositiveCount, Field(le=1024)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
 
@@ -63,7 +66,7 @@ class EnvConfig(Section):
     max_episode_frames: PositiveCount = 108_000
     size: Annotated[Size, PICTURES] = (84, 84)
     frame_skip: Annotated[PositiveCount, ATARI] = 4
-    max_pool: Annotated[bool, ATARI] = True
+    max_pool: Annotated[bool, ATARI, SKIPPING] = True
     noop_max: Annotated[Count, ATARI] = 30
     sticky: Annotated[Real, Field(ge=0, lt=1), ATARI] = 0.0
     life_loss: Annotated[bool, ATARI] = True
@@ -82,25 +85,25 @@ class EnvConfig(Section):
 
 class NetConfig(Section):
     encoder: Literal["nature", "small", "mlp"] = "nature"
-    hidden: Annotated[tuple[PositiveCount, ...], BeforeValidator(_listed), Field(min_length=1)] = (512,)
+    hidden: Annotated[tuple[Width, ...], BeforeValidator(_listed), Field(min_length=1)] = (512,)
     activation: Literal["relu", "tanh"] = "relu"
     layer_norm: bool = False
     init: Literal["orthogonal", "torch"] = "orthogonal"
-    shared: bool = True
+    shared: Annotated[bool, TWO_HEADS] = True
     normalize_pixels: Annotated[bool, PICTURES] = False
 
 
 class AlgoConfig(Section):
     name: Literal["a2c", "ppo", "dqn"] = "ppo"
     gamma: Fraction = 0.99
-    rollout_steps: PositiveCount = 128
+    rollout_steps: Annotated[PositiveCount, Field(le=1_000_000)] = 128
     pacing: Literal["lockstep"] = "lockstep"
     policy_lag: Annotated[Count, Field(le=8)] = 0
     optimizer: Literal["adam", "rmsprop"] = "adam"
     optimizer_eps: Positive = 1e-5
     lr: Schedule = constant(2.5e-4)
     max_grad_norm: NonNegative = 0.5
-    minibatch_size: Annotated[PositiveCount, MINIBATCHES] = 256
+    minibatch_size: Annotated[PositiveCount, Field(le=65_536), MINIBATCHES] = 256
 
     gae_lambda: Annotated[Fraction, ON_POLICY] = 0.95
     value_weight: Annotated[NonNegative, ON_POLICY] = 0.5
@@ -116,7 +119,7 @@ class AlgoConfig(Section):
     dueling: Annotated[bool, DQN] = False
     loss: Annotated[Literal["huber", "squared"], DQN, NOT_C51] = "huber"
     distributional: Annotated[bool, DQN] = False
-    atoms: Annotated[Count, Field(ge=2), DQN, C51] = 51
+    atoms: Annotated[Count, Field(ge=2, le=1024), DQN, C51] = 51
     value_min: Annotated[Real, DQN, C51] = -10.0
     value_max: Annotated[Real, DQN, C51] = 10.0
     noisy: Annotated[bool, DQN] = False

@@ -16,6 +16,7 @@ _ADAPTATIONS: dict[str, dict[str, object]] = {
     "picture": {"env.clip_rewards": False},
     "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp"},
 }
+_OF_THE_MACHINE = ("layout.actors", "layout.device", "layout.address")  # a resume may well be on another
 _MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
 
 
@@ -38,8 +39,9 @@ def new_config(given: Sequence[Layer]) -> Config:
     kind = values["env.kind"]
     name = str(values.get("preset") or ("ppo-vector" if kind == "vector" else "ppo-fast"))
     preset = tomllib.loads(preset_text(name)) | {"preset": name}
-    layers = [Layer.of(f"preset {name}", preset, False), Layer("defaults", _ADAPTATIONS[kind], False), *given]
-    return settings.build([Layer("defaults", _derived_defaults(settings.build(layers)), False), *layers])
+    base = [Layer.of(f"preset {name}", preset, False), Layer("defaults", _ADAPTATIONS[kind], False)]
+    derived = Layer("defaults", _derived_defaults(settings.build([*base, *given])), False)
+    return settings.build([*base, derived, *given])
 
 
 def _derived_defaults(config: Config) -> dict[str, object]:
@@ -56,7 +58,8 @@ def _derived_defaults(config: Config) -> dict[str, object]:
 
 def continued_config(stored: Config, given: Sequence[Layer], folder: str) -> Config:
     """The config with which a stored run goes on. No preset is read, so retuning one never strands a run."""
-    base = Layer(f"{folder}/config.toml", settings.to_values(stored), False)
+    kept = {key: value for key, value in settings.to_values(stored).items() if key not in _OF_THE_MACHINE}
+    base = Layer(f"{folder}/config.toml", kept, False)
     values = settings.merged(given)
     # Checked first, as other settings may make no sense beside these.
     differences = [

@@ -20,6 +20,8 @@ class Stream(enum.IntEnum):
     MINIBATCHES = 5
     REPLAY = 6
     LEARNER_NOISE = 7
+    FINAL_EVALUATION_ENVIRONMENT = 8
+    FINAL_EVALUATION_ACTIONS = 9
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -67,8 +67,14 @@ class Pace:
         self._spent = {name: kept * self._spent[name] + seconds for name, seconds in spent.items()}
 
     def state_dict(self) -> State:
-        return {"seconds": self.seconds, "steps": self._steps, "busy_seconds": self._busy_seconds}
+        return {
+            "seconds": self.seconds,
+            "steps": self._steps,
+            "busy_seconds": self._busy_seconds,
+            "warming_up": self._warming_up,
+        }
 
     def load_state_dict(self, state: State) -> None:
         self._born -= state["seconds"]
         self._steps, self._busy_seconds = state["steps"], state["busy_seconds"]
+        self._warming_up = state["warming_up"]

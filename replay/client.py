@@ -76,6 +76,11 @@ class Replay:
 
         self._shards.on_each(commit)
 
+    def ping(self) -> None:
+        """Raises ShardLost if a shard is."""
+        shards = self._shards
+        shards.on_each(lambda i: shards.connections[i].call(Shard.sample, pb.SampleRequest(caller=shards.callers[i])))
+
     def stats(self) -> list[ShardStats]:
         """As of each shard's last reply, so a dead shard still shows what it held."""
         return [ShardStats(s.size, s.memory_bytes, s.inserted, s.stale_updates) for s in self._shards.states]

@@ -13,7 +13,7 @@ from joyride.replay import shard_pb2 as pb
 from joyride.replay.messages import SERVICE, TOKEN_HEADER, Refusal, Request
 from joyride.replay.shard import Shard
 
-DEADLINE_SECONDS = 20.0
+DEADLINE_SECONDS = 10.0
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),  # the shard bounds its replies
     ("grpc.enable_http_proxy", 0),
@@ -85,6 +85,17 @@ class _Remote:
 
     def call(
         self, method: Callable[[Shard, _Request], _Reply], request: _Request, seconds: float | None = None
+    ) -> _Reply:
+        try:
+            return self._call_once(method, request, seconds)
+        except ShardLost:
+            # A blip, or a pause of this very process, should not cost a shard. A page restored twice counts twice.
+            if isinstance(request, pb.RestoreRequest | pb.CloseRequest):
+                raise
+            return self._call_once(method, request, seconds)
+
+    def _call_once(
+        self, method: Callable[[Shard, _Request], _Reply], request: _Request, seconds: float | None
     ) -> _Reply:
         stub = self._stub(method.__name__)
         try:

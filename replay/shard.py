@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 from google.protobuf.message import DecodeError
 
 from joyride.core.chunks import Chunk, ChunkReader, MalformedChunk
+from joyride.core.machine import usable_memory
 from joyride.core.spaces import Array, Spaces
 from joyride.replay import shard_pb2 as pb
 from joyride.replay.buffer import Buffer
@@ -189,7 +189,7 @@ def _check_options(options: pb.OpenRequest) -> ChunkReader:
     _require(0 <= options.alpha <= 1, f"alpha must lie between 0 and 1, not {options.alpha}")
     reader = ChunkReader(spaces, n_step)
     _require(reader.max_plain_bytes <= MAX_REQUEST_BYTES - 2 * PAGE_BYTES, f"frames of shape {shape} are too large")
-    needed, memory = options.capacity * transition_bytes(spaces, options.prioritized), psutil.virtual_memory().total
+    needed, memory = options.capacity * transition_bytes(spaces, options.prioritized), usable_memory()
     if needed > memory:
         reason = f"{options.capacity:,} transitions need {needed / 1e9:,.1f} GB or more, and it has {memory / 1e9:.1f}"
         raise Refusal("RESOURCE_EXHAUSTED", reason)

@@ -47,13 +47,13 @@ class ActorPool:
 
     @property
     def processes(self) -> list[Process]:
-        return [seat.process for seat in self._seats if seat.process]
+        return [seat.process for seat in self._seats if seat.process and self._host.is_remote]
 
     def start(self, host: Host, sink: Callable[[], Sink | None]) -> None:
         self._host, self._sink = host, sink
         self._size = host.actors
         self._shared = deque(map(host.share, self._versions), maxlen=self._versions.maxlen)
-        self._seats = [self._new_seat(number) for number in range(self._size)]
+        self._seats = [self._new_seat(number, cpus=1) for number in range(self._size)]
 
     def gather(self, meanwhile: Callable[[], None]) -> list[GroupResult]:
         """The next round's results, in group order. If this raises, the pool's state is unchanged."""
@@ -86,10 +86,10 @@ class ActorPool:
         self._versions = deque((Weights(**saved) for saved in state["versions"]), maxlen=self._versions.maxlen)
         self.restarts = state["restarts"]
 
-    def _new_seat(self, number: int) -> _Seat:
-        worker = self._host.spawn(Actor, self._config, self._environments, cpus=1)
+    def _new_seat(self, number: int, cpus: int, detour: tuple[int, ...] = ()) -> _Seat:
+        worker = self._host.spawn(Actor, self._config, self._environments, cpus=cpus)
         journals = dict(list(enumerate(self._journals))[number :: self._size])
-        seat = _Seat(worker, worker.call("take_over", journals))
+        seat = _Seat(worker, worker.call("take_over", journals, detour))
         for ahead in range(self._config.algo.policy_lag + 1):
             self._order(seat, self.weights.version + ahead)
         return seat
@@ -101,7 +101,7 @@ class ActorPool:
             seat.rounds.append(seat.worker.call("collect", round_index, weights, self._sink()))
 
     def _answer(self, number: int, meanwhile: Callable[[], None]) -> dict[int, GroupResult]:
-        who = f"actor {number}"
+        who, env_failures = f"actor {number}", 0
         while True:
             seat = self._seats[number]
             try:
@@ -111,11 +111,19 @@ class ActorPool:
                     wait_for(seat.taking_over, self._faults.patience(who, None), meanwhile)
                 patience = self._faults.patience(who, self._usual_seconds)
                 answer: dict[int, GroupResult] = wait_for(seat.rounds.popleft(), patience, meanwhile)
-            except (WorkerLost, EnvironmentFailure) as error:
-                self._faults.tolerate(who, error)
-                seat.worker.stop()
-                self._seats[number] = self._new_seat(number)
-                self.restarts += 1
+            except WorkerLost as loss:
+                self._faults.lost(who, str(loss))
+            except EnvironmentFailure as failure:
+                self._faults.environment_failed(who, failure)
+                env_failures += 1
             else:
                 self._faults.answered(who)
                 return answer
+            # The first retry repeats the round exactly. If that fails too, the episodes themselves lead to the error.
+            detour = (self.weights.version, self.restarts) if env_failures > 1 else ()
+            if detour:
+                self._faults.warn(f"{who} starts new episodes; the weights will differ from an undisturbed run's")
+            seat.worker.stop()
+            # It reserves no CPU, since a cluster that has lost a node may have none to spare.
+            self._seats[number] = self._new_seat(number, cpus=0, detour=detour)
+            self.restarts += 1

@@ -52,6 +52,10 @@ class Checkpoint:
             raise Damaged("manifest.json is unreadable") from None
         return Checkpoint(path, checksums)
 
+    @property
+    def agent_steps(self) -> int:
+        return int(self.path.name.rpartition("-")[2])
+
     def state(self) -> State:
         return codec.decode((self.path / "state.safetensors").read_bytes())
 
@@ -72,7 +76,7 @@ class Checkpoints:
     def newest(self) -> Checkpoint | None:
         """The newest whole one. A newer format is refused: going back from it would throw its progress away."""
         problems = []
-        for path in reversed(self._paths()):
+        for path in reversed(self.paths()):
             try:
                 checkpoint = Checkpoint.open(path)
             except Damaged as damage:
@@ -89,7 +93,7 @@ class Checkpoints:
         return None
 
     def save(self, agent_steps: int, state: State, shards: Sequence[Iterable[bytes]]) -> None:
-        serial = max((_serial(path) for path in self._paths()), default=0) + 1
+        serial = max((_serial(path) for path in self.paths()), default=0) + 1
         # Beside the checkpoints' folder and not in it, so that all in there is whole at every moment.
         partial = self._folder.with_name(f".checkpoint{PARTIAL}")
         shutil.rmtree(partial, ignore_errors=True)
@@ -107,13 +111,13 @@ class Checkpoints:
             self.current = Checkpoint(whole, checksums)
             sync_folder(self._folder)
             sync_folder(self._folder.parent)
-            for old in [path for path in self._paths() if path.name not in self._damaged][: -self._keep]:
+            for old in [path for path in self.paths() if path.name not in self._damaged][: -self._keep]:
                 shutil.move(old, partial)
                 shutil.rmtree(partial)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
-    def _paths(self) -> list[Path]:
+    def paths(self) -> list[Path]:
         return sorted((path for path in self._folder.glob("*") if _NAME.fullmatch(path.name)), key=_serial)
 
 

@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import signal
+import socket
 import sys
 import tempfile
 import threading
@@ -37,6 +38,7 @@ _LOCAL = {
 _MIN_OBJECT_STORE_BYTES = 256 * 2**20
 _MAX_SOCKET_FOLDER_LENGTH = 20  # Ray's socket paths have to fit in 107 bytes
 _GROWTH_SECONDS = 120
+_CONNECT_SECONDS = 10
 
 
 def check_sendable(env_id: str, environments: object) -> None:
@@ -49,7 +51,9 @@ def check_sendable(env_id: str, environments: object) -> None:
 
 
 @contextlib.contextmanager
-def connected(config: Config, bytes_in_flight: int, warn: Callable[[str], None]) -> Iterator[OnRay]:
+def connected(
+    config: Config, bytes_in_flight: int, warn: Callable[[str], None], meanwhile: Callable[[], None]
+) -> Iterator[OnRay]:
     """A Ray that the calling program has already started is used as it is, and left running."""
     with contextlib.ExitStack() as stack:
         if config.layout.address == "local":
@@ -61,7 +65,7 @@ def connected(config: Config, bytes_in_flight: int, warn: Callable[[str], None])
             if not ray.is_initialized():
                 stack.callback(_shut_down)
                 _join(config.layout.address)
-            _require_cpus(config.layout.actors or 1, warn)
+            _require_cpus(config.layout.actors or 1, warn, meanwhile)
             actors = _actor_count(config, int(ray.available_resources().get("CPU", 0)))
         yield OnRay(actors, reserve_cpus=config.layout.address != "local")
 
@@ -112,9 +116,12 @@ def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int
 
 def _join(address: str) -> None:
     try:
+        host, _, port = address.rpartition(":")
+        if port.isdigit() and "://" not in host:  # Ray itself would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         with mock.patch.dict(os.environ, _QUIET):
             _init(address=address)
-    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+    except (OSError, OverflowError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
 
 
@@ -138,7 +145,7 @@ def _keeping_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, handler)
 
 
-def _require_cpus(needed: int, warn: Callable[[str], None]) -> None:
+def _require_cpus(needed: int, warn: Callable[[str], None], meanwhile: Callable[[], None]) -> None:
     """Ray would wait for ever. Only a cluster that is busy, or that has an autoscaler, is worth a wait."""
     if ray.available_resources().get("CPU", 0) >= needed:
         return
@@ -147,6 +154,7 @@ def _require_cpus(needed: int, warn: Callable[[str], None]) -> None:
         warn(f"waiting up to {_GROWTH_SECONDS} s for {needed} free CPUs")
         ray.autoscaler.sdk.request_resources(num_cpus=needed)
         for _ in range(_GROWTH_SECONDS):
+            meanwhile()
             time.sleep(1)
             if ray.available_resources().get("CPU", 0) >= needed:
                 return

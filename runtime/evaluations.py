@@ -53,8 +53,14 @@ class Evaluations:
             must_wait = len(self._waiting) > backlog
             try:
                 episodes = self._advance(must_wait, meanwhile)
-            except (WorkerLost, EnvironmentFailure) as error:
-                self._faults.tolerate(_WHO, error)
+            except WorkerLost as loss:
+                self._faults.lost(_WHO, str(loss))
+                self.stop()
+                continue
+            except EnvironmentFailure as failure:
+                self._faults.show_once(failure)
+                self._faults.warn("an environment failed in evaluation; training goes on without that result")
+                self._waiting.popleft()
                 self.stop()
                 continue
             if episodes is not None:
@@ -79,7 +85,7 @@ class Evaluations:
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._waiting = deque(Weights(**saved) for saved in state["waiting"])
+        self._waiting = deque(Weights(**saved) for saved in state["waiting"] if self._config.eval.every_steps)
         self._newest_version = state["newest_version"]
         self.best, self.best_score = state["best"] and Weights(**state["best"]), state["best_score"]
 

@@ -1,6 +1,7 @@
 """How long to wait for a worker, and how often to replace one."""
 
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from joyride.actors.environment import EnvironmentFailure
@@ -9,14 +10,16 @@ from joyride.core.errors import RunError
 
 _MAX_LOSSES_IN_A_ROW = 5
 _START_UP_FACTOR = 4  # a new worker first imports torch and builds its environments
+_ENV_FAILURE_MEMORY_SECONDS = 3600
 
 
 class Faults:
     def __init__(self, layout: LayoutConfig, warn: Callable[[str], None]) -> None:
         self._layout = layout
-        self._warn = warn
+        self.warn = warn
         self._losses_in_a_row: Counter[str] = Counter()
-        self._env_failures: list[str] = []
+        self._env_failure_times: dict[str, list[float]] = defaultdict(list)
+        self._shown: set[str] = set()
 
     def patience(self, who: str, usual_seconds: float | None) -> float:
         """Doubles with each loss in a row, so that a worker that is only slow gets through in the end."""
@@ -27,18 +30,26 @@ class Faults:
     def answered(self, who: str) -> None:
         del self._losses_in_a_row[who]
 
-    def tolerate(self, who: str, error: RunError | str) -> None:
-        """Tells the user of a failed worker that is about to be replaced, or raises where that has not helped."""
-        if isinstance(error, EnvironmentFailure):
-            cause = str(error).splitlines()[-1]
-            if cause not in self._env_failures:
-                self._warn(str(error))
-            self._env_failures.append(cause)
-            if (count := len(self._env_failures)) > self._layout.max_env_failures:
-                raise RunError(f"the environment failed {count} times, over layout.max_env_failures; see above")
-            self._warn(f"restarting {who}")
-            return
+    def lost(self, who: str, how: str) -> None:
+        """Tells the user of a worker that is about to be replaced, or raises where that has not helped."""
         self._losses_in_a_row[who] += 1
         if self._losses_in_a_row[who] > _MAX_LOSSES_IN_A_ROW:
-            raise RunError(f"{who} was lost {self._losses_in_a_row[who]} times in a row; last it {error}")
-        self._warn(f"{who} {error}; restarting it")
+            raise RunError(f"{who} was lost {self._losses_in_a_row[who]} times in a row; last it {how}")
+        self.warn(f"{who} {how}; restarting it")
+
+    def environment_failed(self, who: str, failure: EnvironmentFailure) -> None:
+        """Likewise, for an error in the user's environment."""
+        self.show_once(failure)
+        now = time.monotonic()
+        times = [then for then in self._env_failure_times[who] if now - then < _ENV_FAILURE_MEMORY_SECONDS] + [now]
+        self._env_failure_times[who] = times
+        if len(times) > self._layout.max_env_failures:
+            raise RunError(f"the environments of {who} failed {len(times)} times, over layout.max_env_failures")
+        self.warn(f"an environment of {who} failed; restarting it")
+
+    def show_once(self, failure: EnvironmentFailure) -> None:
+        """Two tracebacks are the same if they pass through the same lines, whatever their messages hold."""
+        places = "".join(line for line in str(failure).splitlines() if line.startswith("  File "))
+        if places not in self._shown:
+            self._shown.add(places)
+            self.warn(str(failure))

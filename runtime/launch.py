@@ -23,7 +23,7 @@ def launch(
 ) -> Status:
     keep_freed_memory()
     display = Display(config, quiet)
-    run = Run(config, environments, folder, display, is_new=not any(folder.checkpoints.glob("*")))
+    run = Run(config, environments, folder, display)
     with _full_disk_explained(folder), run.stop_request.listening(), folder.claimed() as run_id:
         if folder.stored_config() != stored:
             raise InputError(f"{folder.path} was just taken by another run; choose another --run-dir")
@@ -40,6 +40,8 @@ def launch(
 
         resuming = f", resuming at step {run.agent_steps:,}" if checkpoint else ""
         display.say(f"{config.env.id} with {config.preset}, seed {config.seed}, in {folder.path}{resuming}")
+        for note in _notes(run):
+            display.warn(note)
         with _host(run, display) as host, contextlib.ExitStack() as stack:
             stack.callback(run.stop)
             run.start(host, run_id)
@@ -50,15 +52,28 @@ def launch(
     return run.status()
 
 
+def _notes(run: Run) -> Iterator[str]:
+    """What is allowed, but may not be what the user meant."""
+    config, groups = run.config, len(run.config.env.groups)
+    if (config.layout.actors or 0) > groups:
+        yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
+    if config.uses_replay and config.replay.warmup_steps >= config.steps:
+        yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"
+    if run.evaluations.best and not config.eval.every_steps:
+        yield "evaluation is off, so best.safetensors, which `joyride eval` takes, stays as it is"
+
+
 def _train_or_save(run: Run, display: Display) -> None:
     try:
         if run.evaluations.best:
             run.model(run.evaluations.best).save(run.folder.best_model)
         run.train()
         _finish(run)
-    except (Interrupted, RunError) as cause:
-        if run.between_rounds:
-            run.save()
+    except (Interrupted, Exception) as cause:
+        if run.between_rounds and not isinstance(cause, OSError):
+            # Saving one step again and again would push the older checkpoints out.
+            if run.checkpoints.current is None or run.checkpoints.current.agent_steps != run.agent_steps:
+                run.save()
             display.warn(f"saved at step {run.agent_steps:,}; continue with: joyride resume {run.folder.path}")
         run.state = "interrupted" if isinstance(cause, Interrupted) else "failed"
         raise
@@ -86,7 +101,8 @@ def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]
     weight_bytes = sum(array.nbytes for array in run.pool.weights.arrays.values())
     frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_picture else 4)
     round_bytes = frame_bytes * (config.round_steps + config.env.count * spaces.stack)
-    return cluster.connected(config, (config.algo.policy_lag + 2) * (weight_bytes + round_bytes), display.warn)
+    bytes_in_flight = (config.algo.policy_lag + 2) * (weight_bytes + round_bytes)
+    return cluster.connected(config, bytes_in_flight, display.warn, run.stop_request.check)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,13 @@
 """The off-policy form of a round: commit what the actors staged, then make the updates that it owes."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from joyride.core.chunks import Sink
 from joyride.core.config import Config
-from joyride.core.errors import InputError
+from joyride.core.errors import InputError, RunError
 from joyride.core.experience import GroupResult, State
 from joyride.core.machine import format_bytes, usable_memory
 from joyride.core.spaces import Spaces
@@ -19,6 +20,9 @@ from joyride.runtime.faults import Faults
 from joyride.runtime.shards import Shards
 from joyride.runtime.training import Learned
 from joyride.runtime.workers import Host
+
+_PING_AFTER_SECONDS = 3.0
+_ENOUGH_TO_PROJECT = 2000  # transitions
 
 
 @dataclass
@@ -39,11 +43,15 @@ class OffPolicy:
         self.descent = self._learner.descent
         self._tally = _Tally()
         self._running: Shards | None = None
+        self._heard_at = time.monotonic()
+        self._lossy_rounds = 0  # in a row, with no shard lost to explain them
+        self._empty_bytes: int | None = None  # None once the memory of a full replay has been projected
 
     def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None:
         self._checkpoints, self._meanwhile = checkpoints, meanwhile
         self._shards = self._running = Shards(self._config.layout, replace(self._settings, run_id=run_id), host)
         self._replay = self._shards.replay
+        self._empty_bytes = sum(shard.bytes for shard in self._replay.stats())
         for index in range(self._shards.count):
             try:
                 self._restore(index)
@@ -52,6 +60,11 @@ class OffPolicy:
 
     def sink(self) -> Sink:
         return self._shards.sink()
+
+    def watch(self) -> None:
+        """A silent shard holds up the actors, which would otherwise be blamed for it."""
+        if time.monotonic() - self._heard_at > _PING_AFTER_SECONDS:
+            self._despite_lost_shards(self._replay.ping)
 
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
         config, learner = self._config, self._learner
@@ -64,8 +77,8 @@ class OffPolicy:
                 learner.learn(self._replay, left)
 
         self._despite_lost_shards(commit_and_update)
-        self._tally.sent += sum(result.inserted for result in results)
-        self._count()
+        self._account(sum(result.inserted for result in results))
+        self._project_memory()
         epsilon = config.algo.epsilon.at(round_index * config.round_steps, config.steps)
         sizes = {name: value for name, value in self.status().items() if name.startswith("replay")}
         return Learned(self.descent.metrics() | sizes | {"epsilon": epsilon}, learner.busy_seconds - busy_before)
@@ -102,13 +115,15 @@ class OffPolicy:
             else:
                 for index in range(self._shards.count):
                     self._faults.answered(f"shard {index}")
+                self._heard_at = time.monotonic()
                 return
 
     def _revive(self, lost: ShardLost) -> None:
         index = lost.index
         while True:
-            self._faults.tolerate(f"shard {index}", f"was lost {lost.args[1]}")
+            self._faults.lost(f"shard {index}", f"was lost {lost.args[1]}")
             self._tally.shard_restarts += 1
+            self._lossy_rounds = 0
             try:
                 self._shards.restart(index, self._meanwhile)
                 return self._restore(index)
@@ -118,6 +133,23 @@ class OffPolicy:
     def _restore(self, index: int) -> None:
         if (checkpoint := self._checkpoints.current) is not None:
             self._replay.restore(checkpoint.shards(), only=index)
+
+    def _account(self, sent: int) -> None:
+        lost_before = self._tally.replay_lost
+        self._tally.sent += sent
+        self._count()
+        if sent:
+            self._lossy_rounds = self._lossy_rounds + 1 if self._tally.replay_lost > lost_before else 0
+        if self._lossy_rounds > self._config.algo.policy_lag + 4:  # more than were in flight when a shard was lost
+            raise RunError("the driver reaches all replay shards, but some actors do not; check their addresses")
+
+    def _project_memory(self) -> None:
+        """Only play shows how well frames compress."""
+        tally = self._tally
+        if self._empty_bytes is not None and tally.replay_size >= _ENOUGH_TO_PROJECT:
+            each = (tally.replay_bytes - self._empty_bytes) / tally.replay_size
+            _require_memory(self._config, self._empty_bytes + each * min(self._settings.capacity, self._config.steps))
+            self._empty_bytes = None
 
     def _count(self) -> None:
         shards, tally = self._replay.stats(), self._tally
@@ -139,10 +171,14 @@ def _replay_settings(config: Config, spaces: Spaces) -> ReplaySettings:
         normalize=replay.normalize,
         priority_delay_updates=replay.priority_delay_updates,
     )
+    _require_memory(config, estimate_bytes(settings))
+    return settings
+
+
+def _require_memory(config: Config, needed: float) -> None:
     on_this_machine = config.layout.address == "local" and not config.layout.replay_servers
-    if on_this_machine and (needed := estimate_bytes(settings)) > usable_memory():
+    if on_this_machine and needed > usable_memory():
         raise InputError(
-            f"replay.capacity = {replay.capacity:,} needs at least {format_bytes(needed)} of memory, "
+            f"replay.capacity = {config.replay.capacity:,} needs at least {format_bytes(needed)} of memory, "
             f"and this process may use {format_bytes(usable_memory())}"
         )
-    return settings

@@ -25,16 +25,14 @@ from joyride.runtime.workers import Host, this_process
 
 
 class Run:
-    def __init__(
-        self, config: Config, environments: EnvironmentMaker, folder: RunFolder, display: Display, is_new: bool
-    ) -> None:
+    def __init__(self, config: Config, environments: EnvironmentMaker, folder: RunFolder, display: Display) -> None:
         self.config, self.environments, self.folder = config, environments, folder
         self.recorder = Recorder(config)
         self.stop_request = StopRequest()
         self.checkpoints = Checkpoints(folder.checkpoints, config.checkpoint.keep, display.warn)
         faults, spaces = Faults(config.layout, display.warn), environments.spaces
         self.training: Training = OffPolicy(config, spaces, faults) if config.uses_replay else OnPolicy(config, spaces)
-        if is_new and config.init_from:
+        if config.init_from and not self.checkpoints.paths():
             load_initial_weights(self.training.descent.network, config)
         self.pool = ActorPool(config, environments, faults, self.training.descent.weights(version=0))
         self.evaluations = Evaluations(config, environments, faults)
@@ -51,7 +49,7 @@ class Run:
             self.phase = "warm-up" if warming_up else "training"
 
             asked = time.perf_counter()
-            results = self.pool.gather(self.stop_request.check)
+            results = self.pool.gather(self._while_actors_play)
             acting = min(time.perf_counter() - asked, self.pool.acting_seconds)
             self.between_rounds = False
 
@@ -142,6 +140,10 @@ class Run:
             processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
             **self.training.status(),
         )
+
+    def _while_actors_play(self) -> None:
+        self.stop_request.check()
+        self.training.watch()
 
     def _apply_evaluations(self, backlog: int) -> None:
         for weights, summary in self.evaluations.results(backlog, self.stop_request.check):

@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM ask a run to stop at the next point where it can be saved."""
+"""SIGINT, SIGTERM and SIGHUP ask a run to stop at the next point where it can be saved."""
 
 import contextlib
 import signal
@@ -26,7 +26,8 @@ class StopRequest:
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # ignored under nohup
+        numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if on_main_thread else []
         previous = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield

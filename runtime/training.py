@@ -30,6 +30,9 @@ class Training(Protocol):
     def sink(self) -> Sink | None:
         """Where actors send their experience; None for back to the learner."""
 
+    def watch(self) -> None:
+        """Called often while the loop waits for actors."""
+
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned: ...
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
@@ -54,6 +57,9 @@ class OnPolicy:
 
     def sink(self) -> None:
         return None
+
+    def watch(self) -> None:
+        """Has nothing to watch."""
 
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
         started = time.perf_counter()

@@ -79,6 +79,24 @@ class Unrepeatable(Counter):
         return np.random.default_rng().random(1, np.float32), 1.0, self.count == 1000, False, {}
 
 
+class Snow(Catch):
+    """Pictures that do not compress."""
+
+    observation_space = spaces.Box(0, 255, (84, 84), np.uint8)
+
+    def _picture(self):
+        return self.np_random.integers(256, size=(84, 84), dtype=np.uint8)
+
+
+class RareBug(Counter):
+    """Raises in one episode out of 300, and again whenever that episode is repeated."""
+
+    def step(self, action):
+        if self.count == 1 and self.np_random.random() < 1 / 300:
+            raise KeyError("a rare state")
+        return super().step(action)
+
+
 class Faulty(gymnasium.Wrapper):
     """CartPole that goes wrong, in the way that the file named by $FAULT_FILE says, while that file exists."""
 

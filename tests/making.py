@@ -39,6 +39,10 @@ def train(folder, env, preset=None, settings=None, **flags):
     return joyride.train(env, preset, settings=QUIET | (settings or {}), run_dir=folder, **flags)
 
 
+def resume(folder, **flags):
+    return joyride.resume(folder, actors=0, quiet=True, **flags)
+
+
 def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 

@@ -109,9 +109,15 @@ def test_indices_cover_the_action_space(space):
     assert len({str(action) for action in actions}) == (8 if isinstance(space, spaces.MultiBinary) else 6)
 
 
+def test_an_atari_id_that_a_user_registered_keeps_its_arguments():
+    gymnasium.register("HardPong-v0", "ale_py.env:AtariEnv", kwargs={"game": "pong", "difficulty": 1})
+    assert look_up("HardPong-v0").factory().spec.kwargs["difficulty"] == 1
+
+
+@pytest.mark.parametrize("channels", [3, 7])
 @pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)])
-def test_colour_pictures_work_in_either_channel_order(axes):
-    picture = np.random.default_rng(0).integers(256, size=(3, 8, 12), dtype=np.uint8)
+def test_pictures_work_in_either_channel_order(axes, channels):
+    picture = np.random.default_rng(0).integers(256, size=(channels, 8, 12), dtype=np.uint8)
     raw = describe(spaces.Box(0, 255, picture.transpose(axes).shape, np.uint8), spaces.Discrete(2))
     assert is_picture(raw["observation"])
     adapter = Adapter(config_for("tests.envs:Catch", None, {"env.size": (8, 12)}).env, raw)

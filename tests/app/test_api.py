@@ -10,6 +10,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import joyride
+from joyride.core.machine import usable_memory
 from joyride.core.model_file import Model
 from tests.making import SMALL_Q, lines, status_of, train
 
@@ -64,8 +65,9 @@ def test_the_best_model_is_that_of_the_best_evaluation_and_eval_takes_it(run):
     assert [row["agent_steps"] for row in evaluations] == [2048, 4096, 6144, 8192, 9216]
     best = max(reversed(evaluations), key=lambda row: row["mean"])
     assert Model.load(run.run_dir).weights.version * 512 == best["agent_steps"]
-    assert joyride.evaluate(run.run_dir)["scores"] == best["scores"]
-    assert joyride.evaluate(run.run_dir, seed=1)["scores"] != best["scores"]
+    scores = joyride.evaluate(run.run_dir)["scores"]
+    assert scores == joyride.evaluate(run.run_dir / "best.safetensors")["scores"]
+    assert scores not in (best["scores"], joyride.evaluate(run.run_dir, seed=1)["scores"])
 
 
 def test_evaluation_logging_and_checkpoints_never_change_the_weights(run, tmp_path):
@@ -132,3 +134,11 @@ def test_a_replay_that_cannot_fit_in_memory_is_refused_with_the_estimate(tmp_pat
     with pytest.raises(joyride.InputError, match=r"needs at least [\d,.]+ GB of memory"):
         train(tmp_path / "run", "pong", "dqn", {"replay.capacity": 10**12})
     assert not (tmp_path / "run").exists()
+
+
+def test_frames_that_compress_too_badly_to_fit_stop_the_run_early(tmp_path):
+    count = usable_memory() // 4000  # fits if frames compress as Atari's do, but each of these takes over 7,000 bytes
+    given = {"replay.capacity": count, "net.encoder": "small", "net.hidden": 1, "env.count": 64}
+    with pytest.raises(joyride.InputError, match=r"needs at least [\d,.]+ GB of memory"):
+        train(tmp_path, "tests.envs:Snow", "dqn", given | {"algo.epsilon": 1}, steps=count)
+    assert status_of(tmp_path)["agent_steps"] < 5000

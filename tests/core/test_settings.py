@@ -63,6 +63,8 @@ def test_set_reads_booleans_numbers_lists_and_schedules():
         ("pong", "pop", {}, "unknown preset 'pop'; did you mean 'ppo'"),
         ("pong", "dqn", {"algo.clip": 0.1}, "algo.clip would be ignored: it applies only to PPO"),
         ("pong", "a2c", {"algo.minibatch_size": 8}, "algo.minibatch_size would be ignored"),
+        ("pong", "dqn", {"net.shared": False}, "only to A2C, PPO and dueling DQN"),
+        ("pong", "ppo", {"net.hidden": 1e15}, "net.hidden"),
         ("pong", "ppo", {"layout.shards": 2}, "layout.shards would be ignored"),
         ("pong", "dqn", {"replay.alpha": 0.6}, "only with replay.prioritized on"),
         ("pong", "rainbow", {"algo.loss": "huber"}, "only with algo.distributional off"),
@@ -92,6 +94,7 @@ def test_exploration_follows_its_switches_unless_epsilon_is_given():
     assert first_epsilon("rainbow", {}) == 0
     assert first_epsilon("rainbow", {"algo.noisy": False}) == 1
     assert first_epsilon("dqn", {"algo.epsilon_ladder": 7}) == 0.4
+    assert first_epsilon("dqn-fast", {"algo.epsilon_ladder": 7}) == 0.4
     assert first_epsilon("rainbow", {"algo.epsilon": 0.05}) == 0.05
 
 

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 import subprocess
 import sys
 
@@ -19,7 +20,7 @@ from joyride.runtime.cluster import loopback_only
 with loopback_only():
     size = {"object_store_memory": 100 * 2**20}
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **size})
-    nodes = [cluster.add_node(num_cpus=2, **size) for _ in range(2)]
+    nodes = [cluster.add_node(num_cpus=1, **size) for _ in range(2)]
     print(cluster.address, *(node.all_processes["raylet"][0].process.pid for node in nodes), flush=True)
     sys.stdin.read()
     cluster.shutdown()
@@ -37,7 +38,7 @@ def cluster():
 
 
 @pytest.mark.slow
-def test_a_lost_node_changes_nothing(cluster, launcher, tmp_path):
+def test_a_lost_node_changes_nothing_even_where_no_cpu_is_left(cluster, launcher, tmp_path):
     address, raylets, env = cluster
     flags = "--preset", "a2c", "--actors", 2, "--address", address, "--run-dir", tmp_path / "run", *as_flags(GIVEN)
     run = launcher.start("train", "CartPole-v1", *flags, env=env)
@@ -56,4 +57,11 @@ def test_a_lost_node_changes_nothing(cluster, launcher, tmp_path):
 def test_more_cpus_than_the_cluster_has_is_refused_with_needed_and_available(cluster, launcher):
     address, _, env = cluster
     run = launcher.run("train", "CartPole-v1", "--actors", 5, "--address", address, env=env, expected=2)
-    assert run.stderr.splitlines()[-1] == "joyride: 5 actors need 5 CPUs, but the cluster has 4 available of 4"
+    assert run.stderr.splitlines()[-1] == "joyride: 5 actors need 5 CPUs, but the cluster has 2 available of 2"
+
+
+def test_an_address_where_no_cluster_listens_is_refused(launcher):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        run = launcher.run("train", "CartPole-v1", "--address", f"127.0.0.1:{closed.getsockname()[1]}", expected=2)
+    assert "cannot join the Ray cluster" in run.stderr

@@ -28,7 +28,7 @@ def without_times(path):
 
 @pytest.fixture(scope="module")
 def ray_running():
-    with cluster.connected(config_for("pong", None, {"layout.actors": 1}), 0, print):
+    with cluster.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None):
         yield
 
 

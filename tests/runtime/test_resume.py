@@ -7,10 +7,10 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import joyride
-from joyride import InputError, RunError
+from joyride import InputError, RunError, request
 from joyride.core import recipes
 from joyride.runtime import checkpoints
-from tests.making import SMALL_Q, lines, status_of, train
+from tests.making import SMALL_Q, lines, resume, status_of, train
 from tests.processes import ROOT
 
 ENV = "CartPole-v1"
@@ -66,7 +66,7 @@ def test_five_resumes_change_neither_the_weights_nor_the_logs(tmp_path, preset):
     expected, best = logs(tmp_path), status_of(tmp_path)["best_eval_score"]
     for rounds in (1, 2, 5, 6, 9):
         crash_after(tmp_path, rounds)
-        resumed = joyride.resume(tmp_path, quiet=True)
+        resumed = resume(tmp_path)
         assert status_of(tmp_path)["resumed_at_steps"] == 100 * rounds
         assert (resumed.weights_sha256, resumed.updates) == (whole.weights_sha256, whole.updates)
     assert logs(tmp_path) == expected
@@ -85,14 +85,14 @@ def test_more_steps_go_on_as_one_longer_run_where_no_schedule_spans_the_run(tmp_
 
 def test_more_steps_stretch_a_schedule_that_spans_the_run(tmp_path):
     train(tmp_path, ENV, "ppo", RECIPES["ppo"] | OFTEN, steps=200)
-    joyride.resume(tmp_path, steps=400, quiet=True)
+    resume(tmp_path, steps=400)
     assert [row["lr"] / 2.5e-4 for row in lines(tmp_path / "metrics.jsonl")] == pytest.approx([1, 0.5, 0.5, 0.25])
 
 
 @pytest.mark.parametrize("shards", [1, 3])
 def test_another_shard_count_keeps_the_replay(tmp_path, shards):
     train(tmp_path, ENV, "rainbow", RECIPES["rainbow"] | {"replay.capacity": 5000}, steps=500)
-    joyride.resume(tmp_path, steps=600, shards=shards, quiet=True)
+    resume(tmp_path, steps=600, shards=shards)
     status = status_of(tmp_path)
     assert status["replay_lost"] == 0
     assert 600 - 4 * 20 <= status["replay_size"] <= 600  # less the chunks that are still filling
@@ -116,7 +116,7 @@ def test_a_run_that_reached_its_score_goes_on_to_a_higher_one(tmp_path):
     scores = [episode["score"] for episode in lines(tmp_path / "episodes.jsonl")]
     assert sum(scores[-21:-1]) / 20 < 30 <= sum(scores[-20:]) / 20 == first.score_last20
     assert train(tmp_path, ENV, steps="100k", stop_at_score=30).agent_steps == first.agent_steps
-    assert joyride.resume(tmp_path, stop_at_score=50, quiet=True).score_last20 >= 50
+    assert resume(tmp_path, stop_at_score=50).score_last20 >= 50
 
 
 def test_retuning_a_preset_strands_no_run(folder, monkeypatch):
@@ -144,7 +144,7 @@ def test_an_edited_recipe_is_refused(folder):
     config = folder / "config.toml"
     config.write_text(config.read_text().replace("gamma = 0.99", "gamma = 0.9"))
     with pytest.raises(InputError, match=r"algo\.gamma is 0\.99, not 0\.9"):
-        joyride.resume(folder, steps=700)
+        resume(folder, steps=700)
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "config.toml", "run.json"])
@@ -170,10 +170,10 @@ def test_a_damaged_checkpoint_is_named_passed_over_and_never_deleted(folder, cap
     newest = saved(folder)[-1]
     DAMAGE[damage](newest)
     before = contents(newest)
-    joyride.resume(folder, steps=1000, quiet=True)
+    resume(folder, steps=1000)
     assert f"{newest} is damaged" in capsys.readouterr().err
     assert status_of(folder)["resumed_at_steps"] == 500
-    joyride.resume(folder, steps=1400, quiet=True)
+    resume(folder, steps=1400)
     assert contents(newest) == before != {}
     assert len(saved(folder)) == 3 + 1
 
@@ -188,7 +188,7 @@ def test_without_a_checkpoint_to_use_the_run_is_refused_and_nothing_is_changed(f
     before = contents(folder)
     message = {"all damaged": "no whole checkpoint.*000006-step-600", "none": "no checkpoint"}.get(case, "format 99")
     with pytest.raises(InputError, match=message):
-        joyride.resume(folder, steps=1000)
+        resume(folder, steps=1000)
     assert contents(folder) == before
 
 
@@ -200,9 +200,33 @@ def test_a_nan_loss_stops_the_run_with_the_cause_and_saves_no_nan(tmp_path, monk
     before = saved(sound.run_dir)
     (tmp_path / "fault").write_text("huge reward")
     with pytest.raises(RunError, match=r"diverged.*became NaN or infinite"):
-        joyride.resume(sound.run_dir, steps=900, quiet=True)
+        resume(sound.run_dir, steps=900)
     assert saved(sound.run_dir) == before
     assert status_of(sound.run_dir).items() >= {"state": "failed", "weights_sha256": sound.weights_sha256}.items()
+
+
+def test_an_error_that_repeats_with_its_episode_is_left_behind_and_shown_once(tmp_path, capsys):
+    given = RECIPES["dqn"] | {"layout.max_env_failures": 100, "eval.every_steps": 1000, "eval.episodes": 1000}
+    assert train(tmp_path, "tests.envs:RareBug", "dqn", given, steps=2000).agent_steps == 2000
+    said = capsys.readouterr().err
+    assert (said.count("KeyError: 'a rare state'"), "starts new episodes" in said) == (1, True)
+    assert "failed in evaluation" in said
+    assert status_of(tmp_path)["replay_lost"] == 0
+
+
+def test_a_resume_that_fails_at_once_pushes_no_checkpoint_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
+    folder = train(tmp_path / "run", "tests.envs:Faulty", "a2c", RECIPES["a2c"] | OFTEN, steps=300).run_dir
+    before = saved(folder)
+    (tmp_path / "fault").write_text("raise")
+    with pytest.raises(RunError, match="failed 4 times"):
+        resume(folder, steps=900)
+    assert saved(folder) == before
+
+
+def test_actors_device_and_address_are_not_inherited(folder):
+    config = request.to_resume(folder, {}, {"address": "head:6379"}).config
+    assert (config.layout.actors, config.layout.address) == (None, "head:6379")
 
 
 FIXTURES = sorted((ROOT / "tests/runtime/released").glob("format-*/*"))
@@ -215,10 +239,10 @@ def test_every_format_version_has_its_run_folders():
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_released_run_folder_opens_whole_and_resumes(tmp_path, fixture):
     folder, released = shutil.copytree(fixture, tmp_path / "run"), status_of(fixture)
-    assert joyride.resume(folder, quiet=True).weights_sha256 == released["weights_sha256"]
+    assert resume(folder).weights_sha256 == released["weights_sha256"]
     assert len(joyride.evaluate(folder / "best.safetensors", episodes=1)["scores"]) == 1
 
-    resumed = joyride.resume(folder, steps=released["agent_steps"] + 1, quiet=True)
+    resumed = resume(folder, steps=released["agent_steps"] + 1)
     status = status_of(folder)
     assert status["resumed_at_steps"] == released["agent_steps"] < resumed.agent_steps
     assert resumed.updates > released["updates"]
