@@ -30,7 +30,8 @@ class Inputs(nn.Module):
         if not self._is_picture:
             # Copied, since how the input is aligned in memory can change the last bit of a matrix product.
             return observations.flatten(1).clone()
-        return self.scale(observations.flatten(1, 2).to(torch.float32, memory_format=torch.channels_last))
+        # Channels last, which convolutions are fastest on. Stacking gets there faster than a strided copy does.
+        return self.scale(torch.stack(observations.flatten(1, 2).unbind(1), -1).float().permute(0, 3, 1, 2))
 
     def scale(self, pixels: Tensor) -> Tensor:
         return pixels.div_(255)

@@ -155,7 +155,10 @@ class OffPolicy:
         shards, tally = self._replay.stats(), self._tally
         tally.replay_size = sum(shard.size for shard in shards)
         tally.replay_bytes = sum(shard.bytes for shard in shards)
-        tally.replay_lost = tally.sent - sum(shard.inserted for shard in shards)
+        # A round that did not repeat itself when it was played again leaves the chunks of both attempts.
+        inserted = sum(shard.inserted for shard in shards)
+        tally.replay_lost = max(tally.replay_lost, tally.sent - inserted)
+        tally.sent = inserted + tally.replay_lost
 
 
 def _replay_settings(config: Config, spaces: Spaces) -> ReplaySettings:

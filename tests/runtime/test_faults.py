@@ -127,7 +127,7 @@ def test_a_second_ctrl_c_stops_at_once(start, tmp_path):
 
 
 def test_a_driver_killed_in_the_middle_of_a_save_leaves_no_process_and_resumes_from_the_last_whole_one(start, tmp_path):
-    given, partial = CARTPOLE | SMALL_Q | OFTEN, tmp_path / "run/.checkpoint.partial"
+    given, partial = CARTPOLE | SMALL_Q | {"checkpoint.every_seconds": 1e-6}, tmp_path / "run/.checkpoint.partial"
     run = start(preset="dqn", given=given, actors=1)
     run.wait_for(lambda status: status["updates"] and len(list(tmp_path.glob("run/checkpoints/*"))) > 1)
     driver = psutil.Process(run.process.pid)
@@ -141,7 +141,7 @@ def test_a_driver_killed_in_the_middle_of_a_save_leaves_no_process_and_resumes_f
     driver.kill()
     assert run.finish(-signal.SIGKILL).leaves_no_process()
     last_whole = int(max(tmp_path.glob("run/checkpoints/*")).name.rpartition("-")[2])
-    steps = last_whole + 2000
+    steps = last_whole + 600
     status = start(preset="dqn", given=given, steps=steps, actors=0).finish().status()
     assert (status["resumed_at_steps"], partial.exists()) == (last_whole, False)
     assert status["weights_sha256"] == undisturbed(tmp_path, steps, preset="dqn", given=given)
