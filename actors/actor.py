@@ -93,8 +93,8 @@ class Actor:
             return {n: self._play(held, round_index, weights.version, sink) for n, held in self._held.items()}
 
     def close(self) -> None:
-        for held in self._held.values():
-            held.group.close()
+        while self._held:
+            self._held.popitem()[1].group.close()
 
     def _play(self, held: _Held, round_index: int, version: int, sink: Sink | None) -> GroupResult:
         config, started = self._config, time.perf_counter()

@@ -1,6 +1,5 @@
 """The Python API. docs/python.md describes it."""
 
-import os
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -106,8 +105,6 @@ def evaluate(
 def carry_out(asked: request.Request, quiet: bool) -> Result:
     environments = EnvironmentMaker(asked.config.env, asked.entry)
 
-    # By default torch's idle threads spin for milliseconds, which on a busy machine slows a run several times over.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     from joyride.runtime.launch import launch  # only now, so that bad input is refused before torch is imported
 
     try:

@@ -44,7 +44,7 @@ class Model:
         if path.is_dir():
             found = [file for name in ("best", "final") if (file := path / f"{name}.safetensors").exists()]
             if not found:
-                raise InputError(f"{path} holds no best.safetensors or final.safetensors")
+                raise InputError(f"{path} holds no model: a run writes one when it is evaluated, and when it finishes")
             path = found[0]
         if not path.exists():
             raise InputError(f"{path}: no such model file or run folder")

@@ -71,8 +71,8 @@ class ActorPool:
             self._order(seat, weights.version + self._config.algo.policy_lag)
 
     def stop(self) -> None:
-        for seat in self._seats:
-            seat.worker.stop()
+        if self._seats:
+            self._host.stop(*(seat.worker for seat in self._seats))
 
     def state_dict(self) -> State:
         return {
@@ -123,7 +123,7 @@ class ActorPool:
             detour = (self.weights.version, self.restarts) if env_failures > 1 else ()
             if detour:
                 self._faults.warn(f"{who} starts new episodes; the weights will differ from an undisturbed run's")
-            seat.worker.stop()
+            self._host.stop(seat.worker)
             # It reserves no CPU, since a cluster that has lost a node may have none to spare.
             self._seats[number] = self._new_seat(number, cpus=0, detour=detour)
             self.restarts += 1

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import socket
-import sys
+import subprocess
 import tempfile
 import threading
 import time
@@ -89,7 +89,11 @@ def loopback_only() -> Iterator[None]:
 
 def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int, warn: Callable[[str], None]) -> None:
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="joyride", dir=parent, ignore_cleanup_errors=True))
+    folder = tempfile.mkdtemp(prefix="joyride", dir=parent)
+    # Ray's processes join this one's process group. There they outlive a signal to the driver's group, and so can still
+    # be checkpointed. It ends them when its input closes, which the kernel sees to however the driver ends.
+    sweep = ["sh", "-c", 'read _; rm -rf "$0"; kill -KILL 0', folder]
+    sweeper = stack.enter_context(subprocess.Popen(sweep, stdin=subprocess.PIPE, process_group=0))
     stack.callback(_shut_down)
     store_bytes = max(_MIN_OBJECT_STORE_BYTES, 3 * bytes_in_flight)
     free = free_shared_memory()
@@ -99,10 +103,8 @@ def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int
             f"/dev/shm has {format_bytes(free)} free and Ray needs {format_bytes(store_bytes)}, "
             f"so it uses the disk, which is slower; {SHARED_MEMORY_FIX}"
         )
-    # In a session of their own, Ray's processes outlive a signal to the whole process group, and can still be
-    # checkpointed. Linux ends them when the driver ends.
-    detached = functools.partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
-    with loopback_only(), mock.patch.object(services, "ConsolePopen", detached):
+    in_group = functools.partial(services.ConsolePopen, process_group=sweeper.pid)
+    with loopback_only(), mock.patch.object(services, "ConsolePopen", in_group):
         _init(
             address="local",
             num_cpus=workers,

@@ -73,7 +73,7 @@ class Evaluations:
 
     def stop(self) -> None:
         if self._worker is not None:
-            self._worker.stop()
+            self._host.stop(self._worker)
         self._worker = self._slice = None
 
     def state_dict(self) -> State:

@@ -32,6 +32,13 @@ class OnRay:
     def share(self, value: Any) -> Any:
         return ray.put(value)
 
+    def stop(self, *workers: Worker) -> None:
+        actors = [worker.actor for worker in workers if isinstance(worker, _RayWorker)]
+        with contextlib.suppress(RayError):
+            ray.wait([actor.call.remote("close") for actor in actors], num_returns=len(actors), timeout=_CLOSE_SECONDS)
+            for actor in actors:
+                ray.kill(actor)
+
 
 @ray.remote
 class _Process:
@@ -52,17 +59,12 @@ class _Process:
 
 class _RayWorker:
     def __init__(self, actor: Any, role_and_arguments: bytes) -> None:
-        self._actor = actor
+        self.actor = actor
         import_path = [str(Path(folder).resolve()) for folder in sys.path]
         self.started: Call = _RayCall(actor.build.remote(import_path, role_and_arguments))
 
     def call(self, method: str, *arguments: Any) -> Call:
-        return _RayCall(self._actor.call.remote(method, *arguments))
-
-    def stop(self) -> None:
-        with contextlib.suppress(RayError):
-            self.call("close").ready(_CLOSE_SECONDS)  # environments may own processes or files
-            ray.kill(self._actor)
+        return _RayCall(self.actor.call.remote(method, *arguments))
 
 
 class _RayCall:

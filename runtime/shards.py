@@ -93,7 +93,7 @@ class Shards:
     def restart(self, index: int, meanwhile: Callable[[], None]) -> None:
         """Leaves the shard open and empty. Restarting a server of its own is up to whoever runs it."""
         if index in self._workers:
-            self._workers[index].stop()
+            self._host.stop(self._workers[index])
             self._workers[index] = self._host.spawn(ShardServer, self._token)
             self._endpoints[index] = self._endpoint(index)
             self.replay.replace(index, connect(self._endpoints[index]))
@@ -109,8 +109,7 @@ class Shards:
 
     def stop(self) -> None:
         self.replay.close()
-        for worker in self._workers.values():
-            worker.stop()
+        self._host.stop(*self._workers.values())
 
     def _endpoint(self, index: int) -> Endpoint:
         try:

@@ -1,6 +1,5 @@
 """A worker hosts one role object, here or in a Ray actor, and runs the calls to it in order."""
 
-import contextlib
 import functools
 import os
 import socket
@@ -25,8 +24,6 @@ class Worker(Protocol):
 
     def call(self, method: str, *arguments: Any) -> Call: ...
 
-    def stop(self) -> None: ...
-
 
 class Host(Protocol):
     is_remote: bool
@@ -36,6 +33,9 @@ class Host(Protocol):
 
     def share(self, value: Any) -> Any:
         """Stands in for `value` as an argument of many calls."""
+
+    def stop(self, *workers: Worker) -> None:
+        """Lets each role `close`, since environments may own processes or files, and ends it."""
 
 
 def wait_for(call: Call, seconds: float, meanwhile: Callable[[], None] = lambda: None) -> Any:
@@ -64,6 +64,10 @@ class InProcess:
     def share(self, value: Any) -> Any:
         return value
 
+    def stop(self, *workers: Worker) -> None:
+        for worker in workers:
+            worker.call("close").result()
+
 
 class _InProcessWorker:
     def __init__(self, role: Any) -> None:
@@ -72,10 +76,6 @@ class _InProcessWorker:
 
     def call(self, method: str, *arguments: Any) -> Call:
         return _DeferredCall(functools.partial(getattr(self._role, method), *arguments))
-
-    def stop(self) -> None:
-        with contextlib.suppress(RunError):
-            self._role.close()
 
 
 class _DeferredCall:

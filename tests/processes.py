@@ -72,7 +72,8 @@ class Command:
         return [process for process in everyone if (process.info["environ"] or {}).get("TEST_MARK") == self.mark]
 
     def leaves_no_process(self):
-        return wait_until(lambda: not self.family(), "the run's processes to end")
+        """Left to themselves, some of Ray's processes outlive a killed driver by a minute."""
+        return not psutil.wait_procs(self.family(), timeout=40)[1]
 
 
 class Launcher:

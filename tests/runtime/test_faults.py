@@ -104,6 +104,24 @@ def test_a_signal_to_the_whole_process_group_leaves_a_whole_checkpoint_and_no_pr
     assert run.status()["weights_sha256"] == undisturbed(tmp_path, steps, preset="dqn", given=given)
 
 
+@pytest.mark.parametrize("pause_seconds", [0, pytest.param(45, marks=pytest.mark.slow)])
+def test_actors_wait_for_a_paused_learner_and_nothing_is_taken_for_lost(start, tmp_path, pause_seconds):
+    given = CARTPOLE | SMALL_Q
+    run = start(preset="dqn", given=given, actors=1)
+    run.wait_for(lambda status: status["updates"])
+    actor, shard = psutil.Process(run.pids("actor")[0]), psutil.Process(run.pids("shard")[0])
+    run.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: actor.cpu_percent(interval=1) < 5, "the actor to rest")
+    memory = shard.memory_info().rss
+    time.sleep(1 + pause_seconds)
+    assert shard.memory_info().rss < memory + 2**20
+    run.process.send_signal(signal.SIGCONT)
+    moves_on(run)
+    status = stop(run)
+    assert (status["actor_restarts"], status["shard_restarts"]) == (0, 0)
+    assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"], preset="dqn", given=given)
+
+
 def test_a_hung_actor_does_not_hold_up_the_checkpoint(start, tmp_path):
     run = start(given=CARTPOLE | {"layout.actor_timeout_seconds": 10_000}, actors=1)
     moves_on(run)
