@@ -3,7 +3,7 @@
     pip install cpprb
     python benchmarks/replay.py [--quick]
 
-The full run needs about 9 GB of memory, for cpprb. docs/replay.md describes the method.
+The full run needs about 9 GB of memory, for cpprb. docs/results.md describes the method.
 """
 
 import argparse

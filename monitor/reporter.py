@@ -15,14 +15,16 @@ _EVERY_SECONDS = 1.0
 
 
 @contextlib.contextmanager
-def reporting(path: Path, display: Display, status: Callable[[], Status]) -> Iterator[None]:
-    done = threading.Event()
+def reporting(path: Path, display: Display, status: Callable[[], Status]) -> Iterator[Callable[[], None]]:
+    """Yields a function that reports at once."""
+    done, lock = threading.Event(), threading.Lock()
 
     def report() -> None:
-        now = status()
-        with contextlib.suppress(OSError):  # the loop's own writes say when the disk is full
-            write_atomically(path, json.dumps(asdict(now), indent=2).encode())
-        display.show(now)
+        with lock:
+            now = status()
+            with contextlib.suppress(OSError):  # the loop's own writes say when the disk is full
+                write_atomically(path, json.dumps(asdict(now), indent=2).encode())
+            display.show(now)
 
     def keep_reporting() -> None:
         while not done.wait(_EVERY_SECONDS):
@@ -32,7 +34,7 @@ def reporting(path: Path, display: Display, status: Callable[[], Status]) -> Ite
     thread = threading.Thread(target=keep_reporting, name="joyride-reporter", daemon=True)
     thread.start()
     try:
-        yield
+        yield report
     finally:
         done.set()
         thread.join()

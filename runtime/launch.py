@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from joyride.actors.catalog import EnvironmentMaker
 from joyride.core.config import Config
@@ -33,7 +33,8 @@ def launch(
             raise InputError(f"{folder.path} holds a finished run but no checkpoint; use --init-from to build on it")
 
         if run.is_trained and not run.evaluations.backlog:
-            display.say(f"{folder.path} is already finished; a larger --steps or --stop-at-score continues it")
+            limit = "--stop-at-score" if run.recorder.scoreboard.target_reached else "--steps"
+            display.say(f"{folder.path} is already finished; a larger {limit} continues it")
             with reporting(folder.status, display, run.status):
                 _finish(run)
             return run.status()
@@ -47,8 +48,8 @@ def launch(
             run.start(host, run_id)
             folder.store_config(config)
             run.recorder.open(folder.path)
-            with reporting(folder.status, display, run.status):
-                _train_or_save(run, display)
+            with reporting(folder.status, display, run.status) as report:
+                _train_or_save(run, display, report)
     return run.status()
 
 
@@ -63,11 +64,11 @@ def _notes(run: Run) -> Iterator[str]:
         yield "evaluation is off, so best.safetensors, which `joyride eval` takes, stays as it is"
 
 
-def _train_or_save(run: Run, display: Display) -> None:
+def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> None:
     try:
         if run.evaluations.best:
             run.model(run.evaluations.best).save(run.folder.best_model)
-        run.train()
+        run.train(report)
         _finish(run)
     except (Interrupted, Exception) as cause:
         if run.between_rounds and not isinstance(cause, OSError):

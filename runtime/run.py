@@ -1,6 +1,7 @@
 """A run in progress: the training loop, and the state that a checkpoint holds."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 
 from joyride.actors.catalog import EnvironmentMaker
@@ -42,16 +43,16 @@ class Run:
         self._resumed_at_steps = 0
         self._saved_at = time.monotonic()
 
-    def train(self) -> None:
+    def train(self, report: Callable[[], None]) -> None:
         while not self.is_trained:
             round_index = self.pool.weights.version
             warming_up = self.config.uses_replay and self.agent_steps < self.config.replay.warmup_steps
-            self.phase = "warm-up" if warming_up else "training"
 
             asked = time.perf_counter()
             results = self.pool.gather(self._while_actors_play)
             acting = min(time.perf_counter() - asked, self.pool.acting_seconds)
             self.between_rounds = False
+            self._enter("warm-up" if warming_up else "training", report)
 
             learned = self.training.learn(round_index, results)
             self.pool.publish(self.training.descent.weights(round_index + 1))
@@ -68,7 +69,7 @@ class Run:
                 self.save()
 
         self.pool.stop()
-        self.phase = "evaluating" if self.evaluations.backlog else "saving"
+        self._enter("evaluating" if self.evaluations.backlog else "saving", report)
         self._apply_evaluations(backlog=0)
         self.save()
 
@@ -140,6 +141,11 @@ class Run:
             processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
             **self.training.status(),
         )
+
+    def _enter(self, phase: Phase, report: Callable[[], None]) -> None:
+        if phase != self.phase:
+            self.phase = phase
+            report()
 
     def _while_actors_play(self) -> None:
         self.stop_request.check()

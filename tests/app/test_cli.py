@@ -135,5 +135,16 @@ def test_a_terminal_gets_the_live_display(tmp_path):
     except OSError:  # how Linux says that the other end has closed
         pass
     assert process.wait() == 0
-    for part in ("\x1b[", "[red]run", "steps/s", "acting", "learning", "waiting", "▁", "transitions", "finished"):
+    for part in (
+        "\x1b[",
+        "[red]run",
+        "warm-up",
+        "steps/s",
+        "acting",
+        "learning",
+        "waiting",
+        "▁",
+        "transitions",
+        "finished",
+    ):
         assert part in shown.decode()
