@@ -18,7 +18,7 @@ PLAYED, CAPACITY = 16_000, 1_000_000
 
 def fill(folder: Path, game: str) -> None:
     """Plays a little, then repeats the saved shard until replay is full: a resume deals any number of shards out."""
-    given = [f"replay.warmup_steps={PLAYED - 128}", f"replay.capacity={CAPACITY}", "eval.every_steps=0"]
+    given = [f"replay.warmup_steps={PLAYED - 128}", f"replay.capacity={CAPACITY}", "algo.epsilon=1"]
     flags = [part for setting in given for part in ("--set", setting)]
     command = f"-m joyride train {game} --preset rainbow --steps {PLAYED} --actors 0 --run-dir {folder}"
     subprocess.run([sys.executable, *command.split(), *flags], check=True, stdout=subprocess.DEVNULL)
@@ -57,5 +57,5 @@ def stop_once(folder: Path, shards: int) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         fill(Path(temporary), sys.argv[1] if len(sys.argv) > 1 else "ms_pacman")
-        for count in (2, 2, 1):
+        for count in (2, 2):
             stop_once(Path(temporary), count)
