@@ -103,8 +103,10 @@ class Actor:
         rollout, episodes = held.group.play(policy, config.algo.rollout_steps)
         episodes, held.cut_episodes = held.cut_episodes + episodes, []
         chunks, held.cut_chunks = held.cut_chunks + held.write_chunks(rollout), []
+        chunks = [self._prioritized(chunk) for chunk in chunks]
+        seconds = time.perf_counter() - started  # without the insert: a silent shard must not pass for a slow round
         if sink is not None:
-            sink.insert(round_index, [self._prioritized(chunk) for chunk in chunks])
+            sink.insert(round_index, chunks)
         return GroupResult(
             weights_version=version,
             actions=rollout.actions,
@@ -112,7 +114,7 @@ class Actor:
             rollout=rollout if sink is None else None,
             inserted=sum(map(len, chunks)),
             snapshot=held.state_dict() if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
-            seconds=time.perf_counter() - started,
+            seconds=seconds,
         )
 
     def _prioritized(self, chunk: Chunk) -> Chunk:

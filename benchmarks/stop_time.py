@@ -45,17 +45,22 @@ def stop_once(folder: Path, shards: int) -> None:
         while status()["agent_steps"] == steps:
             time.sleep(0.05)
         size, asked = status()["replay_size"], time.monotonic()
+        newest = max((folder / "checkpoints").iterdir())
         run.terminate()
+        while run.poll() is None and max((folder / "checkpoints").iterdir()) == newest:
+            time.sleep(0.05)
+        saved = time.monotonic()
         exit_status = run.wait()
     megabytes = sum(file.stat().st_size for file in max((folder / "checkpoints").iterdir()).iterdir()) / 1e6
     print(
         f"{size:,} transitions on {shards} shards: first round done {asked - started:.1f} s after the resume; "
-        f"exit {exit_status} {time.monotonic() - asked:.1f} s after SIGTERM; checkpoint of {megabytes:.0f} MB"
+        f"after SIGTERM, a checkpoint of {megabytes:.0f} MB in {saved - asked:.1f} s, "
+        f"and exit status {exit_status} in {time.monotonic() - asked:.1f} s"
     )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         fill(Path(temporary), sys.argv[1] if len(sys.argv) > 1 else "ms_pacman")
-        for count in (2, 2):
+        for count in (2, 1):
             stop_once(Path(temporary), count)

@@ -9,6 +9,7 @@ import re
 import shutil
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from joyride.core.files import PARTIAL, sync_folder, write_synced
 
 FORMAT_VERSION = 1
 _NAME = re.compile(r"(\d+)-step-\d+")
+_WRITERS = 4
 _PAGE_LENGTH = struct.Struct("<Q")
 
 
@@ -99,9 +101,11 @@ class Checkpoints:
         shutil.rmtree(partial, ignore_errors=True)
         try:
             partial.mkdir()
-            files = {"state.safetensors": [codec.encode(state)]}
-            pages = {f"replay-{index}.pages": _with_lengths(shard) for index, shard in enumerate(shards)}
-            checksums = {name: _write(partial / name, parts) for name, parts in (files | pages).items()}
+            files: dict[str, Iterable[bytes]] = {"state.safetensors": [codec.encode(state)]}
+            files |= {f"replay-{index}.pages": _with_lengths(shard) for index, shard in enumerate(shards)}
+            with ThreadPoolExecutor(_WRITERS) as writers:  # fetching, hashing and syncing overlap
+                digests = writers.map(_write, [partial / name for name in files], files.values())
+                checksums = dict(zip(files, digests, strict=True))
             manifest = {"format": FORMAT_VERSION, "sha256": checksums, "damaged": sorted(self._damaged)}
             write_synced(partial / "manifest.json", [json.dumps(manifest, indent=2).encode()])
             sync_folder(partial)

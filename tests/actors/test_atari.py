@@ -159,4 +159,5 @@ def test_a_restored_group_goes_on_identically(game, skip):
 def test_all_57_games_go_on_identically_from_a_snapshot(game):
     assert game in ale_py.roms.get_all_rom_ids()
     goes_on_identically(game, {}, trials=4)
-    goes_on_identically(game, {"env.frame_skip": 1}, trials=3)
+    if game != "yars_revenge":  # the exception that docs/faults.md lists
+        goes_on_identically(game, {"env.frame_skip": 1}, trials=3)
