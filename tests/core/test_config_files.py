@@ -24,6 +24,7 @@ def resolve(tmp_path, name, content, assignments=None, flags=None):
         ("a.toml", TOML.encode("utf-16")),
         ("a.toml", 'steps = "10M"\nalgo.lr = 1e-4\n"algo.dueling" = true'),
         ("a.yaml", YAML),
+        ("a.yaml", YAML.replace(" ", "\N{NO-BREAK SPACE}")),
         ("a.yml", YAML.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.yml", "---\nsteps: 10_000_000\nalgo.lr: 0.0001\nalgo.dueling: yes\nenv:\nstop_at_score: ~"),
     ],
