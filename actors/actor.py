@@ -12,7 +12,7 @@ from joyride.actors.group import Group
 from joyride.agents.networks import build_network, load_weights, torch_threads
 from joyride.agents.policies import Decision, training_policy
 from joyride.agents.q_network import QNetwork
-from joyride.agents.td_errors import td_losses
+from joyride.agents.td_errors import Batch, td_losses
 from joyride.core import seeds
 from joyride.core.chunks import Chunk, Sink, decode_chunk
 from joyride.core.config import Config
@@ -124,8 +124,10 @@ class Actor:
         assert isinstance(self.network, QNetwork)
         self.network.set_noise(None)
         transitions = decode_chunk(chunk, self._environments.spaces, self._config.algo.n_step)
-        tensors = {name: torch.tensor(array) for name, array in vars(transitions).items()}
-        errors = td_losses(self.network, self.network, self._config.algo, **tensors)
+        batch = Batch(*map(torch.tensor, vars(transitions).values()))
+        if self.network.rewards is not None:
+            batch = batch._replace(returns=self.network.rewards(batch.returns))
+        errors = td_losses(self.network, self.network, self._config.algo, batch)
         return replace(chunk, priorities=errors.priorities.numpy())
 
 

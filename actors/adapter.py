@@ -1,8 +1,10 @@
-"""Translates between an environment's own spaces and the frames and action indices of an agent."""
+"""Translates between an environment's own spaces and the frames and actions of an agent."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -11,20 +13,33 @@ from gymnasium import spaces
 from joyride.core.config import EnvConfig
 from joyride.core.errors import InputError
 from joyride.core.experience import State
-from joyride.core.spaces import Array, Spaces
+from joyride.core.spaces import Array, Spaces, packed_frame
 
+_INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 _MAX_ACTIONS = 4096
+_UNBOUNDED = 1e18  # environments write the largest float for no bound, as well as infinity
 _MIN_PICTURE_SIDE = 5  # tells pictures from small tables of bytes
 
 
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> State:
     """Both spaces as plain data, so that a model file can carry them."""
-    if not isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise InputError(f"the action space {action_space} is not supported: it has to be discrete")
+    if not isinstance(action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise InputError(f"the action space {action_space} is not supported: it has to be discrete, or one Box")
     action = _describe(action_space)
-    if math.prod(_choices(action)) > _MAX_ACTIONS:
+    if isinstance(action_space, spaces.Box):
+        action |= {"low": action_space.low.ravel().tolist(), "high": action_space.high.ravel().tolist()}
+    elif math.prod(_choices(action)) > _MAX_ACTIONS:
         raise InputError(f"the action space {action_space} has more than {_MAX_ACTIONS} combinations")
     return {"observation": _describe(observation_space), "action": action}
+
+
+def kind_of(observation: State) -> Literal["picture", "vector", "mixed"]:
+    pictures = [is_picture(space) for _, space in _leaves(observation)]
+    return "vector" if not any(pictures) else "picture" if all(pictures) else "mixed"
+
+
+def resized(plane: Array, config: EnvConfig) -> Array:
+    return cv2.resize(plane, config.size[::-1], interpolation=_INTERPOLATIONS[config.resize])
 
 
 def _describe(space: spaces.Space[Any]) -> State:
@@ -60,9 +75,20 @@ def _choices(space: State) -> list[int]:
     return counts
 
 
+def _leaves(space: State, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], State]]:
+    """The spaces inside any Dicts and Tuples, each with the keys that lead to it."""
+    if space["type"] != "parts":
+        yield path, space
+        return
+    for key, part in space["parts"]:
+        yield from _leaves(part, (*path, key))
+
+
+def _part(observation: Any, path: tuple[Any, ...]) -> Any:
+    return functools.reduce(operator.getitem, path, observation)
+
+
 def _vector_size(space: State) -> int:
-    if space["type"] == "parts":
-        return sum(_vector_size(part) for _, part in space["parts"])
     return int(sum(space["counts"]) if space["type"] == "choice" else math.prod(space["shape"]))
 
 
@@ -76,9 +102,7 @@ def _checked(space: State, observation: Any) -> Array:
 
 
 def _vector(space: State, observation: Any) -> Array:
-    """Choices become one-hot, and parts are joined."""
-    if space["type"] == "parts":
-        return np.concatenate([_vector(part, observation[key]) for key, part in space["parts"]])
+    """Choices become one-hot."""
     array = _checked(space, observation).ravel()
     if space["type"] != "choice":
         return array.astype(np.float32)
@@ -89,33 +113,70 @@ def _vector(space: State, observation: Any) -> Array:
 
 
 class Adapter:
+    """Pictures are resized and joined along their channels. All else is flattened and joined into one vector."""
+
     def __init__(self, config: EnvConfig, raw_spaces: State) -> None:
         self.raw_spaces = raw_spaces
         self._config = config
-        self._observation, self._action = raw_spaces["observation"], raw_spaces["action"]
-        if config.kind == "vector":
-            frame_shape: tuple[int, ...] = (_vector_size(self._observation),)
-        else:
-            frame_shape = self.frame(np.zeros(self._observation["shape"], np.uint8)).shape
-        self.spaces = Spaces(frame_shape, config.stack, math.prod(_choices(self._action)))
+        self._action = raw_spaces["action"]
+        leaves = list(_leaves(raw_spaces["observation"]))
+        self._pictures = [leaf for leaf in leaves if config.kind != "vector" and is_picture(leaf[1])]
+        self._vectors = [leaf for leaf in leaves if leaf not in self._pictures]
+        channels = sum(len(self._planes(space, np.zeros(space["shape"], np.uint8))) for _, space in self._pictures)
+        picture = np.zeros((channels, *config.size), np.uint8)
+        vector = np.zeros(sum(_vector_size(space) for _, space in self._vectors), np.float32)
+        continuous = self._action["type"] == "box"
+        if continuous:
+            self.bounds = ActionBounds(self._action)
+        self.spaces = Spaces(
+            frame_shape=self._joined(picture, vector).shape,
+            stack=config.stack,
+            action_count=math.prod(self._action["shape"] if continuous else _choices(self._action)),
+            continuous=continuous,
+            packed_picture=picture.shape if config.kind == "mixed" else (),
+        )
 
     def frame(self, observation: Any) -> Array:
-        if self._config.kind == "vector":
-            return _vector(self._observation, observation)
-        if self._config.kind == "atari" and np.shape(observation) == tuple(self._observation["shape"][:2]):
+        planes = [plane for path, space in self._pictures for plane in self._planes(space, _part(observation, path))]
+        vectors = [_vector(space, _part(observation, path)) for path, space in self._vectors]
+        return self._joined(np.array(planes), np.concatenate(vectors) if vectors else np.empty(0))
+
+    def action(self, chosen: Any) -> Any:
+        """`chosen` is an index, or numbers for which -1 and 1 are the bounds."""
+        space = self._action
+        if self.spaces.continuous:
+            return self.bounds.fitted(np.asarray(chosen))
+        if not space["shape"]:
+            return int(chosen) + space["starts"][0]
+        parts = np.array(np.unravel_index(chosen, _choices(space))) + space.get("starts", 0)
+        return parts.reshape(space["shape"]).astype(np.int8 if space["type"] == "bits" else np.int64)
+
+    def _joined(self, picture: Array, vector: Array) -> Array:
+        if self._config.kind == "mixed":
+            return packed_frame(picture, vector)
+        return vector if self._config.kind == "vector" else picture
+
+    def _planes(self, space: State, observation: Any) -> list[Array]:
+        if self._config.kind == "atari" and np.shape(observation) == tuple(space["shape"][:2]):
             picture = np.asarray(observation, np.uint8)
         else:
-            picture = _checked(self._observation, observation).astype(np.uint8)
+            picture = _checked(space, observation).astype(np.uint8)
         if picture.ndim == 3 and self._config.kind == "atari":
             picture = np.asarray(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY))
         channels = picture if _has_channels_first(picture.shape) else np.atleast_3d(picture).transpose(2, 0, 1)
-        return np.stack(
-            [cv2.resize(plane, self._config.size[::-1], interpolation=cv2.INTER_AREA) for plane in channels]
-        )
+        return [resized(plane, self._config) for plane in channels]
 
-    def action(self, index: int) -> Any:
-        space = self._action
-        if not space["shape"]:
-            return int(index) + space["starts"][0]
-        parts = np.array(np.unravel_index(index, _choices(space))) + space.get("starts", 0)
-        return parts.reshape(space["shape"]).astype(np.int8 if space["type"] == "bits" else np.int64)
+
+class ActionBounds:
+    """Maps -1 and 1 to a Box's bounds, and clips. A dimension that lacks a bound is not scaled."""
+
+    def __init__(self, space: State) -> None:
+        self.shape, self.dtype = tuple(space["shape"]), np.dtype(space["dtype"])
+        self.low, self.high = np.array([space["low"], space["high"]], np.float64)
+        is_bounded = np.maximum(-self.low, self.high) < _UNBOUNDED
+        low, high = np.where(is_bounded, self.low, -1), np.where(is_bounded, self.high, 1)
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+
+    def fitted(self, chosen: Array) -> Array:
+        action: Array = (self.centre + self.radius * chosen).clip(self.low, self.high)
+        return (action if self.dtype.kind == "f" else action.round()).astype(self.dtype).reshape(self.shape)

@@ -1,10 +1,10 @@
 """Atari games on the bare emulator, which is as fast as ale-py's vector environment and can be snapshotted."""
 
 import ale_py
-import cv2
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState
 
+from joyride.actors.adapter import resized
 from joyride.actors.environment import Step
 from joyride.core.config import EnvConfig
 from joyride.core.experience import State
@@ -90,5 +90,4 @@ class Atari:
         self.ale.getScreenGrayscale(self._screen)
         if pooled:
             np.maximum(self._screen, self._previous_screen, out=self._screen)
-        frame: Array = cv2.resize(self._screen, self._config.size[::-1], interpolation=cv2.INTER_AREA)[None]
-        return frame
+        return resized(self._screen, self._config)[None]

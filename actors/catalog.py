@@ -1,21 +1,18 @@
 """Finds the environment that a name stands for."""
 
 import functools
-import importlib
-import sys
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
 
 import ale_py
 import cv2
 import gymnasium
 import numpy as np
 
-from joyride.actors.adapter import Adapter, describe, is_picture
+from joyride.actors.adapter import Adapter, describe, kind_of
 from joyride.actors.atari import Atari
 from joyride.actors.environment import Environment
 from joyride.actors.gym_environment import Factory, GymEnvironment, blamed_on
+from joyride.core import user_code
 from joyride.core.config import EnvConfig
 from joyride.core.errors import InputError, unknown
 from joyride.core.experience import State
@@ -48,16 +45,19 @@ class EnvironmentMaker:
         self.adapter = Adapter(config, entry.raw_spaces or _atari_spaces(config))
         self.spaces = self.adapter.spaces
 
-    def make(self, rng: np.random.Generator) -> Environment:
+    def make(self, rng: np.random.Generator, max_frames: int | None = None) -> Environment:
         cv2.setNumThreads(0)
+        config = self._config.model_copy(update={"max_episode_frames": max_frames}) if max_frames else self._config
         if self._factory is None:
-            return Atari(self._config, rng)
-        return GymEnvironment(self._config, self._factory, self.adapter, rng)
+            return Atari(config, rng)
+        return GymEnvironment(config, self._factory, self.adapter, rng)
 
 
 def look_up(name: str) -> Entry:
+    if name in user_code.FROM_MAIN:
+        return _inspect(name, user_code.find(name))
     module_name, colon, member = name.rpartition(":")
-    module = _import(module_name) if colon else None
+    module = user_code.import_module(module_name) if colon else None
     spec = gymnasium.registry.get(member)
     # An id that a user registered may ask for more than a game, such as a difficulty; it then runs as it is.
     if spec and spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.keys() == _STOCK_ATARI_ARGUMENTS:
@@ -70,7 +70,7 @@ def look_up(name: str) -> Entry:
     if module is not None:
         if callable(factory := getattr(module, member, None)):
             return _inspect(name, factory)
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
+        own = user_code.defined_in(module)
         raise InputError(unknown(f"factory or environment id in {module_name}:", member, [*own, *gymnasium.registry]))
     games = ale_py.roms.get_all_rom_ids()
     for game in games:
@@ -81,19 +81,6 @@ def look_up(name: str) -> Entry:
 
 def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name)).lower()
-
-
-def _import(name: str) -> ModuleType:
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise InputError(f"{name!r} is not a module name; write my_env:make for the function make in my_env.py")
-    if str(Path.cwd()) not in sys.path:  # as `python -m` would have it; a console script does not
-        sys.path.append(str(Path.cwd()))
-    with blamed_on(name):
-        try:
-            return importlib.import_module(name)
-        except ModuleNotFoundError as error:
-            missing = error.name
-    raise InputError(f"cannot import {name}: no module {missing!r} is installed or lies in {Path.cwd()}")
 
 
 def _inspect(name: str, factory: Factory) -> Entry:
@@ -110,8 +97,8 @@ def _inspect(name: str, factory: Factory) -> Entry:
         own_spaces = env.observation_space, env.action_space
         env.close()
     raw_spaces = describe(*own_spaces)
-    kind = "picture" if is_picture(raw_spaces["observation"]) else "vector"
-    return Entry(name, {"env.kind": kind}, factory, raw_spaces)
+    actions = "continuous" if raw_spaces["action"]["type"] == "box" else "discrete"
+    return Entry(name, {"env.kind": kind_of(raw_spaces["observation"]), "env.actions": actions}, factory, raw_spaces)
 
 
 def _atari_spaces(config: EnvConfig) -> State:

@@ -1,6 +1,6 @@
 """What a group needs of an environment."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from joyride.core.errors import RunError
 from joyride.core.experience import State
@@ -18,7 +18,8 @@ class Step(NamedTuple):
 class Environment(Protocol):
     def reset(self) -> Array: ...
 
-    def step(self, action: int) -> Step: ...
+    def step(self, action: Any) -> Step:
+        """Takes an index, or a list of numbers."""
 
     def state_dict(self) -> State: ...
 

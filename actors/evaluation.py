@@ -53,9 +53,11 @@ class Evaluator:
 
     def _play(self) -> Generator[None, None, list[Episode]]:
         config, episodes = self._config, []
+        seed = config.seed if config.eval.seed is None else config.eval.seed
         for game in range(config.eval.episodes):
-            policy = evaluation_policy(self._network, config, generator(config.seed, self._action_stream, game))
-            environment = self._environments.make(generator(config.seed, self._environment_stream, game))
+            policy = evaluation_policy(self._network, config, generator(seed, self._action_stream, game))
+            rng = generator(seed, self._environment_stream, game)
+            environment = self._environments.make(rng, config.eval.max_episode_frames)
             try:
                 group = Group(config.env, range(game, game + 1), [environment])
                 while not (finished := group.play(policy, 1)[1]):

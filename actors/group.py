@@ -8,6 +8,7 @@ from joyride.actors.environment import Environment
 from joyride.agents.policies import Decision
 from joyride.core.config import EnvConfig
 from joyride.core.experience import Episode, Rollout, State
+from joyride.core.spaces import Array
 
 
 class Group:
@@ -26,13 +27,14 @@ class Group:
         frames = list(self._observations.copy().reshape(size * stack, *self._observations.shape[2:]))
         current = np.arange(size * stack).reshape(size, stack)
         index, next_index = np.empty((2, steps, size, stack), np.int32)
-        actions = np.empty((steps, size), np.int64)
+        actions: list[Array] = []
         log_probs, values, rewards = np.empty((3, steps, size), np.float32)
         terminated, episode_over = np.empty((2, steps, size), bool)
         episodes = []
 
         for t in range(steps):
-            actions[t], log_probs[t], values[t] = decide(self._observations, self._steps)
+            chosen, log_probs[t], values[t] = decide(self._observations, self._steps)
+            actions.append(np.array(chosen))
             self._steps += 1
             results = [env.step(action) for env, action in zip(self._environments, actions[t].tolist(), strict=True)]
             index[t] = current
@@ -54,10 +56,8 @@ class Group:
 
         if self._config.clip_rewards:
             rewards = rewards.clip(-1, 1)
-        rollout = Rollout(
-            np.stack(frames), index, next_index, actions, log_probs, values, rewards, terminated, episode_over
-        )
-        return rollout, episodes
+        columns = np.stack(actions), log_probs, values, rewards, terminated, episode_over
+        return Rollout(np.stack(frames), index, next_index, *columns, np.array(self.indices)), episodes
 
     def state_dict(self) -> State:
         return {

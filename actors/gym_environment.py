@@ -2,10 +2,8 @@
 
 import contextlib
 import math
-import traceback
 import zlib
-from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import gymnasium
@@ -13,6 +11,7 @@ import numpy as np
 
 from joyride.actors.adapter import Adapter
 from joyride.actors.environment import EnvironmentFailure, Step
+from joyride.core import user_code
 from joyride.core.config import EnvConfig
 from joyride.core.experience import State
 from joyride.core.seeds import draw_seed
@@ -21,13 +20,8 @@ from joyride.core.spaces import Array
 Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
 
 
-@contextlib.contextmanager
-def blamed_on(env_id: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        lines = traceback.format_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
-        raise EnvironmentFailure(f"the environment {env_id} failed:\n{''.join(lines).rstrip()}") from None
+def blamed_on(env_id: str) -> contextlib.AbstractContextManager[None]:
+    return user_code.blamed_on(f"the environment {env_id}", EnvironmentFailure)
 
 
 class GymEnvironment:
@@ -38,13 +32,13 @@ class GymEnvironment:
         with blamed_on(config.id):
             self._env = factory()
         self._seed = 0
-        self._actions = array("H")
+        self._actions: list[Any] = []
         self._checksum = 0  # of all that the episode showed, to tell whether replaying it led to the same place
 
     def reset(self) -> Array:
         return self._begin(draw_seed(self._rng))
 
-    def step(self, action: int) -> Step:
+    def step(self, action: Any) -> Step:
         with blamed_on(self._config.id):
             observation, raw_reward, terminated, truncated, _ = self._env.step(self._adapter.action(action))
             frame, reward = self._adapter.frame(observation), float(np.asarray(raw_reward).item())
@@ -59,7 +53,7 @@ class GymEnvironment:
         return {
             "rng": self._rng.bit_generator.state,
             "seed": self._seed,
-            "actions": np.array(self._actions, np.uint16),
+            "actions": np.array(self._actions, np.float32 if self._adapter.spaces.continuous else np.uint16),
             "checksum": self._checksum,
         }
 
@@ -77,5 +71,5 @@ class GymEnvironment:
         with blamed_on(self._config.id):
             observation, _ = self._env.reset(seed=seed)
             frame = self._adapter.frame(observation)
-        self._seed, self._actions, self._checksum = seed, array("H"), zlib.crc32(frame.tobytes())
+        self._seed, self._actions, self._checksum = seed, [], zlib.crc32(frame.tobytes())
         return frame

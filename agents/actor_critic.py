@@ -1,25 +1,47 @@
 """The network of A2C and PPO."""
 
+import math
+
+import torch
 from torch import Tensor, nn
 
-from joyride.agents.encoders import build_encoder, build_hidden, build_inputs
-from joyride.core.config import NetConfig
+from joyride.agents.distributions import Categorical, Distribution, Gaussian
+from joyride.agents.encoders import Observations
+from joyride.agents.streams import Streams
+from joyride.core.config import Config, NetConfig
 from joyride.core.spaces import Spaces
 
 
-class ActorCritic(nn.Module):
-    def __init__(self, config: NetConfig, spaces: Spaces) -> None:
-        super().__init__()
-        self.inputs = build_inputs(config, spaces)
-        self.encoder, features = build_encoder(config, spaces)
-        self.hidden = build_hidden(config, features)
-        self.value_hidden = None if config.shared else build_hidden(config, features)
-        self.policy_head = nn.Linear(config.hidden[-1], spaces.action_count)
-        self.value_head = nn.Linear(config.hidden[-1], 1)
+class Deviation(nn.Module):
+    """The logarithm of a Gaussian policy's deviation: fixed, learned, or a function of the state."""
 
-    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        """Log-probabilities [B, actions] and values [B], in float32."""
-        features = self.encoder(self.inputs(observations))
-        hidden = self.hidden(features)
-        value_hidden = hidden if self.value_hidden is None else self.value_hidden(features)
-        return self.policy_head(hidden).float().log_softmax(-1), self.value_head(value_hidden).float().squeeze(-1)
+    def __init__(self, config: NetConfig, width: int, size: int) -> None:
+        super().__init__()
+        start = torch.full((size,), math.log(config.deviation_start))
+        self.log_deviation = (
+            nn.Parameter(start) if config.deviation == "learned" else nn.Buffer(start, persistent=False)
+        )
+        self.head = nn.Linear(width, size) if config.deviation == "state" else None
+        self._log_floor = -math.inf if config.deviation == "fixed" else math.log(config.deviation_floor)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        log_deviation = self.log_deviation if self.head is None else self.log_deviation + self.head(hidden).float()
+        return log_deviation.clamp(min=self._log_floor)
+
+
+class ActorCritic(Streams):
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        self.policy_head = nn.Linear(self.width, spaces.action_count)
+        self.value_head = nn.Linear(self.width, 1)
+        self.deviation = Deviation(config.net, self.width, spaces.action_count) if spaces.continuous else None
+
+    def forward(self, observations: Observations, shifts: Tensor | None = None) -> tuple[Distribution, Tensor]:
+        """The policy, and values [B], in float32."""
+        hidden, value_hidden = self.streams(observations, shifts)
+        output = self.policy_head(hidden).float()
+        if self.deviation is None:
+            policy: Distribution = Categorical(output.log_softmax(-1))
+        else:
+            policy = Gaussian(output, self.deviation(hidden).expand_as(output))
+        return policy, self.value_head(value_hidden).float().squeeze(-1)

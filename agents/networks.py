@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -16,20 +17,32 @@ from joyride.core.experience import Weights
 from joyride.core.spaces import Spaces
 
 Network: TypeAlias = ActorCritic | QNetwork
-_HEAD_GAINS = {"policy_head": 0.01, "value_head": 1.0, "action_head": 1.0}
+_HEAD_GAINS = {"policy_head": 0.01, "deviation.head": 0.01, "value_head": 1.0, "action_head": 1.0}
 
 
 def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> Network:
-    """Leave `initialize` off where weights are about to be loaded: orthogonal matrices are slow to draw."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seeds.draw_seed(seeds.generator(config.seed, seeds.Stream.INITIAL_WEIGHTS)))
-        network = QNetwork(config.net, config.algo, spaces) if config.uses_replay else ActorCritic(config.net, spaces)
-        for name, layer in network.named_modules():
-            if initialize and config.net.init == "orthogonal" and isinstance(layer, nn.Linear | nn.Conv2d):
-                nn.init.orthogonal_(layer.weight, _HEAD_GAINS.get(name, math.sqrt(2)))
-                nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
-    network.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return network
+    """In evaluation mode. Leave `initialize` off where weights are about to be loaded: orthogonal ones draw slowly."""
+    with torch_seeded(seeds.generator(config.seed, seeds.Stream.INITIAL_WEIGHTS)):
+        network = QNetwork(config, spaces) if config.uses_replay else ActorCritic(config, spaces)
+        if initialize and config.net.init != "torch":
+            for name, layer in network.named_modules():
+                is_users = ":" in config.net.encoder and name.partition(".")[0] == "encoder"
+                if isinstance(layer, nn.Linear | nn.Conv2d) and not is_users:
+                    _initialize(layer, config.net.init, _HEAD_GAINS.get(name))
+    return network.eval()
+
+
+@torch.no_grad()
+def _initialize(layer: nn.Linear | nn.Conv2d, scheme: str, head_gain: float | None) -> None:
+    weight = torch.empty(layer.weight.shape)
+    if scheme == "orthogonal":
+        nn.init.orthogonal_(weight, head_gain or math.sqrt(2))
+    elif scheme == "xavier":
+        nn.init.xavier_uniform_(weight, head_gain or 1.0)
+    else:
+        nn.init.kaiming_normal_(weight).mul_(head_gain or 1.0)
+    layer.weight.copy_(weight)
+    nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
 
 
 def export_weights(network: nn.Module, version: int) -> Weights:
@@ -51,3 +64,14 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def torch_seeded(rng: np.random.Generator, device: torch.device | None = None) -> Iterator[None]:
+    """Seeds torch's own generators, and puts them back."""
+    seed, gpus = seeds.draw_seed(rng), [device] if device and device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        yield

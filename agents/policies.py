@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from joyride.agents.actor_critic import ActorCritic
+from joyride.agents.distributions import Categorical
 from joyride.agents.networks import Network
 from joyride.agents.q_network import QNetwork
 from joyride.core.config import Config
@@ -25,7 +26,8 @@ Policy: TypeAlias = Callable[[Array, int], Decision]
 
 def training_policy(network: Network, config: Config, envs: range, rng: np.random.Generator) -> Policy:
     if isinstance(network, ActorCritic):
-        return lambda observations, _: _sample(network, observations, rng)
+        random_steps = config.algo.random_env_steps
+        return lambda observations, env_steps: _sample(network, observations, rng, uniform=env_steps < random_steps)
 
     def explore(observations: Array, env_steps: int) -> Decision:
         epsilon = epsilons(config, envs, env_steps * config.env.count)
@@ -46,11 +48,15 @@ def epsilons(config: Config, envs: range, agent_steps: int) -> Array:
     return np.asarray(config.algo.epsilon.at(agent_steps, config.steps) ** (1 + config.algo.epsilon_ladder * rungs))
 
 
-def _sample(network: ActorCritic, observations: Array, rng: np.random.Generator | None) -> Decision:
-    """Gumbel-max sampling; without a generator, the likeliest action."""
-    log_probs, values = (output.numpy() for output in network(torch.from_numpy(observations)))
-    actions = (log_probs if rng is None else log_probs + rng.gumbel(size=log_probs.shape)).argmax(-1)
-    return Decision(actions, log_probs[np.arange(len(actions)), actions], values)
+def _sample(
+    network: ActorCritic, observations: Array, rng: np.random.Generator | None, uniform: bool = False
+) -> Decision:
+    """Without a generator, the likeliest action."""
+    policy, values = network(torch.from_numpy(observations))
+    if uniform:
+        policy = Categorical(torch.zeros_like(policy.log_probs).log_softmax(-1))
+    actions = policy.likeliest().numpy() if rng is None else policy.sample(rng)
+    return Decision(actions, policy.log_prob(torch.from_numpy(actions)).numpy(), values.numpy())
 
 
 def _epsilon_greedy(

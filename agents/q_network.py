@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from joyride.agents.encoders import build_encoder, build_hidden, build_inputs
-from joyride.core.config import AlgoConfig, NetConfig
+from joyride.agents.encoders import Observations
+from joyride.agents.streams import Streams
+from joyride.core.config import Config
 from joyride.core.spaces import Spaces
 
 
@@ -40,31 +41,26 @@ class NoisyLinear(nn.Linear):
         return mean + nn.functional.linear(input * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
 
 
-class QNetwork(nn.Module):
-    def __init__(self, config: NetConfig, algo: AlgoConfig, spaces: Spaces) -> None:
-        super().__init__()
+class QNetwork(Streams):
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        algo = config.algo
         linear: Callable[[int, int], nn.Module] = nn.Linear
         if algo.noisy:
             linear = functools.partial(NoisyLinear, sigma=algo.noisy_sigma)
+        super().__init__(config, spaces, linear)
         self.action_count = spaces.action_count
         atoms = algo.atoms if algo.distributional else 1
-        self.inputs = build_inputs(config, spaces)
-        self.encoder, features = build_encoder(config, spaces)
-        self.hidden = build_hidden(config, features, linear)
-        self.value_hidden = build_hidden(config, features, linear) if algo.dueling and not config.shared else None
-        self.action_head = linear(config.hidden[-1], spaces.action_count * atoms)
-        self.value_head = linear(config.hidden[-1], atoms) if algo.dueling else None
+        self.action_head = linear(self.width, spaces.action_count * atoms)
+        self.value_head = linear(self.width, atoms) if algo.dueling else None
         self.support = nn.Buffer(torch.linspace(algo.value_min, algo.value_max, atoms), persistent=False)
         self._noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
 
-    def forward(self, observations: Tensor) -> Tensor:
+    def forward(self, observations: Observations, shifts: Tensor | None = None) -> Tensor:
         """Q-values [B, actions], or under C51 log-probabilities [B, actions, atoms], in float32."""
-        features = self.encoder(self.inputs(observations))
-        hidden = self.hidden(features)
+        hidden, value_hidden = self.streams(observations, shifts)
         output: Tensor = self.action_head(hidden).float().unflatten(1, (self.action_count, -1))
         if self.value_head is not None:
-            value = self.value_head(hidden if self.value_hidden is None else self.value_hidden(features))
-            output = value.float()[:, None] + output - output.mean(1, keepdim=True)
+            output = self.value_head(value_hidden).float()[:, None] + output - output.mean(1, keepdim=True)
         return output.log_softmax(-1) if len(self.support) > 1 else output.squeeze(-1)
 
     def q_values(self, output: Tensor) -> Tensor:

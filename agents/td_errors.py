@@ -1,5 +1,6 @@
 """The Q-learning losses, per transition. The learner descends them, and actors can take priorities from them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,38 +16,57 @@ class TdLosses(NamedTuple):
     q_values: Tensor  # of the actions taken
 
 
+class Batch(NamedTuple):
+    """`core.transitions.Transitions`, as tensors."""
+
+    observations: Tensor
+    actions: Tensor
+    returns: Tensor
+    discounts: Tensor
+    next_observations: Tensor
+
+
 def td_losses(
     online: QNetwork,
     target: QNetwork,
     algo: AlgoConfig,
-    observations: Tensor,
-    actions: Tensor,
-    returns: Tensor,
-    discounts: Tensor,
-    next_observations: Tensor,
+    batch: Batch,
+    shifts: Sequence[Tensor | None] = (None,),
+    next_shifts: Sequence[Tensor | None] = (None,),
 ) -> TdLosses:
     """Regresses Q(s, a) on return + discount * Q_target(s', a'), or under C51 its distribution on that one's.
 
     a' is the target network's best action, or under double Q-learning (van Hasselt et al. 2016) the online one's.
     The priority is the size of the TD error, or under C51 the KL divergence (Hessel et al. 2018).
+    DrQ (Kostrikov et al. 2020) averages the target over `next_shifts` of s', and the loss over `shifts` of s.
     """
-    rows = torch.arange(len(actions), device=actions.device)
-    with torch.no_grad():
-        next_output = target(next_observations)
-        next_actions = online.q_values(online(next_observations) if algo.double else next_output).argmax(-1)
-        bootstrap = next_output[rows, next_actions]
-    prediction = online(observations)[rows, actions]
-    q_values = online.q_values(prediction.detach())
+    rows = torch.arange(len(batch.actions), device=batch.actions.device)
 
-    if algo.distributional:
-        wanted = project(bootstrap.exp(), returns[:, None] + discounts[:, None] * online.support, online.support)
-        cross_entropy = -(wanted * prediction).sum(-1)
-        divergence = cross_entropy.detach() + torch.xlogy(wanted, wanted).sum(-1)
-        return TdLosses(cross_entropy, divergence.clamp(min=0), q_values)
+    @torch.no_grad()
+    def wanted_from(shift: Tensor | None) -> Tensor:
+        output = target(batch.next_observations, shift)
+        best = online.q_values(online(batch.next_observations, shift) if algo.double else output).argmax(-1)
+        if not algo.distributional:
+            return batch.returns + batch.discounts * output[rows, best]  # type: ignore[no-any-return]
+        atoms = batch.returns[:, None] + batch.discounts[:, None] * online.support
+        return project(output[rows, best].exp(), atoms, online.support)
 
-    wanted = returns + discounts * bootstrap
-    distance = nn.functional.huber_loss if algo.loss == "huber" else nn.functional.mse_loss
-    return TdLosses(distance(prediction, wanted, reduction="none"), (wanted - q_values).abs(), q_values)
+    def losses_from(shift: Tensor | None, wanted: Tensor) -> TdLosses:
+        prediction = online(batch.observations, shift)[rows, batch.actions]
+        q_values = online.q_values(prediction.detach())
+        if algo.distributional:
+            cross_entropy = -(wanted * prediction).sum(-1)
+            divergence = cross_entropy.detach() + torch.xlogy(wanted, wanted).sum(-1)
+            return TdLosses(cross_entropy, divergence.clamp(min=0), q_values)
+        distance = nn.functional.huber_loss if algo.loss == "huber" else nn.functional.mse_loss
+        return TdLosses(distance(prediction, wanted, reduction="none"), (wanted - q_values).abs(), q_values)
+
+    wanted = mean_of([wanted_from(shift) for shift in next_shifts])
+    return TdLosses(*map(mean_of, zip(*(losses_from(shift, wanted) for shift in shifts), strict=True)))
+
+
+def mean_of(tensors: Sequence[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.stack(list(tensors)).mean(0)
 
 
 def project(probabilities: Tensor, atoms: Tensor, support: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Joyride: distributed actor-learner reinforcement learning. docs/python.md lists what is public."""
+"""Joyride: distributed actor-learner reinforcement learning. docs/usage.md lists what is public."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,13 +7,15 @@ from joyride.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from joyride.api import Result, evaluate, load, resume, train
+    from joyride.learner.custom_loss import PolicyBatch, QBatch
     from joyride.policy import Policy
 
-__all__ = ["InputError", "Policy", "Result", "RunError", "evaluate", "load", "resume", "train"]
+__all__ = ["InputError", "Policy", "PolicyBatch", "QBatch", "Result", "RunError", "evaluate", "load", "resume", "train"]
+_HOMES = {"Policy": "policy", "PolicyBatch": "learner.custom_loss", "QBatch": "learner.custom_loss"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that `import joyride.replay` or `joyride --help` loads no torch."""
     if name not in __all__:
         raise AttributeError(f"module 'joyride' has no attribute {name!r}")
-    return getattr(importlib.import_module("joyride.policy" if name == "Policy" else "joyride.api"), name)
+    return getattr(importlib.import_module(f"joyride.{_HOMES.get(name, 'api')}"), name)

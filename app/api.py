@@ -1,16 +1,15 @@
-"""The Python API. docs/python.md describes it."""
+"""The Python API. docs/usage.md describes it."""
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from joyride import request
+from joyride import models, request
 from joyride.actors.catalog import EnvironmentMaker
-from joyride.core import settings as flat
+from joyride.core import user_code
 from joyride.core.errors import InputError
-from joyride.core.model_file import Model
 from joyride.runtime.signals import Interrupted
 
 if TYPE_CHECKING:
@@ -28,9 +27,11 @@ class Result:
 
 
 def train(
-    env: str,
+    env: str | Callable[[], Any],
     preset: str | None = None,
     *,
+    encoder: str | Callable[..., Any] | None = None,
+    loss: str | Callable[..., Any] | None = None,
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     steps: int | float | str | None = None,
@@ -40,17 +41,26 @@ def train(
     run_dir: str | Path | None = None,
     actors: int | None = None,
     shards: int | None = None,
+    learners: int | None = None,
     device: str | None = None,
     address: str | None = None,
+    metrics_port: int | None = None,
     quiet: bool = False,
 ) -> Result:
     """Trains as `joyride train` does, and resumes if `run_dir` holds the run. `settings` is its `--set`."""
-    if not isinstance(env, str):
-        raise InputError(f"env should be a name, such as 'pong', 'CartPole-v1' or 'my_env:make', not {env!r}")
+    own = {
+        key: user_code.path_of(code, what)
+        for key, what, code in (("net.encoder", "encoder", encoder), ("algo.custom_loss", "loss", loss))
+        if code is not None
+    }
+    if twice := own.keys() & (settings or {}).keys():
+        raise InputError(f"{min(twice)} is given both as an argument and in settings")
     flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
-    layout = {"actors": actors, "shards": shards, "device": device, "address": address}
+    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
+    layout["metrics_port"] = metrics_port
     folder, file = (None if path is None else Path(path) for path in (run_dir, config))
-    return carry_out(request.to_train(env, folder, file, settings or {}, flags | layout), quiet)
+    name = user_code.path_of(env, "env")
+    return carry_out(request.to_train(name, folder, file, {**(settings or {}), **own}, flags | layout), quiet)
 
 
 def resume(
@@ -61,48 +71,45 @@ def resume(
     stop_at_score: float | None = None,
     actors: int | None = None,
     shards: int | None = None,
+    learners: int | None = None,
     device: str | None = None,
     address: str | None = None,
+    metrics_port: int | None = None,
     quiet: bool = False,
 ) -> Result:
     """Continues a run from its newest whole checkpoint."""
     flags = {"steps": steps, "stop_at_score": stop_at_score}
-    layout = {"actors": actors, "shards": shards, "device": device, "address": address}
+    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
+    layout["metrics_port"] = metrics_port
     return carry_out(request.to_resume(Path(run_dir), settings or {}, flags | layout), quiet)
 
 
-def load(path: str | Path) -> "Policy":
-    """The policy in a model file or a run folder. Needs no Ray and no GPU, and imports nothing that the file names."""
+def load(path: str | Path, *, allow_import: bool = False) -> "Policy":
+    """The policy in a model file or a run folder. Needs no Ray and no GPU."""
+    model = models.open_model(Path(path), allow_import, to_play=False)
+
     from joyride.policy import Policy
 
-    return Policy(Model.load(Path(path)))
+    return Policy(model)
 
 
 def evaluate(
     path: str | Path, *, episodes: int | None = None, seed: int = 0, allow_import: bool = False
 ) -> dict[str, Any]:
     """Plays whole games, and returns `scores`, `mean`, `human_normalized` and `truncated`."""
-    model = Model.load(Path(path))
-    env_id = model.config.env.id
-    if ":" in env_id and not (allow_import or Path(path, "run.json").exists()):
-        raise InputError(f"{path} needs the environment {env_id!r}, which runs that code; pass --allow-import to agree")
-    layers = [flat.Layer(str(path), flat.to_values(model.config), False), flat.Layer("--seed", {"seed": seed})]
-    config = flat.build(
-        layers if episodes is None else [*layers, flat.Layer("--episodes", {"eval.episodes": episodes})]
-    )
-    environments = EnvironmentMaker(config.env)
-    if environments.spaces != model.spaces:
-        raise InputError(f"{env_id} now has {environments.spaces}, but the model was made for {model.spaces}")
+    model = models.open_model(Path(path), allow_import, to_play=True)
+    config, environments = models.games_of(model, seed, episodes)
 
     from joyride.actors.evaluation import Evaluator, summary
 
     evaluator = Evaluator(config, environments, final=True)
     while (games := evaluator.advance(model.weights, seconds=60)) is None:
         pass
-    return summary(env_id, games)
+    return summary(config.env.id, games)
 
 
 def carry_out(asked: request.Request, quiet: bool) -> Result:
+    user_code.refuse_during_import()
     environments = EnvironmentMaker(asked.config.env, asked.entry)
 
     from joyride.runtime.launch import launch  # only now, so that bad input is refused before torch is imported

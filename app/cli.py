@@ -24,6 +24,11 @@ Steps = Annotated[str | None, typer.Option(metavar="N", help="Agent steps in all
 StopAtScore = Annotated[float | None, typer.Option(help="Stop when the mean of the last 20 games reaches this.")]
 Actors = Annotated[int | None, typer.Option(help="Actor processes; 0 runs in one process. Default: fits the CPUs.")]
 Shards = Annotated[int | None, typer.Option(help="Replay shards, for the Q-learning presets.")]
+Learners = Annotated[int | None, typer.Option(help="Data-parallel learners, one a GPU. Default: 1.")]
+MetricsPort = Annotated[int | None, typer.Option(help="Serve Prometheus metrics on this port; 0 picks a free one.")]
+AllowImport = Annotated[
+    bool, typer.Option("--allow-import", help="Let a model file import the code of its environment and encoder.")
+]
 Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Where the learner computes.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: a private one on loopback.")]
 
@@ -41,8 +46,10 @@ def train(
     run_dir: Annotated[Path | None, typer.Option(help="Default: runs/ENV-PRESET-seedN.")] = None,
     actors: Actors = None,
     shards: Shards = None,
+    learners: Learners = None,
     device: Device = None,
     address: Address = None,
+    metrics_port: MetricsPort = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config as TOML, and stop.")] = False,
 ) -> None:
     """Train an agent, or resume the run in its folder."""
@@ -50,7 +57,8 @@ def train(
     from joyride.core import config_files, settings
 
     flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
-    layout = {"actors": actors, "shards": shards, "device": device, "address": address}
+    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
+    layout["metrics_port"] = metrics_port
     asked = request.to_train(env, run_dir, config, config_files.read_assignments(assignments or []), flags | layout)
     if dry_run:
         print(settings.to_toml(asked.config), end="")
@@ -66,15 +74,18 @@ def resume(
     stop_at_score: StopAtScore = None,
     actors: Actors = None,
     shards: Shards = None,
+    learners: Learners = None,
     device: Device = None,
     address: Address = None,
+    metrics_port: MetricsPort = None,
 ) -> None:
     """Continue a run from its newest whole checkpoint."""
     from joyride import api, request
     from joyride.core import config_files
 
     flags = {"steps": steps, "stop_at_score": stop_at_score}
-    layout = {"actors": actors, "shards": shards, "device": device, "address": address}
+    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
+    layout["metrics_port"] = metrics_port
     asked = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout)
     api.carry_out(asked, quiet=False)
 
@@ -85,9 +96,7 @@ def evaluate(
     episodes: Annotated[int | None, typer.Option(help="Default: the run's eval.episodes.")] = None,
     seed: int = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    allow_import: Annotated[
-        bool, typer.Option("--allow-import", help="Let a model file import the module of its environment.")
-    ] = False,
+    allow_import: AllowImport = False,
 ) -> None:
     """Play whole games with a run's best model, or with a model file."""
     from joyride import api
@@ -111,7 +120,7 @@ def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's
         print(recipes.preset_text(name), end="")
         return
     for preset, text in recipes.presets().items():
-        print(f"{preset:<14}{text.splitlines()[0].removeprefix('# ')}")
+        print(f"{preset:<19}{text.splitlines()[0].removeprefix('# ')}")
 
 
 @app.command()

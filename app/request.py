@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from joyride.actors.catalog import Entry, look_up
-from joyride.core import recipes, settings
+from joyride.core import recipes, settings, user_code
 from joyride.core.config import Config
 from joyride.core.config_files import read_file
 from joyride.core.errors import InputError
 from joyride.core.settings import Layer
 from joyride.runtime.run_folder import RunFolder
 
-_LAYOUT_FLAGS = ("actors", "shards", "device", "address")
+_LAYOUT_FLAGS = ("actors", "shards", "device", "address", "learners", "metrics_port")
+_IDENTITY = ("env.id", "env.kind", "env.actions")
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,11 @@ def to_train(
 ) -> Request:
     file_layers = [read_file(config_file)] if config_file else []
     given = _given(assignments, flags)
+    if run_dir is not None:
+        user_code.look_in(RunFolder(run_dir).import_folders())
     entry = look_up(env)
-    identity = Layer(env, {"env.id": entry.id, "env.kind": entry.implied["env.kind"]})
+    found = {"env.id": entry.id, "env.actions": "discrete"} | entry.implied
+    identity = Layer(env, {key: found[key] for key in _IDENTITY})
     layers = [Layer(env, entry.implied), *file_layers, *given, identity]
     if run_dir is None:
         new = recipes.new_config(layers)
@@ -46,13 +50,14 @@ def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str,
     folder = RunFolder(run_dir)
     if (stored := folder.stored_config()) is None:
         raise InputError(f"{run_dir} holds no run to resume")
+    user_code.look_in(folder.import_folders())
     config = recipes.continued_config(stored, _given(assignments, flags), str(run_dir))
     return Request(config, stored, look_up(stored.env.id), folder)
 
 
 def _given(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
     layers = [Layer.of("--set", assignments)]
-    if fixed := {"env.id", "env.kind"} & settings.merged(layers).keys():
+    if fixed := settings.merged(layers).keys() & _IDENTITY:
         raise InputError(f"--set: {min(fixed)} follows from the environment that is named, and cannot be set")
     for name, value in flags.items():
         if value is not None:

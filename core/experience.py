@@ -46,12 +46,13 @@ class Rollout:
     frames: Array  # [N, *frame_shape]
     index: Array  # [T, B, stack]
     next_index: Array  # [T, B, stack]; where a game ended, its final observation and not the next game's first
-    actions: Array  # [T, B], like all below
-    log_probs: Array
+    actions: Array  # [T, B], or [T, B, size] where they are continuous
+    log_probs: Array  # [T, B], like all below
     values: Array
     rewards: Array
     terminated: Array  # nothing is bootstrapped: the game ended by its own rules, or a life was lost
     episode_over: Array  # the environment was reset; without `terminated`, by a time limit
+    envs: Array  # [B]: global indices
 
     @staticmethod
     def side_by_side(rollouts: Sequence["Rollout"]) -> "Rollout":
@@ -61,7 +62,7 @@ class Rollout:
             parts = [getattr(rollout, field.name) for rollout in rollouts]
             if field.name.endswith("index"):
                 parts = [part + offset for part, offset in zip(parts, offsets, strict=True)]
-            joined[field.name] = np.concatenate(parts, axis=0 if field.name == "frames" else 1)
+            joined[field.name] = np.concatenate(parts, axis=0 if field.name in ("frames", "envs") else 1)
         return Rollout(**joined)
 
 

@@ -67,5 +67,4 @@ def _read(path: Path) -> Model:
     if weights.sha256() != description["weights_sha256"]:
         raise ValueError("its weights do not match their checksum")
     config = settings.build([settings.Layer.of(str(path), description["config"], from_user=False)])
-    spaces = description["spaces"] | {"frame_shape": tuple(description["spaces"]["frame_shape"])}
-    return Model(config, Spaces(**spaces), description["raw_spaces"], weights)
+    return Model(config, Spaces.from_dict(description["spaces"]), description["raw_spaces"], weights)

@@ -1,7 +1,7 @@
 """Presets, and the config that a preset, an environment and the user's settings come to."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 
 from joyride.core import settings
@@ -14,9 +14,11 @@ from joyride.core.settings import Layer
 _ADAPTATIONS: dict[str, dict[str, object]] = {
     "atari": {},
     "picture": {"env.clip_rewards": False},
-    "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp"},
+    "mixed": {"env.clip_rewards": False},
+    "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp", "icm.features": 6},
 }
-_OF_THE_MACHINE = ("layout.actors", "layout.device", "layout.address")  # a resume may well be on another
+# A resume may well be on another machine.
+_OF_THE_MACHINE = ("layout.actors", "layout.device", "layout.address", "layout.metrics_port", "layout.metrics_host")
 _MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
 
 
@@ -36,17 +38,31 @@ def preset_text(name: str) -> str:
 def new_config(given: Sequence[Layer]) -> Config:
     """The config of a new run. `given` holds at least `env.id` and `env.kind`."""
     values = settings.merged(given)
-    kind = values["env.kind"]
-    name = str(values.get("preset") or ("ppo-vector" if kind == "vector" else "ppo-fast"))
-    preset = tomllib.loads(preset_text(name)) | {"preset": name}
-    base = [Layer.of(f"preset {name}", preset, False), Layer("defaults", _ADAPTATIONS[kind], False)]
+    name = str(values.get("preset") or _default_preset(values))
+    adapted = Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False)
+    base = [*_preset_layers(name), adapted]
     derived = Layer("defaults", _derived_defaults(settings.build([*base, *given])), False)
     return settings.build([*base, derived, *given])
 
 
+def _default_preset(values: Mapping[str, object]) -> str:
+    if values.get("env.actions") == "continuous":
+        return "ppo-continuous"
+    return "ppo-vector" if values["env.kind"] == "vector" else "ppo-fast"
+
+
+def _preset_layers(name: str) -> list[Layer]:
+    """Like a config file, a preset may name another to build on."""
+    preset = tomllib.loads(preset_text(name))
+    return [
+        *(_preset_layers(preset["preset"]) if "preset" in preset else []),
+        Layer.of(f"preset {name}", preset, False),
+    ]
+
+
 def _derived_defaults(config: Config) -> dict[str, object]:
-    # With a policy lag the actors work while the learner does, and need their share of the cores.
-    cores = usable_cpus() // 2 if config.algo.policy_lag else usable_cpus()
+    # Actors that work while the learner does need their share of the cores.
+    cores = (usable_cpus() // 2 if config.acts_while_learning else usable_cpus()) // config.layout.learners
     threads = 1 if config.env.kind == "vector" else min(max(cores, 1), _MAX_LEARNER_THREADS)
     defaults: dict[str, object] = {"learner.threads": threads}
     if config.algo.epsilon_ladder:

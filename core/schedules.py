@@ -49,7 +49,24 @@ class Schedule(BaseModel):
     def _shortest_form(self) -> Any:
         if self.points:
             return self.points[0][1] if len(self.points) == 1 else [list(point) for point in self.points]
-        return {"start": self.start, "end": self.end} | ({"over_steps": self.over_steps} if self.over_steps else {})
+        return {name: value for name, value in self if value not in (None, ())}
+
+
+class RateSchedule(Schedule):
+    """A learning rate may also count updates, and stop at a floor: `{start, end, over_updates, floor}`."""
+
+    over_updates: PositiveCount | None = None
+    floor: NonNegative | None = None
+
+    def at_update(self, update: int, step: int, run_steps: int) -> float:
+        rate = self.at(update, self.over_updates) if self.over_updates else self.at(step, run_steps)
+        return max(rate, self.floor or 0.0)
+
+    @model_validator(mode="after")
+    def _check_unit(self) -> Self:
+        if (self.over_updates and self.over_steps) or (self.points and (self.over_updates or self.floor)):
+            raise ValueError("should have start and end, with either over_steps or over_updates")
+        return self
 
 
 def constant(value: float) -> Schedule:

@@ -22,6 +22,10 @@ class Stream(enum.IntEnum):
     LEARNER_NOISE = 7
     FINAL_EVALUATION_ENVIRONMENT = 8
     FINAL_EVALUATION_ACTIONS = 9
+    AUGMENTATION = 10
+    CURIOSITY_WEIGHTS = 11
+    CURIOSITY_BATCHES = 12
+    USER_CODE = 13
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -8,8 +8,9 @@ import tomli_w
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from joyride.core.config import Config, Only, Section
+from joyride.core.config import Config, Convolution, Only, Section
 from joyride.core.errors import InputError, unknown
+from joyride.core.schedules import RateSchedule, Schedule
 
 SECTIONS = {
     name: field.annotation
@@ -99,7 +100,10 @@ def _explain(error: ValidationError, source: Mapping[str, Layer]) -> str:
         origins = {layer.origin for name, layer in source.items() if layer.from_user and name in problem}
         return ": ".join(filter(None, [", ".join(sorted(origins)), key, problem]))
     if first["type"] == "extra_forbidden":
-        problem = unknown("part", location[-1], ["start", "end", "over_steps"])
+        kind = {"net.convolutions": Convolution, "algo.lr": RateSchedule}.get(key, Schedule)
+        problem = unknown("part", location[-1], kind.model_fields)  # type: ignore[attr-defined]
+    elif key == "net.convolutions" and len(location) > 3:
+        problem = f"{location[3]}: {problem}"
     return f"{source[key].origin}: {key} = {source[key].values[key]!r:.80}: {problem}"
 
 

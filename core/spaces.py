@@ -1,16 +1,21 @@
 """What an agent sees and can do, in terms that need no Gymnasium."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+_FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True)
 class Spaces:
-    """A frame is a `uint8` picture [channels, height, width] or a `float32` vector [size].
+    """A frame is a `uint8` picture [channels, height, width], a `float32` vector [size], or the bytes of a picture
+    followed by those of a vector [1, 1, bytes]. So rollouts and replay carry one array, whatever it holds.
 
     An observation is the last `stack` frames, oldest first: [stack, *frame_shape]. At the start of an episode the
     first frame is repeated to fill it.
@@ -18,7 +23,14 @@ class Spaces:
 
     frame_shape: tuple[int, ...]
     stack: int
-    action_count: int
+    action_count: int  # choices, or the numbers in a continuous action
+    continuous: bool = False
+    packed_picture: tuple[int, ...] = ()  # the picture's shape, where a frame holds a vector too
+
+    @staticmethod
+    def from_dict(saved: Mapping[str, Any]) -> "Spaces":
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
+        return Spaces(**values)
 
     @property
     def is_picture(self) -> bool:
@@ -27,3 +39,18 @@ class Spaces:
     @property
     def frame_dtype(self) -> Literal["uint8", "float32"]:
         return "uint8" if self.is_picture else "float32"
+
+    @property
+    def picture_shape(self) -> tuple[int, ...]:
+        """Empty where there is no picture."""
+        return self.packed_picture or (self.frame_shape if self.is_picture else ())
+
+    @property
+    def vector_size(self) -> int:
+        if self.packed_picture:
+            return (self.frame_shape[-1] - math.prod(self.packed_picture)) // _FLOAT_BYTES
+        return 0 if self.is_picture else self.frame_shape[0]
+
+
+def packed_frame(picture: Array, vector: Array) -> Array:
+    return np.concatenate([picture.ravel(), vector.view(np.uint8)])[None, None]

@@ -1,19 +1,23 @@
 """A network under gradient descent: what every algorithm's learner is built on."""
 
+import contextlib
 import math
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from joyride.agents.networks import build_network, export_weights, load_weights
+from joyride.agents.networks import build_network, export_weights, load_weights, torch_seeded
+from joyride.core import seeds
 from joyride.core.config import Config
 from joyride.core.errors import RunError
 from joyride.core.experience import State, Weights
 from joyride.core.spaces import Spaces
 from joyride.learner.device import Device
-from joyride.learner.optimizers import build_optimizer
+from joyride.learner.optimizers import build_optimizer, export_moments, load_moments
+from joyride.learner.team import Team
 
 
 class Diverged(RunError):
@@ -25,28 +29,48 @@ class Diverged(RunError):
 
 
 class Descent:
-    def __init__(self, config: Config, spaces: Spaces) -> None:
+    def __init__(self, config: Config, spaces: Spaces, rank: int = 0) -> None:
         self._config = config
-        self.device = Device(config)
+        self.team = Team(rank, config.layout.learners)
+        self.device = Device(config, rank)
         with self.device.computing():
-            self.network = build_network(config, spaces, initialize=True).to(self.device.torch)
+            self.network = build_network(config, spaces, initialize=True).to(self.device.torch).train()
         self._parameters = list(self.network.parameters())
         self._optimizer = build_optimizer(config.algo, self.network)
         self._terms: dict[str, list[Tensor]] = defaultdict(list)
         self.updates = 0
 
-    def step(self, terms: dict[str, Tensor], agent_steps: int) -> None:
-        """One update down `terms["loss"]`. Nothing here waits for the device."""
-        self._optimizer.param_groups[0]["lr"] = self._config.algo.lr.at(agent_steps, self._config.steps)
+    @contextlib.contextmanager
+    def learning(self) -> Iterator[None]:
+        """Wraps a round. A user's code may draw from torch's own generator, as dropout does, so that is seeded too."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.device.computing())
+            if self._config.import_paths:
+                rng = seeds.generator(self._config.seed, seeds.Stream.USER_CODE, self.updates, self.team.rank)
+                stack.enter_context(torch_seeded(rng, self.device.torch))
+            yield
+
+    def step(self, terms: Mapping[str, Tensor], agent_steps: int, batch_size: int) -> None:
+        """One update down `terms["loss"]`. Terms are means over this learner's rows. Nothing waits for the device."""
+        config = self._config
+        self._optimizer.param_groups[0]["lr"] = config.algo.lr.at_update(self.updates, agent_steps, config.steps)
         self._optimizer.zero_grad()
         terms["loss"].backward()
-        norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
-        if self._config.algo.max_grad_norm:
-            nn.utils.clip_grads_with_norm_(self._parameters, self._config.algo.max_grad_norm, norm)
+        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        self.team.average(gradients, batch_size)
+        norm = nn.utils.get_total_norm(gradients)
+        if config.algo.max_grad_norm:
+            nn.utils.clip_grads_with_norm_(self._parameters, config.algo.max_grad_norm, norm)
         self._optimizer.step()
         self.updates += 1
-        for name, value in (terms | {"grad_norm": norm}).items():
-            self._terms[name].append(value.detach())
+        self.record(terms, batch_size)
+        self._terms["grad_norm"].append(norm)
+
+    def record(self, terms: Mapping[str, Tensor], batch_size: int) -> None:
+        values = torch.stack([value.detach().float() for value in terms.values()])
+        self.team.average([values], batch_size)
+        for name, value in zip(terms, values, strict=True):
+            self._terms[name].append(value)
 
     def metrics(self) -> dict[str, float]:
         """Means over the updates since the last call."""
@@ -67,20 +91,10 @@ class Descent:
         return weights
 
     def state_dict(self) -> State:
-        moments = {
-            name: {key: value.cpu().numpy().copy() for key, value in self._optimizer.state[parameter].items()}
-            for name, parameter in self.network.named_parameters()
-        }
+        moments = export_moments(self._optimizer, self.network)
         return {"network": export_weights(self.network, 0).arrays, "optimizer": moments, "updates": self.updates}
 
     def load_state_dict(self, state: State) -> None:
         load_weights(self.network, Weights(0, state["network"]))
-        for name, parameter in self.network.named_parameters():
-            # Fused Adam walks memory in order, so each moment must be laid out as its parameter is.
-            self._optimizer.state[parameter] = {
-                key: torch.empty_like(parameter).copy_(torch.tensor(array))
-                if array.shape == parameter.shape
-                else torch.tensor(array, device=parameter.device)
-                for key, array in state["optimizer"][name].items()
-            }
+        load_moments(self._optimizer, self.network, state["optimizer"])
         self.updates = state["updates"]

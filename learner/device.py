@@ -15,12 +15,14 @@ from joyride.core.spaces import Array
 
 
 class Device:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, rank: int = 0) -> None:
         self._config = config.learner
         self.is_cuda = config.layout.device != "cpu" and torch.cuda.is_available()
         if config.layout.device == "cuda" and not self.is_cuda:
             raise InputError("--device cuda needs 1 GPU, and torch finds none here; `joyride doctor` says why")
-        self.torch = torch.device("cuda" if self.is_cuda else "cpu")
+        # On one machine each learner takes the GPU of its rank. On a cluster Ray shows each only its own.
+        index = rank if config.layout.address == "local" else 0
+        self.torch = torch.device("cuda", index) if self.is_cuda else torch.device("cpu")
         if self.is_cuda and self._config.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
 
@@ -47,3 +49,8 @@ class Device:
             if self.is_cuda:
                 torch.use_deterministic_algorithms(before[0])
                 torch.backends.cudnn.benchmark = before[1]
+
+
+def stacks(frames: Tensor, index: Tensor) -> Tensor:
+    """`frames[index]`, by whole rows, which is several times faster."""
+    return frames.index_select(0, index.flatten()).view(*index.shape, *frames.shape[1:])

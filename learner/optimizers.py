@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from joyride.core.config import AlgoConfig
+from joyride.core.experience import State
 
 
 class TensorFlowRMSProp(torch.optim.Optimizer):
@@ -22,6 +23,8 @@ class TensorFlowRMSProp(torch.optim.Optimizer):
         for group in self.param_groups:
             for parameter in group["params"]:
                 state, gradient = self.state[parameter], parameter.grad
+                if gradient is None:
+                    continue
                 if not state:
                     state["mean_square"] = torch.ones_like(parameter)
                 state["mean_square"].mul_(self.DECAY).addcmul_(gradient, gradient, value=1 - self.DECAY)
@@ -32,4 +35,22 @@ def build_optimizer(config: AlgoConfig, network: nn.Module) -> torch.optim.Optim
     """The learning rate is set before each update."""
     if config.optimizer == "rmsprop":
         return TensorFlowRMSProp(network.parameters(), config.optimizer_eps)
-    return torch.optim.Adam(network.parameters(), lr=0.0, eps=config.optimizer_eps, fused=True)
+    return torch.optim.Adam(network.parameters(), 0.0, config.adam_betas, config.optimizer_eps, fused=True)
+
+
+def export_moments(optimizer: torch.optim.Optimizer, network: nn.Module) -> State:
+    return {
+        name: {key: value.cpu().numpy().copy() for key, value in optimizer.state[parameter].items()}
+        for name, parameter in network.named_parameters()
+    }
+
+
+def load_moments(optimizer: torch.optim.Optimizer, network: nn.Module, moments: State) -> None:
+    for name, parameter in network.named_parameters():
+        # Fused Adam walks memory in order, so each moment must be laid out as its parameter is.
+        optimizer.state[parameter] = {
+            key: torch.empty_like(parameter).copy_(torch.tensor(array))
+            if array.shape == parameter.shape
+            else torch.tensor(array, device=parameter.device)
+            for key, array in moments[name].items()
+        }

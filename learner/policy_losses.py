@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from joyride.agents.distributions import Distribution
+
 
 class Targets(NamedTuple):
     """What the actor did and believed, and what came of it. All [B]."""
@@ -17,17 +19,17 @@ class Targets(NamedTuple):
 
 
 def a2c_loss(
-    log_probs: Tensor, values: Tensor, targets: Targets, value_weight: float, entropy_weight: float
+    policy: Distribution, values: Tensor, targets: Targets, value_weight: float, entropy_weight: float
 ) -> dict[str, Tensor]:
     """-A log π(a) + value_weight (V - R)² - entropy_weight H(π), after Mnih et al. 2016."""
-    taken = log_probs.gather(1, targets.actions[:, None]).squeeze(1)
+    taken = policy.log_prob(targets.actions)
     policy_loss = -(targets.advantages * taken).mean()
     value_loss = (values - targets.returns).square().mean()
-    return _combine(policy_loss, value_loss, log_probs, taken - targets.log_probs, value_weight, entropy_weight)
+    return _combine(policy_loss, value_loss, policy, taken - targets.log_probs, value_weight, entropy_weight)
 
 
 def ppo_loss(
-    log_probs: Tensor,
+    policy: Distribution,
     values: Tensor,
     targets: Targets,
     value_weight: float,
@@ -39,7 +41,7 @@ def ppo_loss(
 
     With `clip_value`, a value gains nothing from moving further than `clip` from the actor's.
     """
-    log_ratio = log_probs.gather(1, targets.actions[:, None]).squeeze(1) - targets.log_probs
+    log_ratio = policy.log_prob(targets.actions) - targets.log_probs
     ratio = log_ratio.exp()
     clipped_ratio = ratio.clamp(1 - clip, 1 + clip)
     policy_loss = -torch.minimum(ratio * targets.advantages, clipped_ratio * targets.advantages).mean()
@@ -47,8 +49,13 @@ def ppo_loss(
     if clip_value:
         clipped_values = targets.values + (values - targets.values).clamp(-clip, clip)
         value_errors = torch.maximum(value_errors, (clipped_values - targets.returns).square())
-    terms = _combine(policy_loss, value_errors.mean(), log_probs, log_ratio, value_weight, entropy_weight)
+    terms = _combine(policy_loss, value_errors.mean(), policy, log_ratio, value_weight, entropy_weight)
     return terms | {"clip_fraction": (ratio != clipped_ratio).float().mean()}
+
+
+def drac_regularizer(policy: Distribution, values: Tensor, augmented: Distribution, augmented_values: Tensor) -> Tensor:
+    """KL(π(s) ‖ π(f(s))) + (V(s) - V(f(s)))², for an augmentation f (Raileanu et al. 2021). Only f(s)'s side moves."""
+    return augmented.kl_from(policy).mean() + (augmented_values - values.detach()).square().mean()  # type: ignore[arg-type]
 
 
 def standardized(advantages: Tensor) -> Tensor:
@@ -60,12 +67,12 @@ def standardized(advantages: Tensor) -> Tensor:
 def _combine(
     policy_loss: Tensor,
     value_loss: Tensor,
-    log_probs: Tensor,
+    policy: Distribution,
     log_ratio: Tensor,
     value_weight: float,
     entropy_weight: float,
 ) -> dict[str, Tensor]:
-    entropy = -(log_probs.exp() * log_probs).sum(-1).mean()
+    entropy = policy.entropy().mean()
     log_ratio = log_ratio.detach()
     return {
         "loss": policy_loss + value_weight * value_loss - entropy_weight * entropy,

@@ -2,20 +2,26 @@
 
 import contextlib
 import copy
+import functools
 import math
 import time
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
+from torch import Tensor
 
 from joyride.agents.networks import export_weights, load_weights
 from joyride.agents.q_network import QNetwork
-from joyride.agents.td_errors import td_losses
+from joyride.agents.td_errors import Batch, mean_of, td_losses
 from joyride.core import seeds
 from joyride.core.config import Config
 from joyride.core.experience import State, Weights
 from joyride.core.spaces import Spaces
 from joyride.core.transitions import Sample, Source
+from joyride.learner.augmentation import draw_shifts
+from joyride.learner.curiosity import Curiosity
+from joyride.learner.custom_loss import CustomLoss, QBatch
 from joyride.learner.descent import Descent, Diverged
 
 
@@ -43,52 +49,96 @@ class UpdateClock:
 
 
 class QLearner:
-    def __init__(self, config: Config, spaces: Spaces) -> None:
+    def __init__(self, config: Config, spaces: Spaces, rank: int = 0) -> None:
         self._config = config
+        self._custom_loss = CustomLoss(config.algo.custom_loss) if config.algo.custom_loss else None
         self.clock = UpdateClock(config)
-        self.descent = Descent(config, spaces)
+        self.descent = Descent(config, spaces, rank)
         assert isinstance(self.descent.network, QNetwork)
         self.online = self.descent.network
-        self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.target = copy.deepcopy(self.online).requires_grad_(False).eval()
+        self._curiosity = Curiosity(config, spaces, self.descent) if config.icm.enabled else None
         self.busy_seconds = 0.0  # spent on updates, and not waiting for batches
 
     def learn(self, source: Source, updates: range) -> None:
         config = self._config
         beta = config.replay.beta.at(self.clock.step_of(updates.start), config.steps)
         samples = source.samples(updates, config.algo.minibatch_size, beta)
-        with self.descent.device.computing(), contextlib.closing(samples):
+        with self.descent.learning(), contextlib.closing(samples):
             for offset, sample in enumerate(samples):
                 started = time.perf_counter()
                 self._update(updates[offset], sample, source, observe=offset == 0)
                 self.busy_seconds += time.perf_counter() - started
 
     def state_dict(self) -> State:
-        return self.descent.state_dict() | {"target": export_weights(self.target, 0).arrays}
+        curiosity = {"curiosity": self._curiosity.state_dict()} if self._curiosity else {}
+        return self.descent.state_dict() | {"target": export_weights(self.target, 0).arrays} | curiosity
 
     def load_state_dict(self, state: State) -> None:
         self.descent.load_state_dict(state)
         load_weights(self.target, Weights(0, state["target"]))
+        if self._curiosity:
+            self._curiosity.load_state_dict(state["curiosity"])
 
     def _update(self, update: int, sample: Sample, source: Source, observe: bool) -> None:
-        config, device = self._config, self.descent.device
-        batch = {name: device.upload(array) for name, array in vars(sample.transitions).items()}
-        if observe:
-            self.online.inputs.observe(batch["observations"][:, -1])
-        if self.descent.updates == 0:  # the target starts from the first pixel statistics and any initial model
+        config, device, team, count = self._config, self.descent.device, self.descent.team, len(sample.weights)
+        batch = self._prepared(sample, observe)
+        if self.descent.updates == 0:  # the target starts from the first statistics and any initial model
             self.target.load_state_dict(self.online.state_dict())
         if config.algo.noisy:
             rng = seeds.generator(config.seed, seeds.Stream.LEARNER_NOISE, update)
             self.online.set_noise(rng)
             self.target.set_noise(rng)
         with device.autocast():
-            td = td_losses(self.online, self.target, config.algo, **batch)
-        loss = (device.upload(sample.weights) * td.losses).mean()
-        terms = {"loss": loss, "q_value": td.q_values.mean(), "td_error": td.priorities.mean()}
-        self.descent.step(terms, self.clock.step_of(update))
+            terms = self._losses(batch, count, self.clock.step_of(update))
+        weighted = terms | {"loss": device.upload(sample.weights[team.rows(count)]) * terms["loss"]}
+        self.descent.step({name: term.mean() for name, term in weighted.items()}, self.clock.step_of(update), count)
         if self.clock.refreshes_target(update):
             self.target.load_state_dict(self.online.state_dict())
         if config.replay.prioritized:
-            priorities = td.priorities.cpu().numpy()
+            priorities = team.joined(terms.get("td_error", terms["loss"]), count).abs().cpu().numpy()
             if not np.isfinite(priorities).all():
                 raise Diverged("loss", self.descent.updates)
             source.update_priorities(sample, priorities)
+
+    def _prepared(self, sample: Sample, observe: bool) -> Batch:
+        """This learner's rows, with the curiosity bonus in their returns, and those normalised."""
+        device, team, count = self.descent.device, self.descent.team, len(sample.weights)
+        batch = Batch(*(device.upload(column[team.rows(count)]) for column in vars(sample.transitions).values()))
+        if observe:
+            frames = device.upload(sample.transitions.observations[:, -1])
+            self.online.observe(frames)
+            if self._curiosity:
+                self._curiosity.network.observe(frames)
+        if self._curiosity:
+            bonuses = self._curiosity.update(batch.observations, batch.actions, batch.next_observations, count)
+            self.descent.record({"icm_bonus": bonuses.mean()}, count)
+            batch = batch._replace(returns=batch.returns + bonuses)
+        if self.online.rewards is not None:
+            self.online.rewards.observe(team.joined(batch.returns, count)[:, None])
+            batch = batch._replace(returns=self.online.rewards(batch.returns))
+        return batch
+
+    def _losses(self, batch: Batch, count: int, agent_steps: int) -> dict[str, Tensor]:
+        """Each term has a value for each transition."""
+        config = self._config
+        copies = config.drq.copies if config.drq.enabled else 1
+        drawn: Sequence[Tensor | None] = [None, None]
+        if config.drq.enabled:
+            drawn = draw_shifts(config, self.descent, 2 * copies, count)
+        shifts, next_shifts = drawn[:copies], drawn[copies:]
+
+        def standard(shifts: Sequence[Tensor | None]) -> dict[str, Tensor]:
+            td = td_losses(self.online, self.target, config.algo, batch, shifts, next_shifts)
+            return {"loss": td.losses, "q_value": td.q_values, "td_error": td.priorities}
+
+        if self._custom_loss is None:
+            return standard(shifts)
+        each = []
+        for shift, next_shift in zip(shifts, next_shifts, strict=True):
+            online = functools.partial(self.online, shifts=shift)
+            target = functools.partial(self.target, shifts=next_shift)
+            each.append(
+                self._custom_loss(QBatch(online, target, *batch, agent_steps, functools.partial(standard, [shift])))
+            )
+        return {name: mean_of([terms[name] for terms in each]) for name in each[0]}

@@ -17,7 +17,8 @@ from joyride.core.experience import Episode, State
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
 _TAG_GROUPS = {
     "episode": ("score", "score_last20", "length"),
-    "time": ("steps_per_second", "acting", "learning", "waiting"),
+    "time": ("steps_per_second", "acting", "learning", "waiting", "seconds_left"),
+    "curiosity": ("icm_bonus", "icm_inverse_loss", "icm_forward_loss"),
     "replay": ("replay_size", "replay_bytes", "replay_lost", "epsilon"),
 }
 _TAGS = {name: f"{group}/{name}" for group, names in _TAG_GROUPS.items() for name in names}

@@ -39,6 +39,8 @@ class Recorder:
         if is_last or agent_steps // every > self._logged_steps // every:
             score = {} if self.scoreboard.score is None else {"score_last20": self.scoreboard.score}
             speed = {"steps_per_second": self.pace.steps_per_second, **self.pace.shares}
+            if rate := self.pace.steps_per_second:
+                speed["seconds_left"] = max(0, self._config.steps - agent_steps) / rate
             self.logs.metrics(
                 agent_steps, self.pace.seconds, updates, self._means.take() | self._levels | score | speed
             )

@@ -23,10 +23,13 @@ class Scoreboard:
         self.score: float | None = None
 
     @property
+    def full_score(self) -> float | None:
+        """None until the window is full."""
+        return self.score if len(self._recent) == WINDOW else None
+
+    @property
     def target_reached(self) -> bool:
-        if self._target is None or self.score is None:
-            return False
-        return len(self._recent) == WINDOW and self.score >= self._target
+        return self._target is not None and self.full_score is not None and self.full_score >= self._target
 
     def counts(self, episode: Episode) -> bool:
         return episode.env in self._scored_envs

@@ -41,12 +41,12 @@ _GROWTH_SECONDS = 120
 _CONNECT_SECONDS = 10
 
 
-def check_sendable(env_id: str, environments: object) -> None:
+def check_sendable(name: str, code: object) -> None:
     try:
-        ray.cloudpickle.dumps(environments)
+        ray.cloudpickle.dumps(code)
     except Exception as error:
         raise InputError(
-            f"{env_id} cannot be sent to actors ({error}); define it in an importable file, or use --actors 0"
+            f"{name} cannot be sent to actors ({error}); define it in an importable file, or use --actors 0"
         ) from None
 
 

@@ -30,6 +30,7 @@ class Evaluations:
         self._slice_ordered = 0.0
         self.best: Weights | None = None
         self.best_score: float | None = None
+        self._best_training_score: float | None = None
 
     @property
     def backlog(self) -> int:
@@ -43,9 +44,14 @@ class Evaluations:
         every, steps = self._config.eval.every_steps, weights.version * self._config.round_steps
         if not every or weights.version == self._newest_version:
             return
-        if steps % every < self._config.round_steps or (is_last and self._newest_version):
+        if self._config.falls_due(every, steps) or (is_last and self._newest_version):
             self._waiting.append(weights)
             self._newest_version = weights.version
+
+    def offer_training_score(self, weights: Weights, score: float) -> None:
+        best = self._best_training_score
+        if self._config.eval.best_by == "training" and (best is None or score >= best):
+            self.best, self._best_training_score = weights, score
 
     def results(self, backlog: int, meanwhile: Callable[[], None]) -> Iterator[tuple[Weights, dict[str, Any]]]:
         """Yields the evaluations that have finished, and waits until at most `backlog` are left."""
@@ -66,7 +72,8 @@ class Evaluations:
             if episodes is not None:
                 weights, result = self._waiting.popleft(), summary(self._config.env.id, episodes)
                 if self.best_score is None or result["mean"] >= self.best_score:
-                    self.best, self.best_score = weights, result["mean"]
+                    self.best_score = result["mean"]
+                    self.best = weights if self._config.eval.best_by == "evaluation" else self.best
                 yield weights, result
             elif not must_wait:
                 return
@@ -82,12 +89,14 @@ class Evaluations:
             "newest_version": self._newest_version,
             "best": self.best and vars(self.best),
             "best_score": self.best_score,
+            "best_training_score": self._best_training_score,
         }
 
     def load_state_dict(self, state: State) -> None:
         self._waiting = deque(Weights(**saved) for saved in state["waiting"] if self._config.eval.every_steps)
         self._newest_version = state["newest_version"]
         self.best, self.best_score = state["best"] and Weights(**state["best"]), state["best_score"]
+        self._best_training_score = state.get("best_training_score")
 
     def _advance(self, must_wait: bool, meanwhile: Callable[[], None]) -> list[Episode] | None:
         """Takes the answer to the slice under way, if it has come, and orders the next."""

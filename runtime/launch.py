@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from joyride.actors.catalog import EnvironmentMaker
+from joyride.core import user_code
 from joyride.core.config import Config
 from joyride.core.errors import InputError, RunError
 from joyride.core.machine import keep_freed_memory
@@ -60,7 +61,7 @@ def _notes(run: Run) -> Iterator[str]:
         yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
     if config.uses_replay and config.replay.warmup_steps >= config.steps:
         yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"
-    if run.evaluations.best and not config.eval.every_steps:
+    if run.evaluations.best and not config.eval.every_steps and config.eval.best_by == "evaluation":
         yield "evaluation is off, so best.safetensors, which `joyride eval` takes, stays as it is"
 
 
@@ -99,6 +100,7 @@ def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]
     from joyride.runtime import cluster  # Ray takes a second to import
 
     cluster.check_sendable(config.env.id, run.environments)
+    cluster.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)
     weight_bytes = sum(array.nbytes for array in run.pool.weights.arrays.values())
     frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_picture else 4)
     round_bytes = frame_bytes * (config.round_steps + config.env.count * spaces.stack)

@@ -1,9 +1,7 @@
 """Workers as Ray actors."""
 
 import contextlib
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -12,6 +10,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from joyride.core.errors import InputError, RunError
 from joyride.core.machine import keep_freed_memory
+from joyride.runtime.shipping import UserCode
 from joyride.runtime.workers import Call, Worker, WorkerLost, this_process
 
 _CLOSE_SECONDS = 0.5
@@ -23,11 +22,12 @@ class OnRay:
     def __init__(self, actors: int, reserve_cpus: bool) -> None:
         self.actors = actors
         self._reserve_cpus = reserve_cpus
+        self._code = UserCode.of_this_process()
 
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0) -> Worker:
         # Ray's own restarts stay off: a new process must first be given the state that the old one had.
         options = {"num_cpus": cpus if self._reserve_cpus else 0, "scheduling_strategy": "SPREAD"}
-        return _RayWorker(_Process.options(**options).remote(), ray.cloudpickle.dumps((role, arguments)))  # type: ignore[attr-defined]
+        return _RayWorker(_Process.options(**options).remote(), self._code, ray.cloudpickle.dumps((role, arguments)))  # type: ignore[attr-defined]
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
@@ -42,11 +42,11 @@ class OnRay:
 
 @ray.remote
 class _Process:
-    def build(self, import_path: list[str], role_and_arguments: bytes) -> tuple[str, int]:
-        """The role is unpacked only once the driver's import path is in place, as it may name the user's files."""
-        sys.path += [folder for folder in import_path if folder not in sys.path]
+    def build(self, code: UserCode, role_and_arguments: bytes) -> tuple[str, int]:
+        """The role is unpacked only once the user's code is in place, as it may name that."""
         keep_freed_memory()
         try:
+            code.install()
             role, arguments = ray.cloudpickle.loads(role_and_arguments)
         except ImportError as error:
             raise InputError(f"{this_process()[0]} lacks a module that the driver has: {error}") from None
@@ -58,10 +58,9 @@ class _Process:
 
 
 class _RayWorker:
-    def __init__(self, actor: Any, role_and_arguments: bytes) -> None:
+    def __init__(self, actor: Any, code: UserCode, role_and_arguments: bytes) -> None:
         self.actor = actor
-        import_path = [str(Path(folder).resolve()) for folder in sys.path]
-        self.started: Call = _RayCall(actor.build.remote(import_path, role_and_arguments))
+        self.started: Call = _RayCall(actor.build.remote(code, role_and_arguments))
 
     def call(self, method: str, *arguments: Any) -> Call:
         return _RayCall(self.actor.call.remote(method, *arguments))

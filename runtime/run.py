@@ -10,6 +10,7 @@ from joyride.core.config import Config
 from joyride.core.errors import InputError
 from joyride.core.experience import Weights
 from joyride.core.model_file import Model
+from joyride.core.spaces import Spaces
 from joyride.monitor.display import Display
 from joyride.monitor.recorder import Recorder
 from joyride.monitor.status import Phase, Process, RunState, Status
@@ -58,14 +59,17 @@ class Run:
             self.pool.publish(self.training.descent.weights(round_index + 1))
 
             self.recorder.pace.round_done(self.config.round_steps, acting, learned.seconds, warming_up)
-            self.recorder.episodes([episode for result in results for episode in result.episodes])
+            episodes = [episode for result in results for episode in result.episodes]
+            self.recorder.episodes(episodes)
+            if episodes and (score := self.recorder.scoreboard.full_score) is not None:
+                self.evaluations.offer_training_score(self.pool.weights, score)
             metrics = learned.metrics | {"policy_lag": round_index - results[0].weights_version}
             self.recorder.metrics(self.agent_steps, self.training.descent.updates, metrics, self.is_trained)
             self.evaluations.offer(self.pool.weights, self.is_trained)
             self.between_rounds = True
 
             self._apply_evaluations(MAX_BACKLOG)
-            if time.monotonic() - self._saved_at >= self.config.checkpoint.every_seconds and not self.is_trained:
+            if self._is_checkpoint_due and not self.is_trained:
                 self.save()
 
         self.pool.stop()
@@ -80,6 +84,12 @@ class Run:
     @property
     def is_trained(self) -> bool:
         return self.pool.weights.version >= self.config.rounds or self.recorder.scoreboard.target_reached
+
+    @property
+    def _is_checkpoint_due(self) -> bool:
+        policy = self.config.checkpoint
+        is_old = time.monotonic() - self._saved_at >= policy.every_seconds
+        return is_old or self.config.falls_due(policy.every_steps, self.agent_steps)
 
     def start(self, host: Host, run_id: str) -> None:
         self.training.start(host, run_id, self.checkpoints, self.stop_request.check)
@@ -103,6 +113,8 @@ class Run:
         }
         self.between_rounds = False  # so that a save that fails is not tried again on the way out
         self.training.save(self.checkpoints, self.agent_steps, state)
+        if self.config.eval.best_by == "training" and self.evaluations.best:
+            self.model(self.evaluations.best).save(self.folder.best_model)
         self.between_rounds, self.phase, self._saved_at = True, phase, time.monotonic()
 
     def load(self, checkpoint: Checkpoint) -> None:
@@ -111,7 +123,7 @@ class Run:
         if differences := settings.recipe_differences(saved, self.config):
             raise InputError(f"config.toml was changed after {checkpoint.path}, where {'; '.join(differences)}")
         spaces = self.environments.spaces
-        if state["spaces"] != asdict(spaces) | {"frame_shape": list(spaces.frame_shape)}:
+        if Spaces.from_dict(state["spaces"]) != spaces:
             raise InputError(f"{self.config.env.id} now has {spaces}, but the run was made with {state['spaces']}")
         self.training.load_state_dict(state["training"])
         self.pool.load_state_dict(state["pool"])

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from joyride.core import settings
+from joyride.core import settings, user_code
 from joyride.core.config import Config
 from joyride.core.config_files import read_file
 from joyride.core.errors import InputError
@@ -27,6 +27,7 @@ class RunFolder:
         self.status = path / "status.json"
         self._config = path / "config.toml"
         self._marker = path / "run.json"
+        self._imports = path / "imports.json"
 
     def stored_config(self) -> Config | None:
         """None for a folder that is free for a new run. Changes nothing."""
@@ -36,6 +37,19 @@ class RunFolder:
 
     def store_config(self, config: Config) -> None:
         write_atomically(self._config, settings.to_toml(config).encode())
+        if folders := user_code.folders_of(config.import_paths):
+            write_atomically(self._imports, json.dumps({"folders": folders}).encode())
+
+    def import_folders(self) -> list[str]:
+        """Where the user's own code was last found. Only a hint, so a file that cannot be read gives none."""
+        try:
+            return [str(folder) for folder in json.loads(self._imports.read_bytes())["folders"]]
+        except (OSError, ValueError, KeyError, TypeError):
+            return []
+
+    @property
+    def holds_run(self) -> bool:
+        return self._marker.exists()
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[str]:

@@ -67,10 +67,10 @@ class OnPolicy:
         return Learned(self._learner.learn(rollout, round_index), time.perf_counter() - started)
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
-        checkpoints.save(agent_steps, state | {"training": {"learner": self.descent.state_dict()}}, shards=[])
+        checkpoints.save(agent_steps, state | {"training": {"learner": self._learner.state_dict()}}, shards=[])
 
     def load_state_dict(self, state: State) -> None:
-        self.descent.load_state_dict(state["learner"])
+        self._learner.load_state_dict(state["learner"])
 
     def status(self) -> dict[str, Any]:
         return {}

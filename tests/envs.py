@@ -33,6 +33,71 @@ class Catch(gymnasium.Env):
         return picture
 
 
+class QuickCatch(gymnasium.Env):
+    """Catch in colour, on three columns and in two steps. Random play averages -1/3."""
+
+    observation_space = spaces.Box(0, 255, (6, 6, 3), np.uint8)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row, (self.column, self.paddle) = 0, self.np_random.integers(3, size=2).tolist()
+        return self._picture(), {}
+
+    def step(self, action):
+        self.paddle = min(max(self.paddle + action - 1, 0), 2)
+        self.row += 1
+        over = self.row == 2
+        return self._picture(), (1.0 if self.paddle == self.column else -1.0) * over, over, False, {}
+
+    def _picture(self):
+        picture = np.zeros((3, 3, 3), np.uint8)
+        picture[2, self.paddle, 0] = picture[self.row, self.column, 1] = 255
+        return picture.repeat(2, 0).repeat(2, 1)
+
+
+class SlidingCatch(QuickCatch):
+    """QuickCatch with a joystick, whose range is far from -1 to 1."""
+
+    action_space = spaces.Box(10, 16, (1,), np.float32)
+
+    def step(self, action):
+        assert action in self.action_space
+        return super().step(int(action[0] > 12) + int(action[0] > 14))
+
+
+class Mirror(QuickCatch):
+    """QuickCatch whose controls are swapped in half of the games. Only the vector tells in which."""
+
+    observation_space = spaces.Dict({"camera": QuickCatch.observation_space, "swapped": spaces.Box(0, 100, (1,))})
+
+    def reset(self, *, seed=None, options=None):
+        picture, _ = super().reset(seed=seed)
+        self.swapped = self.np_random.random() < 0.5
+        return self._with_vector(picture), {}
+
+    def step(self, action):
+        picture, *rest = super().step(2 - action if self.swapped else action)
+        return self._with_vector(picture), *rest
+
+    def _with_vector(self, picture):
+        return {"camera": picture, "swapped": np.float32([100 * self.swapped])}
+
+
+class MirrorWithoutVector(Mirror):
+    def _with_vector(self, picture):
+        return super()._with_vector(picture) | {"swapped": np.float32([0])}
+
+
+class MirrorWithoutPicture(Mirror):
+    def _with_vector(self, picture):
+        return super()._with_vector(0 * picture)
+
+
+class TwoHands(QuickCatch):
+    action_space = spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (1,))])
+
+
 class Counter(gymnasium.Env):
     """Shows 0, 1, 2 and is done."""
 

@@ -38,7 +38,7 @@ def test_names(name, env_id, kind):
         ("nowhere:make", "no module 'nowhere'"),
         ("my_env/a.py:make", "not a module name"),
         ("builtins:dict", "returned a dict, not a Gymnasium environment"),
-        ("Pendulum-v1", "has to be discrete"),
+        ("tests.envs:TwoHands", "has to be discrete, or one Box"),
     ],
 )
 def test_bad_names(name, message):
@@ -53,7 +53,9 @@ def test_no_transition_spans_a_reset():
     assert [(episode.agent_steps, episode.score, episode.length) for episode in episodes] == [(2, 2, 2), (4, 2, 2)]
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "tests.envs:Catch"])
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "tests.envs:Catch", "tests.envs:Mirror"]
+)
 def test_a_restored_group_goes_on_identically(name):
     config = config_for(name)
     original, copy = group_of(config), group_of(config, seed=1)

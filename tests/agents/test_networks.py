@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from joyride import InputError
-from joyride.agents.encoders import NormalizedPixels
 from joyride.agents.networks import build_network, export_weights
 from joyride.agents.policies import epsilons, evaluation_policy, training_policy
 from joyride.agents.q_network import NoisyLinear
+from joyride.agents.scaling import NormalizedPixels
 from joyride.core.spaces import Spaces
 from tests.making import config_for
 
@@ -42,17 +42,16 @@ def test_a_picture_too_small_for_the_encoder_is_refused():
 
 
 def test_pixel_statistics_are_those_of_all_frames_seen_and_travel_with_the_weights():
-    spaces = Spaces((3, 2, 2), 2, 1)
     frames = np.random.default_rng(0).integers(256, size=(100, 3, 2, 2), dtype=np.uint8)
     frames[:, 0, 0, 0] = 7
-    inputs, copy = NormalizedPixels(spaces), NormalizedPixels(spaces)
+    inputs, copy = NormalizedPixels((3, 2, 2), 2), NormalizedPixels((3, 2, 2), 2)
     for part in np.split(frames, [3, 40]):
         inputs.observe(torch.tensor(part))
     copy.load_state_dict(inputs.state_dict())
     observations = frames[:4].reshape(2, 2, 3, 2, 2).copy()
     observations[0, :, 0, 0, 0] = 15, 255
     expected = ((observations - frames.mean(0)) / frames.std(0).clip(min=4)).clip(-5, 5).reshape(2, 6, 2, 2)
-    np.testing.assert_allclose(copy(torch.tensor(observations)), expected, atol=1e-5)
+    np.testing.assert_allclose(copy(torch.tensor(observations).flatten(1, 2).float()), expected, atol=1e-5)
 
 
 def test_a_noisy_layer_equals_one_with_perturbed_weights():

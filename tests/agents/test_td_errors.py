@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from joyride.agents.networks import build_network
-from joyride.agents.td_errors import project, td_losses
+from joyride.agents.td_errors import Batch, project, td_losses
 from joyride.core.spaces import Spaces
 from tests.making import config_for
 
@@ -39,7 +39,7 @@ def test_td_losses_agree_with_a_slow_oracle(loss, double):
     before, after = torch.tensor(rng.normal(0, 3, (2, 40, 1, 4)), dtype=torch.float32)
     actions, returns = rng.integers(3, size=40), rng.normal(0, 3, 40).astype(np.float32)
     discounts = rng.choice(np.float32([0, 0.81, 0.9]), 40)
-    td = td_losses(online, target, config.algo, before, *map(torch.tensor, (actions, returns, discounts)), after)
+    td = td_losses(online, target, config.algo, Batch(before, *map(torch.tensor, (actions, returns, discounts)), after))
 
     support = np.linspace(-10, 10, 11)
     now, chooser, judge = (

@@ -38,9 +38,14 @@ def test_schedules(form, expected):
     assert Schedule.model_validate(schedule.model_dump()) == schedule
 
 
-@pytest.mark.parametrize("env", ["pong", "CartPole-v1", "tests.envs:Catch"])
+@pytest.mark.parametrize("env", ["pong", "CartPole-v1", "tests.envs:Catch", "tests.envs:Mirror", "Pendulum-v1"])
 @pytest.mark.parametrize("preset", recipes.presets())
-def test_every_preset_suits_every_kind_of_environment_and_survives_toml(env, preset):
+def test_every_preset_survives_toml_on_every_kind_of_environment_or_is_refused_by_name(env, preset):
+    needs_discrete = env == "Pendulum-v1" and preset.startswith(("dqn", "rainbow", "apex"))
+    if needs_discrete or (preset == "ppo-drq" and env in ("CartPole-v1", "Pendulum-v1")):
+        with pytest.raises(InputError, match=f"(DQN needs discrete actions|DrQ .* needs pictures), but {env}"):
+            config_for(env, preset)
+        return
     config = config_for(env, preset)
     written = tomllib.loads(settings.to_toml(config))
     assert settings.build([settings.Layer.of("file", written)]) == config
@@ -77,6 +82,19 @@ def test_set_reads_booleans_numbers_lists_and_schedules():
         ("pong", "ppo", {"algo.lr": {"start": 1}}, "should be a number, {start, end, over_steps}"),
         ("pong", "ppo", {"algo.lr": [[5, 1], [5, 0]]}, "steps that rise"),
         ("pong", "dqn", {"algo.epsilon": 2}, "between 0 and 1"),
+        ("pong", "ppo", {"net.encoder": "natur"}, "did you mean 'nature'"),
+        ("pong", "ppo", {"algo.custom_loss": "loss.py"}, "should be an import path"),
+        ("pong", "ppo", {"net.encoder": "convolutions"}, "needs net.convolutions"),
+        ("pong", "dqn-parl", {"net.convolutions": [{"channels": 1, "kernel": 1, "strid": 2}]}, "mean 'stride'"),
+        ("pong", "dqn-parl", {"net.convolutions": [{"channels": 1}]}, "kernel: Field required"),
+        ("pong", "dqn-parl", {"net.stream_hidden": 8}, "only to A2C, PPO and dueling DQN"),
+        ("pong", "dqn", {"algo.epsilon": {"start": 1, "end": 0, "over_updates": 5}}, "did you mean 'over_steps'"),
+        ("pong", "dqn", {"algo.lr": {"start": 1, "end": 0, "over_updates": 5, "over_steps": 5}}, "either over_steps"),
+        ("pong", "ppo", {"net.deviation": "fixed"}, "only to Box actions"),
+        ("pong", "ppo", {"icm.lr": 0.1}, "only with icm.enabled on"),
+        ("pong", "ppo", {"algo.vtrace": True}, "only to A2C"),
+        ("pong", "impala", {"algo.batch_envs": 12}, "env.group_size has to divide"),
+        ("pong", "dqn", {"layout.learners": 33}, "above the 32 samples of a batch"),
         ("pong", "ppo", {"env.count": 0}, "env.count = 0"),
         ("pong", "dqn", {"replay.capacity": 1000}, "replay.warmup_steps (80,000) is above replay.capacity (1,000)"),
     ],

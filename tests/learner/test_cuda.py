@@ -41,7 +41,9 @@ def learn(preset, device, bfloat16=False):
     rng, learner = np.random.default_rng(0), OnPolicyLearner(config, SPACES)
     frames = rng.integers(256, size=(40, 1, 42, 42), dtype=np.uint8)
     indices, floats = rng.integers(40, size=(2, 8, 4, 4), dtype=np.int32), -rng.random((3, 8, 4), np.float32)
-    rollout = Rollout(frames, *indices, rng.integers(3, size=(8, 4)), *floats, *(rng.random((2, 8, 4)) < 0.1))
+    rollout = Rollout(
+        frames, *indices, rng.integers(3, size=(8, 4)), *floats, *(rng.random((2, 8, 4)) < 0.1), np.arange(4)
+    )
     return learner.descent, learner.learn(rollout, 0)
 
 

@@ -19,8 +19,8 @@ def descent_for(given=None):
 
 def step(descent, scale=1.0, agent_steps=0):
     pixels = torch.randint(256, (8, 4, 1, 20, 20), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    log_probs, values = descent.network(pixels)
-    descent.step({"loss": scale * (log_probs[:, 0].mean() + values.mean())}, agent_steps)
+    policy, values = descent.network(pixels)
+    descent.step({"loss": scale * (policy.log_probs[:, 0].mean() + values.mean())}, agent_steps, batch_size=8)
 
 
 def test_rmsprop_is_tensorflows():

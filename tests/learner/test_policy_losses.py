@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from joyride.agents.distributions import Categorical
 from joyride.learner.policy_losses import Targets, a2c_loss, ppo_loss, standardized
 
 VALUE_WEIGHT, ENTROPY_WEIGHT, CLIP = 0.7, 0.05, 0.2
@@ -33,7 +34,7 @@ def test_losses_and_their_gradients_agree_with_a_slow_oracle(algorithm):
     samples = list(zip(*columns, strict=True))
 
     tensor = torch.tensor(outputs, requires_grad=True)
-    arguments = tensor[:, :3].log_softmax(-1), tensor[:, 3], Targets(*map(torch.tensor, columns))
+    arguments = Categorical(tensor[:, :3].log_softmax(-1)), tensor[:, 3], Targets(*map(torch.tensor, columns))
     if algorithm == "a2c":
         terms = a2c_loss(*arguments, VALUE_WEIGHT, ENTROPY_WEIGHT)
     else:
@@ -54,7 +55,11 @@ def test_kl_estimates_the_divergence_from_the_actor():
     actor, learner = torch.tensor([0.25, 0.75]), torch.tensor([0.6, 0.4])
     actions, zeros = torch.tensor([0, 1, 1, 1]), torch.zeros(4)
     terms = a2c_loss(
-        learner.log().expand(4, 2), zeros, Targets(actions, actor.log()[actions], zeros, zeros, zeros), 0, 0
+        Categorical(learner.log().expand(4, 2)),
+        zeros,
+        Targets(actions, actor.log()[actions], zeros, zeros, zeros),
+        0,
+        0,
     )
     assert terms["kl"].item() == pytest.approx((actor * (actor / learner).log()).sum().item())
 

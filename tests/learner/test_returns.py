@@ -57,6 +57,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation_and_the_next_episode
         rewards=column(1, 100),
         terminated=column(terminated, False, dtype=bool),
         episode_over=column(True, False, dtype=bool),
+        envs=np.array([0]),
     )
     returns = learner.advantages(rollout, learner.descent.device.upload(frames)) + rollout.values
     np.testing.assert_allclose(returns.ravel(), [target, 100 + 0.99 * 70], rtol=1e-6)

@@ -1,0 +1,37 @@
+"""Opening a saved model, and the code that it names only with the user's consent."""
+
+from pathlib import Path
+
+from joyride.actors.catalog import EnvironmentMaker
+from joyride.core import settings, user_code
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+from joyride.core.model_file import Model
+from joyride.runtime.run_folder import RunFolder
+
+
+def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:
+    """A run folder is the user's own, and trusted. The environment is needed only `to_play`, and the loss never."""
+    model = Model.load(path)
+    named = {"encoder": model.config.net.encoder} | ({"environment": model.config.env.id} if to_play else {})
+    if code := [f"the {what} {name!r}" for what, name in named.items() if ":" in name]:
+        if not (allow_import or RunFolder(path).holds_run):
+            raise InputError(
+                f"{path} needs {' and '.join(code)}, and importing runs that code; "
+                "pass --allow-import, or in Python allow_import=True, to agree"
+            )
+        user_code.look_in(RunFolder(path if path.is_dir() else path.parent).import_folders())
+    return model
+
+
+def games_of(model: Model, seed: int, episodes: int | None) -> tuple[Config, EnvironmentMaker]:
+    """What is needed to play with it as its evaluation does."""
+    layers = [settings.Layer("the model", settings.to_values(model.config), False)]
+    layers.append(settings.Layer("--seed", {"eval.seed": seed}))
+    if episodes is not None:
+        layers.append(settings.Layer("--episodes", {"eval.episodes": episodes}))
+    config = settings.build(layers)
+    environments = EnvironmentMaker(config.env)
+    if environments.spaces != model.spaces:
+        raise InputError(f"{config.env.id} now has {environments.spaces}, but the model was made for {model.spaces}")
+    return config, environments

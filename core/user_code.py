@@ -1,0 +1,108 @@
+"""Finds a user's environment, encoder or loss by its import path, `module:name`."""
+
+import contextlib
+import functools
+import importlib
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from joyride.core.errors import InputError, RunError, unknown
+
+# What the running script or notebook defined and passed in. Importing that script would run it again.
+FROM_MAIN: dict[str, Callable[..., Any]] = {}
+_being_imported: list[str] = []
+
+
+def path_of(code: str | Callable[..., Any], what: str) -> str:
+    """The import path under which a later `resume` or `eval` can find a function or class."""
+    if isinstance(code, str):
+        return code
+    module, name = sys.modules.get(getattr(code, "__module__", "")), getattr(code, "__qualname__", "")
+    if module is None or not callable(code) or _member(module, name) is not code:
+        raise InputError(
+            f"{what} should be a name, or a function or class at the top level of a file, "
+            f"where a resume can find it again; {code!r:.80} is not"
+        )
+    if module.__name__ != "__main__":
+        return f"{module.__name__}:{name}"
+    script = module.__spec__.name if module.__spec__ else Path(getattr(module, "__file__", "")).stem
+    path = f"{script if _is_module_name(script) else '__main__'}:{name}"
+    FROM_MAIN[path] = code
+    return path
+
+
+def find(path: str) -> Callable[..., Any]:
+    if path in FROM_MAIN:
+        return FROM_MAIN[path]
+    module_name, _, name = path.partition(":")
+    module = import_module(module_name)
+    if not callable(code := _member(module, name)):
+        raise InputError(unknown(f"function or class in {module_name}:", name, defined_in(module)))
+    return code  # type: ignore[no-any-return]
+
+
+def defined_in(module: ModuleType) -> list[str]:
+    return [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+
+
+def import_module(name: str) -> ModuleType:
+    if not _is_module_name(name):
+        raise InputError(f"{name!r} is not a module name; write my_env:make for the function make in my_env.py")
+    look_in([])
+    _being_imported.append(name)
+    try:
+        with blamed_on(f"importing {name}"):
+            try:
+                return importlib.import_module(name)
+            except ModuleNotFoundError as error:
+                missing = error.name
+    finally:
+        _being_imported.pop()
+    raise InputError(f"cannot import {name}: no module {missing!r} is installed or lies in {Path.cwd()}")
+
+
+def refuse_during_import() -> None:
+    if _being_imported:
+        raise InputError(
+            f"importing {_being_imported[-1]} starts a run; put that call under `if __name__ == '__main__':`"
+        )
+
+
+def look_in(folders: Iterable[str]) -> None:
+    """The working folder comes first, as `python -m` would have it. A console script leaves it out."""
+    sys.path += [folder for folder in dict.fromkeys([str(Path.cwd()), *folders]) if folder not in sys.path]
+
+
+def folders_of(paths: Iterable[str]) -> list[str]:
+    """Where these were imported from."""
+    folders = set()
+    for path in paths:
+        name = path.partition(":")[0]
+        if file := getattr(sys.modules.get("__main__" if path in FROM_MAIN else name), "__file__", None):
+            parents = Path(file).absolute().parents
+            folders.add(str(parents[name.count(".") + (Path(file).stem == "__init__")]))
+    return sorted(folders)
+
+
+@contextlib.contextmanager
+def blamed_on(who: str, failure: type[RunError] = RunError) -> Iterator[None]:
+    """Turns an error into one message that holds its traceback."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        lines = traceback.format_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+        raise failure(f"{who} failed:\n{''.join(lines).rstrip()}") from None
+
+
+def _is_module_name(name: str) -> bool:
+    return all(part.isidentifier() for part in name.split("."))
+
+
+def _member(module: ModuleType, name: str) -> Any:
+    return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)  # type: ignore[arg-type, return-value]

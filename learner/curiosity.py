@@ -1,0 +1,79 @@
+"""The intrinsic curiosity module (Pathak et al. 2017): a bonus for transitions whose outcome was hard to predict."""
+
+import torch
+from torch import Tensor, nn
+
+from joyride.agents.encoders import Encoding
+from joyride.agents.networks import export_weights, load_weights, torch_seeded
+from joyride.core import seeds
+from joyride.core.config import Config
+from joyride.core.experience import State, Weights
+from joyride.core.spaces import Spaces
+from joyride.learner.descent import Descent
+from joyride.learner.optimizers import export_moments, load_moments
+
+_WIDTH = 256
+
+
+class CuriosityNetwork(Encoding):
+    """An encoder φ of its own, an inverse model (φ(s), φ(s')) → a, and a forward model (φ(s), a) → φ(s')."""
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config.net, spaces)
+        features = config.icm.features
+        self.state = _two_layers(self.feature_count, features)
+        self.inverse_model = _two_layers(2 * features, spaces.action_count)
+        self.forward_model = _two_layers(features + spaces.action_count, features)
+
+    def forward(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> tuple[Tensor, Tensor]:
+        """The inverse model's loss, and the forward model's: ½ |predicted φ(s') - φ(s')|². Both [B]."""
+        state, next_state = (self.state(self.encode(each)).float() for each in (observations, next_observations))
+        guess = self.inverse_model(torch.cat([state, next_state], 1)).float()
+        if self._spaces.continuous:
+            taken = actions
+            inverse_losses = (guess - taken).square().sum(1) / 2
+        else:
+            taken = (actions[:, None] == torch.arange(self._spaces.action_count, device=actions.device)).float()
+            inverse_losses = -(guess.log_softmax(1) * taken).sum(1)
+        predicted = self.forward_model(torch.cat([state, taken], 1)).float()
+        return inverse_losses, (predicted - next_state).square().sum(1) / 2
+
+
+def _two_layers(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, _WIDTH), nn.ELU(), nn.Linear(_WIDTH, outputs))
+
+
+class Curiosity:
+    """Its methods take this learner's rows of a batch. It is no part of the published weights: actors never run it."""
+
+    def __init__(self, config: Config, spaces: Spaces, descent: Descent) -> None:
+        self._config, self._descent = config.icm, descent
+        with torch_seeded(seeds.generator(config.seed, seeds.Stream.CURIOSITY_WEIGHTS)):
+            self.network = CuriosityNetwork(config, spaces).to(descent.device.torch).train()
+        self._optimizer = torch.optim.Adam(self.network.parameters(), config.icm.lr, fused=True)
+
+    @torch.no_grad()
+    def bonuses(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
+        with self._descent.device.autocast():
+            _, forward_losses = self.network(observations, actions, next_observations)
+        return self._config.bonus_weight * forward_losses  # type: ignore[no-any-return]
+
+    def update(self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int) -> Tensor:
+        """One step down (1 - β) inverse loss + β forward loss. Returns the bonuses from before it."""
+        with self._descent.device.autocast():
+            inverse_losses, forward_losses = self.network(observations, actions, next_observations)
+        inverse, forward, beta = inverse_losses.mean(), forward_losses.mean(), self._config.forward_weight
+        self._optimizer.zero_grad()
+        ((1 - beta) * inverse + beta * forward).backward()
+        self._descent.team.average([p.grad for p in self.network.parameters() if p.grad is not None], batch_size)
+        self._optimizer.step()
+        self._descent.record({"icm_inverse_loss": inverse, "icm_forward_loss": forward}, batch_size)
+        return self._config.bonus_weight * forward_losses.detach()  # type: ignore[no-any-return]
+
+    def state_dict(self) -> State:
+        moments = export_moments(self._optimizer, self.network)
+        return {"network": export_weights(self.network, 0).arrays, "optimizer": moments}
+
+    def load_state_dict(self, state: State) -> None:
+        load_weights(self.network, Weights(0, state["network"]))
+        load_moments(self._optimizer, self.network, state["optimizer"])

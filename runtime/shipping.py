@@ -1,0 +1,76 @@
+"""Takes the user's own code to workers, which may be on machines that do not have it."""
+
+import importlib.abc
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import ray.cloudpickle
+
+from joyride.core import user_code
+
+_MAX_FILE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class UserCode:
+    import_path: list[str]
+    sources: dict[str, tuple[str, bytes]]  # module name to file name and content
+    from_main: bytes  # pickled apart, since unpickling needs the rest in place
+
+    @staticmethod
+    def of_this_process() -> "UserCode":
+        """Every loaded Python file that is not part of an installed package."""
+        import_path = [str(Path(folder).resolve()) for folder in sys.path]
+        installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+        sources: dict[str, tuple[str, bytes]] = {}
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if name.partition(".")[0] in ("joyride", "__main__") or not (
+                isinstance(file, str) and file.endswith(".py")
+            ):
+                continue
+            if not (file.startswith(installed) or "-packages/" in file) and _is_small(Path(file)):
+                for package in _packages_above(name):  # folders without an __init__.py have no file
+                    sources.setdefault(package, (f"{package}/__init__.py", b""))
+                sources[name] = file, Path(file).read_bytes()
+        return UserCode(import_path, sources, ray.cloudpickle.dumps(user_code.FROM_MAIN))
+
+    def install(self) -> None:
+        """Files that this machine has come first, as they may read data that lies beside them."""
+        sys.path += [folder for folder in self.import_path if folder not in sys.path]
+        sys.meta_path.append(_Sources(self.sources))
+        from_main: dict[str, Callable[..., Any]] = ray.cloudpickle.loads(self.from_main)
+        user_code.FROM_MAIN.update(from_main)
+
+
+def _is_small(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
+
+
+def _packages_above(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[:depth]) for depth in range(1, len(parts))]
+
+
+class _Sources(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
+    def __init__(self, sources: dict[str, tuple[str, bytes]]) -> None:
+        self._sources = sources
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        return importlib.util.spec_from_loader(name, self) if name in self._sources else None
+
+    def get_filename(self, fullname: str) -> str:
+        return self._sources[fullname][0]
+
+    def get_data(self, path: str) -> bytes:
+        for file, content in self._sources.values():
+            if file == path:
+                return content
+        raise FileNotFoundError(path)
