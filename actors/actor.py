@@ -1,7 +1,7 @@
 """The actor role: plays rounds with the groups that it is given. It knows nothing of Ray."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -62,6 +62,7 @@ class Actor:
         self._config = config
         self._environments = environments
         self._held: dict[int, _Held] = {}
+        self._version: int | None = None
         self.network = build_network(config, environments.spaces)
         # Other environments may not repeat themselves, which only a snapshot can tell; theirs are small.
         atari_rounds = -(-_ATARI_SNAPSHOT_EVERY_STEPS // config.algo.rollout_steps)
@@ -70,9 +71,9 @@ class Actor:
     def take_over(self, journals: Mapping[int, Journal], detour: tuple[int, ...] = ()) -> None:
         """Brings each group to where its journal ends. A detour instead cuts its episodes short and names new random
         streams for its environments, to get around an error that repeating them would repeat."""
-        config = self._config
+        config, groups = self._config, self._config.env.groups
         for number, journal in journals.items():
-            indices = config.env.groups[number]
+            indices = groups[number]
             streams = [seeds.generator(config.seed, seeds.Stream.ENVIRONMENT, index, *detour) for index in indices]
             writers = [
                 ChunkWriter(index, self._environments.spaces, config.algo.n_step, config.algo.gamma)
@@ -85,37 +86,49 @@ class Actor:
                 held.write_chunks(_repeat(held.group, actions))
             self._held[number] = held
 
-    def collect(self, round_index: int, weights: Weights, sink: Sink | None = None) -> dict[int, GroupResult]:
-        """Plays one round with each group. With a sink, the experience goes there instead of into the result."""
-        load_weights(self.network, weights)
+    def collect(
+        self, round_index: int, weights: Weights, sink: Sink | None = None, only: int | None = None
+    ) -> dict[int, GroupResult]:
+        """Plays a round with each group, or `only` one. With a sink, experience goes there and not into the result."""
+        if weights.version != self._version:
+            load_weights(self.network, weights)
+            self._version = weights.version
         # One group at a time on one thread, so that no bit depends on how groups are spread over actors.
         with torch_threads(1), torch.inference_mode():
-            return {n: self._play(held, round_index, weights.version, sink) for n, held in self._held.items()}
+            played = [self._play(n, round_index, weights.version) for n in (self._held if only is None else [only])]
+        if sink is not None:
+            lane = 0 if only is None else self._config.lane_of(only)
+            sink.insert(round_index, [chunk for _, chunks in played for chunk in chunks], lane)
+        return {result.group: result for result, _ in played}
+
+    def release(self, groups: Iterable[int]) -> None:
+        for number in groups:
+            self._held.pop(number).group.close()
 
     def close(self) -> None:
-        while self._held:
-            self._held.popitem()[1].group.close()
+        self.release(list(self._held))
 
-    def _play(self, held: _Held, round_index: int, version: int, sink: Sink | None) -> GroupResult:
-        config, started = self._config, time.perf_counter()
+    def _play(self, number: int, round_index: int, version: int) -> tuple[GroupResult, list[Chunk]]:
+        config, held, started = self._config, self._held[number], time.perf_counter()
         rng = seeds.generator(config.seed, seeds.Stream.ACTIONS, held.group.indices.start, round_index)
         policy = training_policy(self.network, config, held.group.indices, rng)
         rollout, episodes = held.group.play(policy, config.algo.rollout_steps)
         episodes, held.cut_episodes = held.cut_episodes + episodes, []
         chunks, held.cut_chunks = held.cut_chunks + held.write_chunks(rollout), []
         chunks = [self._prioritized(chunk) for chunk in chunks]
-        seconds = time.perf_counter() - started  # without the insert: a silent shard must not pass for a slow round
-        if sink is not None:
-            sink.insert(round_index, chunks)
-        return GroupResult(
+        crosses_network = config.layout.address != "local"
+        result = GroupResult(
+            group=number,
+            round_index=round_index,
             weights_version=version,
             actions=rollout.actions,
             episodes=episodes,
-            rollout=rollout if sink is None else None,
+            rollout=None if config.uses_replay else rollout.packed() if crosses_network else rollout,
             inserted=sum(map(len, chunks)),
             snapshot=held.state_dict() if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
-            seconds=seconds,
+            seconds=time.perf_counter() - started,  # without the insert: a silent shard must not pass for a slow round
         )
+        return result, chunks
 
     def _prioritized(self, chunk: Chunk) -> Chunk:
         """As in Ape-X, the actor's own network stands in for the target network."""

@@ -1,11 +1,13 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
+import contextlib
 import json
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -142,18 +144,29 @@ def replay_server(
     port: Annotated[int, typer.Option(help="0 picks a free one.")] = 50051,
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate; turns TLS on.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+    metrics_port: MetricsPort = None,
+    metrics_host: Annotated[str, typer.Option(help="Where the metrics are served.")] = "127.0.0.1",
 ) -> None:
     """Serve one replay shard. Point a run at it with --set layout.replay_servers=HOST:PORT."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would say of a busy port what the error says again
+    from joyride.monitor import prometheus
     from joyride.replay.service import serve
 
-    server = serve(host, port, os.environ.get("JOYRIDE_REPLAY_TOKEN"), tls_cert, tls_key)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    print(f"replay server listening on {server.address}", flush=True)
-    try:
+    metrics = prometheus.ServerMetrics()
+    server = serve(host, port, os.environ.get("JOYRIDE_REPLAY_TOKEN"), tls_cert, tls_key, metrics.observe)
+
+    def collect() -> Iterator[Any]:
+        state = server.shard.state()
+        return metrics.collect(state.size, state.memory_bytes, state.inserted)
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(server.stop)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+        lines = [f"replay server listening on {server.address}"]
+        if metrics_port is not None:
+            lines.append(f"metrics at {stack.enter_context(prometheus.serving(metrics_host, metrics_port, collect))}")
+        print("\n".join(lines), flush=True)
         server.wait()
-    finally:
-        server.stop()
 
 
 def main() -> None:

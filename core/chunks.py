@@ -51,8 +51,11 @@ class Chunk:
 
 
 class Sink(Protocol):
-    def insert(self, round_index: int, chunks: Sequence[Chunk]) -> None:
-        """Stage chunks, to be sampled once their round is committed. Inserting one twice is harmless."""
+    def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
+        """Stage chunks, to be sampled once their round is committed. Inserting one twice is harmless.
+
+        Each lane counts its own rounds. Lockstep uses lane 0, and free pacing one for each group.
+        """
 
 
 def encode_chunk(env: int, sequence: int, records: Array, frames: Sequence[bytes]) -> Chunk:

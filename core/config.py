@@ -299,6 +299,10 @@ class Config(Section):
     def rounds(self) -> int:
         return -(-self.steps // self.round_steps)
 
+    def lane_of(self, group: int) -> int:
+        """Where replay stages a group's chunks."""
+        return group + 1 if self.algo.pacing == "free" else 0
+
     def falls_due(self, every_steps: int, agent_steps: int) -> bool:
         """Whether the round that ended at `agent_steps` completed a period. A period of 0 never ends."""
         return every_steps > 0 and agent_steps % every_steps < self.round_steps

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import zstandard
 
 from joyride.core.spaces import Array
 
@@ -54,8 +55,16 @@ class Rollout:
     episode_over: Array  # the environment was reset; without `terminated`, by a time limit
     envs: Array  # [B]: global indices
 
+    def packed(self) -> "PackedRollout":
+        data = zstandard.compress(np.ascontiguousarray(self.frames).data, level=1)
+        return PackedRollout(replace(self, frames=self.frames[:0]), data)
+
+    def unpacked(self) -> "Rollout":
+        return self
+
     @staticmethod
-    def side_by_side(rollouts: Sequence["Rollout"]) -> "Rollout":
+    def side_by_side(shipped: Sequence["Rollout | PackedRollout"]) -> "Rollout":
+        rollouts = [rollout.unpacked() for rollout in shipped]
         offsets = np.cumsum([0] + [len(rollout.frames) for rollout in rollouts[:-1]])
         joined = {}
         for field in fields(Rollout):
@@ -64,6 +73,19 @@ class Rollout:
                 parts = [part + offset for part, offset in zip(parts, offsets, strict=True)]
             joined[field.name] = np.concatenate(parts, axis=0 if field.name in ("frames", "envs") else 1)
         return Rollout(**joined)
+
+
+@dataclass(frozen=True)
+class PackedRollout:
+    """A rollout with its frames compressed, for crossing a network."""
+
+    rest: Rollout
+    data: bytes
+
+    def unpacked(self) -> Rollout:
+        empty = self.rest.frames
+        frames = np.frombuffer(zstandard.decompress(self.data), empty.dtype).reshape(-1, *empty.shape[1:])
+        return replace(self.rest, frames=frames)
 
 
 @dataclass(frozen=True)
@@ -84,10 +106,12 @@ class Journal:
 class GroupResult:
     """One round of one group."""
 
+    group: int
+    round_index: int  # under free pacing, of the group's own rounds
     weights_version: int
     actions: Array
     episodes: list[Episode]
-    rollout: Rollout | None  # None where the experience went to replay instead
+    rollout: Rollout | PackedRollout | None  # None where the experience went to replay instead
     inserted: int  # transitions sent to replay
     snapshot: State | None  # the group after this round, every so many rounds
     seconds: float

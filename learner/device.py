@@ -26,6 +26,10 @@ class Device:
         if self.is_cuda and self._config.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
 
+    @property
+    def memory_bytes(self) -> int:
+        return torch.cuda.memory_reserved(self.torch) if self.is_cuda else 0
+
     def upload(self, array: Array) -> Tensor:
         """Keeps the dtype, so pixels cross as bytes. From pinned memory the copy overlaps with the host's work."""
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))

@@ -30,7 +30,7 @@ class Team:
             return
         rows = self.rows(count)
         flat = torch.cat([mean.flatten() for mean in means]).mul_((rows.stop - rows.start) / count)
-        with _communicating():
+        with communicating():
             distributed.all_reduce(flat)
         for mean, part in zip(means, flat.split([mean.numel() for mean in means]), strict=True):
             mean.copy_(part.view(mean.shape))
@@ -41,18 +41,18 @@ class Team:
             return own.detach()
         whole = own.new_zeros(count, *own.shape[1:])
         whole[self.rows(count)] = own.detach()
-        with _communicating():
+        with communicating():
             distributed.all_reduce(whole)
         return whole
 
     def broadcast(self, tensor: Tensor) -> None:
         """Gives every learner the first one's content."""
-        with _communicating():
+        with communicating():
             distributed.broadcast(tensor, 0)
 
 
 @contextlib.contextmanager
-def _communicating() -> Iterator[None]:
+def communicating() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

@@ -39,6 +39,7 @@ class Pace:
         self._warming_up = True
         self._steps, self._busy_seconds = 0, 0.0
         self._spent = {"acting": 0.0, "learning": 0.0, "waiting": 0.0}
+        self.seconds_spent = dict(self._spent)  # in this process, with nothing forgotten
 
     @property
     def seconds(self) -> float:
@@ -63,6 +64,7 @@ class Pace:
         self._last_round, self._warming_up = now, warming_up
         self._steps, self._busy_seconds = self._steps + steps, self._busy_seconds + elapsed
         spent = {"acting": acting, "learning": learning, "waiting": max(0.0, elapsed - acting - learning)}
+        self.seconds_spent = {name: self.seconds_spent[name] + seconds for name, seconds in spent.items()}
         kept = 0.5 ** (elapsed / self._MEMORY_SECONDS)
         self._spent = {name: kept * self._spent[name] + seconds for name, seconds in spent.items()}
 

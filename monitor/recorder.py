@@ -19,6 +19,7 @@ class Recorder:
         self.pace = Pace()
         self._means = Means()
         self._levels: dict[str, float] = {}
+        self.latest: dict[str, float] = {}
         self._logged_steps = 0
         self._log_sizes: dict[str, int] = {}
 
@@ -35,6 +36,7 @@ class Recorder:
     def metrics(self, agent_steps: int, updates: int, metrics: Mapping[str, float], is_last: bool) -> None:
         self._means.add({name: value for name, value in metrics.items() if name not in _LEVELS})
         self._levels |= {name: value for name, value in metrics.items() if name in _LEVELS}
+        self.latest = self.latest | dict(metrics)  # a new one, as another thread reads it
         every = self._config.log.every_steps
         if is_last or agent_steps // every > self._logged_steps // every:
             score = {} if self.scoreboard.score is None else {"score_last20": self.scoreboard.score}

@@ -1,5 +1,6 @@
 """Where a run stands: the content of status.json, and all that the display shows."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -34,3 +35,37 @@ class Status:
     replay_lost: int = 0
     time_shares: dict[str, float] = field(default_factory=dict)
     processes: list[Process] = field(default_factory=list)
+
+
+@dataclass
+class ActorVitals:
+    """Counted since this process started, like a shard's."""
+
+    groups: int = 0
+    steps: int = 0
+    busy_seconds: float = 0.0
+    restarts: int = 0
+
+
+@dataclass(frozen=True)
+class ShardVitals:
+    is_up: bool
+    size: int
+    bytes: int
+    calls: int
+    call_seconds: float
+    restarts: int
+
+
+@dataclass(frozen=True)
+class Vitals:
+    """What Prometheus is given: the status, and more detail."""
+
+    status: Status
+    new_updates: int  # since this process started
+    latest: Mapping[str, float]  # each training metric's last value
+    seconds_spent: Mapping[str, float]
+    actors: Sequence[ActorVitals]
+    shards: Sequence[ShardVitals]
+    checkpoint_age_seconds: float
+    gpu_memory_bytes: int

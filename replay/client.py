@@ -29,6 +29,8 @@ class ShardStats:
     bytes: int  # chunks and index
     inserted: int  # transitions ever committed
     stale_updates: int  # priority updates that came after their transition was gone
+    calls: int  # that the driver made, and the time that they took
+    call_seconds: float
 
 
 class Replay:
@@ -62,16 +64,20 @@ class Replay:
     def replace(self, index: int, connection: Connection) -> None:
         """Swap in a restarted shard, and open it."""
         self._shards.connections[index].close()
-        self._shards.connections[index] = connection
+        self._shards.connections[index].inner = connection
         self._open(index)
 
-    def commit(self, round_index: int) -> None:
-        """Make a round's staged chunks visible. Rounds are committed in rising order, and a repeat does nothing."""
+    def commit(self, round_index: int, turns: Sequence[tuple[int, int]] = ()) -> None:
+        """Make visible what is staged for a round of lane 0, and for each (lane, round) of `turns`.
+
+        A lane's rounds are committed in rising order, and a repeat does nothing.
+        """
         highest = max(state.highest_priority for state in self._shards.states)
+        others = [pb.Turn(lane=lane, round_index=index) for lane, index in turns if lane]
 
         def commit(index: int) -> None:
             caller = self._shards.callers[index]
-            request = pb.CommitRequest(caller=caller, round_index=round_index, default_priority=highest)
+            request = pb.CommitRequest(caller=caller, round_index=round_index, default_priority=highest, turns=others)
             self._shards.states[index] = self._shards.connections[index].call(Shard.commit, request)
 
         self._shards.on_each(commit)
@@ -83,7 +89,10 @@ class Replay:
 
     def stats(self) -> list[ShardStats]:
         """As of each shard's last reply, so a dead shard still shows what it held."""
-        return [ShardStats(s.size, s.memory_bytes, s.inserted, s.stale_updates) for s in self._shards.states]
+        return [
+            ShardStats(state.size, state.memory_bytes, state.inserted, state.stale_updates, timed.calls, timed.seconds)
+            for state, timed in zip(self._shards.states, self._shards.connections, strict=True)
+        ]
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
         """A batch for each update. Batch k sees the priorities of batches up to k - `priority_delay_updates`."""

@@ -1,6 +1,7 @@
 """One way to call a shard, whether it is in this process or behind gRPC."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -57,6 +58,26 @@ class Connection(Protocol):
 def connect(target: Endpoint | Shard) -> Connection:
     """Nothing is sent until the first call."""
     return _Local(target) if isinstance(target, Shard) else _Remote(target)
+
+
+class Timed:
+    """Counts the calls of a connection, and the time that they take."""
+
+    def __init__(self, inner: Connection) -> None:
+        self.inner = inner
+        self.calls, self.seconds = 0, 0.0
+
+    def call(
+        self, method: Callable[[Shard, _Request], _Reply], request: _Request, seconds: float | None = None
+    ) -> _Reply:
+        started = time.perf_counter()
+        try:
+            return self.inner.call(method, request, seconds)
+        finally:
+            self.calls, self.seconds = self.calls + 1, self.seconds + time.perf_counter() - started
+
+    def close(self) -> None:
+        self.inner.close()
 
 
 class _Local:

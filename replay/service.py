@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import socket
 import ssl
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,10 +27,14 @@ _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
 ]
 
+# Is told each call's method, status and seconds.
+Observer = Callable[[str, str, float], None]
+
 
 class Server:
-    def __init__(self, server: grpc.Server, address: str) -> None:
+    def __init__(self, server: grpc.Server, shard: Shard, address: str) -> None:
         self._server = server
+        self.shard = shard
         self.address = address
 
     def wait(self) -> None:
@@ -41,7 +46,12 @@ class Server:
 
 
 def serve(
-    host: str, port: int, token: str | None = None, tls_cert: Path | None = None, tls_key: Path | None = None
+    host: str,
+    port: int,
+    token: str | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    observe: Observer = lambda *_: None,
 ) -> Server:
     """Start serving a new, empty shard. Port 0 picks a free one."""
     host = host.strip("[]")
@@ -53,7 +63,8 @@ def serve(
 
     _keep_freed_memory()
     threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="replay-server")
-    server = grpc.server(threads, handlers=[_Router(Shard(), token)], options=_OPTIONS)
+    shard = Shard()
+    server = grpc.server(threads, handlers=[_Router(shard, token, observe)], options=_OPTIONS)
     health_service = health.HealthServicer()
     health_service.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
@@ -65,17 +76,17 @@ def serve(
     except RuntimeError as error:
         raise InputError(f"cannot listen on {address}: the port is in use, or the host is not this machine") from error
     server.start()
-    return Server(server, f"{host}:{port}")
+    return Server(server, shard, f"{host}:{port}")
 
 
 class _Router(grpc.GenericRpcHandler):  # type: ignore[misc]
     """Hands each call to the shard's method of the same name. The token is checked before the request is read."""
 
-    def __init__(self, shard: Shard, token: str | None) -> None:
+    def __init__(self, shard: Shard, token: str | None, observe: Observer) -> None:
         self._token = token.encode() if token else None
         self._handlers = {
             f"/{SERVICE.full_name}/{call.name}": _handler(
-                getattr(shard, call.name.lower()), getattr(pb, call.input_type.name)
+                getattr(shard, call.name.lower()), getattr(pb, call.input_type.name), observe
             )
             for call in SERVICE.methods
         }
@@ -90,14 +101,18 @@ class _Router(grpc.GenericRpcHandler):  # type: ignore[misc]
         return handler
 
 
-def _handler(method: Callable[[Any], Message], request_type: type[Message]) -> Any:
+def _handler(method: Callable[[Any], Message], request_type: type[Message], observe: Observer) -> Any:
     def handle(request: bytes, context: grpc.ServicerContext) -> bytes:
+        started, status = time.perf_counter(), "UNKNOWN"
         try:
-            return method(request_type.FromString(request)).SerializeToString()
+            reply, status = method(request_type.FromString(request)).SerializeToString(), "OK"
+            return reply
         except DecodeError:
             status, reason = "INVALID_ARGUMENT", f"the message is not a valid {request_type.__name__}"
         except Refusal as refusal:
             status, reason = refusal.status, str(refusal)
+        finally:
+            observe(method.__name__, status, time.perf_counter() - started)
         context.set_code(grpc.StatusCode[status])
         context.set_details(reason)
         return b""

@@ -26,7 +26,7 @@ from joyride.replay.messages import (
     unpack,
 )
 from joyride.replay.settings import transition_bytes
-from joyride.replay.staging import Staging
+from joyride.replay.staging import MAX_LANE, Staging
 
 
 @dataclass
@@ -67,14 +67,17 @@ class Shard:
                 run.reader.check(data, chunk.length)
                 priorities = _priorities(chunk.priorities, chunk.length) if chunk.HasField("priorities") else None
                 chunks.append(Chunk(chunk.env, chunk.sequence, chunk.length, data, priorities))
-            run.staging.stage(request.round_index, chunks)
+            _require(request.lane <= MAX_LANE, f"a lane is at most {MAX_LANE:,}")
+            run.staging.stage(request.lane, request.round_index, chunks)
             return run.buffer.state()
 
     def commit(self, request: pb.CommitRequest) -> pb.State:
         with self._serving(request.caller) as run:
             default = request.default_priority
             _require(0 <= default <= MAX_PRIORITY, f"{default} is not a priority")
-            if chunks := run.staging.commit(request.round_index):
+            turns = [(0, request.round_index), *((turn.lane, turn.round_index) for turn in request.turns)]
+            _require(max(turns)[0] <= MAX_LANE, f"a lane is at most {MAX_LANE:,}")
+            if chunks := [chunk for turn in turns for chunk in run.staging.commit(*turn)]:
                 priorities = [np.full(len(c), default) if c.priorities is None else c.priorities for c in chunks]
                 lengths = np.array([len(chunk) for chunk in chunks])
                 run.buffer.add([chunk.data for chunk in chunks], lengths, np.concatenate(priorities))
@@ -138,7 +141,7 @@ class Shard:
             if page.HasField("header"):
                 _check_header(page.header, run.options)
                 run.buffer = Buffer(run.options, page.header)
-                run.staging.committed_round = None
+                run.staging.committed_rounds.clear()
                 return run.buffer.state()
             chunks = list(page.chunks)
             lengths = unpack(page.lengths, "u1", len(chunks))
@@ -149,6 +152,11 @@ class Shard:
             _require(bool(masses.all()), "a saved mass is 0")
             run.buffer.add_saved(chunks, lengths, masses)
             return run.buffer.state()
+
+    def state(self) -> pb.State:
+        """For monitoring, and not a call of the service."""
+        with self._lock:
+            return self._run.buffer.state() if self._run else pb.State()
 
     @contextmanager
     def _serving(self, caller: pb.Caller) -> Iterator[_Run]:

@@ -84,24 +84,36 @@ class Chunk(_message.Message):
     def __init__(self, env: _Optional[int] = ..., sequence: _Optional[int] = ..., length: _Optional[int] = ..., data: _Optional[bytes] = ..., priorities: _Optional[bytes] = ...) -> None: ...
 
 class InsertRequest(_message.Message):
-    __slots__ = ("caller", "round_index", "chunks")
+    __slots__ = ("caller", "round_index", "chunks", "lane")
     CALLER_FIELD_NUMBER: _ClassVar[int]
     ROUND_INDEX_FIELD_NUMBER: _ClassVar[int]
     CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    LANE_FIELD_NUMBER: _ClassVar[int]
     caller: Caller
     round_index: int
     chunks: _containers.RepeatedCompositeFieldContainer[Chunk]
-    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., round_index: _Optional[int] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ...) -> None: ...
+    lane: int
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., round_index: _Optional[int] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., lane: _Optional[int] = ...) -> None: ...
 
 class CommitRequest(_message.Message):
-    __slots__ = ("caller", "round_index", "default_priority")
+    __slots__ = ("caller", "round_index", "default_priority", "turns")
     CALLER_FIELD_NUMBER: _ClassVar[int]
     ROUND_INDEX_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    TURNS_FIELD_NUMBER: _ClassVar[int]
     caller: Caller
     round_index: int
     default_priority: float
-    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., round_index: _Optional[int] = ..., default_priority: _Optional[float] = ...) -> None: ...
+    turns: _containers.RepeatedCompositeFieldContainer[Turn]
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., round_index: _Optional[int] = ..., default_priority: _Optional[float] = ..., turns: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ...) -> None: ...
+
+class Turn(_message.Message):
+    __slots__ = ("lane", "round_index")
+    LANE_FIELD_NUMBER: _ClassVar[int]
+    ROUND_INDEX_FIELD_NUMBER: _ClassVar[int]
+    lane: int
+    round_index: int
+    def __init__(self, lane: _Optional[int] = ..., round_index: _Optional[int] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
     __slots__ = ("caller", "generations", "ids", "priorities", "fractions")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from joyride.replay import shard_pb2 as pb
-from joyride.replay.connection import Connection
+from joyride.replay.connection import Connection, Timed
 
 _MOST_CALLED_IN_TURN = 2  # handing so few calls to threads costs more than it saves
 _Result = TypeVar("_Result")
@@ -13,7 +13,7 @@ _Result = TypeVar("_Result")
 
 class ShardSet:
     def __init__(self, run_id: str, connections: Sequence[Connection]) -> None:
-        self.connections = list(connections)
+        self.connections = [Timed(connection) for connection in connections]
         self.callers = [pb.Caller(run_id=run_id, shard=index) for index in range(len(connections))]
         # Only the driver's own calls change a shard's contents, so these are always current.
         self.states = [pb.State() for _ in connections]

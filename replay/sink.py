@@ -18,7 +18,7 @@ class ShardedSink:
         self._run_id = settings.run_id
         self._connections = list(connections)
 
-    def insert(self, round_index: int, chunks: Sequence[Chunk]) -> None:
+    def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
         """Stage chunks under their round. A lost shard's share is dropped: the driver finds out when it commits."""
         for index, connection in enumerate(self._connections):
             caller = pb.Caller(run_id=self._run_id, shard=index)
@@ -26,7 +26,8 @@ class ShardedSink:
             share = [chunk for chunk in chunks if (chunk.env + chunk.sequence) % len(self._connections) == index]
             try:
                 for part in _split(share):
-                    connection.call(Shard.insert, pb.InsertRequest(caller=caller, round_index=round_index, chunks=part))
+                    request = pb.InsertRequest(caller=caller, round_index=round_index, chunks=part, lane=lane)
+                    connection.call(Shard.insert, request)
             except ShardLost as error:
                 # The only trace, if the shard is well and just this actor cannot reach it.
                 _log.warning("dropped chunks of round %d: %s", round_index, error)

@@ -5,40 +5,51 @@ from collections.abc import Sequence
 from joyride.core.chunks import Chunk
 from joyride.replay.messages import Refusal
 
-MAX_STAGED_ROUNDS = 64
+MAX_LANE = 100_000  # one for each group, at the most groups that a run can have
+MAX_STAGED_ROUNDS = 64  # in lane 0; one fast group can fill a whole round of free pacing with rounds of its own
 MAX_STAGED_BYTES = 1 << 30
 _CHUNK_OVERHEAD_BYTES = 700  # the objects around a staged chunk's data, with its priorities
 
+_Round = dict[tuple[int, int], Chunk]  # by environment and sequence
+
 
 class Staging:
+    """Each lane has rounds of its own, so a slow lane loses nothing when a fast one is committed."""
+
     def __init__(self) -> None:
-        self.committed_round: int | None = None
-        self._rounds: dict[int, dict[tuple[int, int], Chunk]] = {}
-        self._bytes: dict[int, int] = {}
+        self.committed_rounds: dict[int, int] = {}
+        self._lanes: dict[int, dict[int, _Round]] = {}
+        self._bytes = 0
 
-    def stage(self, round_index: int, chunks: Sequence[Chunk]) -> None:
-        """All or none. Repeats are ignored, and so is a round that is over."""
-        if not chunks or self._is_over(round_index):
+    def stage(self, lane: int, round_index: int, chunks: Sequence[Chunk]) -> None:
+        """All or none. A repeat replaces what it repeats, and a round that is over is ignored."""
+        if not chunks or self._is_over(lane, round_index):
             return
-        staged = self._rounds.get(round_index, {})
-        new = {(chunk.env, chunk.sequence): chunk for chunk in chunks if (chunk.env, chunk.sequence) not in staged}
-        new_bytes = sum(len(chunk.data) + _CHUNK_OVERHEAD_BYTES for chunk in new.values())
-        if not staged and len(self._rounds) >= MAX_STAGED_ROUNDS:
+        rounds = self._lanes.get(lane, {})
+        staged = rounds.get(round_index, {})
+        new = {(chunk.env, chunk.sequence): chunk for chunk in chunks}
+        growth = sum(_size(chunk) - (_size(staged[key]) if key in staged else 0) for key, chunk in new.items())
+        if lane == 0 and not staged and len(rounds) >= MAX_STAGED_ROUNDS:
             raise Refusal("RESOURCE_EXHAUSTED", f"{MAX_STAGED_ROUNDS} rounds already wait for their commit")
-        if sum(self._bytes.values()) + new_bytes > MAX_STAGED_BYTES:
+        if self._bytes + growth > MAX_STAGED_BYTES:
             raise Refusal("RESOURCE_EXHAUSTED", f"more than {MAX_STAGED_BYTES:,} bytes would wait for their commit")
-        self._rounds.setdefault(round_index, staged).update(new)
-        self._bytes[round_index] = self._bytes.get(round_index, 0) + new_bytes
+        self._lanes.setdefault(lane, rounds).setdefault(round_index, staged).update(new)
+        self._bytes += growth
 
-    def commit(self, round_index: int) -> list[Chunk]:
-        """The round's chunks, by environment and sequence. This ends the round, and every earlier one."""
-        if self._is_over(round_index):
+    def commit(self, lane: int, round_index: int) -> list[Chunk]:
+        """The round's chunks, by environment and sequence. This ends the round, and the lane's earlier ones."""
+        if self._is_over(lane, round_index):
             return []
-        staged = self._rounds.get(round_index, {})
-        self.committed_round = round_index
-        for over in [index for index in self._rounds if index <= round_index]:
-            del self._rounds[over], self._bytes[over]
+        rounds = self._lanes.get(lane, {})
+        staged = rounds.get(round_index, {})
+        self.committed_rounds[lane] = round_index
+        for over in [index for index in rounds if index <= round_index]:
+            self._bytes -= sum(map(_size, rounds.pop(over).values()))
         return [staged[key] for key in sorted(staged)]
 
-    def _is_over(self, round_index: int) -> bool:
-        return self.committed_round is not None and round_index <= self.committed_round
+    def _is_over(self, lane: int, round_index: int) -> bool:
+        return lane in self.committed_rounds and round_index <= self.committed_rounds[lane]
+
+
+def _size(chunk: Chunk) -> int:
+    return len(chunk.data) + _CHUNK_OVERHEAD_BYTES

@@ -1,7 +1,9 @@
-"""Lockstep collection: round r is played with weights version r - policy_lag, by whichever actor holds the group."""
+"""The actors of a run: which holds which groups, and replacing or adding one. A subclass sets the pace."""
 
+import abc
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from joyride.actors.actor import Actor
@@ -10,22 +12,39 @@ from joyride.actors.environment import EnvironmentFailure
 from joyride.core.chunks import Sink
 from joyride.core.config import Config
 from joyride.core.experience import GroupResult, Journal, State, Weights
-from joyride.monitor.status import Process
+from joyride.monitor.status import ActorVitals, Process
 from joyride.runtime.faults import Faults
-from joyride.runtime.workers import Call, Host, Worker, WorkerLost, wait_for
+from joyride.runtime.workers import Call, Host, Worker, WorkerLost
+
+_GROWTH_CHECK_SECONDS = 2.0
 
 
-@dataclass
-class _Seat:
-    """One actor, and the calls to it that are not answered yet."""
+@dataclass(frozen=True)
+class Order:
+    call: Call
+    group: int | None = None  # None for all that the actor holds
+    serial: int = 0
 
+
+@dataclass(eq=False)
+class Seat:
+    """A place for one actor, which outlives the processes that fill it."""
+
+    name: str
     worker: Worker
-    taking_over: Call
-    rounds: deque[Call] = field(default_factory=deque)
+    groups: list[int]
+    has_cpu: bool = True  # of its own, on a cluster
+    setting_up: deque[Call] = field(default_factory=deque)  # calls that come before the orders
+    orders: deque[Order] = field(default_factory=deque)
     process: Process | None = None
+    usual_seconds: float | None = None
+    silent_seconds: float = 0.0
+    env_failures: int = 0  # since each of its groups last played a round
+    unproven: set[int] = field(default_factory=set)  # the groups that have not, since a failure
+    vitals: ActorVitals = field(default_factory=ActorVitals)
 
 
-class ActorPool:
+class ActorPool(abc.ABC):
     """Its state is the journals and the last weights versions. Rounds in flight follow from those, so they are
     played again after a fault or a resume, and a checkpoint needs no word from any actor."""
 
@@ -35,10 +54,19 @@ class ActorPool:
         self._faults = faults
         self._journals = [Journal()] * len(config.env.groups)
         self._versions = deque([weights], maxlen=config.algo.policy_lag + 1)
-        self._seats: list[_Seat] = []
-        self._usual_seconds: float | None = None
+        self._seats: list[Seat] = []
+        self._recruits: list[Worker] = []
+        self._recruited_at = self._checked_at = time.monotonic()
         self.restarts = 0
-        self.acting_seconds = 0.0  # of the busiest actor in the last round
+        self.acting_seconds = 0.0  # the most of the last gathering that acting explains
+
+    @abc.abstractmethod
+    def gather(self, meanwhile: Callable[[], None]) -> list[GroupResult]:
+        """The next round's results. If this raises, the pool's state is unchanged."""
+
+    @abc.abstractmethod
+    def _order_from_journals(self, seat: Seat) -> None:
+        """Orders all that should be in flight, from an actor that is just taking over its groups."""
 
     @property
     def weights(self) -> Weights:
@@ -49,30 +77,44 @@ class ActorPool:
     def processes(self) -> list[Process]:
         return [seat.process for seat in self._seats if seat.process and self._host.is_remote]
 
+    @property
+    def vitals(self) -> list[ActorVitals]:
+        return [seat.vitals for seat in self._seats]
+
     def start(self, host: Host, sink: Callable[[], Sink | None]) -> None:
         self._host, self._sink = host, sink
-        self._size = host.actors
         self._shared = deque(map(host.share, self._versions), maxlen=self._versions.maxlen)
-        self._seats = [self._new_seat(number, cpus=1) for number in range(self._size)]
-
-    def gather(self, meanwhile: Callable[[], None]) -> list[GroupResult]:
-        """The next round's results, in group order. If this raises, the pool's state is unchanged."""
-        answers = [self._answer(number, meanwhile) for number in range(self._size)]
-        results = [answers[group % self._size][group] for group in range(len(self._journals))]
-        self._journals = [journal.after(result) for journal, result in zip(self._journals, results, strict=True)]
-        self.acting_seconds = max(sum(result.seconds for result in answer.values()) for answer in answers)
-        self._usual_seconds = max(self.acting_seconds, 0.99 * (self._usual_seconds or 0))
-        return results
+        for number in range(host.actors):
+            self._add_seat(self._spawn(cpus=1), list(range(number, len(self._journals), host.actors)))
 
     def publish(self, weights: Weights) -> None:
         self._versions.append(weights)
         self._shared.append(self._host.share(weights))
-        for seat in self._seats:
-            self._order(seat, weights.version + self._config.algo.policy_lag)
+
+    def use_new_nodes(self) -> None:
+        """Starts actors on CPUs that a cluster has gained, and gives them groups once they are up."""
+        if time.monotonic() - self._checked_at < _GROWTH_CHECK_SECONDS:
+            return
+        self._checked_at = time.monotonic()
+        for worker in [worker for worker in self._recruits if worker.started.ready(0)]:
+            self._recruits.remove(worker)
+            try:
+                worker.started.result()
+            except WorkerLost:
+                continue
+            self._seat_recruit(worker)
+        if self._recruits and self._checked_at - self._recruited_at > self._faults.patience("a new actor", None):
+            self._host.stop(*self._recruits)  # another job took their CPUs
+            self._recruits = []
+        wanted = len(self._seats) if self._config.layout.actors else len(self._journals)
+        room = wanted - sum(seat.has_cpu for seat in self._seats)
+        if room > 0 and not self._recruits and all(seat.process for seat in self._seats if seat.has_cpu):
+            self._recruits = [self._spawn(cpus=1) for _ in range(min(room, self._host.free_cpus()))]
+            self._recruited_at = self._checked_at
 
     def stop(self) -> None:
         if self._seats:
-            self._host.stop(*(seat.worker for seat in self._seats))
+            self._host.stop(*(seat.worker for seat in self._seats), *self._recruits)
 
     def state_dict(self) -> State:
         return {
@@ -86,44 +128,64 @@ class ActorPool:
         self._versions = deque((Weights(**saved) for saved in state["versions"]), maxlen=self._versions.maxlen)
         self.restarts = state["restarts"]
 
-    def _new_seat(self, number: int, cpus: int, detour: tuple[int, ...] = ()) -> _Seat:
-        worker = self._host.spawn(Actor, self._config, self._environments, cpus=cpus)
-        journals = dict(list(enumerate(self._journals))[number :: self._size])
-        seat = _Seat(worker, worker.call("take_over", journals, detour))
-        for ahead in range(self._config.algo.policy_lag + 1):
-            self._order(seat, self.weights.version + ahead)
-        return seat
+    def _spawn(self, cpus: int) -> Worker:
+        return self._host.spawn(Actor, self._config, self._environments, cpus=cpus)
 
-    def _order(self, seat: _Seat, round_index: int) -> None:
-        if round_index < self._config.rounds:
-            version = max(0, round_index - self._config.algo.policy_lag)
-            weights = self._shared[version - self._versions[0].version]
-            seat.rounds.append(seat.worker.call("collect", round_index, weights, self._sink()))
+    def _add_seat(self, worker: Worker, groups: list[int]) -> None:
+        self._seats.append(Seat(f"actor {len(self._seats)}", worker, groups))
+        self._fill(self._seats[-1], worker, has_cpu=True)
 
-    def _answer(self, number: int, meanwhile: Callable[[], None]) -> dict[int, GroupResult]:
-        who, env_failures = f"actor {number}", 0
-        while True:
-            seat = self._seats[number]
-            try:
-                if seat.process is None:
-                    host, pid = wait_for(seat.worker.started, self._faults.patience(who, None), meanwhile)
-                    seat.process = Process("actor", host, pid)
-                    wait_for(seat.taking_over, self._faults.patience(who, None), meanwhile)
-                patience = self._faults.patience(who, self._usual_seconds)
-                answer: dict[int, GroupResult] = wait_for(seat.rounds.popleft(), patience, meanwhile)
-            except WorkerLost as loss:
-                self._faults.lost(who, str(loss))
-            except EnvironmentFailure as failure:
-                self._faults.environment_failed(who, failure)
-                env_failures += 1
-            else:
-                self._faults.answered(who)
-                return answer
-            # The first retry repeats the round exactly. If that fails too, the episodes themselves lead to the error.
-            detour = (self.weights.version, self.restarts) if env_failures > 1 else ()
-            if detour:
-                self._faults.warn(f"{who} starts new episodes; the weights will differ from an undisturbed run's")
-            self._host.stop(seat.worker)
-            # It reserves no CPU, since a cluster that has lost a node may have none to spare.
-            self._seats[number] = self._new_seat(number, cpus=0, detour=detour)
-            self.restarts += 1
+    def _fill(self, seat: Seat, worker: Worker, has_cpu: bool, detour: tuple[int, ...] = ()) -> None:
+        taking_over = worker.call("take_over", {group: self._journals[group] for group in seat.groups}, detour)
+        seat.worker, seat.has_cpu, seat.process, seat.silent_seconds = worker, has_cpu, None, 0.0
+        seat.setting_up, seat.orders = deque([worker.started, taking_over]), deque()
+        seat.vitals.groups = len(seat.groups)
+        self._order_from_journals(seat)
+
+    def _seat_recruit(self, worker: Worker) -> None:
+        """It relieves an actor that shares a CPU, or else takes an even share from those that hold the most groups."""
+        if crowded := next((seat for seat in self._seats if not seat.has_cpu), None):
+            self._host.stop(crowded.worker)
+            self._fill(crowded, worker, has_cpu=True)
+            return
+        taken: list[int] = []
+        while len((donor := max(self._seats, key=lambda seat: len(seat.groups))).groups) > len(taken) + 1:
+            taken.append(donor.groups.pop())
+            donor.worker.call("release", taken[-1:])
+            donor.orders = deque(order for order in donor.orders if order.group != taken[-1])
+            donor.vitals.groups -= 1
+        self._add_seat(worker, sorted(taken))
+
+    def _set_up(self, seat: Seat, answer: tuple[str, int] | None) -> None:
+        """Takes the answer to the first of `setting_up`."""
+        seat.setting_up.popleft()
+        if answer is not None:
+            seat.process = Process("actor", *answer)
+
+    def _answered(self, seat: Seat, results: Sequence[GroupResult]) -> None:
+        self._faults.answered(seat.name)
+        seconds = sum(result.seconds for result in results)
+        seat.usual_seconds = max(seconds, 0.99 * (seat.usual_seconds or 0))
+        seat.unproven = seat.unproven.intersection(seat.groups) - {result.group for result in results}
+        seat.env_failures = seat.env_failures if seat.unproven else 0
+        seat.vitals.steps += sum(result.actions.shape[0] * result.actions.shape[1] for result in results)
+        seat.vitals.busy_seconds += seconds
+
+    def _patience(self, seat: Seat) -> float:
+        return self._faults.patience(seat.name, None if seat.setting_up else seat.usual_seconds)
+
+    def _replace(self, seat: Seat, cause: WorkerLost | EnvironmentFailure) -> None:
+        if isinstance(cause, WorkerLost):
+            self._faults.lost(seat.name, str(cause))
+        else:
+            self._faults.environment_failed(seat.name, cause)
+            seat.env_failures, seat.unproven = seat.env_failures + 1, set(seat.groups)
+        # The first retry repeats the round exactly. If that fails too, the episodes themselves lead to the error.
+        detour = (self.weights.version, self.restarts) if seat.env_failures > 1 else ()
+        if detour:
+            self._faults.warn(f"{seat.name} starts new episodes; the weights will differ from an undisturbed run's")
+        self._host.stop(seat.worker)
+        # It reserves no CPU, since a cluster that has lost a node may have none to spare.
+        self._fill(seat, self._spawn(cpus=0), has_cpu=False, detour=detour)
+        self.restarts += 1
+        seat.vitals.restarts += 1

@@ -34,6 +34,7 @@ _QUIET = {
 _LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds all to loopback on Linux too
     "RAY_worker_niceness": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # would hide the GPUs from the other learners
 }
 _MIN_OBJECT_STORE_BYTES = 256 * 2**20
 _MAX_SOCKET_FOLDER_LENGTH = 20  # Ray's socket paths have to fit in 107 bytes
@@ -52,22 +53,38 @@ def check_sendable(name: str, code: object) -> None:
 
 @contextlib.contextmanager
 def connected(
-    config: Config, bytes_in_flight: int, warn: Callable[[str], None], meanwhile: Callable[[], None]
+    config: Config, bytes_in_flight: int, warn: Callable[[str], None], meanwhile: Callable[[], None], cuda: bool = False
 ) -> Iterator[OnRay]:
     """A Ray that the calling program has already started is used as it is, and left running."""
+    layout = config.layout
     with contextlib.ExitStack() as stack:
-        if config.layout.address == "local":
-            learner_cores = config.learner.threads if config.algo.policy_lag else 0
+        if layout.address == "local":
+            learner_cores = config.learner.threads * layout.learners if config.acts_while_learning else 0
             actors = _actor_count(config, usable_cpus() - learner_cores)
+            others = layout.learners - 1 + (layout.shards if config.uses_replay else 0)
             if not ray.is_initialized():
-                _start_local(stack, actors + (config.layout.shards if config.uses_replay else 0), bytes_in_flight, warn)
+                _start_local(stack, actors + others, bytes_in_flight, warn)
         else:
-            if not ray.is_initialized():
-                stack.callback(_shut_down)
-                _join(config.layout.address)
-            _require_cpus(config.layout.actors or 1, warn, meanwhile)
-            actors = _actor_count(config, int(ray.available_resources().get("CPU", 0)))
-        yield OnRay(actors, reserve_cpus=config.layout.address != "local")
+            stack.enter_context(joined(layout.address))
+            _require_resources(config, cuda, warn, meanwhile)
+            actors = _actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
+            if cuda and layout.learners > 1:
+                _hold_own_gpu(stack)
+        yield OnRay(actors, is_cluster=layout.address != "local")
+
+
+@contextlib.contextmanager
+def joined(address: str) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            stack.callback(_shut_down)
+            _join(address)
+        yield
+
+
+def free_cpus(address: str) -> int:
+    with joined(address):
+        return int(ray.available_resources().get("CPU", 0))
 
 
 def _actor_count(config: Config, free_cpus: int) -> int:
@@ -147,21 +164,40 @@ def _keeping_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, handler)
 
 
-def _require_cpus(needed: int, warn: Callable[[str], None], meanwhile: Callable[[], None]) -> None:
+def _require_resources(config: Config, cuda: bool, warn: Callable[[str], None], meanwhile: Callable[[], None]) -> None:
+    actors, learners = config.layout.actors or 1, config.layout.learners
+    who = f"{actors} actors" + (f" and {learners} learners" if learners > 1 else "")
+    _require("CPU", actors + learners - 1, who, warn, meanwhile)  # the driver is outside Ray's books
+    if cuda and learners > 1:
+        _require("GPU", learners, f"{learners} learners", warn, meanwhile)
+
+
+def _require(kind: str, needed: int, who: str, warn: Callable[[str], None], meanwhile: Callable[[], None]) -> None:
     """Ray would wait for ever. Only a cluster that is busy, or that has an autoscaler, is worth a wait."""
-    if ray.available_resources().get("CPU", 0) >= needed:
+    if ray.available_resources().get(kind, 0) >= needed:
         return
-    total = ray.cluster_resources().get("CPU", 0)
+    total = ray.cluster_resources().get(kind, 0)
     if total >= needed or _has_autoscaler():
-        warn(f"waiting up to {_GROWTH_SECONDS} s for {needed} free CPUs")
-        ray.autoscaler.sdk.request_resources(num_cpus=needed)
+        warn(f"waiting up to {_GROWTH_SECONDS} s for {needed} free {kind}s")
+        ray.autoscaler.sdk.request_resources(bundles=[{kind: 1}] * needed)
         for _ in range(_GROWTH_SECONDS):
             meanwhile()
             time.sleep(1)
-            if ray.available_resources().get("CPU", 0) >= needed:
+            if ray.available_resources().get(kind, 0) >= needed:
                 return
-    free = ray.available_resources().get("CPU", 0)
-    raise InputError(f"{needed} actors need {needed} CPUs, but the cluster has {free:g} available of {total:g}")
+    free = ray.available_resources().get(kind, 0)
+    raise InputError(f"{who} need {needed} {kind}s, but the cluster has {free:g} available of {total:g}")
+
+
+def _hold_own_gpu(stack: contextlib.ExitStack) -> None:
+    """The driver computes on its node's first GPU, which Ray would otherwise give to another learner."""
+    here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+    held = ray.util.placement_group([{"GPU": 1} | here])
+    stack.callback(ray.util.remove_placement_group, held)
+    if not held.wait(_CONNECT_SECONDS):
+        raise InputError(
+            "the first learner needs 1 GPU on the node where the run is started, and Ray has none free there"
+        )
 
 
 def _has_autoscaler() -> bool:

@@ -3,13 +3,17 @@
 import contextlib
 import errno
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from joyride.actors.catalog import EnvironmentMaker
 from joyride.core import user_code
 from joyride.core.config import Config
 from joyride.core.errors import InputError, RunError
 from joyride.core.machine import keep_freed_memory
+from joyride.learner.team import LearnerLost
+from joyride.monitor import prometheus
 from joyride.monitor.display import Display
 from joyride.monitor.reporter import reporting
 from joyride.monitor.status import Status
@@ -18,14 +22,32 @@ from joyride.runtime.run_folder import RunFolder
 from joyride.runtime.signals import Interrupted
 from joyride.runtime.workers import Host, InProcess
 
+_MAX_LEARNER_LOSSES = 3  # without a new checkpoint between them
+
 
 def launch(
     config: Config, stored: Config | None, environments: EnvironmentMaker, folder: RunFolder, quiet: bool
 ) -> Status:
+    """A learner is lost in the middle of a round, which cannot be finished or saved. So the run starts over."""
     keep_freed_memory()
-    display = Display(config, quiet)
+    losses: Counter[Path | None] = Counter()
+    while True:
+        display = Display(config, quiet)
+        try:
+            return _launch_once(config, stored, environments, folder, display)
+        except LearnerLost as loss:
+            losses[checkpoint := max(folder.checkpoints.glob("*"), default=None)] += 1
+            if losses[checkpoint] > _MAX_LEARNER_LOSSES:
+                raise
+            display.warn(f"{loss}; going back to the last checkpoint")
+            stored = folder.stored_config()
+
+
+def _launch_once(
+    config: Config, stored: Config | None, environments: EnvironmentMaker, folder: RunFolder, display: Display
+) -> Status:
     run = Run(config, environments, folder, display)
-    with _full_disk_explained(folder), run.stop_request.listening(), folder.claimed() as run_id:
+    with _full_disk_explained(folder), run.stop_request.listening(), _metrics(run, display), folder.claimed() as run_id:
         if folder.stored_config() != stored:
             raise InputError(f"{folder.path} was just taken by another run; choose another --run-dir")
         if checkpoint := run.checkpoints.newest():
@@ -59,6 +81,8 @@ def _notes(run: Run) -> Iterator[str]:
     config, groups = run.config, len(run.config.env.groups)
     if (config.layout.actors or 0) > groups:
         yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
+    if config.algo.pacing == "free" and config.algo.name == "a2c" and not config.algo.vtrace:
+        yield "under free pacing A2C learns from old policies with no correction; algo.vtrace=true adds one"
     if config.uses_replay and config.replay.warmup_steps >= config.steps:
         yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"
     if run.evaluations.best and not config.eval.every_steps and config.eval.best_by == "evaluation":
@@ -93,6 +117,16 @@ def _finish(run: Run) -> None:
     run.state, run.phase = "finished", "stopped"
 
 
+@contextlib.contextmanager
+def _metrics(run: Run, display: Display) -> Iterator[None]:
+    host, port = run.config.layout.metrics_host, run.config.layout.metrics_port
+    with contextlib.ExitStack() as stack:
+        if port is not None:
+            server = prometheus.serving(host, port, lambda: prometheus.run_metrics(run.config, run.vitals()))
+            display.say(f"metrics at {stack.enter_context(server)}")
+        yield
+
+
 def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]:
     config, spaces = run.config, run.environments.spaces
     if config.layout.actors == 0:
@@ -103,9 +137,12 @@ def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]
     cluster.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)
     weight_bytes = sum(array.nbytes for array in run.pool.weights.arrays.values())
     frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_picture else 4)
-    round_bytes = frame_bytes * (config.round_steps + config.env.count * spaces.stack)
+    round_bytes = frame_bytes * config.env.count * (config.algo.rollout_steps + spaces.stack)
     bytes_in_flight = (config.algo.policy_lag + 2) * (weight_bytes + round_bytes)
-    return cluster.connected(config, bytes_in_flight, display.warn, run.stop_request.check)
+    if config.algo.pacing == "free":  # every round in flight may hold another version
+        bytes_in_flight += (config.algo.policy_lag + 1) * config.env.count // config.round_envs * weight_bytes
+    cuda = run.training.descent.device.is_cuda
+    return cluster.connected(config, bytes_in_flight, display.warn, run.stop_request.check, cuda)
 
 
 @contextlib.contextmanager

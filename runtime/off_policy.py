@@ -1,6 +1,7 @@
 """The off-policy form of a round: commit what the actors staged, then make the updates that it owes."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,11 +13,13 @@ from joyride.core.experience import GroupResult, State
 from joyride.core.machine import format_bytes, usable_memory
 from joyride.core.spaces import Spaces
 from joyride.learner.q_learning import QLearner
-from joyride.monitor.status import Process
+from joyride.learner.shared_source import LeadingSource
+from joyride.monitor.status import Process, ShardVitals
 from joyride.replay.connection import ShardLost
 from joyride.replay.settings import ReplaySettings, estimate_bytes
 from joyride.runtime.checkpoints import Checkpoints
 from joyride.runtime.faults import Faults
+from joyride.runtime.learners import Followers
 from joyride.runtime.shards import Shards
 from joyride.runtime.training import Learned
 from joyride.runtime.workers import Host
@@ -40,17 +43,22 @@ class OffPolicy:
         self._faults = faults
         self._settings = _replay_settings(config, spaces)
         self._learner = QLearner(config, spaces)
+        self._followers = Followers(config, spaces, self._learner)
         self.descent = self._learner.descent
         self._tally = _Tally()
         self._running: Shards | None = None
+        self._restarts: Counter[int] = Counter()  # of each shard, in this process
+        self._missing: set[int] = set()
         self._heard_at = time.monotonic()
         self._lossy_rounds = 0  # in a row, with no shard lost to explain them
         self._empty_bytes: int | None = None  # None once the memory of a full replay has been projected
 
     def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None:
         self._checkpoints, self._meanwhile = checkpoints, meanwhile
+        self._followers.start(host, meanwhile)
         self._shards = self._running = Shards(self._config.layout, replace(self._settings, run_id=run_id), host)
-        self._replay = self._shards.replay
+        self._replay, team = self._shards.replay, self.descent.team
+        self._source = LeadingSource(self._replay, team) if team.size > 1 else self._replay
         self._empty_bytes = sum(shard.bytes for shard in self._replay.stats())
         for index in range(self._shards.count):
             try:
@@ -71,10 +79,11 @@ class OffPolicy:
         due, updates_before, busy_before = learner.clock.due_in(round_index), self.descent.updates, learner.busy_seconds
 
         def commit_and_update() -> None:
-            self._replay.commit(round_index)
+            self._replay.commit(round_index, [(config.lane_of(each.group), each.round_index) for each in results])
             left = due[self.descent.updates - updates_before :]
             if left and any(shard.size for shard in self._replay.stats()):
-                learner.learn(self._replay, left)
+                with self._followers.learning(left):
+                    learner.learn(self._source, left)
 
         self._despite_lost_shards(commit_and_update)
         self._account(sum(result.inserted for result in results))
@@ -100,9 +109,16 @@ class OffPolicy:
         return {name: value for name, value in vars(self._tally).items() if name != "sent"}
 
     def processes(self) -> list[Process]:
-        return self._running.processes if self._running else []
+        return [*self._followers.processes, *(self._running.processes if self._running else [])]
+
+    def shard_vitals(self) -> list[ShardVitals]:
+        return [
+            ShardVitals(i not in self._missing, s.size, s.bytes, s.calls, s.call_seconds, self._restarts[i])
+            for i, s in enumerate(self._running.replay.stats() if self._running else [])
+        ]
 
     def stop(self) -> None:
+        self._followers.stop()
         if self._running:
             self._running.stop()
 
@@ -123,10 +139,13 @@ class OffPolicy:
         while True:
             self._faults.lost(f"shard {index}", f"was lost {lost.args[1]}")
             self._tally.shard_restarts += 1
+            self._restarts[index] += 1
+            self._missing.add(index)
             self._lossy_rounds = 0
             try:
                 self._shards.restart(index, self._meanwhile)
-                return self._restore(index)
+                self._restore(index)
+                return self._missing.remove(index)
             except ShardLost as again:
                 lost = again
 
@@ -140,7 +159,8 @@ class OffPolicy:
         self._count()
         if sent:
             self._lossy_rounds = self._lossy_rounds + 1 if self._tally.replay_lost > lost_before else 0
-        if self._lossy_rounds > self._config.algo.policy_lag + 4:  # more than were in flight when a shard was lost
+        in_flight = (self._config.algo.policy_lag + 1) * -(-self._config.env.count // self._config.round_envs)
+        if self._lossy_rounds > 2 * in_flight + 2:  # more than a lost shard could have taken with it
             raise RunError("the driver reaches all replay shards, but some actors do not; check their addresses")
 
     def _project_memory(self) -> None:

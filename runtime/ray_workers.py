@@ -1,7 +1,7 @@
 """Workers as Ray actors."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
@@ -19,15 +19,26 @@ _CLOSE_SECONDS = 0.5
 class OnRay:
     is_remote = True
 
-    def __init__(self, actors: int, reserve_cpus: bool) -> None:
+    def __init__(self, actors: int, is_cluster: bool) -> None:
         self.actors = actors
-        self._reserve_cpus = reserve_cpus
-        self._code = UserCode.of_this_process()
+        self._is_cluster = is_cluster  # a private Ray reserves nothing, so it takes more workers than it has cores
+        self._code = ray.put(UserCode.of_this_process())
 
-    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0) -> Worker:
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker:
         # Ray's own restarts stay off: a new process must first be given the state that the old one had.
-        options = {"num_cpus": cpus if self._reserve_cpus else 0, "scheduling_strategy": "SPREAD"}
-        return _RayWorker(_Process.options(**options).remote(), self._code, ray.cloudpickle.dumps((role, arguments)))  # type: ignore[attr-defined]
+        reserved = {"num_cpus": cpus, "num_gpus": gpus} if self._is_cluster else {"num_cpus": 0}
+        actor = _Process.options(scheduling_strategy="SPREAD", **reserved).remote()  # type: ignore[attr-defined]
+        return _RayWorker(actor, _RayCall(actor.build.remote(self._code, ray.cloudpickle.dumps((role, arguments)))))
+
+    def free_cpus(self) -> int:
+        return int(ray.available_resources().get("CPU", 0)) if self._is_cluster else 0
+
+    def ready(self, calls: Sequence[Call], wait_seconds: float) -> list[bool]:
+        references = [call.reference for call in calls if isinstance(call, _RayCall)]
+        done = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
+        if not done and wait_seconds:
+            done = set(ray.wait(references, timeout=wait_seconds)[0])
+        return [reference in done for reference in references]
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
@@ -58,9 +69,9 @@ class _Process:
 
 
 class _RayWorker:
-    def __init__(self, actor: Any, code: UserCode, role_and_arguments: bytes) -> None:
+    def __init__(self, actor: Any, started: Call) -> None:
         self.actor = actor
-        self.started: Call = _RayCall(actor.build.remote(code, role_and_arguments))
+        self.started = started
 
     def call(self, method: str, *arguments: Any) -> Call:
         return _RayCall(self.actor.call.remote(method, *arguments))
@@ -68,14 +79,14 @@ class _RayWorker:
 
 class _RayCall:
     def __init__(self, reference: Any) -> None:
-        self._reference = reference
+        self.reference = reference
 
     def ready(self, wait_seconds: float) -> bool:
-        return bool(ray.wait([self._reference], timeout=wait_seconds)[0])
+        return bool(ray.wait([self.reference], timeout=wait_seconds)[0])
 
     def result(self) -> Any:
         try:
-            return ray.get(self._reference)
+            return ray.get(self.reference)
         except RayTaskError as error:
             if isinstance(error.cause, RunError | InputError):
                 raise error.cause from None

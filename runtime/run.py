@@ -13,12 +13,13 @@ from joyride.core.model_file import Model
 from joyride.core.spaces import Spaces
 from joyride.monitor.display import Display
 from joyride.monitor.recorder import Recorder
-from joyride.monitor.status import Phase, Process, RunState, Status
-from joyride.runtime.actor_pool import ActorPool
+from joyride.monitor.status import Phase, Process, RunState, Status, Vitals
 from joyride.runtime.checkpoints import Checkpoint, Checkpoints
 from joyride.runtime.evaluations import MAX_BACKLOG, Evaluations
 from joyride.runtime.faults import Faults
+from joyride.runtime.free_pacing import FreePool
 from joyride.runtime.initial_weights import load_initial_weights
+from joyride.runtime.lockstep import LockstepPool
 from joyride.runtime.off_policy import OffPolicy
 from joyride.runtime.run_folder import RunFolder
 from joyride.runtime.signals import StopRequest
@@ -36,12 +37,13 @@ class Run:
         self.training: Training = OffPolicy(config, spaces, faults) if config.uses_replay else OnPolicy(config, spaces)
         if config.init_from and not self.checkpoints.paths():
             load_initial_weights(self.training.descent.network, config)
-        self.pool = ActorPool(config, environments, faults, self.training.descent.weights(version=0))
+        pool = FreePool if config.algo.pacing == "free" else LockstepPool
+        self.pool = pool(config, environments, faults, self.training.descent.weights(version=0))
         self.evaluations = Evaluations(config, environments, faults)
         self.state: RunState = "running"
         self.phase: Phase = "starting"
         self.between_rounds = True  # only then do all parts agree, and can be saved
-        self._resumed_at_steps = 0
+        self._resumed_at_steps = self._resumed_at_updates = 0
         self._saved_at = time.monotonic()
 
     def train(self, report: Callable[[], None]) -> None:
@@ -63,11 +65,13 @@ class Run:
             self.recorder.episodes(episodes)
             if episodes and (score := self.recorder.scoreboard.full_score) is not None:
                 self.evaluations.offer_training_score(self.pool.weights, score)
-            metrics = learned.metrics | {"policy_lag": round_index - results[0].weights_version}
+            lag = round_index - sum(result.weights_version for result in results) / len(results)
+            metrics = learned.metrics | {"policy_lag": lag}
             self.recorder.metrics(self.agent_steps, self.training.descent.updates, metrics, self.is_trained)
             self.evaluations.offer(self.pool.weights, self.is_trained)
             self.between_rounds = True
 
+            self.pool.use_new_nodes()
             self._apply_evaluations(MAX_BACKLOG)
             if self._is_checkpoint_due and not self.is_trained:
                 self.save()
@@ -129,7 +133,7 @@ class Run:
         self.pool.load_state_dict(state["pool"])
         self.evaluations.load_state_dict(state["evaluations"])
         self.recorder.load_state_dict(state["recorder"])
-        self._resumed_at_steps = self.agent_steps
+        self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.descent.updates
 
     def model(self, weights: Weights) -> Model:
         return Model(self.config, self.environments.spaces, self.environments.adapter.raw_spaces, weights)
@@ -152,6 +156,18 @@ class Run:
             time_shares=pace.shares,
             processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
             **self.training.status(),
+        )
+
+    def vitals(self) -> Vitals:
+        return Vitals(
+            status=self.status(),
+            new_updates=self.training.descent.updates - self._resumed_at_updates,
+            latest=self.recorder.latest,
+            seconds_spent=self.recorder.pace.seconds_spent,
+            actors=self.pool.vitals,
+            shards=self.training.shard_vitals(),
+            checkpoint_age_seconds=time.monotonic() - self._saved_at,
+            gpu_memory_bytes=self.training.descent.device.memory_bytes,
         )
 
     def _enter(self, phase: Phase, report: Callable[[], None]) -> None:

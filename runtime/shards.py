@@ -48,8 +48,8 @@ class RemoteSink:
     settings: ReplaySettings
     endpoints: tuple[Endpoint, ...]
 
-    def insert(self, round_index: int, chunks: Sequence[Chunk]) -> None:
-        _connected_sink(self).insert(round_index, chunks)
+    def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
+        _connected_sink(self).insert(round_index, chunks, lane)
 
 
 @functools.lru_cache(maxsize=1)

@@ -11,8 +11,9 @@ from joyride.core.experience import GroupResult, Rollout, State
 from joyride.core.spaces import Spaces
 from joyride.learner.descent import Descent
 from joyride.learner.on_policy import OnPolicyLearner
-from joyride.monitor.status import Process
+from joyride.monitor.status import Process, ShardVitals
 from joyride.runtime.checkpoints import Checkpoints
+from joyride.runtime.learners import Followers
 from joyride.runtime.workers import Host
 
 
@@ -44,16 +45,19 @@ class Training(Protocol):
 
     def processes(self) -> list[Process]: ...
 
+    def shard_vitals(self) -> list[ShardVitals]: ...
+
     def stop(self) -> None: ...
 
 
 class OnPolicy:
     def __init__(self, config: Config, spaces: Spaces) -> None:
         self._learner = OnPolicyLearner(config, spaces)
+        self._followers = Followers(config, spaces, self._learner)
         self.descent = self._learner.descent
 
     def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None:
-        """Needs no processes of its own."""
+        self._followers.start(host, meanwhile)
 
     def sink(self) -> None:
         return None
@@ -63,8 +67,10 @@ class OnPolicy:
 
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
         started = time.perf_counter()
-        rollout = Rollout.side_by_side([result.rollout for result in results if result.rollout])
-        return Learned(self._learner.learn(rollout, round_index), time.perf_counter() - started)
+        rollouts = [result.rollout for result in results if result.rollout]
+        with self._followers.learning(rollouts, round_index):
+            metrics = self._learner.learn(Rollout.side_by_side(rollouts), round_index)
+        return Learned(metrics, time.perf_counter() - started)
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
         checkpoints.save(agent_steps, state | {"training": {"learner": self._learner.state_dict()}}, shards=[])
@@ -76,7 +82,10 @@ class OnPolicy:
         return {}
 
     def processes(self) -> list[Process]:
+        return self._followers.processes
+
+    def shard_vitals(self) -> list[ShardVitals]:
         return []
 
     def stop(self) -> None:
-        """Has nothing to stop."""
+        self._followers.stop()

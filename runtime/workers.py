@@ -3,7 +3,7 @@
 import functools
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from joyride.core.errors import RunError
@@ -11,6 +11,10 @@ from joyride.core.errors import RunError
 
 class WorkerLost(RunError):
     """Its process died, or did not answer in time."""
+
+    @staticmethod
+    def silent(seconds: float) -> "WorkerLost":
+        return WorkerLost(f"gave no answer in {seconds:.0f} s (layout.actor_timeout_seconds)")
 
 
 class Call(Protocol):
@@ -29,7 +33,13 @@ class Host(Protocol):
     is_remote: bool
     actors: int  # how many to start
 
-    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0) -> Worker: ...
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker: ...
+
+    def free_cpus(self) -> int:
+        """Of a cluster, which can gain nodes. 0 anywhere else."""
+
+    def ready(self, calls: Sequence[Call], wait_seconds: float) -> list[bool]:
+        """Which calls are answered. Waits that long for the first."""
 
     def share(self, value: Any) -> Any:
         """Stands in for `value` as an argument of many calls."""
@@ -45,7 +55,7 @@ def wait_for(call: Call, seconds: float, meanwhile: Callable[[], None] = lambda:
         meanwhile()
         if call.ready(tick):
             return call.result()
-    raise WorkerLost(f"gave no answer in {seconds:.0f} s (layout.actor_timeout_seconds)")
+    raise WorkerLost.silent(seconds)
 
 
 def this_process() -> tuple[str, int]:
@@ -58,8 +68,14 @@ class InProcess:
     is_remote = False
     actors = 1
 
-    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0) -> Worker:
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker:
         return _InProcessWorker(role(*arguments))
+
+    def free_cpus(self) -> int:
+        return 0
+
+    def ready(self, calls: Sequence[Call], wait_seconds: float) -> list[bool]:
+        return [True] * len(calls)
 
     def share(self, value: Any) -> Any:
         return value

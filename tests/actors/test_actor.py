@@ -12,7 +12,7 @@ from tests.making import config_for
 
 
 class Collected(list):
-    def insert(self, round_index, chunks):
+    def insert(self, round_index, chunks, lane=0):
         self += chunks
 
 

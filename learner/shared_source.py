@@ -1,0 +1,58 @@
+"""Batches for several learners: the first reaches replay, and passes each batch on to the others."""
+
+import contextlib
+from collections.abc import Generator
+
+import numpy as np
+import torch
+
+from joyride.core.spaces import Array, Spaces
+from joyride.core.transitions import Sample, Source, Transitions
+from joyride.learner.team import Team
+
+
+class LeadingSource:
+    def __init__(self, source: Source, team: Team) -> None:
+        self._source, self._team = source, team
+
+    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
+        with contextlib.closing(self._source.samples(updates, batch_size, beta)) as samples:
+            for _ in updates:
+                sample = None
+                try:
+                    sample = next(samples)
+                finally:  # a lost shard ends the round early, for the others too
+                    self._team.broadcast(torch.tensor([int(sample is not None)]))
+                for array in _arrays(sample):
+                    self._team.broadcast(torch.from_numpy(array))
+                yield sample
+            yield from samples  # none is left, but the source has last priorities to send
+
+    def update_priorities(self, sample: Sample, priorities: Array) -> None:
+        self._source.update_priorities(sample, priorities)
+
+
+class FollowingSource:
+    def __init__(self, spaces: Spaces, team: Team) -> None:
+        self._spaces, self._team = spaces, team
+
+    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
+        spaces, goes_on = self._spaces, torch.tensor([0])
+        for _ in updates:
+            self._team.broadcast(goes_on)
+            if not goes_on:
+                return
+            before, after = np.empty((2, batch_size, spaces.stack, *spaces.frame_shape), spaces.frame_dtype)
+            returns, discounts, weights = np.empty((3, batch_size), np.float32)
+            transitions = Transitions(before, np.empty(batch_size, np.int64), returns, discounts, after)
+            sample = Sample(transitions, weights, keys=np.empty(0))
+            for array in _arrays(sample):
+                self._team.broadcast(torch.from_numpy(array))
+            yield sample
+
+    def update_priorities(self, sample: Sample, priorities: Array) -> None:
+        """The first learner has the same ones, and sends them."""
+
+
+def _arrays(sample: Sample) -> list[Array]:
+    return [*vars(sample.transitions).values(), sample.weights]

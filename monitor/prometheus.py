@@ -1,0 +1,134 @@
+"""Prometheus metrics of a run, and of a replay server that runs on its own. docs/monitoring.md lists them.
+
+Counters start at 0 with the process, since Prometheus takes a resume that goes back a few steps for a fresh count.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
+
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+from joyride.monitor.status import Phase, Vitals
+
+# Training metrics that are not terms of a loss, with their names here.
+_STATISTICS = {
+    "entropy": ("policy_entropy_nats", "Entropy of the policy."),
+    "kl": ("policy_divergence_nats", "KL divergence from the acting policy to the learner's."),
+    "clip_fraction": ("clipped_ratio", "Share of samples that PPO clipped."),
+    "explained_variance": ("explained_variance_ratio", "Share of the returns' variance that the values explain."),
+    "q_value": ("q_value", "Mean value of the actions taken."),
+    "epsilon": ("exploration_ratio", "Chance of a random action."),
+    "icm_bonus": ("curiosity_bonus", "Mean curiosity bonus."),
+    "grad_norm": ("gradient_norm", "Norm of the gradient before clipping."),
+    "lr": ("learning_rate", "Learning rate."),
+    "policy_lag": ("policy_lag_rounds", "Age of the weights that played the last round."),
+}
+
+
+@contextlib.contextmanager
+def serving(host: str, port: int, collect: Callable[[], Iterable[Metric]]) -> Iterator[str]:
+    """Gives the URL."""
+    registry = CollectorRegistry()
+    registry.register(_Collector(collect))
+    ProcessCollector(registry=registry)
+    try:
+        server, _ = start_http_server(port, host.strip("[]"), registry)
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise InputError(f"cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}") from None
+    try:
+        yield f"http://{host}:{server.server_port}/metrics"
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+def run_metrics(config: Config, vitals: Vitals) -> Iterator[Metric]:
+    status = vitals.status
+    info = GaugeMetricFamily("joyride_run_info", "What is being trained.", labels=["env", "preset", "seed"])
+    info.add_metric([config.env.id, config.preset, str(config.seed)], 1)
+    yield info
+    phases = {phase: float(phase == status.phase) for phase in get_args(Phase)}
+    yield _family("phase", "1 for the phase that the run is in.", phases, "phase")
+    yield _family("progress_steps", "Agent steps of the run, across resumes.", status.agent_steps)
+    yield _family("budget_steps", "Agent steps at which the run ends.", config.steps)
+    yield _family("agent_steps_total", "Agent steps learned from.", status.agent_steps - status.resumed_at_steps)
+    yield _family("updates_total", "Optimiser steps.", vitals.new_updates)
+    yield _family("score", "Mean raw score of the last 20 games.", status.score_last20)
+    yield _family("best_evaluation_score", "Highest mean of an evaluation.", status.best_eval_score)
+    for key, (name, meaning) in _STATISTICS.items():
+        yield _family(name, meaning, vitals.latest.get(key))
+    losses = {key: value for key, value in vitals.latest.items() if key not in _STATISTICS and "replay_" not in key}
+    yield _family("loss", "Each term of the loss, in the last round.", losses, "term")
+    yield _family("learner_seconds_total", "Where the learner's time went.", vitals.seconds_spent, "activity")
+    yield _family("checkpoint_age_seconds", "Since the last checkpoint, or the start.", vitals.checkpoint_age_seconds)
+    yield _family("checkpoint_interval_seconds", "The checkpoint timer.", config.checkpoint.every_seconds)
+    yield _family("gpu_memory_bytes", "Held by the first learner; 0 on a CPU.", vitals.gpu_memory_bytes)
+    for name, meaning, part in [
+        ("actor_groups", "Groups that the actor holds.", "groups"),
+        ("actor_steps_total", "Agent steps that it played.", "steps"),
+        ("actor_busy_seconds_total", "Time that it spent playing.", "busy_seconds"),
+        ("actor_restarts_total", "Times that it was replaced.", "restarts"),
+    ]:
+        yield _family(name, meaning, {str(i): getattr(actor, part) for i, actor in enumerate(vitals.actors)}, "actor")
+    if config.uses_replay:
+        yield from _replay_metrics(config, vitals)
+
+
+def _replay_metrics(config: Config, vitals: Vitals) -> Iterator[Metric]:
+    for name, meaning, part in [
+        ("shard_up", "0 from when the shard is found lost until it is refilled.", "is_up"),
+        ("shard_transitions", "Transitions in it.", "size"),
+        ("shard_bytes", "Their memory, with the index.", "bytes"),
+        ("shard_restarts_total", "Times that it was replaced.", "restarts"),
+    ]:
+        yield _family(name, meaning, {str(i): getattr(shard, part) for i, shard in enumerate(vitals.shards)}, "shard")
+    latency = SummaryMetricFamily("joyride_shard_call_duration_seconds", "The learner's calls.", labels=["shard"])
+    for index, shard in enumerate(vitals.shards):
+        latency.add_metric([str(index)], shard.calls, shard.call_seconds)
+    yield latency
+    status = vitals.status
+    steps, samples = status.agent_steps - config.replay.warmup_steps, status.updates * config.algo.minibatch_size
+    yield _family("replay_ratio", "Samples learned from per step after the warm-up.", samples / max(steps, 1))
+    yield _family("replay_lost_transitions", "Lost with shards, across resumes.", status.replay_lost)
+
+
+class ServerMetrics:
+    """Of `joyride replay-server`."""
+
+    def __init__(self) -> None:
+        name, labels = "joyride_replay_server_call_duration_seconds", ["method", "status"]
+        buckets = [0.0001 * 4**power for power in range(9)]
+        self._calls = Histogram(name, "Time spent serving calls.", labels, registry=None, buckets=buckets)
+
+    def observe(self, method: str, status: str, seconds: float) -> None:
+        self._calls.labels(method, status).observe(seconds)
+
+    def collect(self, size: int, memory_bytes: int, inserted: int) -> Iterator[Metric]:
+        yield _family("replay_server_transitions", "Transitions held.", size)
+        yield _family("replay_server_bytes", "Their memory, with the index.", memory_bytes)
+        yield _family("replay_server_inserted_transitions_total", "Committed by the run that holds it.", inserted)
+        yield from self._calls.collect()
+
+
+def _family(name: str, meaning: str, values: float | Mapping[str, float] | None, label: str = "") -> Metric:
+    """A counter if its name says so, and else a gauge. None leaves it without a sample."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"joyride_{name}", meaning, labels=[label] if label else [])
+    if isinstance(values, Mapping):
+        for key, value in values.items():
+            family.add_metric([key], value)
+    elif values is not None:
+        family.add_metric([], values)
+    return family
+
+
+class _Collector:
+    def __init__(self, collect: Callable[[], Iterable[Metric]]) -> None:
+        self._collect = collect
+
+    def collect(self) -> Iterable[Metric]:
+        return self._collect()

@@ -1,0 +1,153 @@
+"""`--learners N`: the driver is learner 0, and the others are Ray actors that make the same updates in step with it."""
+
+import contextlib
+import datetime
+import os
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import psutil
+import torch
+import torch.distributed as distributed
+from torch._C._distributed_c10d import Store, TCPStore  # torch.distributed has both, but hides them from mypy
+
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+from joyride.core.experience import PackedRollout, Rollout, State
+from joyride.core.spaces import Spaces
+from joyride.learner.device import Device
+from joyride.learner.on_policy import OnPolicyLearner
+from joyride.learner.q_learning import QLearner
+from joyride.learner.shared_source import FollowingSource
+from joyride.learner.team import LearnerLost, communicating
+from joyride.monitor.status import Process
+from joyride.runtime.workers import Host, Worker, WorkerLost, wait_for
+
+_PATIENCE_FACTOR = 4  # times layout.actor_timeout_seconds
+
+
+class Follower:
+    """The role of every learner but the first."""
+
+    def __init__(self, config: Config, spaces: Spaces, rank: int) -> None:
+        self._config, self._spaces, self._rank = config, spaces, rank
+        self._learner = (QLearner if config.uses_replay else OnPolicyLearner)(config, spaces, rank)
+
+    def join(self, address: str, port: int, state: State) -> None:
+        self._learner.load_state_dict(state)
+        store = TCPStore(address, port, timeout=_patience(self._config))
+        _join_group(self._config, self._learner.descent.device, store, self._rank)
+
+    def learn(self, *work: Any) -> None:
+        """Takes rollouts and their round, or a range of updates."""
+        learner = self._learner
+        try:
+            if isinstance(learner, OnPolicyLearner):
+                rollouts: Sequence[Rollout | PackedRollout] = work[0]
+                learner.learn(Rollout.side_by_side(rollouts), work[1])
+            else:
+                learner.learn(FollowingSource(self._spaces, learner.descent.team), work[0])
+                learner.descent.metrics()
+        except Exception:
+            self.close()  # or the others would wait for it until their time is up
+            raise
+
+    def close(self) -> None:
+        _leave_group()
+
+
+class Followers:
+    """The driver's side. With one learner, it does nothing."""
+
+    def __init__(self, config: Config, spaces: Spaces, learner: OnPolicyLearner | QLearner) -> None:
+        self._config, self._spaces, self._learner = config, spaces, learner
+        self._workers: list[Worker] = []
+        self.processes: list[Process] = []
+        needed, gpus = config.layout.learners, torch.cuda.device_count() if learner.descent.device.is_cuda else None
+        if config.layout.address == "local" and gpus is not None and gpus < needed:
+            raise InputError(f"{needed} learners need {needed} GPUs, but this machine has {gpus}")
+        if needed > 1 and distributed.is_initialized():
+            raise InputError("several learners need torch.distributed, which this program is using already")
+
+    def start(self, host: Host, meanwhile: Callable[[], None]) -> None:
+        config, device = self._config, self._learner.descent.device
+        if config.layout.learners == 1:
+            return
+        self._host, self._seconds = host, _patience(config).total_seconds()
+        alike = config.model_copy(update={"layout": config.layout.model_copy(update={"device": device.torch.type})})
+        self._workers = [
+            host.spawn(Follower, alike, self._spaces, rank, cpus=1, gpus=int(device.is_cuda))
+            for rank in range(1, config.layout.learners)
+        ]
+        with _lost_workers_named():
+            started = [wait_for(worker.started, self._seconds, meanwhile) for worker in self._workers]
+            self.processes = [Process("learner", *process) for process in started]
+            # Left to itself, the store would listen on every interface.
+            listener = socket.create_server((_node_address(), 0), family=_family(_node_address()))
+            address, port = listener.getsockname()[:2]
+            store = TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+            state = host.share(self._learner.state_dict())
+            joins = [worker.call("join", address, port, state) for worker in self._workers]
+            _join_group(config, device, store, rank=0)
+            for call in joins:
+                wait_for(call, self._seconds)
+
+    @contextlib.contextmanager
+    def learning(self, *work: Any) -> Iterator[None]:
+        """They do this work while the driver does it too."""
+        shared = [self._host.share(part) for part in work] if self._workers else []
+        calls = [worker.call("learn", *shared) for worker in self._workers]
+        try:
+            yield
+        except LearnerLost:
+            with contextlib.suppress(WorkerLost, LearnerLost):
+                for call in calls:
+                    wait_for(call, seconds=1)  # raises the cause, where one of them failed on its own
+            raise
+
+    def stop(self) -> None:
+        if self._workers:
+            self._host.stop(*self._workers)
+            _leave_group()
+
+
+def _patience(config: Config) -> datetime.timedelta:
+    return datetime.timedelta(seconds=_PATIENCE_FACTOR * config.layout.actor_timeout_seconds)
+
+
+def _node_address() -> str:
+    import ray
+
+    return str(ray.util.get_node_ip_address())
+
+
+def _family(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+def _join_group(config: Config, device: Device, store: Store, rank: int) -> None:
+    """On the interface that Ray uses, which in a local run is loopback. Gloo would go by the host's name."""
+    address = _node_address()
+    names = [name for name, bound in psutil.net_if_addrs().items() if address in [each.address for each in bound]]
+    chosen = {key: name for key in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") for name in names[:1]}
+    backend = "cpu:gloo,cuda:nccl" if device.is_cuda else "gloo"
+    gpu = device.torch if device.is_cuda else None  # makes NCCL connect now, while the variables are set
+    with mock.patch.dict(os.environ, chosen | dict(os.environ)), communicating():
+        distributed.init_process_group(
+            backend, timeout=_patience(config), world_size=config.layout.learners, rank=rank, store=store, device_id=gpu
+        )
+
+
+def _leave_group() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+@contextlib.contextmanager
+def _lost_workers_named() -> Iterator[None]:
+    try:
+        yield
+    except WorkerLost as loss:
+        raise LearnerLost(f"a learner {loss}") from None
