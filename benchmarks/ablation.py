@@ -1,6 +1,6 @@
 """Runs ICM and DrQ with and without, on five seeds of a task that suits each, and prints a table.
 
-python -m benchmarks.ablation icm drq
+python -m benchmarks.ablation icm drq drq-dqn
 """
 
 import argparse
@@ -22,8 +22,8 @@ Q_CHASE |= {"algo.epsilon": {"start": 1, "end": 0.05, "over_steps": 5000}}
 # Each study is the arguments of joyride.train, and the settings of each variant.
 STUDIES: dict[str, tuple[dict[str, Any], dict[str, dict[str, Any]]]] = {
     "icm": (
-        {"env": "MountainCar-v0", "preset": "ppo-continuous", "steps": "100k"},
-        {"without": {}, "ICM": ICM},
+        {"env": "MountainCar-v0", "preset": "ppo-continuous", "steps": "60k"},
+        {"without": {}, "ICM": ICM, "ICM, bonus weight 10": ICM | {"icm.bonus_weight": 10}},
     ),
     "drq": (
         {"env": "examples.chase:Chase", "config": "examples/chase.toml", "steps": "20k"},

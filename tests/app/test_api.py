@@ -142,3 +142,31 @@ def test_frames_that_compress_too_badly_to_fit_stop_the_run_early(tmp_path):
     with pytest.raises(joyride.InputError, match=r"needs at least [\d,.]+ GB of memory"):
         train(tmp_path, "tests.envs:Snow", "dqn", given | {"algo.epsilon": 1}, steps=count)
     assert status_of(tmp_path)["agent_steps"] < 5000
+
+
+def test_the_best_model_can_follow_the_training_score_and_checkpoints_the_steps(tmp_path):
+    given = {"net.hidden": 16, "checkpoint.every_steps": 1000, "log.every_steps": 1, "algo.lr": 0.01}
+    train(tmp_path, "CartPole-v1", "a2c-yarlp", given, steps=3500)
+    games = lines(tmp_path / "episodes.jsonl")
+    by_round = {
+        -(-game["agent_steps"] // 80): sum(g["score"] for g in games[i - 19 : i + 1]) for i, game in enumerate(games)
+    }
+    assert Model.load(tmp_path).weights.version == max(reversed(by_round), key=by_round.get) < 44
+    assert [path.name.rpartition("-")[2] for path in sorted((tmp_path / "checkpoints").iterdir())] == [
+        "2000",
+        "3040",
+        "3520",
+    ]
+    assert lines(tmp_path / "metrics.jsonl")[0]["seconds_left"] > 0
+
+
+def test_evaluation_can_have_its_own_seed_and_cap(tmp_path):
+    def games(name, given):
+        given |= {"algo.lr": 0, "eval.every_steps": 1, "eval.episodes": 8}
+        return lines(train(tmp_path / name, "CartPole-v1", None, given, steps=1).run_dir / "evaluations.jsonl")[0][
+            "scores"
+        ]
+
+    usual = games("usual", {})
+    assert games("capped", {"eval.max_episode_frames": 15}) == [min(score, 15) for score in usual] != usual
+    assert games("same", {"eval.seed": 0}) == usual != games("other", {"eval.seed": 6})

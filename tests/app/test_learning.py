@@ -6,7 +6,7 @@ import torch
 import joyride
 from joyride.agents.networks import build_network, load_weights
 from joyride.core.model_file import Model
-from tests.making import SMALL_PICTURES, train
+from tests.making import SMALL_PICTURES, lines, train
 
 CATCH_Q = SMALL_PICTURES | {
     "algo.lr": 2e-3,
@@ -94,3 +94,53 @@ def test_a_time_limited_task_learns_its_endless_value_and_not_when_the_limit_is_
     output = network(torch.ones(1, 1, 1))
     value = (output[1] if preset == "a2c" else output).max().item()
     assert value == pytest.approx(1 / (1 - 0.8), abs=0.2) if bootstraps else value < 3
+
+
+QUICK = {"env.size": 10, "env.stack": 1, "net.encoder": "small", "net.hidden": 64, "net.normalize_vectors": True}
+ON_POLICY_QUICK = {"algo.lr": 3e-3, "algo.rollout_steps": 8, "eval.greedy": True}
+MIRROR_RECIPES = {
+    "ppo": QUICK | ON_POLICY_QUICK | {"algo.minibatch_size": 64, "algo.clip": 0.2},
+    "a2c": QUICK | ON_POLICY_QUICK | {"algo.optimizer": "adam", "env.count": 4, "algo.normalize_advantages": True},
+    "dqn": CATCH_Q | QUICK,
+}
+
+
+def mean_after(folder, env, preset, given, steps):
+    train(folder, f"tests.envs:{env}", preset, given, steps=steps)
+    return joyride.evaluate(folder, episodes=60)["mean"]
+
+
+@pytest.mark.parametrize("preset", MIRROR_RECIPES)
+def test_a_task_that_needs_both_a_picture_and_a_vector_is_learned(tmp_path, preset):
+    assert mean_after(tmp_path, "Mirror", preset, MIRROR_RECIPES[preset], 12_000) >= 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env", ["MirrorWithoutVector", "MirrorWithoutPicture"])
+def test_that_task_is_not_learned_from_either_alone(tmp_path, env):
+    # Without the vector, the first move shows what the controls do, but then only one move is left.
+    assert mean_after(tmp_path, env, "dqn", MIRROR_RECIPES["dqn"], 12_000) < 0.7
+
+
+@pytest.mark.parametrize(("preset", "deviation"), [("ppo", "learned"), ("a2c", "state")])
+def test_box_actions_are_learned(tmp_path, preset, deviation):
+    given = {key: value for key, value in MIRROR_RECIPES[preset].items() if key != "net.normalize_vectors"}
+    given |= {"net.deviation": deviation, "algo.lr": 1e-3}
+    assert mean_after(tmp_path, "SlidingCatch", preset, given, 8000) >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("preset", "given"),
+    [
+        ("impala", {"algo.lr": 3e-3, "algo.rollout_steps": 8, "algo.optimizer": "adam", "eval.greedy": True}),
+        (
+            "apex",
+            {k: v for k, v in CATCH_Q.items() if "target" not in k and "epsilon" not in k}
+            | {"algo.minibatch_size": 32, "algo.target_every_updates": 25},
+        ),
+    ],
+)
+def test_free_pacing_learns_from_old_policies(tmp_path, preset, given):
+    given |= SMALL_PICTURES | {"env.count": 16, "env.group_size": 4, "algo.batch_envs": 4}
+    assert mean_after(tmp_path, "QuickCatch", preset, given, 6000) >= 0.8
+    assert lines(tmp_path / "metrics.jsonl")[-1]["policy_lag"] > 3

@@ -3,10 +3,11 @@ import pytest
 import torch
 
 from joyride.core.experience import Rollout
+from joyride.core.model_file import Model
 from joyride.core.spaces import Spaces
 from joyride.learner.on_policy import OnPolicyLearner
-from joyride.learner.returns import explained_variance, generalized_advantages
-from tests.making import config_for
+from joyride.learner.returns import explained_variance, generalized_advantages, vtrace
+from tests.making import config_for, train
 
 
 def slow_lambda_return(t, rewards, next_values, terminated, over, gamma, lambda_):
@@ -67,3 +68,41 @@ def test_explained_variance():
     returns = np.array([1.0, 2, 3, 4])
     assert [explained_variance(values, returns) for values in (returns, np.zeros(4), returns / 2)] == [1, 0, 0.75]
     assert explained_variance(returns, np.ones(4)) == 0
+
+
+def slow_vtrace(s, values, rewards, discounts, next_values, over, ratios, lambda_, rho_limit, c_limit):
+    """Equation 1 of Espeholt et al. 2018, term by term, up to the end of the episode or the rollout."""
+    target = values[s]
+    for t in range(s, len(values)):
+        trace = np.prod([discounts[i] * lambda_ * min(c_limit, ratios[i]) for i in range(s, t)])
+        target += trace * min(rho_limit, ratios[t]) * (rewards[t] + discounts[t] * next_values[t] - values[t])
+        if over[t]:
+            break
+    return target
+
+
+@pytest.mark.parametrize("limits", [(1, 1, 1), (0.9, 2, 0.5)])
+@pytest.mark.parametrize("seed", range(3))
+def test_vtrace_agrees_with_the_papers_sum(seed, limits):
+    rng = np.random.default_rng(seed)
+    values, rewards, next_values, log_ratios = rng.normal(size=(4, 20, 3))
+    terminated, over = rng.random((2, 20, 3)) < 0.15
+    next_values[:-1] = np.where(over[:-1], next_values[:-1], values[1:])
+    arrays = values, rewards, 0.95 * ~terminated, next_values, over, np.exp(log_ratios)
+    targets, advantages = vtrace(*arrays, *limits)
+    for t, b in np.ndindex(20, 3):
+        columns = [array[:, b] for array in arrays]
+        assert targets[t, b] == pytest.approx(slow_vtrace(t, *columns, *limits))
+        ahead = next_values[t, b] if over[t, b] or t == 19 else slow_vtrace(t + 1, *columns, *limits)
+        error = rewards[t, b] + arrays[2][t, b] * ahead - values[t, b]
+        assert advantages[t, b] == pytest.approx(min(limits[1], arrays[5][t, b]) * error)
+
+
+def test_on_its_own_policy_vtrace_learns_what_a2c_does(tmp_path):
+    given = {"net.hidden": 8, "env.max_episode_frames": 12}
+    runs = [
+        train(tmp_path / str(on), "CartPole-v1", "a2c", given | {"algo.vtrace": on}, steps=800) for on in (False, True)
+    ]
+    plain, corrected = (Model.load(run.run_dir).weights.arrays for run in runs)
+    for name in plain:
+        np.testing.assert_allclose(corrected[name], plain[name], atol=1e-6)

@@ -1,0 +1,44 @@
+"""Each reference preset learns a picture game with its own network, preprocessing and optimiser."""
+
+import pytest
+
+import joyride
+from tests.making import lines, train
+
+pytestmark = pytest.mark.slow
+
+# Only budgets and periods are scaled down.
+SHORT_Q = {"replay.capacity": 5000, "replay.warmup_steps": 400}
+PARL = SHORT_Q | {"algo.target_every_updates": 20, "algo.epsilon": {"start": 1, "end": 0.1, "over_steps": 600}}
+SHORT_PPO = {"algo.rollout_steps": 32}
+RUNS = {
+    "a2c-rlpyt": ("QuickCatch", "a2c-rlpyt", {"algo.random_env_steps": 10}, 30_000),
+    "a2c-yarlp": ("QuickCatch", "a2c-yarlp", {}, 300_000),
+    "dqn-parl": ("QuickCatch", "dqn-parl", PARL, 3000),
+    "dqn-parl double dueling": ("QuickCatch", "dqn-parl", PARL | {"algo.double": True, "algo.dueling": True}, 3000),
+    "rainbow-chainerrl": ("QuickCatch", "rainbow-chainerrl", SHORT_Q | {"algo.target_every_steps": 100}, 10_000),
+    "ppo-continuous": ("SlidingCatch", "ppo-continuous", SHORT_PPO, 10_000),
+    "ppo-icm": ("SlidingCatch", "ppo-icm", SHORT_PPO, 10_000),
+    "ppo-drq": ("SlidingCatch", "ppo-drq", SHORT_PPO, 10_000),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_it_learns(tmp_path, name):
+    env, preset, given, budget = RUNS[name]
+    target = 0.7  # random play averages -1/3
+    result = train(tmp_path, f"tests.envs:{env}", preset, given, steps=budget, stop_at_score=target)
+    mean = joyride.evaluate(tmp_path / "final.safetensors", episodes=100, allow_import=True)["mean"]
+    print(f"{name}: {mean:.2f} after {result.agent_steps:,} steps")
+    assert mean >= 0.3
+
+
+def test_ppo_continuous_learns_pendulum(tmp_path):
+    assert train(tmp_path, "Pendulum-v1", steps="300k", stop_at_score=-250).score_last20 >= -250
+
+
+def test_ppo_continuous_trains_on_car_racings_pictures_with_icm_and_drq(tmp_path):
+    given = {"icm.enabled": True, "drq.enabled": True, "env.count": 2, "algo.rollout_steps": 128, "algo.epochs": 1}
+    train(tmp_path, "CarRacing-v3", None, given, steps=256)
+    (row,) = lines(tmp_path / "metrics.jsonl")
+    assert min(row["icm_bonus"], row["grad_norm"], abs(row["augmented_loss"])) > 0
