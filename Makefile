@@ -5,15 +5,15 @@ FOLDERS := app runtime actors learner replay monitor agents core
 PIP := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
 
-.PHONY: train test test-slow lint install
+.PHONY: train test test-slow lint install tools
 
 train: install
 	$(BIN)/joyride train pong --steps 1500k --stop-at-score 18 $(ARGS)
 
-test: lint
+test: lint tools
 	$(BIN)/pytest -q -n 2
 
-test-slow: install
+test-slow: install tools
 	$(BIN)/pytest -q -n 2 -m slow
 
 lint: install
@@ -21,6 +21,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+tools: install
+	sh tests/install-tools.sh $(VENV)/tools
 
 # The editable install links file by file, so it is redone when the list of files changes.
 install: $(VENV)/installed

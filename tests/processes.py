@@ -3,24 +3,27 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
+import urllib.request
 import uuid
 from pathlib import Path
 
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parent.parent
 JOYRIDE = [sys.executable, "-m", "joyride"]
 PATIENCE_SECONDS = 400
 
 
-def wait_until(condition, what):
+def wait_until(condition, what, pause=0.02):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -94,3 +97,19 @@ class Launcher:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             command.process.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def fetch(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as reply:
+        return reply.read().decode()
+
+
+def metric(port, name):
+    """The samples of one Prometheus metric of a run."""
+    families = text_string_to_metric_families(fetch(f"http://127.0.0.1:{port}/metrics"))
+    return [sample.value for family in families for sample in family.samples if sample.name == name]

@@ -79,3 +79,14 @@ def test_staged_bytes_are_bounded_and_freed_by_a_commit(monkeypatch):
 def test_a_capacity_that_cannot_fit_is_refused_with_the_estimate():
     with pytest.raises(InputError, match=r"need 26,000,000\.0 GB"):
         Rig(capacity=10**15)
+
+
+def test_each_lane_has_rounds_of_its_own():
+    rig = Rig(2)
+    for lane, round_index in [(1, 0), (2, 7), (2, 8), (2, 9)]:
+        rig.sink.insert(round_index, [labelled_chunk([round_index], env=lane, sequence=round_index)], lane)
+    rig.replay.commit(50, [(2, 7), (2, 8)])
+    assert rig.labels() == {7, 8}
+    rig.sink.insert(8, [labelled_chunk([1], env=2, sequence=8)], lane=2)  # too late
+    rig.replay.commit(51, [(1, 0), (2, 8)])
+    assert (rig.labels(), rig.total("inserted")) == ({0, 7, 8}, 3)

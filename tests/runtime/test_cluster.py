@@ -1,6 +1,7 @@
 """Several Ray nodes on loopback."""
 
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -9,23 +10,45 @@ import sys
 import psutil
 import pytest
 
-from tests.making import QUIET, as_flags, train
+from tests.making import QUIET, SMALL_Q, as_flags, train
+from tests.processes import free_port, metric
 
-# In a process of its own, since Ray keeps the first token that a process sees.
+# In a process of its own, since Ray keeps the first token that a process sees. Each line of input adds a node.
 CLUSTER = """
-import sys
+import itertools, sys
 from ray.cluster_utils import Cluster
 from joyride.runtime.cluster import loopback_only
 
 with loopback_only():
     size = {"object_store_memory": 100 * 2**20}
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **size})
-    nodes = [cluster.add_node(num_cpus=1, **size) for _ in range(2)]
-    print(cluster.address, *(node.all_processes["raylet"][0].process.pid for node in nodes), flush=True)
-    sys.stdin.read()
+    print(cluster.address, flush=True)
+    for _ in itertools.chain(range(2), sys.stdin):
+        print(cluster.add_node(num_cpus=1, **size).all_processes["raylet"][0].process.pid, flush=True)
     cluster.shutdown()
 """
-GIVEN = QUIET | {"env.count": 4, "env.group_size": 2, "net.hidden": 16, "algo.rollout_steps": 25}
+GIVEN = QUIET | {"env.count": 6, "env.group_size": 2, "net.hidden": 16, "algo.rollout_steps": 25}
+
+
+class Nodes:
+    def __init__(self, process, env):
+        self._process, self.env = process, env
+        self.address = process.stdout.readline().strip()
+        self.raylets = [psutil.Process(int(process.stdout.readline())) for _ in range(2)]
+
+    def add(self):
+        print(file=self._process.stdin, flush=True)
+        self.raylets.append(psutil.Process(int(self._process.stdout.readline())))
+
+    def of(self, status, role):
+        """The node of each process of that role."""
+        pids = [process["pid"] for process in status["processes"] if process["role"] == role]
+        return [raylet for raylet in self.raylets for child in raylet.children() if child.pid in pids]
+
+    def lose(self, raylet):
+        self.raylets.remove(raylet)
+        for process in [raylet, *raylet.children()]:
+            process.kill()
 
 
 @pytest.fixture
@@ -33,31 +56,57 @@ def cluster():
     env = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], env=os.environ | env, **pipes) as process:
-        address, *raylets = process.stdout.readline().split()
-        yield address, [psutil.Process(int(pid)) for pid in raylets], env
+        yield Nodes(process, env)
 
 
-@pytest.mark.slow
-def test_a_lost_node_changes_nothing_even_where_no_cpu_is_left(cluster, launcher, tmp_path):
-    address, raylets, env = cluster
-    flags = "--preset", "a2c", "--actors", 2, "--address", address, "--run-dir", tmp_path / "run", *as_flags(GIVEN)
-    run = launcher.start("train", "CartPole-v1", *flags, env=env)
-    run.wait_for(lambda status: status["agent_steps"])
-    node = next(raylet for raylet in raylets if run.pids("actor")[0] in [child.pid for child in raylet.children()])
-    for process in [node, *node.children()]:
-        process.kill()
-    steps = run.wait_for(lambda status: status["actor_restarts"])["agent_steps"]
-    run.wait_for(lambda status: status["agent_steps"] > steps + 200)
+@pytest.mark.parametrize(
+    ("preset", "given"),
+    [
+        ("a2c", GIVEN | {"algo.policy_lag": 1}),
+        pytest.param("impala", GIVEN | {"algo.batch_envs": 4}, marks=pytest.mark.slow),
+        pytest.param(
+            "apex",
+            GIVEN | SMALL_Q | {"algo.batch_envs": 4, "algo.minibatch_size": 16, "layout.shards": 3},
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_run_on_three_nodes_gains_one_and_survives_losing_one(cluster, launcher, tmp_path, preset, given):
+    port = free_port()
+    flags = "--preset", preset, "--address", cluster.address, "--run-dir", tmp_path / "run", "--metrics-port", port
+    run = launcher.start("train", "CartPole-v1", *flags, *as_flags(given), env=cluster.env)
+
+    def goes_on():
+        steps = run.status()["agent_steps"]
+        return run.wait_for(lambda status: status["agent_steps"] > steps + 1500)
+
+    run.wait_for(lambda status: status["agent_steps"] and cluster.of(status, "actor") == cluster.raylets)
+    cluster.add()
+    run.wait_for(lambda status: cluster.of(status, "actor") == cluster.raylets)
+    status = goes_on()
+    assert metric(port, "joyride_actor_groups") == [1, 1, 1]
+    assert all(metric(port, "joyride_actor_steps_total"))
+    assert status["replay_lost"] == 0
+
+    cluster.lose((cluster.of(status, "shard") or cluster.raylets)[0])
+    run.wait_for(lambda status: status["actor_restarts"] and len(cluster.of(status, "actor")) == 3)
+    goes_on()
     run.process.terminate()
     status = run.finish(143).status()
-    undisturbed = train(tmp_path / "undisturbed", "CartPole-v1", "a2c", GIVEN, steps=status["agent_steps"])
-    assert status["weights_sha256"] == undisturbed.weights_sha256
+    if preset == "a2c":
+        undisturbed = train(tmp_path / "undisturbed", "CartPole-v1", preset, given, steps=status["agent_steps"])
+        assert status["weights_sha256"] == undisturbed.weights_sha256
+    if preset == "apex":
+        assert status["shard_restarts"] > 0
+        assert status["updates"] == (status["agent_steps"] - 128) // 16
 
 
-def test_more_cpus_than_the_cluster_has_is_refused_with_needed_and_available(cluster, launcher):
-    address, _, env = cluster
-    run = launcher.run("train", "CartPole-v1", "--actors", 5, "--address", address, env=env, expected=2)
+def test_a_cluster_refuses_more_cpus_than_it_has_and_a_client_without_its_token(cluster, launcher):
+    flags = "train", "CartPole-v1", "--address", cluster.address
+    run = launcher.run(*flags, "--actors", 5, env=cluster.env, expected=2)
     assert run.stderr.splitlines()[-1] == "joyride: 5 actors need 5 CPUs, but the cluster has 2 available of 2"
+    run = launcher.run(*flags, env=cluster.env | {"RAY_AUTH_TOKEN": "wrong"}, expected=2)
+    assert re.search("cannot join the Ray cluster.*token", run.stderr.splitlines()[-1])
 
 
 def test_an_address_where_no_cluster_listens_is_refused(launcher):

@@ -88,7 +88,20 @@ def test_a_local_run_never_even_tries_an_outside_address(launcher, tmp_path):
     trace = f"strace -f --seccomp-bpf -qq -e trace=connect,bind,sendto,sendmsg,sendmmsg -o {tmp_path}/trace"
     prefix = ["unshare", "-n", "sh", "-c", f'ip link set lo up && exec {trace} "$@"', "sh"]
     flags = as_flags(SMALL_Q | QUIET | {"eval.every_steps": 500})
-    launcher.run("train", "CartPole-v1", "--preset", "dqn", "--steps", "1k", *flags, prefix=prefix)
+    launcher.run(
+        "train",
+        "CartPole-v1",
+        "--preset",
+        "dqn",
+        "--steps",
+        "1k",
+        "--learners",
+        2,
+        "--metrics-port",
+        0,
+        *flags,
+        prefix=prefix,
+    )
     addresses = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text())
     assert addresses
     assert [address for address in addresses if not is_loopback(address)] == []

@@ -1,0 +1,14 @@
+# Gives the learner a GPU: docker compose -f docker-compose.yml -f deploy/compose.gpu.yml up
+services:
+  head:
+    image: joyride:cuda
+    build:
+      args:
+        TORCH_INDEX: https://pypi.org/simple
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: all
+              capabilities: [gpu]

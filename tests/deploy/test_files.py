@@ -1,0 +1,38 @@
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import ray
+import yaml
+
+from tests.deploy.compose import COMPOSE, SECRETS, resolved
+from tests.processes import ROOT
+
+needs_compose = pytest.mark.skipif(not COMPOSE, reason="needs docker compose")
+
+
+@needs_compose
+@pytest.mark.parametrize("overrides", [(), ("deploy/compose.gpu.yml",)])
+def test_compose_accepts_the_files_and_publishes_only_on_loopback(overrides):
+    services = resolved(SECRETS, *overrides)["services"]
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
+    assert all("healthcheck" in service for service in services.values())
+    mounts = [volume for service in services.values() for volume in service.get("volumes", [])]
+    assert all(Path(volume["source"]).exists() for volume in mounts if volume["type"] == "bind")
+    assert ("nvidia" in str(services["head"])) == bool(overrides)
+
+
+@needs_compose
+@pytest.mark.parametrize("missing", SECRETS)
+def test_no_secret_has_a_default(missing):
+    with pytest.raises(subprocess.CalledProcessError) as caught:
+        resolved({key: value for key, value in SECRETS.items() if key != missing})
+    assert missing in caught.value.stderr
+
+
+def test_the_ray_job_names_this_ray_and_a_command_that_joyride_takes(launcher, tmp_path):
+    _, job = yaml.safe_load_all((ROOT / "deploy/rayjob.yaml").read_text())
+    assert job["spec"]["rayClusterSpec"]["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
+    arguments = shlex.split(job["spec"]["entrypoint"].replace("/runs", str(tmp_path)))[1:]
+    assert 'pacing = "free"' in launcher.run(*arguments, "--dry-run").stdout

@@ -1,0 +1,98 @@
+"""A real Prometheus and promtool, which `make tools` fetches."""
+
+import contextlib
+import json
+import re
+import socket
+import subprocess
+import time
+import urllib.parse
+
+import psutil
+import pytest
+import yaml
+
+import joyride
+from tests.making import QUIET, SMALL_Q, as_flags, train
+from tests.processes import ROOT, fetch, free_port, metric, wait_until
+
+RULES = ROOT / "deploy/prometheus/alerts.yml"
+DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/joyride.json").read_text())
+
+
+def promtool(*arguments, text=None):
+    done = subprocess.run(["promtool", *arguments], input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@contextlib.contextmanager
+def prometheus(folder, *target_ports):
+    """With the shipped configuration, but for its targets and pace. Gives a function that runs a query."""
+    config, port = yaml.safe_load((RULES.parent / "prometheus.yml").read_text()), free_port()
+    config |= {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [str(RULES)]}
+    config["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{each}" for each in target_ports]}]
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+
+    def query(expression):
+        with contextlib.suppress(OSError):
+            url = f"http://127.0.0.1:{port}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+            return [float(series["value"][1]) for series in json.loads(fetch(url))["data"]["result"]]
+
+    command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"]
+    with subprocess.Popen([*command, f"--web.listen-address=127.0.0.1:{port}"], cwd=folder) as server:
+        try:
+            yield query
+        finally:
+            server.kill()
+
+
+def test_the_configuration_and_the_rules_pass_promtool_and_their_unit_tests():
+    promtool("check", "config", RULES.parent / "prometheus.yml")
+    promtool("test", "rules", ROOT / "tests/deploy/alerts_test.yml")
+
+
+def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_shard_shows(tmp_path, launcher):
+    run_port, server_port = free_port(), free_port()
+    server = launcher.start("replay-server", "--port", 0, "--metrics-port", server_port)
+    address = wait_until(lambda: server.stdout.split()[4:], "the server")[0]
+    given = QUIET | SMALL_Q | {"layout.replay_servers": address, "eval.every_steps": 500, "eval.episodes": 1}
+    flags = "--preset", "rainbow", "--actors", 0, "--metrics-port", run_port, "--run-dir", tmp_path / "run"
+    run = launcher.start("train", "CartPole-v1", *flags, *as_flags(given))
+    with prometheus(tmp_path, run_port, server_port) as query:
+        run.wait_for(lambda status: status["best_eval_score"] and status["updates"])
+        wait_until(lambda: query("rate(joyride_updates_total[1m]) > 0 and joyride_best_evaluation_score"), "scrapes")
+        queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+        assert len(queries) > 20
+        assert [text for text in queries if not any(value == value for value in query(text))] == []
+        assert [name for name in re.findall(r"joyride_\w+", RULES.read_text()) if not query(name)] == []
+        assert query("joyride_replay_ratio") == [pytest.approx(32 / 16, rel=0.2)]
+        assert query('joyride_replay_server_call_duration_seconds_count{method="sample",status="OK"} > 0')
+
+        documented = (ROOT / "docs/monitoring.md").read_text()
+        for port in (run_port, server_port):
+            page = fetch(f"http://127.0.0.1:{port}/metrics")
+            promtool("check", "metrics", text=page)
+            names = re.findall(r"# TYPE joyride_(\w+)(?<!_created) ", page)
+            assert [name for name in names if f"`{name}`" not in documented] == []
+        sockets = [each for process in run.family() + server.family() for each in process.net_connections()]
+        listening = {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == psutil.CONN_LISTEN}
+        assert listening == {"127.0.0.1"}
+
+        server.process.kill()
+        wait_until(lambda: query('ALERTS{alertname="JoyrideShardMissing"}'), "the alert")
+        time.sleep(1)  # for the round's count to have settled
+        assert metric(run_port, "joyride_agent_steps_total") == [run.status()["agent_steps"]]
+
+
+def test_the_dashboard_asks_its_questions_in_order_of_the_data_source_that_is_provisioned():
+    rows = [panel["title"] for panel in DASHBOARD["panels"] if panel["type"] == "row"]
+    assert rows == ["Is it learning?", "How fast?", "What is the bottleneck?", "Is anything broken?"]
+    sources = yaml.safe_load((ROOT / "deploy/grafana/provisioning/datasources/prometheus.yml").read_text())
+    used = {panel["datasource"]["uid"] for panel in DASHBOARD["panels"] if "targets" in panel}
+    assert used == {source["uid"] for source in sources["datasources"]}
+
+
+def test_a_port_in_use_is_refused_before_anything_is_written(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(joyride.InputError, match="already in use"):
+        train(tmp_path / "run", "CartPole-v1", metrics_port=taken.getsockname()[1])
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,28 @@
+#!/bin/sh
+# Puts the programs that the tests need, where they are missing, into the folder $1/bin. Needs no root.
+set -eu
+mkdir -p "$1/bin"
+tools=$(cd "$1" && pwd)
+PATH=$PATH:$tools/bin
+
+if ! command -v prometheus > /dev/null || ! command -v promtool > /dev/null; then
+    if ! command -v apt-get > /dev/null; then
+        echo "The tests need prometheus and promtool on the PATH; install them, as with: brew install prometheus" >&2
+        exit 1
+    fi
+    # Unpacked and not installed, as Debian's package would start a service.
+    mkdir -p "$tools/apt/lists/partial"
+    cd "$tools/apt"
+    apt="apt-get -qq -o Dir::State::Lists=$tools/apt/lists -o Dir::Cache=$tools/apt -o APT::Sandbox::User=$(id -un)"
+    $apt update || true  # one source that cannot be reached is no reason to stop
+    $apt download prometheus
+    $apt download promtool 2> /dev/null || true  # a package of its own in newer releases
+    for package in *.deb; do dpkg-deb --extract "$package" .; done
+    mv usr/bin/prometheus usr/bin/promtool "$tools/bin"
+    cd "$tools" && rm -r apt
+fi
+
+if ! docker compose version > /dev/null 2>&1 && ! command -v docker-compose > /dev/null && command -v micromamba > /dev/null; then
+    micromamba create --quiet --yes --prefix "$tools/compose" --channel conda-forge docker-compose &&
+        ln -s "$tools/compose/bin/docker-compose" "$tools/bin" || echo "The compose files will not be checked." >&2
+fi

@@ -1,0 +1,64 @@
+"""`--learners N`, over gloo."""
+
+import os
+import signal
+
+import numpy as np
+import psutil
+import pytest
+
+from joyride.core.model_file import Model
+from joyride.runtime import cluster
+from tests.making import QUIET, SMALL_PICTURES, SMALL_Q, as_flags, config_for, lines, status_of, train
+
+# Unlike Adam's, RMSProp's first steps are in proportion to the gradient, so a wrong scale would show.
+SHARED = SMALL_PICTURES | {"algo.optimizer": "rmsprop", "algo.lr": 0.01, "algo.max_grad_norm": 0, "env.count": 3}
+OPTIONS = {"drq.enabled": True, "icm.enabled": True, "algo.normalize_rewards": True, "net.normalize_pixels": True}
+RECIPES = {
+    # 15 samples in a batch, which two cannot share evenly.
+    "ppo": SHARED
+    | OPTIONS
+    | {"algo.rollout_steps": 10, "algo.minibatch_size": 15, "icm.batch_size": 9, "icm.steps_per_update": 30},
+    "a2c": SHARED | {"algo.vtrace": True, "algo.policy_lag": 1},
+    "rainbow": SHARED | OPTIONS | SMALL_Q | {"algo.minibatch_size": 15, "replay.warmup_steps": 32},
+}
+
+
+@pytest.fixture(scope="module")
+def ray_running():
+    with cluster.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None):
+        yield
+
+
+@pytest.mark.parametrize("preset", ["ppo", pytest.param("a2c", marks=pytest.mark.slow), "rainbow"])
+def test_two_learners_take_the_steps_that_one_takes_on_the_whole_batch(tmp_path, ray_running, preset):
+    def outcome(name, given=None, **layout):
+        train(tmp_path / name, "tests.envs:Catch", preset, RECIPES[preset] | (given or {}), steps=60, **layout)
+        arrays = Model.load(tmp_path / name).weights.arrays
+        return np.concatenate([arrays[key].ravel() for key in sorted(arrays) if key.endswith(("weight", "bias"))])
+
+    start, alone, together = outcome("start", {"algo.lr": 0}), outcome("1"), outcome("2", actors=1, learners=2)
+    assert np.linalg.norm(together - alone) < 1e-3 * np.linalg.norm(alone - start)
+    (row,), (same_row,) = (lines(tmp_path / name / "metrics.jsonl") for name in "12")
+    assert (same_row["loss"], same_row["grad_norm"]) == pytest.approx((row["loss"], row["grad_norm"]), rel=1e-3)
+    assert [process["role"] for process in status_of(tmp_path / "2")["processes"]].count("learner") == 2
+
+
+@pytest.mark.slow
+def test_learners_stay_on_loopback_and_neither_a_lost_learner_nor_a_lost_shard_ends_the_run(launcher, tmp_path):
+    given = QUIET | SMALL_Q | {"checkpoint.every_seconds": 2}
+    flags = "--preset", "rainbow", "--actors", 1, "--learners", 2, "--run-dir", tmp_path / "run"
+    run = launcher.start("train", "CartPole-v1", *flags, *as_flags(given))
+    run.wait_for(lambda status: status["updates"] and any((tmp_path / "run").glob("checkpoints/*")))
+    sockets = [each for process in run.family() for each in process.net_connections()]
+    assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == psutil.CONN_LISTEN} == {
+        "127.0.0.1"
+    }
+    os.kill(run.pids("shard")[0], signal.SIGKILL)
+    steps = run.wait_for(lambda status: status["shard_restarts"])["agent_steps"]
+    run.wait_for(lambda status: status["agent_steps"] > steps + 1000)
+    os.kill(run.pids("learner")[1], signal.SIGKILL)
+    run.wait_for(lambda status: 0 < status["resumed_at_steps"] < status["agent_steps"])
+    run.process.terminate()
+    assert "lost touch with another learner" in run.finish(143).stderr
+    assert run.leaves_no_process()
