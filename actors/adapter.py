@@ -38,6 +38,12 @@ def kind_of(observation: State) -> Literal["picture", "vector", "mixed"]:
     return "vector" if not any(pictures) else "picture" if all(pictures) else "mixed"
 
 
+def pictures_in(space: State, observation: Any) -> list[Array]:
+    """Each as [height, width, channels]."""
+    pictures = [np.asarray(_part(observation, path)) for path, leaf in _leaves(space) if is_picture(leaf)]
+    return [each.transpose(1, 2, 0) if _has_channels_first(each.shape) else np.atleast_3d(each) for each in pictures]
+
+
 def resized(plane: Array, config: EnvConfig) -> Array:
     return cv2.resize(plane, config.size[::-1], interpolation=_INTERPOLATIONS[config.resize])
 

@@ -1,12 +1,16 @@
 """Finds the environment that a name stands for."""
 
 import functools
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import ale_py
 import cv2
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 
 from joyride.actors.adapter import Adapter, describe, kind_of
 from joyride.actors.atari import Atari
@@ -51,6 +55,18 @@ class EnvironmentMaker:
         if self._factory is None:
             return Atari(config, rng)
         return GymEnvironment(config, self._factory, self.adapter, rng)
+
+    def make_rendering(self) -> gymnasium.Env[Any, Any]:
+        """A bare Gymnasium environment, which renders to arrays if it can be asked to."""
+        assert self._factory is not None
+        factory: Callable[..., gymnasium.Env[Any, Any]] = self._factory
+        if isinstance(factory, functools.partial) and factory.func is gymnasium.make:
+            creator = factory.args[0].entry_point
+            creator = load_env_creator(creator) if isinstance(creator, str) else creator
+            can_render = "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", [])
+        else:
+            can_render = "render_mode" in inspect.signature(factory).parameters
+        return factory(render_mode="rgb_array") if can_render else factory()
 
 
 def look_up(name: str) -> Entry:

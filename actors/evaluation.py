@@ -1,19 +1,25 @@
 """Evaluation games, on random streams of their own."""
 
+import contextlib
+import io
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from joyride.actors.catalog import EnvironmentMaker
+from joyride.actors.filming import Film
 from joyride.actors.group import Group
 from joyride.agents.networks import build_network, load_weights, torch_threads
-from joyride.agents.policies import evaluation_policy
+from joyride.agents.policies import Policy, evaluation_policy
+from joyride.core.clips import write_gif
 from joyride.core.config import Config
 from joyride.core.experience import Episode, Weights
 from joyride.core.reference_scores import human_normalized
 from joyride.core.seeds import Stream, generator
+from joyride.core.spaces import Array
 
 
 class Evaluator:
@@ -47,16 +53,38 @@ class Evaluator:
                 return list(end.value)
         return None
 
+    @contextlib.contextmanager
+    def filming(
+        self, weights: Weights, explained: bool, max_steps: int | None, zoom: int
+    ) -> Iterator[tuple[Film, Iterator[Array]]]:
+        """The first game, and its pictures."""
+        load_weights(self._network, weights)
+        policy, rng = self._game(0)
+        with torch_threads(1), contextlib.closing(Film(self._config, self._environments, rng)) as film:
+            yield film, film.pictures(policy, self._network if explained else None, max_steps, zoom)
+
+    def clip(self, weights: Weights) -> bytes:
+        """The start of the first game, as a GIF."""
+        file = io.BytesIO()
+        with self.filming(weights, True, self._config.eval.clip_steps, zoom=1) as (film, pictures):
+            write_gif(file, pictures, film.per_second)
+        return file.getvalue()
+
     def close(self) -> None:
         if self._steps is not None:
             self._steps.close()
 
+    def _game(self, number: int) -> tuple[Policy, np.random.Generator]:
+        """Its policy, and its environment's random stream."""
+        config = self._config
+        seed = config.seed if config.eval.seed is None else config.eval.seed
+        policy = evaluation_policy(self._network, config, generator(seed, self._action_stream, number))
+        return policy, generator(seed, self._environment_stream, number)
+
     def _play(self) -> Generator[None, None, list[Episode]]:
         config, episodes = self._config, []
-        seed = config.seed if config.eval.seed is None else config.eval.seed
         for game in range(config.eval.episodes):
-            policy = evaluation_policy(self._network, config, generator(seed, self._action_stream, game))
-            rng = generator(seed, self._environment_stream, game)
+            policy, rng = self._game(game)
             environment = self._environments.make(rng, config.eval.max_episode_frames)
             try:
                 group = Group(config.env, range(game, game + 1), [environment])

@@ -11,6 +11,22 @@ from typing import Annotated, Any
 
 import typer
 
+from joyride import cli_results
+from joyride.cli_options import (
+    Actors,
+    Address,
+    AllowImport,
+    Assignments,
+    ConfigFile,
+    Device,
+    InitFrom,
+    Learners,
+    MetricsPort,
+    ModelPath,
+    Shards,
+    Steps,
+    StopAtScore,
+)
 from joyride.core.errors import InputError, RunError
 
 app = typer.Typer(
@@ -21,30 +37,17 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")]
-Steps = Annotated[str | None, typer.Option(metavar="N", help="Agent steps in all: 500k, 2M, 2e6.")]
-StopAtScore = Annotated[float | None, typer.Option(help="Stop when the mean of the last 20 games reaches this.")]
-Actors = Annotated[int | None, typer.Option(help="Actor processes; 0 runs in one process. Default: fits the CPUs.")]
-Shards = Annotated[int | None, typer.Option(help="Replay shards, for the Q-learning presets.")]
-Learners = Annotated[int | None, typer.Option(help="Data-parallel learners, one a GPU. Default: 1.")]
-MetricsPort = Annotated[int | None, typer.Option(help="Serve Prometheus metrics on this port; 0 picks a free one.")]
-AllowImport = Annotated[
-    bool, typer.Option("--allow-import", help="Let a model file import the code of its environment and encoder.")
-]
-Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Where the learner computes.")]
-Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: a private one on loopback.")]
-
 
 @app.command()
 def train(
     env: Annotated[str, typer.Argument(help="pong, ALE/Pong-v5, CartPole-v1, module:Id-v0 or my_env:make.")],
     preset: Annotated[str | None, typer.Option(help="See `joyride presets`. Default: a PPO that suits ENV.")] = None,
-    config: Annotated[Path | None, typer.Option(help="A TOML or YAML file of settings.")] = None,
+    config: ConfigFile = None,
     assignments: Assignments = None,
     steps: Steps = None,
     seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
     stop_at_score: StopAtScore = None,
-    init_from: Annotated[Path | None, typer.Option(help="Start from this model's weights.")] = None,
+    init_from: InitFrom = None,
     run_dir: Annotated[Path | None, typer.Option(help="Default: runs/ENV-PRESET-seedN.")] = None,
     actors: Actors = None,
     shards: Shards = None,
@@ -94,7 +97,7 @@ def resume(
 
 @app.command("eval")
 def evaluate(
-    path: Annotated[Path, typer.Argument(metavar="DIR_OR_MODEL")],
+    path: ModelPath,
     episodes: Annotated[int | None, typer.Option(help="Default: the run's eval.episodes.")] = None,
     seed: int = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -111,6 +114,10 @@ def evaluate(
     print(f"mean: {result['mean']:,.2f} over {len(result['scores'])} games, {result['truncated']} truncated")
     if result["human_normalized"] is not None:
         print(f"human-normalised: {result['human_normalized']:.1%}")
+
+
+for command in (cli_results.play, cli_results.export, cli_results.sweep, cli_results.report):
+    app.command()(command)
 
 
 @app.command()

@@ -9,6 +9,7 @@ from joyride.actors.adapter import Adapter
 from joyride.agents.networks import build_network, load_weights
 from joyride.agents.policies import evaluation_policy
 from joyride.core import seeds
+from joyride.core.config import EvalConfig
 from joyride.core.errors import InputError
 from joyride.core.model_file import Model
 from joyride.core.spaces import Array
@@ -22,6 +23,8 @@ class Policy:
         self._adapter = Adapter(model.config.env, model.raw_spaces)
         self._network = build_network(model.config, model.spaces)
         load_weights(self._network, model.weights)
+        greedy = model.config.model_copy(update={"eval": EvalConfig(greedy=True, epsilon=0)})
+        self._decide_greedily = evaluation_policy(self._network, greedy, np.random.default_rng(0))
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
@@ -31,10 +34,11 @@ class Policy:
             rng = seeds.generator(seed, seeds.Stream.EVALUATION_ACTIONS)
             self._decide = evaluation_policy(self._network, self._config, rng)
 
-    def act(self, obs: Any) -> Any:
+    def act(self, obs: Any, *, greedy: bool = False) -> Any:
         """The action for one observation as the environment gives it, or for a ready stack of Atari frames."""
         with torch.inference_mode():
-            return self._adapter.action(self._decide(self._stacked(obs)[None], 0).actions[0])
+            decide = self._decide_greedily if greedy else self._decide
+            return self._adapter.action(decide(self._stacked(obs)[None], 0).actions[0])
 
     def _stacked(self, observation: Any) -> Array:
         env = self._config.env

@@ -29,21 +29,34 @@ class Request:
 def to_train(
     env: str, run_dir: Path | None, config_file: Path | None, assignments: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> Request:
-    file_layers = [read_file(config_file)] if config_file else []
-    given = _given(assignments, flags)
     if run_dir is not None:
         user_code.look_in(RunFolder(run_dir).import_folders())
-    entry = look_up(env)
-    found = {"env.id": entry.id, "env.actions": "discrete"} | entry.implied
-    identity = Layer(env, {key: found[key] for key in _IDENTITY})
-    layers = [Layer(env, entry.implied), *file_layers, *given, identity]
+    entry, asked = look_up(env), (env, config_file, assignments, flags)
     if run_dir is None:
-        new = recipes.new_config(layers)
+        new = new_config(entry, *asked)
         run_dir = Path("runs") / re.sub(r"[^\w.-]+", "-", f"{entry.id}-{new.preset}-seed{new.seed}")
     folder = RunFolder(run_dir)
     stored = folder.stored_config()
-    config = recipes.continued_config(stored, layers, str(run_dir)) if stored else recipes.new_config(layers)
+    config = continued_config(stored, run_dir, entry, *asked) if stored else new_config(entry, *asked)
     return Request(config, stored, entry, folder)
+
+
+def new_config(
+    entry: Entry, env: str, config_file: Path | None, assignments: Mapping[str, Any], flags: Mapping[str, Any]
+) -> Config:
+    return recipes.new_config(_layers(entry, env, config_file, _given(assignments, flags)))
+
+
+def continued_config(
+    stored: Config,
+    run_dir: Path,
+    entry: Entry,
+    env: str,
+    config_file: Path | None,
+    assignments: Mapping[str, Any],
+    flags: Mapping[str, Any],
+) -> Config:
+    return recipes.continued_config(stored, _layers(entry, env, config_file, _given(assignments, flags)), str(run_dir))
 
 
 def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> Request:
@@ -53,6 +66,12 @@ def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str,
     user_code.look_in(folder.import_folders())
     config = recipes.continued_config(stored, _given(assignments, flags), str(run_dir))
     return Request(config, stored, look_up(stored.env.id), folder)
+
+
+def _layers(entry: Entry, env: str, config_file: Path | None, given: list[Layer]) -> list[Layer]:
+    found = {"env.id": entry.id, "env.actions": "discrete"} | entry.implied
+    identity = Layer(env, {key: found[key] for key in _IDENTITY})
+    return [Layer(env, entry.implied), *([read_file(config_file)] if config_file else []), *given, identity]
 
 
 def _given(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:

@@ -225,6 +225,7 @@ class EvalConfig(Section):
     episodes: PositiveCount = 10
     seed: Count | None = None
     max_episode_frames: PositiveCount | None = None
+    clip_steps: Count = 0
     best_by: Literal["evaluation", "training"] = "evaluation"
     greedy: Annotated[bool, ON_POLICY] = False
     epsilon: Annotated[Fraction, DQN] = 0.001
@@ -233,6 +234,7 @@ class EvalConfig(Section):
 
 class LogConfig(Section):
     every_steps: PositiveCount = 2000
+    wandb_project: str | None = None
 
 
 class CheckpointConfig(Section):

@@ -1,7 +1,9 @@
 """The failures that Joyride explains in one message."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -17,3 +19,10 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     by_lowercase = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0)
     return f"unknown {what} {name!r}" + "".join(f"; did you mean {by_lowercase[match]!r}?" for match in nearest)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"{error}; install it in Joyride's checkout with: pip install '.[{extra}]'") from None

@@ -4,9 +4,21 @@ The figures are those tabulated in DeepMind's dqn_zoo; the human scores match Wa
 """
 
 import csv
+import functools
+from collections.abc import Mapping
 from importlib import resources
 
+import numpy as np
 
+from joyride.core.spaces import Array
+
+ATARI5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.3108, "phoenix": 0.1241, "qbert": 0.0805}
+_ATARI100K = """alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command crazy_climber
+demon_attack freeway frostbite gopher hero jamesbond kangaroo krull kung_fu_master ms_pacman pong private_eye qbert
+road_runner seaquest up_n_down"""
+
+
+@functools.cache
 def reference_scores() -> dict[str, tuple[float, float]]:
     rows = csv.DictReader((resources.files("joyride.core") / "atari57_scores.csv").read_text().splitlines())
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
@@ -18,3 +30,13 @@ def human_normalized(game: str, score: float) -> float | None:
         return None
     random, human = scores
     return (score - random) / (human - random)
+
+
+def atari5_estimate(normalized: Mapping[str, Array]) -> Array:
+    """The median human-normalised score over all 57 games, estimated from five (Aitchison et al. 2023)."""
+    log = sum(weight * np.log10(1 + np.maximum(0, 100 * normalized[game])) for game, weight in ATARI5.items())
+    return np.asarray((10**log - 1) / 100)
+
+
+def suites() -> dict[str, list[str]]:
+    return {"atari5": list(ATARI5), "atari100k": _ATARI100K.split(), "atari57": list(reference_scores())}

@@ -121,11 +121,15 @@ def to_toml(config: Config) -> str:
     return tomli_w.dumps(_nested(to_values(config)))
 
 
+def is_recipe(key: str) -> bool:
+    return not key.startswith(_NOT_RECIPE)
+
+
 def recipe_differences(stored: Config, asked: Config) -> list[str]:
     """What `asked` changes of the settings that decide what is learned."""
     before, after = to_values(stored), to_values(asked)
     return [
         f"{key} is {before.get(key)!r}, not {value!r}"
         for key, value in after.items()
-        if not key.startswith(_NOT_RECIPE) and value != before.get(key)
+        if is_recipe(key) and value != before.get(key)
     ]

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import struct
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from joyride.core.experience import Episode, State
+from joyride.monitor.wandb_mirror import WandbMirror
 
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
 _TAG_GROUPS = {
@@ -25,9 +27,9 @@ _TAGS = {name: f"{group}/{name}" for group, names in _TAG_GROUPS.items() for nam
 
 
 class Logs:
-    def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
+    def __init__(self, folder: Path, sizes: Mapping[str, int], mirror: WandbMirror | None = None) -> None:
         """Cuts each log back to its size at the checkpoint, since the steps after it are about to be taken again."""
-        self._folder = folder
+        self._folder, self._mirror = folder, mirror
         (folder / "tensorboard").mkdir(exist_ok=True)
         for name in self._names():
             with (folder / name).open("ab") as file:
@@ -43,9 +45,15 @@ class Logs:
         self._lines("metrics.jsonl", [{"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}])
         self._scalars(agent_steps, {_TAGS.get(name, f"train/{name}"): value for name, value in values.items()})
 
-    def evaluation(self, agent_steps: int, summary: Mapping[str, Any]) -> None:
+    def evaluation(self, agent_steps: int, summary: Mapping[str, Any], clip: bytes | None) -> None:
         self._lines("evaluations.jsonl", [{"agent_steps": agent_steps, **summary}])
         self._scalars(agent_steps, {"eval/score": summary["mean"]})
+        if clip is not None:
+            width, height = struct.unpack_from("<HH", clip, len("GIF89a"))
+            image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=clip)
+            self._event(Event(step=agent_steps, summary=Summary(value=[Summary.Value(tag="eval/clip", image=image)])))
+            if self._mirror:
+                self._mirror.clip(agent_steps, "eval/clip", clip)
 
     def synced_sizes(self) -> State:
         sizes = {}
@@ -66,6 +74,8 @@ class Logs:
     def _scalars(self, step: int, values: Mapping[str, float]) -> None:
         scalars = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
         self._event(Event(step=step, summary=Summary(value=scalars)))
+        if self._mirror:
+            self._mirror.scalars(step, values)
 
     def _event(self, event: Event) -> None:
         event.wall_time = time.time()

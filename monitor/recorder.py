@@ -8,6 +8,7 @@ from joyride.core.experience import Episode, State
 from joyride.monitor.logs import Logs
 from joyride.monitor.meters import Means, Pace
 from joyride.monitor.scoreboard import Scoreboard
+from joyride.monitor.wandb_mirror import WandbMirror
 
 _LEVELS = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as they stand, not averaged
 
@@ -23,8 +24,8 @@ class Recorder:
         self._logged_steps = 0
         self._log_sizes: dict[str, int] = {}
 
-    def open(self, folder: Path) -> None:
-        self.logs = Logs(folder, self._log_sizes)
+    def open(self, folder: Path, mirror: WandbMirror | None) -> None:
+        self.logs = Logs(folder, self._log_sizes, mirror)
         self.episodes([])
 
     def episodes(self, episodes: Sequence[Episode]) -> None:

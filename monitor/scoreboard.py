@@ -12,12 +12,16 @@ WINDOW = 20
 _GREEDIEST_SHARE = 0.25
 
 
+def scored_envs(config: Config) -> range:
+    """Under the ε ladder most environments explore too much for their scores to say what was learned."""
+    scored = math.ceil(config.env.count * _GREEDIEST_SHARE) if config.algo.epsilon_ladder else config.env.count
+    return range(config.env.count - scored, config.env.count)
+
+
 class Scoreboard:
     def __init__(self, config: Config) -> None:
         self._target = config.stop_at_score
-        # Under the ε ladder most environments explore too much for their scores to say what was learned.
-        scored = math.ceil(config.env.count * _GREEDIEST_SHARE) if config.algo.epsilon_ladder else config.env.count
-        self._scored_envs = range(config.env.count - scored, config.env.count)
+        self._scored_envs = scored_envs(config)
         self._recent: deque[float] = deque(maxlen=WINDOW)
         self._held_back: deque[Episode] = deque()
         self.score: float | None = None

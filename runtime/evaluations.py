@@ -1,13 +1,17 @@
 """Periodic evaluation beside training. Each is pinned to a weights version, and results are applied in order."""
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from joyride.actors.catalog import EnvironmentMaker
 from joyride.actors.environment import EnvironmentFailure
 from joyride.actors.evaluation import Evaluator, summary
+from joyride.actors.filming import Film
 from joyride.core.config import Config
 from joyride.core.experience import Episode, State, Weights
 from joyride.runtime.faults import Faults
@@ -16,6 +20,12 @@ from joyride.runtime.workers import Call, Host, Worker, WorkerLost, wait_for
 MAX_BACKLOG = 8  # beyond this, training waits: skipping one would make the best model depend on timing
 _SLICE_SECONDS = 2.0
 _WHO = "the evaluator"
+
+
+class Evaluation(NamedTuple):
+    weights: Weights
+    summary: dict[str, Any]
+    clip: bytes | None  # a GIF
 
 
 class Evaluations:
@@ -31,6 +41,9 @@ class Evaluations:
         self.best: Weights | None = None
         self.best_score: float | None = None
         self._best_training_score: float | None = None
+        if config.eval.clip_steps:
+            with contextlib.closing(Film(config, environments, np.random.default_rng(0))):
+                pass  # refuses now an environment that cannot be filmed
 
     @property
     def backlog(self) -> int:
@@ -53,12 +66,13 @@ class Evaluations:
         if self._config.eval.best_by == "training" and (best is None or score >= best):
             self.best, self._best_training_score = weights, score
 
-    def results(self, backlog: int, meanwhile: Callable[[], None]) -> Iterator[tuple[Weights, dict[str, Any]]]:
+    def results(self, backlog: int, meanwhile: Callable[[], None]) -> Iterator[Evaluation]:
         """Yields the evaluations that have finished, and waits until at most `backlog` are left."""
         while self._waiting:
             must_wait = len(self._waiting) > backlog
             try:
                 episodes = self._advance(must_wait, meanwhile)
+                clip = self._film(meanwhile) if episodes and self._config.eval.clip_steps else None
             except WorkerLost as loss:
                 self._faults.lost(_WHO, str(loss))
                 self.stop()
@@ -70,11 +84,12 @@ class Evaluations:
                 self.stop()
                 continue
             if episodes is not None:
+                self._faults.answered(_WHO)
                 weights, result = self._waiting.popleft(), summary(self._config.env.id, episodes)
                 if self.best_score is None or result["mean"] >= self.best_score:
                     self.best_score = result["mean"]
                     self.best = weights if self._config.eval.best_by == "evaluation" else self.best
-                yield weights, result
+                yield Evaluation(weights, result, clip)
             elif not must_wait:
                 return
 
@@ -98,6 +113,13 @@ class Evaluations:
         self.best, self.best_score = state["best"] and Weights(**state["best"]), state["best_score"]
         self._best_training_score = state.get("best_training_score")
 
+    def _film(self, meanwhile: Callable[[], None]) -> bytes:
+        assert self._worker is not None
+        clip: bytes = wait_for(
+            self._worker.call("clip", self._waiting[0]), self._faults.patience(_WHO, None), meanwhile
+        )
+        return clip
+
     def _advance(self, must_wait: bool, meanwhile: Callable[[], None]) -> list[Episode] | None:
         """Takes the answer to the slice under way, if it has come, and orders the next."""
         since_order = time.monotonic() - self._slice_ordered
@@ -110,7 +132,6 @@ class Evaluations:
             episodes: list[Episode] | None = wait_for(self._slice, max(self._patience - since_order, 5), meanwhile)
             self._slice = None
             if episodes is not None:
-                self._faults.answered(_WHO)
                 return episodes
             self._patience = self._faults.patience(_WHO, _SLICE_SECONDS)
         # In one process, evaluation gets as long as the round before it took.

@@ -10,13 +10,14 @@ from pathlib import Path
 from joyride.actors.catalog import EnvironmentMaker
 from joyride.core import user_code
 from joyride.core.config import Config
-from joyride.core.errors import InputError, RunError
+from joyride.core.errors import InputError, RunError, import_extra
 from joyride.core.machine import keep_freed_memory
 from joyride.learner.team import LearnerLost
 from joyride.monitor import prometheus
 from joyride.monitor.display import Display
 from joyride.monitor.reporter import reporting
 from joyride.monitor.status import Status
+from joyride.monitor.wandb_mirror import WandbMirror
 from joyride.runtime.run import Run
 from joyride.runtime.run_folder import RunFolder
 from joyride.runtime.signals import Interrupted
@@ -30,6 +31,8 @@ def launch(
 ) -> Status:
     """A learner is lost in the middle of a round, which cannot be finished or saved. So the run starts over."""
     keep_freed_memory()
+    if config.log.wandb_project:
+        import_extra("wandb", "wandb")
     losses: Counter[Path | None] = Counter()
     while True:
         display = Display(config, quiet)
@@ -70,7 +73,9 @@ def _launch_once(
             stack.callback(run.stop)
             run.start(host, run_id)
             folder.store_config(config)
-            run.recorder.open(folder.path)
+            if mirror := WandbMirror(config, folder.path, run_id) if config.log.wandb_project else None:
+                stack.callback(lambda: mirror.close(failed=run.state == "failed"))
+            run.recorder.open(folder.path, mirror)
             with reporting(folder.status, display, run.status) as report:
                 _train_or_save(run, display, report)
     return run.status()

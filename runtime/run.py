@@ -180,7 +180,7 @@ class Run:
         self.training.watch()
 
     def _apply_evaluations(self, backlog: int) -> None:
-        for weights, summary in self.evaluations.results(backlog, self.stop_request.check):
-            self.recorder.logs.evaluation(weights.version * self.config.round_steps, summary)
+        for weights, summary, clip in self.evaluations.results(backlog, self.stop_request.check):
+            self.recorder.logs.evaluation(weights.version * self.config.round_steps, summary, clip)
             if weights is self.evaluations.best:
                 self.model(weights).save(self.folder.best_model)

@@ -114,6 +114,12 @@ class Counter(gymnasium.Env):
         return np.full(1, self.count, np.float32), 1.0, self.count == 2, False, {}
 
 
+class Keyboard(Counter):
+    """Has several keys to press at once."""
+
+    action_space = spaces.MultiDiscrete([2, 3], start=[5, -1])
+
+
 class Endless(Counter):
     """Pays 1 for ever, so that only a time limit ends it."""
 

@@ -46,7 +46,8 @@ class Hosts:
     def start(self, name, command, env=None, **options):
         """Under the host's name, in its home, and with its own /tmp/ray."""
         home = self._folder / name
-        set_up = f'hostname {name} && mount --bind {self._folder}/hosts /etc/hosts && mkdir -p /tmp/ray && mount -t tmpfs ray /tmp/ray && exec "$@"'
+        set_up = f"hostname {name} && mount --bind {self._folder}/hosts /etc/hosts"
+        set_up += f' && mkdir -p /tmp/ray {home}/ray && mount --bind {home}/ray /tmp/ray && exec "$@"'
         prefix = ["ip", "netns", "exec", self._namespace(name), "unshare", "--uts", "sh", "-c", set_up, "sh"]
         plain = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
         env = plain | {"HOME": str(home), "PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}"} | (env or {})

@@ -1,0 +1,49 @@
+"""Draws a policy's preferences and value beside a picture of its game."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from joyride.core.spaces import Array
+
+_WIDTH, _MARGIN, _LINE = 260, 10, 16
+_CURVE_HEIGHT, _CURVE_STEPS = 60, 120
+_BACKGROUND, _TEXT, _BAR, _CHOSEN = (24, 24, 28), (225, 225, 225), (96, 104, 120), (86, 180, 233)
+
+
+class Opinion(NamedTuple):
+    meaning: str  # of the numbers
+    numbers: Array  # one for each action
+    shares: Array  # the lengths of their bars, from 0 to 1
+    chosen: int | None
+    value: float
+
+
+def with_panel(picture: Array, action_names: Sequence[str], opinions: Sequence[Opinion]) -> Array:
+    """Shows the last opinion, and the values of those before it. Of too many actions, the most preferred are shown."""
+    now, height = opinions[-1], max(len(picture), 210)
+    panel = np.full((height, _WIDTH, 3), _BACKGROUND, np.uint8)
+    curve_top = height - _MARGIN - _CURVE_HEIGHT
+
+    def write(text: str, x: int, y: int) -> None:
+        cv2.putText(panel, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.4, _TEXT, 1, cv2.LINE_8)
+
+    write(now.meaning, _MARGIN, _LINE)
+    rows = range(2 * _LINE + 4, curve_top - _LINE, _LINE)
+    shown = np.sort(np.argsort(-now.shares, kind="stable")[: len(rows)])
+    for y, action in zip(rows, shown.tolist(), strict=False):
+        write(action_names[action][:13], _MARGIN, y)
+        colour = _CHOSEN if action == now.chosen else _BAR
+        cv2.rectangle(panel, (120, y - 9), (120 + round(80 * float(now.shares[action])), y), colour, cv2.FILLED)
+        write(f"{now.numbers[action]:.2f}", 208, y)
+
+    write(f"value {now.value:.2f}", _MARGIN, curve_top - 6)
+    values = np.array([opinion.value for opinion in opinions[-_CURVE_STEPS:]])
+    heights = (values - values.min()) / max(np.ptp(values), 0.1)
+    across = _MARGIN + np.arange(len(values)) * (_WIDTH - 2 * _MARGIN) / _CURVE_STEPS
+    cv2.polylines(
+        panel, [np.stack([across, curve_top + (1 - heights) * _CURVE_HEIGHT], 1).astype(np.int32)], False, _CHOSEN
+    )
+    return np.hstack([np.pad(picture, [(0, height - len(picture)), (0, 0), (0, 0)]), panel])

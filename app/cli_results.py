@@ -1,0 +1,100 @@
+"""The commands that lead from runs to results."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from joyride.cli_options import (
+    Address,
+    AllowImport,
+    Assignments,
+    ConfigFile,
+    Device,
+    InitFrom,
+    Learners,
+    ModelPath,
+    Shards,
+    Steps,
+    StopAtScore,
+)
+
+
+def play(
+    path: ModelPath,
+    out: Annotated[Path, typer.Option(help="An .mp4 or a .gif.")] = Path("game.mp4"),
+    seed: int = 0,
+    explain: Annotated[bool, typer.Option("--explain", help="Show the action preferences and the value.")] = False,
+    max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the whole game.")] = None,
+    allow_import: AllowImport = False,
+) -> None:
+    """Record a game as a video."""
+    from joyride import models
+    from joyride.play import record
+
+    model = models.open_model(path, allow_import, to_play=True)
+    outcome = record(*models.games_of(model, seed, episodes=None), model.weights, out, explain, max_steps)
+    print(f"wrote {out}: {outcome}")
+
+
+def export(
+    path: ModelPath,
+    onnx: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")],
+    allow_import: AllowImport = False,
+) -> None:
+    """Write a model as ONNX."""
+    from joyride import models
+
+    model = models.open_model(path, allow_import, to_play=False)
+
+    from joyride.export import export_onnx
+
+    export_onnx(model, onnx)
+    print(f"wrote {onnx}")
+
+
+def sweep(
+    envs: Annotated[list[str], typer.Argument(metavar="ENV...", help="As for train, or atari5, atari100k, atari57.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets a folder for each run.")],
+    seeds: Annotated[str, typer.Option("--seeds", "--seed", help="As in 1,2,3 or 1-5.")] = "0",
+    presets: Annotated[list[str] | None, typer.Option("--preset", help="One, or several to compare: a,b.")] = None,
+    grid: Annotated[list[str] | None, typer.Option(metavar="KEY=A,B", help="Values to compare; repeatable.")] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    steps: Steps = None,
+    stop_at_score: StopAtScore = None,
+    init_from: InitFrom = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: as many as fit.")] = None,
+    actors: Annotated[int | None, typer.Option(help="For each run. Default: 0, or 1 on a cluster.")] = None,
+    shards: Shards = None,
+    learners: Learners = None,
+    device: Device = None,
+    address: Address = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(help="Runs serve metrics on this port and those above it.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and stop.")] = False,
+) -> None:
+    """Train every combination of environments, presets, settings and seeds. Run it again to resume or extend it."""
+    from joyride import sweep_plan
+    from joyride.sweep import sweep as carry_out
+
+    flags = {"steps": steps, "stop_at_score": stop_at_score, "init_from": init_from, "metrics_port": metrics_port}
+    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
+    runs = sweep_plan.plan(envs, presets or [], grid or [], seeds, out, config, assignments or [], flags | layout)
+    raise typer.Exit(carry_out(runs, out, jobs, dry_run))
+
+
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders with runs under them.")],
+    out: Annotated[Path, typer.Option(help="The page. CSV files and figures go beside it.")] = Path("report.html"),
+    score: Annotated[Literal["training", "evaluation"], typer.Option(help="Which games to score by.")] = "training",
+) -> None:
+    """Compare runs on one page."""
+    from joyride.monitor.report import write_report
+
+    files, warnings = write_report(folders, out, score)
+    for warning in warnings:
+        print(f"joyride: {warning}", file=sys.stderr)
+    print("\n".join(f"wrote {file}" for file in files))

@@ -1,0 +1,85 @@
+"""`joyride export`: a model as an ONNX graph. docs/sharing.md lists its inputs and outputs."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from joyride.actors.adapter import Adapter
+from joyride.agents.actor_critic import ActorCritic
+from joyride.agents.distributions import Categorical
+from joyride.agents.encoders import Parts
+from joyride.agents.networks import build_network, load_weights
+from joyride.core.errors import InputError, RunError, import_extra
+from joyride.core.files import output_file
+from joyride.core.model_file import Model
+
+
+class _Greedy(nn.Module):
+    """From frames to the likeliest action, as the environment takes it."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self._spaces, self._adapter = model.spaces, Adapter(model.config.env, model.raw_spaces)
+        self.network = build_network(model.config, model.spaces)
+        load_weights(self.network, model.weights)
+        if model.spaces.continuous:
+            bounds = self._adapter.bounds
+            self.bounds = nn.Buffer(
+                torch.tensor(np.stack([bounds.centre, bounds.radius, bounds.low, bounds.high])).float()
+            )
+        else:
+            actions = [self._adapter.action(index) for index in range(model.spaces.action_count)]
+            self.actions = nn.Buffer(torch.tensor(np.array(actions, np.int64)))
+
+    def forward(self, picture: Tensor | None = None, vector: Tensor | None = None) -> dict[str, Tensor]:
+        frames = (None if part is None else part.unflatten(1, (self._spaces.stack, -1)) for part in (picture, vector))
+        output = self.network(Parts(*frames))
+        if not isinstance(self.network, ActorCritic):
+            q_values = self.network.q_values(output)
+            return {"action": self.actions[q_values.argmax(1)], "q_values": q_values}
+        policy, value = output
+        if isinstance(policy, Categorical):
+            return {"action": self.actions[policy.likeliest()], "log_probs": policy.log_probs, "value": value}
+        (centre, radius, low, high), bounds = self.bounds, self._adapter.bounds
+        mean = centre + radius * policy.mean
+        action = torch.minimum(torch.maximum(mean, low), high).reshape(-1, *bounds.shape)
+        action = action if bounds.dtype.kind == "f" else action.round().long()
+        return {"action": action, "mean": mean, "deviation": radius * policy.log_deviation.exp(), "value": value}
+
+
+def export_onnx(model: Model, path: Path) -> None:
+    if path.suffix.lower() == ".safetensors":
+        raise InputError(f"--onnx {path} is the name of a Joyride model; end it in .onnx")
+    import_extra("onnxscript", "onnx")
+    spaces, graph, inputs = model.spaces, _Greedy(model).eval(), {}
+    if picture := spaces.picture_shape:
+        inputs["picture"] = torch.zeros(2, spaces.stack * picture[0], *picture[1:], dtype=torch.uint8)
+    if spaces.vector_size:
+        inputs["vector"] = torch.zeros(2, spaces.stack * spaces.vector_size)
+    batch = torch.export.Dim("batch")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                graph,
+                kwargs=inputs,
+                output_names=list(graph(**inputs)),
+                dynamic_shapes={name: {0: batch} for name in inputs},
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise RunError(f"the network cannot be written as ONNX: {error.__cause__ or error}") from None
+    assert program is not None
+    proto = program.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    described = {"env": model.config.env.model_dump(mode="json"), "raw_spaces": model.raw_spaces}
+    proto.metadata_props.add(key="joyride", value=json.dumps(described))
+    with output_file(path) as partial:
+        partial.write_bytes(proto.SerializeToString())

@@ -1,0 +1,29 @@
+"""`joyride play`: a model's game, as a video."""
+
+from pathlib import Path
+
+from joyride.actors.catalog import EnvironmentMaker
+from joyride.core.clips import write_gif, write_mp4
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+from joyride.core.experience import Weights
+from joyride.core.files import output_file
+
+_WRITERS = {".gif": write_gif, ".mp4": write_mp4}
+
+
+def record(
+    config: Config, environments: EnvironmentMaker, weights: Weights, out: Path, explain: bool, max_steps: int | None
+) -> str:
+    """Films the first game that `joyride eval` plays with this seed, and says how it went."""
+    if (write := _WRITERS.get(out.suffix.lower())) is None:
+        raise InputError(f"--out {out} should end in .mp4 or .gif")
+
+    from joyride.actors.evaluation import Evaluator
+
+    filming = Evaluator(config, environments, final=True).filming(weights, explain, max_steps, zoom=2)
+    with filming as (film, pictures), output_file(out) as partial, partial.open("wb") as file:
+        write(file, pictures, film.per_second)
+    if film.episode is None:
+        return f"the first {film.steps:,} steps of a game"
+    return f"a game of {film.steps:,} steps{', truncated,' * film.episode.truncated} with a score of {film.episode.score:g}"

@@ -1,0 +1,144 @@
+"""`joyride sweep`: carries out planned runs, several at a time, each in a process of its own."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+from joyride.core.files import write_atomically
+from joyride.core.machine import usable_cpus, usable_memory
+from joyride.monitor.saved_runs import SWEEP_FILE, planned_folders, read_status
+from joyride.monitor.sweep_table import Row, SweepTable
+from joyride.runtime.run_folder import RunFolder
+from joyride.runtime.signals import Interrupted, StopRequest
+from joyride.sweep_plan import Planned
+
+_PROCESS_BYTES = 700 * 10**6
+_TRANSITION_BYTES = 700  # above what the worst-compressing of eight Atari games takes
+_TICK_SECONDS = 0.5
+
+
+def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool) -> int:
+    """Returns the exit status."""
+    rows = {run.folder: _row(run) for run in runs}
+    waiting = deque(run for run in runs if rows[run.folder].state == "waiting")
+    table = SweepTable(list(rows.values()))
+    if dry_run:
+        table.close()
+        return 0
+    jobs = jobs or min((_capacity(config) for config in _heaviest(waiting)), default=1)
+    stop, running = StopRequest(), dict[int, tuple[Planned, subprocess.Popen[bytes]]]()
+
+    def look() -> None:
+        for slot, (run, process) in list(running.items()):
+            if _update(rows[run.folder], run, process.poll()):
+                running.pop(slot)[1].communicate()
+        table.show()
+        time.sleep(_TICK_SECONDS if running else 0)
+
+    with _claimed(out, runs), stop.listening(), contextlib.closing(table):
+        table.say(f"{len(waiting)} of {len(runs)} runs to do, {jobs} at a time, in {out}")
+        try:
+            while waiting or running:
+                stop.check()
+                while waiting and len(running) < jobs:
+                    slot, run = next(slot for slot in itertools.count() if slot not in running), waiting.popleft()
+                    running[slot] = run, _start(run, slot)
+                look()
+        except Interrupted as interruption:
+            for _, process in running.values():
+                process.terminate()
+            while running:
+                look()
+            return 128 + interruption.signal_number
+    return int(any(row.state != "finished" for row in rows.values()))
+
+
+def _row(run: Planned) -> Row:
+    if run.config is None:
+        return Row(run.folder.name, "failed", 0, problem=run.problem)
+    status, target = read_status(run.folder), run.config.stop_at_score
+    row = Row(run.folder.name, "waiting", run.config.steps, status.get("agent_steps", 0), status.get("score_last20"))
+    stored = RunFolder(run.folder).stored_config()
+    stopped_there = (
+        target is not None and stored is not None and (stored.stop_at_score, stored.steps) == (target, row.budget)
+    )
+    if status.get("state") == "finished" and (row.steps >= row.budget or stopped_there):
+        row.state = "finished"
+    return row
+
+
+def _update(row: Row, run: Planned, exit_status: int | None) -> bool:
+    """True once the run has ended."""
+    status = read_status(run.folder)
+    row.steps, row.score = status.get("agent_steps", 0), status.get("score_last20")
+    row.speed = status.get("steps_per_second", 0.0)
+    row.state = {None: "running", 0: "finished", 143: "stopped", -15: "stopped"}.get(exit_status, "failed")
+    if row.state == "failed":
+        last_lines = _log(run).read_text(errors="replace").splitlines()[-1:]
+        cause = f"killed by signal {-exit_status}" if exit_status and exit_status < 0 else "".join(last_lines)
+        row.problem = f"{cause.removeprefix('joyride: ')} (see {_log(run)})"
+    return exit_status is not None
+
+
+def _log(run: Planned) -> Path:
+    return run.folder.parent / "logs" / f"{run.folder.name}.log"
+
+
+def _start(run: Planned, slot: int) -> subprocess.Popen[bytes]:
+    """In a session of its own, so that a Ctrl-C reaches it once, from the sweep."""
+    port = run.config and run.config.layout.metrics_port
+    arguments = [*run.arguments[:-2], *([f"--metrics-port={port + slot}"] if port else []), *run.arguments[-2:]]
+    with _log(run).open("ab") as log:
+        command = [sys.executable, "-P", "-m", "joyride.sweep_run", "train", *arguments]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
+
+
+def _heaviest(runs: Sequence[Planned]) -> list[Config]:
+    """One config for each distinct demand on the machine."""
+    configs = [run.config for run in runs if run.config]
+    return list({(c.layout, c.learner, c.replay, c.steps, c.acts_while_learning): c for c in configs}.values())
+
+
+def _capacity(config: Config) -> int:
+    """How many such runs fit at once. Learners always run on this machine; on a cluster the actors do not."""
+    layout, limits = config.layout, []
+    if layout.replay_servers:
+        return 1  # a server holds one run
+    actors, cores = layout.actors or 0, config.learner.threads * layout.learners
+    memory = _PROCESS_BYTES * layout.learners
+    if layout.address == "local":
+        cores = cores + actors if config.acts_while_learning else max(cores, actors)
+        memory += _PROCESS_BYTES * (actors + 2 * bool(actors))
+        memory += _TRANSITION_BYTES * min(config.replay.capacity, config.steps) * config.uses_replay
+    else:
+        from joyride.runtime import cluster
+
+        limits.append(cluster.free_cpus(layout.address) // (actors + layout.learners - 1))
+    return max(1, min(*limits, usable_cpus() // cores, usable_memory() // memory))
+
+
+@contextlib.contextmanager
+def _claimed(out: Path, runs: Sequence[Planned]) -> Iterator[None]:
+    """Locks the folder, and notes the runs in it, so that a report can tell which are missing."""
+    if RunFolder(out).holds_run:
+        raise InputError(f"{out} is a run folder; choose another --out")
+    with contextlib.ExitStack() as stack:
+        try:
+            (out / "logs").mkdir(parents=True, exist_ok=True)
+            fcntl.flock(stack.enter_context((out / "logs/.lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            names = sorted({path.name for path in [*planned_folders(out), *(run.folder for run in runs)]})
+            write_atomically(out / SWEEP_FILE, json.dumps({"runs": names}, indent=2).encode())
+        except BlockingIOError:
+            raise InputError(f"{out} is in use by another sweep") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {out}: {error.strerror}") from None
+        yield

@@ -1,0 +1,148 @@
+"""Sorts runs into variants, works out how they compare, and says where that comparison is not fair."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from joyride.core import settings
+from joyride.core.config import Config
+from joyride.core.reference_scores import human_normalized, reference_scores
+from joyride.monitor.aggregates import Estimate, estimates
+from joyride.monitor.saved_runs import SavedRun
+
+# What changes the meaning of a score. None where it does not apply.
+_PROTOCOL: dict[str, Callable[[Config], Any]] = {
+    "sticky actions": lambda c: c.env.sticky if c.env.kind == "atari" else None,
+    "life loss": lambda c: c.env.life_loss if c.env.kind == "atari" else None,
+    "episode cap": lambda c: c.env.max_episode_frames,
+    "episode cap in evaluation": lambda c: c.eval.max_episode_frames or c.env.max_episode_frames,
+    "budget": lambda c: c.steps,
+    "stopping score": lambda c: "none" if c.stop_at_score is None else c.stop_at_score,
+    "frame skip": lambda c: c.env.frame_skip if c.env.kind == "atari" else None,
+    "no-op starts": lambda c: c.env.noop_max if c.env.kind == "atari" else None,
+    "full action set": lambda c: c.env.full_action_set if c.env.kind == "atari" else None,
+}
+_NOT_COMPARED = ("seed", "preset", "env.id", "env.kind", "env.actions")
+
+
+class Comparison:
+    """A variant is a preset, with those settings in which its runs on one game differ."""
+
+    def __init__(self, runs: Sequence[SavedRun]) -> None:
+        self.warnings: list[str] = []
+        self._values = {run.path: settings.to_values(run.config) for run in runs}
+        self.variants: dict[str, list[SavedRun]] = {}
+        for name, members in sorted(self._sorted_into_variants(runs).items()):
+            self.variants[name] = self._without_repeats(members)
+        self.runs = [run for members in self.variants.values() for run in members]
+        self.games = sorted({run.config.env.id for run in runs})
+        self.warnings += [*self._unfair(), *self._incomplete()]
+        self.common_games = [
+            game
+            for game in self.games
+            if game in reference_scores() and all(self.scores(v, game) for v in self.variants)
+        ]
+        self.aggregates = {name: self._aggregated(name) for name in self.variants} if self.common_games else {}
+        if left_out := [game for game in self.games if game in reference_scores() and game not in self.common_games]:
+            self.warnings.append(f"The aggregates leave out {', '.join(left_out)}, where some variant has no score.")
+
+    def runs_of(self, variant: str, game: str) -> list[SavedRun]:
+        return [run for run in self.variants[variant] if run.config.env.id == game]
+
+    def scores(self, variant: str, game: str) -> list[float]:
+        return [run.score for run in self.runs_of(variant, game) if run.score is not None]
+
+    def differing_settings(self) -> dict[str, list[str]]:
+        """For each setting that is not the same in all runs, its values in each variant."""
+        keys = [key for key in settings.FIELDS if key not in _NOT_COMPARED and len(self._distinct(self.runs, key)) > 1]
+        return {key: [" / ".join(self._distinct(members, key)) for members in self.variants.values()] for key in keys}
+
+    def protocol(self) -> dict[str, list[str]]:
+        parts = _PROTOCOL | {"evaluation": _evaluation}
+        return {
+            name: [" / ".join(sorted({text(of(run.config)) for run in members})) for members in self.variants.values()]
+            for name, of in parts.items()
+        }
+
+    def _distinct(self, runs: Iterable[SavedRun], key: str) -> list[str]:
+        return sorted({text(self._values[run.path].get(key)) for run in runs})
+
+    def _sorted_into_variants(self, runs: Sequence[SavedRun]) -> Mapping[str, list[SavedRun]]:
+        cells, varied = defaultdict(list), defaultdict(set)
+        for run in runs:
+            cells[run.config.preset, run.config.env.id].append(run)
+        keys = [key for key in settings.FIELDS if settings.is_recipe(key) and key not in _NOT_COMPARED]
+        for (preset, _), members in cells.items():
+            varied[preset] |= {
+                key for key in [*keys, "steps", "stop_at_score"] if len(self._distinct(members, key)) > 1
+            }
+        variants = defaultdict(list)
+        for run in runs:
+            values = self._values[run.path]
+            parts = [f"{key}={text(values[key])}" for key in sorted(varied[run.config.preset]) if key in values]
+            variants[" ".join([run.config.preset, *parts])].append(run)
+        return variants
+
+    def _without_repeats(self, runs: Sequence[SavedRun]) -> list[SavedRun]:
+        """Two runs of one seed are no independent evidence, so the one that got further stands for both."""
+        kept: dict[tuple[str, int], SavedRun] = {}
+        for run in sorted(runs, key=lambda run: -run.agent_steps):
+            if (first := kept.setdefault((run.config.env.id, run.config.seed), run)) is not run:
+                self.warnings.append(f"{run.path} repeats the recipe and seed of {first.path}, and is left out.")
+        return [kept[key] for key in sorted(kept)]
+
+    def _unfair(self) -> Iterator[str]:
+        for name, of in _PROTOCOL.items():
+            holders = defaultdict(list)
+            for run in self.runs:
+                if (value := of(run.config)) is not None:
+                    holders[text(value)].append(run.path.name)
+            if len(holders) > 1:
+                listed = "; ".join(f"{value} in {_some(names)}" for value, names in holders.items())
+                yield f"Runs differ in {name}: {listed}."
+
+    def _incomplete(self) -> Iterator[str]:
+        seeds = {run.config.seed for run in self.runs}
+        for variant in self.variants:
+            for game in self.games:
+                if missing := sorted(seeds - {run.config.seed for run in self.runs_of(variant, game)}):
+                    yield f"Missing seeds: {variant} on {game} lacks {', '.join(map(str, missing))}."
+        if names := [f"{run.path.name} ({run.state})" for run in self.runs if run.state != "finished"]:
+            yield f"Not finished, and scored as far as they got: {_some(names)}."
+        if names := [run.path.name for run in self.runs if run.score is None]:
+            yield f"No score yet: {_some(names)}."
+
+    def _aggregated(self, variant: str) -> dict[str, Estimate]:
+        """Every game gives the same number of seeds, so that none weighs more than another."""
+        columns = [
+            [human_normalized(game, score) for score in self.scores(variant, game)] for game in self.common_games
+        ]
+        seeds = min(map(len, columns))
+        if seeds < max(map(len, columns)):
+            self.warnings.append(
+                f"The aggregates of {variant} use each game's first {seeds} seeds, as some have no more."
+            )
+        return estimates(np.array([column[:seeds] for column in columns]).T, self.common_games)
+
+
+def text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return "n/a" if value is None else value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _evaluation(config: Config) -> str:
+    if not config.eval.every_steps:
+        return "off"
+    if config.uses_replay:
+        acting = f"ε = {config.eval.epsilon:g}" + " with noise" * config.eval.noisy
+    else:
+        acting = "greedy" if config.eval.greedy else "sampled actions"
+    return f"{config.eval.episodes} whole games every {config.eval.every_steps:,} steps, {acting}"

@@ -1,0 +1,79 @@
+"""A sweep's progress: a live table on a terminal, plain lines anywhere else, and the whole table at the end."""
+
+import contextlib
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+_LINE_EVERY_SECONDS = 60.0
+_ORDER = ("running", "failed", "stopped", "waiting", "finished")  # in which rows get the room on a small screen
+
+
+@dataclass
+class Row:
+    name: str
+    state: str
+    budget: int
+    steps: int = 0
+    score: float | None = None
+    speed: float = 0.0
+    problem: str = ""
+
+    def cells(self) -> list[str]:
+        score, speed = "" if self.score is None else f"{self.score:,.2f}", f"{self.speed:,.0f}" if self.speed else ""
+        return [self.name, self.state, f"{self.steps:,} of {self.budget:,}", score, speed]
+
+
+class SweepTable:
+    """A closed pipe or terminal ends the display, never the sweep."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
+        on_terminal = sys.stdout.isatty() and Console().is_interactive
+        self._console = Console(width=None if on_terminal else 300)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True) if on_terminal else None
+        self._said = {row.name: (row.state, 0.0) for row in rows}
+
+    def say(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            print(line, flush=True)
+
+    def show(self) -> None:
+        if self._live is not None:
+            shown = sorted(self._rows, key=lambda row: _ORDER.index(row.state))[: max(self._console.height - 4, 1)]
+            with contextlib.suppress(OSError):
+                self._live.start()
+                self._live.update(self._table(shown), refresh=True)
+            return
+        for row in self._rows:
+            state, said_at = self._said[row.name]
+            if state != row.state or (state == "running" and time.monotonic() - said_at > _LINE_EVERY_SECONDS):
+                self._said[row.name] = row.state, time.monotonic()
+                self.say(" | ".join(filter(None, row.cells()[:4])))
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._live is not None:
+                self._live.stop()
+            with self._console.capture() as captured:
+                self._console.print(self._table(self._rows))
+            self.say("\n".join(line.rstrip() for line in captured.get().splitlines()))
+            for row in self._rows:
+                if row.problem:
+                    print(f"joyride: {row.name} failed: {row.problem}", file=sys.stderr)
+
+    def _table(self, rows: Sequence[Row]) -> Table:
+        counts = Counter(row.state for row in self._rows)
+        caption = ", ".join(f"{counts[state]} {state}" for state in _ORDER if counts[state])
+        table = Table("run", "state", "steps", "score", "steps/s", box=None, caption=caption, caption_justify="left")
+        table.columns[0].overflow = "fold"
+        for row in rows:
+            table.add_row(*map(Text, row.cells()))
+        return table

@@ -1,0 +1,42 @@
+"""Sends to Weights & Biases what TensorBoard gets. Its own variables, such as WANDB_MODE, say where and how."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+
+from joyride.core import settings
+from joyride.core.config import Config
+from joyride.core.errors import InputError, import_extra
+
+_AXIS = "agent_steps"  # not W&B's own step, which may never go back, while evaluations arrive late
+
+
+class WandbMirror:
+    def __init__(self, config: Config, folder: Path, run_id: str) -> None:
+        self._wandb = import_extra("wandb", "wandb")
+        try:
+            self._run = self._wandb.init(
+                project=config.log.wandb_project,
+                id=run_id,
+                name=folder.absolute().name,
+                dir=folder,
+                config={
+                    key: value for key, value in settings.to_values(config).items() if not key.startswith("layout.")
+                },
+                allow_val_change=True,
+                resume="allow",
+                reinit="create_new",
+                settings=self._wandb.Settings(console="off", silent=True),
+            )
+        except self._wandb.Error as error:
+            raise InputError(f"log.wandb_project: {' '.join(str(error).split())}") from None
+        self._run.define_metric("*", step_metric=_AXIS)
+
+    def scalars(self, agent_steps: int, values: Mapping[str, float]) -> None:
+        self._run.log({**values, _AXIS: agent_steps})
+
+    def clip(self, agent_steps: int, name: str, gif: bytes) -> None:
+        self._run.log({name: self._wandb.Video(io.BytesIO(gif), format="gif"), _AXIS: agent_steps})
+
+    def close(self, failed: bool) -> None:
+        self._run.finish(exit_code=int(failed))

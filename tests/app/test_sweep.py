@@ -1,0 +1,70 @@
+import pytest
+
+from joyride import InputError
+from joyride.sweep_plan import plan
+from tests.making import status_of, train
+from tests.processes import wait_until
+
+FLAGS = dict.fromkeys(["steps", "address", "learners", "actors"])
+
+
+def planned(out, envs, presets=(), grid=(), seeds="0", assignments=(), **flags):
+    return plan(envs, presets, grid, seeds, out, None, assignments, FLAGS | flags)
+
+
+def test_a_plan_has_every_combination_once(tmp_path):
+    runs = planned(tmp_path, ["atari5", "Qbert", "ALE/Qbert-v5"], ["ppo,a2c"], ["net.hidden=8,[8,8]"], "1-2,7,2")
+    assert len({run.folder for run in runs}) == len(runs) == 6 * 2 * 2 * 3
+    assert runs[0].folder == tmp_path / "battle_zone-ppo-net.hidden=8-seed1"
+    assert {run.config.net.hidden for run in runs} == {(8,), (8, 8)}
+    assert {(run.config.layout.actors, run.config.learner.threads) for run in runs} == {(0, 1)}
+    assert planned(tmp_path, ["pong"], assignments=["learner.threads=2"], actors=3)[0].config.layout.actors == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"envs": ["pong", "brekout"]}, "did you mean 'breakout'"),
+        ({"envs": ["Pendulum-v1"], "presets": ["ppo", "dqn"]}, "DQN needs discrete actions"),
+        ({"presets": ["ppo", "dqn"], "grid": ["algo.clip=0.1,0.2"]}, "algo.clip would be ignored"),
+        ({"grid": ["algo.lr"]}, "write KEY=VALUE,VALUE"),
+        ({"grid": ["net.hidden=[1,2"]}, "brackets"),
+        ({"grid": ["seed=1,2"]}, "set for each run by --seeds"),
+        ({"grid": ["steps=1,2"], "steps": "5"}, "both as a flag and as a setting"),
+        ({"seeds": "3-1"}, "rising ranges"),
+        ({"seeds": "one"}, "whole numbers"),
+    ],
+)
+def test_bad_input_is_refused_before_any_run(tmp_path, arguments, message):
+    with pytest.raises(InputError, match=message):
+        planned(tmp_path, **{"envs": ["pong"]} | arguments)
+
+
+def test_a_failure_ends_no_other_run_and_a_rerun_does_only_what_is_left(tmp_path, launcher):
+    (tmp_path / "fault").write_text("raise")
+    command = "sweep", "tests.envs:Faulty", "CartPole-v1", "--steps", 512, "--out", "out"
+    env = {"FAULT_FILE": str(tmp_path / "fault")}
+    first = launcher.run(*command, env=env, expected=1)
+    assert "1 failed, 1 finished" in first.stdout
+    assert "tests.envs-Faulty-ppo-vector-seed0 failed: the environments of actor 0 failed" in first.stderr
+    done = tmp_path / "out/CartPole-v1-ppo-vector-seed0"
+    written = (done / "status.json").stat().st_mtime_ns
+    assert status_of(done)["weights_sha256"] == train(tmp_path / "alone", "CartPole-v1", steps=512).weights_sha256
+
+    (tmp_path / "fault").unlink()
+    assert "1 of 2 runs to do" in launcher.run(*command, env=env).stdout
+    assert (done / "status.json").stat().st_mtime_ns == written
+    assert "algo.lr is 0.001, not 0.5" in launcher.run(*command, "--set", "algo.lr=0.5", expected=2).stderr
+    assert "2 waiting, 2 finished" in launcher.run(*command, "--seeds", "0,1", "--dry-run").stdout
+
+
+@pytest.mark.parametrize(("how", "status"), [("terminate", 143), pytest.param("kill", -9, marks=pytest.mark.slow)])
+def test_its_runs_save_and_stop_with_a_sweep(tmp_path, launcher, how, status):
+    command = "sweep", "CartPole-v1", "--seeds", "1,2", "--jobs", 1, "--steps", "1B", "--out", "out"
+    sweep, run = launcher.start(*command), tmp_path / "out/CartPole-v1-ppo-vector-seed1"
+    wait_until(lambda: (run / "status.json").exists() and status_of(run)["agent_steps"], "the first run")
+    assert "in use by another sweep" in launcher.run(*command, expected=2).stderr
+    getattr(sweep.process, how)()
+    assert sweep.finish(status).leaves_no_process()
+    assert status_of(run)["state"] == "interrupted"
+    assert not (tmp_path / "out/CartPole-v1-ppo-vector-seed2").exists()

@@ -1,0 +1,146 @@
+import csv
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+from joyride import InputError
+from joyride.core import settings
+from joyride.monitor.comparison import Comparison
+from joyride.monitor.figures import band
+from joyride.monitor.report import write_report
+from joyride.monitor.saved_runs import load_runs
+from tests.making import config_for
+from tests.processes import ROOT
+
+HOSTILE = '=HYPERLINK("x") <script>$\\frac$ {{7*7}}'
+
+
+def saved(folder, scores, given=None, env="pong", preset="ppo", state="finished", **replaced):
+    """A run folder whose games end every 100 steps and 2 seconds."""
+    folder.mkdir(parents=True)
+    config = config_for(env, preset, given).model_copy(update=replaced)
+    games = [{"agent_steps": 100 * n, "seconds": 2 * n, "env": 7, "score": score} for n, score in enumerate(scores, 1)]
+    end = {"agent_steps": 100 * len(scores), "seconds": 2 * len(scores)}
+    (folder / "run.json").write_text("{}")
+    (folder / "config.toml").write_text(settings.to_toml(config))
+    (folder / "status.json").write_text(json.dumps(end | {"state": state}))
+    (folder / "episodes.jsonl").write_text("".join(json.dumps(game) + "\n" for game in games))
+    (folder / "metrics.jsonl").write_text(json.dumps(end | {"acting": 0.25, "learning": 0.75, "waiting": 0}) + "\n")
+    return folder
+
+
+def compared(folder, kind="training"):
+    return Comparison(load_runs([folder], kind)[0])
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.text, self.tags, self.links = "", set(), []
+        self.feed(path.read_text())
+
+    def handle_data(self, data):
+        self.text += data
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+
+def test_a_report_of_runs_with_known_scores_and_hostile_names(tmp_path):
+    for seed, score in enumerate([-20.7, 14.6, 49.9]):  # 0, 1 and 2 times the human's
+        saved(tmp_path / f"sweep/a{seed}", [99] + [score] * 20, {"seed": seed})
+    saved(tmp_path / "sweep" / HOSTILE, [14.6], preset="dqn").joinpath("config.toml").write_text(
+        settings.to_toml(config_for("pong", "dqn").model_copy(update={"preset": HOSTILE}))
+    )
+    files, _ = write_report([tmp_path / "sweep"], tmp_path / "out/r.html", "training")
+    assert sorted(file.suffix for file in files) == [".csv"] * 3 + [".html"] + [".pdf"] * 3 + [".png"] * 3
+
+    page = Page(tmp_path / "out/r.html")
+    assert (HOSTILE in page.text, "script" in page.tags) == (True, False)
+    assert [link[:26] for link in page.links] == ["data:image/svg+xml;base64,"] * 5
+    for part in ("100.0% (0.0% to 200.0%)", "75.0%", "algo.name", "10 whole games every 250,000 steps, sampled"):
+        assert part in page.text
+    rows = list(csv.DictReader((tmp_path / "out/r.csv").read_text().splitlines()))
+    assert [row["variant"] for row in rows] == ["'" + HOSTILE, "ppo", "ppo", "ppo"]
+    assert [float(row["human_normalized"]) for row in rows] == pytest.approx([1, 0, 1, 2], abs=1e-9)
+    assert float(rows[1]["score"]) == pytest.approx(-20.7)
+
+
+def test_a_band_stops_where_a_seed_does(tmp_path):
+    saved(tmp_path / "a", [0, 2, 4, 6])
+    saved(tmp_path / "b", [10, 30], {"seed": 1})
+    for axis, unit in (("steps", 100), ("seconds", 2)):
+        each = band(compared(tmp_path).runs, axis)
+        points = np.searchsorted(each.at, np.array([0.5, 1.5, 2, 3.5]) * unit)
+        np.testing.assert_allclose(each.mean[points], [np.nan, 5, 10.5, np.nan])
+        np.testing.assert_allclose(
+            [each.lowest[points[2]], each.highest[points[2]], each.seeds[0, points[3]]], [1, 20, 2]
+        )
+
+
+@pytest.mark.parametrize(
+    ("given", "warning"),
+    [
+        ({"env.sticky": 0.25}, "sticky actions"),
+        ({"env.life_loss": False}, "life loss"),
+        ({"env.max_episode_frames": 1000}, "episode cap"),
+        ({"steps": 5}, "budget"),
+    ],
+)
+def test_an_unfair_comparison_is_named(tmp_path, given, warning):
+    saved(tmp_path / "a", [1])
+    saved(tmp_path / "b", [1], preset="dqn")
+    assert compared(tmp_path).warnings == []
+    saved(tmp_path / "c", [1], given, preset="a2c")
+    assert compared(tmp_path).warnings[0].startswith(f"Runs differ in {warning}: ")
+
+
+def test_variants_are_told_apart_by_what_differs_on_one_game_and_missing_seeds_are_listed(tmp_path):
+    for number, (env, rate, seed) in enumerate(
+        [("pong", 1, 1), ("pong", 1, 2), ("pong", 2, 1), ("CartPole-v1", 1, 1)] * 2
+    ):
+        saved(tmp_path / str(number), [1], {"algo.lr": rate, "seed": seed}, env)
+    comparison = compared(tmp_path)
+    assert {name: len(runs) for name, runs in comparison.variants.items()} == {
+        "ppo algo.lr=1.0": 3,
+        "ppo algo.lr=2.0": 1,
+    }
+    assert "Missing seeds: ppo algo.lr=2.0 on pong lacks 2." in comparison.warnings
+    assert "Missing seeds: ppo algo.lr=2.0 on CartPole-v1 lacks 1, 2." in comparison.warnings
+    assert sum("repeats the recipe and seed" in warning for warning in comparison.warnings) == 4
+    assert comparison.common_games == ["pong"]
+
+
+def test_runs_that_are_going_not_started_or_damaged_do_not_stop_a_report(tmp_path):
+    with (saved(tmp_path / "going", [1, 3], state="running") / "episodes.jsonl").open("a") as log:
+        log.write('{"agent_steps": 3')
+    (saved(tmp_path / "new", [], {"seed": 1}) / "status.json").unlink()
+    (saved(tmp_path / "damaged", [1], {"seed": 2}) / "config.toml").write_text("[")
+    (tmp_path / "sweep.json").write_text('{"runs": ["going", "later"]}')
+    warnings = "\n".join(write_report([tmp_path], tmp_path / "r.html", "training")[1])
+    for part in ("damaged cannot be read", "later is missing", "going (running)", "No score yet: new"):
+        assert part in warnings
+    assert compared(tmp_path).scores("ppo", "pong") == [2]
+
+
+def test_scores_can_be_the_last_evaluations_and_under_the_ladder_count_only_greedy_environments(tmp_path):
+    folder = saved(tmp_path / "a", [5, 5], {"algo.epsilon_ladder": 7, "env.count": 16}, preset="dqn")
+    (folder / "evaluations.jsonl").write_text('{"agent_steps": 100, "mean": 9}\n{"agent_steps": 200, "mean": 7}\n')
+    assert [compared(tmp_path, kind).runs[0].score for kind in ("training", "evaluation")] == [None, 7]
+
+
+def test_released_run_folders_are_read():
+    runs, warnings = load_runs([ROOT / "tests/runtime/released"], "training")
+    assert (len(runs) >= 3, warnings) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("folder", "out", "message"),
+    [("no", "r.html", "no such"), (".", "r.html", "holds no run"), (".", "r.csv", "end in .html")],
+)
+def test_bad_input(tmp_path, folder, out, message):
+    with pytest.raises(InputError, match=message):
+        write_report([tmp_path / folder], tmp_path / out, "training")
