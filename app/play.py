@@ -26,4 +26,5 @@ def record(
         write(file, pictures, film.per_second)
     if film.episode is None:
         return f"the first {film.steps:,} steps of a game"
-    return f"a game of {film.steps:,} steps{', truncated,' * film.episode.truncated} with a score of {film.episode.score:g}"
+    ending = ", truncated," if film.episode.truncated else ""
+    return f"a game of {film.steps:,} steps{ending} with a score of {film.episode.score:g}"

@@ -58,11 +58,11 @@ def plan(
     taken = {*given, *(axis[0].partition("=")[0] for axis in axes)}
     common = [*(f"{key}={value}" for key, value in defaults.items() if key not in taken), *assignments]
 
-    combinations = itertools.product(numbers, games, _split(presets) or [None], itertools.product(*axes))
+    combinations = itertools.product(numbers, games, _split(presets) or [""], itertools.product(*axes))
     entries: dict[str, Entry | RunError] = {game: _entry(game) for game in games}
     runs: dict[Path, Planned] = {}
     for seed, game, preset, point in combinations:
-        own_flags = {**flags, "preset": preset, "seed": seed}
+        own_flags = {**flags, "preset": preset or None, "seed": seed}
         run = _planned(game, entries[game], point, out, config_file, [*common, *point], own_flags)
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")

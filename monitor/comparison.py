@@ -71,7 +71,7 @@ class Comparison:
         return sorted({text(self._values[run.path].get(key)) for run in runs})
 
     def _sorted_into_variants(self, runs: Sequence[SavedRun]) -> Mapping[str, list[SavedRun]]:
-        cells, varied = defaultdict(list), defaultdict(set)
+        cells, varied = defaultdict(list), defaultdict[str, set[str]](set)
         for run in runs:
             cells[run.config.preset, run.config.env.id].append(run)
         keys = [key for key in settings.FIELDS if settings.is_recipe(key) and key not in _NOT_COMPARED]

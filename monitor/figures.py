@@ -6,7 +6,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import matplotlib
 import numpy as np
@@ -23,7 +23,7 @@ Axis = Literal["steps", "seconds"]
 _POINTS = 200
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_DASHES = ("solid", "dashed", "dotted", "dashdot")
+Dashes = Literal["solid", "dashed", "dotted", "dashdot"]
 _STYLE = {
     "text.parse_math": False,  # a name with dollar signs stays a name
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
@@ -58,9 +58,9 @@ def band(runs: Sequence[SavedRun], axis: Axis) -> Band:
     return Band(at, seeds, seeds.mean(0), seeds.min(0), seeds.max(0))
 
 
-def styles(comparison: Comparison) -> dict[str, tuple[str, str]]:
+def styles(comparison: Comparison) -> dict[str, tuple[Dashes, str]]:
     """Each variant's dashes and colour."""
-    return dict(zip(comparison.variants, itertools.cycle(itertools.product(_DASHES, _COLOURS))))
+    return dict(zip(comparison.variants, itertools.cycle(itertools.product(get_args(Dashes), _COLOURS))))
 
 
 def rendered(draw: Callable[[], Figure], *kinds: str) -> list[bytes]:
