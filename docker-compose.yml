@@ -2,7 +2,6 @@
 name: joyride
 
 x-ray-node: &ray-node
-  image: joyride:cpu
   build:
     context: .
     dockerfile: deploy/Dockerfile
@@ -17,7 +16,7 @@ x-ray-node: &ray-node
 services:
   head:
     <<: *ray-node
-    # Its one CPU lets the run start at once. Workers take over groups as they join.
+    # The run starts once NODES nodes are up, this one included. Later ones take over groups as they join.
     command:
       - sh
       - -c
@@ -25,7 +24,7 @@ services:
         ray start --head --node-ip-address=$$(hostname -i) --port=6379 --num-cpus=1
         --object-store-memory=1500000000 --include-dashboard=false
         && exec joyride train ${TRAIN:-pong --preset impala} --address $$(hostname -i):6379
-        --metrics-port 9464 --set layout.metrics_host=0.0.0.0
+        --metrics-port 9464 --set layout.metrics_host=0.0.0.0 --set layout.nodes=${NODES:-2}
     volumes:
       - runs:/home/joyride/runs
     # So that it stops first, and can still checkpoint the shards that workers hold.

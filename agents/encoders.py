@@ -40,7 +40,9 @@ class Encoding(nn.Module):
         self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if config.normalize_vectors else nn.Identity()
         shape = (spaces.stack * picture[0], *picture[1:]) if picture else (vector_size,)
         self.encoder, features = (_own_encoder if ":" in config.encoder else _built_in_encoder)(config, shape)
-        self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for parameter in self.encoder.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)
         self.feature_count = features + (vector_size if picture else 0)
 
     def encode(self, observations: Observations, shifts: Tensor | None = None) -> Tensor:

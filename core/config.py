@@ -27,6 +27,10 @@ CONTINUOUS = Only("to Box actions", lambda config: config.env.actions == "contin
 TRAINED_DEVIATION = Only("where net.deviation is not fixed", lambda config: config.net.deviation != "fixed")
 OWN_CONVOLUTIONS = Only("with net.encoder = 'convolutions'", lambda config: config.net.encoder == "convolutions")
 ADAM = Only("to Adam", lambda config: config.algo.optimizer == "adam")
+RMSPROP = Only("to RMSProp", lambda config: config.algo.optimizer == "rmsprop")
+HIDDEN = Only("where net.hidden has a layer", lambda config: bool(config.net.hidden))
+EVALUATED = Only("with eval.every_steps above 0", lambda config: config.eval.every_steps > 0)
+CLUSTER = Only("with layout.address", lambda config: config.layout.address != "local")
 ICM = Only("with icm.enabled on", lambda config: config.icm.enabled)
 DRQ = Only("with drq.enabled on", lambda config: config.drq.enabled)
 DRAC = Only("with drq.mode = 'drac'", lambda config: config.drq.mode == "drac")
@@ -131,7 +135,7 @@ class NetConfig(Section):
     activation: Literal["relu", "tanh"] = "relu"
     layer_norm: bool = False
     init: Literal["orthogonal", "xavier", "kaiming", "torch"] = "orthogonal"
-    shared: Annotated[bool, TWO_HEADS] = True
+    shared: Annotated[bool, TWO_HEADS, HIDDEN] = True
     normalize_pixels: Annotated[bool, PICTURES] = False
     normalize_vectors: Annotated[bool, VECTORS] = False
     deviation: Annotated[Literal["fixed", "learned", "state"], CONTINUOUS] = "learned"
@@ -149,6 +153,7 @@ class AlgoConfig(Section):
     optimizer: Literal["adam", "rmsprop"] = "adam"
     optimizer_eps: Positive = 1e-5
     adam_betas: Annotated[tuple[Decay, Decay], BeforeValidator(_listed), ADAM] = (0.9, 0.999)
+    rmsprop_start: Annotated[NonNegative, RMSPROP] = 1.0
     lr: RateSchedule = RateSchedule.model_validate(2.5e-4)
     max_grad_norm: NonNegative = 0.5
     minibatch_size: Annotated[PositiveCount, Field(le=65_536), MINIBATCHES] = 256
@@ -225,7 +230,7 @@ class EvalConfig(Section):
     episodes: PositiveCount = 10
     seed: Count | None = None
     max_episode_frames: PositiveCount | None = None
-    clip_steps: Count = 0
+    clip_steps: Annotated[Count, EVALUATED] = 0
     best_by: Literal["evaluation", "training"] = "evaluation"
     greedy: Annotated[bool, ON_POLICY] = False
     epsilon: Annotated[Fraction, DQN] = 0.001
@@ -247,6 +252,7 @@ class LayoutConfig(Section):
     actors: Count | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     address: str = "local"
+    nodes: Annotated[PositiveCount, CLUSTER] = 1
     learners: Annotated[PositiveCount, Field(le=256)] = 1
     metrics_port: Annotated[Count, Field(le=65_535)] | None = None
     metrics_host: Annotated[str, METRICS] = "127.0.0.1"

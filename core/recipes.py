@@ -18,7 +18,14 @@ _ADAPTATIONS: dict[str, dict[str, object]] = {
     "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp", "icm.features": 6},
 }
 # A resume may well be on another machine.
-_OF_THE_MACHINE = ("layout.actors", "layout.device", "layout.address", "layout.metrics_port", "layout.metrics_host")
+_OF_THE_MACHINE = (
+    "layout.actors",
+    "layout.device",
+    "layout.address",
+    "layout.nodes",
+    "layout.metrics_port",
+    "layout.metrics_host",
+)
 _MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
 
 

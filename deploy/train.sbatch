@@ -7,7 +7,8 @@
 #SBATCH --time=24:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
-# "B:" signals this script alone, so Ray and the replay shards stay up until they are saved.
+# "B:" signals this script alone, so Ray and the replay shards stay up until they are saved. On a pre-emption
+# Slurm sends it only if it is set to, with preempt_send_user_signal; docs/clusters.md says what happens otherwise.
 #SBATCH --signal=B:USR1@180
 set -uo pipefail
 
@@ -40,7 +41,6 @@ until grep -q "Ray runtime started" "$scratch/head.log"; do
     sleep 1
 done
 
-# The run starts on this node, and the others take over groups as they join.
 others=$((${SLURM_JOB_NUM_NODES:-1} - 1))
 if ((others)); then
     srun --nodes="$others" --ntasks="$others" --cpus-per-task="$cpus" --exclude="$SLURMD_NODENAME" --no-kill \
@@ -50,7 +50,7 @@ fi
 
 status=143
 if [[ -z $asked_to_stop ]]; then
-    joyride train "$@" --address "$host:$port" &
+    joyride train "$@" --address "$host:$port" --set layout.nodes=$((others + 1)) &
     driver=$!
     # A signal ends `wait` early, so wait until the driver is really gone.
     while kill -0 "$driver" 2>/dev/null; do wait "$driver"; done

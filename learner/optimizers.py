@@ -15,8 +15,8 @@ class TensorFlowRMSProp(torch.optim.Optimizer):
 
     DECAY = 0.99
 
-    def __init__(self, parameters: Iterable[nn.Parameter], eps: float) -> None:
-        super().__init__(parameters, {"lr": 0.0, "eps": eps})
+    def __init__(self, parameters: Iterable[nn.Parameter], eps: float, start: float = 1.0) -> None:
+        super().__init__(parameters, {"lr": 0.0, "eps": eps, "start": start})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -26,7 +26,7 @@ class TensorFlowRMSProp(torch.optim.Optimizer):
                 if gradient is None:
                     continue
                 if not state:
-                    state["mean_square"] = torch.ones_like(parameter)
+                    state["mean_square"] = torch.full_like(parameter, group["start"])
                 state["mean_square"].mul_(self.DECAY).addcmul_(gradient, gradient, value=1 - self.DECAY)
                 parameter.addcdiv_(gradient, state["mean_square"].add(group["eps"]).sqrt_(), value=-group["lr"])
 
@@ -34,7 +34,7 @@ class TensorFlowRMSProp(torch.optim.Optimizer):
 def build_optimizer(config: AlgoConfig, network: nn.Module) -> torch.optim.Optimizer:
     """The learning rate is set before each update."""
     if config.optimizer == "rmsprop":
-        return TensorFlowRMSProp(network.parameters(), config.optimizer_eps)
+        return TensorFlowRMSProp(network.parameters(), config.optimizer_eps, config.rmsprop_start)
     return torch.optim.Adam(network.parameters(), 0.0, config.adam_betas, config.optimizer_eps, fused=True)
 
 

@@ -1,11 +1,12 @@
 """The actors' side of replay."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 
 from joyride.core.chunks import Chunk
 from joyride.replay import shard_pb2 as pb
-from joyride.replay.connection import Connection, ShardLost
+from joyride.replay.connection import DEADLINE_SECONDS, Connection, ShardLost
 from joyride.replay.messages import PAGE_BYTES, pack
 from joyride.replay.settings import ReplaySettings
 from joyride.replay.shard import Shard
@@ -17,10 +18,13 @@ class ShardedSink:
     def __init__(self, settings: ReplaySettings, connections: Sequence[Connection]) -> None:
         self._run_id = settings.run_id
         self._connections = list(connections)
+        self._shunned_until = [0.0] * len(connections)
 
     def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
         """Stage chunks under their round. A lost shard's share is dropped: the driver finds out when it commits."""
         for index, connection in enumerate(self._connections):
+            if (started := time.monotonic()) < self._shunned_until[index]:
+                continue
             caller = pb.Caller(run_id=self._run_id, shard=index)
             # Each environment deals its chunks out in turn, so even a single one fills all shards evenly.
             share = [chunk for chunk in chunks if (chunk.env + chunk.sequence) % len(self._connections) == index]
@@ -29,6 +33,9 @@ class ShardedSink:
                     request = pb.InsertRequest(caller=caller, round_index=round_index, chunks=part, lane=lane)
                     connection.call(Shard.insert, request)
             except ShardLost as error:
+                # Orders that were queued before it was replaced must not each wait for a silent shard.
+                if (waited := time.monotonic() - started) >= DEADLINE_SECONDS:
+                    self._shunned_until[index] = time.monotonic() + waited
                 # The only trace, if the shard is well and just this actor cannot reach it.
                 _log.warning("dropped chunks of round %d: %s", round_index, error)
 

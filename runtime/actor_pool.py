@@ -1,6 +1,7 @@
 """The actors of a run: which holds which groups, and replacing or adding one. A subclass sets the pace."""
 
 import abc
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from joyride.runtime.faults import Faults
 from joyride.runtime.workers import Call, Host, Worker, WorkerLost
 
 _GROWTH_CHECK_SECONDS = 2.0
+_LONGEST_GAP_SECONDS = 0.5  # between looks; more is this process being busy or paused, and no actor's fault
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Seat:
     unproven: set[int] = field(default_factory=set)  # the groups that have not, since a failure
     vitals: ActorVitals = field(default_factory=ActorVitals)
 
+    @property
+    def next_call(self) -> Call:
+        return self.setting_up[0] if self.setting_up else self.orders[0].call
+
 
 class ActorPool(abc.ABC):
     """Its state is the journals and the last weights versions. Rounds in flight follow from those, so they are
@@ -56,7 +62,7 @@ class ActorPool(abc.ABC):
         self._versions = deque([weights], maxlen=config.algo.policy_lag + 1)
         self._seats: list[Seat] = []
         self._recruits: list[Worker] = []
-        self._recruited_at = self._checked_at = time.monotonic()
+        self._recruited_at = self._checked_at = self._looked_at = time.monotonic()
         self.restarts = 0
         self.acting_seconds = 0.0  # the most of the last gathering that acting explains
 
@@ -156,11 +162,33 @@ class ActorPool(abc.ABC):
             donor.vitals.groups -= 1
         self._add_seat(worker, sorted(taken))
 
-    def _set_up(self, seat: Seat, answer: tuple[str, int] | None) -> None:
-        """Takes the answer to the first of `setting_up`."""
-        seat.setting_up.popleft()
-        if answer is not None:
-            seat.process = Process("actor", *answer)
+    def _ready(self, seats: Sequence[Seat], count: int, wait_seconds: float) -> list[Seat]:
+        """Those whose next call is answered. Any that were silent for too long are replaced, all at once."""
+        answered = self._host.ready([seat.next_call for seat in seats], count, wait_seconds)
+        gap, self._looked_at = min(time.monotonic() - self._looked_at, _LONGEST_GAP_SECONDS), time.monotonic()
+        for seat, is_answered in zip(seats, answered, strict=True):
+            seat.silent_seconds = 0.0 if is_answered else seat.silent_seconds + gap
+        if silent := [seat for seat in seats if seat.silent_seconds and seat.silent_seconds > self._patience(seat)]:
+            self._host.stop(*(seat.worker for seat in silent))
+            for seat in silent:
+                self._replace(seat, WorkerLost.silent(self._patience(seat)))
+        return list(itertools.compress(seats, answered))
+
+    def _take(self, seat: Seat) -> list[GroupResult]:
+        """The answer to its next call. Empty if that was part of setting up, or if the actor had to be replaced."""
+        try:
+            answer = seat.next_call.result()
+        except (WorkerLost, EnvironmentFailure) as cause:
+            self._replace(seat, cause)
+            return []
+        if seat.setting_up:
+            if seat.setting_up.popleft() is seat.worker.started:
+                seat.process = Process("actor", *answer)
+            return []
+        seat.orders.popleft()
+        results = [answer[group] for group in seat.groups if group in answer]  # and not those that it gave away
+        self._answered(seat, results)
+        return results
 
     def _answered(self, seat: Seat, results: Sequence[GroupResult]) -> None:
         self._faults.answered(seat.name)

@@ -9,13 +9,11 @@ import socket
 import subprocess
 import tempfile
 import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from unittest import mock
 
 import ray
-import ray.autoscaler.sdk
 import ray.cloudpickle
 from ray._private import ray_constants, services
 from ray._private.node import Node
@@ -24,6 +22,7 @@ from joyride.core.config import Config
 from joyride.core.errors import InputError
 from joyride.core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
 from joyride.runtime.ray_workers import OnRay
+from joyride.runtime.resources import hold_own_gpu, require_resources
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -38,7 +37,6 @@ _LOCAL = {
 }
 _MIN_OBJECT_STORE_BYTES = 256 * 2**20
 _MAX_SOCKET_FOLDER_LENGTH = 20  # Ray's socket paths have to fit in 107 bytes
-_GROWTH_SECONDS = 120
 _CONNECT_SECONDS = 10
 
 
@@ -66,10 +64,10 @@ def connected(
                 _start_local(stack, actors + others, bytes_in_flight, warn)
         else:
             stack.enter_context(joined(layout.address))
-            _require_resources(config, cuda, warn, meanwhile)
+            require_resources(stack, config, cuda, warn, meanwhile)
             actors = _actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
             if cuda and layout.learners > 1:
-                _hold_own_gpu(stack)
+                hold_own_gpu(stack)
         yield OnRay(actors, is_cluster=layout.address != "local")
 
 
@@ -162,43 +160,3 @@ def _keeping_sigterm() -> Iterator[None]:
         yield
     if handler is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)
-
-
-def _require_resources(config: Config, cuda: bool, warn: Callable[[str], None], meanwhile: Callable[[], None]) -> None:
-    actors, learners = config.layout.actors or 1, config.layout.learners
-    who = f"{actors} actors" + (f" and {learners} learners" if learners > 1 else "")
-    _require("CPU", actors + learners - 1, who, warn, meanwhile)  # the driver is outside Ray's books
-    if cuda and learners > 1:
-        _require("GPU", learners, f"{learners} learners", warn, meanwhile)
-
-
-def _require(kind: str, needed: int, who: str, warn: Callable[[str], None], meanwhile: Callable[[], None]) -> None:
-    """Ray would wait for ever. Only a cluster that is busy, or that has an autoscaler, is worth a wait."""
-    if ray.available_resources().get(kind, 0) >= needed:
-        return
-    total = ray.cluster_resources().get(kind, 0)
-    if total >= needed or _has_autoscaler():
-        warn(f"waiting up to {_GROWTH_SECONDS} s for {needed} free {kind}s")
-        ray.autoscaler.sdk.request_resources(bundles=[{kind: 1}] * needed)
-        for _ in range(_GROWTH_SECONDS):
-            meanwhile()
-            time.sleep(1)
-            if ray.available_resources().get(kind, 0) >= needed:
-                return
-    free = ray.available_resources().get(kind, 0)
-    raise InputError(f"{who} need {needed} {kind}s, but the cluster has {free:g} available of {total:g}")
-
-
-def _hold_own_gpu(stack: contextlib.ExitStack) -> None:
-    """The driver computes on its node's first GPU, which Ray would otherwise give to another learner."""
-    here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
-    held = ray.util.placement_group([{"GPU": 1} | here])
-    stack.callback(ray.util.remove_placement_group, held)
-    if not held.wait(_CONNECT_SECONDS):
-        raise InputError(
-            "the first learner needs 1 GPU on the node where the run is started, and Ray has none free there"
-        )
-
-
-def _has_autoscaler() -> bool:
-    return any(node["Labels"].get("ray.io/node-group") for node in ray.nodes())

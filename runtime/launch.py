@@ -20,7 +20,7 @@ from joyride.monitor.status import Status
 from joyride.monitor.wandb_mirror import WandbMirror
 from joyride.runtime.run import Run
 from joyride.runtime.run_folder import RunFolder
-from joyride.runtime.signals import Interrupted
+from joyride.runtime.signals import Interrupted, StopRequest
 from joyride.runtime.workers import Host, InProcess
 
 _MAX_LEARNER_LOSSES = 3  # without a new checkpoint between them
@@ -34,23 +34,24 @@ def launch(
     if config.log.wandb_project:
         import_extra("wandb", "wandb")
     losses: Counter[Path | None] = Counter()
-    while True:
-        display = Display(config, quiet)
-        try:
-            return _launch_once(config, stored, environments, folder, display)
-        except LearnerLost as loss:
-            losses[checkpoint := max(folder.checkpoints.glob("*"), default=None)] += 1
-            if losses[checkpoint] > _MAX_LEARNER_LOSSES:
-                raise
-            display.warn(f"{loss}; going back to the last checkpoint")
-            stored = folder.stored_config()
+    stop_request = StopRequest()
+    with stop_request.listening():
+        while True:
+            display = Display(config, quiet)
+            try:
+                return _launch_once(Run(config, environments, folder, display, stop_request), stored, display)
+            except LearnerLost as loss:
+                stop_request.check()
+                losses[checkpoint := max(folder.checkpoints.glob("*"), default=None)] += 1
+                if losses[checkpoint] > _MAX_LEARNER_LOSSES:
+                    raise
+                display.warn(f"{loss}; going back to the last checkpoint")
+                stored = folder.stored_config()
 
 
-def _launch_once(
-    config: Config, stored: Config | None, environments: EnvironmentMaker, folder: RunFolder, display: Display
-) -> Status:
-    run = Run(config, environments, folder, display)
-    with _full_disk_explained(folder), run.stop_request.listening(), _metrics(run, display), folder.claimed() as run_id:
+def _launch_once(run: Run, stored: Config | None, display: Display) -> Status:
+    config, folder = run.config, run.folder
+    with _full_disk_explained(folder), _metrics(run, display), folder.claimed() as run_id:
         if folder.stored_config() != stored:
             raise InputError(f"{folder.path} was just taken by another run; choose another --run-dir")
         if checkpoint := run.checkpoints.newest():

@@ -132,8 +132,11 @@ def _join_group(config: Config, device: Device, store: Store, rank: int) -> None
     address = _node_address()
     names = [name for name, bound in psutil.net_if_addrs().items() if address in [each.address for each in bound]]
     chosen = {key: name for key in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") for name in names[:1]}
+    chosen["TORCH_NCCL_BLOCKING_WAIT"] = "1"  # a lost learner then raises, where NCCL would abort the process
     backend = "cpu:gloo,cuda:nccl" if device.is_cuda else "gloo"
     gpu = device.torch if device.is_cuda else None  # makes NCCL connect now, while the variables are set
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
     with mock.patch.dict(os.environ, chosen | dict(os.environ)), communicating():
         distributed.init_process_group(
             backend, timeout=_patience(config), world_size=config.layout.learners, rank=rank, store=store, device_id=gpu

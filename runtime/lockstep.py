@@ -2,16 +2,22 @@
 
 from collections.abc import Callable
 
-from joyride.actors.environment import EnvironmentFailure
 from joyride.core.experience import GroupResult, Weights
 from joyride.runtime.actor_pool import ActorPool, Order, Seat
-from joyride.runtime.workers import WorkerLost, wait_for
+
+_TICK_SECONDS = 0.05  # early answers are unpacked this often, while the last actors still play
 
 
 class LockstepPool(ActorPool):
     def gather(self, meanwhile: Callable[[], None]) -> list[GroupResult]:
         """One result of each group, in group order."""
-        answers = [self._answer(seat, meanwhile) for seat in self._seats]
+        answers, waiting = [], dict.fromkeys(self._seats)
+        while waiting:
+            meanwhile()
+            for seat in self._ready(list(waiting), len(waiting), _TICK_SECONDS):
+                if answer := self._take(seat):
+                    answers.append(answer)
+                    del waiting[seat]
         results = sorted((result for answer in answers for result in answer), key=lambda result: result.group)
         self._journals = [journal.after(result) for journal, result in zip(self._journals, results, strict=True)]
         self.acting_seconds = max(sum(result.seconds for result in answer) for answer in answers)
@@ -31,16 +37,3 @@ class LockstepPool(ActorPool):
             version = max(0, round_index - self._config.algo.policy_lag)
             weights = self._shared[version - self._versions[0].version]
             seat.orders.append(Order(seat.worker.call("collect", round_index, weights, self._sink())))
-
-    def _answer(self, seat: Seat, meanwhile: Callable[[], None]) -> list[GroupResult]:
-        while True:
-            try:
-                while seat.setting_up:
-                    self._set_up(seat, wait_for(seat.setting_up[0], self._patience(seat), meanwhile))
-                answer = wait_for(seat.orders.popleft().call, self._patience(seat), meanwhile)
-            except (WorkerLost, EnvironmentFailure) as cause:
-                self._replace(seat, cause)
-            else:
-                results = [answer[group] for group in seat.groups]  # it may also have played some that it gave away
-                self._answered(seat, results)
-                return results

@@ -26,18 +26,19 @@ class OnRay:
 
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker:
         # Ray's own restarts stay off: a new process must first be given the state that the old one had.
-        reserved = {"num_cpus": cpus, "num_gpus": gpus} if self._is_cluster else {"num_cpus": 0}
+        # It spreads only those that ask for something, hence the token amount of memory.
+        reserved = {"num_cpus": cpus, "num_gpus": gpus, "memory": 2**20} if self._is_cluster else {"num_cpus": 0}
         actor = _Process.options(scheduling_strategy="SPREAD", **reserved).remote()  # type: ignore[attr-defined]
         return _RayWorker(actor, _RayCall(actor.build.remote(self._code, ray.cloudpickle.dumps((role, arguments)))))
 
     def free_cpus(self) -> int:
         return int(ray.available_resources().get("CPU", 0)) if self._is_cluster else 0
 
-    def ready(self, calls: Sequence[Call], wait_seconds: float) -> list[bool]:
+    def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
         references = [call.reference for call in calls if isinstance(call, _RayCall)]
-        done = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
-        if not done and wait_seconds:
-            done = set(ray.wait(references, timeout=wait_seconds)[0])
+        done = set(ray.wait(references, num_returns=count, timeout=wait_seconds)[0])
+        if done and count < len(references):  # Ray names no more than it was asked for
+            done = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
         return [reference in done for reference in references]
 
     def share(self, value: Any) -> Any:

@@ -28,10 +28,17 @@ from joyride.runtime.workers import Host, this_process
 
 
 class Run:
-    def __init__(self, config: Config, environments: EnvironmentMaker, folder: RunFolder, display: Display) -> None:
+    def __init__(
+        self,
+        config: Config,
+        environments: EnvironmentMaker,
+        folder: RunFolder,
+        display: Display,
+        stop_request: StopRequest,
+    ) -> None:
         self.config, self.environments, self.folder = config, environments, folder
         self.recorder = Recorder(config)
-        self.stop_request = StopRequest()
+        self.stop_request = stop_request
         self.checkpoints = Checkpoints(folder.checkpoints, config.checkpoint.keep, display.warn)
         faults, spaces = Faults(config.layout, display.warn), environments.spaces
         self.training: Training = OffPolicy(config, spaces, faults) if config.uses_replay else OnPolicy(config, spaces)

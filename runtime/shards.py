@@ -47,6 +47,7 @@ class RemoteSink:
 
     settings: ReplaySettings
     endpoints: tuple[Endpoint, ...]
+    restarts: int  # makes actors try again a server that came back at the same address
 
     def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
         _connected_sink(self).insert(round_index, chunks, lane)
@@ -63,6 +64,7 @@ class Shards:
         self._host = host
         self._servers = _servers(layout)
         self._token = secrets.token_hex()
+        self._restarts = 0
         self._workers: dict[int, Worker] = {}
         self._processes: dict[int, Process] = {}
         self.count = len(self._servers) or layout.shards
@@ -87,11 +89,12 @@ class Shards:
 
     def sink(self) -> Sink:
         if self._endpoints:
-            return RemoteSink(self._settings, tuple(self._endpoints))
+            return RemoteSink(self._settings, tuple(self._endpoints), self._restarts)
         return ShardedSink(self._settings, self._connections)
 
     def restart(self, index: int, meanwhile: Callable[[], None]) -> None:
         """Leaves the shard open and empty. Restarting a server of its own is up to whoever runs it."""
+        self._restarts += 1
         if index in self._workers:
             self._host.stop(self._workers[index])
             self._workers[index] = self._host.spawn(ShardServer, self._token)

@@ -38,8 +38,8 @@ class Host(Protocol):
     def free_cpus(self) -> int:
         """Of a cluster, which can gain nodes. 0 anywhere else."""
 
-    def ready(self, calls: Sequence[Call], wait_seconds: float) -> list[bool]:
-        """Which calls are answered. Waits that long for the first."""
+    def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
+        """Which calls are answered. Waits that long for `count` of them."""
 
     def share(self, value: Any) -> Any:
         """Stands in for `value` as an argument of many calls."""
@@ -74,7 +74,7 @@ class InProcess:
     def free_cpus(self) -> int:
         return 0
 
-    def ready(self, calls: Sequence[Call], wait_seconds: float) -> list[bool]:
+    def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
         return [True] * len(calls)
 
     def share(self, value: Any) -> Any:

@@ -117,6 +117,7 @@ class Counter(gymnasium.Env):
 class Keyboard(Counter):
     """Has several keys to press at once."""
 
+    observation_space = spaces.Box(-9, 9, (1,), np.float32)
     action_space = spaces.MultiDiscrete([2, 3], start=[5, -1])
 
 

@@ -132,7 +132,7 @@ def test_box_actions_are_learned(tmp_path, preset, deviation):
 @pytest.mark.parametrize(
     ("preset", "given"),
     [
-        ("impala", {"algo.lr": 3e-3, "algo.rollout_steps": 8, "algo.optimizer": "adam", "eval.greedy": True}),
+        ("impala", {"algo.lr": 2e-3, "algo.rollout_steps": 8, "eval.greedy": True}),
         (
             "apex",
             {k: v for k, v in CATCH_Q.items() if "target" not in k and "epsilon" not in k}

@@ -33,8 +33,9 @@ def test_it_learns(tmp_path, name):
     assert mean >= 0.3
 
 
-def test_ppo_continuous_learns_pendulum(tmp_path):
-    assert train(tmp_path, "Pendulum-v1", steps="300k", stop_at_score=-250).score_last20 >= -250
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_ppo_continuous_learns_pendulum(tmp_path, seed):
+    assert train(tmp_path, "Pendulum-v1", seed=seed, steps="300k", stop_at_score=-250).score_last20 >= -250
 
 
 def test_ppo_continuous_trains_on_car_racings_pictures_with_icm_and_drq(tmp_path):

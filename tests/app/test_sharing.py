@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import av
-import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
@@ -22,7 +21,7 @@ from joyride.actors.catalog import look_up
 from joyride.core.clips import write_gif
 from joyride.core.errors import import_extra
 from joyride.core.model_file import Model
-from tests.making import SMALL_PICTURES, SMALL_Q, train
+from tests.making import SMALL_PICTURES, SMALL_Q, environment, train
 from tests.processes import ROOT
 
 NORMALIZED = SMALL_PICTURES | {"env.stack": 2, "net.normalize_pixels": True, "net.normalize_vectors": True}
@@ -108,10 +107,10 @@ def test_clips_and_metrics_reach_tensorboard_and_wandb_and_change_no_weights(tmp
     [
         ("Pendulum-v1", "ppo-continuous", {"net.deviation": "state", "algo.epochs": 1}),
         ("tests.envs:Mirror", "rainbow", NORMALIZED | SMALL_Q),
-        ("pong", "ppo-fast", {"env.count": 1}),
-        pytest.param("tests.envs:Keyboard", "a2c", {"algo.lr": 0.05}, marks=slow),
+        ("pong", "ppo-fast", {"env.count": 1, "algo.lr": 0}),
+        pytest.param("tests.envs:Keyboard", "a2c", {"algo.lr": 0, "net.normalize_vectors": True}, marks=slow),
         pytest.param("Blackjack-v1", "dqn", SMALL_Q, marks=slow),
-        pytest.param("pong", "a2c-yarlp", {"env.count": 1}, marks=slow),
+        pytest.param("pong", "a2c-yarlp", {"env.count": 1, "net.normalize_pixels": True}, marks=slow),
         pytest.param(
             "tests.envs:SlidingCatch",
             "ppo-drq",
@@ -130,15 +129,16 @@ def test_onnx_runtime_picks_the_same_actions(tmp_path, env, preset, given):
         joyride.load(tmp_path),
         Model.load(tmp_path),
     )
-    space = (
-        gymnasium.spaces.Box(0, 255, (210, 160), np.uint8)
-        if env == "pong"
-        else look_up(env).factory().observation_space
-    )
+    space, game = look_up("CartPole-v1" if env == "pong" else env).factory().observation_space, environment("pong")
+
+    def screen():
+        game.step(2)
+        return game.ale.getScreenGrayscale()
+
     adapter, spaces, expected, stacks = Adapter(model.config.env, model.raw_spaces), model.spaces, [], []
     space.seed(0)
     for _ in range(40):
-        observations = [space.sample() for _ in range(spaces.stack)]
+        observations = [screen() if env == "pong" else space.sample() for _ in range(spaces.stack)]
         expected.append([policy.act(observation, greedy=True) for observation in observations][-1])
         stacks.append([adapter.frame(observation).ravel() for observation in observations])
     flat, size = np.array(stacks), int(np.prod(spaces.picture_shape or [0]))

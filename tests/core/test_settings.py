@@ -91,6 +91,8 @@ def test_set_reads_booleans_numbers_lists_and_schedules():
         ("pong", "dqn", {"algo.epsilon": {"start": 1, "end": 0, "over_updates": 5}}, "did you mean 'over_steps'"),
         ("pong", "dqn", {"algo.lr": {"start": 1, "end": 0, "over_updates": 5, "over_steps": 5}}, "either over_steps"),
         ("pong", "ppo", {"net.deviation": "fixed"}, "only to Box actions"),
+        ("pong", "a2c-yarlp", {"eval.clip_steps": 9}, "only with eval.every_steps above 0"),
+        ("pong", "dqn-parl", {"algo.dueling": True, "net.shared": False}, "only where net.hidden has a layer"),
         ("pong", "ppo", {"icm.lr": 0.1}, "only with icm.enabled on"),
         ("pong", "ppo", {"algo.vtrace": True}, "only to A2C"),
         ("pong", "impala", {"algo.batch_envs": 12}, "env.group_size has to divide"),

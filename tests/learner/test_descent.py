@@ -7,7 +7,7 @@ from joyride.core import codec
 from joyride.core.spaces import Spaces
 from joyride.learner.descent import Descent
 from joyride.learner.device import Device
-from joyride.learner.optimizers import TensorFlowRMSProp
+from joyride.learner.optimizers import TensorFlowRMSProp, build_optimizer
 from tests.making import config_for
 
 SPACES = Spaces((1, 20, 20), 4, 3)
@@ -34,6 +34,20 @@ def test_rmsprop_is_tensorflows():
         mean_square = 0.99 * mean_square + 0.01 * gradient**2
         expected -= 0.5 * gradient / np.sqrt(mean_square + 0.1)
     np.testing.assert_allclose(parameter.detach(), expected)
+
+
+def test_impalas_averaged_loss_takes_the_steps_of_the_papers_summed_one():
+    algo, ours, papers = config_for("pong", "impala").algo, torch.nn.Linear(1, 1), torch.nn.Parameter(torch.zeros(1))
+    torch.nn.init.zeros_(ours.bias)
+    for optimizer, parameter, scale in [
+        (build_optimizer(algo, ours), ours.bias, 1),
+        (TensorFlowRMSProp([papers], 0.01), papers, 640),
+    ]:
+        optimizer.param_groups[0]["lr"] = 1
+        for gradient in (1e-3, -1e-4, 3e-5):
+            parameter.grad = torch.tensor([scale * gradient])
+            optimizer.step()
+    assert (ours.bias.item(), 640 * algo.max_grad_norm) == pytest.approx((papers.item(), 40), rel=1e-3)
 
 
 def test_gradients_are_clipped_and_the_norm_before_that_is_logged():

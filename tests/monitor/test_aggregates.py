@@ -6,7 +6,7 @@ from joyride.core.reference_scores import ATARI5, reference_scores, suites
 from joyride.monitor.aggregates import estimates
 
 
-@pytest.mark.parametrize("shape", [(5, 7), (3, 3)])
+@pytest.mark.parametrize("shape", [(5, 7), (4, 6)])
 def test_estimates_and_intervals_agree_with_rliable(shape):
     rng = np.random.default_rng(0)
     scores = rng.lognormal(rng.normal(size=shape[1]), 0.4, shape)

@@ -17,11 +17,11 @@ from tests.processes import ROOT
 HOSTILE = '=HYPERLINK("x") <script>$\\frac$ {{7*7}}'
 
 
-def saved(folder, scores, given=None, env="pong", preset="ppo", state="finished", **replaced):
+def saved(folder, scores, given=None, env="pong", preset="ppo", state="finished"):
     """A run folder whose games end every 100 steps and 2 seconds."""
     folder.mkdir(parents=True)
-    config = config_for(env, preset, given).model_copy(update=replaced)
-    games = [{"agent_steps": 100 * n, "seconds": 2 * n, "env": 7, "score": score} for n, score in enumerate(scores, 1)]
+    config = config_for(env, preset, given)
+    games = [{"agent_steps": 100 * n, "seconds": 2 * n, "env": 3, "score": score} for n, score in enumerate(scores, 1)]
     end = {"agent_steps": 100 * len(scores), "seconds": 2 * len(scores)}
     (folder / "run.json").write_text("{}")
     (folder / "config.toml").write_text(settings.to_toml(config))

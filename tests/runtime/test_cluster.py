@@ -87,6 +87,7 @@ def test_a_run_on_three_nodes_gains_one_and_survives_losing_one(cluster, launche
     assert metric(port, "joyride_actor_groups") == [1, 1, 1]
     assert all(metric(port, "joyride_actor_steps_total"))
     assert status["replay_lost"] == 0
+    assert len(set(cluster.of(status, "shard"))) == 2 * (preset == "apex")
 
     cluster.lose((cluster.of(status, "shard") or cluster.raylets)[0])
     run.wait_for(lambda status: status["actor_restarts"] and len(cluster.of(status, "actor")) == 3)

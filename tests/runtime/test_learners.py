@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 import psutil
@@ -59,6 +60,9 @@ def test_learners_stay_on_loopback_and_neither_a_lost_learner_nor_a_lost_shard_e
     run.wait_for(lambda status: status["agent_steps"] > steps + 1000)
     os.kill(run.pids("learner")[1], signal.SIGKILL)
     run.wait_for(lambda status: 0 < status["resumed_at_steps"] < status["agent_steps"])
+    os.kill(run.pids("learner")[1], signal.SIGSTOP)
+    time.sleep(3)  # for the driver to be waiting on it, in the middle of a round
     run.process.terminate()
+    os.kill(run.pids("learner")[1], signal.SIGKILL)
     assert "lost touch with another learner" in run.finish(143).stderr
     assert run.leaves_no_process()

@@ -1,0 +1,70 @@
+"""Checks that a cluster has what a run needs."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+import ray
+import ray.autoscaler.sdk
+
+from joyride.core.config import Config
+from joyride.core.errors import InputError
+
+_GROWTH_SECONDS = 120
+_RESERVE_SECONDS = 10
+
+
+def require_resources(
+    stack: contextlib.ExitStack, config: Config, cuda: bool, warn: Callable[[str], None], meanwhile: Callable[[], None]
+) -> None:
+    """Ray would wait for ever. Only a cluster that is starting, busy or can grow is worth a wait."""
+
+    def comes_true(condition: Callable[[], bool], what: str) -> bool:
+        for second in range(_GROWTH_SECONDS):
+            if condition():
+                return True
+            if second == 0:
+                warn(f"waiting up to {_GROWTH_SECONDS} s for {what}")
+            meanwhile()
+            time.sleep(1)
+        return False
+
+    def require(kind: str, needed: int, who: str) -> None:
+        def free() -> float:
+            return float(ray.available_resources().get(kind, 0))
+
+        if free() >= needed:
+            return
+        total = ray.cluster_resources().get(kind, 0)
+        if can_grow := _has_autoscaler():
+            stack.callback(ray.autoscaler.sdk.request_resources, bundles=[])  # a request would outlive the run
+            ray.autoscaler.sdk.request_resources(bundles=[{kind: 1}] * needed)
+        if not ((can_grow or total >= needed) and comes_true(lambda: free() >= needed, f"{needed} free {kind}s")):
+            raise InputError(f"{who} need {needed} {kind}s, but the cluster has {free():g} available of {total:g}")
+
+    layout, actors = config.layout, config.layout.actors or 1
+    if not comes_true(lambda: _living_nodes() >= layout.nodes, f"{layout.nodes} nodes"):
+        raise InputError(f"layout.nodes asks for {layout.nodes} nodes, but the cluster has {_living_nodes()}")
+    who = f"{actors} actors" + (f" and {layout.learners} learners" if layout.learners > 1 else "")
+    require("CPU", actors + layout.learners - 1, who)  # the driver is outside Ray's books
+    if cuda and layout.learners > 1:
+        require("GPU", layout.learners, f"{layout.learners} learners")
+
+
+def _living_nodes() -> int:
+    return sum(node["Alive"] for node in ray.nodes())
+
+
+def hold_own_gpu(stack: contextlib.ExitStack) -> None:
+    """The driver computes on its node's first GPU, which Ray would otherwise give to another learner."""
+    here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+    held = ray.util.placement_group([{"GPU": 1} | here])
+    stack.callback(ray.util.remove_placement_group, held)
+    if not held.wait(_RESERVE_SECONDS):
+        raise InputError(
+            "the first learner needs 1 GPU on the node where the run is started, and Ray has none free there"
+        )
+
+
+def _has_autoscaler() -> bool:
+    return any(node["Labels"].get("ray.io/node-group") for node in ray.nodes())
