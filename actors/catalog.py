@@ -60,12 +60,14 @@ class EnvironmentMaker:
         """A bare Gymnasium environment, which renders to arrays if it can be asked to."""
         assert self._factory is not None
         factory: Callable[..., gymnasium.Env[Any, Any]] = self._factory
+        creator: Any = factory
         if isinstance(factory, functools.partial) and factory.func is gymnasium.make:
             creator = factory.args[0].entry_point
             creator = load_env_creator(creator) if isinstance(creator, str) else creator
-            can_render = "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", [])
-        else:
-            can_render = "render_mode" in inspect.signature(factory).parameters
+        modes = getattr(creator, "metadata", {}).get("render_modes")
+        is_registered = creator is not factory
+        takes_mode = "render_mode" in inspect.signature(creator).parameters
+        can_render = ("rgb_array" in modes and (is_registered or takes_mode)) if modes else takes_mode
         return factory(render_mode="rgb_array") if can_render else factory()
 
 

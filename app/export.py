@@ -49,13 +49,18 @@ class _Greedy(nn.Module):
         mean = centre + radius * policy.mean
         action = torch.minimum(torch.maximum(mean, low), high).reshape(-1, *bounds.shape)
         action = action if bounds.dtype.kind == "f" else action.round().long()
-        return {"action": action, "mean": mean, "deviation": radius * policy.log_deviation.exp(), "value": value}
+        return {
+            "action": action,
+            "action_mean": mean,
+            "action_deviation": radius * policy.log_deviation.exp(),
+            "value": value,
+        }
 
 
 def export_onnx(model: Model, path: Path) -> None:
     if path.suffix.lower() == ".safetensors":
         raise InputError(f"--onnx {path} is the name of a Joyride model; end it in .onnx")
-    import_extra("onnxscript", "onnx")
+    onnx, _ = import_extra("onnx", "onnx"), import_extra("onnxscript", "onnx")
     spaces, graph, inputs = model.spaces, _Greedy(model).eval(), {}
     if picture := spaces.picture_shape:
         inputs["picture"] = torch.zeros(2, spaces.stack * picture[0], *picture[1:], dtype=torch.uint8)
@@ -80,6 +85,12 @@ def export_onnx(model: Model, path: Path) -> None:
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     described = {"env": model.config.env.model_dump(mode="json"), "raw_spaces": model.raw_spaces}
-    proto.metadata_props.add(key="joyride", value=json.dumps(described))
+    proto.metadata_props.add(
+        key="joyride", value=json.dumps(json.loads(json.dumps(described), parse_constant=lambda _: None))
+    )
+    try:
+        onnx.checker.check_model(proto)
+    except onnx.checker.ValidationError as error:
+        raise RunError(f"the network cannot be written as valid ONNX: {error}") from None
     with output_file(path) as partial:
         partial.write_bytes(proto.SerializeToString())

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from joyride.core import settings
 from joyride.core.config import Config
 from joyride.core.errors import InputError
 from joyride.core.files import write_atomically
@@ -31,6 +32,8 @@ def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool) -
     rows = {run.folder: _row(run) for run in runs}
     waiting = deque(run for run in runs if rows[run.folder].state == "waiting")
     table = SweepTable(list(rows.values()))
+    for note in (note for run in runs for note in run.notes):
+        print(f"joyride: {note}", file=sys.stderr)
     if dry_run:
         table.close()
         return 0
@@ -94,11 +97,18 @@ def _log(run: Planned) -> Path:
 
 
 def _start(run: Planned, slot: int) -> subprocess.Popen[bytes]:
-    """In a session of its own, so that a Ctrl-C reaches it once, from the sweep."""
-    port = run.config and run.config.layout.metrics_port
-    arguments = [*run.arguments[:-2], *([f"--metrics-port={port + slot}"] if port else []), *run.arguments[-2:]]
+    """With the config that was planned, whatever has become of the user's file since. In a session of its own, so that
+    a Ctrl-C reaches it once, from the sweep."""
+    assert run.config is not None
+    config_file, port = _log(run).with_suffix(".toml"), run.config.layout.metrics_port
+    config_file.write_text(settings.to_toml(run.config), "utf-8")
+    options = [
+        f"--config={config_file}",
+        f"--run-dir={run.folder}",
+        *([f"--metrics-port={port + slot}"] if port else []),
+    ]
     with _log(run).open("ab") as log:
-        command = [sys.executable, "-P", "-m", "joyride.sweep_run", "train", *arguments]
+        command = [sys.executable, "-P", "-m", "joyride.sweep_run", "train", *options, "--", run.env]
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
 
 
@@ -135,7 +145,7 @@ def _claimed(out: Path, runs: Sequence[Planned]) -> Iterator[None]:
         try:
             (out / "logs").mkdir(parents=True, exist_ok=True)
             fcntl.flock(stack.enter_context((out / "logs/.lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            names = sorted({path.name for path in [*planned_folders(out), *(run.folder for run in runs)]})
+            names = sorted({path.name for path in [*planned_folders(out), *(run.folder for run in runs if run.config)]})
             write_atomically(out / SWEEP_FILE, json.dumps({"runs": names}, indent=2).encode())
         except BlockingIOError:
             raise InputError(f"{out} is in use by another sweep") from None

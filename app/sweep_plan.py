@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,9 @@ from joyride.core import settings
 from joyride.core.config import Config
 from joyride.core.config_files import read_assignments, read_file
 from joyride.core.errors import InputError, RunError
+from joyride.core.model_file import Model
 from joyride.core.reference_scores import suites
+from joyride.monitor.comparison import text as as_text
 from joyride.runtime.run_folder import RunFolder
 
 _MAX_RUNS = 10_000
@@ -24,9 +26,10 @@ _MAX_NAME = 150
 @dataclass(frozen=True)
 class Planned:
     folder: Path
-    arguments: list[str]  # of `joyride train`
+    env: str
     config: Config | None  # None where the run cannot start
     problem: str = ""
+    notes: tuple[str, ...] = ()
 
 
 def plan(
@@ -51,19 +54,23 @@ def plan(
             raise InputError(f"{key} is set for each run by --{'seeds' if key == 'seed' else 'preset'}")
         if flags.get(key.removeprefix("layout.")) is not None:
             raise InputError(f"{key} is given both as a flag and as a setting")
-    # Runs side by side do best with one core each, in one process where there is no cluster.
-    on_cluster = (flags["address"] or given.get("layout.address", "local")) != "local"
-    is_team = (flags["learners"] or given.get("layout.learners", 1)) not in (1, "1")
-    defaults = {"layout.actors": int(on_cluster or is_team), "learner.threads": 1}
-    taken = {*given, *(axis[0].partition("=")[0] for axis in axes)}
-    common = [*(f"{key}={value}" for key, value in defaults.items() if key not in taken), *assignments]
+    if init_from := flags.get("init_from") or given.get("init_from"):
+        Model.load(Path(init_from))
+    settled = {**given, **{f"layout.{name}": flags[name] for name in ("address", "learners") if flags[name]}}
+
+    def with_defaults(point: Sequence[str]) -> list[str]:
+        """Runs side by side do best with one core each, and in one process where that can be."""
+        values = settled | read_assignments(point)
+        needs_ray = values.get("layout.address", "local") != "local" or str(values.get("layout.learners", 1)) != "1"
+        defaults = {"layout.actors": int(needs_ray), "learner.threads": 1}
+        return [*(f"{key}={value}" for key, value in defaults.items() if key not in values), *assignments, *point]
 
     combinations = itertools.product(numbers, games, _split(presets) or [""], itertools.product(*axes))
     entries: dict[str, Entry | RunError] = {game: _entry(game) for game in games}
     runs: dict[Path, Planned] = {}
     for seed, game, preset, point in combinations:
         own_flags = {**flags, "preset": preset or None, "seed": seed}
-        run = _planned(game, entries[game], point, out, config_file, [*common, *point], own_flags)
+        run = _planned(game, entries[game], point, out, config_file, with_defaults(point), own_flags)
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         if len(runs) > _MAX_RUNS:
@@ -81,21 +88,38 @@ def _planned(
     flags: Mapping[str, Any],
 ) -> Planned:
     if isinstance(entry, RunError):
-        return Planned(out / _name(game, flags["preset"] or "", point, flags["seed"]), [], None, str(entry))
+        return Planned(out / _name(game, flags["preset"] or "", point, flags["seed"]), game, None, str(entry))
     asked = game, config_file, read_assignments(assignments), flags
     new = request.new_config(entry, *asked)
     sticky = [f"sticky={entry.implied['env.sticky']}"] if entry.implied.get("env.sticky") else []
-    folder = out / _name(entry.id, new.preset, [*sticky, *sorted(point)], new.seed)
+    values = settings.to_values(new)  # so that 4e-4 and 0.0004 are one run
+    named = [
+        f"{key}={as_text(values.get(key)).removeprefix('[').removesuffix(']')}"
+        for key in sorted(read_assignments(point))
+        if key != "preset"
+    ]
+    folder = out / _name(entry.id, new.preset, [*sticky, *named], new.seed)
     try:
         stored = RunFolder(folder).stored_config()
     except InputError as damage:
-        return Planned(folder, [], None, str(damage))
-    options = {**flags, "config": config_file, "run_dir": folder}
-    arguments = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
-    arguments += [f"--set={assignment}" for assignment in assignments]
-    return Planned(
-        folder, [*arguments, "--", game], request.continued_config(stored, folder, entry, *asked) if stored else new
-    )
+        return Planned(folder, game, None, str(damage))
+    config = request.continued_config(stored, folder, entry, *asked) if stored else new
+    return Planned(folder, game, config, notes=tuple(_notes(folder.name, stored, config, new)) if stored else ())
+
+
+def _notes(name: str, stored: Config, continued: Config, new: Config) -> Iterator[str]:
+    """How a run that is there already will differ from the new seeds beside it."""
+    if differences := settings.recipe_differences(stored, new):
+        yield f"{name} keeps its own recipe, in which {'; '.join(differences)}"
+    if continued.steps != new.steps:
+        yield f"{name} keeps its budget of {continued.steps:,} steps, where a new run gets {new.steps:,}"
+    if continued.steps > stored.steps and (spanning := _spanning_schedules(continued)):
+        yield f"extending {name} stretches {spanning[0]}, so it differs from a run that had this budget from the start"
+
+
+def _spanning_schedules(config: Config) -> list[str]:
+    schedules = {key: value for key, value in settings.to_values(config).items() if isinstance(value, dict)}
+    return [key for key, value in schedules.items() if not value.keys() & {"over_steps", "over_updates"}]
 
 
 def _entry(game: str) -> Entry | RunError:

@@ -40,12 +40,11 @@ class Comparison:
         self.runs = [run for members in self.variants.values() for run in members]
         self.games = sorted({run.config.env.id for run in runs})
         self.warnings += [*self._unfair(), *self._incomplete()]
+        on_atari = [name for name, members in self.variants.items() if any(map(_has_reference, members))]
         self.common_games = [
-            game
-            for game in self.games
-            if game in reference_scores() and all(self.scores(v, game) for v in self.variants)
+            game for game in self.games if game in reference_scores() and all(self.scores(v, game) for v in on_atari)
         ]
-        self.aggregates = {name: self._aggregated(name) for name in self.variants} if self.common_games else {}
+        self.aggregates = {name: self._aggregated(name) for name in on_atari} if self.common_games else {}
         if left_out := [game for game in self.games if game in reference_scores() and game not in self.common_games]:
             self.warnings.append(f"The aggregates leave out {', '.join(left_out)}, where some variant has no score.")
 
@@ -61,11 +60,11 @@ class Comparison:
         return {key: [" / ".join(self._distinct(members, key)) for members in self.variants.values()] for key in keys}
 
     def protocol(self) -> dict[str, list[str]]:
-        parts = _PROTOCOL | {"evaluation": _evaluation}
-        return {
-            name: [" / ".join(sorted({text(of(run.config)) for run in members})) for members in self.variants.values()]
-            for name, of in parts.items()
-        }
+        def cells(of: Callable[[SavedRun], Any]) -> list[str]:
+            return [" / ".join(sorted({text(of(run)) for run in members})) for members in self.variants.values()]
+
+        rows = {name: cells(lambda run, of=of: of(run.config)) for name, of in _PROTOCOL.items()}  # type: ignore[misc]
+        return rows | {"evaluation": cells(_evaluation)}
 
     def _distinct(self, runs: Iterable[SavedRun], key: str) -> list[str]:
         return sorted({text(self._values[run.path].get(key)) for run in runs})
@@ -74,11 +73,16 @@ class Comparison:
         cells, varied = defaultdict(list), defaultdict[str, set[str]](set)
         for run in runs:
             cells[run.config.preset, run.config.env.id].append(run)
-        keys = [key for key in settings.FIELDS if settings.is_recipe(key) and key not in _NOT_COMPARED]
+        keys = [key for key in settings.FIELDS if key not in _NOT_COMPARED]
+        recipe = [key for key in keys if settings.is_recipe(key)]
         for (preset, _), members in cells.items():
-            varied[preset] |= {
-                key for key in [*keys, "steps", "stop_at_score"] if len(self._distinct(members, key)) > 1
-            }
+            varied[preset] |= {key for key in recipe if len(self._distinct(members, key)) > 1}
+            # Other settings, the budget among them, split only runs that nothing else tells apart.
+            twins = defaultdict(list)
+            for run in members:
+                twins[run.config.seed, *(text(self._values[run.path].get(key)) for key in recipe)].append(run)
+            for same in twins.values():
+                varied[preset] |= {key for key in keys if len(self._distinct(same, key)) > 1}
         variants = defaultdict(list)
         for run in runs:
             values = self._values[run.path]
@@ -91,7 +95,7 @@ class Comparison:
         kept: dict[tuple[str, int], SavedRun] = {}
         for run in sorted(runs, key=lambda run: -run.agent_steps):
             if (first := kept.setdefault((run.config.env.id, run.config.seed), run)) is not run:
-                self.warnings.append(f"{run.path} repeats the recipe and seed of {first.path}, and is left out.")
+                self.warnings.append(f"{run.path} repeats the settings and seed of {first.path}, and is left out.")
         return [kept[key] for key in sorted(kept)]
 
     def _unfair(self) -> Iterator[str]:
@@ -106,8 +110,10 @@ class Comparison:
 
     def _incomplete(self) -> Iterator[str]:
         seeds = {run.config.seed for run in self.runs}
-        for variant in self.variants:
-            for game in self.games:
+        kinds = {run.config.env.id: (run.config.env.kind, run.config.env.actions) for run in self.runs}
+        for variant, members in self.variants.items():
+            own_kinds = {kinds[run.config.env.id] for run in members}
+            for game in [game for game in self.games if kinds[game] in own_kinds]:
                 if missing := sorted(seeds - {run.config.seed for run in self.runs_of(variant, game)}):
                     yield f"Missing seeds: {variant} on {game} lacks {', '.join(map(str, missing))}."
         if names := [f"{run.path.name} ({run.state})" for run in self.runs if run.state != "finished"]:
@@ -138,9 +144,16 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
-def _evaluation(config: Config) -> str:
+def _has_reference(run: SavedRun) -> bool:
+    return run.config.env.id in reference_scores()
+
+
+def _evaluation(run: SavedRun) -> str:
+    config = run.config
     if not config.eval.every_steps:
         return "off"
+    if run.agent_steps < config.eval.every_steps:
+        return f"none yet: the first is due at {config.eval.every_steps:,} steps"
     if config.uses_replay:
         acting = f"ε = {config.eval.epsilon:g}" + " with noise" * config.eval.noisy
     else:

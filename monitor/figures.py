@@ -75,35 +75,42 @@ def rendered(draw: Callable[[], Figure], *kinds: str) -> list[bytes]:
 
 def curves(comparison: Comparison, games: Sequence[str], axis: Axis, legend: bool) -> Figure:
     columns = min(len(games), 3 if len(games) <= 9 else 6)
-    rows, legend_rows = math.ceil(len(games) / columns), legend * math.ceil(len(comparison.variants) / columns)
-    figure = Figure((3.3 * columns, 2.4 * rows + 0.25 * legend_rows), layout="constrained")
+    labels = [textwrap.fill(name, 45) for name in comparison.variants]
+    legend_height = legend * math.ceil(len(labels) / columns) * _height_of(labels)
+    rows = math.ceil(len(games) / columns)
+    figure = Figure((3.3 * columns, 2.4 * rows + legend_height), layout="constrained")
     for position, game in enumerate(games):
         _draw_curves(figure.add_subplot(rows, columns, position + 1), comparison, game, axis)
     if legend:
         lines = [Line2D([], [], linestyle=dashes, color=colour) for dashes, colour in styles(comparison).values()]
-        labels = [textwrap.fill(name, 45) for name in comparison.variants]
         figure.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)
     return figure
 
 
 def intervals(comparison: Comparison, statistics: Sequence[str]) -> Figure:
     names = list(comparison.aggregates)
-    figure = Figure((1.2 + 2.1 * len(statistics), 0.9 + 0.4 * len(names)), layout="constrained")
+    labels = [textwrap.fill(name, 24) for name in names]
+    figure = Figure((1.2 + 2.1 * len(statistics), 0.9 + (0.15 + _height_of(labels)) * len(names)), layout="constrained")
     for axes, statistic in zip(
         figure.subplots(1, len(statistics), sharey=True, squeeze=False)[0], statistics, strict=True
     ):
-        for row, (name, (_, colour)) in enumerate(styles(comparison).items()):
+        for row, name in enumerate(names):
             value, low, high = comparison.aggregates[name][statistic]
             if low is not None and high is not None:
-                axes.barh(row, high - low, 0.55, low, color=colour, alpha=0.55)
+                axes.barh(row, high - low, 0.55, low, color=styles(comparison)[name][1], alpha=0.55)
             axes.vlines(value, row - 0.3, row + 0.3, "black")
         axes.use_sticky_edges = False
         axes.set(title=statistic, xlabel="human-normalised score", ylim=(len(names) - 0.5, -0.5))
-        axes.set_yticks(range(len(names)), [textwrap.fill(name, 24) for name in names])
+        axes.set_yticks(range(len(names)), labels)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.locator_params("x", nbins=4)
         axes.grid(False, axis="y")
     return figure
+
+
+def _height_of(labels: Sequence[str]) -> float:
+    """The inches that the tallest takes."""
+    return 0.08 + 0.16 * max(label.count("\n") + 1 for label in labels)
 
 
 def _draw_curves(axes: Axes, comparison: Comparison, game: str, axis: Axis) -> None:

@@ -48,6 +48,8 @@ def write_report(folders: Sequence[Path], out: Path, kind: ScoreKind) -> tuple[l
     for path, content in files.items():
         with output_file(path) as partial:
             partial.write_bytes(content)
+    for ending in () if comparison.aggregates else ("pdf", "png"):  # an earlier report's would pass for this one's
+        (out.with_name(f"{out.stem}-figures") / f"aggregates.{ending}").unlink(missing_ok=True)
     return list(files), warnings
 
 

@@ -192,3 +192,4 @@ class Faulty(gymnasium.Wrapper):
 
 
 gymnasium.register("TestCounter-v0", Counter)
+gymnasium.register("MadePole-v0", lambda render_mode=None: gymnasium.make("CartPole-v1", render_mode=render_mode))

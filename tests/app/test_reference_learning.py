@@ -3,6 +3,7 @@
 import pytest
 
 import joyride
+from tests import envs
 from tests.making import lines, train
 
 pytestmark = pytest.mark.slow
@@ -13,9 +14,9 @@ PARL = SHORT_Q | {"algo.target_every_updates": 20, "algo.epsilon": {"start": 1, 
 SHORT_PPO = {"algo.rollout_steps": 32}
 RUNS = {
     "a2c-rlpyt": ("QuickCatch", "a2c-rlpyt", {"algo.random_env_steps": 10}, 30_000),
-    "a2c-yarlp": ("QuickCatch", "a2c-yarlp", {}, 300_000),
-    "dqn-parl": ("QuickCatch", "dqn-parl", PARL, 3000),
-    "dqn-parl double dueling": ("QuickCatch", "dqn-parl", PARL | {"algo.double": True, "algo.dueling": True}, 3000),
+    "a2c-yarlp": ("QuickCatch", "a2c-yarlp", {}, 200_000),
+    "dqn-parl": ("QuickCatch", "dqn-parl", PARL, 5000),
+    "dqn-parl double dueling": ("QuickCatch", "dqn-parl", PARL | {"algo.double": True, "algo.dueling": True}, 5000),
     "rainbow-chainerrl": ("QuickCatch", "rainbow-chainerrl", SHORT_Q | {"algo.target_every_steps": 100}, 10_000),
     "ppo-continuous": ("SlidingCatch", "ppo-continuous", SHORT_PPO, 10_000),
     "ppo-icm": ("SlidingCatch", "ppo-icm", SHORT_PPO, 10_000),
@@ -25,12 +26,25 @@ RUNS = {
 
 @pytest.mark.parametrize("name", RUNS)
 def test_it_learns(tmp_path, name):
+    """Random play averages -1/3. It trains in twenty parts, and stops once its likeliest actions catch nine in ten."""
     env, preset, given, budget = RUNS[name]
-    target = 0.7  # random play averages -1/3
-    result = train(tmp_path, f"tests.envs:{env}", preset, given, steps=budget, stop_at_score=target)
-    mean = joyride.evaluate(tmp_path / "final.safetensors", episodes=100, allow_import=True)["mean"]
+    for part in range(1, 21):
+        result = train(tmp_path, f"tests.envs:{env}", preset, given, steps=budget * part // 20)
+        if (mean := greedy_mean(joyride.load(tmp_path), getattr(envs, env)())) >= 0.8:
+            break
     print(f"{name}: {mean:.2f} after {result.agent_steps:,} steps")
-    assert mean >= 0.3
+    assert mean >= 0.8
+
+
+def greedy_mean(policy, env, games=100):
+    total = 0.0
+    for seed in range(games):
+        (observation, _), over = env.reset(seed=seed), False
+        policy.reset()
+        while not over:
+            observation, reward, over, _, _ = env.step(policy.act(observation, greedy=True))
+            total += reward
+    return total / games
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])

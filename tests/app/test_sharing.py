@@ -58,7 +58,8 @@ def test_play_films_in_colour_the_game_that_eval_plays(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("env", "preset", "given"), [("Pendulum-v1", "a2c", {}), ("tests.envs:Mirror", "dqn", SMALL_PICTURES)]
+    ("env", "preset", "given"),
+    [("Pendulum-v1", "a2c", {}), ("tests.envs:Mirror", "dqn", SMALL_PICTURES), ("tests.envs:MadePole-v0", "a2c", {})],
 )
 def test_play_explains_any_policy_beside_what_is_rendered_or_observed(tmp_path, env, preset, given):
     train(tmp_path, env, preset, given, steps=1)

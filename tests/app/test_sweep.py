@@ -16,6 +16,10 @@ def test_a_plan_has_every_combination_once(tmp_path):
     runs = planned(tmp_path, ["atari5", "Qbert", "ALE/Qbert-v5"], ["ppo,a2c"], ["net.hidden=8,[8,8]"], "1-2,7,2")
     assert len({run.folder for run in runs}) == len(runs) == 6 * 2 * 2 * 3
     assert runs[0].folder == tmp_path / "battle_zone-ppo-net.hidden=8-seed1"
+    assert [run.folder.name for run in planned(tmp_path, ["pong"], grid=["algo.lr=4e-4,0.0004"])] == [
+        "pong-ppo-fast-algo.lr=0.0004-seed0"
+    ]
+    assert [run.config.layout.actors for run in planned(tmp_path, ["pong"], grid=["layout.learners=1,2"])] == [0, 1]
     assert {run.config.net.hidden for run in runs} == {(8,), (8, 8)}
     assert {(run.config.layout.actors, run.config.learner.threads) for run in runs} == {(0, 1)}
     assert planned(tmp_path, ["pong"], assignments=["learner.threads=2"], actors=3)[0].config.layout.actors == 3
@@ -31,6 +35,7 @@ def test_a_plan_has_every_combination_once(tmp_path):
         ({"grid": ["net.hidden=[1,2"]}, "brackets"),
         ({"grid": ["seed=1,2"]}, "set for each run by --seeds"),
         ({"grid": ["steps=1,2"], "steps": "5"}, "both as a flag and as a setting"),
+        ({"init_from": "nowhere"}, "no such model file"),
         ({"seeds": "3-1"}, "rising ranges"),
         ({"seeds": "one"}, "whole numbers"),
     ],
@@ -38,6 +43,15 @@ def test_a_plan_has_every_combination_once(tmp_path):
 def test_bad_input_is_refused_before_any_run(tmp_path, arguments, message):
     with pytest.raises(InputError, match=message):
         planned(tmp_path, **{"envs": ["pong"]} | arguments)
+
+
+def test_a_rerun_cannot_mix_recipes_unawares(tmp_path):
+    given = ["CartPole-v1"], ["ppo"]
+    (run,) = planned(tmp_path, *given, assignments=["algo.gamma=0.5"], steps="1")
+    train(run.folder, "CartPole-v1", "ppo", {"algo.gamma": 0.5}, steps=1)
+    assert "algo.gamma is 0.5, not 0.99" in planned(tmp_path, *given, steps="1")[0].notes[0]
+    for steps, note in ((None, "keeps its budget"), ("5k", "stretches algo.lr")):
+        assert note in planned(tmp_path, *given, assignments=["algo.gamma=0.5"], steps=steps)[0].notes[0]
 
 
 def test_a_failure_ends_no_other_run_and_a_rerun_does_only_what_is_left(tmp_path, launcher):

@@ -50,7 +50,15 @@ class Hosts:
         set_up += f' && mkdir -p /tmp/ray {home}/ray && mount --bind {home}/ray /tmp/ray && exec "$@"'
         prefix = ["ip", "netns", "exec", self._namespace(name), "unshare", "--uts", "sh", "-c", set_up, "sh"]
         plain = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
-        env = plain | {"HOME": str(home), "PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}"} | (env or {})
+        env = (
+            plain
+            | {
+                "RAY_worker_niceness": "0",
+                "HOME": str(home),
+                "PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}",
+            }
+            | (env or {})
+        )
         with (home / "output").open("a") as log:
             return subprocess.Popen([*prefix, *command], env=env, cwd=home, **{"stdout": log, "stderr": log} | options)
 

@@ -61,7 +61,7 @@ def test_a_report_of_runs_with_known_scores_and_hostile_names(tmp_path):
     page = Page(tmp_path / "out/r.html")
     assert (HOSTILE in page.text, "script" in page.tags) == (True, False)
     assert [link[:26] for link in page.links] == ["data:image/svg+xml;base64,"] * 5
-    for part in ("100.0% (0.0% to 200.0%)", "75.0%", "algo.name", "10 whole games every 250,000 steps, sampled"):
+    for part in ("100.0% (0.0% to 200.0%)", "75.0%", "algo.name", "first is due at 250,000 steps"):
         assert part in page.text
     rows = list(csv.DictReader((tmp_path / "out/r.csv").read_text().splitlines()))
     assert [row["variant"] for row in rows] == ["'" + HOSTILE, "ppo", "ppo", "ppo"]
@@ -109,9 +109,17 @@ def test_variants_are_told_apart_by_what_differs_on_one_game_and_missing_seeds_a
         "ppo algo.lr=2.0": 1,
     }
     assert "Missing seeds: ppo algo.lr=2.0 on pong lacks 2." in comparison.warnings
-    assert "Missing seeds: ppo algo.lr=2.0 on CartPole-v1 lacks 1, 2." in comparison.warnings
-    assert sum("repeats the recipe and seed" in warning for warning in comparison.warnings) == 4
+    assert "Missing seeds: ppo algo.lr=1.0 on CartPole-v1 lacks 2." in comparison.warnings
+    assert sum("repeats the settings and seed" in warning for warning in comparison.warnings) == 4
     assert comparison.common_games == ["pong"]
+
+
+def test_a_grid_over_evaluation_keeps_its_runs_and_another_kind_of_environment_leaves_the_aggregates(tmp_path):
+    for greedy in (False, True):
+        saved(tmp_path / str(greedy), [14.6], {"eval.greedy": greedy})
+    saved(tmp_path / "pole", [1], env="CartPole-v1", preset="ppo-vector")
+    comparison = compared(tmp_path)
+    assert (list(comparison.aggregates), comparison.warnings) == (["ppo eval.greedy=false", "ppo eval.greedy=true"], [])
 
 
 def test_runs_that_are_going_not_started_or_damaged_do_not_stop_a_report(tmp_path):
