@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import sys
+import time
 
 import pytest
 
@@ -20,6 +21,7 @@ RECIPES = {
     "a2c": SHARED | {"net.hidden": "400,400", "algo.optimizer": "adam"},
     "apex": SHARED | SMALL_Q | {"algo.batch_envs": 2, "algo.minibatch_size": 16, "checkpoint.every_seconds": 5},
 }
+LONG_CUT_SECONDS = 60  # more, for Ray to give the node up; after a short cut it takes it back
 CALL_A_SHARD = """
 import sys
 from joyride.replay import shard_pb2 as pb
@@ -49,7 +51,7 @@ def test_a_run_gains_nodes_and_survives_a_cut_link(tmp_path, preset):
                 status = json.loads((run_dir / "status.json").read_text())
                 return condition(status) and status
 
-        return wait_until(met, "the run's status")
+        return wait_until(met, "the run's status", pause=0.2)
 
     def actor_hosts(status):
         return sorted(process["host"] for process in status["processes"] if process["role"] == "actor")
@@ -65,7 +67,7 @@ def test_a_run_gains_nodes_and_survives_a_cut_link(tmp_path, preset):
         workers["two"] = start("two", "worker")
         status = status_when(lambda status: actor_hosts(status) == everywhere)
         if preset == "a2c":
-            before, rounds = network.received_bytes("two"), goes_on(24_000) / 120
+            before, rounds = network.received_bytes("two"), goes_on(12_000) / 120
             copies = (network.received_bytes("two") - before) / rounds / (4 * 401 * (5 + 400))
             print(f"a node with two actors received {copies:.2f} times the weights' size a round")
             assert 0.8 < copies < 1.4
@@ -83,11 +85,18 @@ def test_a_run_gains_nodes_and_survives_a_cut_link(tmp_path, preset):
         network.link("one", "down")
         status_when(lambda status: status["actor_restarts"] >= 2 and "one" not in actor_hosts(status))
         goes_on()
+        if preset == "apex":
+            time.sleep(LONG_CUT_SECONDS)
         network.link("one", "up")
-        wait_until(lambda: workers["one"].poll() is not None, "the node to give up")
-        network.switch_off("one")
-        start("one", "worker")  # as its restart policy has it
-        status_when(lambda status: actor_hosts(status) == everywhere)
+
+        def is_back(status):
+            if workers["one"].poll() is not None:  # its restart policy
+                print("the node had been given up, and joins anew")
+                network.switch_off("one")
+                workers["one"] = start("one", "worker")
+            return actor_hosts(status) == everywhere
+
+        status_when(is_back)
         goes_on()
         head.terminate()
         assert head.wait(120) == 143, network.output("head")

@@ -42,6 +42,7 @@ PartitionName=high Nodes=ALL PriorityTier=2
 def test_a_preempted_job_saves_requeues_and_resumes_and_a_cancelled_one_stays_cancelled(tmp_path):
     (tmp_path / "state").mkdir()
     (tmp_path / "slurm.conf").write_text(SLURM.format(folder=tmp_path))
+    (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1")  # none is used, but looking for one would fail
     env, run_dir = {"SLURM_CONF": str(tmp_path / "slurm.conf")}, tmp_path / "run"
 
     def slurm(*command):
@@ -62,6 +63,7 @@ def test_a_preempted_job_saves_requeues_and_resumes_and_a_cancelled_one_stays_ca
     with hosts.Hosts(tmp_path, ["first", "second"]) as network:
         network.start("first", ["slurmctld", "-D"], env)
         for name in ("first", "second"):
+            (tmp_path / name / "spool").mkdir()
             network.start(name, ["slurmd", "-D"], env)
         wait_until(lambda: slurm("sinfo", "-hp", "low", "-o", "%t %D").split() == ["idle", "2"], "the nodes", pause=1)
         options = "--parsable", "--nodes=2", "--cpus-per-task=1", f"--output={tmp_path}/job.log"
