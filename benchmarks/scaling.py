@@ -96,7 +96,7 @@ def measure(host: Reusing, preset: str, actors: int, steps: int) -> None:
     config = config.model_copy(update={"env": config.env.model_copy(update={"kind": "atari"})})
     weights = Descent(config, environments.spaces).weights(0)
     if config.uses_replay:
-        settings = ReplaySettings("benchmark", 0, environments.spaces, 3, 100_000, True, 0.6, "batch", 2)
+        settings = ReplaySettings("benchmark", 0, environments.spaces, 3, 1_000_000, True, 0.6, "batch", 2)
         shards = Shards(config.layout.model_copy(update={"shards": SHARDS}), settings, host)
     pacing = FreePool if config.algo.pacing == "free" else LockstepPool
     pool = pacing(config, environments, Faults(config.layout, print), weights)
@@ -119,9 +119,8 @@ def measure(host: Reusing, preset: str, actors: int, steps: int) -> None:
     while not all(vitals.steps for vitals in pool.vitals):
         play_round()
     before, rounds = clocks(), max(4, steps // config.round_steps)
-    for _ in range(rounds):
-        results = play_round()
-    loop, driver, shard_seconds, shard_bytes = (clocks() - before) / (rounds * len(results))
+    results = [result for _ in range(rounds) for result in play_round()]
+    loop, driver, shard_seconds, shard_bytes = (clocks() - before) / len(results)
     driver_bytes = np.mean([len(pickle.dumps(result)) for result in results])
     cells = [
         preset,
@@ -137,13 +136,13 @@ def measure(host: Reusing, preset: str, actors: int, steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--actors", nargs="+", type=int, default=[2, 8, 32])
+    parser.add_argument("--actors", nargs="+", type=int, default=[4, 32])
     parser.add_argument("--presets", nargs="+", default=["a2c", "ppo", "impala", "apex"])
-    parser.add_argument("--steps", type=int, default=30_000, help="for each row")
+    parser.add_argument("--steps", type=int, default=40_000, help="for each row")
     options = parser.parse_args()
     keep_freed_memory()
     print("| Preset | Actors | Steps | Loop ms | Driver ms | Shard ms | kB to the driver | kB to shards |")
-    with cluster.connected(config_of("pong", "ppo", {"layout.actors": 1}), 0, print, lambda: None):
+    with cluster.connected(config_of("pong", "ppo", {"layout.actors": 40, "env.count": 160}), 0, print, lambda: None):
         host = Reusing()
         for preset in options.presets:
             for actors in options.actors:

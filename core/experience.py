@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
@@ -12,6 +13,8 @@ from joyride.core.spaces import Array
 
 # A tree of dicts, lists, numbers, text, bytes and arrays: what `codec` can store.
 State: TypeAlias = dict[str, Any]
+# Decompressing would be half of what a rollout costs the learner's thread. Threads start only when there is work.
+_UNPACKERS = ThreadPoolExecutor(8, thread_name_prefix="joyride-unpack")
 
 
 @dataclass(frozen=True)
@@ -57,21 +60,28 @@ class Rollout:
 
     def packed(self) -> "PackedRollout":
         data = zstandard.compress(np.ascontiguousarray(self.frames).data, level=1)
-        return PackedRollout(replace(self, frames=self.frames[:0]), data)
-
-    def unpacked(self) -> "Rollout":
-        return self
+        return PackedRollout(replace(self, frames=self.frames[:0]), len(self.frames), data)
 
     @staticmethod
     def side_by_side(shipped: Sequence["Rollout | PackedRollout"]) -> "Rollout":
-        rollouts = [rollout.unpacked() for rollout in shipped]
-        offsets = np.cumsum([0] + [len(rollout.frames) for rollout in rollouts[:-1]])
-        joined = {}
-        for field in fields(Rollout):
+        rollouts = [part.rest if isinstance(part, PackedRollout) else part for part in shipped]
+        counts = [part.frame_count if isinstance(part, PackedRollout) else len(part.frames) for part in shipped]
+        offsets = np.cumsum([0, *counts[:-1]])
+        frames = np.empty((sum(counts), *rollouts[0].frames.shape[1:]), rollouts[0].frames.dtype)
+        unpacking = []
+        for part, place in zip(shipped, np.split(frames, offsets[1:]), strict=True):
+            if isinstance(part, PackedRollout):
+                unpacking.append(_UNPACKERS.submit(part.unpack_into, place))
+            else:
+                place[:] = part.frames
+        joined = {"frames": frames}
+        for field in fields(Rollout)[1:]:
             parts = [getattr(rollout, field.name) for rollout in rollouts]
             if field.name.endswith("index"):
                 parts = [part + offset for part, offset in zip(parts, offsets, strict=True)]
-            joined[field.name] = np.concatenate(parts, axis=0 if field.name in ("frames", "envs") else 1)
+            joined[field.name] = np.concatenate(parts, axis=0 if field.name == "envs" else 1)
+        for work in unpacking:
+            work.result()
         return Rollout(**joined)
 
 
@@ -80,12 +90,12 @@ class PackedRollout:
     """A rollout with its frames compressed, for crossing a network."""
 
     rest: Rollout
+    frame_count: int
     data: bytes
 
-    def unpacked(self) -> Rollout:
-        empty = self.rest.frames
-        frames = np.frombuffer(zstandard.decompress(self.data), empty.dtype).reshape(-1, *empty.shape[1:])
-        return replace(self.rest, frames=frames)
+    def unpack_into(self, frames: Array) -> None:
+        if zstandard.ZstdDecompressor().stream_reader(self.data).readinto(frames.data.cast("B")) != frames.nbytes:
+            raise ValueError("a rollout holds fewer frames than it says")
 
 
 @dataclass(frozen=True)

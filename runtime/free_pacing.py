@@ -5,6 +5,7 @@ ratio. It cannot deadlock: actors wait only for orders, and whenever the learner
 """
 
 import itertools
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from joyride.runtime.actor_pool import ActorPool, Order, Seat
 from joyride.runtime.faults import Faults
 
 _TICK_SECONDS = 0.2
+_VERSIONS_PER_TURN = 2  # that are sent out while every group plays once; each crosses the network to every node
 
 
 class FreePool(ActorPool):
@@ -25,19 +27,23 @@ class FreePool(ActorPool):
         self._ordered = list(self._played)
         self._serials = itertools.count()
         self._taken: list[GroupResult] = []
+        self._answering: list[Seat] = []
+        self._rounds_per_version = max(1, config.env.count // config.round_envs // _VERSIONS_PER_TURN)
 
     def gather(self, meanwhile: Callable[[], None]) -> list[GroupResult]:
         """Of the results that are ready, those that were ordered first. A group can appear more than once."""
         while len(self._taken) < self._results_per_round:
             meanwhile()
-            ready = self._ready(self._seats, 1, _TICK_SECONDS)
-            while ready and len(self._taken) < self._results_per_round:
-                seat = min(ready, key=lambda seat: -1 if seat.setting_up else seat.orders[0].serial)
+            # Asking after every actor costs in proportion to their number, so the answer is used for a while.
+            if not self._answering or time.monotonic() - self._looked_at > _TICK_SECONDS:
+                self._answering = self._ready(self._seats, 1, _TICK_SECONDS)
+            while self._answering and len(self._taken) < self._results_per_round:
+                seat = min(self._answering, key=lambda seat: -1 if seat.setting_up else seat.orders[0].serial)
                 for result in self._take(seat):
                     self._taken.append(result)
                     self._order(seat, result.group)
-                if len(seat.orders) == 1 or not seat.next_call.ready(0):
-                    ready.remove(seat)
+                if self._answering and (len(seat.orders) == 1 or not seat.next_call.ready(0)):
+                    self._answering.remove(seat)
         results, self._taken = self._taken, []
         for result in results:
             self._journals[result.group] = self._journals[result.group].after(result)
@@ -47,6 +53,12 @@ class FreePool(ActorPool):
         agent_steps = (self.weights.version + 1) * self._config.round_steps
         return [replace(r, episodes=[replace(e, agent_steps=agent_steps) for e in r.episodes]) for r in results]
 
+    def publish(self, weights: Weights) -> None:
+        if weights.version % self._rounds_per_version:
+            self._versions.append(weights)
+        else:
+            super().publish(weights)
+
     def state_dict(self) -> State:
         return super().state_dict() | {"played": list(self._played)}
 
@@ -55,6 +67,7 @@ class FreePool(ActorPool):
         self._played = list(state["played"])
 
     def _order_from_journals(self, seat: Seat) -> None:
+        self._answering = []
         self._taken = [result for result in self._taken if result.group not in seat.groups]
         for group in seat.groups:
             self._ordered[group] = self._played[group]

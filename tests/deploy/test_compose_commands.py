@@ -21,7 +21,7 @@ RECIPES = {
     "a2c": SHARED | {"net.hidden": "400,400", "algo.optimizer": "adam"},
     "apex": SHARED | SMALL_Q | {"algo.batch_envs": 2, "algo.minibatch_size": 16, "checkpoint.every_seconds": 5},
 }
-LONG_CUT_SECONDS = 60  # more, for Ray to give the node up; after a short cut it takes it back
+LONG_CUT_SECONDS = 60  # so that Ray surely gives the node up; after a shorter cut it may take it back
 CALL_A_SHARD = """
 import sys
 from joyride.replay import shard_pb2 as pb

@@ -54,3 +54,9 @@ def test_rollouts_cross_a_network_compressed_and_whole():
     arrived, expected = Rollout.side_by_side([rollout.packed(), rollout]), Rollout.side_by_side([rollout, rollout])
     for name, array in vars(expected).items():
         np.testing.assert_array_equal(getattr(arrived, name), array)
+
+
+def test_actors_are_sent_two_versions_in_the_time_that_every_group_plays_once(tmp_path):
+    train(tmp_path, "CartPole-v1", "impala", FREE | {"env.count": 32, "log.every_steps": 1}, steps=40 * 32)
+    versions = [index - row["policy_lag"] for index, row in enumerate(lines(tmp_path / "metrics.jsonl"))]
+    assert versions == [0] * 12 + [version for version in (4, 8, 12, 16, 20) for _ in range(4)]
