@@ -5,7 +5,7 @@ FOLDERS := app runtime actors learner replay monitor agents core
 PIP := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
 
-.PHONY: train test test-slow lint install tools
+.PHONY: train test test-slow bench gpu lint install tools
 
 train: install
 	$(BIN)/joyride train pong --steps 1500k --stop-at-score 18 $(ARGS)
@@ -15,6 +15,17 @@ test: lint tools
 
 test-slow: install tools
 	$(BIN)/pytest -q -n 2 -m slow
+
+bench: install
+	$(PIP) --no-build-isolation $(EDITABLE) '.[benchmarks]'
+	$(BIN)/python -m benchmarks.versus $(ARGS)
+
+# Installs nothing: $(PYTHON) needs torch, numpy, pydantic, psutil, tomli-w and pytest.
+gpu:
+	@$(PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no GPU here")'
+	rm -rf build/bare && mkdir -p build/bare/joyride && cp -r core agents learner build/bare/joyride
+	PYTHONPATH=build/bare $(PYTHON) -m pytest -q --noconftest -m '' tests/learner/test_cuda.py
+	PYTHONPATH=build/bare $(PYTHON) -m benchmarks.learner $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

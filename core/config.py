@@ -222,6 +222,7 @@ class DrqConfig(Section):
 class LearnerConfig(Section):
     threads: Annotated[PositiveCount, Field(le=1024)] = 1
     bfloat16: bool = False
+    compile: bool = False
     deterministic: bool = True
 
 

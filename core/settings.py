@@ -29,6 +29,7 @@ _NOT_RECIPE = (
     "checkpoint.",
     "learner.threads",
     "learner.deterministic",
+    "learner.compile",
 )
 
 

@@ -1,10 +1,13 @@
 """What the Q-learning family learns from, and how the learner reaches replay."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from joyride.core.spaces import Array
+
+# A function is called when its result is needed, on another thread, so that the learner need not wait for its GPU.
+Priorities: TypeAlias = Array | Callable[[], Array]
 
 
 @dataclass(frozen=True)
@@ -29,5 +32,5 @@ class Source(Protocol):
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
         """One batch for each update, fetched and decoded ahead of need. Nothing is in flight once it ends."""
 
-    def update_priorities(self, sample: Sample, priorities: Array) -> None:
+    def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
         """Under prioritized sampling, call this once for each batch before asking for the next."""

@@ -10,7 +10,7 @@ from joyride.core.config import Config
 from joyride.core.experience import State, Weights
 from joyride.core.spaces import Spaces
 from joyride.learner.descent import Descent
-from joyride.learner.optimizers import export_moments, load_moments
+from joyride.learner.optimizers import Adam
 
 _WIDTH = 256
 
@@ -50,7 +50,7 @@ class Curiosity:
         self._config, self._descent = config.icm, descent
         with torch_seeded(seeds.generator(config.seed, seeds.Stream.CURIOSITY_WEIGHTS)):
             self.network = CuriosityNetwork(config, spaces).to(descent.device.torch).train()
-        self._optimizer = torch.optim.Adam(self.network.parameters(), config.icm.lr, fused=True)
+        self._optimizer = Adam(self.network)
 
     @torch.no_grad()
     def bonuses(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
@@ -63,17 +63,14 @@ class Curiosity:
         with self._descent.device.autocast():
             inverse_losses, forward_losses = self.network(observations, actions, next_observations)
         inverse, forward, beta = inverse_losses.mean(), forward_losses.mean(), self._config.forward_weight
-        self._optimizer.zero_grad()
-        ((1 - beta) * inverse + beta * forward).backward()
-        self._descent.team.average([p.grad for p in self.network.parameters() if p.grad is not None], batch_size)
-        self._optimizer.step()
+        self._descent.team.average(self._optimizer.backward((1 - beta) * inverse + beta * forward), batch_size)
+        self._optimizer.step(self._config.lr)
         self._descent.record({"icm_inverse_loss": inverse, "icm_forward_loss": forward}, batch_size)
         return self._config.bonus_weight * forward_losses.detach()  # type: ignore[no-any-return]
 
     def state_dict(self) -> State:
-        moments = export_moments(self._optimizer, self.network)
-        return {"network": export_weights(self.network, 0).arrays, "optimizer": moments}
+        return {"network": export_weights(self.network, 0).arrays, "optimizer": self._optimizer.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
         load_weights(self.network, Weights(0, state["network"]))
-        load_moments(self._optimizer, self.network, state["optimizer"])
+        self._optimizer.load_state_dict(state["optimizer"])

@@ -16,7 +16,7 @@ from joyride.core.errors import RunError
 from joyride.core.experience import State, Weights
 from joyride.core.spaces import Spaces
 from joyride.learner.device import Device
-from joyride.learner.optimizers import build_optimizer, export_moments, load_moments
+from joyride.learner.optimizers import build_optimizer
 from joyride.learner.team import Team
 
 
@@ -38,6 +38,7 @@ class Descent:
         self._parameters = list(self.network.parameters())
         self._optimizer = build_optimizer(config.algo, self.network)
         self._terms: dict[str, list[Tensor]] = defaultdict(list)
+        self._lr = 0.0
         self.updates = 0
 
     @contextlib.contextmanager
@@ -53,18 +54,17 @@ class Descent:
     def step(self, terms: Mapping[str, Tensor], agent_steps: int, batch_size: int) -> None:
         """One update down `terms["loss"]`. Terms are means over this learner's rows. Nothing waits for the device."""
         config = self._config
-        self._optimizer.param_groups[0]["lr"] = config.algo.lr.at_update(self.updates, agent_steps, config.steps)
-        self._optimizer.zero_grad()
-        terms["loss"].backward()
-        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        self._lr = config.algo.lr.at_update(self.updates, agent_steps, config.steps)
+        gradients = self._optimizer.backward(terms["loss"])
         self.team.average(gradients, batch_size)
         norm = nn.utils.get_total_norm(gradients)
         if config.algo.max_grad_norm:
             nn.utils.clip_grads_with_norm_(self._parameters, config.algo.max_grad_norm, norm)
-        self._optimizer.step()
+        self._optimizer.step(self._lr)
         self.updates += 1
         self.record(terms, batch_size)
         self._terms["grad_norm"].append(norm)
+        self.device.update_done()
 
     def record(self, terms: Mapping[str, Tensor], batch_size: int) -> None:
         values = torch.stack([value.detach().float() for value in terms.values()])
@@ -81,7 +81,7 @@ class Descent:
         metrics = dict(zip(terms, means, strict=True))
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
             raise Diverged(", ".join(broken), self.updates)
-        return metrics | {"lr": self._optimizer.param_groups[0]["lr"]}
+        return metrics | {"lr": self._lr}
 
     def weights(self, version: int) -> Weights:
         weights = export_weights(self.network, version)
@@ -91,10 +91,10 @@ class Descent:
         return weights
 
     def state_dict(self) -> State:
-        moments = export_moments(self._optimizer, self.network)
+        moments = self._optimizer.state_dict()
         return {"network": export_weights(self.network, 0).arrays, "optimizer": moments, "updates": self.updates}
 
     def load_state_dict(self, state: State) -> None:
         load_weights(self.network, Weights(0, state["network"]))
-        load_moments(self._optimizer, self.network, state["optimizer"])
+        self._optimizer.load_state_dict(state["optimizer"])
         self.updates = state["updates"]

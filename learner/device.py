@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from joyride.agents.networks import torch_threads
 from joyride.core.config import Config
 from joyride.core.errors import InputError
 from joyride.core.spaces import Array
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class Device:
@@ -23,6 +27,7 @@ class Device:
         # On one machine each learner takes the GPU of its rank. On a cluster Ray shows each only its own.
         index = rank if config.layout.address == "local" else 0
         self.torch = torch.device("cuda", index) if self.is_cuda else torch.device("cpu")
+        self._uploads = torch.cuda.Stream(self.torch) if self.is_cuda else None
         if self.is_cuda and self._config.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
 
@@ -31,9 +36,43 @@ class Device:
         return torch.cuda.memory_reserved(self.torch) if self.is_cuda else 0
 
     def upload(self, array: Array) -> Tensor:
-        """Keeps the dtype, so pixels cross as bytes. From pinned memory the copy overlaps with the host's work."""
+        """Keeps the dtype, so pixels cross as bytes. From pinned memory, on a stream of its own, the copy overlaps with
+        the host's work and with earlier updates."""
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-        return tensor.pin_memory().to(self.torch, non_blocking=True) if self.is_cuda else tensor
+        if self._uploads is None:
+            return tensor
+        computing = torch.cuda.current_stream(self.torch)
+        with torch.cuda.stream(self._uploads):
+            tensor = tensor.pin_memory().to(self.torch, non_blocking=True)
+        computing.wait_stream(self._uploads)
+        tensor.record_stream(computing)
+        return tensor
+
+    def download(self, tensor: Tensor) -> Callable[[], Array]:
+        """Starts the copy. Only calling the result waits for it."""
+        copy = tensor.to("cpu", non_blocking=True)
+        copied = torch.cuda.current_stream(self.torch).record_event() if self.is_cuda else None
+
+        def arrived() -> Array:
+            if copied is not None:
+                copied.synchronize()
+            return copy.numpy()
+
+        return arrived
+
+    def scalar(self, value: float) -> float | Tensor:
+        """For a scheduled argument of a compiled function, which would be compiled anew for every other float."""
+        return torch.full((), value, device=self.torch) if self._config.compile else value
+
+    def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        """Under `learner.compile`. On CUDA its results lie in a graph's memory, and last until the update is done."""
+        if not self._config.compile:
+            return function
+        return torch.compile(function, dynamic=False, mode="reduce-overhead" if self.is_cuda else None)
+
+    def update_done(self) -> None:
+        if self._config.compile:
+            torch.compiler.cudagraph_mark_step_begin()
 
     def autocast(self) -> torch.autocast:
         # Uncached, as a weight that is first cast under no_grad would otherwise get no gradient.

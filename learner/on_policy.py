@@ -31,6 +31,8 @@ class OnPolicyLearner:
         self.descent = Descent(config, spaces, rank)
         self._device, self._network, self._team = self.descent.device, self.descent.network, self.descent.team
         self._rewards = RolloutRewards(config, spaces, self.descent)
+        self._forward = self._device.compiled(self._eager_forward)
+        self._a2c_loss, self._ppo_loss = self._device.compiled(a2c_loss), self._device.compiled(ppo_loss)
 
     def learn(self, rollout: Rollout, round_index: int) -> dict[str, float]:
         agent_steps = round_index * self._config.round_steps
@@ -84,7 +86,7 @@ class OnPolicyLearner:
         unvalued = rollout.episode_over & ~rollout.terminated
         unvalued[-1] = True
         self._network.encoder.eval()  # these few must not move a batch norm in a user's encoder
-        _, late_values = self._forward(stacks(frames, self._device.upload(rollout.next_index[unvalued])))
+        _, late_values = self._eager_forward(stacks(frames, self._device.upload(rollout.next_index[unvalued])))
         self._network.encoder.train()
         next_values[unvalued] = late_values.cpu().numpy()
         discounts = np.float32(self._config.algo.gamma) * ~rollout.terminated
@@ -104,7 +106,7 @@ class OnPolicyLearner:
         for _ in range(config.algo.epochs):
             yield from self._device.upload(rng.permutation(config.round_steps)).tensor_split(count)
 
-    def _forward(self, observations: Tensor, shifts: Tensor | None = None) -> Output:
+    def _eager_forward(self, observations: Tensor, shifts: Tensor | None = None) -> Output:
         with self._device.autocast():
             return self._network(observations, shifts)  # type: ignore[no-any-return]
 
@@ -127,10 +129,16 @@ class OnPolicyLearner:
 
     def _loss(self, observations: Tensor, output: Output, targets: Targets, agent_steps: int) -> dict[str, Tensor]:
         algo, run_steps = self._config.algo, self._config.steps
-        shared = *output, targets, algo.value_weight, algo.entropy_weight.at(agent_steps, run_steps)
-        standard = functools.partial(a2c_loss, *shared)
+        shared = (
+            *output,
+            targets,
+            algo.value_weight,
+            self._device.scalar(algo.entropy_weight.at(agent_steps, run_steps)),
+        )
+        standard = functools.partial(self._a2c_loss, *shared)
         if algo.name == "ppo":
-            standard = functools.partial(ppo_loss, *shared, algo.clip.at(agent_steps, run_steps), algo.clip_value)
+            clip = self._device.scalar(algo.clip.at(agent_steps, run_steps))
+            standard = functools.partial(self._ppo_loss, *shared, clip, algo.clip_value)
         if self._custom_loss is None:
             return standard()
         terms = self._custom_loss(PolicyBatch(self._network, observations, *output, *targets, agent_steps, standard))

@@ -1,56 +1,110 @@
-"""Optimisers."""
+"""Optimisers. They are not built on torch.optim.Optimizer, whose first use imports the compiler: two seconds a run."""
 
-from collections.abc import Iterable
+import abc
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from joyride.core.config import AlgoConfig
 from joyride.core.experience import State
 
 
-class TensorFlowRMSProp(torch.optim.Optimizer):
+class Optimizer(abc.ABC):
+    def __init__(self, network: nn.Module) -> None:
+        self._parameters = dict(network.named_parameters())
+        self._moments: dict[str, dict[str, Tensor]] = {name: {} for name in self._parameters}
+
+    def backward(self, loss: Tensor) -> list[Tensor]:
+        """Returns the gradients, which may be changed in place before the step."""
+        for parameter in self._parameters.values():
+            parameter.grad = None
+        loss.backward()
+        return [parameter.grad for parameter in self._parameters.values() if parameter.grad is not None]
+
+    @torch.no_grad()
+    def step(self, lr: float) -> None:
+        parameters: list[Tensor] = []
+        gradients, moments = [], []
+        for name, parameter in self._parameters.items():
+            if parameter.grad is not None:
+                self._moments[name] = self._moments[name] or self._first_moments(parameter)
+                parameters.append(parameter)
+                gradients.append(parameter.grad)
+                moments.append(self._moments[name])
+        self._apply(parameters, gradients, moments, lr)
+
+    def state_dict(self) -> State:
+        return {
+            name: {key: value.cpu().numpy().copy() for key, value in moments.items()}
+            for name, moments in self._moments.items()
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        for name, parameter in self._parameters.items():
+            # Copied into fresh ones: fused Adam walks memory in order, so each must be laid out as its parameter is.
+            fresh = self._first_moments(parameter)
+            self._moments[name] = {key: fresh[key].copy_(torch.tensor(array)) for key, array in state[name].items()}
+
+    @abc.abstractmethod
+    def _first_moments(self, parameter: Tensor) -> dict[str, Tensor]: ...
+
+    @abc.abstractmethod
+    def _apply(
+        self, parameters: list[Tensor], gradients: list[Tensor], moments: list[dict[str, Tensor]], lr: float
+    ) -> None: ...
+
+
+class Adam(Optimizer):
+    """torch's fused Adam."""
+
+    def __init__(self, network: nn.Module, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8) -> None:
+        super().__init__(network)
+        self._betas, self._eps = betas, eps
+
+    def _first_moments(self, parameter: Tensor) -> dict[str, Tensor]:
+        step = torch.zeros((), device=parameter.device)
+        return {"step": step, "exp_avg": torch.zeros_like(parameter), "exp_avg_sq": torch.zeros_like(parameter)}
+
+    def _apply(
+        self, parameters: list[Tensor], gradients: list[Tensor], moments: list[dict[str, Tensor]], lr: float
+    ) -> None:
+        means, squares, steps = ([each[key] for each in moments] for key in ("exp_avg", "exp_avg_sq", "step"))
+        adam(
+            *(parameters, gradients, means, squares, [], steps),
+            fused=True,
+            beta1=self._betas[0],
+            beta2=self._betas[1],
+            lr=lr,
+            eps=self._eps,
+            weight_decay=0,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+class TensorFlowRMSProp(Optimizer):
     """RMSProp as TensorFlow 1 had it, and as A2C was tuned with: ε inside the root, and the mean square starting at 1.
     torch's own takes far larger first steps."""
 
     DECAY = 0.99
 
-    def __init__(self, parameters: Iterable[nn.Parameter], eps: float, start: float = 1.0) -> None:
-        super().__init__(parameters, {"lr": 0.0, "eps": eps, "start": start})
+    def __init__(self, network: nn.Module, eps: float, start: float = 1.0) -> None:
+        super().__init__(network)
+        self._eps, self._start = eps, start
 
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                state, gradient = self.state[parameter], parameter.grad
-                if gradient is None:
-                    continue
-                if not state:
-                    state["mean_square"] = torch.full_like(parameter, group["start"])
-                state["mean_square"].mul_(self.DECAY).addcmul_(gradient, gradient, value=1 - self.DECAY)
-                parameter.addcdiv_(gradient, state["mean_square"].add(group["eps"]).sqrt_(), value=-group["lr"])
+    def _first_moments(self, parameter: Tensor) -> dict[str, Tensor]:
+        return {"mean_square": torch.full_like(parameter, self._start)}
+
+    def _apply(
+        self, parameters: list[Tensor], gradients: list[Tensor], moments: list[dict[str, Tensor]], lr: float
+    ) -> None:
+        for parameter, gradient, own in zip(parameters, gradients, moments, strict=True):
+            mean_square = own["mean_square"].mul_(self.DECAY).addcmul_(gradient, gradient, value=1 - self.DECAY)
+            parameter.addcdiv_(gradient, mean_square.add(self._eps).sqrt_(), value=-lr)
 
 
-def build_optimizer(config: AlgoConfig, network: nn.Module) -> torch.optim.Optimizer:
-    """The learning rate is set before each update."""
+def build_optimizer(config: AlgoConfig, network: nn.Module) -> Optimizer:
     if config.optimizer == "rmsprop":
-        return TensorFlowRMSProp(network.parameters(), config.optimizer_eps, config.rmsprop_start)
-    return torch.optim.Adam(network.parameters(), 0.0, config.adam_betas, config.optimizer_eps, fused=True)
-
-
-def export_moments(optimizer: torch.optim.Optimizer, network: nn.Module) -> State:
-    return {
-        name: {key: value.cpu().numpy().copy() for key, value in optimizer.state[parameter].items()}
-        for name, parameter in network.named_parameters()
-    }
-
-
-def load_moments(optimizer: torch.optim.Optimizer, network: nn.Module, moments: State) -> None:
-    for name, parameter in network.named_parameters():
-        # Fused Adam walks memory in order, so each moment must be laid out as its parameter is.
-        optimizer.state[parameter] = {
-            key: torch.empty_like(parameter).copy_(torch.tensor(array))
-            if array.shape == parameter.shape
-            else torch.tensor(array, device=parameter.device)
-            for key, array in moments[name].items()
-        }
+        return TensorFlowRMSProp(network, config.optimizer_eps, config.rmsprop_start)
+    return Adam(network, config.adam_betas, config.optimizer_eps)

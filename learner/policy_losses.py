@@ -19,7 +19,7 @@ class Targets(NamedTuple):
 
 
 def a2c_loss(
-    policy: Distribution, values: Tensor, targets: Targets, value_weight: float, entropy_weight: float
+    policy: Distribution, values: Tensor, targets: Targets, value_weight: float, entropy_weight: float | Tensor
 ) -> dict[str, Tensor]:
     """-A log π(a) + value_weight (V - R)² - entropy_weight H(π), after Mnih et al. 2016."""
     taken = policy.log_prob(targets.actions)
@@ -33,8 +33,8 @@ def ppo_loss(
     values: Tensor,
     targets: Targets,
     value_weight: float,
-    entropy_weight: float,
-    clip: float,
+    entropy_weight: float | Tensor,
+    clip: float | Tensor,
     clip_value: bool,
 ) -> dict[str, Tensor]:
     """As A2C, with the policy term -min(r A, clip(r, 1 ± clip) A) for r = π(a) / π_actor(a) (Schulman et al. 2017).
@@ -70,7 +70,7 @@ def _combine(
     policy: Distribution,
     log_ratio: Tensor,
     value_weight: float,
-    entropy_weight: float,
+    entropy_weight: float | Tensor,
 ) -> dict[str, Tensor]:
     entropy = policy.entropy().mean()
     log_ratio = log_ratio.detach()

@@ -5,7 +5,7 @@ import copy
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -17,7 +17,7 @@ from joyride.agents.td_errors import Batch, mean_of, td_losses
 from joyride.core import seeds
 from joyride.core.config import Config
 from joyride.core.experience import State, Weights
-from joyride.core.spaces import Spaces
+from joyride.core.spaces import Array, Spaces
 from joyride.core.transitions import Sample, Source
 from joyride.learner.augmentation import draw_shifts
 from joyride.learner.curiosity import Curiosity
@@ -58,6 +58,7 @@ class QLearner:
         self.online = self.descent.network
         self.target = copy.deepcopy(self.online).requires_grad_(False).eval()
         self._curiosity = Curiosity(config, spaces, self.descent) if config.icm.enabled else None
+        self._td_losses = self.descent.device.compiled(td_losses)
         self.busy_seconds = 0.0  # spent on updates, and not waiting for batches
 
     def learn(self, source: Source, updates: range) -> None:
@@ -92,14 +93,12 @@ class QLearner:
         with device.autocast():
             terms = self._losses(batch, count, self.clock.step_of(update))
         weighted = terms | {"loss": device.upload(sample.weights[team.rows(count)]) * terms["loss"]}
+        if config.replay.prioritized:
+            errors = device.download(team.joined(terms.get("td_error", terms["loss"]), count).abs())
+            source.update_priorities(sample, functools.partial(_finite, errors, self.descent.updates + 1))
         self.descent.step({name: term.mean() for name, term in weighted.items()}, self.clock.step_of(update), count)
         if self.clock.refreshes_target(update):
             self.target.load_state_dict(self.online.state_dict())
-        if config.replay.prioritized:
-            priorities = team.joined(terms.get("td_error", terms["loss"]), count).abs().cpu().numpy()
-            if not np.isfinite(priorities).all():
-                raise Diverged("loss", self.descent.updates)
-            source.update_priorities(sample, priorities)
 
     def _prepared(self, sample: Sample, observe: bool) -> Batch:
         """This learner's rows, with the curiosity bonus in their returns, and those normalised."""
@@ -129,7 +128,7 @@ class QLearner:
         shifts, next_shifts = drawn[:copies], drawn[copies:]
 
         def standard(shifts: Sequence[Tensor | None]) -> dict[str, Tensor]:
-            td = td_losses(self.online, self.target, config.algo, batch, shifts, next_shifts)
+            td = self._td_losses(self.online, self.target, config.algo, batch, shifts, next_shifts)
             return {"loss": td.losses, "q_value": td.q_values, "td_error": td.priorities}
 
         if self._custom_loss is None:
@@ -142,3 +141,9 @@ class QLearner:
                 self._custom_loss(QBatch(online, target, *batch, agent_steps, functools.partial(standard, [shift])))
             )
         return {name: mean_of([terms[name] for terms in each]) for name in each[0]}
+
+
+def _finite(errors: Callable[[], Array], updates: int) -> Array:
+    if not np.isfinite(arrived := errors()).all():
+        raise Diverged("loss", updates)
+    return arrived

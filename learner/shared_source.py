@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from joyride.core.spaces import Array, Spaces
-from joyride.core.transitions import Sample, Source, Transitions
+from joyride.core.transitions import Priorities, Sample, Source, Transitions
 from joyride.learner.team import Team
 
 
@@ -28,7 +28,7 @@ class LeadingSource:
                 yield sample
             yield from samples  # none is left, but the source has last priorities to send
 
-    def update_priorities(self, sample: Sample, priorities: Array) -> None:
+    def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
         self._source.update_priorities(sample, priorities)
 
 
@@ -50,7 +50,7 @@ class FollowingSource:
                 self._team.broadcast(torch.from_numpy(array))
             yield sample
 
-    def update_priorities(self, sample: Sample, priorities: Array) -> None:
+    def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
         """The first learner has the same ones, and sends them."""
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from joyride.core.errors import InputError, RunError
-from joyride.core.spaces import Array
-from joyride.core.transitions import Sample
+from joyride.core.transitions import Priorities, Sample
 from joyride.replay import shard_pb2 as pb
 from joyride.replay.connection import Connection
 from joyride.replay.messages import are_priorities, chunk_format
@@ -98,14 +97,17 @@ class Replay:
         """A batch for each update. Batch k sees the priorities of batches up to k - `priority_delay_updates`."""
         return self._prefetcher.samples(updates, batch_size, beta)
 
-    def update_priorities(self, sample: Sample, priorities: Array) -> None:
+    def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
         """Give raw priorities to a batch. Does nothing under uniform sampling."""
-        if not self._settings.prioritized:
-            return
-        priorities = np.array(priorities, np.float64)
-        if priorities.shape != sample.keys.shape or not are_priorities(priorities):
-            raise RunError(f"a batch needs {len(sample.keys)} priorities, all finite and not negative")
-        self._prefetcher.update(PriorityUpdate(sample.keys, priorities))
+
+        def checked() -> PriorityUpdate:
+            values = np.array(priorities() if callable(priorities) else priorities, np.float64)
+            if values.shape != sample.keys.shape or not are_priorities(values):
+                raise RunError(f"a batch needs {len(sample.keys)} priorities, all finite and not negative")
+            return PriorityUpdate(sample.keys, values)
+
+        if self._settings.prioritized:
+            self._prefetcher.update(checked)
 
     def export(self, index: int) -> Iterator[bytes]:
         """One shard's committed contents, as pages. Commit and sample nothing until the last is read."""

@@ -1,9 +1,10 @@
 """Fetches and decodes batches ahead of the learner, in an order that timing cannot change."""
 
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from typing import TypeAlias
 
 from joyride.core.chunks import ChunkReader, frame_bytes
 from joyride.core.transitions import Sample
@@ -11,6 +12,8 @@ from joyride.replay.connection import ShardLost
 from joyride.replay.recycler import Recycler
 from joyride.replay.sampler import CompressedBatch, PriorityUpdate, Sampler
 from joyride.replay.settings import ReplaySettings
+
+PendingUpdate: TypeAlias = Callable[[], PriorityUpdate]
 
 _DRAWS_PER_CALL = 512  # a call has a fixed cost, so batches that wait for no priorities share one
 _DECODE_THREADS = 2
@@ -26,11 +29,11 @@ class Prefetcher:
         self._fetcher = ThreadPoolExecutor(1, thread_name_prefix="replay-fetch")
         self._decoders = ThreadPoolExecutor(_DECODE_THREADS, thread_name_prefix="replay-decode")
         self._recycler = Recycler()
-        self._unsent: list[PriorityUpdate] | None = None  # a list while `samples` runs
+        self._unsent: list[PendingUpdate] | None = None  # a list while `samples` runs
 
-    def update(self, update: PriorityUpdate) -> None:
+    def update(self, update: PendingUpdate) -> None:
         if self._unsent is None:
-            self._sampler.update([update])
+            self._sampler.update([update()])
         else:
             self._unsent.append(update)
 
@@ -48,14 +51,14 @@ class Prefetcher:
         fetches: deque[Future[list[Future[Sample]]]] = deque()
         decodes: deque[Future[Sample]] = deque()
         failures: list[Exception] = []
-        unsent: list[PriorityUpdate] = []
+        unsent: list[PendingUpdate] = []
         self._unsent = unsent
 
-        def fetch(wanted: range, pending: Sequence[PriorityUpdate]) -> list[Future[Sample]]:
+        def fetch(wanted: range, pending: Sequence[PendingUpdate]) -> list[Future[Sample]]:
             if failures:
                 raise failures[0]  # instead of waiting for a silent shard once more for each queued call
             try:
-                batches = self._sampler.draw(wanted, batch_size, beta, pending)
+                batches = self._sampler.draw(wanted, batch_size, beta, [update() for update in pending])
             except Exception as error:
                 failures.append(error)
                 raise
@@ -80,9 +83,9 @@ class Prefetcher:
             with suppress(ShardLost):
                 wait(fetches)
                 if not failures:
-                    self._sampler.update(unsent)
+                    self._sampler.update([update() for update in unsent])
         else:
-            self._sampler.update(unsent)
+            self._sampler.update([update() for update in unsent])
         finally:
             self._unsent = None
             wait(fetches)

@@ -1,56 +1,26 @@
-"""Needs only torch, NumPy, pydantic and tomli-w, so that it runs on a bare GPU machine."""
+"""Needs only torch, NumPy, pydantic, psutil and tomli-w, so that `make gpu` runs it on a bare GPU machine."""
 
-import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from joyride.core import recipes
-from joyride.core.experience import Rollout
-from joyride.core.settings import Layer
-from joyride.core.spaces import Spaces
-from joyride.core.transitions import Sample, Transitions
-from joyride.learner.on_policy import OnPolicyLearner
-from joyride.learner.q_learning import QLearner
+from benchmarks.learner import config_of, rounds_of
 
-SPACES = Spaces((1, 42, 42), 4, 3)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+PRESETS = ["ppo-fast", "a2c", "rainbow"]
+SMALL = {"env.count": 4, "env.size": 42, "algo.rollout_steps": 4, "net.hidden": 32, "learner.threads": 1}
 
 
-class RandomSource:
-    def samples(self, updates, batch_size, beta):
-        for update in updates:
-            rng = np.random.default_rng(update)
-            before, after = rng.integers(256, size=(2, batch_size, 4, 1, 42, 42), dtype=np.uint8)
-            returns, discounts, weights = rng.random((3, batch_size), np.float32)
-            yield Sample(
-                Transitions(before, rng.integers(3, size=batch_size), returns, discounts, after), weights, None
-            )
-
-    def update_priorities(self, sample, priorities):
-        assert priorities.dtype == np.float32
+def learn(preset, device, given=None, rounds=1):
+    descent, learn_round = rounds_of(config_of(preset, SMALL | {"layout.device": device} | (given or {})))
+    return descent, [learn_round(index) for index in range(rounds)][-1]
 
 
-def learn(preset, device, bfloat16=False):
-    given = {"env.id": "pong", "env.kind": "atari", "preset": preset, "env.count": 4, "algo.rollout_steps": 8}
-    given |= {"net.hidden": 32, "layout.device": device, "learner.bfloat16": bfloat16, "learner.threads": 1}
-    config = recipes.new_config([Layer("test", given)])
-    if config.uses_replay:
-        learner = QLearner(config, SPACES)
-        learner.learn(RandomSource(), range(2))
-        return learner.descent, learner.descent.metrics()
-    rng, learner = np.random.default_rng(0), OnPolicyLearner(config, SPACES)
-    frames = rng.integers(256, size=(40, 1, 42, 42), dtype=np.uint8)
-    indices, floats = rng.integers(40, size=(2, 8, 4, 4), dtype=np.int32), -rng.random((3, 8, 4), np.float32)
-    rollout = Rollout(
-        frames, *indices, rng.integers(3, size=(8, 4)), *floats, *(rng.random((2, 8, 4)) < 0.1), np.arange(4)
-    )
-    return learner.descent, learner.learn(rollout, 0)
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-@pytest.mark.parametrize("preset", ["ppo-fast", "a2c", "rainbow"])
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("preset", PRESETS)
 def test_bfloat16_is_close_to_float32_and_trains_every_parameter(preset, device):
-    descent, metrics = learn(preset, device, bfloat16=True)
+    descent, metrics = learn(preset, device, {"learner.bfloat16": True})
     exact = learn(preset, device)[1]["loss"]
     assert metrics["loss"] != exact
     assert metrics["loss"] == pytest.approx(exact, rel=0.05)
@@ -58,7 +28,7 @@ def test_bfloat16_is_close_to_float32_and_trains_every_parameter(preset, device)
 
 
 @needs_gpu
-@pytest.mark.parametrize("preset", ["ppo-fast", "a2c", "rainbow"])
+@pytest.mark.parametrize("preset", PRESETS)
 def test_cuda_repeats_itself_agrees_with_the_cpu_and_its_state_moves_there(preset):
     (descent, metrics), (on_cpu, expected) = learn(preset, "cuda"), learn(preset, "cpu")
     assert next(descent.network.parameters()).is_cuda
@@ -66,3 +36,56 @@ def test_cuda_repeats_itself_agrees_with_the_cpu_and_its_state_moves_there(prese
     assert descent.weights(0).sha256() == learn(preset, "cuda")[0].weights(0).sha256()
     on_cpu.load_state_dict(descent.state_dict())
     assert on_cpu.weights(0).sha256() == descent.weights(0).sha256()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("preset", ["ppo-fast", "rainbow"])
+def test_compiled_updates_are_the_eager_ones_and_schedules_compile_nothing_anew(preset, device):
+    falling = {"start": 0.2, "end": 0.01, "over_steps": 64}
+    given = {"algo.clip": falling, "algo.entropy_weight": falling} if preset == "ppo-fast" else {}
+    given |= {"algo.optimizer": "rmsprop"}  # whose steps, unlike Adam's, do not magnify a rounding error
+    torch.compiler.reset()
+    graphs = torch._dynamo.utils.counters["stats"]
+    graphs.clear()
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        compiled, metrics = learn(preset, device, given | {"learner.compile": True}, rounds=4)
+    eager, expected = learn(preset, device, given, rounds=4)
+    assert graphs["unique_graphs"] == (2 if preset == "ppo-fast" else 1)
+    tolerance = 1e-4 if device == "cpu" else 1e-2  # convolutions on CUDA round to TF32
+    assert metrics == pytest.approx(expected, rel=tolerance, abs=1e-6)
+    ours, theirs = (torch.cat([p.grad.flatten() for p in each.network.parameters()]) for each in (compiled, eager))
+    assert (ours - theirs).norm() < tolerance * theirs.norm()
+
+
+class Waits(TorchDispatchMode):
+    """Counts the operations for which a host would have to wait for a GPU, since it needs their values."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        self.count += bool({torch.Tag.data_dependent_output} & set(operation.tags)) or "nonzero" in operation.name()
+        return operation(*arguments, **(options or {}))
+
+
+@pytest.mark.parametrize("preset", ["ppo-fast", "rainbow"])
+def test_more_updates_in_a_round_add_no_wait_for_the_device(preset, monkeypatch):
+    def waits(updates):
+        given = {"algo.epochs": updates} if preset == "ppo-fast" else {"algo.steps_per_update": 16 / updates}
+        descent, learn_round = rounds_of(config_of(preset, SMALL | given | {"layout.device": "cpu"}))
+        with Waits() as mode, monkeypatch.context() as patch:
+            for name in ("numpy", "tolist"):
+                patch.setattr(torch.Tensor, name, counted(getattr(torch.Tensor, name), mode))
+            learn_round(0)
+        assert descent.updates == updates
+        return mode.count
+
+    assert 0 < waits(1) == waits(4)
+
+
+def counted(method, mode):
+    def counting(tensor):
+        mode.count += 1
+        return method(tensor)
+
+    return counting

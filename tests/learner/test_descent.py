@@ -7,7 +7,7 @@ from joyride.core import codec
 from joyride.core.spaces import Spaces
 from joyride.learner.descent import Descent
 from joyride.learner.device import Device
-from joyride.learner.optimizers import TensorFlowRMSProp, build_optimizer
+from joyride.learner.optimizers import Adam, TensorFlowRMSProp, build_optimizer
 from tests.making import config_for
 
 SPACES = Spaces((1, 20, 20), 4, 3)
@@ -23,14 +23,25 @@ def step(descent, scale=1.0, agent_steps=0):
     descent.step({"loss": scale * (policy.log_probs[:, 0].mean() + values.mean())}, agent_steps, batch_size=8)
 
 
+def test_adam_takes_the_steps_of_torchs_own():
+    ours, theirs = descent_for().network, descent_for().network
+    optimizer, oracle = Adam(ours, (0.8, 0.9), 1e-3), torch.optim.Adam(theirs.parameters(), 0.01, (0.8, 0.9), 1e-3)
+    for pixels in torch.randint(256, (3, 8, 4, 1, 20, 20), dtype=torch.uint8, generator=torch.Generator()):
+        optimizer.backward(ours(pixels)[1].square().mean())
+        optimizer.step(lr=0.01)
+        oracle.zero_grad()
+        theirs(pixels)[1].square().mean().backward()
+        oracle.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
 def test_rmsprop_is_tensorflows():
     parameter = torch.nn.Parameter(torch.tensor([1.0, -2.0], dtype=torch.float64))
-    optimizer = TensorFlowRMSProp([parameter], eps=0.1)
-    optimizer.param_groups[0]["lr"] = 0.5
+    optimizer = TensorFlowRMSProp(torch.nn.ParameterList([parameter]), eps=0.1)
     expected, mean_square = np.array([1.0, -2.0]), np.ones(2)
     for gradient in np.random.default_rng(0).normal(size=(5, 2)):
         parameter.grad = torch.tensor(gradient)
-        optimizer.step()
+        optimizer.step(lr=0.5)
         mean_square = 0.99 * mean_square + 0.01 * gradient**2
         expected -= 0.5 * gradient / np.sqrt(mean_square + 0.1)
     np.testing.assert_allclose(parameter.detach(), expected)
@@ -41,12 +52,11 @@ def test_impalas_averaged_loss_takes_the_steps_of_the_papers_summed_one():
     torch.nn.init.zeros_(ours.bias)
     for optimizer, parameter, scale in [
         (build_optimizer(algo, ours), ours.bias, 1),
-        (TensorFlowRMSProp([papers], 0.01), papers, 640),
+        (TensorFlowRMSProp(torch.nn.ParameterList([papers]), 0.01), papers, 640),
     ]:
-        optimizer.param_groups[0]["lr"] = 1
         for gradient in (1e-3, -1e-4, 3e-5):
             parameter.grad = torch.tensor([scale * gradient])
-            optimizer.step()
+            optimizer.step(lr=1)
     assert (ours.bias.item(), 640 * algo.max_grad_norm) == pytest.approx((papers.item(), 40), rel=1e-3)
 
 

@@ -23,7 +23,7 @@ class OneBatch:
         yield from (self.sample for _ in updates)
 
     def update_priorities(self, sample, priorities):
-        self.priorities.append(priorities)
+        self.priorities.append(priorities())
 
 
 @pytest.mark.parametrize("steps_per_update", [0.1, 4, 7, 300])

@@ -1,0 +1,59 @@
+"""The speed that a recipe would have if only the emulator and the network's arithmetic took time."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from joyride.actors.atari import Atari
+from joyride.actors.catalog import EnvironmentMaker
+from joyride.agents.networks import build_network, torch_threads
+from joyride.core.config import Config
+from joyride.core.machine import usable_cpus
+
+
+def least_seconds(work: Callable[[], object], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def bare_emulator(config: Config, steps: int) -> Callable[[], None]:
+    """Plays that many random agent steps, and never looks at the screen."""
+    rng = np.random.default_rng(0)
+    game = Atari(config.env, rng)
+    actions = [game.actions[i] for i in rng.integers(len(game.actions), size=steps).repeat(config.env.frame_skip)]
+
+    def play() -> None:
+        game.ale.reset_game()
+        for action in actions:
+            game.ale.act(action)
+
+    return play
+
+
+def flops_per_step(config: Config) -> float:
+    spaces, algo = EnvironmentMaker(config.env).spaces, config.algo
+    network = build_network(config, spaces)
+    with FlopCounterMode(display=False) as counter:
+        hidden, _ = network.streams(torch.zeros(1, spaces.stack, *spaces.frame_shape, dtype=torch.uint8), None)
+        forward = counter.get_total_flops()
+        hidden.sum().backward()
+        training = counter.get_total_flops()
+    if config.uses_replay:
+        return forward + algo.minibatch_size / algo.steps_per_update * (training + forward)
+    return forward + training * (algo.epochs if algo.name == "ppo" else 1)
+
+
+def floor(config: Config) -> float:
+    """In agent steps a second, on all cores."""
+    matrix, steps = torch.randn(1024, 1024), 500
+    with torch_threads(1):
+        flop_rate = 2 * len(matrix) ** 3 / least_seconds(lambda: matrix @ matrix, 10)
+    emulating = least_seconds(bare_emulator(config, steps), 3) / steps
+    return usable_cpus() / (emulating + flops_per_step(config) / flop_rate)

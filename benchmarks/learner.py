@@ -1,0 +1,116 @@
+"""Times the learner alone, on random frames. Needs only torch, NumPy, pydantic, psutil and tomli-w: see `make gpu`."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+import torch
+
+from joyride.core import recipes
+from joyride.core.config import Config
+from joyride.core.experience import Rollout
+from joyride.core.machine import keep_freed_memory
+from joyride.core.settings import Layer
+from joyride.core.spaces import Spaces
+from joyride.core.transitions import Priorities, Sample, Transitions
+from joyride.learner.descent import Descent
+from joyride.learner.on_policy import OnPolicyLearner
+from joyride.learner.q_learning import QLearner
+
+ACTIONS = 6
+VARIANTS: dict[str, dict[str, Any]] = {
+    "eager": {},
+    "compiled": {"learner.compile": True},
+    "bfloat16": {"learner.bfloat16": True},
+    "both": {"learner.compile": True, "learner.bfloat16": True},
+}
+
+
+class RandomSource:
+    """One batch, again and again."""
+
+    def __init__(self, spaces: Spaces, size: int) -> None:
+        rng = np.random.default_rng(0)
+        before, after = rng.integers(256, size=(2, size, spaces.stack, *spaces.frame_shape), dtype=np.uint8)
+        returns, discounts, weights = rng.random((3, size), np.float32)
+        transitions = Transitions(before, rng.integers(ACTIONS, size=size), returns, discounts, after)
+        self._sample = Sample(transitions, weights, np.empty(0))
+        self.priorities: list[Priorities] = []
+
+    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
+        self.priorities = []
+        yield from (self._sample for _ in updates)
+
+    def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
+        self.priorities.append(priorities)
+
+
+def random_rollout(spaces: Spaces, steps: int, envs: int) -> Rollout:
+    rng, count = np.random.default_rng(0), (steps + spaces.stack) * envs
+    frames = rng.integers(256, size=(count, *spaces.frame_shape), dtype=np.uint8)
+    indices = rng.integers(count, size=(2, steps, envs, spaces.stack), dtype=np.int32)
+    log_probs, (values, rewards) = (
+        np.full((steps, envs), -np.log(ACTIONS), np.float32),
+        rng.random((2, steps, envs), np.float32),
+    )
+    actions, ends = rng.integers(ACTIONS, size=(steps, envs)), rng.random((2, steps, envs)) < 0.02
+    return Rollout(frames, *indices, actions, log_probs, values, rewards, *ends, np.arange(envs))
+
+
+def config_of(preset: str, given: dict[str, Any]) -> Config:
+    return recipes.new_config([Layer("benchmark", {"env.id": "pong", "env.kind": "atari", "preset": preset} | given)])
+
+
+def rounds_of(config: Config) -> tuple[Descent, Callable[[int], dict[str, float]]]:
+    """A learner, and a function that has it learn from a round and returns the metrics."""
+    spaces = Spaces((1, *config.env.size), config.env.stack, ACTIONS)
+    if not config.uses_replay:
+        on_policy, rollout = (
+            OnPolicyLearner(config, spaces),
+            random_rollout(spaces, config.algo.rollout_steps, config.round_envs),
+        )
+        return on_policy.descent, lambda index: on_policy.learn(rollout, index)
+    learner, source = QLearner(config, spaces), RandomSource(spaces, config.algo.minibatch_size)
+    count = round(config.round_steps / config.algo.steps_per_update)
+
+    def learn(index: int) -> dict[str, float]:
+        learner.learn(source, range(index * count, (index + 1) * count))
+        return learner.descent.metrics()
+
+    return learner.descent, learn
+
+
+def steps_per_second(config: Config, rounds: int, warm_up: int = 3) -> float:
+    """Of the median round, with its weights fetched from the device as for a broadcast."""
+    torch.compiler.reset()
+    descent, learn = rounds_of(config)
+    seconds = []
+    for index in range(warm_up + rounds):
+        started = time.perf_counter()
+        learn(index)
+        descent.weights(index)
+        seconds.append(time.perf_counter() - started)
+    return config.round_steps / statistics.median(seconds[warm_up:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--presets", nargs="+", default=["ppo", "a2c", "dqn", "rainbow"])
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
+    parser.add_argument("--rounds", type=int, default=20)
+    options = parser.parse_args()
+    keep_freed_memory()
+    print("Agent steps a second that the learner keeps up with, on", options.device)
+    print("| Preset |", " | ".join(options.variants), "|")
+    for preset in options.presets:
+        configs = [config_of(preset, VARIANTS[name] | {"layout.device": options.device}) for name in options.variants]
+        rates = [f"{steps_per_second(config, options.rounds):,.0f}" for config in configs]
+        print(f"| `{preset}` |", " | ".join(rates), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
