@@ -51,8 +51,8 @@ def export_weights(network: nn.Module, version: int) -> Weights:
 
 
 def load_weights(network: nn.Module, weights: Weights) -> None:
-    # torch.from_numpy would warn of the read-only arrays that arrive through Ray.
-    network.load_state_dict({name: torch.tensor(array) for name, array in weights.arrays.items()})
+    # torch.from_numpy would warn of the read-only arrays that arrive through Ray, and torch.tensor copy them twice.
+    network.load_state_dict({name: torch.from_dlpack(array) for name, array in weights.arrays.items()})
 
 
 @contextlib.contextmanager

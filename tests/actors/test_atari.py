@@ -139,7 +139,8 @@ def goes_on_identically(game, given, trials):
     config = config_for(game, "ppo", {"env.count": 1, "env.sticky": 0.25, "env.max_episode_frames": 900} | given)
     original, actions = group_of(config), len(environment(game).actions)
     for trial in range(trials):
-        original.play(randomly(actions, trial), 37 * trial)
+        if trial:  # the first snapshot is from before any step
+            original.play(randomly(actions, trial), 37 * trial)
         copy = group_of(config, seed=trial + 1)
         assert copy.load_state_dict(codec.decode(codec.encode(original.state_dict()))) == []
         (expected, games), (rollout, same_games) = (group.play(randomly(actions), 120) for group in (original, copy))
