@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -28,8 +28,8 @@ class ShardStats:
     bytes: int  # chunks and index
     inserted: int  # transitions ever committed
     stale_updates: int  # priority updates that came after their transition was gone
-    calls: int  # that the driver made, and the time that they took
-    call_seconds: float
+    calls: int = field(compare=False)  # that the driver made, and the time that they took
+    call_seconds: float = field(compare=False)
 
 
 class Replay:

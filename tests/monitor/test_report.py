@@ -119,7 +119,8 @@ def test_a_grid_over_evaluation_keeps_its_runs_and_another_kind_of_environment_l
         saved(tmp_path / str(greedy), [14.6], {"eval.greedy": greedy})
     saved(tmp_path / "pole", [1], env="CartPole-v1", preset="ppo-vector")
     comparison = compared(tmp_path)
-    assert (list(comparison.aggregates), comparison.warnings) == (["ppo eval.greedy=false", "ppo eval.greedy=true"], [])
+    assert list(comparison.aggregates) == ["ppo eval.greedy=false", "ppo eval.greedy=true"]
+    assert [warning.partition(":")[0] for warning in comparison.warnings] == ["Runs differ in budget"]
 
 
 def test_runs_that_are_going_not_started_or_damaged_do_not_stop_a_report(tmp_path):
