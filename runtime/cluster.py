@@ -98,6 +98,9 @@ def loopback_only() -> Iterator[None]:
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard off its process starts, and asks metadata addresses which cloud this is.
         mock.patch.object(Node, "start_api_server"),
+        # Nothing scales here or reads their logs, and each of these takes most of a second to start.
+        mock.patch.object(Node, "start_monitor"),
+        mock.patch.object(Node, "start_log_monitor"),
     ):
         yield
 

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parent.parent
 JOYRIDE = [sys.executable, "-m", "joyride"]
-PATIENCE_SECONDS = 400
+PATIENCE_SECONDS = 240
 
 
 def wait_until(condition, what, pause=0.02):

@@ -90,7 +90,8 @@ def test_a_run_on_three_nodes_gains_one_and_survives_losing_one(cluster, launche
     assert len(set(cluster.of(status, "shard"))) == 2 * (preset == "apex")
 
     cluster.lose((cluster.of(status, "shard") or cluster.raylets)[0])
-    run.wait_for(lambda status: status["actor_restarts"] and len(cluster.of(status, "actor")) == 3)
+    # The new actor reserves no CPU, so it may also land on the head.
+    run.wait_for(lambda status: status["actor_restarts"] and sum(map(psutil.pid_exists, run.pids("actor"))) == 3)
     goes_on()
     run.process.terminate()
     status = run.finish(143).status()
