@@ -87,9 +87,11 @@ class Reusing(OnRay):
         self._idle += [worker.actor for worker in workers]
 
 
-def measure(host: Reusing, preset: str, actors: int, steps: int) -> None:
-    size = config_of("pong", preset, {}).env.group_size
-    given = TINY | {"env.count": actors * size, "layout.address": "a cluster", "layout.actor_timeout_seconds": 600}
+def measure(host: Reusing, name: str, actors: int, steps: int) -> None:
+    preset, _, group_size = name.partition(":")
+    size = int(group_size or config_of("pong", preset, {}).env.group_size)
+    given = TINY | {"env.count": actors * size, "env.group_size": size}
+    given |= {"layout.address": "a cluster", "layout.actor_timeout_seconds": 600}
     config = config_of("benchmarks.scaling:Recording", preset, given)
     environments, host.actors, shards = EnvironmentMaker(config.env), actors, None
     # As on Atari, where a snapshot comes every 512 steps. Other environments send one with each round.
@@ -123,7 +125,7 @@ def measure(host: Reusing, preset: str, actors: int, steps: int) -> None:
     loop, driver, shard_seconds, shard_bytes = (clocks() - before) / len(results)
     driver_bytes = np.mean([len(pickle.dumps(result)) for result in results])
     cells = [
-        preset,
+        name,
         actors,
         size * config.algo.rollout_steps,
         *(f"{1e3 * s:.2f}" for s in (loop, driver, shard_seconds)),
@@ -137,7 +139,9 @@ def measure(host: Reusing, preset: str, actors: int, steps: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--actors", nargs="+", type=int, default=[4, 32])
-    parser.add_argument("--presets", nargs="+", default=["a2c", "ppo", "impala", "apex"])
+    parser.add_argument(
+        "--presets", nargs="+", default=["a2c", "a2c:64", "ppo", "impala", "apex"], help="each NAME or NAME:GROUP_SIZE"
+    )
     parser.add_argument("--steps", type=int, default=40_000, help="for each row")
     options = parser.parse_args()
     keep_freed_memory()

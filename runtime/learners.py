@@ -2,8 +2,10 @@
 
 import contextlib
 import datetime
+import functools
 import os
 import socket
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -11,7 +13,7 @@ from unittest import mock
 import psutil
 import torch
 import torch.distributed as distributed
-from torch._C._distributed_c10d import Store, TCPStore  # torch.distributed has both, but hides them from mypy
+from torch._C._distributed_c10d import FileStore, Store, TCPStore  # torch.distributed hides them from mypy
 
 from joyride.core.config import Config
 from joyride.core.errors import InputError
@@ -35,10 +37,9 @@ class Follower:
         self._config, self._spaces, self._rank = config, spaces, rank
         self._learner = (QLearner if config.uses_replay else OnPolicyLearner)(config, spaces, rank)
 
-    def join(self, address: str, port: int, state: State) -> None:
+    def join(self, open_store: Callable[[], Store], state: State) -> None:
         self._learner.load_state_dict(state)
-        store = TCPStore(address, port, timeout=_patience(self._config))
-        _join_group(self._config, self._learner.descent.device, store, self._rank)
+        _join_group(self._config, self._learner.descent.device, open_store(), self._rank)
 
     def learn(self, *work: Any) -> None:
         """Takes rollouts and their round, or a range of updates."""
@@ -64,6 +65,7 @@ class Followers:
     def __init__(self, config: Config, spaces: Spaces, learner: OnPolicyLearner | QLearner) -> None:
         self._config, self._spaces, self._learner = config, spaces, learner
         self._workers: list[Worker] = []
+        self._cleanup = contextlib.ExitStack()
         self.processes: list[Process] = []
         needed, gpus = config.layout.learners, torch.cuda.device_count() if learner.descent.device.is_cuda else None
         if config.layout.address == "local" and gpus is not None and gpus < needed:
@@ -84,12 +86,9 @@ class Followers:
         with _lost_workers_named():
             started = [wait_for(worker.started, self._seconds, meanwhile) for worker in self._workers]
             self.processes = [Process("learner", *process) for process in started]
-            # Left to itself, the store would listen on every interface.
-            listener = socket.create_server((_node_address(), 0), family=_family(_node_address()))
-            address, port = listener.getsockname()[:2]
-            store = TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+            store, open_store = self._meeting_place()
             state = host.share(self._learner.state_dict())
-            joins = [worker.call("join", address, port, state) for worker in self._workers]
+            joins = [worker.call("join", open_store, state) for worker in self._workers]
             _join_group(config, device, store, rank=0)
             for call in joins:
                 wait_for(call, self._seconds)
@@ -111,6 +110,26 @@ class Followers:
         if self._workers:
             self._host.stop(*self._workers)
             _leave_group()
+        self._cleanup.close()
+
+    def _meeting_place(self) -> tuple[Store, Callable[[], Store]]:
+        """The store through which learners find each other, and how the others open it."""
+        if self._config.layout.address == "local":  # a TCPStore asks DNS for its peers' names, even on loopback
+            path = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix='joyride'))}/learners"
+            return _file_store(path), functools.partial(_file_store, path)
+        # Left to itself, the store would listen on every interface.
+        listener = socket.create_server((_node_address(), 0), family=_family(_node_address()))
+        address, port = listener.getsockname()[:2]
+        store = TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+        return store, functools.partial(_tcp_store, address, port, _patience(self._config))
+
+
+def _file_store(path: str) -> Store:
+    return FileStore(path)
+
+
+def _tcp_store(address: str, port: int, timeout: datetime.timedelta) -> Store:
+    return TCPStore(address, port, timeout=timeout)
 
 
 def _patience(config: Config) -> datetime.timedelta:

@@ -103,6 +103,14 @@ def test_a_run_on_three_nodes_gains_one_and_survives_losing_one(cluster, launche
         assert status["updates"] == (status["agent_steps"] - 128) // 16
 
 
+@pytest.mark.slow
+def test_two_learners_on_a_cluster_end_on_the_weights_of_two_on_one_machine(cluster, launcher, tmp_path):
+    flags = "train", "CartPole-v1", "--steps", 600, "--learners", 2, "--actors", 1, *as_flags(GIVEN)
+    spread = launcher.run(*flags, "--run-dir", tmp_path / "a", "--address", cluster.address, env=cluster.env)
+    local = launcher.run(*flags, "--run-dir", tmp_path / "b")
+    assert spread.status()["weights_sha256"] == local.status()["weights_sha256"]
+
+
 def test_a_cluster_refuses_more_cpus_than_it_has_and_a_client_without_its_token(cluster, launcher):
     flags = "train", "CartPole-v1", "--address", cluster.address
     run = launcher.run(*flags, "--actors", 5, env=cluster.env, expected=2)

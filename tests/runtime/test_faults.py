@@ -208,7 +208,8 @@ def test_a_broken_environment_is_shown_once_restarts_are_bounded_and_progress_is
     (tmp_path / "fault.new").rename(tmp_path / "fault")
     status = run.finish(1).status()
     assert (run.stderr.count(message), run.stderr.count("Traceback")) == (1, fault != "crash")
-    assert (status["state"], status["actor_restarts"]) == ("failed", 5 if fault == "crash" else 1)
+    assert status["state"] == "failed"
+    assert status["actor_restarts"] in {"crash": [5], "raise": [1, 2]}.get(fault, [1])  # the bound is for each actor
 
     (tmp_path / "fault").unlink()
     steps = status["agent_steps"] + 200
