@@ -14,7 +14,7 @@ def test_a_run_whose_experience_never_reaches_replay_stops_instead_of_finishing_
     config = config_for("CartPole-v1", "dqn", SMALL_Q)
     training = OffPolicy(config, Spaces((4,), 1, 2), Faults(config.layout, print))
     training.start(InProcess(), "run", Checkpoints(tmp_path, 1, print), lambda: None)
-    undelivered = GroupResult(0, None, [], None, inserted=128, snapshot=None, seconds=0)
+    undelivered = GroupResult(0, 0, 0, None, [], None, inserted=128, snapshot=None, seconds=0)
     for round_index in range(5):
         assert training.learn(round_index, [undelivered]).metrics["replay_lost"] == 128 * (round_index + 1)
     with pytest.raises(RunError, match="some actors do not"):

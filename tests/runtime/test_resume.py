@@ -24,7 +24,7 @@ RECIPES = {
     | {"algo.epsilon": {"start": 1, "end": 0.1, "over_steps": 1000}, "algo.target_every_steps": 170},
     "rainbow": SMALL | SMALL_Q | {"layout.shards": 2, "replay.capacity": 300, "algo.target_every_steps": 170},
 }
-TIMES = {"seconds", "steps_per_second", "acting", "learning", "waiting", "replay_bytes"}
+TIMES = {"seconds", "seconds_left", "steps_per_second", "acting", "learning", "waiting", "replay_bytes"}
 
 
 def saved(folder):
