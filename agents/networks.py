@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import torch
 from torch import nn
+from torch.utils.dlpack import from_dlpack
 
 from joyride.agents.actor_critic import ActorCritic
 from joyride.agents.q_network import QNetwork
@@ -52,7 +53,7 @@ def export_weights(network: nn.Module, version: int) -> Weights:
 
 def load_weights(network: nn.Module, weights: Weights) -> None:
     # torch.from_numpy would warn of the read-only arrays that arrive through Ray, and torch.tensor copy them twice.
-    network.load_state_dict({name: torch.from_dlpack(array) for name, array in weights.arrays.items()})
+    network.load_state_dict({name: from_dlpack(array) for name, array in weights.arrays.items()})
 
 
 @contextlib.contextmanager

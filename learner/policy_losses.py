@@ -43,11 +43,11 @@ def ppo_loss(
     """
     log_ratio = policy.log_prob(targets.actions) - targets.log_probs
     ratio = log_ratio.exp()
-    clipped_ratio = ratio.clamp(1 - clip, 1 + clip)
+    clipped_ratio = ratio.clamp(1 - clip, 1 + clip)  # type: ignore[arg-type]
     policy_loss = -torch.minimum(ratio * targets.advantages, clipped_ratio * targets.advantages).mean()
     value_errors = (values - targets.returns).square()
     if clip_value:
-        clipped_values = targets.values + (values - targets.values).clamp(-clip, clip)
+        clipped_values = targets.values + (values - targets.values).clamp(-clip, clip)  # type: ignore[arg-type]
         value_errors = torch.maximum(value_errors, (clipped_values - targets.returns).square())
     terms = _combine(policy_loss, value_errors.mean(), policy, log_ratio, value_weight, entropy_weight)
     return terms | {"clip_fraction": (ratio != clipped_ratio).float().mean()}

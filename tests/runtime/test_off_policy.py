@@ -15,7 +15,7 @@ def test_a_run_whose_experience_never_reaches_replay_stops_instead_of_finishing_
     training = OffPolicy(config, Spaces((4,), 1, 2), Faults(config.layout, print))
     training.start(InProcess(), "run", Checkpoints(tmp_path, 1, print), lambda: None)
     undelivered = GroupResult(0, 0, 0, None, [], None, inserted=128, snapshot=None, seconds=0)
-    for round_index in range(5):
+    for round_index in range(6):
         assert training.learn(round_index, [undelivered]).metrics["replay_lost"] == 128 * (round_index + 1)
     with pytest.raises(RunError, match="some actors do not"):
-        training.learn(5, [undelivered])
+        training.learn(6, [undelivered])
