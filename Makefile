@@ -20,7 +20,7 @@ bench: install
 	$(PIP) --no-build-isolation $(EDITABLE) '.[benchmarks]'
 	$(BIN)/python -m benchmarks.versus $(ARGS)
 
-# Installs nothing: $(PYTHON) needs torch, numpy, pydantic, psutil, tomli-w and pytest.
+# Installs nothing: $(PYTHON) needs torch, numpy, pydantic, psutil, tomli-w, zstandard and pytest.
 gpu:
 	@$(PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no GPU here")'
 	rm -rf build/bare && mkdir -p build/bare/joyride && cp -r core agents learner build/bare/joyride

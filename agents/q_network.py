@@ -22,22 +22,23 @@ class NoisyLinear(nn.Linear):
         scale = sigma / math.sqrt(in_features)
         self.weight_sigma = nn.Parameter(torch.full((out_features, in_features), scale))
         self.bias_sigma = nn.Parameter(torch.full((out_features,), scale))
-        self._noise: tuple[Tensor, ...] | None = None
+        # Filled in place, since a CUDA graph is tied to its address.
+        self.noise = nn.Buffer(torch.zeros(in_features + out_features), persistent=False)
+        self._is_noisy = False
 
     def set_noise(self, rng: np.random.Generator | None) -> None:
-        if rng is None:
-            self._noise = None
-            return
-        normal = rng.standard_normal(self.in_features + self.out_features, dtype=np.float32)
-        noise = torch.tensor(np.sign(normal) * np.sqrt(np.abs(normal)), device=self.weight.device)
-        self._noise = noise.split([self.in_features, self.out_features])
+        self._is_noisy = rng is not None
+        if rng is not None:
+            normal = rng.standard_normal(len(self.noise), dtype=np.float32)
+            drawn = torch.from_numpy(np.sign(normal) * np.sqrt(np.abs(normal)))
+            self.noise.copy_(drawn.pin_memory() if self.noise.is_cuda else drawn, non_blocking=True)
 
     def forward(self, input: Tensor) -> Tensor:
         mean = super().forward(input)
-        if self._noise is None:
+        if not self._is_noisy:
             return mean
         # Scaling the input and the output equals perturbing the matrix, and allocates no matrix.
-        noise_in, noise_out = self._noise
+        noise_in, noise_out = self.noise.split([self.in_features, self.out_features])
         return mean + nn.functional.linear(input * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
 
 

@@ -23,18 +23,12 @@ def least_seconds(work: Callable[[], object], repeats: int) -> float:
     return min(times)
 
 
-def bare_emulator(config: Config, steps: int) -> Callable[[], None]:
-    """Plays that many random agent steps, and never looks at the screen."""
+def emulator_seconds(config: Config, steps: int = 500) -> float:
+    """For an agent step of random play that never looks at the screen."""
     rng = np.random.default_rng(0)
     game = Atari(config.env, rng)
     actions = [game.actions[i] for i in rng.integers(len(game.actions), size=steps).repeat(config.env.frame_skip)]
-
-    def play() -> None:
-        game.ale.reset_game()
-        for action in actions:
-            game.ale.act(action)
-
-    return play
+    return least_seconds(lambda: list(map(game.ale.act, actions)), 1) / steps
 
 
 def flops_per_step(config: Config) -> float:
@@ -52,8 +46,8 @@ def flops_per_step(config: Config) -> float:
 
 def floor(config: Config) -> float:
     """In agent steps a second, on all cores."""
-    matrix, steps = torch.randn(1024, 1024), 500
+    matrix = torch.randn(1024, 1024)
     with torch_threads(1):
         flop_rate = 2 * len(matrix) ** 3 / least_seconds(lambda: matrix @ matrix, 10)
-    emulating = least_seconds(bare_emulator(config, steps), 3) / steps
+    emulating = min(emulator_seconds(config) for _ in range(3))
     return usable_cpus() / (emulating + flops_per_step(config) / flop_rate)

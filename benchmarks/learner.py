@@ -1,8 +1,9 @@
-"""Times the learner alone, on random frames. Needs only torch, NumPy, pydantic, psutil and tomli-w: see `make gpu`."""
+"""Times the learner alone, on random frames. `make gpu` runs it on a machine that has only torch and light packages."""
 
 import argparse
 import statistics
 import time
+from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -32,20 +33,24 @@ VARIANTS: dict[str, dict[str, Any]] = {
 class RandomSource:
     """One batch, again and again."""
 
-    def __init__(self, spaces: Spaces, size: int) -> None:
+    def __init__(self, spaces: Spaces, size: int, delay: int) -> None:
         rng = np.random.default_rng(0)
         before, after = rng.integers(256, size=(2, size, spaces.stack, *spaces.frame_shape), dtype=np.uint8)
         returns, discounts, weights = rng.random((3, size), np.float32)
         transitions = Transitions(before, rng.integers(ACTIONS, size=size), returns, discounts, after)
         self._sample = Sample(transitions, weights, np.empty(0))
-        self.priorities: list[Priorities] = []
+        self._delay = delay
+        self._pending: deque[Priorities] = deque()
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
-        self.priorities = []
-        yield from (self._sample for _ in updates)
+        for _ in updates:
+            # As in replay, a batch waits for the priorities of an earlier one.
+            if len(self._pending) >= self._delay and callable(priorities := self._pending.popleft()):
+                priorities()
+            yield self._sample
 
     def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
-        self.priorities.append(priorities)
+        self._pending.append(priorities)
 
 
 def random_rollout(spaces: Spaces, steps: int, envs: int) -> Rollout:
@@ -73,7 +78,8 @@ def rounds_of(config: Config) -> tuple[Descent, Callable[[int], dict[str, float]
             random_rollout(spaces, config.algo.rollout_steps, config.round_envs),
         )
         return on_policy.descent, lambda index: on_policy.learn(rollout, index)
-    learner, source = QLearner(config, spaces), RandomSource(spaces, config.algo.minibatch_size)
+    learner = QLearner(config, spaces)
+    source = RandomSource(spaces, config.algo.minibatch_size, config.replay.priority_delay_updates)
     count = round(config.round_steps / config.algo.steps_per_update)
 
     def learn(index: int) -> dict[str, float]:

@@ -80,9 +80,11 @@ def model(config: dict[str, Any], env: VecEnv) -> Any:
     algo = config["algo"]
     rate = algo["lr"]["start"] if isinstance(algo["lr"], dict) else algo["lr"]
     shared = {"policy": "CnnPolicy", "env": env, "learning_rate": rate, "gamma": algo["gamma"], "device": "cpu"}
+    fused_adam = {"optimizer_kwargs": {"fused": True, "eps": algo["optimizer_eps"]}}
     if algo["name"] == "dqn":
         return sb3.DQN(
             **shared,
+            policy_kwargs=fused_adam,
             buffer_size=50_000,  # which is never filled
             learning_starts=config["replay"]["warmup_steps"],
             batch_size=algo["minibatch_size"],
@@ -98,7 +100,9 @@ def model(config: dict[str, Any], env: VecEnv) -> Any:
         optimizer = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": algo["optimizer_eps"]}}
         return sb3.A2C(**shared, policy_kwargs=optimizer)
     clips = {"clip_range": algo["clip"], "clip_range_vf": algo["clip"]}
-    return sb3.PPO(**shared, **clips, batch_size=algo["minibatch_size"], n_epochs=algo["epochs"])
+    return sb3.PPO(
+        **shared, **clips, batch_size=algo["minibatch_size"], n_epochs=algo["epochs"], policy_kwargs=fused_adam
+    )
 
 
 def main() -> None:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from joyride.core.chunks import ChunkReader, frame_bytes
+from joyride.core.errors import RunError
 from joyride.core.transitions import Sample
-from joyride.replay.connection import ShardLost
 from joyride.replay.recycler import Recycler
 from joyride.replay.sampler import CompressedBatch, PriorityUpdate, Sampler
 from joyride.replay.settings import ReplaySettings
@@ -79,8 +79,8 @@ class Prefetcher:
                 if used % stride == 0:
                     ask_for(updates[used + ahead - stride : used + ahead])
         except GeneratorExit:
-            # Closed early, often because of another error, which a lost shard must not hide.
-            with suppress(ShardLost):
+            # Closed early, often because of another error, which a lost shard or a bad priority must not hide.
+            with suppress(RunError):
                 wait(fetches)
                 if not failures:
                     self._sampler.update([update() for update in unsent])

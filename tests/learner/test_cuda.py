@@ -1,4 +1,4 @@
-"""Needs only torch, NumPy, pydantic, psutil and tomli-w, so that `make gpu` runs it on a bare GPU machine."""
+"""Needs only torch and light packages, so that `make gpu` runs it on a bare GPU machine."""
 
 import pytest
 import torch
@@ -71,7 +71,9 @@ class Waits(TorchDispatchMode):
 @pytest.mark.parametrize("preset", ["ppo-fast", "rainbow"])
 def test_more_updates_in_a_round_add_no_wait_for_the_device(preset, monkeypatch):
     def waits(updates):
-        given = {"algo.epochs": updates} if preset == "ppo-fast" else {"algo.steps_per_update": 16 / updates}
+        # Replay reads priorities on a thread of its own. The delay keeps this source from reading them at all.
+        q_learning = {"algo.steps_per_update": 16 / updates, "replay.priority_delay_updates": 8}
+        given = {"algo.epochs": updates} if preset == "ppo-fast" else q_learning
         descent, learn_round = rounds_of(config_of(preset, SMALL | given | {"layout.device": "cpu"}))
         with Waits() as mode, monkeypatch.context() as patch:
             for name in ("numpy", "tolist"):

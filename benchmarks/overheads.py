@@ -1,0 +1,68 @@
+"""Times `--help`, the start of a run, and an actor beside the bare emulator.
+
+python -m benchmarks.overheads    # on an idle machine
+"""
+
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.floor import emulator_seconds, least_seconds
+from benchmarks.versus import progress
+from joyride import request
+from joyride.actors.actor import Actor
+from joyride.actors.catalog import EnvironmentMaker, look_up
+from joyride.agents.networks import export_weights
+from joyride.core.experience import Journal
+
+JOYRIDE = Path(sys.executable).with_name("joyride")
+REPEATS = 5
+
+
+def help_seconds() -> float:
+    return least_seconds(lambda: subprocess.run([JOYRIDE, "--help"], check=True, capture_output=True), 1)
+
+
+def start_seconds(preset: str) -> float:
+    """Until a first round, of one step in each environment, has been played and logged."""
+    with tempfile.TemporaryDirectory() as folder:
+        short = ["--set", "algo.rollout_steps=1", "--set", "log.every_steps=1"]
+        command, started = [JOYRIDE, "train", "pong", "--preset", preset, "--run-dir", folder], time.perf_counter()
+        with subprocess.Popen(command + short, stdout=subprocess.DEVNULL, process_group=0) as process:
+            next(progress(Path(folder, "metrics.jsonl"), process))
+            seconds = time.perf_counter() - started
+            os.killpg(process.pid, signal.SIGKILL)
+    return seconds
+
+
+def actor_share() -> float:
+    """Of the bare emulator's rate. The actor plays at random, and makes 84×84 frames and compressed chunks of them."""
+    given = {"algo.epsilon": 1, "algo.rollout_steps": 256}
+    config = request.new_config(look_up("pong"), "pong", None, given, {"preset": "dqn"})
+    actor = Actor(config, EnvironmentMaker(config.env))
+    actor.take_over({0: Journal()})
+    weights = export_weights(actor.network, 0)
+    acting = least_seconds(lambda: actor.collect(0, weights), 1) / config.round_steps
+    return emulator_seconds(config) / acting
+
+
+def main() -> None:
+    figures: dict[str, Callable[[], float]] = {
+        "Seconds for `joyride --help`": help_seconds,
+        "Seconds to the first step, `ppo-fast`": lambda: start_seconds("ppo-fast"),
+        "Seconds to the first step, `dqn-fast`": lambda: start_seconds("dqn-fast"),
+        "An actor's share of the bare emulator's rate": actor_share,
+    }
+    for name, measure in figures.items():
+        values = sorted(measure() for _ in range(REPEATS))
+        print(f"| {name} | {statistics.median(values):.2f} | {values[0]:.2f} to {values[-1]:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
