@@ -26,6 +26,7 @@ _OF_THE_MACHINE = (
     "layout.metrics_port",
     "layout.metrics_host",
 )
+_LEARNER_BOUND_DRAWS = 4  # from replay for each step; with more, acting is a small part of the work
 _MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
 
 
@@ -67,9 +68,17 @@ def _preset_layers(name: str) -> list[Layer]:
     ]
 
 
+def _learner_cores(config: Config, cpus: int) -> int:
+    """Actors that work while the learner does need their share of the cores."""
+    if not config.acts_while_learning:
+        return cpus
+    if config.uses_replay and config.algo.minibatch_size > _LEARNER_BOUND_DRAWS * config.algo.steps_per_update:
+        return cpus - 1 if cpus > 2 else cpus
+    return cpus // 2
+
+
 def _derived_defaults(config: Config) -> dict[str, object]:
-    # Actors that work while the learner does need their share of the cores.
-    cores = (usable_cpus() // 2 if config.acts_while_learning else usable_cpus()) // config.layout.learners
+    cores = _learner_cores(config, usable_cpus()) // config.layout.learners
     threads = 1 if config.env.kind == "vector" else min(max(cores, 1), _MAX_LEARNER_THREADS)
     defaults: dict[str, object] = {"learner.threads": threads}
     if config.algo.epsilon_ladder:

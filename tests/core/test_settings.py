@@ -125,3 +125,12 @@ def test_learner_threads_do_not_depend_on_the_actors():
 def test_the_docs_list_exactly_the_settings_that_exist():
     documented = re.findall(r"^\| `([a-z0-9_.]+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
     assert sorted(documented) == sorted(settings.FIELDS)
+
+
+@pytest.mark.parametrize(
+    ("preset", "threads"), [("ppo", [1, 2, 6]), ("dqn", [1, 2, 5]), ("dqn-fast", [1, 1, 3]), ("apex", [1, 1, 3])]
+)
+def test_the_learner_leaves_actors_the_cores_that_they_need(monkeypatch, preset, threads):
+    for cpus, expected in zip((1, 2, 6), threads, strict=True):
+        monkeypatch.setattr("joyride.core.recipes.usable_cpus", lambda cpus=cpus: cpus)
+        assert config_for("pong", preset).learner.threads == expected
