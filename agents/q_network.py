@@ -38,7 +38,7 @@ class NoisyLinear(nn.Linear):
         if not self._is_noisy:
             return mean
         # Scaling the input and the output equals perturbing the matrix, and allocates no matrix.
-        noise_in, noise_out = self.noise.split([self.in_features, self.out_features])
+        noise_in, noise_out = self.noise[: self.in_features], self.noise[self.in_features :]
         return mean + nn.functional.linear(input * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
 
 
