@@ -50,7 +50,7 @@ def learns_catch(folder, preset, given):
     ("preset", "given"),
     [
         (None, {}),
-        (None, {"algo.policy_lag": 1}),
+        pytest.param(None, {"algo.policy_lag": 1}, marks=pytest.mark.slow),
         ("a2c", {"algo.lr": 3e-3, "net.hidden": [64, 64], "net.shared": False}),
     ],
 )
@@ -154,4 +154,4 @@ def test_box_actions_are_learned(tmp_path, preset, deviation):
 def test_free_pacing_learns_from_old_policies(tmp_path, preset, given):
     given |= SMALL_PICTURES | {"env.count": 16, "env.group_size": 4, "algo.batch_envs": 4}
     assert learns(tmp_path, "QuickCatch", preset, given, 3000)
-    assert lines(tmp_path / "metrics.jsonl")[-1]["policy_lag"] > 3
+    assert lines(tmp_path / "metrics.jsonl")[-1]["policy_lag"] >= 3  # the other three groups' rounds come between

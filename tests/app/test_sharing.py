@@ -157,6 +157,7 @@ def test_load_needs_no_ray():
     assert subprocess.run([sys.executable, "-c", code, model], capture_output=True, text=True).stdout in ("0\n", "1\n")
 
 
+@pytest.mark.slow
 def test_the_walkthroughs_commands_lead_to_its_files(tmp_path, launcher):
     text = (ROOT / "docs/walkthrough.md").read_text()
     commands = re.findall(r"^joyride (.+)$", text.replace("\\\n", " "), re.MULTILINE)

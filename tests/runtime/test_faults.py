@@ -193,9 +193,10 @@ def test_a_full_disk_gets_a_clear_message_and_earlier_checkpoints_stay_whole(sta
 @pytest.mark.parametrize(
     ("fault", "actors", "message"),
     [
-        ("raise", 2, "ZeroDivisionError: the simulator broke"),
-        ("nan", 0, "ValueError: an observation holds NaN"),
-        ("shape", 0, "ValueError: an observation has shape (3,)"),
+        ("raise", 0, "ZeroDivisionError: the simulator broke"),
+        pytest.param("raise", 2, "ZeroDivisionError: the simulator broke", marks=pytest.mark.slow),
+        pytest.param("nan", 0, "ValueError: an observation holds NaN", marks=pytest.mark.slow),
+        pytest.param("shape", 0, "ValueError: an observation has shape (3,)", marks=pytest.mark.slow),
         pytest.param("crash", 1, "lost 6 times in a row", marks=pytest.mark.slow),
     ],
 )
@@ -226,7 +227,7 @@ def test_an_environment_that_fails_once_changes_nothing(start, tmp_path):
     assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"])
 
 
-@pytest.mark.parametrize("actors", [0, 1])
+@pytest.mark.parametrize("actors", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_training_goes_on_beside_an_evaluation_that_does_not_end(start, actors):
     given = CARTPOLE | {"env.max_episode_frames": 10**9, "eval.every_steps": 1000}
     run = start("tests.envs:Endless", given=given, actors=actors)

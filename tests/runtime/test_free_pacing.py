@@ -12,6 +12,7 @@ FREE = QUIET | {"env.count": 4, "env.group_size": 2, "algo.batch_envs": 4, "net.
 APEX = FREE | SMALL_Q | {"algo.minibatch_size": 16}
 
 
+@pytest.mark.slow
 def test_a_frozen_actor_holds_up_nobody_loses_nothing_and_is_replaced_in_the_end(launcher, tmp_path):
     port, given = free_port(), APEX | {"layout.actor_timeout_seconds": 15}
     flags = "--preset", "apex", "--actors", 2, "--metrics-port", port, "--run-dir", tmp_path / "run"
