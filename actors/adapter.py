@@ -10,12 +10,12 @@ import cv2
 import numpy as np
 from gymnasium import spaces
 
+from joyride.actors.resizing import resized
 from joyride.core.config import EnvConfig
 from joyride.core.errors import InputError
 from joyride.core.experience import State
 from joyride.core.spaces import Array, Spaces, packed_frame
 
-_INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 _MAX_ACTIONS = 4096
 _UNBOUNDED = 1e18  # environments write the largest float for no bound, as well as infinity
 _MIN_PICTURE_SIDE = 5  # tells pictures from small tables of bytes
@@ -42,10 +42,6 @@ def pictures_in(space: State, observation: Any) -> list[Array]:
     """Each as [height, width, channels]."""
     pictures = [np.asarray(_part(observation, path)) for path, leaf in _leaves(space) if is_picture(leaf)]
     return [each.transpose(1, 2, 0) if _has_channels_first(each.shape) else np.atleast_3d(each) for each in pictures]
-
-
-def resized(plane: Array, config: EnvConfig) -> Array:
-    return cv2.resize(plane, config.size[::-1], interpolation=_INTERPOLATIONS[config.resize])
 
 
 def _describe(space: spaces.Space[Any]) -> State:

@@ -4,8 +4,8 @@ import ale_py
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState
 
-from joyride.actors.adapter import resized
 from joyride.actors.environment import Step
+from joyride.actors.resizing import ScreenResizer
 from joyride.core.config import EnvConfig
 from joyride.core.experience import State
 from joyride.core.seeds import draw_seed
@@ -28,6 +28,7 @@ class Atari:
         self._held = Action.NOOP
         self._frames = 0
         self._screen, self._previous_screen = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
+        self._resized = ScreenResizer(self._screen.shape, config)
 
     def reset(self) -> Array:
         self._restart()
@@ -90,4 +91,4 @@ class Atari:
         self.ale.getScreenGrayscale(self._screen)
         if pooled:
             np.maximum(self._screen, self._previous_screen, out=self._screen)
-        return resized(self._screen, self._config)[None]
+        return self._resized(self._screen)[None]
