@@ -49,8 +49,7 @@ def learns_quick_catch(folder):
 
 @pytest.mark.slow
 def test_the_example_environment_is_learned(tmp_path):
-    given = {"env.size": 16, "algo.rollout_steps": 16}
-    result = train(tmp_path, Chase, None, given, config=ROOT / "examples/chase.toml", stop_at_score=0.9)
+    result = train(tmp_path, Chase, None, {}, config=ROOT / "examples/chase.toml", stop_at_score=0.9)
     assert result.score_last20 >= 0.9  # random play catches one in seven
 
 
