@@ -23,12 +23,19 @@ def least_seconds(work: Callable[[], object], repeats: int) -> float:
     return min(times)
 
 
-def emulator_seconds(config: Config, steps: int = 500) -> float:
-    """For an agent step of random play that never looks at the screen."""
+def bare_play(config: Config, steps: int) -> Callable[[], object]:
+    """A function that plays that many agent steps at random, and never looks at the screen."""
     rng = np.random.default_rng(0)
     game = Atari(config.env, rng)
     actions = [game.actions[i] for i in rng.integers(len(game.actions), size=steps).repeat(config.env.frame_skip)]
-    return least_seconds(lambda: list(map(game.ale.act, actions)), 1) / steps
+
+    def play() -> None:
+        for start in range(0, len(actions), 16):
+            list(map(game.ale.act, actions[start : start + 16]))
+            if game.ale.game_over():  # after which the emulator would do nothing
+                game.ale.reset_game()
+
+    return play
 
 
 def flops_per_step(config: Config) -> float:
@@ -49,5 +56,5 @@ def floor(config: Config) -> float:
     matrix = torch.randn(1024, 1024)
     with torch_threads(1):
         flop_rate = 2 * len(matrix) ** 3 / least_seconds(lambda: matrix @ matrix, 10)
-    emulating = min(emulator_seconds(config) for _ in range(3))
+    emulating = min(least_seconds(bare_play(config, 500), 1) for _ in range(3)) / 500
     return usable_cpus() / (emulating + flops_per_step(config) / flop_rate)

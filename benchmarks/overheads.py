@@ -3,6 +3,7 @@
 python -m benchmarks.overheads    # on an idle machine
 """
 
+import functools
 import os
 import signal
 import statistics
@@ -13,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.floor import emulator_seconds, least_seconds
+from benchmarks.floor import bare_play, least_seconds
 from benchmarks.versus import progress
 from joyride import request
 from joyride.actors.actor import Actor
@@ -43,13 +44,15 @@ def start_seconds(preset: str) -> float:
 
 def actor_share() -> float:
     """Of the bare emulator's rate. The actor plays at random, and makes 84×84 frames and compressed chunks of them."""
-    given = {"algo.epsilon": 1, "algo.rollout_steps": 256}
-    config = request.new_config(look_up("pong"), "pong", None, given, {"preset": "dqn"})
+    config = request.new_config(look_up("pong"), "pong", None, {"algo.epsilon": 1}, {"preset": "dqn"})
     actor = Actor(config, EnvironmentMaker(config.env))
     actor.take_over({0: Journal()})
-    weights = export_weights(actor.network, 0)
-    acting = least_seconds(lambda: actor.collect(0, weights), 1) / config.round_steps
-    return emulator_seconds(config) / acting
+    weights, bare = export_weights(actor.network, 0), bare_play(config, config.round_steps)
+    acting = emulating = 0.0
+    for index in range(32):  # in short turns, since a shared machine's speed drifts
+        acting += least_seconds(functools.partial(actor.collect, index, weights), 1)
+        emulating += least_seconds(bare, 1)
+    return emulating / acting
 
 
 def main() -> None:
