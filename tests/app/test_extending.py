@@ -114,6 +114,7 @@ def test_mistakes_in_it_are_named(tmp_path, code, error, message):
         train(tmp_path, "CartPole-v1", "dqn", SMALL_Q, steps=300, **code)
 
 
+@pytest.mark.slow
 def test_a_scripts_own_code_reaches_actors_and_is_found_again_from_another_folder(tmp_path, launcher, monkeypatch):
     (project := tmp_path / "project").mkdir()
     (project / "helper.py").write_text("WIDTH = 5")

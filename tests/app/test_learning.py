@@ -51,7 +51,7 @@ def learns_catch(folder, preset, given):
     [
         (None, {}),
         pytest.param(None, {"algo.policy_lag": 1}, marks=pytest.mark.slow),
-        ("a2c", {"algo.lr": 3e-3, "net.hidden": [64, 64], "net.shared": False}),
+        pytest.param("a2c", {"algo.lr": 3e-3, "net.hidden": [64, 64], "net.shared": False}, marks=pytest.mark.slow),
     ],
 )
 def test_on_policy_algorithms_learn_cartpole(tmp_path, preset, given):

@@ -72,7 +72,8 @@ def test_a_failure_ends_no_other_run_and_a_rerun_does_only_what_is_left(tmp_path
     assert "2 waiting, 2 finished" in launcher.run(*command, "--seeds", "0,1", "--dry-run").stdout
 
 
-@pytest.mark.parametrize(("how", "status"), [("terminate", 143), pytest.param("kill", -9, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "status"), [("terminate", 143), ("kill", -9)])
 def test_its_runs_save_and_stop_with_a_sweep(tmp_path, launcher, how, status):
     command = "sweep", "CartPole-v1", "--seeds", "1,2", "--jobs", 1, "--steps", "1B", "--out", "out"
     sweep, run = launcher.start(*command), tmp_path / "out/CartPole-v1-ppo-vector-seed1"

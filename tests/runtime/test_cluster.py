@@ -59,16 +59,13 @@ def cluster():
         yield Nodes(process, env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "given"),
     [
         ("a2c", GIVEN | {"algo.policy_lag": 1}),
-        pytest.param("impala", GIVEN | {"algo.batch_envs": 4}, marks=pytest.mark.slow),
-        pytest.param(
-            "apex",
-            GIVEN | SMALL_Q | {"algo.batch_envs": 4, "algo.minibatch_size": 16, "layout.shards": 3},
-            marks=pytest.mark.slow,
-        ),
+        ("impala", GIVEN | {"algo.batch_envs": 4}),
+        ("apex", GIVEN | SMALL_Q | {"algo.batch_envs": 4, "algo.minibatch_size": 16, "layout.shards": 3}),
     ],
 )
 def test_a_run_on_three_nodes_gains_one_and_survives_losing_one(cluster, launcher, tmp_path, preset, given):

@@ -53,7 +53,9 @@ def undisturbed(tmp_path, steps, env="CartPole-v1", preset="a2c", given=CARTPOLE
     return train(tmp_path / "undisturbed", env, preset, given, steps=steps).weights_sha256
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "hung"])
+@pytest.mark.parametrize(
+    "how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)], ids=["killed", "hung"]
+)
 def test_a_lost_actor_changes_nothing(start, tmp_path, how):
     run = start(given=CARTPOLE | {"algo.policy_lag": 1, "layout.actor_timeout_seconds": 5})
     moves_on(run)
@@ -86,7 +88,7 @@ def test_a_lost_shard_comes_back_from_its_checkpoint_and_the_loss_is_counted(sta
     assert f"shard restarts 1, transitions lost {status['replay_lost']:,}" in run.stdout
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
 def test_a_signal_to_the_whole_process_group_leaves_a_whole_checkpoint_and_no_process(
     start, launcher, tmp_path, number
 ):
@@ -104,7 +106,8 @@ def test_a_signal_to_the_whole_process_group_leaves_a_whole_checkpoint_and_no_pr
     assert run.status()["weights_sha256"] == undisturbed(tmp_path, steps, preset="dqn", given=given)
 
 
-@pytest.mark.parametrize("pause_seconds", [0, pytest.param(45, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("pause_seconds", [0, 45])
 def test_actors_wait_for_a_paused_learner_and_nothing_is_taken_for_lost(start, tmp_path, pause_seconds):
     given = CARTPOLE | SMALL_Q
     run = start(preset="dqn", given=given, actors=1)
@@ -122,6 +125,7 @@ def test_actors_wait_for_a_paused_learner_and_nothing_is_taken_for_lost(start, t
     assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"], preset="dqn", given=given)
 
 
+@pytest.mark.slow
 def test_a_hung_actor_does_not_hold_up_the_checkpoint(start, tmp_path):
     run = start(given=CARTPOLE | {"layout.actor_timeout_seconds": 10_000}, actors=1)
     moves_on(run)
@@ -227,7 +231,8 @@ def test_an_environment_that_fails_once_changes_nothing(start, tmp_path):
     assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"])
 
 
-@pytest.mark.parametrize("actors", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("actors", [0, 1])
 def test_training_goes_on_beside_an_evaluation_that_does_not_end(start, actors):
     given = CARTPOLE | {"env.max_episode_frames": 10**9, "eval.every_steps": 1000}
     run = start("tests.envs:Endless", given=given, actors=actors)

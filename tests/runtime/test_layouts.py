@@ -32,7 +32,7 @@ def ray_running():
         yield
 
 
-@pytest.mark.parametrize("preset", RECIPES)
+@pytest.mark.parametrize("preset", ["ppo-fast", pytest.param("a2c", marks=pytest.mark.slow), "rainbow"])
 def test_zero_one_and_three_actors_end_on_the_same_weights(tmp_path, ray_running, preset):
     runs = [
         train(tmp_path / str(actors), "pong", preset, RECIPES[preset], steps=700, actors=actors) for actors in (0, 1, 3)
