@@ -25,8 +25,8 @@ class ScreenResizer:
         self._config, (rows, columns) = config, config.size
         bands = math.gcd(shape[0], rows)
         self._rows_per_band = rows // bands
-        # With more rows to a band, their weights are rounded in a way that depends on where the band lies.
         shrinks = rows < shape[0] and columns < shape[1]
+        # With more rows to a band, their weights are rounded in a way that depends on where the band lies.
         self._has_bands = config.resize == "area" and shrinks and self._rows_per_band <= 2
         self._screen = np.zeros(shape, np.uint8).reshape(bands, -1)
         self._frame = np.zeros(config.size, np.uint8).reshape(bands, -1)

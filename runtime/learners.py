@@ -116,20 +116,12 @@ class Followers:
         """The store through which learners find each other, and how the others open it."""
         if self._config.layout.address == "local":  # a TCPStore asks DNS for its peers' names, even on loopback
             path = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix='joyride'))}/learners"
-            return _file_store(path), functools.partial(_file_store, path)
+            return FileStore(path), functools.partial(FileStore, path)
         # Left to itself, the store would listen on every interface.
         listener = socket.create_server((_node_address(), 0), family=_family(_node_address()))
         address, port = listener.getsockname()[:2]
         store = TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
-        return store, functools.partial(_tcp_store, address, port, _patience(self._config))
-
-
-def _file_store(path: str) -> Store:
-    return FileStore(path)
-
-
-def _tcp_store(address: str, port: int, timeout: datetime.timedelta) -> Store:
-    return TCPStore(address, port, timeout=timeout)
+        return store, functools.partial(TCPStore, address, port, timeout=_patience(self._config))
 
 
 def _patience(config: Config) -> datetime.timedelta:
