@@ -9,7 +9,7 @@ import torch
 from joyride.actors.catalog import EnvironmentMaker
 from joyride.actors.chunk_writer import ChunkWriter
 from joyride.actors.group import Group
-from joyride.agents.networks import build_network, load_weights, torch_threads
+from joyride.agents.networks import borrow_weights, build_network, torch_threads
 from joyride.agents.policies import Decision, training_policy
 from joyride.agents.q_network import QNetwork
 from joyride.agents.td_errors import Batch, td_losses
@@ -91,7 +91,7 @@ class Actor:
     ) -> dict[int, GroupResult]:
         """Plays a round with each group, or `only` one. With a sink, experience goes there and not into the result."""
         if weights.version != self._version:
-            load_weights(self.network, weights)
+            borrow_weights(self.network, weights)
             self._version = weights.version
         # One group at a time on one thread, so that no bit depends on how groups are spread over actors.
         with torch_threads(1), torch.inference_mode():

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor, nn
 
+from joyride.agents.background import encode_against_background
 from joyride.agents.scaling import Moments, NormalizedPixels, NormalizedVectors, UnitPixels
 from joyride.core import user_code
 from joyride.core.config import Convolution, NetConfig
@@ -40,6 +41,7 @@ class Encoding(nn.Module):
         self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if config.normalize_vectors else nn.Identity()
         shape = (spaces.stack * picture[0], *picture[1:]) if picture else (vector_size,)
         self.encoder, features = (_own_encoder if ":" in config.encoder else _built_in_encoder)(config, shape)
+        self._is_built_in = ":" not in config.encoder
         for parameter in self.encoder.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
@@ -52,9 +54,7 @@ class Encoding(nn.Module):
         joined = [] if vectors is None else [self.vector_inputs(vectors).flatten(1).clone()]
         if pictures is None:
             return self.encoder(joined[0]).flatten(1)  # type: ignore[no-any-return]
-        # Channels last, which convolutions are fastest on. Stacking gets there faster than a strided copy does.
-        pixels = self.inputs(torch.stack(pictures.flatten(1, 2).unbind(1), -1).float().permute(0, 3, 1, 2))
-        features: Tensor = self.encoder(pixels if shifts is None else shifted(pixels, shifts)).flatten(1)
+        features = self._encode_pictures(pictures.flatten(1, 2), shifts).flatten(1)
         return torch.cat([features, *joined], 1) if joined else features
 
     def observe(self, frames: Tensor) -> None:
@@ -62,6 +62,15 @@ class Encoding(nn.Module):
         for scaling, part in zip((self.inputs, self.vector_inputs), self._split(frames[:, None]), strict=True):
             if isinstance(scaling, Moments) and part is not None:
                 scaling.observe(part[:, 0])
+
+    def _encode_pictures(self, pictures: Tensor, shifts: Tensor | None) -> Tensor:
+        if self._is_built_in and shifts is None:
+            assert isinstance(self.encoder, nn.Sequential)
+            if (features := encode_against_background(self.encoder, self.inputs, pictures)) is not None:
+                return features
+        # Channels last, which convolutions are fastest on. Stacking gets there faster than a strided copy does.
+        pixels = self.inputs(torch.stack(pictures.unbind(1), -1).float().permute(0, 3, 1, 2))
+        return self.encoder(pixels if shifts is None else shifted(pixels, shifts))  # type: ignore[no-any-return]
 
     def _split(self, observations: Tensor) -> Parts:
         if not (picture := self._spaces.packed_picture):
@@ -91,7 +100,7 @@ class FlattenChannelsLast(nn.Module):
 
 
 def build_hidden(
-    config: NetConfig, features: int, widths: Sequence[int], linear: Callable[[int, int], nn.Module] = nn.Linear
+    config: NetConfig, features: int, widths: Sequence[int], linear: Callable[[int, int], nn.Module]
 ) -> tuple[nn.Sequential, int]:
     """The layers, and the number of features that they give."""
     layers: list[nn.Module] = []

@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.dlpack import from_dlpack
 
 from joyride.agents.actor_critic import ActorCritic
+from joyride.agents.dense import Dense
 from joyride.agents.q_network import QNetwork
 from joyride.core import seeds
 from joyride.core.config import Config
@@ -18,6 +19,7 @@ from joyride.core.experience import Weights
 from joyride.core.spaces import Spaces
 
 Network: TypeAlias = ActorCritic | QNetwork
+_TORCH_ALIGNMENT = 64  # bytes
 _HEAD_GAINS = {"policy_head": 0.01, "deviation.head": 0.01, "value_head": 1.0, "action_head": 1.0}
 
 
@@ -48,12 +50,27 @@ def _initialize(layer: nn.Linear | nn.Conv2d, scheme: str, head_gain: float | No
 
 def export_weights(network: nn.Module, version: int) -> Weights:
     """A copy, so that learning on cannot change what was published."""
-    return Weights(version, {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()})
+    copies = {
+        name: t.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in network.state_dict().items()
+    }
+    return Weights(version, {name: copy.numpy() for name, copy in copies.items()})
 
 
 def load_weights(network: nn.Module, weights: Weights) -> None:
     # torch.from_numpy would warn of the read-only arrays that arrive through Ray, and torch.tensor copy them twice.
     network.load_state_dict({name: from_dlpack(array) for name, array in weights.arrays.items()})
+
+
+def borrow_weights(network: nn.Module, weights: Weights) -> None:
+    """Lets dense layers read the arrays where they lie. From then on, nothing else may change or load the network."""
+    tensors = {name: from_dlpack(array) for name, array in weights.arrays.items()}
+    for name, layer in network.named_modules():
+        if isinstance(layer, Dense):
+            weight = tensors[key := f"{name}.weight"]
+            # How a matrix is aligned can change the last bit of a product.
+            layer.weight.data = weight if weight.data_ptr() % _TORCH_ALIGNMENT == 0 else weight.clone()
+            tensors[key] = layer.weight  # which torch does not copy onto itself
+    network.load_state_dict(tensors)
 
 
 @contextlib.contextmanager

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from joyride.agents.dense import Dense
 from joyride.agents.encoders import Observations
 from joyride.agents.streams import Streams
 from joyride.core.config import Config
 from joyride.core.spaces import Spaces
 
 
-class NoisyLinear(nn.Linear):
+class NoisyLinear(Dense):
     """y = (W + σ_W ⊙ ε_out ε_inᵀ) x + b + σ_b ⊙ ε_out, with factorised noise (Fortunato et al. 2018)."""
 
     def __init__(self, in_features: int, out_features: int, sigma: float) -> None:
@@ -45,7 +46,7 @@ class NoisyLinear(nn.Linear):
 class QNetwork(Streams):
     def __init__(self, config: Config, spaces: Spaces) -> None:
         algo = config.algo
-        linear: Callable[[int, int], nn.Module] = nn.Linear
+        linear: Callable[[int, int], nn.Module] = Dense
         if algo.noisy:
             linear = functools.partial(NoisyLinear, sigma=algo.noisy_sigma)
         super().__init__(config, spaces, linear)

@@ -1,9 +1,15 @@
 """Bringing pixels, vectors and rewards to a useful scale. Running statistics are buffers, so part of the weights."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import torch
 from torch import Tensor, nn
 
 _EPSILON = 1e-8
+
+# Where pixels come as pieces of pictures, this cuts the same pieces from a picture [1, C, H, W] of statistics.
+Cut: TypeAlias = Callable[[Tensor], Tensor]
 
 
 class Moments(nn.Module):
@@ -31,7 +37,7 @@ class Moments(nn.Module):
 
 
 class UnitPixels(nn.Module):
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, cut: Cut | None = None) -> Tensor:
         return pixels.div_(255)
 
 
@@ -51,8 +57,8 @@ class NormalizedPixels(Moments):
         self._refresh()
         self.register_load_state_dict_post_hook(lambda module, _: module._refresh())  # type: ignore[no-untyped-call]
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return pixels.sub_(self.offset).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT)
+    def forward(self, pixels: Tensor, cut: Cut = lambda whole: whole) -> Tensor:
+        return pixels.sub_(cut(self.offset)).mul_(cut(self.gain)).clamp_(-self.LIMIT, self.LIMIT)
 
     def observe(self, samples: Tensor) -> None:
         super().observe(samples)
@@ -61,6 +67,9 @@ class NormalizedPixels(Moments):
     def _refresh(self) -> None:
         self.offset.copy_(self.mean.repeat(self._stack, 1, 1))
         self.gain.copy_(self.variance.sqrt().clamp(min=self.MIN_DEVIATION).reciprocal().repeat(self._stack, 1, 1))
+
+
+PixelScaling: TypeAlias = UnitPixels | NormalizedPixels
 
 
 class NormalizedVectors(Moments):

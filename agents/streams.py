@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from joyride.agents.dense import Dense
 from joyride.agents.encoders import Encoding, Observations, build_hidden
 from joyride.agents.scaling import NormalizedRewards
 from joyride.core.config import Config
@@ -11,7 +12,7 @@ from joyride.core.spaces import Spaces
 
 
 class Streams(Encoding):
-    def __init__(self, config: Config, spaces: Spaces, linear: Callable[[int, int], nn.Module] = nn.Linear) -> None:
+    def __init__(self, config: Config, spaces: Spaces, linear: Callable[[int, int], nn.Module] = Dense) -> None:
         net = config.net
         super().__init__(net, spaces)
         self.rewards = NormalizedRewards(around_zero=config.uses_replay) if config.algo.normalize_rewards else None

@@ -1,6 +1,6 @@
 """The Q-learning losses, per transition. The learner descends them, and actors can take priorities from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 def td_losses(
     online: QNetwork,
-    target: QNetwork,
+    target: Callable[[Tensor, Tensor | None], Tensor],
     algo: AlgoConfig,
     batch: Batch,
     shifts: Sequence[Tensor | None] = (None,),
@@ -47,7 +47,7 @@ def td_losses(
         output = target(batch.next_observations, shift)
         best = online.q_values(online(batch.next_observations, shift) if algo.double else output).argmax(-1)
         if not algo.distributional:
-            return batch.returns + batch.discounts * output[rows, best]  # type: ignore[no-any-return]
+            return batch.returns + batch.discounts * output[rows, best]
         atoms = batch.returns[:, None] + batch.discounts[:, None] * online.support
         return project(output[rows, best].exp(), atoms, online.support)
 

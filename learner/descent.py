@@ -84,10 +84,12 @@ class Descent:
         return metrics | {"lr": self._lr}
 
     def weights(self, version: int) -> Weights:
-        weights = export_weights(self.network, version)
-        for name, array in weights.arrays.items():
-            if not np.isfinite(array).all():
-                raise Diverged(name, self.updates)
+        with self.device.computing():
+            weights = export_weights(self.network, version)
+            for name, array in weights.arrays.items():
+                # The sum is the quick test, but it may overflow.
+                if not math.isfinite(torch.from_numpy(array).sum()) and not np.isfinite(array).all():
+                    raise Diverged(name, self.updates)
         return weights
 
     def state_dict(self) -> State:

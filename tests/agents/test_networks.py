@@ -3,10 +3,12 @@ import pytest
 import torch
 
 from joyride import InputError
-from joyride.agents.networks import build_network, export_weights
+from joyride.agents.dense import Dense
+from joyride.agents.networks import borrow_weights, build_network, export_weights, load_weights, torch_seeded
 from joyride.agents.policies import epsilons, evaluation_policy, training_policy
 from joyride.agents.q_network import NoisyLinear
 from joyride.agents.scaling import NormalizedPixels
+from joyride.core.experience import Weights
 from joyride.core.spaces import Spaces
 from tests.making import config_for
 
@@ -102,3 +104,26 @@ def test_actions_are_drawn_with_the_right_probabilities(preset, head, given, exp
 def test_the_epsilon_ladder_is_that_of_ape_x():
     config = config_for("pong", "dqn", {"algo.epsilon_ladder": 7, "env.count": 8})
     np.testing.assert_allclose(epsilons(config, range(4, 8), 0), 0.4 ** np.arange(5, 9))
+
+
+def test_a_large_dense_layer_equals_a_linear_one():
+    with torch_seeded(np.random.default_rng(0)):
+        layer, inputs = Dense(1024, 256).double(), torch.rand(3, 1024, dtype=torch.float64, requires_grad=True)
+    outputs = layer(inputs), torch.nn.Linear.forward(layer, inputs)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), [inputs, *layer.parameters()]) for y in outputs))
+
+
+def test_borrowed_weights_act_as_loaded_ones_wherever_they_lie_and_are_never_written_to(tmp_path):
+    configs = [config_for("pong", "a2c", {"seed": seed}) for seed in range(3)]
+    borrower, loader = (build_network(configs[0], PONG) for _ in range(2))
+    pictures = torch.tensor(np.random.default_rng(0).integers(256, size=(4, 4, 1, 84, 84), dtype=np.uint8))
+    for config, offset in zip(configs, (0, 4, 64), strict=True):
+        weights, mapped = export_weights(build_network(config, PONG), 0), {}
+        for name, array in weights.arrays.items():  # writing to a read-only mapping would crash
+            (path := tmp_path / f"{offset}{name}").write_bytes(bytes(offset) + array.tobytes())
+            mapped[name] = np.memmap(path, array.dtype, "r", offset, array.shape)
+        borrow_weights(borrower, Weights(0, mapped))
+        load_weights(loader, weights)
+        assert torch.equal(borrower(pictures)[1], loader(pictures)[1])
+        assert (borrower.hidden[0].weight.data_ptr() == mapped["hidden.0.weight"].ctypes.data) == (offset != 4)
