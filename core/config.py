@@ -300,6 +300,18 @@ class Config(Section):
         return self.algo.policy_lag > 0 or self.algo.pacing == "free"
 
     @property
+    def is_bound_by_updates(self) -> bool:
+        """Whether so many pictures are drawn from replay for each step that acting is a small part of the work."""
+        draws = self.algo.minibatch_size / self.algo.steps_per_update
+        return self.uses_replay and self.env.kind != "vector" and draws > 4
+
+    @property
+    def can_look_ahead(self) -> bool:
+        """Whether it pays to run the target network on a second thread, and its output depends on the batch alone."""
+        varies = self.algo.noisy or self.drq.enabled or self.algo.custom_loss or ":" in self.net.encoder
+        return self.is_bound_by_updates and not varies and not self.learner.compile and self.layout.learners == 1
+
+    @property
     def import_paths(self) -> list[str]:
         """The user's own code that the run names."""
         return [path for path in (self.env.id, self.net.encoder, self.algo.custom_loss or "") if ":" in path]

@@ -26,7 +26,6 @@ _OF_THE_MACHINE = (
     "layout.metrics_port",
     "layout.metrics_host",
 )
-_LEARNER_BOUND_DRAWS = 4  # from replay for each step; with more, acting is a small part of the work
 _MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
 
 
@@ -72,8 +71,8 @@ def _learner_cores(config: Config, cpus: int) -> int:
     """Actors that work while the learner does need their share of the cores."""
     if not config.acts_while_learning:
         return cpus
-    if config.uses_replay and config.algo.minibatch_size > _LEARNER_BOUND_DRAWS * config.algo.steps_per_update:
-        return cpus - 1 if cpus > 2 else cpus
+    if config.is_bound_by_updates:
+        return cpus - 1 if cpus > 2 or config.can_look_ahead else cpus
     return cpus // 2
 
 

@@ -23,6 +23,7 @@ from joyride.learner.augmentation import draw_shifts
 from joyride.learner.curiosity import Curiosity
 from joyride.learner.custom_loss import CustomLoss, QBatch
 from joyride.learner.descent import Descent, Diverged
+from joyride.learner.lookahead import Lookahead
 
 
 class UpdateClock:
@@ -59,16 +60,25 @@ class QLearner:
         self.target = copy.deepcopy(self.online).requires_grad_(False).eval()
         self._curiosity = Curiosity(config, spaces, self.descent) if config.icm.enabled else None
         self._td_losses = self.descent.device.compiled(td_losses)
+        # With one thread either way, looking ahead changes no bit.
+        self._looks_ahead = config.can_look_ahead and config.learner.threads == 1 and not self.descent.device.is_cuda
         self.busy_seconds = 0.0  # spent on updates, and not waiting for batches
 
     def learn(self, source: Source, updates: range) -> None:
         config = self._config
         beta = config.replay.beta.at(self.clock.step_of(updates.start), config.steps)
         samples = source.samples(updates, config.algo.minibatch_size, beta)
-        with self.descent.learning(), contextlib.closing(samples):
-            for offset, sample in enumerate(samples):
-                started = time.perf_counter()
-                self._update(updates[offset], sample, source, observe=offset == 0)
+        ahead = Lookahead(samples, self._target_output)
+        with self.descent.learning(), contextlib.closing(samples), contextlib.closing(ahead):
+            for offset, (sample, target_output) in enumerate(ahead):
+                started, update = time.perf_counter(), updates[offset]
+                terms = self._forward(update, sample, target_output, source, observe=offset == 0)
+                refreshes_target = self.clock.refreshes_target(update)
+                if self._looks_ahead and not refreshes_target:
+                    ahead.start_next()
+                self.descent.step(terms, self.clock.step_of(update), len(sample.weights))
+                if refreshes_target:
+                    self.target.load_state_dict(self.online.state_dict())
                 self.busy_seconds += time.perf_counter() - started
 
     def state_dict(self) -> State:
@@ -81,7 +91,14 @@ class QLearner:
         if self._curiosity:
             self._curiosity.load_state_dict(state["curiosity"])
 
-    def _update(self, update: int, sample: Sample, source: Source, observe: bool) -> None:
+    def _target_output(self, sample: Sample) -> Tensor:
+        with self.descent.device.autocast():
+            return self.target(self.descent.device.upload(sample.transitions.next_observations))  # type: ignore[no-any-return]
+
+    def _forward(
+        self, update: int, sample: Sample, target_output: Tensor | None, source: Source, observe: bool
+    ) -> dict[str, Tensor]:
+        """Sends the sample's priorities, and returns the means of its loss terms."""
         config, device, team, count = self._config, self.descent.device, self.descent.team, len(sample.weights)
         batch = self._prepared(sample, observe)
         if self.descent.updates == 0:  # the target starts from the first statistics and any initial model
@@ -91,14 +108,12 @@ class QLearner:
             self.online.set_noise(rng)
             self.target.set_noise(rng)
         with device.autocast():
-            terms = self._losses(batch, count, self.clock.step_of(update))
+            terms = self._losses(batch, target_output, count, self.clock.step_of(update))
         weighted = terms | {"loss": device.upload(sample.weights[team.rows(count)]) * terms["loss"]}
         if config.replay.prioritized:
             errors = device.download(team.joined(terms.get("td_error", terms["loss"]), count).abs())
             source.update_priorities(sample, functools.partial(_finite, errors, self.descent.updates + 1))
-        self.descent.step({name: term.mean() for name, term in weighted.items()}, self.clock.step_of(update), count)
-        if self.clock.refreshes_target(update):
-            self.target.load_state_dict(self.online.state_dict())
+        return {name: term.mean() for name, term in weighted.items()}
 
     def _prepared(self, sample: Sample, observe: bool) -> Batch:
         """This learner's rows, with the curiosity bonus in their returns, and those normalised."""
@@ -118,7 +133,7 @@ class QLearner:
             batch = batch._replace(returns=self.online.rewards(batch.returns))
         return batch
 
-    def _losses(self, batch: Batch, count: int, agent_steps: int) -> dict[str, Tensor]:
+    def _losses(self, batch: Batch, target_output: Tensor | None, count: int, agent_steps: int) -> dict[str, Tensor]:
         """Each term has a value for each transition."""
         config = self._config
         copies = config.drq.copies if config.drq.enabled else 1
@@ -128,7 +143,8 @@ class QLearner:
         shifts, next_shifts = drawn[:copies], drawn[copies:]
 
         def standard(shifts: Sequence[Tensor | None]) -> dict[str, Tensor]:
-            td = self._td_losses(self.online, self.target, config.algo, batch, shifts, next_shifts)
+            target = self.target if target_output is None else lambda *_: target_output
+            td = self._td_losses(self.online, target, config.algo, batch, shifts, next_shifts)
             return {"loss": td.losses, "q_value": td.q_values, "td_error": td.priorities}
 
         if self._custom_loss is None:

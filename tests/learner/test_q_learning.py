@@ -1,12 +1,15 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
 
 from joyride.agents.networks import export_weights
+from joyride.core.config import Config
 from joyride.core.spaces import Spaces
 from joyride.core.transitions import Sample, Transitions
 from joyride.learner.q_learning import QLearner, UpdateClock
-from tests.making import config_for
+from tests.making import config_for, train
 
 SPACES = Spaces((4,), 1, 2)
 
@@ -70,3 +73,20 @@ def test_online_and_target_networks_get_noise_of_their_own_at_each_update():
             network(torch.ones(1, 1, 4)).detach().numpy().tobytes() for network in (learner.online, learner.target)
         ]
     assert len(set(outputs)) == 4
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"replay.prioritized": True, "replay.priority_delay_updates": 1, "algo.double": True, "icm.enabled": True}],
+)
+def test_looking_ahead_changes_no_bit(tmp_path, monkeypatch, settings):
+    small = {"env.count": 2, "algo.rollout_steps": 16, "replay.warmup_steps": 32, "algo.target_every_updates": 5}
+    small |= {"algo.steps_per_update": 4, "replay.capacity": 1000, "layout.device": "cpu"}
+    evaluate, threads = QLearner._target_output, []
+    monkeypatch.setattr(QLearner, "_target_output", lambda *a: threads.append(threading.get_ident()) or evaluate(*a))
+    ahead = train(tmp_path / "ahead", "pong", "dqn-fast", small | settings, steps=128)
+    monkeypatch.setattr(Config, "can_look_ahead", False)
+    in_turn = train(tmp_path / "in turn", "pong", "dqn-fast", small | settings, steps=128)
+    assert ahead.weights_sha256 == in_turn.weights_sha256
+    assert len(threads) == 24 - 3 - 4  # not for a round's first update, nor just after the target changed
+    assert threading.get_ident() not in threads
