@@ -10,6 +10,7 @@ from joyride import models, request
 from joyride.actors.catalog import EnvironmentMaker
 from joyride.core import user_code
 from joyride.core.errors import InputError
+from joyride.core.machine import no_garbage_collection
 from joyride.runtime.signals import Interrupted
 
 if TYPE_CHECKING:
@@ -112,7 +113,8 @@ def carry_out(asked: request.Request, quiet: bool) -> Result:
     user_code.refuse_during_import()
     environments = EnvironmentMaker(asked.config.env, asked.entry)
 
-    from joyride.runtime.launch import launch  # only now, so that bad input is refused before torch is imported
+    with no_garbage_collection():
+        from joyride.runtime.launch import launch  # only now, so that bad input is refused before torch is imported
 
     try:
         status = launch(asked.config, asked.stored, environments, asked.folder, quiet)

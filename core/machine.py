@@ -1,6 +1,8 @@
 """What this process may use of the machine, which under affinity or a cgroup is less than the machine has."""
 
+import contextlib
 import ctypes
+import gc
 import math
 import os
 import platform
@@ -44,6 +46,18 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 32 * 2**20)  # the most that it allows
         libc.mallopt(trim_threshold, 256 * 2**20)
+
+
+@contextlib.contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """For importing torch, which makes so many lasting objects that collecting takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def format_bytes(count: float) -> str:

@@ -9,7 +9,7 @@ import ray.cloudpickle
 from ray.exceptions import RayError, RayTaskError
 
 from joyride.core.errors import InputError, RunError
-from joyride.core.machine import keep_freed_memory
+from joyride.core.machine import keep_freed_memory, no_garbage_collection
 from joyride.runtime.shipping import UserCode
 from joyride.runtime.workers import Call, Worker, WorkerLost, this_process
 
@@ -59,7 +59,8 @@ class _Process:
         keep_freed_memory()
         try:
             code.install()
-            role, arguments = ray.cloudpickle.loads(role_and_arguments)
+            with no_garbage_collection():
+                role, arguments = ray.cloudpickle.loads(role_and_arguments)
         except ImportError as error:
             raise InputError(f"{this_process()[0]} lacks a module that the driver has: {error}") from None
         self._role = role(*arguments)
