@@ -26,7 +26,8 @@ DISCRETE = Only("to discrete actions", lambda config: config.env.actions == "dis
 CONTINUOUS = Only("to Box actions", lambda config: config.env.actions == "continuous")
 TRAINED_DEVIATION = Only("where net.deviation is not fixed", lambda config: config.net.deviation != "fixed")
 OWN_CONVOLUTIONS = Only("with net.encoder = 'convolutions'", lambda config: config.net.encoder == "convolutions")
-ADAM = Only("to Adam", lambda config: config.algo.optimizer == "adam")
+ADAM = Only("to Adam and Muon", lambda config: config.algo.optimizer != "rmsprop")
+MUON = Only("to Muon", lambda config: config.algo.optimizer == "muon")
 RMSPROP = Only("to RMSProp", lambda config: config.algo.optimizer == "rmsprop")
 HIDDEN = Only("where net.hidden has a layer", lambda config: bool(config.net.hidden))
 EVALUATED = Only("with eval.every_steps above 0", lambda config: config.eval.every_steps > 0)
@@ -150,10 +151,11 @@ class AlgoConfig(Section):
     pacing: Literal["lockstep", "free"] = "lockstep"
     batch_envs: Annotated[PositiveCount | None, FREE] = None
     policy_lag: Annotated[Count, Field(le=8)] = 0
-    optimizer: Literal["adam", "rmsprop"] = "adam"
+    optimizer: Literal["adam", "rmsprop", "muon"] = "adam"
     optimizer_eps: Positive = 1e-5
     adam_betas: Annotated[tuple[Decay, Decay], BeforeValidator(_listed), ADAM] = (0.9, 0.999)
     rmsprop_start: Annotated[NonNegative, RMSPROP] = 1.0
+    muon_scale: Annotated[Positive, MUON] = 1.0
     lr: RateSchedule = RateSchedule.model_validate(2.5e-4)
     max_grad_norm: NonNegative = 0.5
     minibatch_size: Annotated[PositiveCount, Field(le=65_536), MINIBATCHES] = 256

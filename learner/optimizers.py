@@ -1,6 +1,7 @@
 """Optimisers. They are not built on torch.optim.Optimizer, whose first use imports the compiler: two seconds a run."""
 
 import abc
+import math
 
 import torch
 from torch import Tensor, nn
@@ -83,6 +84,55 @@ class Adam(Optimizer):
         )
 
 
+class Muon(Adam):
+    """Hidden layers' weights follow their momentum with its singular values evened out (Jordan et al. 2024), so that
+    weak directions move as fast as strong ones. Heads, biases and gains follow Adam."""
+
+    def __init__(self, network: nn.Module, betas: tuple[float, float], eps: float, scale: float) -> None:
+        super().__init__(network, betas, eps)
+        self._scale = scale
+        self._hidden = {
+            parameter
+            for name, parameter in self._parameters.items()
+            if parameter.ndim > 1 and name.endswith("weight") and not name.removesuffix(".weight").endswith("head")
+        }
+
+    def _first_moments(self, parameter: Tensor) -> dict[str, Tensor]:
+        if parameter in self._hidden:
+            return {"momentum": torch.zeros_like(parameter)}
+        return super()._first_moments(parameter)
+
+    def _apply(
+        self, parameters: list[Tensor], gradients: list[Tensor], moments: list[dict[str, Tensor]], lr: float
+    ) -> None:
+        rest = [i for i, parameter in enumerate(parameters) if parameter not in self._hidden]
+        super()._apply([parameters[i] for i in rest], [gradients[i] for i in rest], [moments[i] for i in rest], lr)
+        decay = self._betas[0]
+        for parameter, gradient, own in zip(parameters, gradients, moments, strict=True):
+            if parameter in self._hidden:
+                nesterov = gradient.lerp(own["momentum"].lerp_(gradient, 1 - decay), decay).flatten(1)
+                # An orthogonal matrix's entries have a root mean square of 1 / sqrt(its longer side).
+                size = lr * self._scale * math.sqrt(max(nesterov.shape))
+                parameter.sub_(orthogonalized(nesterov).view(parameter.shape), alpha=size)
+
+
+def orthogonalized(matrix: Tensor) -> Tensor:
+    """Five of Muon's Newton-Schulz steps, X ← (a + b X Xᵀ + c (X Xᵀ)²) X, which bring all but the least singular values
+    near 1. They are taken on the small X Xᵀ, so X itself is multiplied only twice."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalized(matrix.T).T
+    a, b, c = 3.4445, -4.7750, 2.0315
+    gram = matrix @ matrix.T
+    square_norm = gram.diagonal().sum() + 1e-14
+    gram /= square_norm
+    identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
+    product = identity / square_norm.sqrt()
+    for _ in range(5):
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
+        product, gram = factor @ product, factor @ gram @ factor
+    return product @ matrix
+
+
 class TensorFlowRMSProp(Optimizer):
     """RMSProp as TensorFlow 1 had it, and as A2C was tuned with: ε inside the root, and the mean square starting at 1.
     torch's own takes far larger first steps."""
@@ -107,4 +157,6 @@ class TensorFlowRMSProp(Optimizer):
 def build_optimizer(config: AlgoConfig, network: nn.Module) -> Optimizer:
     if config.optimizer == "rmsprop":
         return TensorFlowRMSProp(network, config.optimizer_eps, config.rmsprop_start)
+    if config.optimizer == "muon":
+        return Muon(network, config.adam_betas, config.optimizer_eps, config.muon_scale)
     return Adam(network, config.adam_betas, config.optimizer_eps)

@@ -3,11 +3,12 @@ import pytest
 import torch
 
 from joyride import InputError, RunError
+from joyride.agents.networks import build_network, export_weights
 from joyride.core import codec
 from joyride.core.spaces import Spaces
 from joyride.learner.descent import Descent
 from joyride.learner.device import Device
-from joyride.learner.optimizers import Adam, TensorFlowRMSProp, build_optimizer
+from joyride.learner.optimizers import Adam, TensorFlowRMSProp, build_optimizer, orthogonalized
 from tests.making import config_for
 
 SPACES = Spaces((1, 20, 20), 4, 3)
@@ -33,6 +34,41 @@ def test_adam_takes_the_steps_of_torchs_own():
         theirs(pixels)[1].square().mean().backward()
         oracle.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("rank", [0, 1, 5, 128])
+@pytest.mark.parametrize("shape", [(128, 2592), (64, 4), (16, 16), (1, 9)])
+def test_orthogonalizing_maps_each_singular_value_by_the_polynomial(shape, rank):
+    rng = np.random.default_rng(0)
+    matrix = (rng.normal(size=(shape[0], rank)) * np.geomspace(1, 1e-4, rank)) @ rng.normal(size=(rank, shape[1]))
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    values /= np.linalg.norm(values) or 1
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    for scale in (1e-4, 1e6):
+        result = orthogonalized(torch.tensor(scale * matrix, dtype=torch.float32))
+        assert np.linalg.norm(result.numpy() - left * values @ right, 2) < 0.02
+
+
+def test_muon_takes_the_steps_of_torchs_own_on_hidden_layers_and_adams_elsewhere():
+    given = {"algo.optimizer": "muon", "algo.muon_scale": 0.2, "algo.adam_betas": (0.8, 0.9), "algo.noisy": True}
+    config = config_for("pong", "dqn-fast", given)
+    network, rng = build_network(config, SPACES), np.random.default_rng(0)
+    ours, optimizer = dict(network.named_parameters()), build_optimizer(config.algo, network)
+    hidden = ["encoder.0.weight", "encoder.2.weight", "hidden.0.weight"]
+    theirs = {name: torch.zeros(len(p), p.numel() // len(p)) for name, p in ours.items()}
+    muon = torch.optim.Muon([theirs[name] for name in hidden], 1, 0, momentum=0.8, adjust_lr_fn="match_rms_adamw")
+    adam = torch.optim.Adam([p for name, p in theirs.items() if name not in hidden], 1, (0.8, 0.9), 1e-5)
+    before = export_weights(network, 0).arrays
+    for _ in range(3):
+        for name, parameter in ours.items():
+            theirs[name].grad = torch.tensor(rng.standard_normal(theirs[name].shape, np.float32))
+            parameter.grad = torch.empty_like(parameter).copy_(theirs[name].grad.view(parameter.shape))
+        optimizer.step(lr=1), muon.step(), adam.step()
+    for name, after in export_weights(network, 0).arrays.items():
+        if name in ours:  # torch's Muon works in bfloat16
+            error = np.linalg.norm((after - before[name]).ravel() - theirs[name].numpy().ravel())
+            assert error < (0.03 if name in hidden else 1e-5) * theirs[name].norm(), name
 
 
 def test_rmsprop_is_tensorflows():
@@ -70,7 +106,7 @@ def test_gradients_are_clipped_and_the_norm_before_that_is_logged():
     assert metrics["lr"] == pytest.approx(7.5e-4)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop", "muon"])
 def test_a_restored_optimiser_takes_the_same_steps(optimizer):
     original, copy = descent_for({"algo.optimizer": optimizer}), descent_for({"algo.optimizer": optimizer, "seed": 1})
     step(original)
