@@ -1,6 +1,6 @@
 """Trains Rainbow on Pong while killing, freezing and stopping its processes at random, and watches its memory.
 
-    python benchmarks/chaos.py [--minutes 30] [--seed 0]
+    python -m benchmarks.chaos [--minutes 30] [--seed 0]
 
 The first third of the time has every kind of fault. The rest spares the driver, whose restart would hide a leak.
 """
@@ -21,6 +21,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from benchmarks.memory import megabytes
 
 SETTINGS = {
     "env.sticky": 0.25,
@@ -92,14 +94,6 @@ class Victim:
         if alive or status != (-number if number == signal.SIGKILL else 128 + number):
             raise SystemExit(f"after {number.name} the exit status is {status}, and these are left: {alive}")
 
-    def megabytes(self) -> tuple[float, float]:
-        """Of the driver, and of all processes, with shared pages counted once."""
-        sizes = []
-        for process in [self.driver, *self.driver.children(recursive=True)]:
-            with contextlib.suppress(psutil.Error):
-                sizes.append(process.memory_full_info().pss / 1e6)
-        return sizes[0], sum(sizes)
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -117,7 +111,7 @@ def main() -> None:
                 victim.strike(role, number, rng)
                 faults[f"{role} {number.name}"] += 1
                 time.sleep(rng.uniform(1, 8))
-                driver, total = victim.megabytes()
+                driver, total = megabytes(victim.driver)
                 if spares_driver:
                     memory.append((driver, total))
                 print(

@@ -1,4 +1,4 @@
-"""Trains Stable-Baselines3 on Pong with the recipe of one of Joyride's presets, until it is stopped.
+"""Trains Stable-Baselines3 with the recipe of one of Joyride's presets, until it is stopped.
 
 benchmarks/versus.py starts it, and reads the same progress lines from it as from a Joyride run.
 """
@@ -23,9 +23,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 class AleVectorEnv(VecEnv):
     """ale-py's threaded C++ environments, which Stable-Baselines3 does not wrap by itself."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, game: str, count: int) -> None:
         same_step = gymnasium.vector.AutoresetMode.SAME_STEP
-        self._inner = ale_py.AtariVectorEnv("pong", count, repeat_action_probability=0.0, autoreset_mode=same_step)
+        self._inner = ale_py.AtariVectorEnv(game, count, repeat_action_probability=0.0, autoreset_mode=same_step)
         super().__init__(count, self._inner.single_observation_space, self._inner.single_action_space)
 
     def reset(self) -> np.ndarray:
@@ -69,11 +69,13 @@ class Progress(BaseCallback):
         return True
 
 
-def environments(arrangement: str, count: int) -> VecEnv:
+def environments(arrangement: str, game: str, count: int) -> VecEnv:
     if arrangement == "AtariVectorEnv":
-        return AleVectorEnv(count)
+        return AleVectorEnv(game, count)
     kind = {"DummyVecEnv": DummyVecEnv, "SubprocVecEnv": SubprocVecEnv}[arrangement]
-    return VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", count, vec_env_cls=kind), 4)
+    return VecFrameStack(
+        make_atari_env(f"ale_py:{game.title().replace('_', '')}NoFrameskip-v4", count, vec_env_cls=kind), 4
+    )
 
 
 def model(config: dict[str, Any], env: VecEnv) -> Any:
@@ -114,7 +116,7 @@ def main() -> None:
     options = parser.parse_args()
     config = tomllib.loads(options.config.read_text())
     torch.set_num_threads(options.threads)
-    env = environments(options.arrangement, config["env"]["count"])
+    env = environments(options.arrangement, config["env"]["id"], config["env"]["count"])
     model(config, env).learn(10**7, Progress(options.progress))
 
 

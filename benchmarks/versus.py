@@ -68,7 +68,7 @@ def timed(command: list[str | Path], path: Path, first: int, last: int) -> Rates
     return Rates((last - first) / seconds, updates / seconds)
 
 
-def run(recipe: str, side: str, first: int, last: int) -> Rates:
+def run(game: str, recipe: str, side: str, first: int, last: int) -> Rates:
     """`side` is Joyride, or an arrangement of Stable-Baselines3."""
     with tempfile.TemporaryDirectory() as name:
         config, log = Path(name, "recipe.toml"), Path(name, "run", "metrics.jsonl")
@@ -76,18 +76,18 @@ def run(recipe: str, side: str, first: int, last: int) -> Rates:
         log.parent.mkdir()
         arguments = ["-m", "benchmarks.sb3_run", config, log, side, str(usable_cpus())]
         if side == "Joyride":
-            arguments = ["-m", "joyride", "train", "pong", "--config", config, "--run-dir", log.parent]
+            arguments = ["-m", "joyride", "train", game, "--config", config, "--run-dir", log.parent]
         return timed([sys.executable, *arguments], log, first, last)
 
 
-def compare(preset: str, repeats: int, arrangements: list[str]) -> list[str]:
+def compare(game: str, preset: str, repeats: int, arrangements: list[str]) -> list[str]:
     marks, given = TRIALS[preset]
     given = given | {"log.every_steps": marks.step}
-    config = request.new_config(look_up("pong"), "pong", None, given, {"preset": preset, "device": "cpu"})
+    config = request.new_config(look_up(game), game, None, given, {"preset": preset, "device": "cpu"})
     recipe = settings.to_toml(config)
 
     def measure(side: str, last: int) -> Rates:
-        rates = run(recipe, side, marks[0], last)
+        rates = run(game, recipe, side, marks[0], last)
         print(f"{preset}, {side}, to step {last}: {rates.steps:.0f} steps/s", file=sys.stderr)
         return rates
 
@@ -106,11 +106,12 @@ def compare(preset: str, repeats: int, arrangements: list[str]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--game", default="pong")
     parser.add_argument("--presets", nargs="+", choices=TRIALS, default=list(TRIALS))
     parser.add_argument("--arrangements", nargs="+", choices=ARRANGEMENTS, default=list(ARRANGEMENTS))
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    rows = [compare(preset, options.repeats, options.arrangements) for preset in options.presets]
+    rows = [compare(options.game, preset, options.repeats, options.arrangements) for preset in options.presets]
     print("Steps (and updates) a second\n")
     for row in [["Preset", "Joyride", "Stable-Baselines3", "Its arrangement", "Ratio", "Floor"], ["---"] * 6, *rows]:
         print("|", " | ".join(row), "|")

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import tomllib
 
@@ -175,10 +174,10 @@ def test_evaluation_can_have_its_own_seed_and_cap(tmp_path):
 
 
 def test_init_from_fits_a_model_of_a_preset_whose_layers_have_changed(tmp_path):
-    model = shutil.copy(ROOT / "tests/runtime/released/format-1/ppo-pong/final.safetensors", tmp_path)
+    model = shutil.copy(ROOT / "tests/runtime/released/format-1/ppo-pong/final.safetensors", tmp_path / "model")
     given = {"env.size": 10, "env.stack": 2, "env.count": 1, "algo.rollout_steps": 2, "algo.lr": 0}
     started = train(tmp_path / "run", "pong", "ppo-fast", given, steps=1, init_from=model)
     before, after = (safetensors.numpy.load_file(path) for path in (model, started.run_dir / "final.safetensors"))
     assert np.array_equal(before["hidden.0.weight"], after["hidden.0.weight"])
-    os.remove(model)
+    model.unlink()
     assert train(tmp_path / "run", "pong", "ppo-fast", given, steps=3, init_from=model).agent_steps == 4
