@@ -16,10 +16,11 @@ from torch import Tensor, nn
 from joyride.agents.scaling import PixelScaling
 from joyride.core.spaces import Array
 
-# Beyond these, gathering patches costs more than it saves.
 _MIN_BATCH = 16
-_MAX_MOVING_SHARE_OF_PIXELS = 0.35
-_MAX_MOVING_SHARE_OF_FEATURES = 0.65
+# Gathering a patch takes about as long as computing this many channels from it.
+_PIXEL_PATCH_COST = 64
+_FEATURE_PATCH_COST = 32
+_MAX_GATHERED_PER_PICTURE = 40_000  # numbers; overlapping patches of a large picture would outgrow the cache
 
 
 class _Table(NamedTuple):
@@ -37,17 +38,17 @@ class _Table(NamedTuple):
 
 
 def encode_against_background(layers: nn.Sequential, scaling: PixelScaling, pictures: Tensor) -> Tensor | None:
-    """`layers(scaling(pictures))` for bytes [B, C, H, W], or None where that would be no faster this way."""
+    """`layers(scaling(pictures))` for [B, C, H, W], or None where this way does not apply or is no faster."""
     if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not pictures.is_cpu:
         return None
     first, *rest = layers
-    if len(pictures) < _MIN_BATCH or not _is_unpadded_convolution(first):
+    if pictures.dtype != torch.uint8 or len(pictures) < _MIN_BATCH or not _is_unpadded_convolution(first):
         return None
     if (table := _from_pixels(first, scaling, np.ascontiguousarray(pictures.numpy()))) is None:
         return None
     while rest and (following := _through(rest[0], table)):
         table, rest = following, rest[1:]
-    features = table.take(table.row_numbers()[1:]).permute(0, 3, 1, 2)
+    features: Tensor = table.take(table.row_numbers()[1:]).permute(0, 3, 1, 2)
     for layer in rest:
         features = layer(features)
     return features
@@ -57,7 +58,7 @@ def _from_pixels(layer: nn.Conv2d, scaling: PixelScaling, pictures: Array) -> _T
     a, b, c = pictures[0], pictures[len(pictures) // 2], pictures[-1]
     background = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))[None]  # their median
     moving = _any_in_window((pictures != background).any(1), layer)
-    if np.count_nonzero(moving) > _MAX_MOVING_SHARE_OF_PIXELS * moving.size:
+    if not _pays(moving, layer, _PIXEL_PATCH_COST):
         return None
     is_own = np.concatenate([np.ones_like(moving[:1]), moving])
     patches = np.concatenate([_patches(background, is_own[:1], layer), _patches(pictures, moving, layer)])
@@ -76,7 +77,7 @@ def _through(layer: nn.Module, table: _Table) -> _Table | None:
     if not _is_unpadded_convolution(layer):
         return None
     is_own = _any_in_window(table.is_own, layer)
-    if np.count_nonzero(is_own) > _MAX_MOVING_SHARE_OF_FEATURES * is_own.size:
+    if not _pays(is_own, layer, _FEATURE_PATCH_COST):
         return None
     numbers, kernel, stride = table.row_numbers(), layer.kernel_size[0], layer.stride[0]
     picture, row, column = numbers.strides
@@ -85,6 +86,12 @@ def _through(layer: nn.Module, table: _Table) -> _Table | None:
     )
     weight = layer.weight.permute(0, 2, 3, 1).flatten(1)
     return _Table(nn.functional.linear(table.take(windows[is_own]).flatten(1), weight, layer.bias), is_own)
+
+
+def _pays(wanted: Array, layer: nn.Conv2d, patch_cost: int) -> bool:
+    count, channels = int(np.count_nonzero(wanted)), layer.out_channels
+    fits = count * layer.weight[0].numel() <= _MAX_GATHERED_PER_PICTURE * len(wanted)
+    return fits and count * (channels + patch_cost) <= wanted.size * channels
 
 
 def _patches(pictures: Array, wanted: Array, layer: nn.Conv2d) -> Array:

@@ -92,9 +92,9 @@ class Muon(Adam):
         super().__init__(network, betas, eps)
         self._scale = scale
         self._hidden = {
-            parameter
-            for name, parameter in self._parameters.items()
-            if parameter.ndim > 1 and name.endswith("weight") and not name.removesuffix(".weight").endswith("head")
+            layer.weight
+            for name, layer in network.named_modules()
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d) and not name.endswith("head")
         }
 
     def _first_moments(self, parameter: Tensor) -> dict[str, Tensor]:
@@ -110,7 +110,9 @@ class Muon(Adam):
         decay = self._betas[0]
         for parameter, gradient, own in zip(parameters, gradients, moments, strict=True):
             if parameter in self._hidden:
-                nesterov = gradient.lerp(own["momentum"].lerp_(gradient, 1 - decay), decay).flatten(1)
+                # A dead unit's would decay into denormal numbers, which slow a CPU's products tenfold.
+                momentum = torch.hardshrink(own["momentum"].lerp_(gradient, 1 - decay), 1e-15, out=own["momentum"])
+                nesterov = gradient.lerp(momentum, decay).flatten(1)
                 # An orthogonal matrix's entries have a root mean square of 1 / sqrt(its longer side).
                 size = lr * self._scale * math.sqrt(max(nesterov.shape))
                 parameter.sub_(orthogonalized(nesterov).view(parameter.shape), alpha=size)
@@ -122,15 +124,15 @@ def orthogonalized(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return orthogonalized(matrix.T).T
     a, b, c = 3.4445, -4.7750, 2.0315
-    gram = matrix @ matrix.T
+    gram = (matrix @ matrix.T).double()  # the steps diverge under TF32, which a user's code may switch on
     square_norm = gram.diagonal().sum() + 1e-14
     gram /= square_norm
-    identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
+    identity = torch.eye(len(matrix), dtype=gram.dtype, device=matrix.device)
     product = identity / square_norm.sqrt()
     for _ in range(5):
         factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
         product, gram = factor @ product, factor @ gram @ factor
-    return product @ matrix
+    return product.to(matrix.dtype) @ matrix
 
 
 class TensorFlowRMSProp(Optimizer):

@@ -69,7 +69,7 @@ class QLearner:
         beta = config.replay.beta.at(self.clock.step_of(updates.start), config.steps)
         samples = source.samples(updates, config.algo.minibatch_size, beta)
         ahead = Lookahead(samples, self._target_output)
-        with self.descent.learning(), contextlib.closing(samples), contextlib.closing(ahead):
+        with self.descent.learning(), contextlib.closing(ahead):
             for offset, (sample, target_output) in enumerate(ahead):
                 started, update = time.perf_counter(), updates[offset]
                 terms = self._forward(update, sample, target_output, source, observe=offset == 0)

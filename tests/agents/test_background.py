@@ -58,7 +58,8 @@ def assert_same_as_plain(network, pictures):
         ((16, 2, 50, 50), convolutions((4, 5, 3, 0, 2), (4, 2, 1))),
     ],
 )
-def test_features_and_gradients_are_those_of_plain_convolutions(shape, settings, normalize, count):
+def test_features_and_gradients_are_those_of_plain_convolutions(monkeypatch, shape, settings, normalize, count):
+    monkeypatch.setattr("joyride.agents.background._pays", lambda *_: True)
     pictures = sprites(np.random.default_rng(count), shape, count)
     assert_same_as_plain(network_for(pictures, settings | {"net.normalize_pixels": normalize}), pictures)
 
@@ -76,12 +77,20 @@ def test_pictures_need_not_be_contiguous():
 
 
 @pytest.mark.parametrize(
-    ("batch", "count", "settings"), [(8, 1, {}), (16, 500, {}), (16, 1, convolutions((4, 4, 2, 1)))]
+    ("batch", "count", "settings"),
+    [(8, 1, {}), (16, 500, {}), (16, 1, convolutions((64, 4, 2, 1))), (16, 2, convolutions((64, 12, 1)))],
 )
-def test_small_batches_busy_screens_and_padding_go_the_plain_way(batch, count, settings):
+def test_small_batches_busy_screens_padding_and_much_overlap_go_the_plain_way(batch, count, settings):
     pictures = sprites(np.random.default_rng(0), (batch, 4, 84, 84), count)
     network = network_for(pictures, settings)
     assert encode_against_background(network.encoder, network.inputs, pictures) is None
+
+
+def test_a_custom_loss_may_pass_pictures_that_are_not_bytes():
+    pictures = sprites(np.random.default_rng(0), (16, 4, 84, 84), 1)[:, :, None]
+    network = network_for(pictures[:, :, 0]).float()
+    for other in (pictures.long(), pictures.float().requires_grad_()):
+        torch.testing.assert_close(network(other)[1], network(pictures)[1])
 
 
 def test_a_network_skips_the_background_and_gives_what_it_gives_one_picture_at_a_time():

@@ -8,7 +8,7 @@ from joyride.core import codec
 from joyride.core.spaces import Spaces
 from joyride.learner.descent import Descent
 from joyride.learner.device import Device
-from joyride.learner.optimizers import Adam, TensorFlowRMSProp, build_optimizer, orthogonalized
+from joyride.learner.optimizers import Adam, Muon, TensorFlowRMSProp, build_optimizer, orthogonalized
 from tests.making import config_for
 
 SPACES = Spaces((1, 20, 20), 4, 3)
@@ -69,6 +69,18 @@ def test_muon_takes_the_steps_of_torchs_own_on_hidden_layers_and_adams_elsewhere
         if name in ours:  # torch's Muon works in bfloat16
             error = np.linalg.norm((after - before[name]).ravel() - theirs[name].numpy().ravel())
             assert error < (0.03 if name in hidden else 1e-5) * theirs[name].norm(), name
+
+
+def test_muon_leaves_gains_and_embeddings_to_adam_and_forgets_dead_units_entirely():
+    network = torch.nn.ModuleList([torch.nn.Linear(3, 2), torch.nn.LayerNorm([2, 2]), torch.nn.Embedding(2, 2)])
+    optimizer = Muon(network, (0.5, 0.9), 1e-5, 1)
+    for gradient in [1] + [0] * 60:
+        for parameter in network.parameters():
+            parameter.grad = torch.full_like(parameter, gradient)
+        optimizer.step(lr=0.1)
+    state = optimizer.state_dict()
+    assert [name for name in state if "momentum" in state[name]] == ["0.weight"]
+    assert not state["0.weight"]["momentum"].any()
 
 
 def test_rmsprop_is_tensorflows():
