@@ -3,13 +3,11 @@
 import tomllib
 from collections.abc import Mapping, Sequence
 from importlib import resources
-from pathlib import Path
 
 from joyride.core import settings
 from joyride.core.config import Config
 from joyride.core.errors import InputError, unknown
 from joyride.core.machine import usable_cpus
-from joyride.core.model_file import Model
 from joyride.core.settings import Layer
 
 # Presets are written for Atari. These replace what would be wrong elsewhere.
@@ -49,7 +47,7 @@ def new_config(given: Sequence[Layer]) -> Config:
     values = settings.merged(given)
     name = str(values.get("preset") or _default_preset(values))
     adapted = Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False)
-    base = [*_preset_layers(name), adapted, _initial_network(values.get("init_from"))]
+    base = [*_preset_layers(name), adapted]
     derived = Layer("defaults", _derived_defaults(settings.build([*base, *given])), False)
     return settings.build([*base, derived, *given])
 
@@ -67,17 +65,6 @@ def _preset_layers(name: str) -> list[Layer]:
         *(_preset_layers(preset["preset"]) if "preset" in preset else []),
         Layer.of(f"preset {name}", preset, False),
     ]
-
-
-def _initial_network(init_from: object) -> Layer:
-    """Lets a model fit even if its preset's layers have been retuned since."""
-    try:
-        net = Model.load(Path(str(init_from))).config.net if init_from else None
-    except InputError:  # reported when the weights are needed, which they are not for a resume
-        net = None
-    return Layer(
-        "the initial model", {"net.hidden": net.hidden, "net.layer_norm": net.layer_norm} if net else {}, False
-    )
 
 
 def _learner_cores(config: Config, cpus: int) -> int:

@@ -13,7 +13,6 @@ import joyride
 from joyride.core.machine import usable_memory
 from joyride.core.model_file import Model
 from tests.making import SMALL_Q, lines, status_of, train
-from tests.processes import ROOT
 
 EVALUATED = {"eval.every_steps": 2000, "eval.episodes": 3, "log.every_steps": 1000}
 
@@ -171,13 +170,3 @@ def test_evaluation_can_have_its_own_seed_and_cap(tmp_path):
     usual = games("usual", {})
     assert games("capped", {"eval.max_episode_frames": 15}) == [min(score, 15) for score in usual] != usual
     assert games("same", {"eval.seed": 0}) == usual != games("other", {"eval.seed": 6})
-
-
-def test_init_from_fits_a_model_of_a_preset_whose_layers_have_changed(tmp_path):
-    model = shutil.copy(ROOT / "tests/runtime/released/format-1/ppo-pong/final.safetensors", tmp_path / "model")
-    given = {"env.size": 10, "env.stack": 2, "env.count": 1, "algo.rollout_steps": 2, "algo.lr": 0}
-    started = train(tmp_path / "run", "pong", "ppo-fast", given, steps=1, init_from=model)
-    before, after = (safetensors.numpy.load_file(path) for path in (model, started.run_dir / "final.safetensors"))
-    assert np.array_equal(before["hidden.0.weight"], after["hidden.0.weight"])
-    model.unlink()
-    assert train(tmp_path / "run", "pong", "ppo-fast", given, steps=3, init_from=model).agent_steps == 4
