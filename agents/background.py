@@ -34,7 +34,7 @@ class _Table(NamedTuple):
         return numbers
 
     def take(self, numbers: Array) -> Tensor:
-        return self.rows.index_select(0, torch.from_numpy(numbers.ravel())).unflatten(0, numbers.shape)
+        return self.rows.index_select(0, torch.from_numpy(numbers.ravel())).view(*numbers.shape, -1)
 
 
 def encode_against_background(layers: nn.Sequential, scaling: PixelScaling, pictures: Tensor) -> Tensor | None:
