@@ -86,6 +86,12 @@ def test_small_batches_busy_screens_padding_and_much_overlap_go_the_plain_way(ba
     assert encode_against_background(network.encoder, network.inputs, pictures) is None
 
 
+def test_pictures_on_another_device_are_not_read():
+    pictures = sprites(np.random.default_rng(0), (16, 4, 84, 84), 1)
+    network = network_for(pictures)
+    assert encode_against_background(network.encoder, network.inputs, pictures.to("meta")) is None
+
+
 def test_a_custom_loss_may_pass_pictures_that_are_not_bytes():
     pictures = sprites(np.random.default_rng(0), (16, 4, 84, 84), 1)[:, :, None]
     network = network_for(pictures[:, :, 0]).float()
