@@ -50,7 +50,7 @@ def keep_freed_memory() -> None:
 
 @contextlib.contextmanager
 def no_garbage_collection() -> Iterator[None]:
-    """For importing torch, which makes so many lasting objects that collecting takes a fifth of the time."""
+    """For importing torch, which makes many lasting objects that each collection would walk in vain."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
