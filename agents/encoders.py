@@ -33,15 +33,15 @@ Observations: TypeAlias = Tensor | Parts
 class Encoding(nn.Module):
     """The lower half of every network. The encoder takes the picture, and a vector beside one joins its features."""
 
-    def __init__(self, config: NetConfig, spaces: Spaces) -> None:
+    def __init__(self, config: NetConfig, spaces: Spaces, may_skip_background: bool = True) -> None:
         super().__init__()
         self._spaces = spaces
         picture, vector_size = spaces.picture_shape, spaces.stack * spaces.vector_size
         self.inputs = NormalizedPixels(picture, spaces.stack) if config.normalize_pixels else UnitPixels()
         self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if config.normalize_vectors else nn.Identity()
         shape = (spaces.stack * picture[0], *picture[1:]) if picture else (vector_size,)
-        self.encoder, features = (_own_encoder if ":" in config.encoder else _built_in_encoder)(config, shape)
-        self._is_built_in = ":" not in config.encoder
+        self.encoder, features = (_own_encoder if config.has_own_encoder else _built_in_encoder)(config, shape)
+        self._may_skip_background = may_skip_background and not config.has_own_encoder
         for parameter in self.encoder.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
@@ -64,7 +64,7 @@ class Encoding(nn.Module):
                 scaling.observe(part[:, 0])
 
     def _encode_pictures(self, pictures: Tensor, shifts: Tensor | None) -> Tensor:
-        if self._is_built_in and shifts is None:
+        if self._may_skip_background and shifts is None:
             assert isinstance(self.encoder, nn.Sequential)
             if (features := encode_against_background(self.encoder, self.inputs, pictures)) is not None:
                 return features

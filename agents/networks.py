@@ -29,7 +29,7 @@ def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> N
         network = QNetwork(config, spaces) if config.uses_replay else ActorCritic(config, spaces)
         if initialize and config.net.init != "torch":
             for name, layer in network.named_modules():
-                is_users = ":" in config.net.encoder and name.partition(".")[0] == "encoder"
+                is_users = config.net.has_own_encoder and name.partition(".")[0] == "encoder"
                 if isinstance(layer, nn.Linear | nn.Conv2d) and not is_users:
                     _initialize(layer, config.net.init, _HEAD_GAINS.get(name))
     return network.eval()

@@ -1,15 +1,18 @@
 """Bringing pixels, vectors and rewards to a useful scale. Running statistics are buffers, so part of the weights."""
 
-from collections.abc import Callable
+import math
 from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from joyride.core.spaces import Array
+
 _EPSILON = 1e-8
 
-# Where pixels come as pieces of pictures, this cuts the same pieces from a picture [1, C, H, W] of statistics.
-Cut: TypeAlias = Callable[[Tensor], Tensor]
+# A scaling of pixels as clip((pixel - offset) * gain, -limit, limit), with offsets and gains [C, positions].
+Terms: TypeAlias = tuple[Array, Array, float]
 
 
 class Moments(nn.Module):
@@ -37,8 +40,12 @@ class Moments(nn.Module):
 
 
 class UnitPixels(nn.Module):
-    def forward(self, pixels: Tensor, cut: Cut | None = None) -> Tensor:
+    def forward(self, pixels: Tensor) -> Tensor:
         return pixels.div_(255)
+
+    def terms(self, shape: tuple[int, ...]) -> Terms:
+        offset = np.zeros(shape, np.float32).reshape(shape[0], -1)
+        return offset, offset + 1 / 255, math.inf
 
 
 class NormalizedPixels(Moments):
@@ -57,8 +64,12 @@ class NormalizedPixels(Moments):
         self._refresh()
         self.register_load_state_dict_post_hook(lambda module, _: module._refresh())  # type: ignore[no-untyped-call]
 
-    def forward(self, pixels: Tensor, cut: Cut = lambda whole: whole) -> Tensor:
-        return pixels.sub_(cut(self.offset)).mul_(cut(self.gain)).clamp_(-self.LIMIT, self.LIMIT)
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels.sub_(self.offset).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT)
+
+    def terms(self, shape: tuple[int, ...]) -> Terms:
+        flat = shape[0], math.prod(shape[1:])  # in full, so that pictures of another size are an error
+        return self.offset.numpy().reshape(flat), self.gain.numpy().reshape(flat), self.LIMIT
 
     def observe(self, samples: Tensor) -> None:
         super().observe(samples)

@@ -14,7 +14,8 @@ from joyride.core.spaces import Spaces
 class Streams(Encoding):
     def __init__(self, config: Config, spaces: Spaces, linear: Callable[[int, int], nn.Module] = Dense) -> None:
         net = config.net
-        super().__init__(net, spaces)
+        # A user's loss may hook into the layers, or take second derivatives.
+        super().__init__(net, spaces, may_skip_background=not config.algo.custom_loss)
         self.rewards = NormalizedRewards(around_zero=config.uses_replay) if config.algo.normalize_rewards else None
         self.hidden, width = build_hidden(net, self.feature_count, net.hidden, linear)
         self.value_hidden = None if net.shared else build_hidden(net, self.feature_count, net.hidden, linear)[0]

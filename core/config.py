@@ -143,6 +143,10 @@ class NetConfig(Section):
     deviation_start: Annotated[Positive, CONTINUOUS] = 1.0
     deviation_floor: Annotated[Positive, CONTINUOUS, TRAINED_DEVIATION] = 1e-6
 
+    @property
+    def has_own_encoder(self) -> bool:
+        return ":" in self.encoder
+
 
 class AlgoConfig(Section):
     name: Literal["a2c", "ppo", "dqn"] = "ppo"
@@ -310,7 +314,7 @@ class Config(Section):
     @property
     def can_look_ahead(self) -> bool:
         """Whether it pays to run the target network on a second thread, and its output depends on the batch alone."""
-        varies = self.algo.noisy or self.drq.enabled or self.algo.custom_loss or ":" in self.net.encoder
+        varies = self.algo.noisy or self.drq.enabled or self.algo.custom_loss or self.net.has_own_encoder
         return self.is_bound_by_updates and not varies and not self.learner.compile and self.layout.learners == 1
 
     @property

@@ -129,9 +129,9 @@ def orthogonalized(matrix: Tensor) -> Tensor:
     gram /= square_norm
     identity = torch.eye(len(matrix), dtype=gram.dtype, device=matrix.device)
     product = identity / square_norm.sqrt()
-    for _ in range(5):
+    for steps_left in reversed(range(5)):
         factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
-        product, gram = factor @ product, factor @ gram @ factor
+        product, gram = factor @ product, factor @ gram @ factor if steps_left else gram
     return product.to(matrix.dtype) @ matrix
 
 

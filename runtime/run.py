@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from joyride.actors.catalog import EnvironmentMaker
+from joyride.agents.torch_pool import rest_torch_threads
 from joyride.core import settings
 from joyride.core.config import Config
 from joyride.core.errors import InputError
@@ -65,7 +66,10 @@ class Run:
             self._enter("warm-up" if warming_up else "training", report)
 
             learned = self.training.learn(round_index, results)
-            self.pool.publish(self.training.descent.weights(round_index + 1))
+            weights = self.training.descent.weights(round_index + 1)
+            if not self.config.acts_while_learning and self.config.layout.actors != 0:
+                rest_torch_threads()
+            self.pool.publish(weights)
 
             self.recorder.pace.round_done(self.config.round_steps, acting, learned.seconds, warming_up)
             episodes = [episode for result in results for episode in result.episodes]

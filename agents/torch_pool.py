@@ -1,0 +1,45 @@
+"""torch's OpenMP threads, which spin for milliseconds after each operation, and so starve any other work."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_Region = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_SOFT_PAUSE = 1
+
+
+def map_on_torch_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """In order. `work` should release the interpreter's lock, and call nothing of torch."""
+    if len(items) < 2 or (parallel := _openmp("GOMP_parallel")) is None:
+        return [work(item) for item in items]
+    waiting, results, errors = iter(list(enumerate(items))), {}, []
+
+    def on_each_thread(_: object) -> None:
+        try:
+            for number, item in waiting:
+                results[number] = work(item)
+        except BaseException as error:  # ctypes would only print it
+            errors.append(error)
+
+    # What `#pragma omp parallel` compiles to. Always with all threads, since those that it leaves out are ended.
+    parallel(_Region(on_each_thread), None, torch.get_num_threads(), 0)
+    if errors:
+        raise errors[0]
+    return [results[number] for number in range(len(items))]
+
+
+def rest_torch_threads() -> None:
+    """Frees their cores at once. The next operation brings them back."""
+    if pause := _openmp("omp_pause_resource_all"):
+        pause(_SOFT_PAUSE)
+
+
+@functools.cache
+def _openmp(name: str) -> Callable[..., Any] | None:
+    """A function of the library that torch is linked with, if it has that one."""
+    return getattr(ctypes.CDLL(torch._C.__file__), name, None)
