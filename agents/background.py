@@ -80,11 +80,13 @@ class _Convolutions(torch.autograd.Function):
         ctx.passes = map_on_torch_threads(
             lambda share: Pass(layers, scaling, background, pixels[share], output[share]), ctx.shares
         )
+        ctx.save_for_backward(*parameters)
         return features
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, of_features: Tensor) -> tuple[Tensor | None, ...]:
+        _ = ctx.saved_tensors  # raises if the weights have changed since
         slopes = of_features.contiguous().numpy()
         parts = map_on_torch_threads(lambda i: ctx.passes[i].gradients(slopes[ctx.shares[i]]), range(len(ctx.shares)))
         return (

@@ -1,5 +1,6 @@
 """Compiled loops that skip zeros, most of them over the tables that `differences.py` explains. They check no bounds."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -7,10 +8,14 @@ import numba
 import numpy as np
 
 from joyride.agents.lanes import add_scaled, load, store
+from joyride.core.errors import InputError
 from joyride.core.spaces import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _ZERO = np.float32(0)
+
+if numba.config.DISABLE_JIT:
+    raise InputError("NUMBA_DISABLE_JIT is set, but networks on a CPU need compiled loops; unset it")
 
 
 def _compiled(arguments: str) -> Callable[[Function], Function]:
@@ -19,7 +24,9 @@ def _compiled(arguments: str) -> Callable[[Function], Function]:
     def compile_now(function: Function) -> Function:
         try:
             return cast(Function, numba.njit(f"({arguments},)", nogil=True, cache=True)(function))
-        except (RuntimeError, OSError):  # the cache has no folder that can be written, or no room
+        except Exception:  # the cache is damaged, has no room, or has no folder that can be written
+            with contextlib.suppress(RuntimeError, OSError):
+                numba.njit(cache=True)(function).recompile()  # empties it, for the next process to fill
             return cast(Function, numba.njit(f"({arguments},)", nogil=True)(function))
 
     return compile_now

@@ -90,6 +90,15 @@ def test_threads_repeat_themselves_bit_for_bit():
     torch.testing.assert_close(others, [first] * 4, rtol=0, atol=0)
 
 
+def test_weights_that_change_before_the_backward_pass_are_an_error():
+    pictures = sprites(np.random.default_rng(0), (8, 4, 44, 44), 1)
+    network = network_for(pictures)
+    features = encode_against_background(network.encoder, network.inputs, pictures)
+    network.encoder[2].weight.detach().mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        features.sum().backward()
+
+
 def test_a_weight_that_is_nan_reaches_the_features():
     pictures = sprites(np.random.default_rng(0), (8, 4, 44, 44), 1)
     network = network_for(pictures)
