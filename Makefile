@@ -42,7 +42,7 @@ install: $(VENV)/installed
 	if [ ! -d build ] || [ "$$files" != "$$(cat $(VENV)/linked 2>/dev/null)" ]; then \
 		$(PIP) --no-deps --no-build-isolation $(EDITABLE) . && echo "$$files" > $(VENV)/linked; \
 	fi
-	@$(BIN)/python -c 'import joyride.agents.sparse_kernels'  # compiles them, unless they are cached
+	@$(BIN)/python -c 'import joyride.agents.sparse_kernels, joyride.actors.resizing_kernel'  # compiles them, unless they are cached
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Joyride needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -28,7 +28,7 @@ class Atari:
         self._held = Action.NOOP
         self._frames = 0
         self._screen, self._previous_screen = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
-        self._resized = ScreenResizer(self._screen.shape, config)
+        self._resized = ScreenResizer(config)
 
     def reset(self) -> Array:
         self._restart()

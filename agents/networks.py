@@ -32,6 +32,9 @@ def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> N
                 is_users = config.net.has_own_encoder and name.partition(".")[0] == "encoder"
                 if isinstance(layer, nn.Linear | nn.Conv2d) and not is_users:
                     _initialize(layer, config.net.init, _HEAD_GAINS.get(name))
+    for layer in network.modules():
+        if isinstance(layer, Dense):
+            layer.may_skip_zeros = not config.algo.custom_loss  # which may use torch.func
     return network.eval()
 
 

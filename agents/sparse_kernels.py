@@ -1,38 +1,16 @@
 """Compiled loops that skip zeros, most of them over the tables that `differences.py` explains. They check no bounds."""
 
-import contextlib
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
 import numba
 import numpy as np
 
 from joyride.agents.lanes import add_scaled, load, store
-from joyride.core.errors import InputError
+from joyride.core.compiling import compiled
 from joyride.core.spaces import Array
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _ZERO = np.float32(0)
 
-if numba.config.DISABLE_JIT:
-    raise InputError("NUMBA_DISABLE_JIT is set, but networks on a CPU need compiled loops; unset it")
 
-
-def _compiled(arguments: str) -> Callable[[Function], Function]:
-    """For one signature only: processes that fill numba's cache at once can mix up the code of two."""
-
-    def compile_now(function: Function) -> Function:
-        try:
-            return cast(Function, numba.njit(f"({arguments},)", nogil=True, cache=True)(function))
-        except Exception:  # the cache is damaged, has no room, or has no folder that can be written
-            with contextlib.suppress(RuntimeError, OSError):
-                numba.njit(cache=True)(function).recompile()  # empties it, for the next process to fill
-            return cast(Function, numba.njit(f"({arguments},)", nogil=True)(function))
-
-    return compile_now
-
-
-@_compiled("u1[:, :, ::1], u1[:, ::1]")
+@compiled("u1[:, :, ::1], u1[:, ::1]")
 def moving_places(pictures: Array, background: Array) -> Array:
     """The background's places, and then those where a picture differs from it in any channel."""
     count, channels, size = pictures.shape
@@ -54,7 +32,7 @@ def moving_places(pictures: Array, background: Array) -> Array:
     return places[:rows]
 
 
-@_compiled("u1[:, :, ::1], u1[:, ::1], i4[:, ::1], f4[:, :], f4[:, :], f4")
+@compiled("u1[:, :, ::1], u1[:, ::1], i4[:, ::1], f4[:, :], f4[:, :], f4")
 def scaled_pixels(pictures: Array, background: Array, places: Array, offset: Array, gain: Array, limit: float) -> Array:
     """The first table."""
     rows = np.empty((len(places), len(background)), np.float32)
@@ -67,7 +45,7 @@ def scaled_pixels(pictures: Array, background: Array, places: Array, offset: Arr
     return rows
 
 
-@_compiled("i4[:, ::1], i4[:, :, ::1], i8")
+@compiled("i4[:, ::1], i4[:, :, ::1], i8")
 def connect(places: Array, reach: Array, size: int) -> tuple[Array, Array]:
     """The places of a convolution's output, and a link (input row, output row, tap) for each of its products."""
     links, link = np.empty((len(places) * reach.shape[1], 3), np.int32), 0
@@ -89,7 +67,7 @@ def connect(places: Array, reach: Array, size: int) -> tuple[Array, Array]:
     return reached[:rows], links[:link]
 
 
-@_compiled("f4[:, ::1]")
+@compiled("f4[:, ::1]")
 def _nonzero(rows: Array) -> tuple[Array, Array]:
     """Each row's columns, and their count. Listed without a branch, which would often be mispredicted."""
     columns, counts = np.empty(rows.shape, np.uint32), np.empty(len(rows), np.uint32)
@@ -115,7 +93,7 @@ def _add_products(sums: Array, rows: Array, matrices: Array, links: Array, sourc
             store(sums, j * width + start, total)
 
 
-@_compiled("f4[:, ::1], f4[:, ::1], f4[:, :, ::1], i4[:, ::1], i8")
+@compiled("f4[:, ::1], f4[:, ::1], f4[:, :, ::1], i4[:, ::1], i8")
 def add_products(sums: Array, rows: Array, matrices: Array, links: Array, source: int) -> None:
     """sums[j] += rows[i] @ matrices[tap] for each link, whose column `source` is i, and whose other is j."""
     if sums.shape[1] % 64 == 0:
@@ -138,7 +116,7 @@ def _add_outer_products(sums: Array, left: Array, right: Array, links: Array, la
                 store(sums, at, add_scaled(load(sums, at, lanes), left[i, columns[i, k]], row))
 
 
-@_compiled("f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i4[:, ::1]")
+@compiled("f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i4[:, ::1]")
 def add_outer_products(sums: Array, left: Array, right: Array, links: Array) -> None:
     """sums[tap] += outer(left[i], right[j]) for each link (i, j, tap)."""
     if sums.shape[2] % 64 == 0:
@@ -149,7 +127,7 @@ def add_outer_products(sums: Array, left: Array, right: Array, links: Array) -> 
         _add_outer_products(sums, left, right, links, 16)
 
 
-@_compiled("f4[:, ::1], i4[:, ::1]")
+@compiled("f4[:, ::1], i4[:, ::1]")
 def rectify(rows: Array, places: Array) -> Array:
     """The table after a ReLU."""
     result = np.empty(rows.shape, np.float32)
@@ -161,7 +139,7 @@ def rectify(rows: Array, places: Array) -> Array:
     return result
 
 
-@_compiled("f4[:, ::1], f4[:, ::1], i4[:, ::1]")
+@compiled("f4[:, ::1], f4[:, ::1], i4[:, ::1]")
 def rectify_backward(slopes: Array, rows: Array, places: Array) -> None:
     """In place. A difference depends on the background's row too, where just one of them passes the ReLU."""
     for row in range(len(rows)):
@@ -176,7 +154,7 @@ def rectify_backward(slopes: Array, rows: Array, places: Array) -> None:
             slopes[row, c] *= passes
 
 
-@_compiled("f4[:, :, ::1], f4[:, ::1], i4[:, ::1]")
+@compiled("f4[:, :, ::1], f4[:, ::1], i4[:, ::1]")
 def add_differences(whole: Array, rows: Array, places: Array) -> None:
     """To copies of the background [B, positions, C]."""
     for row in range(whole.shape[1], len(rows)):
@@ -185,22 +163,53 @@ def add_differences(whole: Array, rows: Array, places: Array) -> None:
             whole[picture, position, c] += rows[row, c]
 
 
-@_compiled("f4[:, ::1], f4[:, ::1]")
-def times_eight_columns(matrix: Array, columns: Array) -> Array:
-    """matrix @ columns, without the rows of `columns` that hold only zeros. The matrix's rows come in fours."""
-    used, count = np.empty(len(columns), np.uint32), 0
-    for i in range(len(columns)):
-        used[count], nonzero = i, False
-        for lane in range(8):
-            nonzero |= columns[i, lane] != 0
-        count += nonzero
-    product = np.zeros((len(matrix), 8), np.float32)
-    for row in range(0, len(matrix), 4):  # four sums at once, since each addition waits for the one before
-        a = b = c = d = load(product, 8 * row, 8)
-        for i in used[:count]:
-            lanes = load(columns, 8 * i, 8)
-            a, b = add_scaled(a, matrix[row, i], lanes), add_scaled(b, matrix[row + 1, i], lanes)
-            c, d = add_scaled(c, matrix[row + 2, i], lanes), add_scaled(d, matrix[row + 3, i], lanes)
-        for k, total in enumerate((a, b, c, d)):
-            store(product, 8 * (row + k), total)
-    return product
+@numba.njit
+def _times_transposed(inputs: Array, weight: Array, product: Array, first: int, last: int, lanes: int) -> None:
+    size, sums = inputs.shape[1], np.empty((4, lanes), np.float32)
+    columns, used = np.empty((size, lanes), np.float32), np.empty(size, np.uint32)
+    for start in range(0, len(inputs), lanes):
+        rows, count = inputs[start : start + lanes], 0
+        columns[:] = 0
+        zero = load(columns, 0, lanes)
+        for i in range(size):
+            used[count], nonzero = i, False
+            for lane in range(len(rows)):
+                columns[count, lane] = rows[lane, i]
+                nonzero |= rows[lane, i] != 0
+            count += nonzero
+        for unit in range(first, last, 4):  # four sums at once, since each addition waits for the one before
+            a = b = c = d = zero
+            for k in range(count):
+                i, column = used[k], load(columns, k * lanes, lanes)
+                a, b = add_scaled(a, weight[unit, i], column), add_scaled(b, weight[unit + 1, i], column)
+                c, d = add_scaled(c, weight[unit + 2, i], column), add_scaled(d, weight[unit + 3, i], column)
+            for k, total in enumerate((a, b, c, d)):
+                store(sums, k * lanes, total)
+            for lane in range(len(rows)):
+                for k in range(4):
+                    product[start + lane, unit + k] = sums[k, lane]
+
+
+@compiled("f4[:, ::1], f4[:, ::1], f4[:, ::1], i8, i8")
+def times_transposed(inputs: Array, weight: Array, product: Array, first: int, last: int) -> None:
+    """Columns `first` to `last`, in fours, of inputs @ weight.T. Skips inputs that are zero in a block of rows."""
+    if len(inputs) <= 8:
+        _times_transposed(inputs, weight, product, first, last, 8)
+    elif len(inputs) % 32:
+        _times_transposed(inputs, weight, product, first, last, 16)
+    else:
+        _times_transposed(inputs, weight, product, first, last, 32)
+
+
+@compiled("f4[:, ::1], f4[:, ::1], f4[:, ::1], i8, i8")
+def sparse_times(left: Array, right: Array, product: Array, first: int, last: int) -> None:
+    """Columns `first` to `last`, at least 64, of left @ right. Skips each zero of `left`."""
+    (columns, counts), width = _nonzero(left), right.shape[1]
+    zero = load(np.zeros(64, np.float32), 0, 64)
+    for band in range(first, last, 64):  # a band of `right` stays in the core's cache
+        start = min(band, last - 64)
+        for i in range(len(left)):
+            total = zero
+            for k in range(counts[i]):
+                total = add_scaled(total, left[i, columns[i, k]], load(right, columns[i, k] * width + start, 64))
+            store(product, i * width + start, total)

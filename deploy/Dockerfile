@@ -21,5 +21,5 @@ WORKDIR /home/joyride
 # With this file in place, Ray does not ask metadata addresses which cloud it is on.
 RUN mkdir runs && echo '{}' > ray_bootstrap_config.yaml
 # Compiles the CPU's loops now, for containers on the same kind of processor.
-RUN python -c 'import joyride.agents.sparse_kernels'
+RUN python -c 'import joyride.agents.sparse_kernels, joyride.actors.resizing_kernel'
 CMD ["joyride", "--help"]

@@ -1,6 +1,10 @@
+import platform
+
 import numpy as np
 import pytest
 
+from joyride.actors import resizing
+from joyride.actors.atari import Atari
 from joyride.actors.resizing import ScreenResizer, resized
 from tests.making import config_for
 
@@ -11,9 +15,25 @@ from tests.making import config_for
 def test_resizing_only_what_changed_gives_the_same_bits(height, size, resize):
     config = config_for("pong", None, {"env.size": size, "env.resize": resize}).env
     rng, screen = np.random.default_rng(0), np.zeros((height, 160), np.uint8)
-    resizer, frames, expected = ScreenResizer(screen.shape, config), [], []
-    for count in [0, 1, height, *rng.integers(12, size=30)]:
+    resizer, frames, expected = ScreenResizer(config), [], []
+    for count in [*rng.integers(12, size=130), 0, 1, height]:
         screen[rng.choice(height, count, replace=False)] = rng.integers(256, size=(count, 160))
         frames.append(resizer(screen))
         expected.append(resized(screen, config))
+    np.testing.assert_array_equal(frames, expected)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="OpenCV may round in another way")
+@pytest.mark.parametrize(("game", "size"), [("pong", 84), ("battle_zone", 84), ("seaquest", 42)])
+def test_the_usual_sizes_take_the_compiled_loop_and_give_opencvs_frames(monkeypatch, game, size):
+    config = config_for(game, None, {"env.size": size}).env
+
+    def play():
+        atari, actions = Atari(config, np.random.default_rng(0)), np.random.default_rng(1).integers(6, size=400)
+        return [atari.reset(), *(atari.step(action).frame for action in actions)], atari._resized._shrinker is not None
+
+    frames, is_compiled = play()
+    monkeypatch.setattr(resizing, "_PLAIN_SCREENS", 10**9)
+    expected, is_oracle_compiled = play()
+    assert (is_compiled, is_oracle_compiled) == (True, False)
     np.testing.assert_array_equal(frames, expected)

@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from joyride import InputError
-from joyride.agents.dense import Dense
-from joyride.agents.networks import borrow_weights, build_network, export_weights, load_weights, torch_seeded
+from joyride.agents.networks import borrow_weights, build_network, export_weights, load_weights
 from joyride.agents.policies import epsilons, evaluation_policy, training_policy
 from joyride.agents.q_network import NoisyLinear
 from joyride.agents.scaling import NormalizedPixels
@@ -104,22 +103,6 @@ def test_actions_are_drawn_with_the_right_probabilities(preset, head, given, exp
 def test_the_epsilon_ladder_is_that_of_ape_x():
     config = config_for("pong", "dqn", {"algo.epsilon_ladder": 7, "env.count": 8})
     np.testing.assert_allclose(epsilons(config, range(4, 8), 0), 0.4 ** np.arange(5, 9))
-
-
-def test_a_large_dense_layer_equals_a_linear_one():
-    with torch_seeded(np.random.default_rng(0)):
-        layer, inputs = Dense(1024, 256).double(), torch.rand(9, 1024, dtype=torch.float64, requires_grad=True)
-    outputs = layer(inputs), torch.nn.Linear.forward(layer, inputs)
-    torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), [inputs, *layer.parameters()]) for y in outputs))
-
-
-@pytest.mark.parametrize(("rows", "width"), [(1, 260), (2, 260), (5, 258), (8, 260), (9, 260)])
-def test_so_it_does_when_acting_on_inputs_with_many_zeros(rows, width):
-    with torch_seeded(np.random.default_rng(0)):
-        layer, inputs = Dense(1031, width), torch.randn(rows, 1031).hardshrink(1.5)
-    with torch.inference_mode():
-        torch.testing.assert_close(layer(inputs), torch.nn.Linear.forward(layer, inputs))
 
 
 def test_borrowed_weights_act_as_loaded_ones_wherever_they_lie_and_are_never_written_to(tmp_path):

@@ -7,7 +7,7 @@ import sys
 import numba
 import pytest
 
-from joyride.agents.sparse_kernels import _compiled
+from joyride.core.compiling import compiled
 
 
 def doubled(number):
@@ -15,7 +15,7 @@ def doubled(number):
 
 
 def cache_hits():
-    function = _compiled("i8")(doubled)
+    function = compiled("i8")(doubled)
     assert function(21) == 42
     return function.stats.cache_hits.total()
 
@@ -29,10 +29,10 @@ def test_a_damaged_cache_is_filled_anew(tmp_path, monkeypatch, damaged):
 
 
 def test_code_that_cannot_be_cached_is_compiled_all_the_same():
-    assert _compiled("i8")(eval("lambda number: 2 * number"))(21) == 42
+    assert compiled("i8")(eval("lambda number: 2 * number"))(21) == 42
 
 
 def test_switching_the_compiler_off_is_explained():
-    command = [sys.executable, "-c", "import joyride.agents.sparse_kernels"]
+    command = [sys.executable, "-c", "import joyride.core.compiling"]
     ended = subprocess.run(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, capture_output=True, text=True)
     assert "InputError: NUMBA_DISABLE_JIT is set" in ended.stderr

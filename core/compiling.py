@@ -1,0 +1,28 @@
+"""Compiling loops with numba. It takes most of a second to import, so modules that use this are imported late."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+from joyride.core.errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+if numba.config.DISABLE_JIT:
+    raise InputError("NUMBA_DISABLE_JIT is set, but Joyride needs its compiled loops; unset it")
+
+
+def compiled(arguments: str) -> Callable[[Function], Function]:
+    """For one signature only: processes that fill numba's cache at once can mix up the code of two."""
+
+    def compile_now(function: Function) -> Function:
+        try:
+            return cast(Function, numba.njit(f"({arguments},)", nogil=True, cache=True)(function))
+        except Exception:  # the cache is damaged, has no room, or has no folder that can be written
+            with contextlib.suppress(RuntimeError, OSError):
+                numba.njit(cache=True)(function).recompile()  # empties it, for the next process to fill
+            return cast(Function, numba.njit(f"({arguments},)", nogil=True)(function))
+
+    return compile_now
