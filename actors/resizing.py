@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from joyride.core.config import EnvConfig
+from joyride.core.errors import InputError
 from joyride.core.spaces import Array
 
 _INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
@@ -58,5 +59,11 @@ def _taps(before: int, after: int) -> tuple[Array, Array]:
 @functools.cache
 def _agrees(shape: tuple[int, ...], size: tuple[int, int]) -> bool:
     """OpenCV rounds in other ways when it enlarges or shrinks by whole factors, and may on other processors."""
-    shrinker, noise = _Shrinker(shape, size), np.random.default_rng(0).integers(256, size=(16, *shape), dtype=np.uint8)
+    if size[0] > shape[0] or size[1] > shape[1] or shape[0] % size[0] == shape[1] % size[1] == 0:
+        return False
+    try:
+        shrinker = _Shrinker(shape, size)
+    except InputError:  # numba is switched off
+        return False
+    noise = np.random.default_rng(0).integers(256, size=(16, *shape), dtype=np.uint8)
     return all((shrinker(each) == cv2.resize(each, size[::-1], interpolation=cv2.INTER_AREA)).all() for each in noise)

@@ -11,7 +11,7 @@ from joyride.core.errors import InputError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 if numba.config.DISABLE_JIT:
-    raise InputError("NUMBA_DISABLE_JIT is set, but Joyride needs its compiled loops; unset it")
+    raise InputError("NUMBA_DISABLE_JIT is set, but networks on a CPU need compiled loops; unset it")
 
 
 def compiled(arguments: str) -> Callable[[Function], Function]:

@@ -1,4 +1,7 @@
+import os
 import platform
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -24,16 +27,25 @@ def test_resizing_only_what_changed_gives_the_same_bits(height, size, resize):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="OpenCV may round in another way")
-@pytest.mark.parametrize(("game", "size"), [("pong", 84), ("battle_zone", 84), ("seaquest", 42)])
-def test_the_usual_sizes_take_the_compiled_loop_and_give_opencvs_frames(monkeypatch, game, size):
+@pytest.mark.parametrize(
+    ("game", "size", "compiles"),
+    [("pong", 84, True), ("battle_zone", 84, True), ("seaquest", 42, True), ("breakout", (21, 8), False)],
+)
+def test_games_give_opencvs_frames_and_the_usual_sizes_take_the_compiled_loop(monkeypatch, game, size, compiles):
     config = config_for(game, None, {"env.size": size}).env
 
     def play():
-        atari, actions = Atari(config, np.random.default_rng(0)), np.random.default_rng(1).integers(6, size=400)
+        atari, actions = Atari(config, np.random.default_rng(0)), np.random.default_rng(1).integers(4, size=400)
         return [atari.reset(), *(atari.step(action).frame for action in actions)], atari._resized._shrinker is not None
 
     frames, is_compiled = play()
     monkeypatch.setattr(resizing, "_PLAIN_SCREENS", 10**9)
     expected, is_oracle_compiled = play()
-    assert (is_compiled, is_oracle_compiled) == (True, False)
+    assert (is_compiled, is_oracle_compiled) == (compiles, False)
     np.testing.assert_array_equal(frames, expected)
+
+
+def test_screens_are_resized_with_the_compiler_switched_off():
+    code = "from joyride.actors.resizing import _agrees; print(_agrees((210, 160), (84, 84)))"
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "False\n"
