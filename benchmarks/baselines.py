@@ -1,0 +1,157 @@
+"""The queue of long runs that hold the standard presets against published scores.
+
+`run` works through the queue on one core at the lowest priority. Stop it at any time; it goes on where it stopped.
+Each run stays on the commit that it was started from. `curves` writes what the runs have reached so far.
+"""
+
+import argparse
+import csv
+import json
+import os
+import shlex
+import signal
+import statistics
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import frozen
+
+RUNS = frozen.ROOT / "runs" / "baselines"
+CURVES = frozen.ROOT / "benchmarks" / "curves"
+_POINTS = [100_000, 200_000, 400_000, *range(500_000, 10_000_001, 500_000)]
+_POLL_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Baseline:
+    preset: str
+    env: str
+    until: int  # the run stops here, and keeps the preset's budget, which its schedules follow
+    settings: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.preset}-{self.env}"
+
+    @property
+    def arguments(self) -> list[str]:
+        sets = [part for setting in (*self.settings, "learner.threads=1") for part in ("--set", setting)]
+        return ["train", self.env, "--preset", self.preset, "--actors", "0", "--device", "cpu", *sets]
+
+
+QUEUE = [
+    Baseline("ppo", "breakout", 10_000_000),
+    Baseline("a2c-yarlp", "breakout", 10_000_000, ("algo.lr={start=7e-4,end=0}", "algo.max_grad_norm=1")),
+    Baseline("dqn", "pong", 2_000_000),
+]
+
+
+def status_of(folder: Path) -> dict[str, Any]:
+    file = folder / "status.json"
+    return json.loads(file.read_text()) if file.exists() else {"agent_steps": 0, "state": "waiting"}
+
+
+def is_done(baseline: Baseline, runs: Path) -> bool:
+    """A run that was killed still says `running`, and its last steps are in no checkpoint."""
+    status = status_of(runs / baseline.name)
+    return status["agent_steps"] >= baseline.until and status["state"] in ("finished", "interrupted")
+
+
+def train(baseline: Baseline, runs: Path, environment: Mapping[str, str]) -> bool:
+    """Trains up to `baseline.until`, and says whether it got there."""
+    folder = runs / baseline.name
+    command = [sys.executable, "-P", "-m", "joyride", *baseline.arguments, "--run-dir", str(folder)]
+    with (
+        (runs / f"{baseline.name}.log").open("ab") as log,
+        subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True) as process,
+    ):
+        try:
+            while not _has_ended(process):
+                status = status_of(folder)
+                is_its_own = any(each["pid"] == process.pid for each in status.get("processes", []))
+                if is_its_own and status["agent_steps"] >= baseline.until and status["phase"] == "training":
+                    break
+        finally:
+            process.terminate()  # which saves a checkpoint
+    return is_done(baseline, runs)
+
+
+def _has_ended(process: subprocess.Popen[bytes]) -> bool:
+    try:
+        process.wait(_POLL_SECONDS)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def run_queue() -> int:
+    os.nice(19)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    RUNS.mkdir(parents=True, exist_ok=True)
+    for baseline in QUEUE:
+        if is_done(baseline, RUNS):
+            continue
+        if not (commit := RUNS / f"{baseline.name}.commit").exists():
+            commit.write_text(frozen.full_hash("HEAD"))
+        print(f"training {baseline.name} with commit {commit.read_text():.7}", flush=True)
+        if not train(baseline, RUNS, frozen.environment(commit.read_text())):
+            print(f"{baseline.name} stopped early; see {RUNS / baseline.name}.log", file=sys.stderr)
+            return 1
+    return 0
+
+
+def reduced(episodes: Sequence[Mapping[str, float]], agent_steps: int) -> dict[int, tuple[float, int]]:
+    """The mean score and the number of episodes at each point: of those that ended in the last tenth of the steps
+    before it, or of the last 10 if that is more."""
+    curve = {}
+    for point in (point for point in _POINTS if point <= agent_steps):
+        before = [episode for episode in episodes if episode["agent_steps"] <= point]
+        recent = max([each for each in before if each["agent_steps"] > 0.9 * point], before[-10:], key=len)
+        if recent:
+            curve[point] = statistics.fmean(episode["score"] for episode in recent), len(recent)
+    return curve
+
+
+def write_curves(published: Path | None) -> None:
+    theirs = list(csv.DictReader(published.read_text().splitlines())) if published else []
+    for baseline in QUEUE:
+        if not (file := RUNS / baseline.name / "episodes.jsonl").exists():
+            continue
+        episodes = [json.loads(line) for line in file.read_text().split("\n")[:-1]]  # the last may be half written
+        curve = reduced(episodes, min(status_of(file.parent)["agent_steps"], baseline.until))
+        lines = [
+            f"# commit {(RUNS / f'{baseline.name}.commit').read_text()}",
+            f"# joyride {shlex.join(baseline.arguments)}",
+            "agent_steps,score,episodes",
+            *(f"{point},{score:.1f},{count}" for point, (score, count) in curve.items()),
+        ]
+        CURVES.mkdir(exist_ok=True)
+        (CURVES / f"{baseline.name}.csv").write_text("\n".join(lines) + "\n")
+        family = baseline.preset.partition("-")[0]
+        for point, (score, _) in curve.items():
+            beside = [
+                f"{row['source']} {row['mean']}"
+                for row in theirs
+                if (row["game"], row["sticky"], int(row["agent_steps"])) == (baseline.env, "false", point)
+                and row["algorithm"].partition("-")[0] == family
+            ]
+            print(f"{baseline.name:<22}{point:>11,}{score:>8.1f}   {', '.join(beside)}".rstrip())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["run", "curves"])
+    parser.add_argument(
+        "--published", type=Path, help="a CSV of source, algorithm, game, sticky, agent_steps and mean to print beside"
+    )
+    options = parser.parse_args()
+    sys.exit(run_queue() if options.action == "run" else write_curves(options.published))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+import os
+
+from benchmarks import baselines
+from benchmarks.baselines import Baseline
+from joyride.core import config_files
+from tests.making import config_for
+
+
+def test_a_point_is_the_mean_of_the_last_tenth_or_of_the_last_ten_episodes():
+    few = [{"agent_steps": 5000 * i, "score": i} for i in range(1, 21)]
+    many = [{"agent_steps": 100_000 + 1000 * i, "score": 100 + i} for i in range(1, 151)]
+    assert baselines.reduced(few + many, 250_000) == {100_000: (15.5, 10), 200_000: (190.5, 20)}
+
+
+def test_a_run_stops_short_of_its_budget_and_goes_on_from_there(tmp_path):
+    first, further = (Baseline("ppo-vector", "CartPole-v1", until, ("steps=10M",)) for until in (1, 10**9))
+    assert not baselines.is_done(first, tmp_path)
+    assert baselines.train(first, tmp_path, os.environ)
+    stopped_at = baselines.status_of(tmp_path / first.name)["agent_steps"]
+    assert not baselines.is_done(further, tmp_path)
+
+    assert baselines.train(Baseline(first.preset, first.env, stopped_at + 1, first.settings), tmp_path, os.environ)
+    assert baselines.status_of(tmp_path / first.name)["resumed_at_steps"] == stopped_at
+
+
+def test_every_queued_run_is_valid_and_within_its_budget():
+    for baseline in baselines.QUEUE:
+        config = config_for(baseline.env, baseline.preset, config_files.read_assignments(baseline.settings))
+        assert baseline.until <= config.steps
