@@ -2,12 +2,12 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.dlpack import from_dlpack
 
 from joyride.agents.actor_critic import ActorCritic
@@ -16,7 +16,7 @@ from joyride.agents.q_network import QNetwork
 from joyride.core import seeds
 from joyride.core.config import Config
 from joyride.core.experience import Weights
-from joyride.core.spaces import Spaces
+from joyride.core.spaces import Array, Spaces
 
 Network: TypeAlias = ActorCritic | QNetwork
 _TORCH_ALIGNMENT = 64  # bytes
@@ -53,10 +53,17 @@ def _initialize(layer: nn.Linear | nn.Conv2d, scheme: str, head_gain: float | No
 
 def export_weights(network: nn.Module, version: int) -> Weights:
     """A copy, so that learning on cannot change what was published."""
-    copies = {
-        name: t.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in network.state_dict().items()
-    }
-    return Weights(version, {name: copy.numpy() for name, copy in copies.items()})
+    return Weights(version, dict(zip(state := network.state_dict(), to_arrays(list(state.values())), strict=True)))
+
+
+def to_arrays(tensors: Sequence[Tensor]) -> list[Array]:
+    """Copies on the host. Each copy from a GPU waits for it, so all of a dtype cross together."""
+    copies = {i: t.clone(memory_format=torch.contiguous_format) for i, t in enumerate(tensors) if t.is_cpu}
+    for dtype in {tensor.dtype for tensor in tensors if not tensor.is_cpu}:
+        alike = {i: tensor for i, tensor in enumerate(tensors) if not tensor.is_cpu and tensor.dtype == dtype}
+        parts = torch.cat([t.flatten() for t in alike.values()]).cpu().split([t.numel() for t in alike.values()])
+        copies |= {i: part.view(tensor.shape) for (i, tensor), part in zip(alike.items(), parts, strict=True)}
+    return [copies[i].numpy() for i in range(len(tensors))]
 
 
 def load_weights(network: nn.Module, weights: Weights) -> None:

@@ -25,18 +25,11 @@ class NoisyLinear(Dense):
         self.bias_sigma = nn.Parameter(torch.full((out_features,), scale))
         # Filled in place, since a CUDA graph is tied to its address.
         self.noise = nn.Buffer(torch.zeros(in_features + out_features), persistent=False)
-        self._is_noisy = False
-
-    def set_noise(self, rng: np.random.Generator | None) -> None:
-        self._is_noisy = rng is not None
-        if rng is not None:
-            normal = rng.standard_normal(len(self.noise), dtype=np.float32)
-            drawn = torch.from_numpy(np.sign(normal) * np.sqrt(np.abs(normal)))
-            self.noise.copy_(drawn.pin_memory() if self.noise.is_cuda else drawn, non_blocking=True)
+        self.is_noisy = False
 
     def forward(self, input: Tensor) -> Tensor:
         mean = super().forward(input)
-        if not self._is_noisy:
+        if not self.is_noisy:
             return mean
         # Scaling the input and the output equals perturbing the matrix, and allocates no matrix.
         noise_in, noise_out = self.noise[: self.in_features], self.noise[self.in_features :]
@@ -71,4 +64,11 @@ class QNetwork(Streams):
     def set_noise(self, rng: np.random.Generator | None) -> None:
         """Draws fresh noise, or with None switches it off."""
         for layer in self._noisy_layers:
-            layer.set_noise(rng)
+            layer.is_noisy = rng is not None
+        if rng is not None and (noises := [layer.noise for layer in self._noisy_layers]):
+            sizes = [len(noise) for noise in noises]
+            normal = rng.standard_normal(sum(sizes), dtype=np.float32)
+            drawn = torch.from_numpy(np.sign(normal) * np.sqrt(np.abs(normal)))
+            if noises[0].is_cuda:
+                drawn = drawn.pin_memory().to(noises[0].device, non_blocking=True)
+            torch._foreach_copy_(noises, drawn.split(sizes))

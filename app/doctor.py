@@ -58,7 +58,7 @@ def _cuda() -> Finding:
 
     if torch.cuda.is_available():
         return Finding("CUDA", f"{torch.cuda.device_count()} × {torch.cuda.get_device_name()}")
-    if not Path("/proc/driver/nvidia/version").exists():
+    if not machine.has_nvidia_driver():
         return Finding("CUDA", "no NVIDIA driver, so the learner uses the CPU")
     if torch.version.cuda is None:
         return Finding("CUDA", f"torch {torch.__version__} is built without it", "install a CUDA build of torch")

@@ -14,6 +14,8 @@ import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+GPU_LEARNER_CORES = 2  # one launches kernels, and one stages batches
+_NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
 SHARED_MEMORY_FIX = "enlarge it with `docker run --shm-size=2g`, or on Kubernetes an emptyDir of medium Memory"
 
 
@@ -32,6 +34,10 @@ def usable_memory(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> i
         words = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
         limits += [int(word) for word in words if word.isdigit()]
     return min(limits)
+
+
+def has_nvidia_driver() -> bool:
+    return _NVIDIA_DRIVER.exists()
 
 
 def free_shared_memory() -> int | None:

@@ -7,7 +7,7 @@ from importlib import resources
 from joyride.core import settings
 from joyride.core.config import Config
 from joyride.core.errors import InputError, unknown
-from joyride.core.machine import usable_cpus
+from joyride.core.machine import GPU_LEARNER_CORES, usable_cpus
 from joyride.core.settings import Layer
 
 # Presets are written for Atari. These replace what would be wrong elsewhere.
@@ -69,6 +69,8 @@ def _preset_layers(name: str) -> list[Layer]:
 
 def _learner_cores(config: Config, cpus: int) -> int:
     """Actors that work while the learner does need their share of the cores."""
+    if config.layout.device == "cuda":
+        return min(cpus // 2, GPU_LEARNER_CORES * config.layout.learners)
     if not config.acts_while_learning:
         return cpus
     if config.is_bound_by_updates:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from joyride.agents.networks import build_network, export_weights, load_weights, torch_seeded
+from joyride.agents.networks import build_network, export_weights, load_weights, torch_seeded, torch_threads
 from joyride.core import seeds
 from joyride.core.config import Config
 from joyride.core.errors import RunError
@@ -32,9 +32,10 @@ class Descent:
     def __init__(self, config: Config, spaces: Spaces, rank: int = 0) -> None:
         self._config = config
         self.team = Team(rank, config.layout.learners)
-        self.device = Device(config, rank)
-        with self.device.computing():
-            self.network = build_network(config, spaces, initialize=True).to(self.device.torch).train()
+        with torch_threads(config.learner.threads):
+            network = build_network(config, spaces, initialize=True)
+        self.device = Device(config, sum(parameter.numel() for parameter in network.parameters()), rank)
+        self.network = network.to(self.device.torch).train()
         self._parameters = list(self.network.parameters())
         self._optimizer = build_optimizer(config.algo, self.network)
         self._terms: dict[str, list[Tensor]] = defaultdict(list)
@@ -62,22 +63,22 @@ class Descent:
             nn.utils.clip_grads_with_norm_(self._parameters, config.algo.max_grad_norm, norm)
         self._optimizer.step(self._lr)
         self.updates += 1
-        self.record(terms, batch_size)
-        self._terms["grad_norm"].append(norm)
+        self.record({**terms, "grad_norm": norm}, batch_size)
         self.device.update_done()
 
     def record(self, terms: Mapping[str, Tensor], batch_size: int) -> None:
         values = torch.stack([value.detach().float() for value in terms.values()])
-        self.team.average([values], batch_size)
+        if self.team.size > 1:
+            values *= self.team.share(batch_size)
         for name, value in zip(terms, values, strict=True):
             self._terms[name].append(value)
 
     def metrics(self) -> dict[str, float]:
-        """Means over the updates since the last call."""
+        """Means over the updates since the last call. All learners have to call it together."""
         terms, self._terms = self._terms, defaultdict(list)
         if not terms:
             return {}
-        means = torch.stack([torch.stack(values).mean() for values in terms.values()]).tolist()
+        means = self.team.sum(torch.stack([torch.stack(values).mean() for values in terms.values()])).tolist()
         metrics = dict(zip(terms, means, strict=True))
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
             raise Diverged(", ".join(broken), self.updates)

@@ -1,32 +1,42 @@
 """Where the learner computes."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import ParamSpec, TypeVar
 
 import numpy as np
 import torch
+import torch.utils.deterministic
 from torch import Tensor
 
 from joyride.agents.networks import torch_threads
 from joyride.core.config import Config
 from joyride.core.errors import InputError
+from joyride.core.machine import GPU_LEARNER_CORES
 from joyride.core.spaces import Array
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+_FEWEST_PARAMETERS_FOR_GPU = 250_000  # a smaller vector network takes less time to compute than its kernels to launch
+_ALIGNMENT = 512  # bytes, as CUDA's allocator aligns: which kernel runs can depend on it
 
 
 class Device:
-    def __init__(self, config: Config, rank: int = 0) -> None:
-        self._config = config.learner
-        self.is_cuda = config.layout.device != "cpu" and torch.cuda.is_available()
-        if config.layout.device == "cuda" and not self.is_cuda:
+    def __init__(self, config: Config, parameter_count: int, rank: int = 0) -> None:
+        self._config, choice = config.learner, config.layout.device
+        is_tiny = config.env.kind == "vector" and parameter_count < _FEWEST_PARAMETERS_FOR_GPU
+        self.is_cuda = (choice == "cuda" or (choice == "auto" and not is_tiny)) and torch.cuda.is_available()
+        if choice == "cuda" and not self.is_cuda:
             raise InputError("--device cuda needs 1 GPU, and torch finds none here; `joyride doctor` says why")
         # On one machine each learner takes the GPU of its rank. On a cluster Ray shows each only its own.
         index = rank if config.layout.address == "local" else 0
         self.torch = torch.device("cuda", index) if self.is_cuda else torch.device("cpu")
+        self.name = f"{self.torch} ({torch.cuda.get_device_name(self.torch)})" if self.is_cuda else "cpu"
+        self.threads = min(self._config.threads, GPU_LEARNER_CORES) if self.is_cuda else self._config.threads
         self._uploads = torch.cuda.Stream(self.torch) if self.is_cuda else None
         if self.is_cuda and self._config.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
@@ -36,17 +46,26 @@ class Device:
         return torch.cuda.memory_reserved(self.torch) if self.is_cuda else 0
 
     def upload(self, array: Array) -> Tensor:
-        """Keeps the dtype, so pixels cross as bytes. From pinned memory, on a stream of its own, the copy overlaps with
-        the host's work and with earlier updates."""
-        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        return self.upload_all([array])[0]
+
+    def upload_all(self, arrays: Sequence[Array]) -> list[Tensor]:
+        """In one copy, and with their dtypes, so pixels cross as bytes. From pinned memory, on a stream of its own, the
+        copy overlaps with the host's work and with earlier updates."""
         if self._uploads is None:
-            return tensor
+            return [torch.from_numpy(np.require(array, requirements=["C", "W"])) for array in arrays]
+        *starts, size = itertools.accumulate((-(-a.nbytes // _ALIGNMENT) * _ALIGNMENT for a in arrays), initial=0)
+        places = [slice(start, start + array.nbytes) for start, array in zip(starts, arrays, strict=True)]
+        pinned, dtypes = torch.empty(size, dtype=torch.uint8, pin_memory=True), []
+        for place, array in zip(places, arrays, strict=True):
+            staged = pinned.numpy()[place].view(array.dtype).reshape(array.shape)
+            staged[...] = array
+            dtypes.append(torch.from_numpy(staged).dtype)
         computing = torch.cuda.current_stream(self.torch)
         with torch.cuda.stream(self._uploads):
-            tensor = tensor.pin_memory().to(self.torch, non_blocking=True)
+            packed = pinned.to(self.torch, non_blocking=True)
         computing.wait_stream(self._uploads)
-        tensor.record_stream(computing)
-        return tensor
+        packed.record_stream(computing)
+        return [packed[at].view(dtype).view(a.shape) for at, dtype, a in zip(places, dtypes, arrays, strict=True)]
 
     def download(self, tensor: Tensor) -> Callable[[], Array]:
         """Starts the copy. Only calling the result waits for it."""
@@ -81,17 +100,29 @@ class Device:
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
         """Sets torch's process-wide switches for the learner, and puts them back."""
-        before = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
-        if self.is_cuda:
-            torch.use_deterministic_algorithms(self._config.deterministic)
-            torch.backends.cudnn.benchmark = not self._config.deterministic
-        try:
-            with torch_threads(self._config.threads):
-                yield
-        finally:
-            if self.is_cuda:
-                torch.use_deterministic_algorithms(before[0])
-                torch.backends.cudnn.benchmark = before[1]
+        with torch_threads(self.threads), _determinism(self._config.deterministic) if self.is_cuda else nullcontext():
+            yield
+
+
+@contextlib.contextmanager
+def _determinism(on: bool) -> Iterator[None]:
+    cudnn, memory = torch.backends.cudnn, torch.utils.deterministic
+    before = torch.are_deterministic_algorithms_enabled(), cudnn.benchmark, memory.fill_uninitialized_memory  # type: ignore[attr-defined]
+    torch.use_deterministic_algorithms(on)
+    # Nothing here reads memory before writing it, and filling it would add a kernel launch to most operations.
+    cudnn.benchmark, memory.fill_uninitialized_memory = not on, False  # type: ignore[attr-defined]
+    try:
+        yield
+    except RuntimeError as error:
+        if not (found := re.search(r"(\S+) does not have a deterministic implementation", str(error))):
+            raise
+        raise InputError(
+            f"the network or the loss uses {found[1]}, which has no deterministic form on CUDA. Replace that layer, or "
+            "set learner.deterministic=false, after which runs no longer repeat bit for bit"
+        ) from None
+    finally:
+        torch.use_deterministic_algorithms(before[0])
+        cudnn.benchmark, memory.fill_uninitialized_memory = before[1:]  # type: ignore[attr-defined]
 
 
 def stacks(frames: Tensor, index: Tensor) -> Tensor:

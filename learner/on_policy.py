@@ -37,10 +37,9 @@ class OnPolicyLearner:
     def learn(self, rollout: Rollout, round_index: int) -> dict[str, float]:
         agent_steps = round_index * self._config.round_steps
         with self.descent.learning():
-            frames = self._device.upload(rollout.frames)
+            frames, index = self._device.upload_all([rollout.frames, rollout.index.reshape(rollout.rewards.size, -1)])
             self._network.observe(frames)
             rollout = replace(rollout, rewards=self._rewards.of(rollout, frames, round_index))
-            index = self._device.upload(rollout.index).flatten(0, 1)
             if self._config.algo.vtrace:
                 returns = self._learn_with_vtrace(rollout, frames, index, agent_steps)
             else:
@@ -71,7 +70,9 @@ class OnPolicyLearner:
         observations = stacks(frames, index[rows])
         output = self._forward(observations)
         own = output[0].log_prob(self._device.upload(rollout.actions).flatten(0, 1)[rows]), output[1]
-        log_probs, values = (self._team.joined(x, count).cpu().numpy().reshape(rollout.values.shape) for x in own)
+        log_probs, values = (
+            self._team.joined(torch.stack(own, 1), count).cpu().numpy().T.reshape(2, len(rollout.values), -1)
+        )
         ratios = np.exp(np.minimum(log_probs - rollout.log_probs, 20))
         steps = self._steps(rollout, frames, values)
         returns, advantages = vtrace(*steps, ratios, algo.gae_lambda, algo.vtrace_rho, algo.vtrace_c)
@@ -94,7 +95,7 @@ class OnPolicyLearner:
 
     def _targets(self, rollout: Rollout, advantages: Array, returns: Array) -> Targets:
         columns = rollout.actions, rollout.log_probs, rollout.values, advantages, returns
-        return Targets(*(self._device.upload(column).flatten(0, 1) for column in columns))
+        return Targets(*(column.flatten(0, 1) for column in self._device.upload_all(columns)))
 
     def _minibatches(self, round_index: int) -> Iterator[Tensor | slice]:
         config = self._config
@@ -103,8 +104,8 @@ class OnPolicyLearner:
             return
         rng = seeds.generator(config.seed, seeds.Stream.MINIBATCHES, round_index)
         count = -(-config.round_steps // config.algo.minibatch_size)
-        for _ in range(config.algo.epochs):
-            yield from self._device.upload(rng.permutation(config.round_steps)).tensor_split(count)
+        for order in self._device.upload_all([rng.permutation(config.round_steps) for _ in range(config.algo.epochs)]):
+            yield from order.tensor_split(count)
 
     def _eager_forward(self, observations: Tensor, shifts: Tensor | None = None) -> Output:
         with self._device.autocast():

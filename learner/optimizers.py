@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from joyride.agents.networks import to_arrays
 from joyride.core.config import AlgoConfig
 from joyride.core.experience import State
 
@@ -36,10 +37,8 @@ class Optimizer(abc.ABC):
         self._apply(parameters, gradients, moments, lr)
 
     def state_dict(self) -> State:
-        return {
-            name: {key: value.cpu().numpy().copy() for key, value in moments.items()}
-            for name, moments in self._moments.items()
-        }
+        arrays = iter(to_arrays([value for moments in self._moments.values() for value in moments.values()]))
+        return {name: {key: next(arrays) for key in moments} for name, moments in self._moments.items()}
 
     def load_state_dict(self, state: State) -> None:
         for name, parameter in self._parameters.items():
@@ -151,9 +150,13 @@ class TensorFlowRMSProp(Optimizer):
     def _apply(
         self, parameters: list[Tensor], gradients: list[Tensor], moments: list[dict[str, Tensor]], lr: float
     ) -> None:
-        for parameter, gradient, own in zip(parameters, gradients, moments, strict=True):
-            mean_square = own["mean_square"].mul_(self.DECAY).addcmul_(gradient, gradient, value=1 - self.DECAY)
-            parameter.addcdiv_(gradient, mean_square.add(self._eps).sqrt_(), value=-lr)
+        # On a GPU each of these is one kernel for all parameters.
+        mean_squares = [own["mean_square"] for own in moments]
+        torch._foreach_mul_(mean_squares, self.DECAY)
+        torch._foreach_addcmul_(mean_squares, gradients, gradients, value=1 - self.DECAY)
+        roots = torch._foreach_add(mean_squares, self._eps)
+        torch._foreach_sqrt_(roots)
+        torch._foreach_addcdiv_(parameters, gradients, roots, value=-lr)
 
 
 def build_optimizer(config: AlgoConfig, network: nn.Module) -> Optimizer:

@@ -100,7 +100,9 @@ class QLearner:
     ) -> dict[str, Tensor]:
         """Sends the sample's priorities, and returns the means of its loss terms."""
         config, device, team, count = self._config, self.descent.device, self.descent.team, len(sample.weights)
-        batch = self._prepared(sample, observe)
+        columns = *vars(sample.transitions).values(), sample.weights
+        *uploaded, weights = device.upload_all([column[team.rows(count)] for column in columns])
+        batch = self._prepared(sample, Batch(*uploaded), observe)
         if self.descent.updates == 0:  # the target starts from the first statistics and any initial model
             self.target.load_state_dict(self.online.state_dict())
         if config.algo.noisy:
@@ -109,16 +111,15 @@ class QLearner:
             self.target.set_noise(rng)
         with device.autocast():
             terms = self._losses(batch, target_output, count, self.clock.step_of(update))
-        weighted = terms | {"loss": device.upload(sample.weights[team.rows(count)]) * terms["loss"]}
+        weighted = terms | {"loss": weights * terms["loss"]}
         if config.replay.prioritized:
             errors = device.download(team.joined(terms.get("td_error", terms["loss"]), count).abs())
             source.update_priorities(sample, functools.partial(_finite, errors, self.descent.updates + 1))
         return {name: term.mean() for name, term in weighted.items()}
 
-    def _prepared(self, sample: Sample, observe: bool) -> Batch:
+    def _prepared(self, sample: Sample, batch: Batch, observe: bool) -> Batch:
         """This learner's rows, with the curiosity bonus in their returns, and those normalised."""
         device, team, count = self.descent.device, self.descent.team, len(sample.weights)
-        batch = Batch(*(device.upload(column[team.rows(count)]) for column in vars(sample.transitions).values()))
         if observe:
             frames = device.upload(sample.transitions.observations[:, -1])
             self.online.observe(frames)

@@ -71,6 +71,6 @@ class RolloutRewards:
         size, period = config.icm.batch_size, config.icm.steps_per_update
         for update in range(round_index * count // period, (round_index + 1) * count // period):
             rng = seeds.generator(config.seed, seeds.Stream.CURIOSITY_BATCHES, update)
-            before, taken, after = map(device.upload, self._buffer.sample(rng, size, team.rows(size)))
+            before, taken, after = device.upload_all(self._buffer.sample(rng, size, team.rows(size)))
             curiosity.update(before, taken, after, size)
         return bonuses.cpu().numpy().reshape(rollout.rewards.shape)

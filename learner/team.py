@@ -24,14 +24,22 @@ class Team:
         """This learner's part of a batch."""
         return slice(self.rank * count // self.size, (self.rank + 1) * count // self.size)
 
+    def share(self, count: int) -> float:
+        rows = self.rows(count)
+        return (rows.stop - rows.start) / count
+
+    def sum(self, own: Tensor) -> Tensor:
+        """Over all learners, in place."""
+        if self.size > 1:
+            with communicating():
+                distributed.all_reduce(own)
+        return own
+
     def average(self, means: Sequence[Tensor], count: int) -> None:
         """Turns means over each learner's rows into means over all `count` rows, in place."""
         if self.size == 1:
             return
-        rows = self.rows(count)
-        flat = torch.cat([mean.flatten() for mean in means]).mul_((rows.stop - rows.start) / count)
-        with communicating():
-            distributed.all_reduce(flat)
+        flat = self.sum(torch.cat([mean.flatten() for mean in means]).mul_(self.share(count)))
         for mean, part in zip(means, flat.split([mean.numel() for mean in means]), strict=True):
             mean.copy_(part.view(mean.shape))
 
@@ -41,9 +49,7 @@ class Team:
             return own.detach()
         whole = own.new_zeros(count, *own.shape[1:])
         whole[self.rows(count)] = own.detach()
-        with communicating():
-            distributed.all_reduce(whole)
-        return whole
+        return self.sum(whole)
 
     def broadcast(self, tensor: Tensor) -> None:
         """Gives every learner the first one's content."""

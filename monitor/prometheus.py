@@ -51,6 +51,7 @@ def run_metrics(config: Config, vitals: Vitals) -> Iterator[Metric]:
     info = GaugeMetricFamily("joyride_run_info", "What is being trained.", labels=["env", "preset", "seed"])
     info.add_metric([config.env.id, config.preset, str(config.seed)], 1)
     yield info
+    yield _family("device_info", "Where the first learner computes.", {status.device: 1}, "device")
     phases = {phase: float(phase == status.phase) for phase in get_args(Phase)}
     yield _family("phase", "1 for the phase that the run is in.", phases, "phase")
     yield _family("progress_steps", "Agent steps of the run, across resumes.", status.agent_steps)

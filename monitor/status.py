@@ -29,6 +29,7 @@ class Status:
     weights_sha256: str | None
     resumed_at_steps: int
     actor_restarts: int
+    device: str
     shard_restarts: int = 0
     replay_size: int = 0
     replay_bytes: int = 0

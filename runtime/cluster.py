@@ -21,6 +21,7 @@ from ray._private.node import Node
 from joyride.core.config import Config
 from joyride.core.errors import InputError
 from joyride.core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
+from joyride.runtime.cores import actor_count, local_actor_count
 from joyride.runtime.ray_workers import OnRay
 from joyride.runtime.resources import hold_own_gpu, require_resources
 
@@ -57,15 +58,14 @@ def connected(
     layout = config.layout
     with contextlib.ExitStack() as stack:
         if layout.address == "local":
-            learner_cores = config.learner.threads * layout.learners if config.acts_while_learning else 0
-            actors = _actor_count(config, usable_cpus() - learner_cores)
+            actors = local_actor_count(config, usable_cpus(), cuda)
             others = layout.learners - 1 + (layout.shards if config.uses_replay else 0)
             if not ray.is_initialized():
                 _start_local(stack, actors + others, bytes_in_flight, warn)
         else:
             stack.enter_context(joined(layout.address))
             require_resources(stack, config, cuda, warn, meanwhile)
-            actors = _actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
+            actors = actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
             if cuda and layout.learners > 1:
                 hold_own_gpu(stack)
         yield OnRay(actors, is_cluster=layout.address != "local")
@@ -83,11 +83,6 @@ def joined(address: str) -> Iterator[None]:
 def free_cpus(address: str) -> int:
     with joined(address):
         return int(ray.available_resources().get("CPU", 0))
-
-
-def _actor_count(config: Config, free_cpus: int) -> int:
-    """Actors beyond the number of groups would have nothing to do, and are not started."""
-    return min(config.layout.actors or max(1, free_cpus), len(config.env.groups))
 
 
 @contextlib.contextmanager

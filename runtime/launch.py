@@ -18,6 +18,7 @@ from joyride.monitor.display import Display
 from joyride.monitor.reporter import reporting
 from joyride.monitor.status import Status
 from joyride.monitor.wandb_mirror import WandbMirror
+from joyride.runtime.notes import notes
 from joyride.runtime.run import Run
 from joyride.runtime.run_folder import RunFolder
 from joyride.runtime.signals import Interrupted, StopRequest
@@ -67,8 +68,9 @@ def _launch_once(run: Run, stored: Config | None, display: Display) -> Status:
             return run.status()
 
         resuming = f", resuming at step {run.agent_steps:,}" if checkpoint else ""
-        display.say(f"{config.env.id} with {config.preset}, seed {config.seed}, in {folder.path}{resuming}")
-        for note in _notes(run):
+        what, device = f"{config.env.id} with {config.preset}, seed {config.seed}", run.training.descent.device.name
+        display.say(f"{what}, learning on {device}, in {folder.path}{resuming}")
+        for note in notes(run):
             display.warn(note)
         with _host(run, display) as host, contextlib.ExitStack() as stack:
             stack.callback(run.stop)
@@ -80,19 +82,6 @@ def _launch_once(run: Run, stored: Config | None, display: Display) -> Status:
             with reporting(folder.status, display, run.status) as report:
                 _train_or_save(run, display, report)
     return run.status()
-
-
-def _notes(run: Run) -> Iterator[str]:
-    """What is allowed, but may not be what the user meant."""
-    config, groups = run.config, len(run.config.env.groups)
-    if (config.layout.actors or 0) > groups:
-        yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
-    if config.algo.pacing == "free" and config.algo.name == "a2c" and not config.algo.vtrace:
-        yield "under free pacing A2C learns from old policies with no correction; algo.vtrace=true adds one"
-    if config.uses_replay and config.replay.warmup_steps >= config.steps:
-        yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"
-    if run.evaluations.best and not config.eval.every_steps and config.eval.best_by == "evaluation":
-        yield "evaluation is off, so best.safetensors, which `joyride eval` takes, stays as it is"
 
 
 def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> None:

@@ -14,6 +14,7 @@ import psutil
 import torch
 import torch.distributed as distributed
 from torch._C._distributed_c10d import FileStore, Store, TCPStore  # torch.distributed hides them from mypy
+from torch.distributed.distributed_c10d import _abort_process_group
 
 from joyride.core.config import Config
 from joyride.core.errors import InputError
@@ -28,6 +29,7 @@ from joyride.monitor.status import Process
 from joyride.runtime.workers import Host, Worker, WorkerLost, wait_for
 
 _PATIENCE_FACTOR = 4  # times layout.actor_timeout_seconds
+_LEAVE_SECONDS = 5
 
 
 class Follower:
@@ -44,19 +46,25 @@ class Follower:
     def learn(self, *work: Any) -> None:
         """Takes rollouts and their round, or a range of updates."""
         learner = self._learner
-        try:
+        with _aborting_on_error():
             if isinstance(learner, OnPolicyLearner):
                 rollouts: Sequence[Rollout | PackedRollout] = work[0]
                 learner.learn(Rollout.side_by_side(rollouts), work[1])
             else:
                 learner.learn(FollowingSource(self._spaces, learner.descent.team), work[0])
-                learner.descent.metrics()
-        except Exception:
-            self.close()  # or the others would wait for it until their time is up
-            raise
+
+    def metrics(self) -> None:
+        with _aborting_on_error():
+            self._learner.descent.metrics()
+
+    def ping(self) -> None:
+        """Answers once all earlier work is done."""
+
+    def leave(self) -> None:
+        distributed.destroy_process_group()
 
     def close(self) -> None:
-        _leave_group()
+        _abort_group()
 
 
 class Followers:
@@ -66,6 +74,7 @@ class Followers:
         self._config, self._spaces, self._learner = config, spaces, learner
         self._workers: list[Worker] = []
         self._cleanup = contextlib.ExitStack()
+        self._in_step = False  # whether all have joined, and made the same collective calls since
         self.processes: list[Process] = []
         needed, gpus = config.layout.learners, torch.cuda.device_count() if learner.descent.device.is_cuda else None
         if config.layout.address == "local" and gpus is not None and gpus < needed:
@@ -92,12 +101,14 @@ class Followers:
             _join_group(config, device, store, rank=0)
             for call in joins:
                 wait_for(call, self._seconds)
+        self._in_step = True
 
     @contextlib.contextmanager
-    def learning(self, *work: Any) -> Iterator[None]:
+    def doing(self, method: str, *work: Any) -> Iterator[None]:
         """They do this work while the driver does it too."""
         shared = [self._host.share(part) for part in work] if self._workers else []
-        calls = [worker.call("learn", *shared) for worker in self._workers]
+        calls = [worker.call(method, *shared) for worker in self._workers]
+        self._in_step = False
         try:
             yield
         except LearnerLost:
@@ -105,12 +116,25 @@ class Followers:
                 for call in calls:
                     wait_for(call, seconds=1)  # raises the cause, where one of them failed on its own
             raise
+        self._in_step = True
 
     def stop(self) -> None:
         if self._workers:
+            if self._in_step:
+                self._leave_together()
+            _abort_group()
             self._host.stop(*self._workers)
-            _leave_group()
         self._cleanup.close()
+
+    def _leave_together(self) -> None:
+        """NCCL waits until every rank destroys the group, so that is tried only if all of them answer."""
+        with contextlib.suppress(WorkerLost):
+            for call in [worker.call("ping") for worker in self._workers]:
+                wait_for(call, _LEAVE_SECONDS)
+            leaving = [worker.call("leave") for worker in self._workers]
+            distributed.destroy_process_group()
+            for call in leaving:
+                wait_for(call, _LEAVE_SECONDS)
 
     def _meeting_place(self) -> tuple[Store, Callable[[], Store]]:
         """The store through which learners find each other, and how the others open it."""
@@ -154,9 +178,19 @@ def _join_group(config: Config, device: Device, store: Store, rank: int) -> None
         )
 
 
-def _leave_group() -> None:
+def _abort_group() -> None:
+    """Leaves without waiting for the other ranks."""
     if distributed.is_initialized():
-        distributed.destroy_process_group()
+        _abort_process_group()
+
+
+@contextlib.contextmanager
+def _aborting_on_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        _abort_group()  # or the others would wait for this rank until their time is up
+        raise
 
 
 @contextlib.contextmanager

@@ -82,7 +82,7 @@ class OffPolicy:
             self._replay.commit(round_index, [(config.lane_of(each.group), each.round_index) for each in results])
             left = due[self.descent.updates - updates_before :]
             if left and any(shard.size for shard in self._replay.stats()):
-                with self._followers.learning(left):
+                with self._followers.doing("learn", left):
                     learner.learn(self._source, left)
 
         self._despite_lost_shards(commit_and_update)
@@ -90,7 +90,9 @@ class OffPolicy:
         self._project_memory()
         epsilon = config.algo.epsilon.at(round_index * config.round_steps, config.steps)
         sizes = {name: value for name, value in self.status().items() if name.startswith("replay")}
-        return Learned(self.descent.metrics() | sizes | {"epsilon": epsilon}, learner.busy_seconds - busy_before)
+        with self._followers.doing("metrics"):
+            metrics = self.descent.metrics()
+        return Learned(metrics | sizes | {"epsilon": epsilon}, learner.busy_seconds - busy_before)
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
         def write() -> None:

@@ -52,6 +52,7 @@ class Run:
         self.phase: Phase = "starting"
         self.between_rounds = True  # only then do all parts agree, and can be saved
         self._resumed_at_steps = self._resumed_at_updates = 0
+        self.previous_device: str | None = None  # that of the checkpoint which was loaded, if it says
         self._saved_at = time.monotonic()
 
     def train(self, report: Callable[[], None]) -> None:
@@ -122,6 +123,7 @@ class Run:
         state = {
             "config": settings.to_values(self.config),
             "spaces": asdict(self.environments.spaces),
+            "device": self.training.descent.device.name,
             "pool": self.pool.state_dict(),
             "evaluations": self.evaluations.state_dict(),
             "recorder": self.recorder.state_dict(),
@@ -144,6 +146,7 @@ class Run:
         self.pool.load_state_dict(state["pool"])
         self.evaluations.load_state_dict(state["evaluations"])
         self.recorder.load_state_dict(state["recorder"])
+        self.previous_device = state.get("device")
         self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.descent.updates
 
     def model(self, weights: Weights) -> Model:
@@ -164,6 +167,7 @@ class Run:
             weights_sha256=None if self.state == "running" else self.pool.weights.sha256(),
             resumed_at_steps=self._resumed_at_steps,
             actor_restarts=self.pool.restarts,
+            device=self.training.descent.device.name,
             time_shares=pace.shares,
             processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
             **self.training.status(),

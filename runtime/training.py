@@ -68,7 +68,7 @@ class OnPolicy:
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
         started = time.perf_counter()
         rollouts = [result.rollout for result in results if result.rollout]
-        with self._followers.learning(rollouts, round_index):
+        with self._followers.doing("learn", rollouts, round_index):
             metrics = self._learner.learn(Rollout.side_by_side(rollouts), round_index)
         return Learned(metrics, time.perf_counter() - started)
 

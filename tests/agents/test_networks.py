@@ -5,7 +5,6 @@ import torch
 from joyride import InputError
 from joyride.agents.networks import borrow_weights, build_network, export_weights, load_weights
 from joyride.agents.policies import epsilons, evaluation_policy, training_policy
-from joyride.agents.q_network import NoisyLinear
 from joyride.agents.scaling import NormalizedPixels
 from joyride.core.experience import Weights
 from joyride.core.spaces import Spaces
@@ -56,8 +55,9 @@ def test_pixel_statistics_are_those_of_all_frames_seen_and_travel_with_the_weigh
 
 
 def test_a_noisy_layer_equals_one_with_perturbed_weights():
-    layer, inputs = NoisyLinear(4, 3, sigma=0.5), torch.rand(5, 4)
-    layer.set_noise(np.random.default_rng(0))
+    network = build_network(config_for("CartPole-v1", "dqn", {"algo.noisy": True, "net.hidden": 3}), VECTORS)
+    layer, inputs = network.hidden[0], torch.rand(5, 4)
+    network.set_noise(np.random.default_rng(0))
     normal = torch.tensor(np.random.default_rng(0).standard_normal(7, dtype=np.float32))
     noise_in, noise_out = (normal.sign() * normal.abs().sqrt()).split([4, 3])
     weight, bias = layer.weight + 0.25 * torch.outer(noise_out, noise_in), layer.bias + 0.25 * noise_out

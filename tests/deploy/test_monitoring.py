@@ -72,6 +72,7 @@ def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_sh
         for port in (run_port, server_port):
             page = fetch(f"http://127.0.0.1:{port}/metrics")
             promtool("check", "metrics", text=page)
+            assert ('joyride_device_info{device="cpu"} 1' in page) == (port == run_port)
             names = re.findall(r"# TYPE joyride_(\w+)(?<!_created) ", page)
             assert [name for name in names if f"`{name}`" not in documented] == []
         sockets = [each for process in run.family() + server.family() for each in process.net_connections()]

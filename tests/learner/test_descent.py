@@ -148,4 +148,4 @@ def test_nan_is_neither_reported_nor_published():
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_asking_for_a_missing_gpu_is_refused():
     with pytest.raises(InputError, match="needs 1 GPU"):
-        Device(config_for("pong", None, {"layout.device": "cuda"}))
+        Device(config_for("pong", None, {"layout.device": "cuda"}), parameter_count=10**6)

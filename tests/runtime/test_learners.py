@@ -7,6 +7,7 @@ import time
 import numpy as np
 import psutil
 import pytest
+import torch.distributed
 
 from joyride.core.model_file import Model
 from joyride.runtime import cluster
@@ -43,6 +44,21 @@ def test_two_learners_take_the_steps_that_one_takes_on_the_whole_batch(tmp_path,
     (row,), (same_row,) = (lines(tmp_path / name / "metrics.jsonl") for name in "12")
     assert (same_row["loss"], same_row["grad_norm"]) == pytest.approx((row["loss"], row["grad_norm"]), rel=1e-3)
     assert [process["role"] for process in status_of(tmp_path / "2")["processes"]].count("learner") == 2
+
+
+def test_learners_reduce_logged_terms_once_a_round_and_leave_their_group_together(tmp_path, ray_running, monkeypatch):
+    calls, all_reduce, destroy = [], torch.distributed.all_reduce, torch.distributed.destroy_process_group
+
+    def leave():
+        other = status_of(tmp_path)["processes"][-1]
+        calls.append((other["role"], psutil.Process(other["pid"]).status() != psutil.STATUS_ZOMBIE))
+        destroy()
+
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda tensor: calls.append("reduce") or all_reduce(tensor))
+    monkeypatch.setattr(torch.distributed, "destroy_process_group", leave)
+    result = train(tmp_path, "CartPole-v1", None, {"algo.normalize_advantages": False}, steps=512, actors=1, learners=2)
+    assert calls == ["reduce"] * (result.updates + 1) + [("learner", True)]
+    assert not torch.distributed.is_initialized()
 
 
 @pytest.mark.slow

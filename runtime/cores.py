@@ -1,0 +1,23 @@
+"""How a machine's cores are shared between actors and learners."""
+
+from joyride.core.config import Config
+from joyride.core.machine import GPU_LEARNER_CORES
+
+
+def learner_cores(config: Config, cuda: bool) -> int:
+    """The cores that learners keep busy while actors step."""
+    each = min(config.learner.threads, GPU_LEARNER_CORES) if cuda else config.learner.threads
+    return each * config.layout.learners if config.acts_while_learning else 0
+
+
+def actor_count(config: Config, free_cpus: int) -> int:
+    """Actors beyond the number of groups would have nothing to do, and are not started."""
+    return min(config.layout.actors or max(1, free_cpus), len(config.env.groups))
+
+
+def local_actor_count(config: Config, cpus: int, cuda: bool) -> int:
+    # A round waits for its slowest actor. A second group doubles that one's time, which costs more than sharing a
+    # core with a GPU learner does.
+    if cuda and config.algo.pacing == "lockstep" and len(config.env.groups) <= cpus:
+        return actor_count(config, cpus)
+    return actor_count(config, cpus - learner_cores(config, cuda))

@@ -1,0 +1,52 @@
+"""Warnings at the start of a run, of what is allowed but may not be what the user meant."""
+
+import os
+from collections.abc import Iterator
+
+import torch
+
+from joyride.core import machine
+from joyride.core.config import Config
+from joyride.runtime.cores import learner_cores
+from joyride.runtime.run import Run
+
+
+def notes(run: Run) -> Iterator[str]:
+    config, groups, device = run.config, len(run.config.env.groups), run.training.descent.device
+    if config.layout.device == "auto" and _has_unusable_gpu():
+        yield "this machine has an NVIDIA GPU that torch cannot use, so the CPU learns; `joyride doctor` says why"
+    if run.previous_device not in (None, device.name):
+        yield (
+            f"the run was on {run.previous_device} and continues on {device.name}, so its weights will differ from an "
+            "uninterrupted run's; --device chooses"
+        )
+    if idle := idle_hardware(config, machine.usable_cpus(), device.is_cuda):
+        yield idle
+    if (config.layout.actors or 0) > groups:
+        yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
+    if config.algo.pacing == "free" and config.algo.name == "a2c" and not config.algo.vtrace:
+        yield "under free pacing A2C learns from old policies with no correction; algo.vtrace=true adds one"
+    if config.uses_replay and config.replay.warmup_steps >= config.steps:
+        yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"
+    if run.evaluations.best and not config.eval.every_steps and config.eval.best_by == "evaluation":
+        yield "evaluation is off, so best.safetensors, which `joyride eval` takes, stays as it is"
+
+
+def idle_hardware(config: Config, cpus: int, cuda: bool) -> str | None:
+    """None where the user chose the number of actors, or most cores have work."""
+    groups = len(config.env.groups)
+    is_chosen = config.layout.actors is not None or config.layout.address != "local"
+    if is_chosen or 2 * (groups + learner_cores(config, cuda)) >= cpus:
+        return None
+    advice = ["a larger env.count or a smaller env.group_size makes more groups"]
+    if cuda and not config.acts_while_learning:
+        advice.append("algo.policy_lag=1 lets the GPU learn while actors step")
+    if cuda and config.env.kind != "vector":
+        advice.append("the presets ppo-gpu, impala and apex are made for such a machine")
+    idle = "the other cores and the GPU" if cuda else "the other cores"
+    return f"environments step on {groups} of {cpus} cores, one a group, and {idle} mostly wait; {'; '.join(advice)}"
+
+
+def _has_unusable_gpu() -> bool:
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return machine.has_nvidia_driver() and not is_hidden and not torch.cuda.is_available()
