@@ -5,6 +5,7 @@ Each run stays on the commit that it was started from. `curves` writes what the 
 """
 
 import argparse
+import contextlib
 import csv
 import json
 import os
@@ -70,6 +71,8 @@ def train(baseline: Baseline, runs: Path, environment: Mapping[str, str]) -> boo
         subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True) as process,
     ):
         try:
+            with contextlib.suppress(OSError):  # Linux shares the cores between sessions first, and only then by `nice`
+                Path(f"/proc/{process.pid}/autogroup").write_text(str(os.nice(0)))
             while not _has_ended(process):
                 status = status_of(folder)
                 is_its_own = any(each["pid"] == process.pid for each in status.get("processes", []))
