@@ -1,0 +1,56 @@
+"""The recipes that run on the simulated GPU. A new algorithm or option needs one line in CASES."""
+
+from typing import NamedTuple
+
+from tests.making import SMALL_PICTURES
+
+ROUND_STEPS = 32
+_ROUNDS = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 8}
+_COMMON = _ROUNDS | {"net.hidden": 16, "algo.lr": 1e-3}  # no schedule may span the run, which a resume makes longer
+
+IMAGE, IMAGE_BOX, MIXED = "tests.envs:QuickCatch", "tests.envs:SlidingCatch", "tests.envs:Mirror"
+VECTOR, VECTOR_BOX = "CartPole-v1", "Pendulum-v1"
+
+PPO = {"algo.epochs": 2, "algo.minibatch_size": 16}
+IMPALA = {"algo.pacing": "lockstep", "algo.policy_lag": 1}  # free pacing never repeats bit for bit
+DQN = {"replay.capacity": 500, "replay.warmup_steps": 32, "algo.steps_per_update": 8, "algo.target_every_steps": 40}
+RAINBOW = DQN | {"replay.beta": 0.5, "algo.atoms": 11}
+
+ICM = {"icm.enabled": True}
+ICM_BATCHES = {"icm.batch_size": 16, "icm.steps_per_update": 32}
+DRQ, DRAC = {"drq.enabled": True}, {"drq.enabled": True, "drq.mode": "drac"}
+REWARDS, PIXELS = {"algo.normalize_rewards": True}, {"net.normalize_pixels": True}
+VECTORS = {"net.normalize_vectors": True}
+MUON, RMSPROP = {"algo.optimizer": "muon"}, {"algo.optimizer": "rmsprop"}
+COMPILED, BFLOAT16 = {"learner.compile": True}, {"learner.bfloat16": True}
+OWN_CODE = {"net.encoder": "tests.plugins:Unruly", "algo.custom_loss": "tests.plugins:standard"}
+
+
+class Case(NamedTuple):
+    env: str
+    preset: str
+    options: dict
+    # The most for each update, with its share of what a round needs. Rounded up, so one more in every update fails.
+    waits: int
+    uploads: int
+
+    @property
+    def settings(self):
+        pictures = {} if self.env in (VECTOR, VECTOR_BOX) else SMALL_PICTURES
+        return pictures | _COMMON | self.options
+
+
+CASES = {
+    "a2c-image-rmsprop": Case(IMAGE, "a2c", {}, waits=3, uploads=3),
+    "a2c-vector-own-code": Case(VECTOR, "a2c", OWN_CODE, waits=4, uploads=3),
+    "ppo-image-muon-compiled": Case(IMAGE, "ppo", PPO | MUON | PIXELS | COMPILED, waits=1, uploads=1),
+    "ppo-image-box-drq": Case(IMAGE_BOX, "ppo-drq", PPO, waits=1, uploads=3),
+    "ppo-vector-box-icm": Case(VECTOR_BOX, "ppo-icm", PPO | ICM_BATCHES, waits=2, uploads=3),
+    "ppo-mixed-drac-bfloat16": Case(MIXED, "ppo", PPO | DRAC | VECTORS | BFLOAT16, waits=1, uploads=2),
+    "impala-image": Case(IMAGE, "impala", IMPALA, waits=4, uploads=4),
+    "impala-mixed-rewards": Case(MIXED, "impala", IMPALA | REWARDS, waits=5, uploads=6),
+    "dqn-vector-rmsprop": Case(VECTOR, "dqn", DQN | RMSPROP, waits=1, uploads=2),
+    "dqn-image-drq-icm": Case(IMAGE, "dqn", DQN | DRQ | ICM | PIXELS, waits=1, uploads=3),
+    "rainbow-image-compiled": Case(IMAGE, "rainbow", RAINBOW | COMPILED, waits=2, uploads=4),
+    "rainbow-mixed-normalised": Case(MIXED, "rainbow", RAINBOW | REWARDS | VECTORS, waits=2, uploads=4),
+}

@@ -1,0 +1,16 @@
+"""The one place in this folder that knows Joyride's internals."""
+
+import contextlib
+from unittest import mock
+
+from torch import nn
+
+
+@contextlib.contextmanager
+def plain_layers():
+    """Switches off the CPU kernels, which round otherwise than torch's layers. Yields the settings that runs need."""
+    with (
+        mock.patch("joyride.agents.encoders.encode_against_background", return_value=None),
+        mock.patch("joyride.agents.dense.Dense.forward", nn.Linear.forward),
+    ):
+        yield {}
