@@ -6,12 +6,9 @@ import shutil
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-import joyride
 from joyride import InputError, RunError, request
 from joyride.core import recipes
-from joyride.runtime import checkpoints
 from tests.making import SMALL_Q, lines, resume, status_of, train
-from tests.processes import ROOT
 
 ENV = "CartPole-v1"
 OFTEN = {"checkpoint.every_seconds": 1e-6, "checkpoint.keep": 100, "log.every_steps": 100}
@@ -227,25 +224,3 @@ def test_a_resume_that_fails_at_once_pushes_no_checkpoint_out(tmp_path, monkeypa
 def test_actors_device_and_address_are_not_inherited(folder):
     config = request.to_resume(folder, {}, {"address": "head:6379"}).config
     assert (config.layout.actors, config.layout.address) == (None, "head:6379")
-
-
-FIXTURES = sorted((ROOT / "tests/runtime/released").glob("format-*/*"))
-
-
-def test_every_format_version_has_its_run_folders():
-    assert {path.parent.name for path in FIXTURES} == {f"format-{n + 1}" for n in range(checkpoints.FORMAT_VERSION)}
-
-
-@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_a_released_run_folder_opens_whole_and_resumes(tmp_path, fixture):
-    folder, released = shutil.copytree(fixture, tmp_path / "run"), status_of(fixture)
-    assert resume(folder).weights_sha256 == released["weights_sha256"]
-    assert len(joyride.evaluate(folder / "best.safetensors", episodes=1)["scores"]) == 1
-
-    resumed = resume(folder, steps=released["agent_steps"] + 1)
-    status = status_of(folder)
-    assert status["resumed_at_steps"] == released["agent_steps"] < resumed.agent_steps
-    assert resumed.updates > released["updates"]
-    assert (status["replay_size"] >= released["replay_size"], status["replay_lost"]) == (True, 0)
-    for name in ("episodes.jsonl", "metrics.jsonl"):
-        assert (folder / name).read_text().startswith((fixture / name).read_text())

@@ -1,0 +1,89 @@
+"""Adds the run folders and expected outputs that are missing, as a released commit makes them. It replaces nothing.
+
+python -m tests.runtime.released.write 94e5630 format-1
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import joyride
+from benchmarks import frozen
+from tests.runtime.released import behaviour, envs
+
+DOTS, MIXED, MIXED_BOX = (f"{envs.__name__}:{name}" for name in ("Dots", "MixedDots", "MixedDotsWithBoxActions"))
+SHARED = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 8, "algo.lr": 0.003, "net.hidden": 16}
+SHARED |= {"net.init": "kaiming", "learner.threads": 1, "eval.every_steps": 0, "checkpoint.keep": 1, "steps": 320}
+# The last feature map is 3 × 4 × 5 channels, so the order of flattening matters.
+IMAGES = {"env.size": [9, 11], "env.stack": 2, "net.encoder": "convolutions"}
+IMAGES |= {"net.convolutions": [{"channels": 4, "kernel": 3, "stride": 2}, {"channels": 5, "kernel": 2}]}
+PPO = {"algo.minibatch_size": 16, "algo.epochs": 2}
+DQN = {"replay.capacity": 256, "replay.warmup_steps": 64, "algo.steps_per_update": 8, "algo.minibatch_size": 16}
+DQN |= {"algo.target_every_steps": 170}  # the checkpoint's target network is old, and is refreshed after the resume
+ASYNC = {"algo.pacing": "free", "algo.batch_envs": 2}
+ICM = {"icm.enabled": True, "icm.features": 2, "icm.bonus_weight": 1, "algo.normalize_rewards": True}
+ICM_BUFFER = {"icm.batch_size": 16, "icm.steps_per_update": 16, "icm.capacity": 128}
+NORMALIZED = {"net.normalize_pixels": True, "net.normalize_vectors": True}
+C51 = {"algo.atoms": 7, "algo.value_min": -4, "algo.value_max": 4, "net.hidden": 12}
+ONE_CONVOLUTION = {"net.convolutions": [{"channels": 2, "kernel": 5, "stride": 4}]}  # as ICM's layers are wide
+RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "ppo-image": (DOTS, "ppo", IMAGES | PPO | {"net.shared": False, "net.layer_norm": True, "algo.policy_lag": 1}),
+    "ppo-learned-std-icm": (f"{envs.__name__}:VectorDotsWithBoxActions", "ppo", PPO | ICM | ICM_BUFFER),
+    "ppo-mixed-normalized": (MIXED_BOX, "ppo", IMAGES | PPO | NORMALIZED | {"net.activation": "tanh"}),
+    "impala-mixed-state-std": (MIXED_BOX, "impala", IMAGES | ASYNC | {"net.deviation": "state", "algo.lr": 3e-4}),
+    "a2c-muon": ("CartPole-v1", "a2c", {"algo.optimizer": "muon", "net.activation": "tanh"}),
+    "rainbow-image": (DOTS, "rainbow", IMAGES | DQN | C51 | {"net.normalize_pixels": True}),
+    "dqn-mixed-async-icm": (
+        MIXED,
+        "dqn",
+        IMAGES | ONE_CONVOLUTION | DQN | ASYNC | ICM | NORMALIZED | {"algo.epsilon": 0.4, "algo.epsilon_ladder": 2},
+    ),
+}
+
+
+def inputs_for(run: Path) -> behaviour.Arrays:
+    env, count = behaviour.config_of(run)["env"], 64
+    if env["kind"] == "atari":
+        return {
+            "observation": np.random.default_rng(0).integers(256, size=(count, env["stack"], *env["size"]), dtype="u1")
+        }
+    name = env["id"].rpartition(":")[2]
+    instance = getattr(envs, name)() if ":" in env["id"] else gymnasium.make(name)
+    instance.action_space.seed(0)
+    seen = [instance.reset(seed=0)[0]]
+    while len(seen) < count:
+        seen.append(instance.step(instance.action_space.sample())[0] if len(seen) % 8 else instance.reset()[0])
+    rows = [each if isinstance(each, dict) else {"observation": each} for each in seen]
+    return {key: np.array([row[key] for row in rows]) for key in rows[0]}
+
+
+def main(commit: str, format_name: str) -> None:
+    if not Path(joyride.__file__).is_relative_to(frozen.install(commit)):
+        assert os.environ.get("PYTHONPATH") != str(frozen.install(commit)), f"{joyride.__file__} shadows {commit}"
+        os.execve(sys.executable, sys.orig_argv, frozen.environment(commit))
+    folder = Path(__file__).parent / format_name
+    for name, (env, preset, settings) in RUNS.items():
+        if not (run := folder / name).exists():
+            joyride.train(env, preset, settings=SHARED | settings, run_dir=run, actors=0, device="cpu", quiet=True)
+            (run / "imports.json").unlink(missing_ok=True)  # paths of the machine
+    for run in folder.iterdir():
+        if run.is_dir() and not behaviour.expected_file(run).exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                parts = {
+                    "inputs": (inputs := inputs_for(run)),
+                    "greedy": behaviour.greedy_actions(run, inputs),
+                    "evaluation": behaviour.evaluation(run),
+                    "outputs": behaviour.network_outputs(run, Path(scratch, "new")),
+                    "continuation": behaviour.continuation(run, Path(scratch, "resumed")),
+                }
+            arrays = {f"{part}/{name}": array for part, named in parts.items() for name, array in named.items()}
+            np.savez_compressed(behaviour.expected_file(run), allow_pickle=False, **arrays)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,97 @@
+"""Run folders of released formats still open, and mean what they meant to the commit that wrote them.
+
+Tolerances allow for another CPU's rounding. Never rewrite a folder or its expected outputs to make a test pass.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import joyride
+from tests.runtime.released import behaviour
+
+RELEASED = Path(behaviour.__file__).parent
+RUNS = sorted(path for path in RELEASED.glob("format-*/*") if path.is_dir())
+each_run = pytest.mark.parametrize("run", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
+
+
+def expected(run, part):
+    with np.load(behaviour.expected_file(run)) as file:
+        return {key.partition("/")[2]: file[key] for key in file if key.startswith(f"{part}/")}
+
+
+def assert_close(actual, expected):
+    assert expected
+    for name, array in expected.items():
+        np.testing.assert_allclose(actual[name], array, rtol=1e-3, atol=1e-4, err_msg=name, strict=True)
+
+
+def status_of(folder):
+    return json.loads((folder / "status.json").read_text())
+
+
+def normalizes_inputs_on_policy(run):
+    """Format 1's learner updated the statistics before a round's updates, and later ones do so after them."""
+    config = behaviour.config_of(run)
+    return "replay" not in config and (config["net"].get("normalize_pixels") or config["net"].get("normalize_vectors"))
+
+
+def test_every_format_version_has_its_run_folders(tmp_path):
+    joyride.train(
+        "CartPole-v1", "a2c", steps=1, settings={"eval.every_steps": 0}, run_dir=tmp_path, actors=0, quiet=True
+    )
+    (manifest,) = tmp_path.glob("checkpoints/*/manifest.json")
+    version = json.loads(manifest.read_text())["format"]
+    assert {run.parent.name for run in RUNS} == {f"format-{n + 1}" for n in range(version)}
+
+
+@each_run
+def test_a_model_takes_the_same_greedy_actions(run):
+    assert_close(behaviour.greedy_actions(run, expected(run, "inputs")), expected(run, "greedy"))
+
+
+@each_run
+def test_a_model_gets_the_same_evaluation_scores(run):
+    assert_close(behaviour.evaluation(run), expected(run, "evaluation"))
+
+
+@each_run
+def test_a_network_gives_the_same_outputs(tmp_path, run):
+    outputs = expected(run, "outputs")
+    if normalizes_inputs_on_policy(run):
+        outputs = {name: array for name, array in outputs.items() if name.startswith("actor_")}
+    assert_close(behaviour.network_outputs(run, tmp_path), outputs)
+
+
+@each_run
+def test_a_finished_run_opens_with_its_weights(tmp_path, run):
+    result = joyride.resume(shutil.copytree(run, tmp_path / "run"), actors=0, quiet=True)
+    assert (result.weights_sha256, result.updates) == (status_of(run)["weights_sha256"], status_of(run)["updates"])
+
+
+@each_run
+def test_a_resume_makes_the_same_updates(tmp_path, run):
+    """They depend on the optimiser's state, the target network, replay, ICM, and the episodes in progress."""
+    folder, released = tmp_path / "run", status_of(run)
+    actual, target = behaviour.continuation(run, folder), expected(run, "continuation")
+    status = status_of(folder)
+    assert (status["resumed_at_steps"], status["replay_lost"]) == (released["agent_steps"], 0)
+    assert status["updates"] > released["updates"]
+    for name in ("episodes.jsonl", "metrics.jsonl"):
+        assert (folder / name).read_text().startswith((run / name).read_text())
+
+    start = {f"weights/{name}": array for name, array in load_file(run / "final.safetensors").items()}
+    if normalizes_inputs_on_policy(run):
+        unaffected = ("updates", "episodes/", "weights/inputs.", "weights/vector_inputs.")
+        assert_close(actual, {name: array for name, array in target.items() if name.startswith(unaffected)})
+        return
+    assert_close(actual, {name: array for name, array in target.items() if name not in start})
+    for name, before in start.items():
+        # Muon may orthogonalise in bfloat16, as torch's does. Without its momentum the error is about 1.
+        is_muon = behaviour.config_of(run)["algo"]["optimizer"] == "muon" and before.ndim > 1 and "head" not in name
+        error, step = np.linalg.norm(actual[name] - target[name]), np.linalg.norm(target[name] - before)
+        assert error <= (0.2 if is_muon else 0.01) * step + 1e-6 * (1 + np.linalg.norm(before)), name
