@@ -17,13 +17,14 @@ services:
   head:
     <<: *ray-node
     # The run starts once NODES nodes are up, this one included. Later ones take over groups as they join.
+    # deploy/compose.gpu.yml sets DEVICE_FLAG.
     command:
       - sh
       - -c
       - >-
         ray start --head --node-ip-address=$$(hostname -i) --port=6379 --num-cpus=1
         --object-store-memory=1500000000 --include-dashboard=false
-        && exec joyride train ${TRAIN:-pong --preset impala} --address $$(hostname -i):6379
+        && exec joyride train $$DEVICE_FLAG ${TRAIN:-pong --preset impala} --address $$(hostname -i):6379
         --metrics-port 9464 --set layout.metrics_host=0.0.0.0 --set layout.nodes=${NODES:-2}
     volumes:
       - runs:/home/joyride/runs

@@ -4,8 +4,9 @@
 # PyPI's torch brings its own CUDA libraries, so both start from the same small image.
 FROM python:3.11-slim-bookworm
 
-# wget is for the health checks, KubeRay's among them.
-RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+# wget is for the health checks, KubeRay's among them. learner.compile needs gcc on a GPU, and g++ on a CPU.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ gcc libc6-dev wget \
+    && rm -rf /var/lib/apt/lists/*
 
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled

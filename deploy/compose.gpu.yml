@@ -5,6 +5,8 @@ services:
     build:
       args:
         TORCH_INDEX: https://pypi.org/simple
+    environment:
+      DEVICE_FLAG: --device cuda  # fails without a usable GPU, where the default would train on the CPU
     deploy:
       resources:
         reservations:

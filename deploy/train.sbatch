@@ -1,6 +1,6 @@
 #!/bin/bash
 # Trains on all nodes of a Slurm job, and goes on after a pre-emption or the time limit. With `joyride` on the PATH:
-#   sbatch --nodes=4 --gres=gpu:1 deploy/train.sbatch pong --preset impala
+#   sbatch --nodes=4 --gres=gpu:1 deploy/train.sbatch pong --preset impala --device cuda
 #SBATCH --job-name=joyride
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=8

@@ -1,3 +1,5 @@
+import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -36,3 +38,26 @@ def test_the_ray_job_names_this_ray_and_a_command_that_joyride_takes(launcher, t
     assert job["spec"]["rayClusterSpec"]["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
     arguments = shlex.split(job["spec"]["entrypoint"].replace("/runs", str(tmp_path)))[1:]
     assert 'pacing = "free"' in launcher.run(*arguments, "--dry-run").stdout
+
+
+@needs_compose
+@pytest.mark.parametrize(("overrides", "device"), [((), "auto"), (("deploy/compose.gpu.yml",), "cuda")])
+def test_the_gpu_file_demands_a_gpu_whatever_is_trained(launcher, tmp_path, overrides, device):
+    head = resolved(SECRETS | {"TRAIN": "breakout"}, *overrides)["services"]["head"]
+    for name, script in {"ray": "", "hostname": "echo 127.0.0.1", "joyride": 'echo "$@"'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    env = head["environment"] | {"PATH": f"{tmp_path}:{os.defpath}"}
+    arguments = subprocess.check_output([part.replace("$$", "$") for part in head["command"]], env=env, text=True)
+    assert f'device = "{device}"' in launcher.run(*arguments.split(), "--dry-run").stdout
+
+
+@pytest.mark.parametrize("file", ["deploy/train.sbatch", "docs/clusters.md"])
+def test_the_sbatch_example_demands_the_gpu_that_it_reserves(file):
+    (example,) = re.findall(r"sbatch .*--gres=gpu.*", (ROOT / file).read_text())
+    assert "--device cuda" in example
+
+
+def test_the_image_has_the_compilers_that_torch_compile_calls():
+    (packages,) = re.findall(r"apt-get install (.*)", (ROOT / "deploy/Dockerfile").read_text())
+    assert {"gcc", "g++", "libc6-dev"} <= set(packages.split())
