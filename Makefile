@@ -1,13 +1,15 @@
-PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+GPU_PYTHON := $(or $(PYTHON),$(wildcard $(BIN)/python),python3)
+PYTHON ?= python3
 FOLDERS := app runtime actors learner replay monitor agents core
 PIP := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
 
-.PHONY: train test test-slow bench gpu lint install tools
+.PHONY: train test test-slow bench gpu lint install install-base tools
+.NOTPARALLEL:
 
-train: install
+train: install-base
 	$(BIN)/joyride train pong --steps 1500k --stop-at-score 18 $(ARGS)
 
 test: lint tools
@@ -20,12 +22,11 @@ bench: install
 	$(PIP) --no-build-isolation $(EDITABLE) '.[benchmarks]'
 	$(BIN)/python -m benchmarks.versus $(ARGS)
 
-# Installs nothing: $(PYTHON) needs torch, numpy, pydantic, psutil, tomli-w, zstandard and pytest.
+# Installs nothing, so that it works offline: its Python needs pytest and Joyride's dependencies, but not Joyride.
 gpu:
-	@$(PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no GPU here")'
-	rm -rf build/bare && mkdir -p build/bare/joyride && cp -r core agents learner build/bare/joyride
-	PYTHONPATH=build/bare $(PYTHON) -m pytest -q --noconftest -m '' tests/learner/test_cuda.py
-	PYTHONPATH=build/bare $(PYTHON) -m benchmarks.learner $(ARGS)
+	@site=$$(mktemp -d) && trap 'rm -rf "$$site"' EXIT && \
+	cp -R app "$$site/joyride" && cp -R $(filter-out app,$(FOLDERS)) "$$site/joyride" && \
+	PYTHONPATH="$$site$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
@@ -36,18 +37,25 @@ lint: install
 tools: install
 	sh tests/install-tools.sh $(VENV)/tools
 
-# The editable install links file by file, so it is redone when the list of files changes.
-install: $(VENV)/installed
+install: $(VENV)/installed install-base
+
+# Only what training needs. The editable install links file by file, so it is redone when the list of files changes.
+install-base: $(VENV)/installed-base
 	@files="$$(pwd; find $(FOLDERS) -type f -not -name '*.pyc' | sort)"; \
 	if [ ! -d build ] || [ "$$files" != "$$(cat $(VENV)/linked 2>/dev/null)" ]; then \
 		$(PIP) --no-deps --no-build-isolation $(EDITABLE) . && echo "$$files" > $(VENV)/linked; \
 	fi
 	@$(BIN)/python -c 'import joyride.agents.sparse_kernels, joyride.actors.resizing_kernel'  # compiles them, unless they are cached
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed-base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Joyride needs Python 3.11 or newer: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@echo "Installing Joyride and its dependencies into $(VENV); the first time takes a few minutes."
-	$(PIP) --upgrade pip
+	$(PIP) --upgrade pip setuptools
+	$(PIP) --no-build-isolation $(EDITABLE) .
+	touch $@
+
+$(VENV)/installed: $(VENV)/installed-base
+	@echo "Installing the extras and the development tools."
 	$(PIP) $(EDITABLE) '.[dev]'
 	touch $@

@@ -11,6 +11,27 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ["PATH"] = os.pathsep.join([f"{sys.prefix}/bin", os.environ["PATH"], f"{sys.prefix}/tools/bin"])
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run only the tests marked gpu, and let them see it")
+
+
+def pytest_configure(config):
+    # Tests would otherwise train on a GPU where there is one, and two learners would ask for two. CUDA reads this
+    # once in a process, so the GPU's own tests get a process of their own.
+    if not config.getoption("gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_collection_modifyitems(config, items):
+    own = [item for item in items if item.get_closest_marker("gpu")]
+    if config.getoption("gpu"):
+        config.hook.pytest_deselected(items=[item for item in items if item not in own])
+        items[:] = own
+    else:
+        for item in own:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU: make gpu"))
+
+
 @pytest.fixture
 def launcher(tmp_path):
     launcher = Launcher(tmp_path)

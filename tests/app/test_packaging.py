@@ -2,8 +2,10 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.making import status_of
 from tests.processes import ROOT
@@ -34,3 +36,21 @@ def test_an_install_outside_the_checkout_trains_pong(tmp_path, form):
     assert str(site) in run(sys.executable, "-c", "import joyride; print(joyride.__file__)", **options)
     run(site / "bin/joyride", "train", "pong", "--steps", "1", "--set", "env.count=2", **options)
     assert status_of(tmp_path / "runs/pong-ppo-fast-seed0")["state"] == "finished"
+
+
+@pytest.mark.parametrize(("target", "has_extras"), [("train", False), ("test", True)])
+def test_make_train_installs_no_extra(tmp_path, target, has_extras):
+    plan = subprocess.check_output(["make", "--dry-run", target, f"VENV={tmp_path}"], cwd=ROOT, text=True)
+    assert "--editable .\n" in plan
+    assert (".[" in plan) == has_extras
+
+
+@pytest.mark.parametrize(
+    ("name", "last_unusable", "first_usable"),
+    [("opencv-python-headless", "4.10.0.82", "4.10.0.84"), ("wandb", "0.25.1", "0.26.0")],
+)
+def test_a_floor_is_the_first_version_that_works_beside_our_numpy_and_protobuf(name, last_unusable, first_usable):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    requirements = map(Requirement, project["dependencies"] + project["optional-dependencies"]["wandb"])
+    (allowed,) = (each.specifier for each in requirements if each.name == name)
+    assert list(allowed.filter([last_unusable, first_usable])) == [first_usable]

@@ -1,4 +1,4 @@
-"""Needs only torch and light packages, so that `make gpu` runs it on a bare GPU machine."""
+"""The learner on each device. `make gpu` runs the cases that are marked gpu."""
 
 import pytest
 import torch
@@ -6,8 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.learner import config_of, rounds_of
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 PRESETS = ["ppo-fast", "a2c", "rainbow"]
 SMALL = {"env.count": 4, "env.size": 42, "algo.rollout_steps": 4, "net.hidden": 32, "learner.threads": 1}
 
@@ -27,7 +26,7 @@ def test_bfloat16_is_close_to_float32_and_trains_every_parameter(preset, device)
     assert all(parameter.grad.any() and parameter.dtype == torch.float32 for parameter in descent.network.parameters())
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("preset", PRESETS)
 def test_cuda_repeats_itself_agrees_with_the_cpu_and_its_state_moves_there(preset):
     (descent, metrics), (on_cpu, expected) = learn(preset, "cuda"), learn(preset, "cpu")

@@ -1,0 +1,144 @@
+"""`make gpu`, without a GPU."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from benchmarks import gpu, gpu_steps
+from benchmarks.gpu_steps import Failed, Runner, Stage, Step
+from tests.making import config_for
+from tests.processes import ROOT, wait_until
+
+DEAF_WITH_A_CHILD = """
+import signal, subprocess, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+print("child", subprocess.Popen(["sleep", "600"]).pid)
+time.sleep(600)
+"""
+TWO_TESTS = """
+import os, pytest
+visible = os.environ["CUDA_VISIBLE_DEVICES"]
+def test_other(): assert visible == ""
+@pytest.mark.gpu
+def test_own(): assert visible == "0"
+"""
+
+
+def make_gpu(out, arguments):
+    command = ["make", "gpu", f"PYTHON={sys.executable}", f"ARGS={arguments}"]
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | {"OUT": str(out)}, capture_output=True, text=True)
+    assert [path.name for path in out.iterdir()] == ["gpu.json"], done.stdout + done.stderr
+    return done, json.loads((out / "gpu.json").read_text())
+
+
+def states(results):
+    return {name: step["state"] for name, step in results["steps"].items()}
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_the_rehearsal_passes_every_step(tmp_path):
+    done, results = make_gpu(tmp_path, "--rehearse --minutes 20")
+    assert done.returncode == 0, done.stdout + done.stderr
+    steps = results["steps"]
+    assert results["passed"]
+    assert results["rehearsal"]
+    assert {"tests", "ppo", "a2c", "impala", "rainbow", "rainbow-resumed", "rainbow-on-cpu"} < steps.keys()
+    assert {"card", "driver", "cuda", "cudnn", "torch", "ray"} < steps["machine"].keys()
+    rates = steps["learner"]["steps_per_second"]["a2c"] | steps["compiled-learner"]["steps_per_second"]["a2c"]
+    assert rates.keys() == {"eager", "bfloat16", "compiled"}
+    assert all(steps["pong"][key] for key in ("steps_per_second", "seconds_to_score", "curve"))
+
+
+def test_without_a_gpu_the_real_steps_fail_and_none_is_skipped(tmp_path):
+    done, results = make_gpu(tmp_path, "--only ppo-on-cpu pong")
+    assert done.returncode != 0
+    assert states(results) == dict.fromkeys(["machine", "ppo-on-cpu", "pong"], "failed")
+    assert results["steps"]["machine"]["error"] == "torch finds no GPU here"
+    assert "--device cuda" in results["steps"]["pong"]["output"][-1]
+
+
+@pytest.mark.parametrize("preset", gpu.RECIPES)
+def test_the_settings_that_the_rehearsal_shrinks_are_valid_and_leave_steps_to_learn_from(preset):
+    config, budget = config_for("pong", preset, gpu.SHORT | gpu.RECIPES[preset]), gpu.Budget()
+    assert budget.steps >= 2 * config.round_steps + config.uses_replay * config.replay.warmup_steps
+    assert len(config.env.groups) >= budget.actors[preset]
+
+
+def test_all_steps_end_within_8_minutes(tmp_path):
+    stages = gpu.Checks(gpu.Budget(), tmp_path).stages(60 * gpu.MINUTES)
+    assert max(stage.ends_at for stage in stages) + gpu_steps.GRACE_SECONDS < 8 * 60 - 10
+
+
+def test_steps_that_fail_crash_or_hang_do_not_stop_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_steps, "GRACE_SECONDS", 0.2)
+    path, meanwhile = tmp_path / "out/gpu.json", {}
+
+    def hang(step):
+        def time_is_up():
+            step.deadline = 0 if "\nchild " in step.output else step.deadline
+
+        step.figures["kept"] = 1
+        step.python("-c", DEAF_WITH_A_CHILD, stop_when=time_is_up)
+
+    first = {"exits": lambda step: step.python("-c", "raise SystemExit('why')"), "raises": lambda _: 1 / 0}
+    stages = [
+        Stage(200, [first, {"hangs": hang}]),
+        Stage(0, [{"late": lambda step: step.python("-c", "")}]),
+        Stage(400, [{"last": lambda _: meanwhile.update(json.loads(path.read_text()))}]),
+    ]
+    failed = Runner(path, tmp_path, {}).run(stages, width=2)
+
+    results = json.loads(path.read_text())
+    steps = results["steps"]
+    assert failed == ["exits", "raises", "hangs", "late"]
+    assert states(meanwhile) == dict.fromkeys(failed, "failed") | {"last": "unfinished"}
+    assert (steps["last"]["state"], results["passed"]) == ("passed", False)
+    assert steps["exits"]["output"][-1] == "why"
+    assert "ZeroDivisionError" in steps["raises"]["error"]
+    assert steps["hangs"]["error"] == steps["late"]["error"] == "out of time"
+    assert steps["hangs"]["kept"] == 1
+    wait_until(lambda: is_gone(int(steps["hangs"]["output"][-1].split()[1])), "the child's end")
+
+
+def test_cancelling_ends_a_step(tmp_path):
+    step = Step(tmp_path / "log", time.monotonic() + 200, threading.Event())
+    with pytest.raises(Failed, match="cancelled"):
+        step.python("-c", "import time; time.sleep(600)", stop_when=step.cancelled.set)
+
+
+@pytest.mark.parametrize(
+    ("device", "loss", "complaint"),
+    [("cpu", 1.0, "ran on cpu"), (None, 1.0, "ran on None"), ("cuda:0 (NVIDIA H100)", float("nan"), "not finite")],
+)
+def test_a_run_must_name_the_gpu_and_have_finite_losses(device, loss, complaint):
+    gpu.require_learned_on("cuda", {"state": "finished", "device": "cuda:0 (NVIDIA H100)"}, [{"loss": 1.0}])
+    with pytest.raises(Failed, match=complaint):
+        gpu.require_learned_on("cuda", {"state": "finished", "device": device}, [{"loss": loss}])
+
+
+def test_the_time_to_a_score_is_when_the_mean_of_20_games_first_reaches_it(tmp_path):
+    scores = [21] * 5 + [-21] * 5 + [19] * 30
+    games = [{"score": score, "seconds": index, "agent_steps": 10 * index} for index, score in enumerate(scores)]
+    (tmp_path / "episodes.jsonl").write_text("".join(f"{json.dumps(game)}\n" for game in games) + '{"sco')
+    assert gpu.progress(tmp_path, 18)["seconds_to_score"] == 29
+    assert gpu.progress(tmp_path, 20)["seconds_to_score"] is None
+
+
+@pytest.mark.parametrize(("flags", "outcome"), [([], "1 passed, 1 skipped"), (["--gpu"], "1 passed, 1 deselected")])
+def test_only_its_own_tests_see_the_gpu(tmp_path, flags, outcome):
+    (tmp_path / "test_two.py").write_text(TWO_TESTS)
+    command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", *flags]
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "0", "PYTHONPATH": str(ROOT)}
+    assert outcome in subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
