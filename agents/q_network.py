@@ -71,4 +71,4 @@ class QNetwork(Streams):
             drawn = torch.from_numpy(np.sign(normal) * np.sqrt(np.abs(normal)))
             if noises[0].is_cuda:
                 drawn = drawn.pin_memory().to(noises[0].device, non_blocking=True)
-            torch._foreach_copy_(noises, drawn.split(sizes))
+            torch._foreach_copy_(tuple(noises), drawn.split(sizes))

@@ -26,7 +26,7 @@ class Team:
 
     def share(self, count: int) -> float:
         rows = self.rows(count)
-        return (rows.stop - rows.start) / count
+        return float((rows.stop - rows.start) / count)
 
     def sum(self, own: Tensor) -> Tensor:
         """Over all learners, in place."""
