@@ -130,7 +130,7 @@ def recipe_differences(stored: Config, asked: Config) -> list[str]:
     """What `asked` changes of the settings that decide what is learned."""
     before, after = to_values(stored), to_values(asked)
     return [
-        f"{key} is {before.get(key)!r}, not {value!r}"
-        for key, value in after.items()
-        if is_recipe(key) and value != before.get(key)
+        f"{key} is {before.get(key)!r}, not {after.get(key)!r}"
+        for key in after | before
+        if is_recipe(key) and after.get(key) != before.get(key)
     ]

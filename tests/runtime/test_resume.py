@@ -137,6 +137,16 @@ def test_another_recipe_is_refused_with_the_difference(folder, env, preset, give
     assert contents(folder) == before
 
 
+@pytest.mark.parametrize(
+    ("preset", "key", "value"),
+    [("a2c", "algo.custom_loss", "tests.plugins:standard"), ("impala", "algo.batch_envs", 4)],
+)
+def test_a_training_setting_cannot_be_changed_to_none(tmp_path, preset, key, value):
+    train(tmp_path, ENV, preset, {"env.count": 8, "env.group_size": 4, key: value}, steps=1)
+    with pytest.raises(InputError, match=f"{key} is {value!r}, not None"):
+        resume(tmp_path, settings={key: None}, steps=1000)
+
+
 def test_an_edited_recipe_is_refused(folder):
     config = folder / "config.toml"
     config.write_text(config.read_text().replace("gamma = 0.99", "gamma = 0.9"))
