@@ -48,8 +48,10 @@ def new_config(given: Sequence[Layer]) -> Config:
     name = str(values.get("preset") or _default_preset(values))
     adapted = Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False)
     base = [*_preset_layers(name), adapted]
+    if values["env.kind"] == "vector" and settings.merged(base).get("net.hidden") == []:
+        base.append(Layer("defaults", {"net.hidden": 512}, False))  # without its convolutions it would be linear
     derived = Layer("defaults", _derived_defaults(settings.build([*base, *given])), False)
-    return settings.build([*base, derived, *given])
+    return settings.build([derived, *base, *given])
 
 
 def _default_preset(values: Mapping[str, object]) -> str:

@@ -114,8 +114,15 @@ def test_exploration_follows_its_switches_unless_epsilon_is_given():
     assert first_epsilon("rainbow", {}) == 0
     assert first_epsilon("rainbow", {"algo.noisy": False}) == 1
     assert first_epsilon("dqn", {"algo.epsilon_ladder": 7}) == 0.4
-    assert first_epsilon("dqn-fast", {"algo.epsilon_ladder": 7}) == 0.4
+    assert first_epsilon("dqn-fast", {"algo.epsilon_ladder": 7}) == 1
+    assert first_epsilon("dqn-fast", {"algo.noisy": True}) == 1
     assert first_epsilon("rainbow", {"algo.epsilon": 0.05}) == 0.05
+
+
+@pytest.mark.parametrize("preset", sorted(recipes.presets().keys() - {"ppo-drq"}))
+def test_no_preset_is_a_linear_model_on_vectors_unless_that_is_asked_for(preset):
+    assert config_for("CartPole-v1", preset).net.hidden
+    assert not config_for("CartPole-v1", preset, {"net.hidden": []}).net.hidden
 
 
 def test_learner_threads_do_not_depend_on_the_actors():
