@@ -38,7 +38,6 @@ class OnPolicyLearner:
         agent_steps = round_index * self._config.round_steps
         with self.descent.learning():
             frames, index = self._device.upload_all([rollout.frames, rollout.index.reshape(rollout.rewards.size, -1)])
-            self._network.observe(frames)
             rollout = replace(rollout, rewards=self._rewards.of(rollout, frames, round_index))
             if self._config.algo.vtrace:
                 returns = self._learn_with_vtrace(rollout, frames, index, agent_steps)
@@ -50,6 +49,8 @@ class OnPolicyLearner:
                     minibatch = Targets(*(column[rows] for column in targets))
                     observations = stacks(frames, index[rows][self._team.rows(len(minibatch.values))])
                     self._update(observations, self._forward(observations), minibatch, agent_steps)
+            # Only now, so that the updates saw the inputs that the actors saw.
+            self._network.observe(frames)
             return self.descent.metrics() | {"explained_variance": explained_variance(rollout.values, returns)}
 
     def advantages(self, rollout: Rollout, frames: Tensor) -> Array:

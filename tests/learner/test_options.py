@@ -85,6 +85,14 @@ def test_rewards_are_divided_by_the_running_deviation_of_the_discounted_return(c
         assert rewards.of(Rollout.side_by_side(parts), None, index) == pytest.approx(oracle.var**-0.5, rel=1e-5)
 
 
+@pytest.mark.parametrize("env", ["Pendulum-v1", "tests.envs:SlidingCatch"])
+def test_ppos_first_ratio_is_one_under_input_normalisation(tmp_path, env):
+    given = {"algo.lr": 0, "net.init": "torch", "algo.epochs": 1, "algo.rollout_steps": 16, "log.every_steps": 1}
+    images = {} if env == "Pendulum-v1" else SMALL_PICTURES | {"net.normalize_pixels": True}
+    train(tmp_path, env, "ppo-continuous", given | images, steps=256)
+    assert [(row["clip_fraction"], row["kl"] < 1e-9) for row in lines(tmp_path / "metrics.jsonl")] == [(0, True)] * 2
+
+
 def test_the_statistics_of_vectors_and_rewards_are_saved_with_the_model(tmp_path):
     train(tmp_path, "tests.envs:Counter", "ppo-continuous", {"algo.epochs": 1, "algo.gamma": 0.5}, steps=1)
     arrays = Model.load(tmp_path / "final.safetensors").weights.arrays
