@@ -20,8 +20,7 @@ class Dense(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         is_eager_cpu = input.is_cpu and not torch.compiler.is_compiling()
-        may_skip_zeros = self.may_skip_zeros or torch.is_inference_mode_enabled()
-        if not (may_skip_zeros and is_eager_cpu) or torch.is_autocast_enabled("cpu"):
+        if not (self.may_skip_zeros and is_eager_cpu) or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
         is_large = self.weight.numel() >= _MIN_LARGE_WEIGHTS and min(self.weight.shape) >= _BAND
         fits = input.shape[1:] == (self.in_features,) and input.dtype == self.weight.dtype == torch.float32

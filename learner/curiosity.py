@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from joyride.agents.dense import Dense
 from joyride.agents.encoders import Encoding
 from joyride.agents.networks import export_weights, load_weights, torch_seeded
 from joyride.core import seeds
@@ -19,11 +20,14 @@ class CuriosityNetwork(Encoding):
     """An encoder φ of its own, an inverse model (φ(s), φ(s')) → a, and a forward model (φ(s), a) → φ(s')."""
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
-        super().__init__(config.net, spaces)
+        super().__init__(config.net, spaces, may_skip_background=not config.algo.custom_loss)
         features = config.icm.features
         self.state = _two_layers(self.feature_count, features)
         self.inverse_model = _two_layers(2 * features, spaces.action_count)
         self.forward_model = _two_layers(features + spaces.action_count, features)
+        for layer in self.modules():
+            if isinstance(layer, Dense):
+                layer.may_skip_zeros = not config.algo.custom_loss
 
     def forward(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> tuple[Tensor, Tensor]:
         """The inverse model's loss, and the forward model's: ½ |predicted φ(s') - φ(s')|². Both [B]."""
@@ -40,7 +44,7 @@ class CuriosityNetwork(Encoding):
 
 
 def _two_layers(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, _WIDTH), nn.ELU(), nn.Linear(_WIDTH, outputs))
+    return nn.Sequential(Dense(inputs, _WIDTH), nn.ELU(), Dense(_WIDTH, outputs))
 
 
 class Curiosity:

@@ -45,11 +45,16 @@ def test_each_kind_of_deviation_starts_at_its_start(kind, trained, varies):
     assert (deviation.requires_grad, not torch.equal(*deviation)) == (trained, varies)
 
 
-@torch.no_grad()
-def test_the_deviation_stops_at_its_floor():
-    network = build_network(config_for("Pendulum-v1", "a2c-yarlp"), BOX)
-    network.deviation.log_deviation.fill_(-100)
-    assert network(torch.zeros(1, 1, 3))[0].log_deviation.numpy() == pytest.approx(math.log(1e-6))
+@pytest.mark.parametrize("kind", ["learned", "state"])
+@pytest.mark.parametrize(("sign", "gradient"), [(-1, -1), (1, 0)], ids=["upwards", "further down"])
+def test_below_its_floor_the_std_is_the_floor_and_gets_only_a_gradient_that_raises_it(kind, sign, gradient):
+    network = build_network(config_for("Pendulum-v1", "a2c-yarlp", {"net.deviation": kind}), BOX)
+    parameter = network.deviation.log_deviation if kind == "learned" else network.deviation.head.bias
+    torch.nn.init.constant_(parameter, -100)
+    policy, _ = network(torch.zeros(1, 1, 3))
+    (sign * policy.entropy()).backward()
+    assert policy.log_deviation.detach().numpy() == pytest.approx(math.log(1e-6))
+    assert parameter.grad.numpy() == pytest.approx(gradient)
 
 
 @torch.no_grad()
