@@ -16,7 +16,8 @@ from joyride.agents.td_errors import Batch, td_losses
 from joyride.core import seeds
 from joyride.core.chunks import Chunk, Sink, decode_chunk
 from joyride.core.config import Config
-from joyride.core.experience import Episode, GroupResult, Journal, Rollout, State, Weights
+from joyride.core.experience import Episode, GroupResult, Rollout, State, Weights
+from joyride.core.journal import Journal
 from joyride.core.spaces import Array
 
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
@@ -80,8 +81,8 @@ class Actor:
                 for index in (indices if config.uses_replay else ())
             ]
             held = _Held(Group(config.env, indices, [self._environments.make(rng) for rng in streams]), writers)
-            if journal.snapshot is not None:
-                held.load_state_dict(journal.snapshot, restore_environments=not detour)
+            if (snapshot := journal.snapshot) is not None:
+                held.load_state_dict(snapshot, restore_environments=not detour)
             for actions in journal.actions:
                 held.write_chunks(_repeat(held.group, actions))
             self._held[number] = held

@@ -14,6 +14,7 @@ from joyride.actors.environment import EnvironmentFailure, Step
 from joyride.core import user_code
 from joyride.core.config import EnvConfig
 from joyride.core.experience import State
+from joyride.core.journal import Appended
 from joyride.core.seeds import draw_seed
 from joyride.core.spaces import Array
 
@@ -33,6 +34,7 @@ class GymEnvironment:
             self._env = factory()
         self._seed = 0
         self._actions: list[Any] = []
+        self._saved = 0  # how many of them are in a snapshot
         self._checksum = 0  # of all that the episode showed, to tell whether replaying it led to the same place
 
     def reset(self) -> Array:
@@ -50,10 +52,13 @@ class GymEnvironment:
         return Step(frame, reward, bool(terminated), bool(truncated))
 
     def state_dict(self) -> State:
+        """Holds only the actions since the previous call, if that was in this episode."""
+        new = np.array(self._actions[self._saved :], np.float32 if self._adapter.spaces.continuous else np.uint16)
+        actions, self._saved = Appended(new) if self._saved else new, len(self._actions)
         return {
             "rng": self._rng.bit_generator.state,
             "seed": self._seed,
-            "actions": np.array(self._actions, np.float32 if self._adapter.spaces.continuous else np.uint16),
+            "actions": actions,
             "checksum": self._checksum,
         }
 
@@ -71,5 +76,5 @@ class GymEnvironment:
         with blamed_on(self._config.id):
             observation, _ = self._env.reset(seed=seed)
             frame = self._adapter.frame(observation)
-        self._seed, self._actions, self._checksum = seed, [], zlib.crc32(frame.tobytes())
+        self._seed, self._actions, self._saved, self._checksum = seed, [], 0, zlib.crc32(frame.tobytes())
         return frame

@@ -20,7 +20,7 @@ from joyride import request
 from joyride.actors.actor import Actor
 from joyride.actors.catalog import EnvironmentMaker, look_up
 from joyride.agents.networks import export_weights
-from joyride.core.experience import Journal
+from joyride.core.journal import Journal
 
 JOYRIDE = Path(sys.executable).with_name("joyride")
 REPEATS = 5

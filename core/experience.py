@@ -99,20 +99,6 @@ class PackedRollout:
 
 
 @dataclass(frozen=True)
-class Journal:
-    """All that an actor needs to take over a group: a snapshot (None at the very start), and the actions since."""
-
-    snapshot: State | None = None
-    actions: tuple[Array, ...] = ()
-
-    def after(self, result: "GroupResult") -> "Journal":
-        if result.snapshot is not None:
-            return Journal(result.snapshot)
-        # A copy, so that the journal does not pin the whole result in Ray's object store.
-        return Journal(self.snapshot, (*self.actions, result.actions.copy()))
-
-
-@dataclass(frozen=True)
 class GroupResult:
     """One round of one group."""
 

@@ -12,7 +12,8 @@ from joyride.actors.catalog import EnvironmentMaker
 from joyride.actors.environment import EnvironmentFailure
 from joyride.core.chunks import Sink
 from joyride.core.config import Config
-from joyride.core.experience import GroupResult, Journal, State, Weights
+from joyride.core.experience import GroupResult, State, Weights
+from joyride.core.journal import Journal
 from joyride.monitor.status import ActorVitals, Process
 from joyride.runtime.faults import Faults
 from joyride.runtime.workers import Call, Host, Worker, WorkerLost
@@ -58,7 +59,7 @@ class ActorPool(abc.ABC):
         self._config = config
         self._environments = environments
         self._faults = faults
-        self._journals = [Journal()] * len(config.env.groups)
+        self._journals = [Journal() for _ in config.env.groups]
         self._versions = deque([weights], maxlen=config.algo.policy_lag + 1)
         self._seats: list[Seat] = []
         self._recruits: list[Worker] = []
@@ -124,13 +125,13 @@ class ActorPool(abc.ABC):
 
     def state_dict(self) -> State:
         return {
-            "journals": [vars(journal) for journal in self._journals],
+            "journals": [journal.state_dict() for journal in self._journals],
             "versions": [vars(weights) for weights in self._versions],
             "restarts": self.restarts,
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._journals = [Journal(saved["snapshot"], tuple(saved["actions"])) for saved in state["journals"]]
+        self._journals = [Journal.from_state(saved) for saved in state["journals"]]
         self._versions = deque((Weights(**saved) for saved in state["versions"]), maxlen=self._versions.maxlen)
         self.restarts = state["restarts"]
 

@@ -46,7 +46,7 @@ class FreePool(ActorPool):
                     self._answering.remove(seat)
         results, self._taken = self._taken, []
         for result in results:
-            self._journals[result.group] = self._journals[result.group].after(result)
+            self._journals[result.group].add(result)
             self._played[result.group] += 1
         self.acting_seconds = sum(result.seconds for result in results)
         # A group knows only its own steps.

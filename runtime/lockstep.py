@@ -19,7 +19,8 @@ class LockstepPool(ActorPool):
                     answers.append(answer)
                     del waiting[seat]
         results = sorted((result for answer in answers for result in answer), key=lambda result: result.group)
-        self._journals = [journal.after(result) for journal, result in zip(self._journals, results, strict=True)]
+        for journal, result in zip(self._journals, results, strict=True):
+            journal.add(result)
         self.acting_seconds = max(sum(result.seconds for result in answer) for answer in answers)
         return results
 

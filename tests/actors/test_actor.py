@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from joyride.actors.catalog import Entry, EnvironmentMaker, look_up
 from joyride.actors.evaluation import Evaluator, summary
 from joyride.agents.networks import build_network, export_weights
 from joyride.core.chunks import decode_chunk
-from joyride.core.experience import Journal
+from joyride.core.journal import Journal
 from tests.envs import Counter
 from tests.making import config_for
 
@@ -42,7 +44,7 @@ def test_an_actor_acts_with_the_published_version_after_an_update_and_after_taki
         for player in (actor_for(config, journal), actor):
             result = player.collect(version, published)[0]
             assert export_weights(player.network, version).sha256() == published.sha256()
-        journal = journal.after(result)
+        journal.add(result)
 
 
 def test_any_actor_can_take_over_from_a_snapshot_and_the_actions_since():
@@ -50,7 +52,7 @@ def test_any_actor_can_take_over_from_a_snapshot_and_the_actions_since():
     config = config_for("breakout", "rainbow", given | {"net.hidden": 8, "env.max_episode_frames": 700})
     actor, journal, weights = actor_for(config), Journal(), weights_for(config)
     for round_index in range(4):
-        journal = journal.after(actor.collect(round_index, weights, Collected())[0])
+        journal.add(actor.collect(round_index, weights, Collected())[0])
     assert journal.snapshot is not None
     assert len(journal.actions) == 1
 
@@ -58,6 +60,19 @@ def test_any_actor_can_take_over_from_a_snapshot_and_the_actions_since():
     games = actor.collect(4, weights, expected)[0].episodes
     assert actor_for(config, journal).collect(4, weights, chunks)[0].episodes == games != []
     assert [(chunk.sequence, chunk.data) for chunk in chunks] == [(chunk.sequence, chunk.data) for chunk in expected]
+
+
+def test_a_gymnasium_snapshot_does_not_grow_with_the_episode_and_still_restores_it():
+    config = config_for("Pendulum-v1", "a2c", {"env.count": 2, "algo.rollout_steps": 9, "net.hidden": 4})
+    actor, journal, weights, sizes = actor_for(config), Journal(), weights_for(config), []
+    for round_index in range(30):  # past the end of the first episodes, at step 200
+        result = actor.collect(round_index, weights)[0]
+        if round_index % 7 == 0:
+            restored = actor_for(config, Journal.from_state(journal.state_dict())).collect(round_index, weights)[0]
+            np.testing.assert_array_equal(restored.rollout.frames, result.rollout.frames)
+        journal.add(result)
+        sizes.append(len(pickle.dumps(result.snapshot)))
+    assert sizes[20] < sizes[1] + 20
 
 
 def test_actor_priorities_are_its_own_td_errors():
@@ -74,7 +89,8 @@ def test_actor_priorities_are_its_own_td_errors():
 def test_replay_loses_nothing_when_an_episode_cannot_be_restored():
     config = config_for("tests.envs:Unrepeatable", "dqn", {"env.count": 1, "algo.rollout_steps": 5, "algo.n_step": 3})
     weights, chunks = weights_for(config), Collected()
-    journal = Journal().after(actor_for(config).collect(0, weights, chunks)[0])
+    journal = Journal()
+    journal.add(actor_for(config).collect(0, weights, chunks)[0])
     result = actor_for(config, journal).collect(1, weights, chunks)[0]
     assert [(episode.length, episode.truncated) for episode in result.episodes] == [(5, True)]
     (chunk,) = chunks

@@ -1,0 +1,66 @@
+"""The recovery log of a group: all that an actor needs to restore it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from joyride.core.experience import GroupResult, State
+from joyride.core.spaces import Array
+
+
+@dataclass(frozen=True)
+class Appended:
+    """Stands in a snapshot for an array that has only grown since the previous snapshot, and holds the new rows."""
+
+    rows: Array
+
+
+class _Pieces(list[Array]):
+    """An array that is concatenated only when it is needed."""
+
+
+class Journal:
+    """A snapshot of the group (None at the very start), and the actions of each round since."""
+
+    def __init__(self, snapshot: State | None = None, actions: tuple[Array, ...] = ()) -> None:
+        self._snapshot = snapshot
+        self.actions = actions
+
+    @property
+    def snapshot(self) -> State | None:
+        return _concatenated(self._snapshot)  # type: ignore[no-any-return]
+
+    def add(self, result: GroupResult) -> None:
+        if result.snapshot is None:
+            self.actions += (result.actions.copy(),)  # a view would pin the whole result in Ray's object store
+        else:
+            self._snapshot, self.actions = _continued(self._snapshot, result.snapshot), ()
+
+    def state_dict(self) -> State:
+        return {"snapshot": self.snapshot, "actions": self.actions}
+
+    @staticmethod
+    def from_state(state: State) -> "Journal":
+        return Journal(state["snapshot"], tuple(state["actions"]))
+
+
+def _continued(previous: Any, new: Any) -> Any:
+    """`new`, with each `Appended` joined to what `previous` has in its place."""
+    if isinstance(new, Appended):
+        pieces = previous if isinstance(previous, _Pieces) else _Pieces([previous.copy()])
+        pieces.append(new.rows.copy())
+        return pieces
+    if isinstance(new, dict) and isinstance(previous, dict):
+        return {key: _continued(previous.get(key), value) for key, value in new.items()}
+    if isinstance(new, list) and isinstance(previous, list) and len(new) == len(previous):
+        return list(map(_continued, previous, new))
+    return new
+
+
+def _concatenated(tree: Any) -> Any:
+    if isinstance(tree, _Pieces):
+        return np.concatenate(tree)
+    if isinstance(tree, dict):
+        return {key: _concatenated(value) for key, value in tree.items()}
+    return list(map(_concatenated, tree)) if isinstance(tree, list) else tree
