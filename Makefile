@@ -2,9 +2,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GPU_PYTHON := $(or $(PYTHON),$(wildcard $(BIN)/python),python3)
 PYTHON ?= python3
-FOLDERS := app runtime actors learner replay monitor agents core
 PIP := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-EDITABLE := --config-settings editable_mode=strict --editable
+# The checkout is the package, whatever its folder is called. This links it as $site/joyride, for one command.
+AS_PACKAGE := site=$$(mktemp -d) && trap 'rm -rf "$$site"' EXIT && ln -s "$$PWD" "$$site/joyride"
 
 .PHONY: train test test-slow bench gpu lint install install-base tools
 .NOTPARALLEL:
@@ -19,19 +19,17 @@ test-slow: install tools
 	$(BIN)/pytest -q -n 2 -m slow
 
 bench: install
-	$(PIP) --no-build-isolation $(EDITABLE) '.[benchmarks]'
+	$(PIP) --no-build-isolation --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks.versus $(ARGS)
 
 # Installs nothing, so that it works offline: its Python needs pytest and Joyride's dependencies, but not Joyride.
 gpu:
-	@site=$$(mktemp -d) && trap 'rm -rf "$$site"' EXIT && \
-	cp -R app "$$site/joyride" && cp -R $(filter-out app,$(FOLDERS)) "$$site/joyride" && \
-	PYTHONPATH="$$site$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
+	@$(AS_PACKAGE) && PYTHONPATH="$$site$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(AS_PACKAGE) && MYPYPATH="$$site" $(BIN)/mypy --package joyride
 	$(BIN)/lint-imports
 
 tools: install
@@ -39,23 +37,19 @@ tools: install
 
 install: $(VENV)/installed install-base
 
-# Only what training needs. The editable install links file by file, so it is redone when the list of files changes.
+# Only what training needs.
 install-base: $(VENV)/installed-base
-	@files="$$(pwd; find $(FOLDERS) -type f -not -name '*.pyc' | sort)"; \
-	if [ ! -d build ] || [ "$$files" != "$$(cat $(VENV)/linked 2>/dev/null)" ]; then \
-		$(PIP) --no-deps --no-build-isolation $(EDITABLE) . && echo "$$files" > $(VENV)/linked; \
-	fi
-	@$(BIN)/python -c 'import joyride.agents.sparse_kernels, joyride.actors.resizing_kernel'  # compiles them, unless they are cached
+	@$(BIN)/python -c 'import joyride.networks.kernels.loops, joyride.envs.resizing_kernel'  # compiles them, unless they are cached
 
 $(VENV)/installed-base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Joyride needs Python 3.11 or newer: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@echo "Installing Joyride and its dependencies into $(VENV); the first time takes a few minutes."
 	$(PIP) --upgrade pip setuptools
-	$(PIP) --no-build-isolation $(EDITABLE) .
+	$(PIP) --no-build-isolation --editable .
 	touch $@
 
 $(VENV)/installed: $(VENV)/installed-base
 	@echo "Installing the extras and the development tools."
-	$(PIP) $(EDITABLE) '.[dev]'
+	$(PIP) --editable '.[dev]'
 	touch $@

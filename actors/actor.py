@@ -6,19 +6,19 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.actors.chunk_writer import ChunkWriter
-from joyride.actors.group import Group
-from joyride.agents.networks import borrow_weights, build_network, torch_threads
-from joyride.agents.policies import Decision, training_policy
-from joyride.agents.q_network import QNetwork
-from joyride.agents.td_errors import Batch, td_losses
-from joyride.core import seeds
-from joyride.core.chunks import Chunk, Sink, decode_chunk
-from joyride.core.config import Config
-from joyride.core.experience import Episode, GroupResult, Rollout, State, Weights
-from joyride.core.journal import Journal
-from joyride.core.spaces import Array
+from ..algorithms.policies import Decision, training_policy
+from ..algorithms.value_losses import Batch, td_losses
+from ..config.schema import Config
+from ..core import seeds
+from ..core.chunk_writer import ChunkWriter
+from ..core.chunks import Chunk, Sink, decode_chunk
+from ..core.experience import Episode, GroupResult, Rollout, State, Weights
+from ..core.journal import Journal
+from ..core.spaces import Array
+from ..envs.catalog import EnvironmentMaker
+from ..networks.q_network import QNetwork
+from ..networks.weights import borrow_weights, build_network, torch_threads
+from .group import Group
 
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
 _ATARI_SNAPSHOT_EVERY_STEPS = 512

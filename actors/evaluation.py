@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.actors.filming import Film
-from joyride.actors.group import Group
-from joyride.agents.networks import build_network, load_weights, torch_threads
-from joyride.agents.policies import Policy, evaluation_policy
-from joyride.core.clips import write_gif
-from joyride.core.config import Config
-from joyride.core.experience import Episode, Weights
-from joyride.core.reference_scores import human_normalized
-from joyride.core.seeds import Stream, generator
-from joyride.core.spaces import Array
+from ..algorithms.policies import Policy, evaluation_policy
+from ..config.schema import Config
+from ..core.experience import Episode, Weights
+from ..core.reference_scores import human_normalized
+from ..core.seeds import Stream, generator
+from ..core.spaces import Array
+from ..envs.catalog import EnvironmentMaker
+from ..networks.weights import build_network, load_weights, torch_threads
+from .group import Group
+from .recording import Film
+from .video_files import write_gif
 
 
 class Evaluator:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from joyride.actors.environment import Environment
-from joyride.agents.policies import Decision
-from joyride.core.config import EnvConfig
-from joyride.core.experience import Episode, Rollout, State
-from joyride.core.spaces import Array
+from ..algorithms.policies import Decision
+from ..config.schema import EnvConfig
+from ..core.experience import Episode, Rollout, State
+from ..core.spaces import Array
+from ..envs.environment import Environment
 
 
 class Group:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from joyride.core.spaces import Array
+from ..core.spaces import Array
 
 _WIDTH, _MARGIN, _LINE = 260, 10, 16
 _CURVE_HEIGHT, _CURVE_STEPS = 60, 120

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from joyride import models, request
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.core import user_code
-from joyride.core.errors import InputError
-from joyride.core.machine import no_garbage_collection
-from joyride.runtime.signals import Interrupted
+from ..core import user_code
+from ..core.errors import InputError
+from ..core.machine import no_garbage_collection
+from ..envs.catalog import EnvironmentMaker
+from ..runtime.signals import Interrupted
+from . import models, request
 
 if TYPE_CHECKING:
-    from joyride.policy import Policy
+    from .policy import Policy
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def load(path: str | Path, *, allow_import: bool = False) -> "Policy":
     """The policy in a model file or a run folder. Needs no Ray and no GPU."""
     model = models.open_model(Path(path), allow_import, to_play=False)
 
-    from joyride.policy import Policy
+    from .policy import Policy
 
     return Policy(model)
 
@@ -101,7 +101,7 @@ def evaluate(
     model = models.open_model(Path(path), allow_import, to_play=True)
     config, environments = models.games_of(model, seed, episodes)
 
-    from joyride.actors.evaluation import Evaluator, summary
+    from ..actors.evaluation import Evaluator, summary
 
     evaluator = Evaluator(config, environments, final=True)
     while (games := evaluator.advance(model.weights, seconds=60)) is None:
@@ -114,7 +114,7 @@ def carry_out(asked: request.Request, quiet: bool) -> Result:
     environments = EnvironmentMaker(asked.config.env, asked.entry)
 
     with no_garbage_collection():
-        from joyride.runtime.launch import launch  # only now, so that bad input is refused before torch is imported
+        from ..runtime.launch import launch  # only now, so that bad input is refused before torch is imported
 
     try:
         status = launch(asked.config, asked.stored, environments, asked.folder, quiet)

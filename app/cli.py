@@ -11,8 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
-from joyride import cli_results
-from joyride.cli_options import (
+from ..core.errors import InputError, RunError
+from . import cli_results
+from .cli_options import (
     Actors,
     Address,
     AllowImport,
@@ -27,7 +28,6 @@ from joyride.cli_options import (
     Steps,
     StopAtScore,
 )
-from joyride.core.errors import InputError, RunError
 
 app = typer.Typer(
     help="Train reinforcement-learning agents on Atari and Gymnasium environments.",
@@ -58,8 +58,9 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config as TOML, and stop.")] = False,
 ) -> None:
     """Train an agent, or resume the run in its folder."""
-    from joyride import api, request
-    from joyride.core import config_files, settings
+    from ..config import files as config_files
+    from ..config import layers as settings
+    from . import api, request
 
     flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
     layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
@@ -85,8 +86,8 @@ def resume(
     metrics_port: MetricsPort = None,
 ) -> None:
     """Continue a run from its newest whole checkpoint."""
-    from joyride import api, request
-    from joyride.core import config_files
+    from ..config import files as config_files
+    from . import api, request
 
     flags = {"steps": steps, "stop_at_score": stop_at_score}
     layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
@@ -104,7 +105,7 @@ def evaluate(
     allow_import: AllowImport = False,
 ) -> None:
     """Play whole games with a run's best model, or with a model file."""
-    from joyride import api
+    from . import api
 
     result = api.evaluate(path, episodes=episodes, seed=seed, allow_import=allow_import)
     if as_json:
@@ -123,7 +124,7 @@ for command in (cli_results.play, cli_results.export, cli_results.sweep, cli_res
 @app.command()
 def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's settings.")] = None) -> None:
     """List the presets."""
-    from joyride.core import recipes
+    from ..config import presets as recipes
 
     if name is not None:
         print(recipes.preset_text(name), end="")
@@ -135,7 +136,7 @@ def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's
 @app.command()
 def doctor() -> None:
     """Check this machine, and print the fix for each problem."""
-    from joyride.doctor import examine
+    from .doctor import examine
 
     findings = list(examine())
     for finding in findings:
@@ -156,8 +157,8 @@ def replay_server(
 ) -> None:
     """Serve one replay shard. Point a run at it with --set layout.replay_servers=HOST:PORT."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would say of a busy port what the error says again
-    from joyride.monitor import prometheus
-    from joyride.replay.service import serve
+    from ..monitor import prometheus
+    from ..replay.service import serve
 
     metrics = prometheus.ServerMetrics()
     server = serve(host, port, os.environ.get("JOYRIDE_REPLAY_TOKEN"), tls_cert, tls_key, metrics.observe)

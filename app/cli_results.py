@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from joyride.cli_options import (
+from .cli_options import (
     Address,
     AllowImport,
     Assignments,
@@ -30,8 +30,8 @@ def play(
     allow_import: AllowImport = False,
 ) -> None:
     """Record a game as a video."""
-    from joyride import models
-    from joyride.play import record
+    from . import models
+    from .play import record
 
     model = models.open_model(path, allow_import, to_play=True)
     outcome = record(*models.games_of(model, seed, episodes=None), model.weights, out, explain, max_steps)
@@ -44,11 +44,11 @@ def export(
     allow_import: AllowImport = False,
 ) -> None:
     """Write a model as ONNX."""
-    from joyride import models
+    from . import models
 
     model = models.open_model(path, allow_import, to_play=False)
 
-    from joyride.export import export_onnx
+    from .export import export_onnx
 
     export_onnx(model, onnx)
     print(f"wrote {onnx}")
@@ -77,8 +77,8 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and stop.")] = False,
 ) -> None:
     """Train every combination of environments, presets, settings and seeds. Run it again to resume or extend it."""
-    from joyride import sweep_plan
-    from joyride.sweep import sweep as carry_out
+    from . import sweep_plan
+    from .sweep import sweep as carry_out
 
     flags = {"steps": steps, "stop_at_score": stop_at_score, "init_from": init_from, "metrics_port": metrics_port}
     layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
@@ -92,7 +92,7 @@ def report(
     score: Annotated[Literal["training", "evaluation"], typer.Option(help="Which games to score by.")] = "training",
 ) -> None:
     """Compare runs on one page."""
-    from joyride.monitor.report import write_report
+    from ..monitor.report import write_report
 
     files, warnings = write_report(folders, out, score)
     for warning in warnings:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from joyride.core import machine
-from joyride.core.machine import format_bytes
-from joyride.core.reference_scores import reference_scores
+from ..core import machine
+from ..core.machine import format_bytes
+from ..core.reference_scores import reference_scores
 
 _GB = 10**9
 

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from joyride.actors.adapter import Adapter
-from joyride.agents.actor_critic import ActorCritic
-from joyride.agents.distributions import Categorical
-from joyride.agents.encoders import Parts
-from joyride.agents.networks import build_network, load_weights
-from joyride.core.errors import InputError, RunError, import_extra
-from joyride.core.files import output_file
-from joyride.core.model_file import Model
+from ..core.errors import InputError, RunError, import_extra
+from ..core.files import output_file
+from ..envs.adapter import Adapter
+from ..networks.actor_critic import ActorCritic
+from ..networks.distributions import Categorical
+from ..networks.encoders import Parts
+from ..networks.weights import build_network, load_weights
+from ..runtime.model_file import Model
 
 
 class _Greedy(nn.Module):

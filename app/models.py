@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.core import settings, user_code
-from joyride.core.config import Config
-from joyride.core.errors import InputError
-from joyride.core.model_file import Model
-from joyride.runtime.run_folder import RunFolder
+from ..config import layers as settings
+from ..config.schema import Config
+from ..core import user_code
+from ..core.errors import InputError
+from ..envs.catalog import EnvironmentMaker
+from ..runtime.model_file import Model
+from ..runtime.run_folder import RunFolder
 
 
 def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:

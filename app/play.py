@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.core.clips import write_gif, write_mp4
-from joyride.core.config import Config
-from joyride.core.errors import InputError
-from joyride.core.experience import Weights
-from joyride.core.files import output_file
+from ..actors.video_files import write_gif, write_mp4
+from ..config.schema import Config
+from ..core.errors import InputError
+from ..core.experience import Weights
+from ..core.files import output_file
+from ..envs.catalog import EnvironmentMaker
 
 _WRITERS = {".gif": write_gif, ".mp4": write_mp4}
 
@@ -19,7 +19,7 @@ def record(
     if (write := _WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"--out {out} should end in .mp4 or .gif")
 
-    from joyride.actors.evaluation import Evaluator
+    from ..actors.evaluation import Evaluator
 
     filming = Evaluator(config, environments, final=True).filming(weights, explain, max_steps, zoom=2)
     with filming as (film, pictures), output_file(out) as partial, partial.open("wb") as file:

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from joyride.actors.adapter import Adapter
-from joyride.agents.networks import build_network, load_weights
-from joyride.agents.policies import evaluation_policy
-from joyride.core import seeds
-from joyride.core.config import EvalConfig
-from joyride.core.errors import InputError
-from joyride.core.model_file import Model
-from joyride.core.spaces import Array
+from ..algorithms.policies import evaluation_policy
+from ..config.schema import EvalConfig
+from ..core import seeds
+from ..core.errors import InputError
+from ..core.spaces import Array
+from ..envs.adapter import Adapter
+from ..networks.weights import build_network, load_weights
+from ..runtime.model_file import Model
 
 
 class Policy:

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from joyride.actors.catalog import Entry, look_up
-from joyride.core import recipes, settings, user_code
-from joyride.core.config import Config
-from joyride.core.config_files import read_file
-from joyride.core.errors import InputError
-from joyride.core.settings import Layer
-from joyride.runtime.run_folder import RunFolder
+from ..config import layers as settings
+from ..config import presets as recipes
+from ..config.files import read_file
+from ..config.layers import Layer
+from ..config.schema import Config
+from ..core import user_code
+from ..core.errors import InputError
+from ..envs.catalog import Entry, look_up
+from ..runtime.run_folder import RunFolder
 
 _LAYOUT_FLAGS = ("actors", "shards", "device", "address", "learners", "metrics_port")
 _IDENTITY = ("env.id", "env.kind", "env.actions")

@@ -11,16 +11,16 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from joyride.core import settings
-from joyride.core.config import Config
-from joyride.core.errors import InputError
-from joyride.core.files import write_atomically
-from joyride.core.machine import usable_cpus, usable_memory
-from joyride.monitor.saved_runs import SWEEP_FILE, planned_folders, read_status
-from joyride.monitor.sweep_table import Row, SweepTable
-from joyride.runtime.run_folder import RunFolder
-from joyride.runtime.signals import Interrupted, StopRequest
-from joyride.sweep_plan import Planned
+from ..config import layers as settings
+from ..config.schema import Config
+from ..core.errors import InputError
+from ..core.files import write_atomically
+from ..core.machine import usable_cpus, usable_memory
+from ..monitor.saved_runs import SWEEP_FILE, planned_folders, read_status
+from ..monitor.sweep_table import Row, SweepTable
+from ..runtime.run_folder import RunFolder
+from ..runtime.signals import Interrupted, StopRequest
+from .sweep_plan import Planned
 
 _PROCESS_BYTES = 700 * 10**6
 _TRANSITION_BYTES = 700  # above what the worst-compressing of eight Atari games takes
@@ -108,7 +108,7 @@ def _start(run: Planned, slot: int) -> subprocess.Popen[bytes]:
         *([f"--metrics-port={port + slot}"] if port else []),
     ]
     with _log(run).open("ab") as log:
-        command = [sys.executable, "-P", "-m", "joyride.sweep_run", "train", *options, "--", run.env]
+        command = [sys.executable, "-P", "-m", "joyride.app.sweep_run", "train", *options, "--", run.env]
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
 
 
@@ -130,7 +130,7 @@ def _capacity(config: Config) -> int:
         memory += _PROCESS_BYTES * (actors + 2 * bool(actors))
         memory += _TRANSITION_BYTES * min(config.replay.capacity, config.steps) * config.uses_replay
     else:
-        from joyride.runtime import cluster
+        from ..runtime import cluster
 
         limits.append(cluster.free_cpus(layout.address) // (actors + layout.learners - 1))
     return max(1, min(*limits, usable_cpus() // cores, usable_memory() // memory))

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from joyride import request
-from joyride.actors.catalog import Entry, look_up
-from joyride.core import settings
-from joyride.core.config import Config
-from joyride.core.config_files import read_assignments, read_file
-from joyride.core.errors import InputError, RunError
-from joyride.core.model_file import Model
-from joyride.core.reference_scores import suites
-from joyride.monitor.comparison import text as as_text
-from joyride.runtime.run_folder import RunFolder
+from ..config import layers as settings
+from ..config.files import read_assignments, read_file
+from ..config.schema import Config
+from ..core.errors import InputError, RunError
+from ..core.reference_scores import suites
+from ..envs.catalog import Entry, look_up
+from ..monitor.comparison import text as as_text
+from ..runtime.model_file import Model
+from ..runtime.run_folder import RunFolder
+from . import request
 
 _MAX_RUNS = 10_000
 _MAX_NAME = 150

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 
-from joyride.cli import main
+from .cli import main
 
 
 def _stop_when_input_closes() -> None:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from joyride.actors.atari import Atari
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.agents.networks import build_network, torch_threads
-from joyride.core.config import Config
+from joyride.config.schema import Config
 from joyride.core.machine import usable_cpus
+from joyride.envs.atari import Atari
+from joyride.envs.catalog import EnvironmentMaker
+from joyride.networks.weights import build_network, torch_threads
 
 
 def least_seconds(work: Callable[[], object], repeats: int) -> float:

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from joyride.core import recipes
-from joyride.core.config import Config
+from joyride.config import presets as recipes
+from joyride.config.layers import Layer
+from joyride.config.schema import Config
 from joyride.core.experience import Rollout
 from joyride.core.machine import keep_freed_memory
-from joyride.core.settings import Layer
 from joyride.core.spaces import Spaces
 from joyride.core.transitions import Priorities, Sample, Transitions
-from joyride.learner.descent import Descent
-from joyride.learner.on_policy import OnPolicyLearner
-from joyride.learner.q_learning import QLearner
+from joyride.learner.context import Descent
+from joyride.learner.replay_learner import QLearner
+from joyride.learner.rollout_learner import OnPolicyLearner
 
 ACTIONS = 6
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -16,11 +16,11 @@ from pathlib import Path
 
 from benchmarks.floor import bare_play, least_seconds
 from benchmarks.versus import progress
-from joyride import request
 from joyride.actors.actor import Actor
-from joyride.actors.catalog import EnvironmentMaker, look_up
-from joyride.agents.networks import export_weights
+from joyride.app import request
 from joyride.core.journal import Journal
+from joyride.envs.catalog import EnvironmentMaker, look_up
+from joyride.networks.weights import export_weights
 
 JOYRIDE = Path(sys.executable).with_name("joyride")
 REPEATS = 5

@@ -23,7 +23,7 @@ import numpy as np
 import psutil
 from ale_py import roms
 
-from joyride.actors.chunk_writer import ChunkWriter
+from joyride.core.chunk_writer import ChunkWriter
 from joyride.core.chunks import Chunk, decode_chunk
 from joyride.core.spaces import Array, Spaces
 from joyride.replay.client import Replay

@@ -19,21 +19,21 @@ import psutil
 import ray
 import ray.cloudpickle
 
-from joyride.actors.catalog import EnvironmentMaker, look_up
-from joyride.core import recipes
-from joyride.core.config import Config
+from joyride.config import presets as recipes
+from joyride.config.layers import Layer
+from joyride.config.schema import Config
 from joyride.core.experience import Rollout, Weights
 from joyride.core.machine import keep_freed_memory
-from joyride.core.settings import Layer
 from joyride.core.spaces import Array
-from joyride.learner.descent import Descent
+from joyride.envs.catalog import EnvironmentMaker, look_up
+from joyride.learner.context import Descent
 from joyride.replay.settings import ReplaySettings
 from joyride.runtime import cluster
+from joyride.runtime.asynchronous import FreePool
 from joyride.runtime.faults import Faults
-from joyride.runtime.free_pacing import FreePool
-from joyride.runtime.lockstep import LockstepPool
 from joyride.runtime.ray_workers import OnRay, _RayCall, _RayWorker
 from joyride.runtime.shards import Shards
+from joyride.runtime.synchronous import LockstepPool
 from joyride.runtime.workers import Worker
 
 TINY = {

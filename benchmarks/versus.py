@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.floor import floor
-from joyride import request
-from joyride.actors.catalog import look_up
-from joyride.core import settings
+from joyride.app import request
+from joyride.config import layers as settings
 from joyride.core.machine import usable_cpus
+from joyride.envs.catalog import look_up
 
 ARRANGEMENTS = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv")
 

@@ -19,9 +19,9 @@ from typing import Protocol
 import numpy as np
 import zstandard
 
-from joyride.core.errors import RunError
-from joyride.core.spaces import Array, Spaces
-from joyride.core.transitions import Transitions
+from .errors import RunError
+from .spaces import Array, Spaces
+from .transitions import Transitions
 
 # The most transitions in a chunk. Longer chunks compress better, but a whole one is decompressed for each sample.
 # Checkpoints hold chunks of this length, so it must never shrink.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from joyride.core.experience import State
-from joyride.core.spaces import Array
+from .experience import State
+from .spaces import Array
 
 
 def encode(state: State) -> bytes:

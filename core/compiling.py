@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from joyride.core.errors import InputError
+from .errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import zstandard
 
-from joyride.core.spaces import Array
+from .spaces import Array
 
 # A tree of dicts, lists, numbers, text, bytes and arrays: what `codec` can store.
 State: TypeAlias = dict[str, Any]

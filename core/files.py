@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from joyride.core.errors import InputError
+from .errors import InputError
 
 PARTIAL = ".partial"
 

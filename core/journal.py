@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from joyride.core.experience import GroupResult, State
-from joyride.core.spaces import Array
+from .experience import GroupResult, State
+from .spaces import Array
 
 
 @dataclass(frozen=True)

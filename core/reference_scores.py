@@ -10,7 +10,7 @@ from importlib import resources
 
 import numpy as np
 
-from joyride.core.spaces import Array
+from .spaces import Array
 
 ATARI5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.3108, "phoenix": 0.1241, "qbert": 0.0805}
 _ATARI100K = """alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command crazy_climber

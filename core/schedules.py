@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_serializer, model_validator
 
-from joyride.core.numbers import Count, NonNegative, PositiveCount
+from .numbers import Count, NonNegative, PositiveCount
 
 
 class Schedule(BaseModel):

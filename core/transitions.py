@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from joyride.core.spaces import Array
+from .spaces import Array
 
 # A function is called when its result is needed, on another thread, so that the learner need not wait for its GPU.
 Priorities: TypeAlias = Array | Callable[[], Array]

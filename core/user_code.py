@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from joyride.core.errors import InputError, RunError, unknown
+from .errors import InputError, RunError, unknown
 
 # What the running script or notebook defined and passed in. Importing that script would run it again.
 FROM_MAIN: dict[str, Callable[..., Any]] = {}

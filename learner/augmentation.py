@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from joyride.core import seeds
-from joyride.core.config import Config
-from joyride.learner.descent import Descent
+from ..config.schema import Config
+from ..core import seeds
+from .context import Descent
 
 
 def draw_shifts(config: Config, descent: Descent, copies: int, batch_size: int) -> list[Tensor]:

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from joyride.agents.dense import Dense
-from joyride.agents.encoders import Encoding
-from joyride.agents.networks import export_weights, load_weights, torch_seeded
-from joyride.core import seeds
-from joyride.core.config import Config
-from joyride.core.experience import State, Weights
-from joyride.core.spaces import Spaces
-from joyride.learner.descent import Descent
-from joyride.learner.optimizers import Adam
+from ..config.schema import Config
+from ..core import seeds
+from ..core.experience import State, Weights
+from ..core.spaces import Spaces
+from ..networks.encoders import Encoding
+from ..networks.kernels.sparse_linear import Dense
+from ..networks.weights import export_weights, load_weights, torch_seeded
+from .context import Descent
+from .optimizers import Adam
 
 _WIDTH = 256
 

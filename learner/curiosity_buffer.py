@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import zstandard
 
-from joyride.core.experience import Rollout, State
-from joyride.core.spaces import Array, Spaces
+from ..core.experience import Rollout, State
+from ..core.spaces import Array, Spaces
 
 
 class _Round(NamedTuple):

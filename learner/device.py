@@ -13,11 +13,11 @@ import torch
 import torch.utils.deterministic
 from torch import Tensor
 
-from joyride.agents.networks import torch_threads
-from joyride.core.config import Config
-from joyride.core.errors import InputError
-from joyride.core.machine import GPU_LEARNER_CORES
-from joyride.core.spaces import Array
+from ..config.schema import Config
+from ..core.errors import InputError
+from ..core.machine import GPU_LEARNER_CORES
+from ..core.spaces import Array
+from ..networks.weights import torch_threads
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from joyride.core.transitions import Sample
+from ..core.transitions import Sample
 
 _Fetched: TypeAlias = tuple[Sample, Tensor | None] | None
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from joyride.agents.networks import to_arrays
-from joyride.core.config import AlgoConfig
-from joyride.core.experience import State
+from ..config.schema import AlgoConfig
+from ..core.experience import State
+from ..networks.weights import to_arrays
 
 
 class Optimizer(abc.ABC):

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from joyride.core import seeds
-from joyride.core.config import Config
-from joyride.core.experience import Rollout, State
-from joyride.core.spaces import Array, Spaces
-from joyride.learner.curiosity import Curiosity
-from joyride.learner.curiosity_buffer import CuriosityBuffer
-from joyride.learner.descent import Descent
-from joyride.learner.device import stacks
+from ..config.schema import Config
+from ..core import seeds
+from ..core.experience import Rollout, State
+from ..core.spaces import Array, Spaces
+from .context import Descent
+from .curiosity import Curiosity
+from .curiosity_buffer import CuriosityBuffer
+from .device import stacks
 
 
 class RolloutRewards:

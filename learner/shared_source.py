@@ -6,9 +6,9 @@ from collections.abc import Generator
 import numpy as np
 import torch
 
-from joyride.core.spaces import Array, Spaces
-from joyride.core.transitions import Priorities, Sample, Source, Transitions
-from joyride.learner.team import Team
+from ..core.spaces import Array, Spaces
+from ..core.transitions import Priorities, Sample, Source, Transitions
+from .data_parallel import Team
 
 
 class LeadingSource:

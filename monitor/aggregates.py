@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from joyride.core.reference_scores import ATARI5, atari5_estimate
-from joyride.core.spaces import Array
+from ..core.reference_scores import ATARI5, atari5_estimate
+from ..core.spaces import Array
 
 RESAMPLES = 10_000
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from joyride.core import settings
-from joyride.core.config import Config
-from joyride.core.reference_scores import human_normalized, reference_scores
-from joyride.monitor.aggregates import Estimate, estimates
-from joyride.monitor.saved_runs import SavedRun
+from ..config import layers as settings
+from ..config.schema import Config
+from ..core.reference_scores import human_normalized, reference_scores
+from .aggregates import Estimate, estimates
+from .saved_runs import SavedRun
 
 # What changes the meaning of a score. None where it does not apply.
 _PROTOCOL: dict[str, Callable[[Config], Any]] = {

@@ -11,9 +11,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from joyride.core.config import Config
-from joyride.core.machine import format_bytes
-from joyride.monitor.status import Status
+from ..config.schema import Config
+from ..core.machine import format_bytes
+from .status import Status
 
 _LINE_EVERY_SECONDS = 10.0
 _CURVE_WIDTH = 40

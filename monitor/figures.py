@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from joyride.core.spaces import Array
-from joyride.monitor.comparison import Comparison
-from joyride.monitor.saved_runs import SavedRun
+from ..core.spaces import Array
+from .comparison import Comparison
+from .saved_runs import SavedRun
 
 Axis = Literal["steps", "seconds"]
 _POINTS = 200

@@ -13,8 +13,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from joyride.core.experience import Episode, State
-from joyride.monitor.wandb_mirror import WandbMirror
+from ..core.experience import Episode, State
+from .wandb_mirror import WandbMirror
 
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
 _TAG_GROUPS = {

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from joyride.core.experience import State
+from ..core.experience import State
 
 
 class Means:

@@ -10,9 +10,9 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
-from joyride.core.config import Config
-from joyride.core.errors import InputError
-from joyride.monitor.status import Phase, Vitals
+from ..config.schema import Config
+from ..core.errors import InputError
+from .status import Phase, Vitals
 
 # Training metrics that are not terms of a loss, with their names here.
 _STATISTICS = {

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from joyride.core.config import Config
-from joyride.core.experience import Episode, State
-from joyride.monitor.logs import Logs
-from joyride.monitor.meters import Means, Pace
-from joyride.monitor.scoreboard import Scoreboard
-from joyride.monitor.wandb_mirror import WandbMirror
+from ..config.schema import Config
+from ..core.experience import Episode, State
+from .logs import Logs
+from .meters import Means, Pace
+from .scoreboard import Scoreboard
+from .wandb_mirror import WandbMirror
 
 _LEVELS = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as they stand, not averaged
 

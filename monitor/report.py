@@ -14,13 +14,13 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from joyride.core.errors import InputError
-from joyride.core.files import output_file
-from joyride.core.reference_scores import human_normalized
-from joyride.monitor import figures
-from joyride.monitor.aggregates import RESAMPLES
-from joyride.monitor.comparison import Comparison
-from joyride.monitor.saved_runs import ACTIVITIES, ScoreKind, load_runs
+from ..core.errors import InputError
+from ..core.files import output_file
+from ..core.reference_scores import human_normalized
+from . import figures
+from .aggregates import RESAMPLES
+from .comparison import Comparison
+from .saved_runs import ACTIVITIES, ScoreKind, load_runs
 
 _AXES: tuple[figures.Axis, ...] = ("steps", "seconds")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from joyride.core.files import write_atomically
-from joyride.monitor.display import Display
-from joyride.monitor.status import Status
+from ..core.files import write_atomically
+from .display import Display
+from .status import Status
 
 _EVERY_SECONDS = 1.0
 

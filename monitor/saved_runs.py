@@ -10,12 +10,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from joyride.core import settings
-from joyride.core.config import Config
-from joyride.core.config_files import read_file
-from joyride.core.errors import InputError
-from joyride.core.spaces import Array
-from joyride.monitor.scoreboard import WINDOW, scored_envs
+from ..config import layers as settings
+from ..config.files import read_file
+from ..config.schema import Config
+from ..core.errors import InputError
+from ..core.spaces import Array
+from .scoreboard import WINDOW, scored_envs
 
 SWEEP_FILE = "sweep.json"
 ACTIVITIES = ("acting", "learning", "waiting")

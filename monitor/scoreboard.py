@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import astuple
 
-from joyride.core.config import Config
-from joyride.core.experience import Episode, State
+from ..config.schema import Config
+from ..core.experience import Episode, State
 
 WINDOW = 20
 _GREEDIEST_SHARE = 0.25

@@ -4,9 +4,9 @@ import io
 from collections.abc import Mapping
 from pathlib import Path
 
-from joyride.core import settings
-from joyride.core.config import Config
-from joyride.core.errors import InputError, import_extra
+from ..config import layers as settings
+from ..config.schema import Config
+from ..core.errors import InputError, import_extra
 
 _AXIS = "agent_steps"  # not W&B's own step, which may never go back, while evaluations arrive late
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from joyride.core.spaces import Array
-from joyride.replay import shard_pb2 as pb
-from joyride.replay.store import ChunkStore
-from joyride.replay.tree import MinTree, SumTree
+from ..core.spaces import Array
+from . import shard_pb2 as pb
+from .store import ChunkStore
+from .tree import MinTree, SumTree
 
 PRIORITY_FLOOR = 1e-6  # keeps every transition reachable, and its importance weight finite
 FIRST_PRIORITY = 1.0

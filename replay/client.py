@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from joyride.core.errors import InputError, RunError
-from joyride.core.transitions import Priorities, Sample
-from joyride.replay import shard_pb2 as pb
-from joyride.replay.connection import Connection
-from joyride.replay.messages import are_priorities, chunk_format
-from joyride.replay.prefetch import Prefetcher
-from joyride.replay.reshard import reshard, share
-from joyride.replay.sampler import PriorityUpdate, Sampler
-from joyride.replay.settings import ReplaySettings
-from joyride.replay.shard import Shard
-from joyride.replay.shard_set import ShardSet
+from ..core.errors import InputError, RunError
+from ..core.transitions import Priorities, Sample
+from . import shard_pb2 as pb
+from .connection import Connection
+from .messages import are_priorities, chunk_format
+from .prefetch import Prefetcher
+from .reshard import reshard, share
+from .sampler import PriorityUpdate, Sampler
+from .settings import ReplaySettings
+from .shard import Shard
+from .shard_set import ShardSet
 
 _CLOSE_SECONDS = 1.0
 

@@ -9,10 +9,10 @@ from typing import Any, Protocol, TypeVar
 import grpc  # type: ignore[import-untyped]
 from google.protobuf.message import Message
 
-from joyride.core.errors import InputError, RunError
-from joyride.replay import shard_pb2 as pb
-from joyride.replay.messages import SERVICE, TOKEN_HEADER, Refusal, Request
-from joyride.replay.shard import Shard
+from ..core.errors import InputError, RunError
+from . import shard_pb2 as pb
+from .messages import SERVICE, TOKEN_HEADER, Refusal, Request
+from .shard import Shard
 
 DEADLINE_SECONDS = 10.0
 _OPTIONS = [

@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from joyride.core.spaces import Array, Spaces
-from joyride.replay import shard_pb2 as pb
+from ..core.spaces import Array, Spaces
+from . import shard_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Shard"]
 TOKEN_HEADER = "joyride-token-bin"

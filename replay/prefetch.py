@@ -6,12 +6,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import TypeAlias
 
-from joyride.core.chunks import ChunkReader, frame_bytes
-from joyride.core.errors import RunError
-from joyride.core.transitions import Sample
-from joyride.replay.recycler import Recycler
-from joyride.replay.sampler import CompressedBatch, PriorityUpdate, Sampler
-from joyride.replay.settings import ReplaySettings
+from ..core.chunks import ChunkReader, frame_bytes
+from ..core.errors import RunError
+from ..core.transitions import Sample
+from .recycler import Recycler
+from .sampler import CompressedBatch, PriorityUpdate, Sampler
+from .settings import ReplaySettings
 
 PendingUpdate: TypeAlias = Callable[[], PriorityUpdate]
 

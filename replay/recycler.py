@@ -6,7 +6,7 @@ from collections import deque
 
 import numpy as np
 
-from joyride.core.spaces import Array
+from ..core.spaces import Array
 
 _SPARE_BLOCKS = 16
 

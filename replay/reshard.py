@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from joyride.core.errors import RunError
-from joyride.replay import shard_pb2 as pb
-from joyride.replay.buffer import FIRST_PRIORITY
-from joyride.replay.messages import PAGE_BYTES, PAGE_VERSION
+from ..core.errors import RunError
+from . import shard_pb2 as pb
+from .buffer import FIRST_PRIORITY
+from .messages import PAGE_BYTES, PAGE_VERSION
 
 
 class _SavedChunk(NamedTuple):

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from joyride.core import seeds
-from joyride.core.errors import RunError
-from joyride.core.spaces import Array
-from joyride.replay import shard_pb2 as pb
-from joyride.replay.messages import MAX_DRAWS, pack, unpack
-from joyride.replay.settings import ReplaySettings
-from joyride.replay.shard import Shard
-from joyride.replay.shard_set import ShardSet
+from ..core import seeds
+from ..core.errors import RunError
+from ..core.spaces import Array
+from . import shard_pb2 as pb
+from .messages import MAX_DRAWS, pack, unpack
+from .settings import ReplaySettings
+from .shard import Shard
+from .shard_set import ShardSet
 
 KEY = np.dtype([("shard", "<i8"), ("generation", "<i8"), ("id", "<i8")])
 

@@ -15,10 +15,10 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 
-from joyride.core.errors import InputError
-from joyride.replay import shard_pb2 as pb
-from joyride.replay.messages import MAX_REQUEST_BYTES, SERVICE, TOKEN_HEADER, Refusal
-from joyride.replay.shard import Shard
+from ..core.errors import InputError
+from . import shard_pb2 as pb
+from .messages import MAX_REQUEST_BYTES, SERVICE, TOKEN_HEADER, Refusal
+from .shard import Shard
 
 _THREADS = 4  # a shard serves one call at a time; the others send, receive and answer health checks
 _GRACE_SECONDS = 1.0  # for calls in flight when the server stops

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from joyride.core.chunks import frame_bytes
-from joyride.core.spaces import Spaces
+from ..core.chunks import frame_bytes
+from ..core.spaces import Spaces
 
 _INDEX_BYTES = 16  # a transition's slot and its share of a chunk's overhead
 _PRIORITY_BYTES = 8

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from joyride.core.chunks import Chunk, ChunkReader, MalformedChunk
-from joyride.core.machine import usable_memory
-from joyride.core.spaces import Array, Spaces
-from joyride.replay import shard_pb2 as pb
-from joyride.replay.buffer import Buffer
-from joyride.replay.messages import (
+from ..core.chunks import Chunk, ChunkReader, MalformedChunk
+from ..core.machine import usable_memory
+from ..core.spaces import Array, Spaces
+from . import shard_pb2 as pb
+from .buffer import Buffer
+from .messages import (
     MAX_DRAWS,
     MAX_PRIORITY,
     MAX_REPLY_BYTES,
@@ -25,8 +25,8 @@ from joyride.replay.messages import (
     pack,
     unpack,
 )
-from joyride.replay.settings import transition_bytes
-from joyride.replay.staging import MAX_LANE, Staging
+from .settings import transition_bytes
+from .staging import MAX_LANE, Staging
 
 
 @dataclass

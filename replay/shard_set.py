@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from joyride.replay import shard_pb2 as pb
-from joyride.replay.connection import Connection, Timed
+from . import shard_pb2 as pb
+from .connection import Connection, Timed
 
 _MOST_CALLED_IN_TURN = 2  # handing so few calls to threads costs more than it saves
 _Result = TypeVar("_Result")

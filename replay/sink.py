@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 
-from joyride.core.chunks import Chunk
-from joyride.replay import shard_pb2 as pb
-from joyride.replay.connection import DEADLINE_SECONDS, Connection, ShardLost
-from joyride.replay.messages import PAGE_BYTES, pack
-from joyride.replay.settings import ReplaySettings
-from joyride.replay.shard import Shard
+from ..core.chunks import Chunk
+from . import shard_pb2 as pb
+from .connection import DEADLINE_SECONDS, Connection, ShardLost
+from .messages import PAGE_BYTES, pack
+from .settings import ReplaySettings
+from .shard import Shard
 
 _log = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from joyride.core.chunks import Chunk
-from joyride.replay.messages import Refusal
+from ..core.chunks import Chunk
+from .messages import Refusal
 
 MAX_LANE = 100_000  # one for each group, at the most groups that a run can have
 MAX_STAGED_ROUNDS = 64  # in lane 0; one fast group can fill a whole round of free pacing with rounds of its own

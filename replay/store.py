@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from joyride.core.spaces import Array
+from ..core.spaces import Array
 
 _CHUNK_OVERHEAD_BYTES = sys.getsizeof(b"") + 16  # the object's header and the allocator's
 

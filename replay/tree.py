@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from joyride.core.spaces import Array
+from ..core.spaces import Array
 
 # Wide and shallow: NumPy's cost is per call more than per element, and a million slots take four levels.
 _FAN_OUT = 32

@@ -7,16 +7,16 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from joyride.actors.actor import Actor
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.actors.environment import EnvironmentFailure
-from joyride.core.chunks import Sink
-from joyride.core.config import Config
-from joyride.core.experience import GroupResult, State, Weights
-from joyride.core.journal import Journal
-from joyride.monitor.status import ActorVitals, Process
-from joyride.runtime.faults import Faults
-from joyride.runtime.workers import Call, Host, Worker, WorkerLost
+from ..actors.actor import Actor
+from ..config.schema import Config
+from ..core.chunks import Sink
+from ..core.experience import GroupResult, State, Weights
+from ..core.journal import Journal
+from ..envs.catalog import EnvironmentMaker
+from ..envs.environment import EnvironmentFailure
+from ..monitor.status import ActorVitals, Process
+from .faults import Faults
+from .workers import Call, Host, Worker, WorkerLost
 
 _GROWTH_CHECK_SECONDS = 2.0
 _LONGEST_GAP_SECONDS = 0.5  # between looks; more is this process being busy or paused, and no actor's fault

@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from joyride.core import codec
-from joyride.core.errors import InputError
-from joyride.core.experience import State
-from joyride.core.files import PARTIAL, sync_folder, write_synced
+from ..core import codec
+from ..core.errors import InputError
+from ..core.experience import State
+from ..core.files import PARTIAL, sync_folder, write_synced
 
 FORMAT_VERSION = 1
 _NAME = re.compile(r"(\d+)-step-\d+")

@@ -18,12 +18,12 @@ import ray.cloudpickle
 from ray._private import ray_constants, services
 from ray._private.node import Node
 
-from joyride.core.config import Config
-from joyride.core.errors import InputError
-from joyride.core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
-from joyride.runtime.cores import actor_count, local_actor_count
-from joyride.runtime.ray_workers import OnRay
-from joyride.runtime.resources import hold_own_gpu, require_resources
+from ..config.schema import Config
+from ..core.errors import InputError
+from ..core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
+from .cores import actor_count, local_actor_count
+from .ray_workers import OnRay
+from .resources import hold_own_gpu, require_resources
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

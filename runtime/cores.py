@@ -1,7 +1,7 @@
 """How a machine's cores are shared between actors and learners."""
 
-from joyride.core.config import Config
-from joyride.core.machine import GPU_LEARNER_CORES
+from ..config.schema import Config
+from ..core.machine import GPU_LEARNER_CORES
 
 
 def learner_cores(config: Config, cuda: bool) -> int:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.actors.environment import EnvironmentFailure
-from joyride.actors.evaluation import Evaluator, summary
-from joyride.actors.filming import Film
-from joyride.core.config import Config
-from joyride.core.experience import Episode, State, Weights
-from joyride.runtime.faults import Faults
-from joyride.runtime.workers import Call, Host, Worker, WorkerLost, wait_for
+from ..actors.evaluation import Evaluator, summary
+from ..actors.recording import Film
+from ..config.schema import Config
+from ..core.experience import Episode, State, Weights
+from ..envs.catalog import EnvironmentMaker
+from ..envs.environment import EnvironmentFailure
+from .faults import Faults
+from .workers import Call, Host, Worker, WorkerLost, wait_for
 
 MAX_BACKLOG = 8  # beyond this, training waits: skipping one would make the best model depend on timing
 _SLICE_SECONDS = 2.0

@@ -4,9 +4,9 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from joyride.actors.environment import EnvironmentFailure
-from joyride.core.config import LayoutConfig
-from joyride.core.errors import RunError
+from ..config.schema import LayoutConfig
+from ..core.errors import RunError
+from ..envs.environment import EnvironmentFailure
 
 _MAX_LOSSES_IN_A_ROW = 5
 _START_UP_FACTOR = 4  # a new worker first imports torch and builds its environments

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from joyride.agents.networks import Network, load_weights
-from joyride.core.config import Config
-from joyride.core.errors import InputError
-from joyride.core.model_file import Model
+from ..config.schema import Config
+from ..core.errors import InputError
+from ..networks.weights import Network, load_weights
+from .model_file import Model
 
 
 def load_initial_weights(network: Network, config: Config) -> None:

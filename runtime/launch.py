@@ -7,22 +7,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.core import user_code
-from joyride.core.config import Config
-from joyride.core.errors import InputError, RunError, import_extra
-from joyride.core.machine import keep_freed_memory
-from joyride.learner.team import LearnerLost
-from joyride.monitor import prometheus
-from joyride.monitor.display import Display
-from joyride.monitor.reporter import reporting
-from joyride.monitor.status import Status
-from joyride.monitor.wandb_mirror import WandbMirror
-from joyride.runtime.notes import notes
-from joyride.runtime.run import Run
-from joyride.runtime.run_folder import RunFolder
-from joyride.runtime.signals import Interrupted, StopRequest
-from joyride.runtime.workers import Host, InProcess
+from ..config.schema import Config
+from ..core import user_code
+from ..core.errors import InputError, RunError, import_extra
+from ..core.machine import keep_freed_memory
+from ..envs.catalog import EnvironmentMaker
+from ..learner.data_parallel import LearnerLost
+from ..monitor import prometheus
+from ..monitor.display import Display
+from ..monitor.reporter import reporting
+from ..monitor.status import Status
+from ..monitor.wandb_mirror import WandbMirror
+from .notes import notes
+from .run import Run
+from .run_folder import RunFolder
+from .signals import Interrupted, StopRequest
+from .workers import Host, InProcess
 
 _MAX_LEARNER_LOSSES = 3  # without a new checkpoint between them
 
@@ -126,7 +126,7 @@ def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]
     config, spaces = run.config, run.environments.spaces
     if config.layout.actors == 0:
         return contextlib.nullcontext(InProcess())
-    from joyride.runtime import cluster  # Ray takes a second to import
+    from . import cluster  # Ray takes a second to import
 
     cluster.check_sendable(config.env.id, run.environments)
     cluster.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)

@@ -16,17 +16,17 @@ import torch.distributed as distributed
 from torch._C._distributed_c10d import FileStore, Store, TCPStore  # torch.distributed hides them from mypy
 from torch.distributed.distributed_c10d import _abort_process_group
 
-from joyride.core.config import Config
-from joyride.core.errors import InputError
-from joyride.core.experience import PackedRollout, Rollout, State
-from joyride.core.spaces import Spaces
-from joyride.learner.device import Device
-from joyride.learner.on_policy import OnPolicyLearner
-from joyride.learner.q_learning import QLearner
-from joyride.learner.shared_source import FollowingSource
-from joyride.learner.team import LearnerLost, communicating
-from joyride.monitor.status import Process
-from joyride.runtime.workers import Host, Worker, WorkerLost, wait_for
+from ..config.schema import Config
+from ..core.errors import InputError
+from ..core.experience import PackedRollout, Rollout, State
+from ..core.spaces import Spaces
+from ..learner.data_parallel import LearnerLost, communicating
+from ..learner.device import Device
+from ..learner.replay_learner import QLearner
+from ..learner.rollout_learner import OnPolicyLearner
+from ..learner.shared_source import FollowingSource
+from ..monitor.status import Process
+from .workers import Host, Worker, WorkerLost, wait_for
 
 _PATIENCE_FACTOR = 4  # times layout.actor_timeout_seconds
 _LEAVE_SECONDS = 5

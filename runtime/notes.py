@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import torch
 
-from joyride.core import machine
-from joyride.core.config import Config
-from joyride.runtime.cores import learner_cores
-from joyride.runtime.run import Run
+from ..config.schema import Config
+from ..core import machine
+from .cores import learner_cores
+from .run import Run
 
 
 def notes(run: Run) -> Iterator[str]:

@@ -8,10 +8,10 @@ import ray
 import ray.cloudpickle
 from ray.exceptions import RayError, RayTaskError
 
-from joyride.core.errors import InputError, RunError
-from joyride.core.machine import keep_freed_memory, no_garbage_collection
-from joyride.runtime.shipping import UserCode
-from joyride.runtime.workers import Call, Worker, WorkerLost, this_process
+from ..core.errors import InputError, RunError
+from ..core.machine import keep_freed_memory, no_garbage_collection
+from .shipping import UserCode
+from .workers import Call, Worker, WorkerLost, this_process
 
 _CLOSE_SECONDS = 0.5
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import ray
 import ray.autoscaler.sdk
 
-from joyride.core.config import Config
-from joyride.core.errors import InputError
+from ..config.schema import Config
+from ..core.errors import InputError
 
 _GROWTH_SECONDS = 120
 _RESERVE_SECONDS = 10

@@ -4,28 +4,28 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.agents.torch_pool import rest_torch_threads
-from joyride.core import settings
-from joyride.core.config import Config
-from joyride.core.errors import InputError
-from joyride.core.experience import Weights
-from joyride.core.model_file import Model
-from joyride.core.spaces import Spaces
-from joyride.monitor.display import Display
-from joyride.monitor.recorder import Recorder
-from joyride.monitor.status import Phase, Process, RunState, Status, Vitals
-from joyride.runtime.checkpoints import Checkpoint, Checkpoints
-from joyride.runtime.evaluations import MAX_BACKLOG, Evaluations
-from joyride.runtime.faults import Faults
-from joyride.runtime.free_pacing import FreePool
-from joyride.runtime.initial_weights import load_initial_weights
-from joyride.runtime.lockstep import LockstepPool
-from joyride.runtime.off_policy import OffPolicy
-from joyride.runtime.run_folder import RunFolder
-from joyride.runtime.signals import StopRequest
-from joyride.runtime.training import OnPolicy, Training
-from joyride.runtime.workers import Host, this_process
+from ..config import layers as settings
+from ..config.schema import Config
+from ..core.errors import InputError
+from ..core.experience import Weights
+from ..core.spaces import Spaces
+from ..envs.catalog import EnvironmentMaker
+from ..monitor.display import Display
+from ..monitor.recorder import Recorder
+from ..monitor.status import Phase, Process, RunState, Status, Vitals
+from ..networks.kernels.openmp import rest_torch_threads
+from .asynchronous import FreePool
+from .checkpoints import Checkpoint, Checkpoints
+from .evaluations import MAX_BACKLOG, Evaluations
+from .faults import Faults
+from .initial_weights import load_initial_weights
+from .model_file import Model
+from .replay_training import OffPolicy
+from .run_folder import RunFolder
+from .signals import StopRequest
+from .synchronous import LockstepPool
+from .training import OnPolicy, Training
+from .workers import Host, this_process
 
 
 class Run:

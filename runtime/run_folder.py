@@ -8,11 +8,12 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from joyride.core import settings, user_code
-from joyride.core.config import Config
-from joyride.core.config_files import read_file
-from joyride.core.errors import InputError
-from joyride.core.files import write_atomically
+from ..config import layers as settings
+from ..config.files import read_file
+from ..config.schema import Config
+from ..core import user_code
+from ..core.errors import InputError
+from ..core.files import write_atomically
 
 FORMAT_VERSION = 1
 _LEFT_BY_SYSTEMS = {"lost+found", ".DS_Store"}

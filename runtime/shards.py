@@ -9,17 +9,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from joyride.core.chunks import Chunk, Sink
-from joyride.core.config import LayoutConfig
-from joyride.core.errors import InputError, RunError
-from joyride.monitor.status import Process
-from joyride.replay.client import Replay
-from joyride.replay.connection import Connection, Endpoint, ShardLost, connect
-from joyride.replay.service import serve
-from joyride.replay.settings import ReplaySettings
-from joyride.replay.shard import Shard
-from joyride.replay.sink import ShardedSink
-from joyride.runtime.workers import Host, Worker, WorkerLost, wait_for
+from ..config.schema import LayoutConfig
+from ..core.chunks import Chunk, Sink
+from ..core.errors import InputError, RunError
+from ..monitor.status import Process
+from ..replay.client import Replay
+from ..replay.connection import Connection, Endpoint, ShardLost, connect
+from ..replay.service import serve
+from ..replay.settings import ReplaySettings
+from ..replay.shard import Shard
+from ..replay.sink import ShardedSink
+from .workers import Host, Worker, WorkerLost, wait_for
 
 TOKEN_VARIABLE = "JOYRIDE_REPLAY_TOKEN"
 _START_SECONDS = 60

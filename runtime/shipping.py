@@ -13,7 +13,7 @@ from typing import Any
 
 import ray.cloudpickle
 
-from joyride.core import user_code
+from ..core import user_code
 
 _MAX_FILE_BYTES = 2**20
 

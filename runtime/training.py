@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from joyride.core.chunks import Sink
-from joyride.core.config import Config
-from joyride.core.experience import GroupResult, Rollout, State
-from joyride.core.spaces import Spaces
-from joyride.learner.descent import Descent
-from joyride.learner.on_policy import OnPolicyLearner
-from joyride.monitor.status import Process, ShardVitals
-from joyride.runtime.checkpoints import Checkpoints
-from joyride.runtime.learners import Followers
-from joyride.runtime.workers import Host
+from ..config.schema import Config
+from ..core.chunks import Sink
+from ..core.experience import GroupResult, Rollout, State
+from ..core.spaces import Spaces
+from ..learner.context import Descent
+from ..learner.rollout_learner import OnPolicyLearner
+from ..monitor.status import Process, ShardVitals
+from .checkpoints import Checkpoints
+from .learners import Followers
+from .workers import Host
 
 
 @dataclass(frozen=True)

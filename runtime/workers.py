@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from joyride.core.errors import RunError
+from ..core.errors import RunError
 
 
 class WorkerLost(RunError):

@@ -3,11 +3,12 @@
 import json
 
 import joyride
-from joyride.actors.catalog import EnvironmentMaker, look_up
 from joyride.actors.group import Group
-from joyride.agents.policies import Decision
-from joyride.core import recipes, seeds
-from joyride.core.settings import Layer
+from joyride.algorithms.policies import Decision
+from joyride.config import presets as recipes
+from joyride.config.layers import Layer
+from joyride.core import seeds
+from joyride.envs.catalog import EnvironmentMaker, look_up
 
 QUIET = {"eval.every_steps": 0, "learner.threads": 1}
 SMALL_PICTURES = {"env.size": 10, "env.stack": 1, "net.encoder": "small", "net.hidden": 64}

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from joyride.actors.actor import Actor
-from joyride.actors.catalog import Entry, EnvironmentMaker, look_up
 from joyride.actors.evaluation import Evaluator, summary
-from joyride.agents.networks import build_network, export_weights
 from joyride.core.chunks import decode_chunk
 from joyride.core.journal import Journal
+from joyride.envs.catalog import Entry, EnvironmentMaker, look_up
+from joyride.networks.weights import build_network, export_weights
 from tests.envs import Counter
 from tests.making import config_for
 

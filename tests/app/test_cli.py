@@ -60,11 +60,11 @@ def test_bad_input_gets_one_line_and_status_2_before_ray_or_torch_is_imported(la
 @pytest.mark.parametrize(
     ("module", "absent"),
     [
-        ("joyride.cli", "numpy torch ray gymnasium"),
-        ("joyride.learner.on_policy, joyride.learner.q_learning", "ray ale_py gymnasium"),
+        ("joyride.app.cli", "numpy torch ray gymnasium"),
+        ("joyride.learner.rollout_learner, joyride.learner.replay_learner", "ray ale_py gymnasium"),
         ("joyride.replay.service", "ray torch"),
         ("joyride.runtime.shards", "torch"),
-        ("joyride.policy, joyride.api", "ray"),
+        ("joyride.app.policy, joyride.app.api", "ray"),
     ],
 )
 def test_imports_are_light(module, absent):

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import joyride
-from joyride.agents.networks import build_network, load_weights
-from joyride.core.model_file import Model
+from joyride.networks.weights import build_network, load_weights
+from joyride.runtime.model_file import Model
 from tests.making import SMALL_PICTURES, lines, train
 
 CATCH_Q = SMALL_PICTURES | {

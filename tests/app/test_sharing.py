@@ -15,12 +15,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import joyride
 from examples.residual_encoder import Residual
-from joyride import cli_results
-from joyride.actors.adapter import Adapter
-from joyride.actors.catalog import look_up
-from joyride.core.clips import write_gif
+from joyride.actors.video_files import write_gif
+from joyride.app import cli_results
 from joyride.core.errors import import_extra
-from joyride.core.model_file import Model
+from joyride.envs.adapter import Adapter
+from joyride.envs.catalog import look_up
+from joyride.runtime.model_file import Model
 from tests.making import SMALL_PICTURES, SMALL_Q, environment, train
 from tests.processes import ROOT
 

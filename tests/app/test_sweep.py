@@ -1,7 +1,7 @@
 import pytest
 
 from joyride import InputError
-from joyride.sweep_plan import plan
+from joyride.app.sweep_plan import plan
 from tests.making import status_of, train
 from tests.processes import wait_until
 

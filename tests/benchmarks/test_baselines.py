@@ -2,7 +2,7 @@ import os
 
 from benchmarks import baselines
 from benchmarks.baselines import Baseline
-from joyride.core import config_files
+from joyride.config import files as config_files
 from tests.making import config_for
 
 

@@ -69,7 +69,7 @@ class Waits(TorchDispatchMode):
 
 @pytest.mark.parametrize("preset", ["ppo-fast", "rainbow"])
 def test_more_updates_in_a_round_add_no_wait_for_the_device(preset, monkeypatch):
-    monkeypatch.setattr("joyride.agents.encoders.encode_against_background", lambda *_: None)  # as on a GPU
+    monkeypatch.setattr("joyride.networks.encoders.encode_against_background", lambda *_: None)  # as on a GPU
 
     def waits(updates):
         # Replay reads priorities on a thread of its own. The delay keeps this source from reading them at all.

@@ -8,21 +8,21 @@ import torch
 from gymnasium.wrappers.utils import RunningMeanStd
 from torch import nn
 
-from joyride.actors.catalog import EnvironmentMaker
-from joyride.agents.encoders import shifted
-from joyride.agents.networks import build_network
-from joyride.agents.policies import Decision
-from joyride.agents.td_errors import Batch, td_losses
+from joyride.algorithms.policies import Decision
+from joyride.algorithms.policy_losses import drac_regularizer
+from joyride.algorithms.value_losses import Batch, td_losses
 from joyride.core.experience import Rollout
-from joyride.core.model_file import Model
 from joyride.core.spaces import Spaces
+from joyride.envs.catalog import EnvironmentMaker
 from joyride.learner.augmentation import draw_shifts
+from joyride.learner.context import Descent
 from joyride.learner.curiosity import Curiosity
 from joyride.learner.curiosity_buffer import CuriosityBuffer
-from joyride.learner.descent import Descent
-from joyride.learner.on_policy import OnPolicyLearner
-from joyride.learner.policy_losses import drac_regularizer
 from joyride.learner.rewards import RolloutRewards
+from joyride.learner.rollout_learner import OnPolicyLearner
+from joyride.networks.encoders import shifted
+from joyride.networks.weights import build_network
+from joyride.runtime.model_file import Model
 from tests.making import SMALL_PICTURES, SMALL_Q, always, config_for, group_of, lines, resume, train
 
 PICTURES = Spaces((1, 10, 10), 1, 3)

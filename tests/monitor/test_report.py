@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from joyride import InputError
-from joyride.core import settings
+from joyride.config import layers as settings
 from joyride.monitor.comparison import Comparison
 from joyride.monitor.figures import band
 from joyride.monitor.report import write_report

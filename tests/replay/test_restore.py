@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from joyride.actors.chunk_writer import ChunkWriter
+from joyride.core.chunk_writer import ChunkWriter
 from joyride.core.errors import RunError
 from joyride.core.spaces import Spaces
 from joyride.replay import shard_pb2 as pb

@@ -11,7 +11,7 @@ import pytest
 import zstandard
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from joyride.actors.chunk_writer import ChunkWriter
+from joyride.core.chunk_writer import ChunkWriter
 from joyride.core.errors import InputError, RunError
 from joyride.core.spaces import Spaces
 from joyride.replay import connection

@@ -9,8 +9,8 @@ import psutil
 import pytest
 import torch.distributed
 
-from joyride.core.model_file import Model
 from joyride.runtime import cluster
+from joyride.runtime.model_file import Model
 from tests.making import QUIET, SMALL_PICTURES, SMALL_Q, as_flags, config_for, lines, status_of, train
 
 # Unlike Adam's, RMSProp's first steps are in proportion to the gradient, so a wrong scale would show.

@@ -2,7 +2,8 @@
 
 import pytest
 
-from joyride.core import machine, recipes
+from joyride.config import presets as recipes
+from joyride.core import machine
 from joyride.runtime.cores import local_actor_count
 from joyride.runtime.notes import idle_hardware
 from tests.making import config_for, status_of, train

@@ -6,8 +6,9 @@ import shutil
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from joyride import InputError, RunError, request
-from joyride.core import recipes
+from joyride import InputError, RunError
+from joyride.app import request
+from joyride.config import presets as recipes
 from tests.making import SMALL_Q, lines, resume, status_of, train
 
 ENV = "CartPole-v1"

@@ -10,7 +10,7 @@ from torch import nn
 def plain_layers():
     """Switches off the CPU kernels, which round otherwise than torch's layers. Yields the settings that runs need."""
     with (
-        mock.patch("joyride.agents.encoders.encode_against_background", return_value=None),
-        mock.patch("joyride.agents.dense.Dense.forward", nn.Linear.forward),
+        mock.patch("joyride.networks.encoders.encode_against_background", return_value=None),
+        mock.patch("joyride.networks.kernels.sparse_linear.Dense.forward", nn.Linear.forward),
     ):
         yield {}

@@ -1,3 +1,0 @@
-from joyride.cli import main
-
-main()

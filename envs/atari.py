@@ -1,0 +1,94 @@
+"""Atari games on the bare emulator, which is as fast as ale-py's vector environment and can be snapshotted."""
+
+import ale_py
+import numpy as np
+from ale_py import Action, ALEInterface, ALEState
+
+from ..config.schema import EnvConfig
+from ..core.experience import State
+from ..core.seeds import draw_seed
+from ..core.spaces import Array
+from .environment import Step
+from .resizing import ScreenResizer
+
+
+class Atari:
+    def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
+        self._config = config
+        self._rng = rng
+        ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        self.ale = ALEInterface()
+        self.ale.setInt("random_seed", draw_seed(rng))
+        # The emulator's snapshot omits its last sticky action, so stickiness is done here.
+        self.ale.setFloat("repeat_action_probability", 0.0)
+        self.ale.loadROM(str(ale_py.roms.get_rom_path(config.id)))
+        minimal = self.ale.getMinimalActionSet()
+        self.actions = self.ale.getLegalActionSet() if config.full_action_set else minimal
+        self._fires_on_reset = config.fire_on_reset and Action.FIRE in minimal
+        self._held = Action.NOOP
+        self._frames = 0
+        self._screen, self._previous_screen = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
+        self._resized = ScreenResizer(config)
+
+    def reset(self) -> Array:
+        self._restart()
+        for _ in range(self._rng.integers(1, self._config.noop_max + 1) if self._config.noop_max else 0):
+            self._play_frame(Action.NOOP)
+        if self._fires_on_reset:
+            for _ in range(self._config.frame_skip):
+                self._play_frame(Action.FIRE)
+        if self.ale.game_over():  # lost during the no-ops
+            self._restart()
+        return self._observe(pooled=False)
+
+    def step(self, action: int) -> Step:
+        config, ale = self._config, self.ale
+        chosen = self.actions[action]
+        lives = ale.lives()
+        reward, pooled = 0, False
+        for frame in range(config.frame_skip):
+            if config.max_pool and frame > 0 and frame == config.frame_skip - 1:
+                ale.getScreenGrayscale(self._previous_screen)
+                pooled = True
+            sticks = config.sticky > 0 and self._rng.random() < config.sticky
+            reward += self._play_frame(self._held if sticks else chosen)
+            terminated = ale.game_over()
+            truncated = not terminated and self._frames >= config.max_episode_frames
+            if terminated or truncated:
+                break
+        # Some games show 0 lives for a few frames before they end, which is one loss and not two.
+        life_lost = config.life_loss and 0 < ale.lives() < lives
+        return Step(self._observe(pooled), float(reward), terminated, truncated, life_lost)
+
+    def state_dict(self) -> State:
+        return {
+            "emulator": self.ale.cloneState(include_rng=True).serialize(),
+            "rng": self._rng.bit_generator.state,
+            "held": self._held.value,
+            "frames": self._frames,
+        }
+
+    def restore(self, state: State) -> bool:
+        self.ale.restoreState(ALEState(state["emulator"]))
+        self._rng.bit_generator.state = state["rng"]
+        self._held = Action(state["held"])
+        self._frames = state["frames"]
+        return True
+
+    def close(self) -> None:
+        """The emulator holds only memory."""
+
+    def _restart(self) -> None:
+        self.ale.reset_game()
+        self._held, self._frames = Action.NOOP, 0
+
+    def _play_frame(self, action: Action) -> int:
+        self._held = action
+        self._frames += 1
+        return self.ale.act(action)
+
+    def _observe(self, pooled: bool) -> Array:
+        self.ale.getScreenGrayscale(self._screen)
+        if pooled:
+            np.maximum(self._screen, self._previous_screen, out=self._screen)
+        return self._resized(self._screen)[None]

@@ -1,0 +1,128 @@
+"""Finds the environment that a name stands for."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ale_py
+import cv2
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import load_env_creator
+
+from ..config.schema import EnvConfig
+from ..core import user_code
+from ..core.errors import InputError, unknown
+from ..core.experience import State
+from .adapter import Adapter, describe, kind_of
+from .atari import Atari
+from .environment import Environment
+from .gym_environment import Factory, GymEnvironment, blamed_on
+
+_STOCK_ATARI_ARGUMENTS = {
+    "game",
+    "repeat_action_probability",
+    "full_action_space",
+    "frameskip",
+    "max_num_frames_per_episode",
+}
+_MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    implied: dict[str, object]  # the settings that the name stands for
+    factory: Factory | None = None  # None for Atari
+    raw_spaces: State | None = None
+
+
+class EnvironmentMaker:
+    """Makes a run's environments. It travels to remote actors, and takes along what only the driver has registered."""
+
+    def __init__(self, config: EnvConfig, entry: Entry | None = None) -> None:
+        entry = entry or look_up(config.id)
+        self._config = config
+        self._factory = entry.factory
+        self.adapter = Adapter(config, entry.raw_spaces or _atari_spaces(config))
+        self.spaces = self.adapter.spaces
+
+    def make(self, rng: np.random.Generator, max_frames: int | None = None) -> Environment:
+        cv2.setNumThreads(0)
+        config = self._config.model_copy(update={"max_episode_frames": max_frames}) if max_frames else self._config
+        if self._factory is None:
+            return Atari(config, rng)
+        return GymEnvironment(config, self._factory, self.adapter, rng)
+
+    def make_rendering(self) -> gymnasium.Env[Any, Any]:
+        """A bare Gymnasium environment, which renders to arrays if it can be asked to."""
+        assert self._factory is not None
+        factory: Callable[..., gymnasium.Env[Any, Any]] = self._factory
+        creator: Any = factory
+        if isinstance(factory, functools.partial) and factory.func is gymnasium.make:
+            creator = factory.args[0].entry_point
+            creator = load_env_creator(creator) if isinstance(creator, str) else creator
+        modes = getattr(creator, "metadata", {}).get("render_modes")
+        is_registered = creator is not factory
+        takes_mode = "render_mode" in inspect.signature(creator).parameters
+        can_render = ("rgb_array" in modes and (is_registered or takes_mode)) if modes else takes_mode
+        return factory(render_mode="rgb_array") if can_render else factory()
+
+
+def look_up(name: str) -> Entry:
+    if name in user_code.FROM_MAIN:
+        return _inspect(name, user_code.find(name))
+    module_name, colon, member = name.rpartition(":")
+    module = user_code.import_module(module_name) if colon else None
+    spec = gymnasium.registry.get(member)
+    # An id that a user registered may ask for more than a game, such as a difficulty; it then runs as it is.
+    if spec and spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.keys() == _STOCK_ATARI_ARGUMENTS:
+        implied = {"env.kind": "atari", "env.sticky": spec.kwargs["repeat_action_probability"]}
+        return Entry(
+            spec.kwargs["game"], implied | ({"env.full_action_set": True} if spec.kwargs["full_action_space"] else {})
+        )
+    if spec:
+        return _inspect(name, functools.partial(gymnasium.make, spec, disable_env_checker=True))
+    if module is not None:
+        if callable(factory := getattr(module, member, None)):
+            return _inspect(name, factory)
+        own = user_code.defined_in(module)
+        raise InputError(unknown(f"factory or environment id in {module_name}:", member, [*own, *gymnasium.registry]))
+    games = ale_py.roms.get_all_rom_ids()
+    for game in games:
+        if _letters(game) == _letters(name):
+            return Entry(game, {"env.kind": "atari"})
+    raise InputError(unknown("environment", name, [*games, *gymnasium.registry]))
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).lower()
+
+
+def _inspect(name: str, factory: Factory) -> Entry:
+    with blamed_on(name):
+        try:
+            env: object = factory()
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            env = error
+    if isinstance(env, Exception):
+        raise InputError(f"cannot make {name}: {' '.join(str(env).split())}")
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"{name} returned a {type(env).__name__}, not a Gymnasium environment")
+    with blamed_on(name):
+        own_spaces = env.observation_space, env.action_space
+        env.close()
+    raw_spaces = describe(*own_spaces)
+    actions = "continuous" if raw_spaces["action"]["type"] == "box" else "discrete"
+    return Entry(name, {"env.kind": kind_of(raw_spaces["observation"]), "env.actions": actions}, factory, raw_spaces)
+
+
+def _atari_spaces(config: EnvConfig) -> State:
+    # The emulator ends the process when it is given a game that it cannot run alone.
+    if config.id in _MULTIPLAYER:
+        raise InputError(f"{config.id} has no single-player mode in the emulator")
+    game = Atari(config, np.random.default_rng(0))
+    screen = gymnasium.spaces.Box(0, 255, (*game.ale.getScreenDims(), 3), np.uint8)
+    return describe(screen, gymnasium.spaces.Discrete(len(game.actions)))

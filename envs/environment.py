@@ -1,0 +1,33 @@
+"""What a group needs of an environment."""
+
+from typing import Any, NamedTuple, Protocol
+
+from ..core.errors import RunError
+from ..core.experience import State
+from ..core.spaces import Array
+
+
+class Step(NamedTuple):
+    frame: Array
+    reward: float  # raw
+    terminated: bool
+    truncated: bool
+    life_lost: bool = False
+
+
+class Environment(Protocol):
+    def reset(self) -> Array: ...
+
+    def step(self, action: Any) -> Step:
+        """Takes an index, or a list of numbers."""
+
+    def state_dict(self) -> State: ...
+
+    def restore(self, state: State) -> bool:
+        """False where the environment could not be brought back to that state."""
+
+    def close(self) -> None: ...
+
+
+class EnvironmentFailure(RunError):
+    """A user's environment raised, or returned something unusable. The message holds its traceback."""

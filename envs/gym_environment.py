@@ -1,0 +1,80 @@
+"""Any Gymnasium environment. Its snapshot is the seed and the actions of the episode under way."""
+
+import contextlib
+import math
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import gymnasium
+import numpy as np
+
+from ..config.schema import EnvConfig
+from ..core import user_code
+from ..core.experience import State
+from ..core.journal import Appended
+from ..core.seeds import draw_seed
+from ..core.spaces import Array
+from .adapter import Adapter
+from .environment import EnvironmentFailure, Step
+
+Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
+
+
+def blamed_on(env_id: str) -> contextlib.AbstractContextManager[None]:
+    return user_code.blamed_on(f"the environment {env_id}", EnvironmentFailure)
+
+
+class GymEnvironment:
+    def __init__(self, config: EnvConfig, factory: Factory, adapter: Adapter, rng: np.random.Generator) -> None:
+        self._config = config
+        self._adapter = adapter
+        self._rng = rng
+        with blamed_on(config.id):
+            self._env = factory()
+        self._seed = 0
+        self._actions: list[Any] = []
+        self._saved = 0  # how many of them are in a snapshot
+        self._checksum = 0  # of all that the episode showed, to tell whether replaying it led to the same place
+
+    def reset(self) -> Array:
+        return self._begin(draw_seed(self._rng))
+
+    def step(self, action: Any) -> Step:
+        with blamed_on(self._config.id):
+            observation, raw_reward, terminated, truncated, _ = self._env.step(self._adapter.action(action))
+            frame, reward = self._adapter.frame(observation), float(np.asarray(raw_reward).item())
+            if not math.isfinite(reward):
+                raise ValueError(f"a reward is {reward}")
+            self._actions.append(action)
+            truncated = not terminated and (truncated or len(self._actions) >= self._config.max_episode_frames)
+        self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
+        return Step(frame, reward, bool(terminated), bool(truncated))
+
+    def state_dict(self) -> State:
+        """Holds only the actions since the previous call, if that was in this episode."""
+        new = np.array(self._actions[self._saved :], np.float32 if self._adapter.spaces.continuous else np.uint16)
+        actions, self._saved = Appended(new) if self._saved else new, len(self._actions)
+        return {
+            "rng": self._rng.bit_generator.state,
+            "seed": self._seed,
+            "actions": actions,
+            "checksum": self._checksum,
+        }
+
+    def restore(self, state: State) -> bool:
+        self._rng.bit_generator.state = state["rng"]
+        self._begin(state["seed"])
+        steps = (self.step(action) for action in state["actions"].tolist())
+        return not any(step.terminated or step.truncated for step in steps) and self._checksum == state["checksum"]
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):  # it may be closed because it is broken
+            self._env.close()
+
+    def _begin(self, seed: int) -> Array:
+        with blamed_on(self._config.id):
+            observation, _ = self._env.reset(seed=seed)
+            frame = self._adapter.frame(observation)
+        self._seed, self._actions, self._saved, self._checksum = seed, [], 0, zlib.crc32(frame.tobytes())
+        return frame

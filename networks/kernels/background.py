@@ -1,0 +1,98 @@
+"""Lets a CPU compute the still background of a batch's pictures only once.
+
+Most of a game's screen is the same in all of them. Results and gradients are the plain layers', up to rounding.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...core.spaces import Array
+from ..normalization import PixelScaling, Terms
+from .openmp import map_on_torch_threads
+
+# In units of what the plain layers take for a picture: the background, and a picture of which all moves.
+_BACKGROUND_COST = 3
+_ALL_MOVING_COST = 4.5
+_MIN_PICTURES_PER_THREAD = 8
+_SAMPLED_PICTURES = 8
+_CHANNEL_MULTIPLE = 16  # the narrowest vector of the kernels
+
+
+def encode_against_background(layers: nn.Sequential, scaling: PixelScaling, pictures: Tensor) -> Tensor | None:
+    """`layers(scaling(pictures))` for [B, C, H, W], or None where this way does not apply or is no faster."""
+    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not pictures.is_cpu:
+        return None
+    convolutions, rest = _split(list(layers))
+    if not convolutions or pictures.dtype != torch.uint8 or len(pictures) <= _BACKGROUND_COST:
+        return None
+    if pictures.shape[1] != convolutions[0].in_channels:  # for torch to report
+        return None
+    pixels = np.require(pictures.numpy(), requirements=["C", "W"])
+    a, b, c = pixels[0], pixels[len(pixels) // 2], pixels[-1]
+    background = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))  # their median
+    if not _pays(pixels, background):
+        return None
+    parameters = (parameter for layer in convolutions for parameter in (layer.weight, layer.bias))
+    terms = scaling.terms(background.shape)
+    output = _Convolutions.apply(convolutions, terms, pixels, background, *parameters)  # type: ignore[no-untyped-call]
+    features: Tensor = output.permute(0, 3, 1, 2)
+    for layer in rest:
+        features = layer(features)
+    return features
+
+
+def _split(layers: list[nn.Module]) -> tuple[list[nn.Conv2d], list[nn.Module]]:
+    """The first convolutions that the kernels can do, each with its ReLU, and the layers after them."""
+    match layers:
+        case [nn.Conv2d() as first, nn.ReLU(), *others] if (
+            first.out_channels % _CHANNEL_MULTIPLE == 0 and first.weight.dtype == torch.float32
+        ):
+            convolutions, rest = _split(others)
+            return [first, *convolutions], rest
+    return [], layers
+
+
+def _pays(pixels: Array, background: Array) -> bool:
+    moves = (pixels[1 :: -(-len(pixels) // _SAMPLED_PICTURES)] != background).any(1)
+    return _BACKGROUND_COST / len(pixels) + _ALL_MOVING_COST * float(np.count_nonzero(moves) / moves.size) < 1
+
+
+class _Convolutions(torch.autograd.Function):
+    """Each of torch's threads takes a share of the pictures."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, convolutions: list[nn.Conv2d], scaling: Terms, pixels: Array, background: Array, *parameters: Tensor
+    ) -> Tensor:
+        from .differences import Layer, Pass  # numba takes most of a second to import
+
+        layers, count, sides = [], len(pixels), pixels.shape[2:]
+        for each, weight, bias in zip(convolutions, parameters[::2], parameters[1::2], strict=True):
+            layers.append(Layer(weight.numpy(), bias.numpy(), sides, each.stride, tuple(each.padding)))
+            sides = layers[-1].sides
+        features = torch.empty(count, *sides, convolutions[-1].out_channels, dtype=torch.float32)
+        output = features.numpy()
+        threads = min(torch.get_num_threads(), max(count // _MIN_PICTURES_PER_THREAD, 1))
+        ctx.shares = [slice(count * i // threads, count * (i + 1) // threads) for i in range(threads)]
+        ctx.passes = map_on_torch_threads(
+            lambda share: Pass(layers, scaling, background, pixels[share], output[share]), ctx.shares
+        )
+        ctx.save_for_backward(*parameters)
+        return features
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, of_features: Tensor) -> tuple[Tensor | None, ...]:
+        _ = ctx.saved_tensors  # raises if the weights have changed since
+        slopes = of_features.contiguous().numpy()
+        parts = map_on_torch_threads(lambda i: ctx.passes[i].gradients(slopes[ctx.shares[i]]), range(len(ctx.shares)))
+        return (
+            None,
+            None,
+            None,
+            None,
+            *(torch.from_numpy(sum(rest, first)) for first, *rest in zip(*parts, strict=True)),
+        )

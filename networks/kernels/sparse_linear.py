@@ -1,0 +1,71 @@
+"""The fully connected layer. After a ReLU most of its inputs and of its outputs' slopes are zero, which a CPU skips."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .openmp import map_on_torch_threads
+
+_MIN_LARGE_WEIGHTS = 2**18  # fewer stay in a core's own cache
+_MAX_NARROW_BATCH = 128
+_MAX_SPARSE_SHARE = 0.5  # of numbers that are not zero; with more, torch is faster
+_BAND = 64  # the fewest columns that a kernel takes
+
+
+class Dense(nn.Linear):
+    may_skip_zeros = True
+
+    def forward(self, input: Tensor) -> Tensor:
+        is_eager_cpu = input.is_cpu and not torch.compiler.is_compiling()
+        if not (self.may_skip_zeros and is_eager_cpu) or torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        is_large = self.weight.numel() >= _MIN_LARGE_WEIGHTS and min(self.weight.shape) >= _BAND
+        fits = input.shape[1:] == (self.in_features,) and input.dtype == self.weight.dtype == torch.float32
+        if is_large and fits and len(input) > 1 and self.out_features % 4 == 0:
+            return _Product.apply(input, self.weight) + self.bias  # type: ignore[no-any-return, no-untyped-call]
+        return super().forward(input)
+
+
+class _Product(torch.autograd.Function):
+    """input @ weight.T, except that a NaN does not spread through a zero that is skipped."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, weight: Tensor) -> Tensor:
+        from .loops import times_transposed
+
+        ctx.save_for_backward(input, weight)
+        if len(input) <= 16 or (len(input) <= _MAX_NARROW_BATCH and _is_sparse(input[:16].abs().amax(0))):
+            return _in_bands(times_transposed, input, weight, len(weight))
+        # torch is slow to multiply a few rows by a large transposed matrix.
+        return (weight @ input.T).T.contiguous() if len(input) <= _MAX_NARROW_BATCH else input @ weight.T
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+        from .loops import sparse_times
+
+        input, weight = ctx.saved_tensors
+        skips = not torch.is_grad_enabled() and _is_sparse(slopes)
+
+        def product(left: Tensor, right: Tensor) -> Tensor:
+            return _in_bands(sparse_times, left, right, right.shape[1]) if skips else left @ right
+
+        of_input, of_weight = ctx.needs_input_grad
+        return product(slopes, weight) if of_input else None, product(slopes.T, input) if of_weight else None
+
+
+def _is_sparse(numbers: Tensor) -> bool:
+    return int(numbers.count_nonzero()) <= _MAX_SPARSE_SHARE * numbers.numel()
+
+
+def _in_bands(kernel: Callable[..., None], left: Tensor, right: Tensor, width: int) -> Tensor:
+    """Each of torch's threads fills a share of the product's columns."""
+    product = left.new_empty(len(left), width)
+    arrays = left.contiguous().numpy(), right.contiguous().numpy(), product.numpy()
+    bands = width // _BAND
+    threads = min(torch.get_num_threads(), bands)
+    edges = [_BAND * (bands * i // threads) for i in range(threads)] + [width]
+    map_on_torch_threads(lambda share: kernel(*arrays, *share), list(itertools.pairwise(edges)))
+    return product

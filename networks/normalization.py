@@ -1,0 +1,106 @@
+"""Bringing pixels, vectors and rewards to a useful scale. Running statistics are buffers, so part of the weights."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..core.spaces import Array
+
+_EPSILON = 1e-8
+
+# A scaling of pixels as clip((pixel - offset) * gain, -limit, limit), with offsets and gains [C, positions].
+Terms: TypeAlias = tuple[Array, Array, float]
+
+
+class Moments(nn.Module):
+    """The mean and variance of all samples so far, merged batch by batch (Chan et al. 1979)."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...], first_variance: float = 1.0) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros(1))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.full(shape, first_variance))
+
+    def observe(self, samples: Tensor) -> None:
+        """Takes [N, *shape]."""
+        copy = samples.to(torch.float32, copy=True)
+        mean = copy.mean(0)
+        variance = copy.sub_(mean).square_().mean(0)
+        self.count += len(samples)
+        share, shift = len(samples) / self.count, mean - self.mean
+        self.variance.copy_((1 - share) * self.variance + share * variance + share * (1 - share) * shift**2)
+        self.mean += share * shift
+
+
+class UnitPixels(nn.Module):
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels.div_(255)
+
+    def terms(self, shape: tuple[int, ...]) -> Terms:
+        offset = np.zeros(shape, np.float32).reshape(shape[0], -1)
+        return offset, offset + 1 / 255, math.inf
+
+
+class NormalizedPixels(Moments):
+    """Standardises each pixel, in place. This hides the still background and makes a ball of a few pixels as loud as
+    anything else."""
+
+    MIN_DEVIATION = 4.0  # grey levels
+    LIMIT = 5.0
+
+    def __init__(self, shape: tuple[int, ...], stack: int) -> None:
+        super().__init__(shape, 255.0**2)
+        self._stack = stack
+        stacked = torch.zeros(1, stack * shape[0], *shape[1:])
+        self.offset = nn.Buffer(stacked.clone(memory_format=torch.channels_last), persistent=False)
+        self.gain = nn.Buffer(stacked.clone(memory_format=torch.channels_last), persistent=False)
+        self._refresh()
+        self.register_load_state_dict_post_hook(lambda module, _: module._refresh())  # type: ignore[no-untyped-call]
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels.sub_(self.offset).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT)
+
+    def terms(self, shape: tuple[int, ...]) -> Terms:
+        flat = shape[0], math.prod(shape[1:])  # in full, so that pictures of another size are an error
+        return self.offset.numpy().reshape(flat), self.gain.numpy().reshape(flat), self.LIMIT
+
+    def observe(self, samples: Tensor) -> None:
+        super().observe(samples)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self.offset.copy_(self.mean.repeat(self._stack, 1, 1))
+        self.gain.copy_(self.variance.sqrt().clamp(min=self.MIN_DEVIATION).reciprocal().repeat(self._stack, 1, 1))
+
+
+PixelScaling: TypeAlias = UnitPixels | NormalizedPixels
+
+
+class NormalizedVectors(Moments):
+    LIMIT = 10.0
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return ((vectors - self.mean) / (self.variance + _EPSILON).sqrt()).clamp(-self.LIMIT, self.LIMIT)
+
+
+class NormalizedRewards(Moments):
+    """Divides rewards by the spread of the returns that it observed. Nothing is subtracted: that would pay the agent
+    for ending its episodes, or for dragging them out."""
+
+    LIMIT = 10.0
+
+    def __init__(self, around_zero: bool) -> None:
+        """Measure `around_zero` where returns can all be equal, as n-step returns in CartPole are."""
+        super().__init__((1,))
+        self._around_zero = around_zero
+
+    def forward(self, rewards: Tensor) -> Tensor:
+        square = self.variance + self.mean**2 if self._around_zero else self.variance
+        return (rewards / (square + _EPSILON).sqrt()).clamp(-self.LIMIT, self.LIMIT)

@@ -1,0 +1,209 @@
+"""The off-policy form of a round: commit what the actors staged, then make the updates that it owes."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..config.schema import Config
+from ..core.chunks import Sink
+from ..core.errors import InputError, RunError
+from ..core.experience import GroupResult, State
+from ..core.machine import format_bytes, usable_memory
+from ..core.spaces import Spaces
+from ..learner.replay_learner import QLearner
+from ..learner.shared_source import LeadingSource
+from ..monitor.status import Process, ShardVitals
+from ..replay.connection import ShardLost
+from ..replay.settings import ReplaySettings, estimate_bytes
+from .checkpoints import Checkpoints
+from .faults import Faults
+from .learners import Followers
+from .shards import Shards
+from .training import Learned
+from .workers import Host
+
+_PING_AFTER_SECONDS = 3.0
+_ENOUGH_TO_PROJECT = 2000  # transitions
+
+
+@dataclass
+class _Tally:
+    sent: int = 0  # transitions that actors ever sent
+    shard_restarts: int = 0
+    replay_size: int = 0
+    replay_bytes: int = 0
+    replay_lost: int = 0
+
+
+class OffPolicy:
+    def __init__(self, config: Config, spaces: Spaces, faults: Faults) -> None:
+        self._config = config
+        self._faults = faults
+        self._settings = _replay_settings(config, spaces)
+        self._learner = QLearner(config, spaces)
+        self._followers = Followers(config, spaces, self._learner)
+        self.descent = self._learner.descent
+        self._tally = _Tally()
+        self._running: Shards | None = None
+        self._restarts: Counter[int] = Counter()  # of each shard, in this process
+        self._missing: set[int] = set()
+        self._heard_at = time.monotonic()
+        self._lossy_rounds = 0  # in a row, with no shard lost to explain them
+        self._empty_bytes: int | None = None  # None once the memory of a full replay has been projected
+
+    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None:
+        self._checkpoints, self._meanwhile = checkpoints, meanwhile
+        self._followers.start(host, meanwhile)
+        self._shards = self._running = Shards(self._config.layout, replace(self._settings, run_id=run_id), host)
+        self._replay, team = self._shards.replay, self.descent.team
+        self._source = LeadingSource(self._replay, team) if team.size > 1 else self._replay
+        self._empty_bytes = sum(shard.bytes for shard in self._replay.stats())
+        for index in range(self._shards.count):
+            try:
+                self._restore(index)
+            except ShardLost as lost:
+                self._revive(lost)
+
+    def sink(self) -> Sink:
+        return self._shards.sink()
+
+    def watch(self) -> None:
+        """A silent shard holds up the actors, which would otherwise be blamed for it."""
+        if time.monotonic() - self._heard_at > _PING_AFTER_SECONDS:
+            self._despite_lost_shards(self._replay.ping)
+
+    def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
+        config, learner = self._config, self._learner
+        due, updates_before, busy_before = learner.clock.due_in(round_index), self.descent.updates, learner.busy_seconds
+
+        def commit_and_update() -> None:
+            self._replay.commit(round_index, [(config.lane_of(each.group), each.round_index) for each in results])
+            left = due[self.descent.updates - updates_before :]
+            if left and any(shard.size for shard in self._replay.stats()):
+                with self._followers.doing("learn", left):
+                    learner.learn(self._source, left)
+
+        self._despite_lost_shards(commit_and_update)
+        self._account(sum(result.inserted for result in results))
+        self._project_memory()
+        epsilon = config.algo.epsilon.at(round_index * config.round_steps, config.steps)
+        sizes = {name: value for name, value in self.status().items() if name.startswith("replay")}
+        with self._followers.doing("metrics"):
+            metrics = self.descent.metrics()
+        return Learned(metrics | sizes | {"epsilon": epsilon}, learner.busy_seconds - busy_before)
+
+    def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
+        def write() -> None:
+            self._count()
+            own = {"learner": self._learner.state_dict(), "tally": vars(self._tally)}
+            exports = [self._replay.export(index) for index in range(self._shards.count)]
+            checkpoints.save(agent_steps, state | {"training": own}, exports)
+
+        self._despite_lost_shards(write)
+
+    def load_state_dict(self, state: State) -> None:
+        self._learner.load_state_dict(state["learner"])
+        self._tally = _Tally(**state["tally"])
+
+    def status(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self._tally).items() if name != "sent"}
+
+    def processes(self) -> list[Process]:
+        return [*self._followers.processes, *(self._running.processes if self._running else [])]
+
+    def shard_vitals(self) -> list[ShardVitals]:
+        return [
+            ShardVitals(i not in self._missing, s.size, s.bytes, s.calls, s.call_seconds, self._restarts[i])
+            for i, s in enumerate(self._running.replay.stats() if self._running else [])
+        ]
+
+    def stop(self) -> None:
+        self._followers.stop()
+        if self._running:
+            self._running.stop()
+
+    def _despite_lost_shards(self, work: Callable[[], None]) -> None:
+        while True:
+            try:
+                work()
+            except ShardLost as lost:
+                self._revive(lost)
+            else:
+                for index in range(self._shards.count):
+                    self._faults.answered(f"shard {index}")
+                self._heard_at = time.monotonic()
+                return
+
+    def _revive(self, lost: ShardLost) -> None:
+        index = lost.index
+        while True:
+            self._faults.lost(f"shard {index}", f"was lost {lost.args[1]}")
+            self._tally.shard_restarts += 1
+            self._restarts[index] += 1
+            self._missing.add(index)
+            self._lossy_rounds = 0
+            try:
+                self._shards.restart(index, self._meanwhile)
+                self._restore(index)
+                return self._missing.remove(index)
+            except ShardLost as again:
+                lost = again
+
+    def _restore(self, index: int) -> None:
+        if (checkpoint := self._checkpoints.current) is not None:
+            self._replay.restore(checkpoint.shards(), only=index)
+
+    def _account(self, sent: int) -> None:
+        lost_before = self._tally.replay_lost
+        self._tally.sent += sent
+        self._count()
+        if sent:
+            self._lossy_rounds = self._lossy_rounds + 1 if self._tally.replay_lost > lost_before else 0
+        in_flight = (self._config.algo.policy_lag + 1) * -(-self._config.env.count // self._config.round_envs)
+        if self._lossy_rounds > 2 * in_flight + 2:  # more than a lost shard could have taken with it
+            raise RunError("the driver reaches all replay shards, but some actors do not; check their addresses")
+
+    def _project_memory(self) -> None:
+        """Only play shows how well frames compress."""
+        tally = self._tally
+        if self._empty_bytes is not None and tally.replay_size >= _ENOUGH_TO_PROJECT:
+            each = (tally.replay_bytes - self._empty_bytes) / tally.replay_size
+            _require_memory(self._config, self._empty_bytes + each * min(self._settings.capacity, self._config.steps))
+            self._empty_bytes = None
+
+    def _count(self) -> None:
+        shards, tally = self._replay.stats(), self._tally
+        tally.replay_size = sum(shard.size for shard in shards)
+        tally.replay_bytes = sum(shard.bytes for shard in shards)
+        # A round that did not repeat itself when it was played again leaves the chunks of both attempts.
+        inserted = sum(shard.inserted for shard in shards)
+        tally.replay_lost = max(tally.replay_lost, tally.sent - inserted)
+        tally.sent = inserted + tally.replay_lost
+
+
+def _replay_settings(config: Config, spaces: Spaces) -> ReplaySettings:
+    replay = config.replay
+    settings = ReplaySettings(
+        run_id="",
+        seed=config.seed,
+        spaces=spaces,
+        n_step=config.algo.n_step,
+        capacity=replay.capacity,
+        prioritized=replay.prioritized,
+        alpha=replay.alpha,
+        normalize=replay.normalize,
+        priority_delay_updates=replay.priority_delay_updates,
+    )
+    _require_memory(config, estimate_bytes(settings))
+    return settings
+
+
+def _require_memory(config: Config, needed: float) -> None:
+    on_this_machine = config.layout.address == "local" and not config.layout.replay_servers
+    if on_this_machine and needed > usable_memory():
+        raise InputError(
+            f"replay.capacity = {config.replay.capacity:,} needs at least {format_bytes(needed)} of memory, "
+            f"and this process may use {format_bytes(usable_memory())}"
+        )

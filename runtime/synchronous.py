@@ -1,0 +1,40 @@
+"""Lockstep pacing: round r is played with weights version r - policy_lag, by whichever actor holds the group."""
+
+from collections.abc import Callable
+
+from ..core.experience import GroupResult, Weights
+from .actor_pool import ActorPool, Order, Seat
+
+_TICK_SECONDS = 0.05  # early answers are unpacked this often, while the last actors still play
+
+
+class LockstepPool(ActorPool):
+    def gather(self, meanwhile: Callable[[], None]) -> list[GroupResult]:
+        """One result of each group, in group order."""
+        answers, waiting = [], dict.fromkeys(self._seats)
+        while waiting:
+            meanwhile()
+            for seat in self._ready(list(waiting), len(waiting), _TICK_SECONDS):
+                if answer := self._take(seat):
+                    answers.append(answer)
+                    del waiting[seat]
+        results = sorted((result for answer in answers for result in answer), key=lambda result: result.group)
+        for journal, result in zip(self._journals, results, strict=True):
+            journal.add(result)
+        self.acting_seconds = max(sum(result.seconds for result in answer) for answer in answers)
+        return results
+
+    def publish(self, weights: Weights) -> None:
+        super().publish(weights)
+        for seat in self._seats:
+            self._order(seat, weights.version + self._config.algo.policy_lag)
+
+    def _order_from_journals(self, seat: Seat) -> None:
+        for ahead in range(self._config.algo.policy_lag + 1):
+            self._order(seat, self.weights.version + ahead)
+
+    def _order(self, seat: Seat, round_index: int) -> None:
+        if round_index < self._config.rounds:
+            version = max(0, round_index - self._config.algo.policy_lag)
+            weights = self._shared[version - self._versions[0].version]
+            seat.orders.append(Order(seat.worker.call("collect", round_index, weights, self._sink())))

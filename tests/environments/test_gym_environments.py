@@ -1,0 +1,126 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from joyride import InputError
+from joyride.core import codec
+from joyride.envs.adapter import Adapter, describe, is_picture
+from joyride.envs.catalog import look_up
+from joyride.envs.environment import EnvironmentFailure
+from tests.making import always, config_for, environment, group_of
+
+
+@pytest.mark.parametrize(
+    ("name", "env_id", "kind"),
+    [
+        ("pong", "pong", "atari"),
+        ("Pong", "pong", "atari"),
+        ("SpaceInvaders", "space_invaders", "atari"),
+        ("space_invaders", "space_invaders", "atari"),
+        ("ale_py:ALE/MsPacman-v5", "ms_pacman", "atari"),
+        ("CartPole-v1", "CartPole-v1", "vector"),
+        ("tests.envs:TestCounter-v0", "tests.envs:TestCounter-v0", "vector"),
+        ("tests.envs:Catch", "tests.envs:Catch", "picture"),
+    ],
+)
+def test_names(name, env_id, kind):
+    entry = look_up(name)
+    assert (entry.id, entry.implied["env.kind"]) == (env_id, kind)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("pnog", "did you mean 'pong'"),
+        ("Cartpole-v1", "did you mean 'CartPole-v1'"),
+        ("tests.envs:Cach", "did you mean 'Catch'"),
+        ("nowhere:make", "no module 'nowhere'"),
+        ("my_env/a.py:make", "not a module name"),
+        ("builtins:dict", "returned a dict, not a Gymnasium environment"),
+        ("tests.envs:TwoHands", "has to be discrete, or one Box"),
+    ],
+)
+def test_bad_names(name, message):
+    with pytest.raises(InputError, match=message):
+        look_up(name)
+
+
+def test_no_transition_spans_a_reset():
+    rollout, episodes = group_of(config_for("tests.envs:Counter", None, {"env.count": 1})).play(always(0), 4)
+    pairs = zip(rollout.frames[rollout.index].ravel(), rollout.frames[rollout.next_index].ravel(), strict=True)
+    assert list(pairs) == [(0, 1), (1, 2), (0, 1), (1, 2)]
+    assert [(episode.agent_steps, episode.score, episode.length) for episode in episodes] == [(2, 2, 2), (4, 2, 2)]
+
+
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "tests.envs:Catch", "tests.envs:Mirror"]
+)
+def test_a_restored_group_goes_on_identically(name):
+    config = config_for(name)
+    original, copy = group_of(config), group_of(config, seed=1)
+    original.play(always(1), 15)
+    assert copy.load_state_dict(codec.decode(codec.encode(original.state_dict()))) == []
+    (expected, games), (rollout, same_games) = (group.play(always(1), 30) for group in (original, copy))
+    np.testing.assert_array_equal(rollout.frames[rollout.index], expected.frames[expected.index])
+    assert games == same_games != []
+
+
+def test_an_environment_that_does_not_repeat_itself_restarts_its_episode_as_truncated():
+    config = config_for("tests.envs:Unrepeatable", None, {"env.count": 1})
+    original, copy = group_of(config), group_of(config)
+    original.play(always(0), 7)
+    (cut,) = copy.load_state_dict(original.state_dict())
+    assert (cut.score, cut.length, cut.truncated) == (7, 7, True)
+    assert copy.state_dict()["observations"].ravel() == [0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise", r"(?s)envs.py.*ZeroDivisionError: the simulator broke"),
+        ("nan", "an observation holds NaN"),
+        ("shape", r"shape \(3,\), but its space says \(4,\)"),
+        ("nan reward", "a reward is nan"),
+    ],
+)
+def test_a_broken_environment_is_named_with_the_cause(tmp_path, monkeypatch, fault, message):
+    monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
+    (tmp_path / "fault").write_text(fault)
+    faulty = environment("tests.envs:Faulty")
+    faulty.reset()
+    with pytest.raises(EnvironmentFailure, match=message):
+        faulty.step(0)
+
+
+def test_vectors_are_flattened_as_gymnasium_does():
+    parts = {"a": spaces.Discrete(3, start=-1), "b": spaces.Tuple([spaces.Box(-1, 1, (2, 2)), spaces.MultiBinary(2)])}
+    space = spaces.Dict(parts | {"c": spaces.MultiDiscrete([2, 3])}, seed=0)
+    adapter = Adapter(config_for("CartPole-v1").env, describe(space, spaces.Discrete(2)))
+    for _ in range(10):
+        observation = space.sample()
+        np.testing.assert_allclose(adapter.frame(observation), gymnasium.spaces.flatten(space, observation))
+    assert adapter.spaces.frame_shape == (gymnasium.spaces.flatdim(space),)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(6, start=-2), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(3)])
+def test_indices_cover_the_action_space(space):
+    adapter = Adapter(config_for("CartPole-v1").env, describe(spaces.Discrete(2), space))
+    actions = [adapter.action(index) for index in range(adapter.spaces.action_count)]
+    assert all(action in space for action in actions)
+    assert len({str(action) for action in actions}) == (8 if isinstance(space, spaces.MultiBinary) else 6)
+
+
+def test_an_atari_id_that_a_user_registered_keeps_its_arguments():
+    gymnasium.register("HardPong-v0", "ale_py.env:AtariEnv", kwargs={"game": "pong", "difficulty": 1})
+    assert look_up("HardPong-v0").factory().spec.kwargs["difficulty"] == 1
+
+
+@pytest.mark.parametrize("channels", [3, 7])
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)])
+def test_pictures_work_in_either_channel_order(axes, channels):
+    picture = np.random.default_rng(0).integers(256, size=(channels, 8, 12), dtype=np.uint8)
+    raw = describe(spaces.Box(0, 255, picture.transpose(axes).shape, np.uint8), spaces.Discrete(2))
+    assert is_picture(raw["observation"])
+    adapter = Adapter(config_for("tests.envs:Catch", None, {"env.size": (8, 12)}).env, raw)
+    np.testing.assert_array_equal(adapter.frame(picture.transpose(axes)), picture)
