@@ -3,19 +3,44 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from joyride.core.errors import InputError, RunError
-
 if TYPE_CHECKING:
-    from joyride.algorithms.custom_loss import PolicyBatch, QBatch
-    from joyride.app.api import Result, evaluate, load, resume, train
-    from joyride.app.policy import Policy
+    from .algorithms.custom_loss import PolicyBatch, QBatch
+    from .algorithms.policies import EpsilonGreedy
+    from .app.api import Result, evaluate, load, resume, train
+    from .app.policy import Policy
+    from .core.algorithm import Algorithm, RolloutSpec, TransitionSpec
+    from .core.errors import InputError, RunError
+    from .core.protocols import (
+        ActingPolicy,
+        LearnerContext,
+        PolicyContext,
+        PolicyOutput,
+        Progress,
+        RolloutBatch,
+        TimeStep,
+        TransitionBatch,
+    )
+    from .core.schedules import Schedule
+    from .core.sections import NetConfig
+    from .core.spaces import Spaces
+    from .networks.torso import Torso
 
-__all__ = ["InputError", "Policy", "PolicyBatch", "QBatch", "Result", "RunError", "evaluate", "load", "resume", "train"]
-_HOMES = {"Policy": "app.policy", "PolicyBatch": "algorithms.custom_loss", "QBatch": "algorithms.custom_loss"}
+__all__ = [
+    "ActingPolicy", "Algorithm", "EpsilonGreedy", "InputError", "LearnerContext", "NetConfig", "Policy", "PolicyBatch",
+    "PolicyContext", "PolicyOutput", "Progress", "QBatch", "Result", "RolloutBatch", "RolloutSpec", "RunError",
+    "Schedule", "Spaces", "TimeStep", "Torso", "TransitionBatch", "TransitionSpec", "evaluate", "load", "resume",
+    "train",
+]  # fmt: skip
+# Searched in this order, the lightest first.
+_MODULES = (
+    *("core.errors", "core.protocols", "core.algorithm"),
+    *("app.api", "networks.torso", "algorithms.policies", "algorithms.custom_loss", "app.policy"),
+)
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that `import joyride.replay` or `joyride --help` loads no torch."""
-    if name not in __all__:
-        raise AttributeError(f"module 'joyride' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"joyride.{_HOMES.get(name, 'app.api')}"), name)
+    for module in _MODULES if name in __all__ else ():
+        if name in (names := vars(importlib.import_module(f".{module}", __name__))):
+            return names[name]
+    raise AttributeError(f"module 'joyride' has no attribute {name!r}")

@@ -1,1 +1,1 @@
-"""Environments, groups, rollouts and evaluation episodes."""
+"""Steps groups of environments with a policy: rollouts for training, evaluation episodes, and videos."""

@@ -1,37 +1,38 @@
-"""The actor role: plays rounds with the groups that it is given. It knows nothing of Ray."""
+"""The actor role: collects rollouts with the groups that it is given. It knows nothing of Ray."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
+from torch import nn
 
-from ..algorithms.policies import Decision, training_policy
-from ..algorithms.value_losses import Batch, td_losses
-from ..config.schema import Config
 from ..core import seeds
-from ..core.chunk_writer import ChunkWriter
-from ..core.chunks import Chunk, Sink, decode_chunk
+from ..core.algorithm import Algorithm
+from ..core.chunks import Chunk, RecordWriter, Sink
 from ..core.experience import Episode, GroupResult, Rollout, State, Weights
 from ..core.journal import Journal
+from ..core.protocols import PolicyContext, PolicyOutput
 from ..core.spaces import Array
 from ..envs.catalog import EnvironmentMaker
-from ..networks.q_network import QNetwork
-from ..networks.weights import borrow_weights, build_network, torch_threads
+from ..networks.torch_state import torch_seeded, torch_threads
+from ..networks.weights import borrow_weights
 from .group import Group
+from .inference import Inference
 
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
 _ATARI_SNAPSHOT_EVERY_STEPS = 512
 
 
 @dataclass
-class _Held:
-    """A group, its chunks that are still filling, and what taking it over cut short."""
+class _GroupState:
+    """One group's environments, policy state and replay writers, and the episodes truncated by a restore."""
 
     group: Group
-    writers: list[ChunkWriter]
-    cut_episodes: list[Episode] = field(default_factory=list)
-    cut_chunks: list[Chunk] = field(default_factory=list)
+    writers: list[RecordWriter]
+    policy_state: Mapping[str, Array]
+    truncated_episodes: list[Episode] = field(default_factory=list)
+    truncated_chunks: list[Chunk] = field(default_factory=list)
 
     def state_dict(self) -> State:
         return {"group": self.group.state_dict(), "writers": [writer.state_dict() for writer in self.writers]}
@@ -39,112 +40,108 @@ class _Held:
     def load_state_dict(self, state: State, restore_environments: bool) -> None:
         for writer, saved in zip(self.writers, state["writers"], strict=True):
             writer.load_state_dict(saved)
-        self.cut_episodes = self.group.load_state_dict(state["group"], restore_environments)
-        for episode in self.cut_episodes if self.writers else []:
-            self.cut_chunks += self.writers[self.group.indices.index(episode.env)].cut()
+        self.truncated_episodes = self.group.load_state_dict(state["group"], restore_environments)
+        for episode in self.truncated_episodes if self.writers else []:
+            self.truncated_chunks += self.writers[self.group.indices.index(episode.env)].cut()
 
     def write_chunks(self, rollout: Rollout) -> list[Chunk]:
-        chunks = []
-        for b, writer in enumerate(self.writers):
-            for t in range(len(rollout.actions)):
-                chunks += writer.add(
-                    rollout.frames[rollout.index[t, b, -1]],
-                    int(rollout.actions[t, b]),
-                    float(rollout.rewards[t, b]),
-                    rollout.frames[rollout.next_index[t, b, -1]],
-                    terminated=bool(rollout.terminated[t, b]),
-                    episode_over=bool(rollout.episode_over[t, b]),
-                )
-        return chunks
+        return [chunk for column, writer in enumerate(self.writers) for chunk in writer.write(rollout, column)]
 
 
 class Actor:
-    def __init__(self, config: Config, environments: EnvironmentMaker) -> None:
-        self._config = config
-        self._environments = environments
-        self._held: dict[int, _Held] = {}
+    def __init__(
+        self,
+        algo: Algorithm,
+        network: nn.Module,
+        environments: EnvironmentMaker,
+        seed: int,
+        budget: int,
+        make_writer: Callable[[int], RecordWriter] | None = None,
+        prioritize: Callable[[Chunk], Chunk] = lambda chunk: chunk,
+        compresses: bool = False,
+    ) -> None:
+        """With `make_writer`, experience goes to replay. Otherwise it is returned, compressed if asked."""
+        self._algo, self.network, self._environments, self._seed, self._budget = (
+            algo,
+            network,
+            environments,
+            seed,
+            budget,
+        )
+        self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
+        self._groups: dict[int, _GroupState] = {}
         self._version: int | None = None
-        self.network = build_network(config, environments.spaces)
         # Other environments may not repeat themselves, which only a snapshot can tell; theirs are small.
-        atari_rounds = -(-_ATARI_SNAPSHOT_EVERY_STEPS // config.algo.rollout_steps)
-        self._snapshot_every_rounds = atari_rounds if config.env.kind == "atari" else 1
+        atari_rounds = -(-_ATARI_SNAPSHOT_EVERY_STEPS // algo.rollout_steps)
+        self._snapshot_every_rounds = atari_rounds if environments.config.kind == "atari" else 1
 
-    def take_over(self, journals: Mapping[int, Journal], detour: tuple[int, ...] = ()) -> None:
-        """Brings each group to where its journal ends. A detour instead cuts its episodes short and names new random
-        streams for its environments, to get around an error that repeating them would repeat."""
-        config, groups = self._config, self._config.env.groups
+    def restore(self, journals: Mapping[int, Journal], reseed: tuple[int, ...] = ()) -> None:
+        """Brings each group to where its journal ends. With `reseed`, its episodes are truncated instead and its
+        environments get new random streams, to get around an error that repeating them would repeat."""
+        maker, groups = self._environments, self._environments.config.groups
         for number, journal in journals.items():
             indices = groups[number]
-            streams = [seeds.generator(config.seed, seeds.Stream.ENVIRONMENT, index, *detour) for index in indices]
-            writers = [
-                ChunkWriter(index, self._environments.spaces, config.algo.n_step, config.algo.gamma)
-                for index in (indices if config.uses_replay else ())
-            ]
-            held = _Held(Group(config.env, indices, [self._environments.make(rng) for rng in streams]), writers)
+            streams = [seeds.generator(self._seed, seeds.Stream.ENVIRONMENT, index, *reseed) for index in indices]
+            group = Group(maker.config, maker.spaces, indices, [maker.make(rng) for rng in streams])
+            writers = list(map(self._make_writer, indices)) if self._make_writer else []
+            state = _GroupState(group, writers, journal.policy_state)
             if (snapshot := journal.snapshot) is not None:
-                held.load_state_dict(snapshot, restore_environments=not detour)
+                state.load_state_dict(snapshot, restore_environments=not reseed)
             for actions in journal.actions:
-                held.write_chunks(_repeat(held.group, actions))
-            self._held[number] = held
+                state.write_chunks(_repeat(group, actions))
+            self._groups[number] = state
 
     def collect(
-        self, round_index: int, weights: Weights, sink: Sink | None = None, only: int | None = None
+        self, round_index: int, weights: Weights, sink: Sink | None = None, only: int | None = None, lane: int = 0
     ) -> dict[int, GroupResult]:
-        """Plays a round with each group, or `only` one. With a sink, experience goes there and not into the result."""
+        """One rollout of each group, or of `only` one. Chunks for replay go to the sink, in that lane."""
         if weights.version != self._version:
-            borrow_weights(self.network, weights)
+            borrow_weights(self.network, weights.arrays)
             self._version = weights.version
         # One group at a time on one thread, so that no bit depends on how groups are spread over actors.
         with torch_threads(1), torch.inference_mode():
-            played = [self._play(n, round_index, weights.version) for n in (self._held if only is None else [only])]
+            numbers = self._groups if only is None else [only]
+            collected = [self._collect(number, round_index, weights.version) for number in numbers]
         if sink is not None:
-            lane = 0 if only is None else self._config.lane_of(only)
-            sink.insert(round_index, [chunk for _, chunks in played for chunk in chunks], lane)
-        return {result.group: result for result, _ in played}
+            sink.insert(round_index, [chunk for _, chunks in collected for chunk in chunks], lane)
+        return {result.group: result for result, _ in collected}
 
     def release(self, groups: Iterable[int]) -> None:
         for number in groups:
-            self._held.pop(number).group.close()
+            self._groups.pop(number).group.close()
 
     def close(self) -> None:
-        self.release(list(self._held))
+        self.release(list(self._groups))
 
-    def _play(self, number: int, round_index: int, version: int) -> tuple[GroupResult, list[Chunk]]:
-        config, held, started = self._config, self._held[number], time.perf_counter()
-        rng = seeds.generator(config.seed, seeds.Stream.ACTIONS, held.group.indices.start, round_index)
-        policy = training_policy(self.network, config, held.group.indices, rng)
-        rollout, episodes = held.group.play(policy, config.algo.rollout_steps)
-        episodes, held.cut_episodes = held.cut_episodes + episodes, []
-        chunks, held.cut_chunks = held.cut_chunks + held.write_chunks(rollout), []
-        chunks = [self._prioritized(chunk) for chunk in chunks]
-        crosses_network = config.layout.address != "local"
+    def _collect(self, number: int, round_index: int, version: int) -> tuple[GroupResult, list[Chunk]]:
+        state, spaces, started = self._groups[number], self._environments.spaces, time.perf_counter()
+        envs = state.group.indices
+        rng = seeds.generator(self._seed, seeds.Stream.ACTIONS, envs.start, round_index)
+        # A user's policy may draw from torch's own generator.
+        with torch_seeded(seeds.generator(self._seed, seeds.Stream.ACTOR_TORCH, envs.start, round_index)):
+            context = PolicyContext(spaces, rng, envs, self._environments.config.count, evaluation=None)
+            policy = self._algo.policy(self.network, context)
+            inference = Inference(policy, spaces, len(envs), state.policy_state, self._budget)
+            initial_state = inference.state_arrays()
+            rollout, episodes = state.group.collect(inference, self._algo.rollout_steps)
+            rollout, state.policy_state = replace(rollout, policy_state=initial_state), inference.state_arrays()
+            chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))
+        episodes, state.truncated_episodes, state.truncated_chunks = state.truncated_episodes + episodes, [], []
         result = GroupResult(
             group=number,
             round_index=round_index,
             weights_version=version,
             actions=rollout.actions,
             episodes=episodes,
-            rollout=None if config.uses_replay else rollout.packed() if crosses_network else rollout,
+            rollout=None if state.writers else rollout.packed() if self._compresses else rollout,
             inserted=sum(map(len, chunks)),
-            snapshot=held.state_dict() if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
-            seconds=time.perf_counter() - started,  # without the insert: a silent shard must not pass for a slow round
+            policy_state=state.policy_state,
+            snapshot=state.state_dict() if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
+            seconds=time.perf_counter() - started,  # without the insert: a stalled shard must not pass for a slow round
         )
         return result, chunks
-
-    def _prioritized(self, chunk: Chunk) -> Chunk:
-        """As in Ape-X, the actor's own network stands in for the target network."""
-        if not self._config.replay.actor_priorities:
-            return chunk
-        assert isinstance(self.network, QNetwork)
-        self.network.set_noise(None)
-        transitions = decode_chunk(chunk, self._environments.spaces, self._config.algo.n_step)
-        batch = Batch(*map(torch.tensor, vars(transitions).values()))
-        if self.network.rewards is not None:
-            batch = batch._replace(returns=self.network.rewards(batch.returns))
-        errors = td_losses(self.network, self.network, self._config.algo, batch)
-        return replace(chunk, priorities=errors.priorities.numpy())
 
 
 def _repeat(group: Group, actions: Array) -> Rollout:
     rows = iter(actions)
-    return group.play(lambda *_: Decision(next(rows)), len(actions))[0]
+    return group.collect(lambda _: PolicyOutput(next(rows)), len(actions))[0]

@@ -1,4 +1,4 @@
-"""Evaluation games, on random streams of their own."""
+"""Evaluation episodes, on random streams of their own."""
 
 import contextlib
 import io
@@ -8,40 +8,51 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
-from ..algorithms.policies import Policy, evaluation_policy
-from ..config.schema import Config
+from ..core.algorithm import Algorithm
 from ..core.experience import Episode, Weights
+from ..core.protocols import PolicyContext
 from ..core.reference_scores import human_normalized
+from ..core.sections import EvalConfig
 from ..core.seeds import Stream, generator
 from ..core.spaces import Array
 from ..envs.catalog import EnvironmentMaker
-from ..networks.weights import build_network, load_weights, torch_threads
+from ..networks.torch_state import torch_threads
+from ..networks.weights import load_weights
 from .group import Group
-from .recording import Film
+from .inference import Inference
+from .recording import Recording
 from .video_files import write_gif
 
 
 class Evaluator:
-    """Plays `eval.episodes` whole games, each on an environment of its own, so short games are not favoured.
+    """Runs `eval.episodes` complete episodes, each on an environment of its own, so short ones are not favoured.
 
-    It plays in slices of time, which lets it share a process with training and shows when it hangs.
+    It works in slices of time, which lets it share a process with training and shows when it hangs.
     """
 
-    def __init__(self, config: Config, environments: EnvironmentMaker, final: bool = False) -> None:
-        """A `final` evaluation plays other games than those that picked the best model, which would flatter it."""
+    def __init__(
+        self,
+        algo: Algorithm,
+        network: nn.Module,
+        environments: EnvironmentMaker,
+        config: EvalConfig,
+        seed: int,
+        final: bool = False,
+    ) -> None:
+        """A `final` evaluation has other episodes than those that picked the best model, which would flatter it."""
+        self._algo, self._network, self._environments, self._config = algo, network, environments, config
+        self._seed = seed if config.seed is None else config.seed
         self._environment_stream = Stream.FINAL_EVALUATION_ENVIRONMENT if final else Stream.EVALUATION_ENVIRONMENT
         self._action_stream = Stream.FINAL_EVALUATION_ACTIONS if final else Stream.EVALUATION_ACTIONS
-        self._config = config
-        self._environments = environments
-        self._network = build_network(config, environments.spaces)
         self._steps: Generator[None, None, list[Episode]] | None = None
 
     def advance(self, weights: Weights, seconds: float) -> list[Episode] | None:
-        """Plays on for about that long. Call it with the same weights until it returns the games."""
+        """Goes on for about that long. Call it with the same weights until it returns the episodes."""
         if self._steps is None:
-            load_weights(self._network, weights)
-            self._steps = self._play()
+            load_weights(self._network, weights.arrays)
+            self._steps = self._evaluate()
         deadline = time.monotonic() + seconds
         with torch_threads(1), torch.inference_mode():
             try:
@@ -54,44 +65,41 @@ class Evaluator:
         return None
 
     @contextlib.contextmanager
-    def filming(
+    def recording(
         self, weights: Weights, explained: bool, max_steps: int | None, zoom: int
-    ) -> Iterator[tuple[Film, Iterator[Array]]]:
-        """The first game, and its pictures."""
-        load_weights(self._network, weights)
-        policy, rng = self._game(0)
-        with torch_threads(1), contextlib.closing(Film(self._config, self._environments, rng)) as film:
-            yield film, film.pictures(policy, self._network if explained else None, max_steps, zoom)
+    ) -> Iterator[tuple[Recording, Iterator[Array]]]:
+        """The first episode, and its video frames."""
+        load_weights(self._network, weights.arrays)
+        inference, rng = self._episode(0)
+        recording = Recording(self._environments, self._config.max_episode_frames, rng)
+        with torch_threads(1), contextlib.closing(recording):
+            yield recording, recording.frames(inference, explained, max_steps, zoom)
 
     def clip(self, weights: Weights) -> bytes:
-        """The start of the first game, as a GIF."""
+        """The start of the first episode, as a GIF."""
         file = io.BytesIO()
-        with self.filming(weights, True, self._config.eval.clip_steps, zoom=1) as (film, pictures):
-            write_gif(file, pictures, film.per_second)
+        with self.recording(weights, True, self._config.clip_steps, zoom=1) as (recording, frames):
+            write_gif(file, frames, recording.per_second)
         return file.getvalue()
 
     def close(self) -> None:
         if self._steps is not None:
             self._steps.close()
 
-    def _game(self, number: int) -> tuple[Policy, np.random.Generator]:
-        """Its policy, and its environment's random stream."""
-        config = self._config
-        seed = config.seed if config.eval.seed is None else config.eval.seed
-        policy = evaluation_policy(self._network, config, generator(seed, self._action_stream, number))
-        return policy, generator(seed, self._environment_stream, number)
+    def _episode(self, number: int) -> tuple[Inference, np.random.Generator]:
+        """An episode's policy, and its environment's random stream."""
+        spaces, rng = self._environments.spaces, generator(self._seed, self._action_stream, number)
+        policy = self._algo.policy(self._network, PolicyContext(spaces, rng, range(1), 1, self._config))
+        return Inference(policy, spaces, 1, {}), generator(self._seed, self._environment_stream, number)
 
-    def _play(self) -> Generator[None, None, list[Episode]]:
-        config, episodes = self._config, []
-        for game in range(config.eval.episodes):
-            policy, rng = self._game(game)
-            environment = self._environments.make(rng, config.eval.max_episode_frames)
-            try:
-                group = Group(config.env, range(game, game + 1), [environment])
-                while not (finished := group.play(policy, 1)[1]):
+    def _evaluate(self) -> Generator[None, None, list[Episode]]:
+        maker, episodes = self._environments, []
+        for number in range(self._config.episodes):
+            inference, rng = self._episode(number)
+            with contextlib.closing(maker.make(rng, self._config.max_episode_frames)) as environment:
+                group = Group(maker.config, maker.spaces, range(number, number + 1), [environment])
+                while not (finished := group.collect(inference, 1)[1]):
                     yield
-            finally:
-                environment.close()
             episodes += finished
         return episodes
 

@@ -1,42 +1,52 @@
-"""A fixed set of environments with their own random streams: the unit of work."""
+"""A group: a fixed set of environments with their own random streams. It is the unit of work."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..algorithms.policies import Decision
-from ..config.schema import EnvConfig
 from ..core.experience import Episode, Rollout, State
-from ..core.spaces import Array
+from ..core.protocols import PolicyOutput
+from ..core.sections import EnvConfig
+from ..core.spaces import Spaces
 from ..envs.environment import Environment
+from .inference import Inputs
 
 
 class Group:
-    def __init__(self, config: EnvConfig, indices: range, environments: Sequence[Environment]) -> None:
+    def __init__(self, config: EnvConfig, spaces: Spaces, indices: range, environments: Sequence[Environment]) -> None:
         self._config = config
         self.indices = indices
         self._environments = environments
         self._observations = np.stack([[environment.reset()] * config.stack for environment in environments])
+        self._previous_actions = spaces.zero_actions(len(indices))
+        self._previous_rewards = np.zeros(len(indices), np.float32)
         self._scores = [0.0] * len(indices)
         self._lengths = [0] * len(indices)
         self._steps = 0
 
-    def play(self, decide: Callable[[np.ndarray, int], Decision], steps: int) -> tuple[Rollout, list[Episode]]:
-        """`decide` gets the observations, and the number of steps that each environment has taken so far."""
+    def collect(self, act: Callable[[Inputs], PolicyOutput], steps: int) -> tuple[Rollout, list[Episode]]:
+        """A rollout of that many steps, and the episodes that ended in it."""
         size, stack = self._observations.shape[:2]
         frames = list(self._observations.copy().reshape(size * stack, *self._observations.shape[2:]))
         current = np.arange(size * stack).reshape(size, stack)
         index, next_index = np.empty((2, steps, size, stack), np.int32)
-        actions: list[Array] = []
-        log_probs, values, rewards = np.empty((3, steps, size), np.float32)
-        terminated, episode_over = np.empty((2, steps, size), bool)
-        episodes = []
+        actions, previous_actions = np.empty((2, steps, *self._previous_actions.shape), self._previous_actions.dtype)
+        rewards, previous_rewards = np.empty((2, steps, size), np.float32)
+        first, terminated, episode_over = np.empty((3, steps, size), bool)
+        extras, episodes = [], []
 
         for t in range(steps):
-            chosen, log_probs[t], values[t] = decide(self._observations, self._steps)
-            actions.append(np.array(chosen))
+            first[t] = [length == 0 for length in self._lengths]
+            previous_actions[t], previous_rewards[t] = self._previous_actions, self._previous_rewards
+            agent_steps = self._steps * self._config.count
+            output = act(Inputs(self._observations, first[t], previous_actions[t], previous_rewards[t], agent_steps))
+            np.copyto(actions[t], np.reshape(output.actions, actions[t].shape))
+            extras.append({name: np.array(extra) for name, extra in output.extras.items()})
+
             self._steps += 1
             results = [env.step(action) for env, action in zip(self._environments, actions[t].tolist(), strict=True)]
+            rewards[t] = [min(max(r.reward, -1), 1) if self._config.clip_rewards else r.reward for r in results]
+            self._previous_actions[:], self._previous_rewards[:] = actions[t], rewards[t]
             index[t] = current
             current[:, :-1], current[:, -1] = current[:, 1:], len(frames) + np.arange(size)
             next_index[t] = current
@@ -46,7 +56,6 @@ class Group:
                 self._observations[b, -1] = step.frame
                 self._scores[b] += step.reward
                 self._lengths[b] += 1
-                rewards[t, b] = step.reward
                 terminated[t, b] = step.terminated or step.life_lost
                 episode_over[t, b] = step.terminated or step.truncated
                 if episode_over[t, b]:
@@ -54,30 +63,46 @@ class Group:
                     current[b] = len(frames)
                     frames.append(self._observations[b, -1].copy())
 
-        if self._config.clip_rewards:
-            rewards = rewards.clip(-1, 1)
-        columns = np.stack(actions), log_probs, values, rewards, terminated, episode_over
-        return Rollout(np.stack(frames), index, next_index, *columns, np.array(self.indices)), episodes
+        rollout = Rollout(
+            frames=np.stack(frames),
+            index=index,
+            next_index=next_index,
+            actions=actions,
+            rewards=rewards,
+            terminated=terminated,
+            episode_over=episode_over,
+            first=first,
+            previous_actions=previous_actions,
+            previous_rewards=previous_rewards,
+            extras={name: np.stack([each[name] for each in extras]) for name in extras[0]},
+            envs=np.array(self.indices),
+        )
+        return rollout, episodes
 
     def state_dict(self) -> State:
         return {
             "environments": [environment.state_dict() for environment in self._environments],
             "observations": self._observations.copy(),
+            "previous_actions": self._previous_actions.copy(),
+            "previous_rewards": self._previous_rewards.copy(),
             "scores": list(self._scores),
             "lengths": list(self._lengths),
             "steps": self._steps,
         }
 
     def load_state_dict(self, state: State, restore_environments: bool = True) -> list[Episode]:
-        """Returns the episodes that had to be cut short, because their environments were not restored."""
+        """Returns the episodes that had to be truncated, because their environments were not restored."""
         self._observations = state["observations"].copy()
+        # No policy of the first release reads these, and its snapshots lack them.
+        self._previous_actions[:] = state.get("previous_actions", 0)
+        self._previous_rewards[:] = state.get("previous_rewards", 0)
         self._scores, self._lengths, self._steps = list(state["scores"]), list(state["lengths"]), state["steps"]
-        cut = [
+        truncated = [
             self._next_episode(b, truncated=True)
             for b, (environment, saved) in enumerate(zip(self._environments, state["environments"], strict=True))
             if not (restore_environments and environment.restore(saved))
         ]
-        return [episode for episode in cut if episode.length]
+        return [episode for episode in truncated if episode.length]
 
     def close(self) -> None:
         for environment in self._environments:
@@ -88,5 +113,6 @@ class Group:
             self._steps * self._config.count, self.indices[b], self._scores[b], self._lengths[b], truncated
         )
         self._observations[b] = self._environments[b].reset()
+        self._previous_actions[b], self._previous_rewards[b] = 0, 0
         self._scores[b], self._lengths[b] = 0.0, 0
         return finished

@@ -13,7 +13,7 @@ _CURVE_HEIGHT, _CURVE_STEPS = 60, 120
 _BACKGROUND, _TEXT, _BAR, _CHOSEN = (24, 24, 28), (225, 225, 225), (96, 104, 120), (86, 180, 233)
 
 
-class Opinion(NamedTuple):
+class ActionScores(NamedTuple):
     meaning: str  # of the numbers
     numbers: Array  # one for each action
     shares: Array  # the lengths of their bars, from 0 to 1
@@ -21,7 +21,7 @@ class Opinion(NamedTuple):
     value: float
 
 
-def with_panel(picture: Array, action_names: Sequence[str], opinions: Sequence[Opinion]) -> Array:
+def with_panel(picture: Array, action_names: Sequence[str], opinions: Sequence[ActionScores]) -> Array:
     """Shows the last opinion, and the values of those before it. Of too many actions, the most preferred are shown."""
     now, height = opinions[-1], max(len(picture), 210)
     panel = np.full((height, _WIDTH, 3), _BACKGROUND, np.uint8)

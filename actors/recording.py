@@ -1,4 +1,4 @@
-"""Plays one game for the camera."""
+"""Records one episode as video frames."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,28 +9,26 @@ import numpy as np
 import torch
 from ale_py import Action
 
-from ..algorithms.policies import Decision, Policy
-from ..config.schema import Config, EnvConfig
 from ..core.errors import InputError
 from ..core.experience import Episode
+from ..core.protocols import PolicyOutput, Tensors
+from ..core.sections import EnvConfig
 from ..core.spaces import Array
-from ..envs.adapter import pictures_in
+from ..envs.adapter import images_in
 from ..envs.atari import Atari
 from ..envs.catalog import EnvironmentMaker
-from ..envs.environment import Step
-from ..envs.gym_environment import GymEnvironment, blamed_on
-from ..networks.actor_critic import ActorCritic
-from ..networks.distributions import Categorical
-from ..networks.weights import Network
+from ..envs.environment import Environment, Step
+from ..envs.gym_environment import GymEnvironment, wrap_errors
 from .group import Group
-from .panel import Opinion, with_panel
+from .inference import Inference, Inputs
+from .panel import ActionScores, with_panel
 
 _ATARI_FRAMES_PER_SECOND = 60
 _USUAL_STEPS_PER_SECOND = 15
 _SMALLEST_HEIGHT = 210  # Atari's
 
 
-class _FilmedAtari(Atari):
+class _RecordedAtari(Atari):
     """A shot is the maximum of two screens where the agent's frames are, since many games draw sprites in turns."""
 
     def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
@@ -40,13 +38,13 @@ class _FilmedAtari(Atari):
 
     def reset(self) -> Array:
         frame = super().reset()
-        self.shots = [*getattr(self, "shots", []), self.ale.getScreenRGB()]
+        self.screens = [*getattr(self, "screens", []), self.ale.getScreenRGB()]
         return frame
 
     def step(self, action: int) -> Step:
         step, screen = super().step(action), self.ale.getScreenRGB()
         pooled = self._config.max_pool and self._config.frame_skip > 1
-        self.shots.append(np.maximum(self._screen_before, screen) if pooled else screen)
+        self.screens.append(np.maximum(self._screen_before, screen) if pooled else screen)
         return step
 
     def _play_frame(self, action: Action) -> int:
@@ -65,7 +63,7 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
             str(i if spaces.continuous else environments.adapter.action(i)) for i in range(spaces.action_count)
         ]
         self.per_second = float(env.metadata.get("render_fps") or _USUAL_STEPS_PER_SECOND)
-        self.shots: list[Array] = []
+        self.screens: list[Array] = []
 
     def reset(self, **options: Any) -> Any:
         return self._shoot(self.env.reset(**options))
@@ -78,68 +76,67 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
             pictures: list[Any] = [self.env.render()] if self.env.render_mode == "rgb_array" else []
         except gymnasium.error.DependencyNotInstalled as error:
             raise InputError(f"cannot film {self._name}: {error}") from None
-        if not (pictures := pictures or pictures_in(self._space, result[0])):
+        if not (pictures := pictures or images_in(self._space, result[0])):
             raise InputError(f"cannot film {self._name}: it shows no picture, and takes no render_mode='rgb_array'")
         picture = np.array(pictures[0], np.uint8)
-        self.shots.append(picture[:, :, :3] if picture.shape[2] >= 3 else picture[:, :, -1:].repeat(3, 2))
+        self.screens.append(picture[:, :, :3] if picture.shape[2] >= 3 else picture[:, :, -1:].repeat(3, 2))
         return result
 
 
-class Film:
-    def __init__(self, config: Config, environments: EnvironmentMaker, rng: np.random.Generator) -> None:
-        env = config.env.model_copy(
-            update={"max_episode_frames": config.eval.max_episode_frames or config.env.max_episode_frames}
-        )
-        self._camera: _FilmedAtari | _Camera
-        if config.env.kind == "atari":
-            self._camera = game = _FilmedAtari(env, rng)
-            self._group = Group(env, range(1), [game])
+class Recording:
+    def __init__(self, environments: EnvironmentMaker, max_frames: int | None, rng: np.random.Generator) -> None:
+        env = environments.config.model_copy(update={"max_episode_frames": max_frames} if max_frames else {})
+        self._camera: _RecordedAtari | _Camera
+        if env.kind == "atari":
+            self._camera = atari = _RecordedAtari(env, rng)
+            environment: Environment = atari
         else:
-            with blamed_on(env.id):
+            with wrap_errors(env.id):
                 self._camera = camera = _Camera(environments.make_rendering(), environments, env.id)
-            self._group = Group(env, range(1), [GymEnvironment(env, lambda: camera, environments.adapter, rng)])
+            environment = GymEnvironment(env, lambda: camera, environments.adapter, rng)
+        self._group = Group(env, environments.spaces, range(1), [environment])
         self.per_second = self._camera.per_second
-        self.episode: Episode | None = None  # once the game has ended
+        self.episode: Episode | None = None  # once it has ended
         self.steps = 0
 
-    def pictures(
-        self, policy: Policy, explained_by: Network | None, max_steps: int | None, zoom: int
-    ) -> Iterator[Array]:
-        """One before each step, and the last screen. With a network, what it makes of each is shown beside it."""
-        opinions: list[Opinion] = []
+    def frames(self, inference: Inference, explained: bool, max_steps: int | None, zoom: int) -> Iterator[Array]:
+        """One before each step, and the last screen. If `explained`, the policy's outputs are shown beside each."""
+        scores: list[ActionScores] = []
 
-        def decide(observations: Array, steps: int) -> Decision:
-            decision = policy(observations, steps)
-            if explained_by is not None:
-                opinions.append(_opinion(explained_by, observations, decision))
-            return decision
+        def act(inputs: Inputs) -> PolicyOutput:
+            state, output = inference.state, inference(inputs)
+            if explained:
+                scores.append(action_scores(inference.policy.outputs(inference.time_step(inputs), state)[0], output))
+            return output
 
-        def picture() -> Array:
-            shot = self._camera.shots.pop(0)
-            scale = max(1, zoom * _SMALLEST_HEIGHT // len(shot))
-            shot = cv2.resize(shot, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST)
-            return with_panel(shot, self._camera.action_names, opinions) if opinions else shot
+        def frame() -> Array:
+            screen = self._camera.screens.pop(0)
+            scale = max(1, zoom * _SMALLEST_HEIGHT // len(screen))
+            screen = cv2.resize(screen, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST)
+            return with_panel(screen, self._camera.action_names, scores) if scores else screen
 
         while self.episode is None and self.steps != max_steps:
             with torch.inference_mode():
-                self.episode = next(iter(self._group.play(decide, 1)[1]), None)
+                self.episode = next(iter(self._group.collect(act, 1)[1]), None)
             self.steps += 1
-            yield picture()
-        yield picture()
+            yield frame()
+        yield frame()
 
     def close(self) -> None:
         self._group.close()
 
 
-def _opinion(network: Network, observations: Array, decision: Decision) -> Opinion:
-    output = network(torch.from_numpy(observations))
-    if not isinstance(network, ActorCritic):
-        q_values = network.q_values(output)[0].numpy()
-        shares = (q_values - q_values.min()) / (np.ptp(q_values) or 1)
-        return Opinion("Q-value", q_values, shares, int(decision.actions[0]), float(q_values.max()))
-    policy, values = output
-    if isinstance(policy, Categorical):
-        chances = policy.log_probs[0].exp().numpy()
-        return Opinion("probability", chances, chances, int(decision.actions[0]), float(values[0]))
-    means = policy.mean[0].numpy()
-    return Opinion("mean, -1 to 1", means, (means.clip(-1, 1) + 1) / 2, None, float(values[0]))
+def action_scores(outputs: Tensors, chosen: PolicyOutput) -> ActionScores:
+    """From whichever of the usual outputs a policy has."""
+    row = {name: output[0].numpy() for name, output in outputs.items()}
+    value = float(row["value"] if "value" in row else row["q_values"].max() if "q_values" in row else 0)
+    if "q_values" in row:
+        shares = (row["q_values"] - row["q_values"].min()) / (np.ptp(row["q_values"]) or 1)
+        return ActionScores("Q-value", row["q_values"], shares, int(chosen.actions[0]), value)
+    if "log_probs" in row:
+        return ActionScores(
+            "probability", np.exp(row["log_probs"]), np.exp(row["log_probs"]), int(chosen.actions[0]), value
+        )
+    if "action_mean" in row:
+        return ActionScores("mean, -1 to 1", row["action_mean"], (row["action_mean"].clip(-1, 1) + 1) / 2, None, value)
+    raise InputError("to be explained, a policy needs an output named q_values, log_probs or action_mean")

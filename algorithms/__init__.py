@@ -1,1 +1,1 @@
-"""Algorithms."""
+"""One file for each algorithm, their presets, and the pure maths that they share."""

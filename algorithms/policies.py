@@ -1,71 +1,80 @@
-"""Choosing actions. All randomness comes from the generator that a policy is given."""
+"""The two usual policies: sampling from a distribution, and ε-greedy."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ..config.schema import Config
+from ..core.protocols import (
+    ActingPolicy,
+    Observation,
+    PolicyContext,
+    PolicyOutput,
+    Progress,
+    Tensors,
+    TimeStep,
+)
 from ..core.spaces import Array
 from ..networks.actor_critic import ActorCritic
 from ..networks.distributions import Categorical
-from ..networks.q_network import QNetwork
-from ..networks.weights import Network
 
 
-class Decision(NamedTuple):
-    actions: Array
-    log_probs: Array | float = 0.0  # only A2C and PPO fill these two
-    values: Array | float = 0.0
+class Sampling(ActingPolicy):
+    """Samples from an actor-critic's policy. Its extras are `log_probs` and `values`."""
+
+    def __init__(self, network: ActorCritic, context: PolicyContext, random_env_steps: int = 0) -> None:
+        self._network, self._context = network, context
+        self._random_steps = 0 if context.evaluation else random_env_steps * context.env_count
+
+    def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
+        policy, values = self._network(step.observation)
+        return {"action": policy.mode(), **policy.outputs(), "value": values}, state
+
+    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+        policy, values = self._network(step.observation)
+        if at.agent_steps < self._random_steps:
+            policy = Categorical(torch.zeros_like(policy.log_probs).log_softmax(-1))
+        is_greedy = self._context.evaluation and self._context.evaluation.greedy
+        actions = policy.mode().numpy() if is_greedy else policy.sample(self._context.rng)
+        log_probs = policy.log_prob(torch.from_numpy(actions))
+        return PolicyOutput(actions, {"log_probs": log_probs.numpy(), "values": values.numpy()})
 
 
-# Takes observations, and the number of steps that each environment has taken.
-Policy: TypeAlias = Callable[[Array, int], Decision]
+class EpsilonGreedy(ActingPolicy):
+    """Takes a random action with probability ε, and otherwise the one with the highest Q-value.
+
+    `epsilon` gives one value, or one for each environment. Evaluation uses `eval.epsilon` instead.
+    """
+
+    def __init__(
+        self,
+        q_values: Callable[[Observation], Tensor],
+        epsilon: Callable[[Progress], float | Array],
+        context: PolicyContext,
+    ) -> None:
+        self._q_values, self._epsilon, self.context = q_values, epsilon, context
+
+    def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
+        q_values = self._q_values(step.observation)
+        return {"action": q_values.argmax(1), "q_values": q_values}, state
+
+    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+        explores, random_actions = self.explore(at)
+        if explores.all():
+            return PolicyOutput(random_actions)
+        return PolicyOutput(np.where(explores, random_actions, self.greedy_actions(step)))
+
+    def explore(self, at: Progress) -> tuple[Array, Array]:
+        """Whether each environment explores, and its action if so."""
+        context, count = self.context, len(self.context.envs)
+        epsilon = context.evaluation.epsilon if context.evaluation else self._epsilon(at)
+        return context.rng.random(count) < epsilon, context.rng.integers(context.spaces.action_count, size=count)
+
+    def greedy_actions(self, step: TimeStep) -> Array:
+        return np.asarray(self._q_values(step.observation).numpy().argmax(1))
 
 
-def training_policy(network: Network, config: Config, envs: range, rng: np.random.Generator) -> Policy:
-    if isinstance(network, ActorCritic):
-        random_steps = config.algo.random_env_steps
-        return lambda observations, env_steps: _sample(network, observations, rng, uniform=env_steps < random_steps)
-
-    def explore(observations: Array, env_steps: int) -> Decision:
-        epsilon = epsilons(config, envs, env_steps * config.env.count)
-        return _epsilon_greedy(network, observations, epsilon, rng, noisy=True)
-
-    return explore
-
-
-def evaluation_policy(network: Network, config: Config, rng: np.random.Generator) -> Policy:
-    if isinstance(network, ActorCritic):
-        return lambda observations, _: _sample(network, observations, None if config.eval.greedy else rng)
-    return lambda observations, _: _epsilon_greedy(network, observations, config.eval.epsilon, rng, config.eval.noisy)
-
-
-def epsilons(config: Config, envs: range, agent_steps: int) -> Array:
-    """Ape-X's ladder (Horgan et al. 2018): environment i of N explores with ε^(1 + α i / (N - 1)). α = 0 is plain ε."""
-    rungs = np.array(envs) / max(config.env.count - 1, 1)
-    return np.asarray(config.algo.epsilon.at(agent_steps, config.steps) ** (1 + config.algo.epsilon_ladder * rungs))
-
-
-def _sample(
-    network: ActorCritic, observations: Array, rng: np.random.Generator | None, uniform: bool = False
-) -> Decision:
-    """Without a generator, the likeliest action."""
-    policy, values = network(torch.from_numpy(observations))
-    if uniform:
-        policy = Categorical(torch.zeros_like(policy.log_probs).log_softmax(-1))
-    actions = policy.likeliest().numpy() if rng is None else policy.sample(rng)
-    return Decision(actions, policy.log_prob(torch.from_numpy(actions)).numpy(), values.numpy())
-
-
-def _epsilon_greedy(
-    network: QNetwork, observations: Array, epsilon: Array | float, rng: np.random.Generator, noisy: bool
-) -> Decision:
-    explores = rng.random(len(observations)) < epsilon
-    random_actions = rng.integers(network.action_count, size=len(observations))
-    if explores.all():
-        return Decision(random_actions)
-    network.set_noise(rng if noisy else None)
-    greedy = network.q_values(network(torch.from_numpy(observations))).numpy().argmax(-1)
-    return Decision(np.where(explores, random_actions, greedy))
+def per_actor_epsilons(epsilon: float, alpha: float, envs: range, env_count: int) -> Array:
+    """Environment i of N explores with ε^(1 + α i / (N - 1)) (Horgan et al. 2018). α = 0 gives all the same ε."""
+    return np.asarray(epsilon ** (1 + alpha * (np.array(envs) / max(env_count - 1, 1))))

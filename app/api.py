@@ -57,11 +57,10 @@ def train(
     if twice := own.keys() & (settings or {}).keys():
         raise InputError(f"{min(twice)} is given both as an argument and in settings")
     flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
-    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
-    layout["metrics_port"] = metrics_port
+    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     folder, file = (None if path is None else Path(path) for path in (run_dir, config))
     name = user_code.path_of(env, "env")
-    return carry_out(request.to_train(name, folder, file, {**(settings or {}), **own}, flags | layout), quiet)
+    return run_request(request.to_train(name, folder, file, {**(settings or {}), **own}, flags | layout.flags()), quiet)
 
 
 def resume(
@@ -80,9 +79,8 @@ def resume(
 ) -> Result:
     """Continues a run from its newest whole checkpoint."""
     flags = {"steps": steps, "stop_at_score": stop_at_score}
-    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
-    layout["metrics_port"] = metrics_port
-    return carry_out(request.to_resume(Path(run_dir), settings or {}, flags | layout), quiet)
+    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
+    return run_request(request.to_resume(Path(run_dir), settings or {}, flags | layout.flags()), quiet)
 
 
 def load(path: str | Path, *, allow_import: bool = False) -> "Policy":
@@ -99,22 +97,23 @@ def evaluate(
 ) -> dict[str, Any]:
     """Plays whole games, and returns `scores`, `mean`, `human_normalized` and `truncated`."""
     model = models.open_model(Path(path), allow_import, to_play=True)
-    config, environments = models.games_of(model, seed, episodes)
+    config, environments = models.evaluation_setup(model, seed, episodes)
 
-    from ..actors.evaluation import Evaluator, summary
+    from ..actors.evaluation import summary
+    from ..runtime.roles import build_evaluator
 
-    evaluator = Evaluator(config, environments, final=True)
+    evaluator = build_evaluator(config, environments, final=True)
     while (games := evaluator.advance(model.weights, seconds=60)) is None:
         pass
     return summary(config.env.id, games)
 
 
-def carry_out(asked: request.Request, quiet: bool) -> Result:
+def run_request(asked: request.Request, quiet: bool) -> Result:
     user_code.refuse_during_import()
     environments = EnvironmentMaker(asked.config.env, asked.entry)
 
     with no_garbage_collection():
-        from ..runtime.launch import launch  # only now, so that bad input is refused before torch is imported
+        from ..runtime.launch import launch
 
     try:
         status = launch(asked.config, asked.stored, environments, asked.folder, quiet)

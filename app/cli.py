@@ -59,17 +59,18 @@ def train(
 ) -> None:
     """Train an agent, or resume the run in its folder."""
     from ..config import files as config_files
-    from ..config import layers as settings
+    from ..config import layers
     from . import api, request
 
     flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
-    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
-    layout["metrics_port"] = metrics_port
-    asked = request.to_train(env, run_dir, config, config_files.read_assignments(assignments or []), flags | layout)
+    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
+    asked = request.to_train(
+        env, run_dir, config, config_files.read_assignments(assignments or []), flags | layout.flags()
+    )
     if dry_run:
-        print(settings.to_toml(asked.config), end="")
+        print(layers.to_toml(asked.config), end="")
     else:
-        api.carry_out(asked, quiet=False)
+        api.run_request(asked, quiet=False)
 
 
 @app.command()
@@ -90,10 +91,9 @@ def resume(
     from . import api, request
 
     flags = {"steps": steps, "stop_at_score": stop_at_score}
-    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
-    layout["metrics_port"] = metrics_port
-    asked = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout)
-    api.carry_out(asked, quiet=False)
+    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
+    asked = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout.flags())
+    api.run_request(asked, quiet=False)
 
 
 @app.command("eval")
@@ -124,12 +124,12 @@ for command in (cli_results.play, cli_results.export, cli_results.sweep, cli_res
 @app.command()
 def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's settings.")] = None) -> None:
     """List the presets."""
-    from ..config import presets as recipes
+    from ..config import presets
 
     if name is not None:
-        print(recipes.preset_text(name), end="")
+        print(presets.preset_text(name), end="")
         return
-    for preset, text in recipes.presets().items():
+    for preset, text in presets.presets().items():
         print(f"{preset:<19}{text.splitlines()[0].removeprefix('# ')}")
 
 

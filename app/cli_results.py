@@ -34,7 +34,7 @@ def play(
     from .play import record
 
     model = models.open_model(path, allow_import, to_play=True)
-    outcome = record(*models.games_of(model, seed, episodes=None), model.weights, out, explain, max_steps)
+    outcome = record(*models.evaluation_setup(model, seed, episodes=None), model.weights, out, explain, max_steps)
     print(f"wrote {out}: {outcome}")
 
 
@@ -77,13 +77,15 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and stop.")] = False,
 ) -> None:
     """Train every combination of environments, presets, settings and seeds. Run it again to resume or extend it."""
-    from . import sweep_plan
-    from .sweep import sweep as carry_out
+    from . import request, sweep_plan
+    from .sweep import sweep as run_sweep
 
-    flags = {"steps": steps, "stop_at_score": stop_at_score, "init_from": init_from, "metrics_port": metrics_port}
-    layout = {"actors": actors, "shards": shards, "learners": learners, "device": device, "address": address}
-    runs = sweep_plan.plan(envs, presets or [], grid or [], seeds, out, config, assignments or [], flags | layout)
-    raise typer.Exit(carry_out(runs, out, jobs, dry_run))
+    flags = {"steps": steps, "stop_at_score": stop_at_score, "init_from": init_from}
+    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
+    runs = sweep_plan.plan(
+        envs, presets or [], grid or [], seeds, out, config, assignments or [], flags | layout.flags()
+    )
+    raise typer.Exit(run_sweep(runs, out, jobs, dry_run))
 
 
 def report(
@@ -93,8 +95,12 @@ def report(
 ) -> None:
     """Compare runs on one page."""
     from ..monitor.report import write_report
+    from ..runtime.run_folder import RunFolder
+    from ..runtime.run_info import run_info
 
-    files, warnings = write_report(folders, out, score)
+    files, warnings = write_report(
+        folders, out, score, lambda folder: run_info(RunFolder(folder).read_config(import_algorithm=False))
+    )
     for warning in warnings:
         print(f"joyride: {warning}", file=sys.stderr)
     print("\n".join(f"wrote {file}" for file in files))

@@ -11,22 +11,26 @@ from torch import Tensor, nn
 
 from ..core.errors import InputError, RunError, import_extra
 from ..core.files import output_file
+from ..core.protocols import Tensors, TimeStep
 from ..envs.adapter import Adapter
-from ..networks.actor_critic import ActorCritic
-from ..networks.distributions import Categorical
-from ..networks.encoders import Parts
-from ..networks.weights import build_network, load_weights
+from ..networks.weights import load_weights
 from ..runtime.model_file import Model
+from ..runtime.roles import build_network
+from .policy import greedy_policy
 
 
 class _Greedy(nn.Module):
-    """From frames to the likeliest action, as the environment takes it."""
+    """From frames to a policy's outputs, with the actions as the environment takes them."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self._spaces, self._adapter = model.spaces, Adapter(model.config.env, model.raw_spaces)
-        self.network = build_network(model.config, model.spaces)
-        load_weights(self.network, model.weights)
+        plain = model.config.model_copy(update={"net": model.config.net.model_copy(update={"kernels": False})})
+        self.network = build_network(plain, model.spaces)
+        load_weights(self.network, model.weights.arrays)
+        self._policy = greedy_policy(model, self.network)
+        if self._policy.initial_state(1):
+            raise InputError(f"the policy of {model.config.algo.name} has a state, which ONNX export does not support")
         if model.spaces.continuous:
             bounds = self._adapter.bounds
             self.bounds = nn.Buffer(
@@ -36,25 +40,23 @@ class _Greedy(nn.Module):
             actions = [self._adapter.action(index) for index in range(model.spaces.action_count)]
             self.actions = nn.Buffer(torch.tensor(np.array(actions, np.int64)))
 
-    def forward(self, picture: Tensor | None = None, vector: Tensor | None = None) -> dict[str, Tensor]:
-        frames = (None if part is None else part.unflatten(1, (self._spaces.stack, -1)) for part in (picture, vector))
-        output = self.network(Parts(*frames))
-        if not isinstance(self.network, ActorCritic):
-            q_values = self.network.q_values(output)
-            return {"action": self.actions[q_values.argmax(1)], "q_values": q_values}
-        policy, value = output
-        if isinstance(policy, Categorical):
-            return {"action": self.actions[policy.likeliest()], "log_probs": policy.log_probs, "value": value}
+    def forward(self, picture: Tensor | None = None, vector: Tensor | None = None) -> Tensors:
+        """The arguments' names are those of the graph's inputs."""
+        parts = {name: part for name, part in {"image": picture, "vector": vector}.items() if part is not None}
+        observation = {name: part.unflatten(1, (self._spaces.stack, -1)) for name, part in parts.items()}
+        first = torch.ones(next(iter(parts.values())).shape[0], dtype=torch.bool)
+        outputs, _ = self._policy.outputs(TimeStep(observation, first, None, None), {})
+        if not self._spaces.continuous:
+            return outputs | {"action": self.actions[outputs["action"]]}
         (centre, radius, low, high), bounds = self.bounds, self._adapter.bounds
-        mean = centre + radius * policy.mean
-        action = torch.minimum(torch.maximum(mean, low), high).reshape(-1, *bounds.shape)
-        action = action if bounds.dtype.kind == "f" else action.round().long()
-        return {
-            "action": action,
-            "action_mean": mean,
-            "action_deviation": radius * policy.log_deviation.exp(),
-            "value": value,
-        }
+        action = torch.minimum(torch.maximum(centre + radius * outputs["action"], low), high).reshape(-1, *bounds.shape)
+        scaled = {}
+        for name, output in outputs.items():
+            if name == "action_std":
+                scaled["action_deviation"] = radius * output
+            else:
+                scaled[name] = centre + radius * output if name == "action_mean" else output
+        return scaled | {"action": action if bounds.dtype.kind == "f" else action.round().long()}
 
 
 def export_onnx(model: Model, path: Path) -> None:
@@ -62,7 +64,7 @@ def export_onnx(model: Model, path: Path) -> None:
         raise InputError(f"--onnx {path} is the name of a Joyride model; end it in .onnx")
     onnx, _ = import_extra("onnx", "onnx"), import_extra("onnxscript", "onnx")
     spaces, graph, inputs = model.spaces, _Greedy(model).eval(), {}
-    if picture := spaces.picture_shape:
+    if picture := spaces.image_shape:
         inputs["picture"] = torch.zeros(2, spaces.stack * picture[0], *picture[1:], dtype=torch.uint8)
     if spaces.vector_size:
         inputs["vector"] = torch.zeros(2, spaces.stack * spaces.vector_size)

@@ -1,8 +1,10 @@
 """Opening a saved model, and the code that it names only with the user's consent."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from ..config import layers as settings
+from ..config import layers
+from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
@@ -14,7 +16,8 @@ from ..runtime.run_folder import RunFolder
 def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:
     """A run folder is the user's own, and trusted. The environment is needed only `to_play`, and the loss never."""
     model = Model.load(path)
-    named = {"encoder": model.config.net.encoder} | ({"environment": model.config.env.id} if to_play else {})
+    named = {"algorithm": model.config.algo.name, "encoder": model.config.net.encoder}
+    named |= {"environment": model.config.env.id} if to_play else {}
     if code := [f"the {what} {name!r}" for what, name in named.items() if ":" in name]:
         if not (allow_import or RunFolder(path).holds_run):
             raise InputError(
@@ -22,16 +25,13 @@ def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:
                 "pass --allow-import, or in Python allow_import=True, to agree"
             )
         user_code.look_in(RunFolder(path if path.is_dir() else path.parent).import_folders())
-    return model
+    return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
 
 
-def games_of(model: Model, seed: int, episodes: int | None) -> tuple[Config, EnvironmentMaker]:
-    """What is needed to play with it as its evaluation does."""
-    layers = [settings.Layer("the model", settings.to_values(model.config), False)]
-    layers.append(settings.Layer("--seed", {"eval.seed": seed}))
-    if episodes is not None:
-        layers.append(settings.Layer("--episodes", {"eval.episodes": episodes}))
-    config = settings.build(layers)
+def evaluation_setup(model: Model, seed: int, episodes: int | None) -> tuple[Config, EnvironmentMaker]:
+    """The config and the environments with which to evaluate a model as its run did."""
+    given = [Layer("the model", layers.to_values(model.config), False), Layer("--seed", {"eval.seed": seed})]
+    config = layers.build(given if episodes is None else [*given, Layer("--episodes", {"eval.episodes": episodes})])
     environments = EnvironmentMaker(config.env)
     if environments.spaces != model.spaces:
         raise InputError(f"{config.env.id} now has {environments.spaces}, but the model was made for {model.spaces}")

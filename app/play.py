@@ -19,12 +19,16 @@ def record(
     if (write := _WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"--out {out} should end in .mp4 or .gif")
 
-    from ..actors.evaluation import Evaluator
+    from ..runtime.roles import build_evaluator
 
-    filming = Evaluator(config, environments, final=True).filming(weights, explain, max_steps, zoom=2)
-    with filming as (film, pictures), output_file(out) as partial, partial.open("wb") as file:
-        write(file, pictures, film.per_second)
-    if film.episode is None:
-        return f"the first {film.steps:,} steps of a game"
-    ending = ", truncated," if film.episode.truncated else ""
-    return f"a game of {film.steps:,} steps{ending} with a score of {film.episode.score:g}"
+    evaluator = build_evaluator(config, environments, final=True)
+    with (
+        evaluator.recording(weights, explain, max_steps, zoom=2) as (recording, frames),
+        output_file(out) as partial,
+        partial.open("wb") as file,
+    ):
+        write(file, frames, recording.per_second)
+    if recording.episode is None:
+        return f"the first {recording.steps:,} steps of an episode"
+    ending = ", truncated," if recording.episode.truncated else ""
+    return f"an episode of {recording.steps:,} steps{ending} with a score of {recording.episode.score:g}"

@@ -4,41 +4,53 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
-from ..algorithms.policies import evaluation_policy
-from ..config.schema import EvalConfig
+from ..actors.inference import Inference, Inputs
 from ..core import seeds
 from ..core.errors import InputError
+from ..core.protocols import ActingPolicy, PolicyContext
+from ..core.sections import EvalConfig
 from ..core.spaces import Array
 from ..envs.adapter import Adapter
-from ..networks.weights import build_network, load_weights
+from ..networks.weights import load_weights
 from ..runtime.model_file import Model
+from ..runtime.roles import build_network
+
+
+def greedy_policy(model: Model, network: nn.Module) -> ActingPolicy:
+    context = PolicyContext(model.spaces, np.random.default_rng(0), range(1), 1, EvalConfig(greedy=True, epsilon=0))
+    return model.config.algo.policy(network, context)
 
 
 class Policy:
     """Acts as its run's evaluation does. Get one from `joyride.load`."""
 
     def __init__(self, model: Model) -> None:
-        self._config = model.config
+        self._config, self._spaces = model.config, model.spaces
         self._adapter = Adapter(model.config.env, model.raw_spaces)
         self._network = build_network(model.config, model.spaces)
-        load_weights(self._network, model.weights)
-        greedy = model.config.model_copy(update={"eval": EvalConfig(greedy=True, epsilon=0)})
-        self._decide_greedily = evaluation_policy(self._network, greedy, np.random.default_rng(0))
+        load_weights(self._network, model.weights.arrays)
+        self._greedy = greedy_policy(model, self._network)
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
-        """Forgets the stacked frames; call it when an episode starts. A seed also restarts the random choices."""
-        self._frames: list[Array] = []
+        """Forgets the episode so far; call it when one starts. A seed also restarts the random choices."""
         if seed is not None:
             rng = seeds.generator(seed, seeds.Stream.EVALUATION_ACTIONS)
-            self._decide = evaluation_policy(self._network, self._config, rng)
+            context = PolicyContext(self._spaces, rng, range(1), 1, self._config.eval)
+            self._policy = self._config.algo.policy(self._network, context)
+        self._inference = Inference(self._policy, self._spaces, 1, {})
+        self._frames: list[Array] = []
+        self._first, self._previous_action = True, self._spaces.zero_actions(1)
 
     def act(self, obs: Any, *, greedy: bool = False) -> Any:
         """The action for one observation as the environment gives it, or for a ready stack of Atari frames."""
+        inputs = Inputs(self._stacked(obs)[None], np.array([self._first]), self._previous_action, None, 0)
+        self._inference.policy = self._greedy if greedy else self._policy
         with torch.inference_mode():
-            decide = self._decide_greedily if greedy else self._decide
-            return self._adapter.action(decide(self._stacked(obs)[None], 0).actions[0])
+            self._first, self._previous_action = False, self._inference(inputs).actions
+        return self._adapter.action(self._previous_action[0])
 
     def _stacked(self, observation: Any) -> Array:
         env = self._config.env

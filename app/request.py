@@ -4,10 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..config import layers as settings
-from ..config import presets as recipes
+from ..config import presets
 from ..config.files import read_file
 from ..config.layers import Layer
 from ..config.schema import Config
@@ -16,8 +15,21 @@ from ..core.errors import InputError
 from ..envs.catalog import Entry, look_up
 from ..runtime.run_folder import RunFolder
 
-_LAYOUT_FLAGS = ("actors", "shards", "device", "address", "learners", "metrics_port")
 _IDENTITY = ("env.id", "env.kind", "env.actions")
+
+
+class Layout(NamedTuple):
+    """The flags that set `layout.*` keys. None where one is not given."""
+
+    actors: int | None
+    shards: int | None
+    learners: int | None
+    device: str | None
+    address: str | None
+    metrics_port: int | None
+
+    def flags(self) -> dict[str, Any]:
+        return self._asdict()
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,7 @@ def to_train(
 def new_config(
     entry: Entry, env: str, config_file: Path | None, assignments: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> Config:
-    return recipes.new_config(_layers(entry, env, config_file, _given(assignments, flags)))
+    return presets.new_config(_layers(entry, env, config_file, _given(assignments, flags)))
 
 
 def continued_config(
@@ -58,15 +70,15 @@ def continued_config(
     assignments: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> Config:
-    return recipes.continued_config(stored, _layers(entry, env, config_file, _given(assignments, flags)), str(run_dir))
+    return presets.continued_config(stored, _layers(entry, env, config_file, _given(assignments, flags)), str(run_dir))
 
 
 def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> Request:
     folder = RunFolder(run_dir)
+    user_code.look_in(folder.import_folders())
     if (stored := folder.stored_config()) is None:
         raise InputError(f"{run_dir} holds no run to resume")
-    user_code.look_in(folder.import_folders())
-    config = recipes.continued_config(stored, _given(assignments, flags), str(run_dir))
+    config = presets.continued_config(stored, _given(assignments, flags), str(run_dir))
     return Request(config, stored, look_up(stored.env.id), folder)
 
 
@@ -77,11 +89,11 @@ def _layers(entry: Entry, env: str, config_file: Path | None, given: list[Layer]
 
 
 def _given(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
-    layers = [Layer.of("--set", assignments)]
-    if fixed := settings.merged(layers).keys() & _IDENTITY:
+    given = [Layer.of("--set", assignments)]
+    if fixed := given[0].values.keys() & _IDENTITY:
         raise InputError(f"--set: {min(fixed)} follows from the environment that is named, and cannot be set")
     for name, value in flags.items():
         if value is not None:
-            key = f"layout.{name}" if name in _LAYOUT_FLAGS else name
-            layers.append(Layer(f"--{name.replace('_', '-')}", {key: str(value) if isinstance(value, Path) else value}))
-    return layers
+            key = f"layout.{name}" if name in Layout._fields else name
+            given.append(Layer(f"--{name.replace('_', '-')}", {key: str(value) if isinstance(value, Path) else value}))
+    return given

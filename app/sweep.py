@@ -1,7 +1,6 @@
 """`joyride sweep`: carries out planned runs, several at a time, each in a process of its own."""
 
 import contextlib
-import fcntl
 import itertools
 import json
 import subprocess
@@ -11,7 +10,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..config import layers as settings
+import filelock
+
+from ..config import layers
 from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.files import write_atomically
@@ -101,7 +102,7 @@ def _start(run: Planned, slot: int) -> subprocess.Popen[bytes]:
     a Ctrl-C reaches it once, from the sweep."""
     assert run.config is not None
     config_file, port = _log(run).with_suffix(".toml"), run.config.layout.metrics_port
-    config_file.write_text(settings.to_toml(run.config), "utf-8")
+    config_file.write_text(layers.to_toml(run.config), "utf-8")
     options = [
         f"--config={config_file}",
         f"--run-dir={run.folder}",
@@ -128,7 +129,7 @@ def _capacity(config: Config) -> int:
     if layout.address == "local":
         cores = cores + actors if config.acts_while_learning else max(cores, actors)
         memory += _PROCESS_BYTES * (actors + 2 * bool(actors))
-        memory += _TRANSITION_BYTES * min(config.replay.capacity, config.steps) * config.uses_replay
+        memory += _TRANSITION_BYTES * min(config.replay.capacity, config.steps) if config.algo.replay_spec else 0
     else:
         from ..runtime import cluster
 
@@ -144,10 +145,10 @@ def _claimed(out: Path, runs: Sequence[Planned]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             (out / "logs").mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context((out / "logs/.lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(filelock.FileLock(out / "logs/.lock", blocking=False))
             names = sorted({path.name for path in [*planned_folders(out), *(run.folder for run in runs if run.config)]})
             write_atomically(out / SWEEP_FILE, json.dumps({"runs": names}, indent=2).encode())
-        except BlockingIOError:
+        except filelock.Timeout:
             raise InputError(f"{out} is in use by another sweep") from None
         except OSError as error:
             raise InputError(f"cannot write to {out}: {error.strerror}") from None

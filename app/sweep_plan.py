@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..config import layers as settings
+from ..config import layers
 from ..config.files import read_assignments, read_file
 from ..config.schema import Config
 from ..core.errors import InputError, RunError
@@ -47,7 +47,7 @@ def plan(
     axes, numbers = [_axis(text) for text in grid], _seeds(seeds)
     given = {
         **(read_file(config_file).values if config_file else {}),
-        **settings.Layer.of("--set", read_assignments(assignments)).values,
+        **layers.Layer.of("--set", read_assignments(assignments)).values,
     }
     for key in [*read_assignments(assignments), *read_assignments([axis[0] for axis in axes])]:
         if key == "seed" or (key == "preset" and presets):
@@ -92,7 +92,7 @@ def _planned(
     asked = game, config_file, read_assignments(assignments), flags
     new = request.new_config(entry, *asked)
     sticky = [f"sticky={entry.implied['env.sticky']}"] if entry.implied.get("env.sticky") else []
-    values = settings.to_values(new)  # so that 4e-4 and 0.0004 are one run
+    values = layers.to_values(new)  # so that 4e-4 and 0.0004 are one run
     named = [
         f"{key}={as_text(values.get(key)).removeprefix('[').removesuffix(']')}"
         for key in sorted(read_assignments(point))
@@ -109,7 +109,7 @@ def _planned(
 
 def _notes(name: str, stored: Config, continued: Config, new: Config) -> Iterator[str]:
     """How a run that is there already will differ from the new seeds beside it."""
-    if differences := settings.recipe_differences(stored, new):
+    if differences := layers.hyperparameter_differences(stored, new):
         yield f"{name} keeps its own recipe, in which {'; '.join(differences)}"
     if continued.steps != new.steps:
         yield f"{name} keeps its budget of {continued.steps:,} steps, where a new run gets {new.steps:,}"
@@ -118,7 +118,7 @@ def _notes(name: str, stored: Config, continued: Config, new: Config) -> Iterato
 
 
 def _spanning_schedules(config: Config) -> list[str]:
-    schedules = {key: value for key, value in settings.to_values(config).items() if isinstance(value, dict)}
+    schedules = {key: value for key, value in layers.to_values(config).items() if isinstance(value, dict)}
     return [key for key, value in schedules.items() if not value.keys() & {"over_steps", "over_updates"}]
 
 

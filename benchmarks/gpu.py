@@ -104,7 +104,7 @@ class Checks:
     def stages(self, seconds: float) -> list[Stage]:
         """Steps whose speed is measured run alone. Pong comes last, to have all the time that is left."""
         resumed = self._budget.resumed_presets
-        side_by_side: list[Lane] = [
+        concatenate: list[Lane] = [
             {"compiled-tests": partial(self.tests, "slow")},
             *({f"{preset}-resumed": partial(self.stop_and_resume, preset)} for preset in resumed),
             *(
@@ -120,7 +120,7 @@ class Checks:
         }
         return [
             Stage(0.12 * seconds, [{"machine": self.machine}, {"one-process": self.one_process}]),
-            Stage(0.42 * seconds, side_by_side),
+            Stage(0.42 * seconds, concatenate),
             Stage(0.63 * seconds, [timings]),
             Stage(seconds, [{"pong": self.pong}]),
         ]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from joyride.config import presets as recipes
+from joyride.config import presets
 from joyride.config.layers import Layer
 from joyride.config.schema import Config
 from joyride.core.experience import Rollout
@@ -66,7 +66,7 @@ def random_rollout(spaces: Spaces, steps: int, envs: int) -> Rollout:
 
 
 def config_of(preset: str, given: dict[str, Any]) -> Config:
-    return recipes.new_config([Layer("benchmark", {"env.id": "pong", "env.kind": "atari", "preset": preset} | given)])
+    return presets.new_config([Layer("benchmark", {"env.id": "pong", "env.kind": "atari", "preset": preset} | given)])
 
 
 def rounds_of(config: Config) -> tuple[Descent, Callable[[int], dict[str, float]]]:

@@ -46,7 +46,7 @@ def actor_share() -> float:
     """Of the bare emulator's rate. The actor plays at random, and makes 84×84 frames and compressed chunks of them."""
     config = request.new_config(look_up("pong"), "pong", None, {"algo.epsilon": 1}, {"preset": "dqn"})
     actor = Actor(config, EnvironmentMaker(config.env))
-    actor.take_over({0: Journal()})
+    actor.restore({0: Journal()})
     weights, bare = export_weights(actor.network, 0), bare_play(config, config.round_steps)
     acting = emulating = 0.0
     for index in range(32):  # in short turns, since a shared machine's speed drifts

@@ -43,7 +43,7 @@ def git(*arguments: str) -> bytes:
 
 def run_cases(cases: Sequence[Case], cwd: Path, installed: Path | None = None) -> Outcomes:
     """The outcome of each case, under the Joyride in `installed` or else the working tree's."""
-    env = os.environ | {"PYTHONPATH": str(installed or "")}
+    env = os.environ | ({"PYTHONPATH": str(installed)} if installed else {})
     command = [sys.executable, "-P", str(WORKER), str(installed or ROOT)]
     done = 0
     while done < len(cases):  # a crash costs one case, and a new worker takes the rest

@@ -19,7 +19,7 @@ import psutil
 import ray
 import ray.cloudpickle
 
-from joyride.config import presets as recipes
+from joyride.config import presets
 from joyride.config.layers import Layer
 from joyride.config.schema import Config
 from joyride.core.experience import Rollout, Weights
@@ -29,11 +29,11 @@ from joyride.envs.catalog import EnvironmentMaker, look_up
 from joyride.learner.context import Descent
 from joyride.replay.settings import ReplaySettings
 from joyride.runtime import cluster
-from joyride.runtime.asynchronous import FreePool
+from joyride.runtime.asynchronous import AsynchronousPool
 from joyride.runtime.faults import Faults
 from joyride.runtime.ray_workers import OnRay, _RayCall, _RayWorker
 from joyride.runtime.shards import Shards
-from joyride.runtime.synchronous import LockstepPool
+from joyride.runtime.synchronous import SynchronousPool
 from joyride.runtime.workers import Worker
 
 TINY = {
@@ -46,7 +46,7 @@ SHARDS = 2
 
 def config_of(env: str, preset: str, settings: dict[str, Any]) -> Config:
     entry = look_up(env)
-    return recipes.new_config([Layer("benchmark", {"env.id": entry.id, **entry.implied, "preset": preset, **settings})])
+    return presets.new_config([Layer("benchmark", {"env.id": entry.id, **entry.implied, "preset": preset, **settings})])
 
 
 @functools.cache
@@ -100,7 +100,7 @@ def measure(host: Reusing, name: str, actors: int, steps: int) -> None:
     if config.uses_replay:
         settings = ReplaySettings("benchmark", 0, environments.spaces, 3, 1_000_000, True, 0.6, "batch", 2)
         shards = Shards(config.layout.model_copy(update={"shards": SHARDS}), settings, host)
-    pacing = FreePool if config.algo.pacing == "free" else LockstepPool
+    pacing = AsynchronousPool if config.algo.pacing == "free" else SynchronousPool
     pool = pacing(config, environments, Faults(config.layout, print), weights)
     pool.start(host, shards.sink if shards else lambda: None)
 
@@ -109,7 +109,7 @@ def measure(host: Reusing, name: str, actors: int, steps: int) -> None:
         if shards:
             shards.replay.commit(pool.weights.version, [(config.lane_of(r.group), r.round_index) for r in results])
         else:
-            Rollout.side_by_side([result.rollout for result in results if result.rollout])
+            Rollout.concatenate([result.rollout for result in results if result.rollout])
         pool.publish(Weights(pool.weights.version + 1, weights.arrays))
         return results
 

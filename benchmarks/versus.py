@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from benchmarks.floor import floor
 from joyride.app import request
-from joyride.config import layers as settings
+from joyride.config import layers
 from joyride.core.machine import usable_cpus
 from joyride.envs.catalog import look_up
 
@@ -84,7 +84,7 @@ def compare(game: str, preset: str, repeats: int, arrangements: list[str]) -> li
     marks, given = TRIALS[preset]
     given = given | {"log.every_steps": marks.step}
     config = request.new_config(look_up(game), game, None, given, {"preset": preset, "device": "cpu"})
-    recipe = settings.to_toml(config)
+    recipe = layers.to_toml(config)
 
     def measure(side: str, last: int) -> Rates:
         rates = run(game, recipe, side, marks[0], last)

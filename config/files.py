@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from ..core.errors import InputError
+from .keys import ALIASES
 from .layers import Layer
 
 MAX_BYTES = 1_000_000
@@ -38,7 +39,8 @@ def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     """A value is TOML where it reads as that, and otherwise text, which the setting's own type then parses."""
     values: dict[str, Any] = {}
     for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
+        given, equals, text = (part.strip() for part in assignment.partition("="))
+        key = ALIASES.get(given, given)
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
         try:

@@ -4,16 +4,17 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from importlib import resources
 
+from ..algorithms import registry
 from ..core.errors import InputError, unknown
 from ..core.machine import GPU_LEARNER_CORES, usable_cpus
-from . import layers as settings
+from . import layers
 from .layers import Layer
 from .schema import Config
 
 # Presets are written for Atari. These replace what would be wrong elsewhere.
 _ADAPTATIONS: dict[str, dict[str, object]] = {
     "atari": {},
-    "picture": {"env.clip_rewards": False},
+    "image": {"env.clip_rewards": False},
     "mixed": {"env.clip_rewards": False},
     "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp", "icm.features": 6},
 }
@@ -27,6 +28,7 @@ _OF_THE_MACHINE = (
     "layout.metrics_host",
 )
 _MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
+_FEW_SAMPLES_PER_STEP = 4  # with more images drawn from replay, acting is a small part of the work
 
 
 def presets() -> dict[str, str]:
@@ -44,17 +46,38 @@ def preset_text(name: str) -> str:
 
 def new_config(given: Sequence[Layer]) -> Config:
     """The config of a new run. `given` holds at least `env.id` and `env.kind`."""
-    values = settings.merged(given)
+    values = layers.merged(given)
     name = str(values.get("preset") or _default_preset(values))
-    adapted = Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False)
-    base = [*_preset_layers(name), adapted]
-    if values["env.kind"] == "vector" and settings.merged(base).get("net.hidden") == []:
+    base = [*_preset_layers(name), Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False)]
+    if values["env.kind"] == "vector" and layers.merged(base).get("net.hidden") == []:
         base.append(Layer("defaults", {"net.hidden": 512}, False))  # without its convolutions it would be linear
-    derived = Layer("defaults", _derived_defaults(settings.build([*base, *given])), False)
-    return settings.build([derived, *base, *given])
+    threads = Layer("defaults", {"learner.threads": _learner_threads(layers.build([*base, *given]))}, False)
+    return layers.build([threads, *base, *given])
+
+
+def continued_config(stored: Config, given: Sequence[Layer], folder: str) -> Config:
+    """The config with which a stored run goes on. No preset is read, so retuning one never strands a run."""
+    kept = {key: value for key, value in layers.to_values(stored).items() if key not in _OF_THE_MACHINE}
+    base = Layer(f"{folder}/config.toml", kept, False)
+    values = layers.merged(given)
+    # Checked first, as other settings may make no sense beside these.
+    differences = [
+        f"{key} is {base.values[key]!r}, not {values[key]!r}"
+        for key in ("env.id", "preset", "algo.name")
+        if values.get(key, base.values[key]) != base.values[key]
+    ]
+    if not differences:
+        config = layers.build([base, *given])
+        if not (differences := layers.hyperparameter_differences(stored, config)):
+            return config
+    raise InputError(
+        f"{folder} holds a run with other hyperparameters: {'; '.join(differences)}. Choose another --run-dir"
+    )
 
 
 def _default_preset(values: Mapping[str, object]) -> str:
+    if "algo.name" in values and (preset := registry.find(values["algo.name"]).default_preset):
+        return preset
     if values.get("env.actions") == "continuous":
         return "ppo-continuous"
     return "ppo-vector" if values["env.kind"] == "vector" else "ppo-fast"
@@ -69,41 +92,18 @@ def _preset_layers(name: str) -> list[Layer]:
     ]
 
 
+def _learner_threads(config: Config) -> int:
+    if config.env.kind == "vector":
+        return 1
+    return min(max(_learner_cores(config, usable_cpus()) // config.layout.learners, 1), _MAX_LEARNER_THREADS)
+
+
 def _learner_cores(config: Config, cpus: int) -> int:
     """Actors that work while the learner does need their share of the cores."""
     if config.layout.device == "cuda":
         return min(cpus // 2, GPU_LEARNER_CORES * config.layout.learners)
     if not config.acts_while_learning:
         return cpus
-    if config.is_bound_by_updates:
-        return cpus - 1 if cpus > 2 or config.can_look_ahead else cpus
+    if (replay := config.algo.replay_spec) and replay.batch_size / replay.steps_per_update > _FEW_SAMPLES_PER_STEP:
+        return cpus - 1 if cpus > 2 else cpus
     return cpus // 2
-
-
-def _derived_defaults(config: Config) -> dict[str, object]:
-    cores = _learner_cores(config, usable_cpus()) // config.layout.learners
-    threads = 1 if config.env.kind == "vector" else min(max(cores, 1), _MAX_LEARNER_THREADS)
-    defaults: dict[str, object] = {"learner.threads": threads}
-    if config.algo.epsilon_ladder:
-        defaults["algo.epsilon"] = 0.4
-    elif config.algo.noisy:
-        defaults["algo.epsilon"] = 0.0
-    return defaults
-
-
-def continued_config(stored: Config, given: Sequence[Layer], folder: str) -> Config:
-    """The config with which a stored run goes on. No preset is read, so retuning one never strands a run."""
-    kept = {key: value for key, value in settings.to_values(stored).items() if key not in _OF_THE_MACHINE}
-    base = Layer(f"{folder}/config.toml", kept, False)
-    values = settings.merged(given)
-    # Checked first, as other settings may make no sense beside these.
-    differences = [
-        f"{key} is {base.values[key]!r}, not {values[key]!r}"
-        for key in ("env.id", "preset")
-        if values.get(key, base.values[key]) != base.values[key]
-    ]
-    if not differences:
-        config = settings.build([base, *given])
-        if not (differences := settings.recipe_differences(stored, config)):
-            return config
-    raise InputError(f"{folder} holds a run with another recipe: {'; '.join(differences)}. Choose another --run-dir")

@@ -6,6 +6,7 @@ import numpy as np
 import zstandard
 
 from .chunks import CHUNK_STEPS, TRANSITION, Chunk, encode_chunk, frame_bytes
+from .experience import Rollout
 from .spaces import Array, Spaces
 
 
@@ -24,6 +25,19 @@ class ChunkWriter:
         self._sequence = 0
         self._steps: list[_Step] = []  # those that are in no chunk yet
         self._frames: list[bytes] = []  # the stack that the first of them saw, then the frame that followed each
+
+    def write(self, rollout: Rollout, column: int) -> list[Chunk]:
+        chunks = []
+        for t in range(len(rollout.actions)):
+            chunks += self.add(
+                rollout.frames[rollout.index[t, column, -1]],
+                int(rollout.actions[t, column]),
+                float(rollout.rewards[t, column]),
+                rollout.frames[rollout.next_index[t, column, -1]],
+                terminated=bool(rollout.terminated[t, column]),
+                episode_over=bool(rollout.episode_over[t, column]),
+            )
+        return chunks
 
     def add(
         self, frame: Array, action: int, reward: float, next_frame: Array, terminated: bool, episode_over: bool
@@ -53,7 +67,7 @@ class ChunkWriter:
     def state_dict(self) -> dict[str, Any]:
         return {
             "sequence": self._sequence,
-            "steps": [list(step) for step in self._steps],
+            "steps": [[step.action, step.reward, step.terminated] for step in self._steps],
             # Raw, these frames would be most of a group's snapshot.
             "frames": zstandard.compress(b"".join(self._frames), level=1),
         }

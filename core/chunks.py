@@ -20,6 +20,7 @@ import numpy as np
 import zstandard
 
 from .errors import RunError
+from .experience import Rollout, State
 from .spaces import Array, Spaces
 from .transitions import Transitions
 
@@ -48,6 +49,20 @@ class Chunk:
 
     def __len__(self) -> int:
         return self.length
+
+
+class RecordWriter(Protocol):
+    """Turns one environment's steps into chunks for replay."""
+
+    def write(self, rollout: Rollout, column: int) -> list[Chunk]:
+        """Takes the environment's column of a rollout, and returns the chunks that it completes."""
+
+    def cut(self) -> list[Chunk]:
+        """Ends the episode after the last step that was written."""
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> None: ...
 
 
 class Sink(Protocol):

@@ -11,7 +11,9 @@ from .errors import InputError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 if numba.config.DISABLE_JIT:
-    raise InputError("NUMBA_DISABLE_JIT is set, but networks on a CPU need compiled loops; unset it")
+    raise InputError(
+        "NUMBA_DISABLE_JIT is set, but networks on a CPU need compiled loops; unset it, or set net.kernels=false"
+    )
 
 
 def compiled(arguments: str) -> Callable[[Function], Function]:

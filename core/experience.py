@@ -1,9 +1,9 @@
 """What travels between actors and the learner."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,6 +31,13 @@ class Weights:
             digest.update(self.arrays[name].tobytes())
         return digest.hexdigest()
 
+    def state_dict(self) -> State:
+        return {"version": self.version, "arrays": self.arrays}
+
+    @staticmethod
+    def from_state(state: State) -> "Weights":
+        return Weights(state["version"], state["arrays"])
+
 
 @dataclass(frozen=True)
 class Episode:
@@ -49,21 +56,25 @@ class Rollout:
 
     frames: Array  # [N, *frame_shape]
     index: Array  # [T, B, stack]
-    next_index: Array  # [T, B, stack]; where a game ended, its final observation and not the next game's first
+    next_index: Array  # [T, B, stack]; where an episode ended, its final observation and not the next one's first
     actions: Array  # [T, B], or [T, B, size] where they are continuous
-    log_probs: Array  # [T, B], like all below
-    values: Array
-    rewards: Array
-    terminated: Array  # nothing is bootstrapped: the game ended by its own rules, or a life was lost
+    rewards: Array  # [T, B], like all down to the extras
+    terminated: Array  # nothing is bootstrapped: the episode ended by its own rules, or a life was lost
     episode_over: Array  # the environment was reset; without `terminated`, by a time limit
+    first: Array  # these three are the policy's inputs beside the observation
+    previous_actions: Array
+    previous_rewards: Array
+    extras: Mapping[str, Array]  # what the policy recorded
     envs: Array  # [B]: global indices
+    policy_state: Mapping[str, Array] = field(default_factory=dict)  # [B, ...], before the first step
 
     def packed(self) -> "PackedRollout":
         data = zstandard.compress(np.ascontiguousarray(self.frames).data, level=1)
         return PackedRollout(replace(self, frames=self.frames[:0]), len(self.frames), data)
 
     @staticmethod
-    def side_by_side(shipped: Sequence["Rollout | PackedRollout"]) -> "Rollout":
+    def concatenate(shipped: Sequence["Rollout | PackedRollout"]) -> "Rollout":
+        """Along the environments' axis."""
         rollouts = [part.rest if isinstance(part, PackedRollout) else part for part in shipped]
         counts = [part.frame_count if isinstance(part, PackedRollout) else len(part.frames) for part in shipped]
         offsets = np.cumsum([0, *counts[:-1]])
@@ -74,12 +85,15 @@ class Rollout:
                 unpacking.append(_UNPACKERS.submit(part.unpack_into, place))
             else:
                 place[:] = part.frames
-        joined = {"frames": frames}
-        for field in fields(Rollout)[1:]:
-            parts = [getattr(rollout, field.name) for rollout in rollouts]
-            if field.name.endswith("index"):
+        joined: dict[str, Any] = {"frames": frames}
+        for name in (each.name for each in fields(Rollout)[1:]):
+            parts, axis = [getattr(rollout, name) for rollout in rollouts], 0 if name in ("envs", "policy_state") else 1
+            if name.endswith("index"):
                 parts = [part + offset for part, offset in zip(parts, offsets, strict=True)]
-            joined[field.name] = np.concatenate(parts, axis=0 if field.name == "envs" else 1)
+            if isinstance(parts[0], Mapping):
+                joined[name] = {key: np.concatenate([part[key] for part in parts], axis) for key in parts[0]}
+            else:
+                joined[name] = np.concatenate(parts, axis)
         for work in unpacking:
             work.result()
         return Rollout(**joined)
@@ -109,5 +123,6 @@ class GroupResult:
     episodes: list[Episode]
     rollout: Rollout | PackedRollout | None  # None where the experience went to replay instead
     inserted: int  # transitions sent to replay
+    policy_state: Mapping[str, Array]  # after this round
     snapshot: State | None  # the group after this round, every so many rounds
     seconds: float

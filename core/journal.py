@@ -21,28 +21,31 @@ class _Pieces(list[Array]):
 
 
 class Journal:
-    """A snapshot of the group (None at the very start), and the actions of each round since."""
+    """A snapshot of the group (None at the very start), the actions of each round since, and the policy's state."""
 
-    def __init__(self, snapshot: State | None = None, actions: tuple[Array, ...] = ()) -> None:
-        self._snapshot = snapshot
-        self.actions = actions
+    def __init__(self) -> None:
+        self._snapshot: State | None = None
+        self.actions: tuple[Array, ...] = ()
+        self.policy_state: dict[str, Array] = {}
 
     @property
     def snapshot(self) -> State | None:
         return _concatenated(self._snapshot)  # type: ignore[no-any-return]
 
     def add(self, result: GroupResult) -> None:
+        # Copies, since a view would pin the whole result in Ray's object store.
+        self.policy_state = {name: array.copy() for name, array in result.policy_state.items()}
         if result.snapshot is None:
-            self.actions += (result.actions.copy(),)  # a view would pin the whole result in Ray's object store
+            self.actions += (result.actions.copy(),)
         else:
             self._snapshot, self.actions = _continued(self._snapshot, result.snapshot), ()
 
     def state_dict(self) -> State:
-        return {"snapshot": self.snapshot, "actions": self.actions}
+        return {"snapshot": self.snapshot, "actions": self.actions, "policy_state": self.policy_state}
 
-    @staticmethod
-    def from_state(state: State) -> "Journal":
-        return Journal(state["snapshot"], tuple(state["actions"]))
+    def load_state_dict(self, state: State) -> None:
+        self._snapshot, self.actions = state["snapshot"], tuple(state["actions"])
+        self.policy_state = state.get("policy_state", {})  # no policy of the first release has one
 
 
 def _continued(previous: Any, new: Any) -> Any:

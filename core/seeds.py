@@ -26,6 +26,8 @@ class Stream(enum.IntEnum):
     CURIOSITY_WEIGHTS = 11
     CURIOSITY_BATCHES = 12
     USER_CODE = 13
+    LEARNER_WEIGHTS = 14
+    ACTOR_TORCH = 15
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

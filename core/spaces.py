@@ -25,31 +25,43 @@ class Spaces:
     stack: int
     action_count: int  # choices, or the numbers in a continuous action
     continuous: bool = False
-    packed_picture: tuple[int, ...] = ()  # the picture's shape, where a frame holds a vector too
+    packed_image: tuple[int, ...] = ()  # the picture's shape, where a frame holds a vector too
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "frame_shape": self.frame_shape,
+            "stack": self.stack,
+            "action_count": self.action_count,
+            "continuous": self.continuous,
+            "packed_picture": self.packed_image,
+        }
 
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> "Spaces":
-        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
-        return Spaces(**values)
+        frame_shape, packed_image = tuple(saved["frame_shape"]), tuple(saved["packed_picture"])
+        return Spaces(frame_shape, saved["stack"], saved["action_count"], saved["continuous"], packed_image)
+
+    def zero_actions(self, count: int) -> Array:
+        return np.zeros((count, self.action_count), np.float32) if self.continuous else np.zeros(count, np.int64)
 
     @property
-    def is_picture(self) -> bool:
+    def is_image(self) -> bool:
         return len(self.frame_shape) == 3
 
     @property
     def frame_dtype(self) -> Literal["uint8", "float32"]:
-        return "uint8" if self.is_picture else "float32"
+        return "uint8" if self.is_image else "float32"
 
     @property
-    def picture_shape(self) -> tuple[int, ...]:
+    def image_shape(self) -> tuple[int, ...]:
         """Empty where there is no picture."""
-        return self.packed_picture or (self.frame_shape if self.is_picture else ())
+        return self.packed_image or (self.frame_shape if self.is_image else ())
 
     @property
     def vector_size(self) -> int:
-        if self.packed_picture:
-            return (self.frame_shape[-1] - math.prod(self.packed_picture)) // _FLOAT_BYTES
-        return 0 if self.is_picture else self.frame_shape[0]
+        if self.packed_image:
+            return (self.frame_shape[-1] - math.prod(self.packed_image)) // _FLOAT_BYTES
+        return 0 if self.is_image else self.frame_shape[0]
 
 
 def packed_frame(picture: Array, vector: Array) -> Array:

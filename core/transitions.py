@@ -1,8 +1,8 @@
-"""What the Q-learning family learns from, and how the learner reaches replay."""
+"""Transitions as replay gives them, and how the learner reaches replay."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from .spaces import Array
 
@@ -10,8 +10,7 @@ from .spaces import Array
 Priorities: TypeAlias = Array | Callable[[], Array]
 
 
-@dataclass(frozen=True)
-class Transitions:
+class Transitions(NamedTuple):
     """N-step transitions. The target for Q(observation, action) is return + discount * V(next observation)."""
 
     observations: Array  # [B, stack, *frame_shape]

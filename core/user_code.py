@@ -1,4 +1,4 @@
-"""Finds a user's environment, encoder or loss by its import path, `module:name`."""
+"""Finds a user's environment, encoder, loss, optimiser or algorithm by its import path, `module:name`."""
 
 import contextlib
 import functools
@@ -55,7 +55,7 @@ def import_module(name: str) -> ModuleType:
     look_in([])
     _being_imported.append(name)
     try:
-        with blamed_on(f"importing {name}"):
+        with wrap_errors(f"importing {name}"):
             try:
                 return importlib.import_module(name)
             except ModuleNotFoundError as error:
@@ -73,7 +73,7 @@ def refuse_during_import() -> None:
 
 
 def look_in(folders: Iterable[str]) -> None:
-    """The working folder comes first, as `python -m` would have it. A console script leaves it out."""
+    """Appends the working folder, which a console script leaves out, and then `folders` to the import path."""
     sys.path += [folder for folder in dict.fromkeys([str(Path.cwd()), *folders]) if folder not in sys.path]
 
 
@@ -89,7 +89,7 @@ def folders_of(paths: Iterable[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def blamed_on(who: str, failure: type[RunError] = RunError) -> Iterator[None]:
+def wrap_errors(who: str, failure: type[RunError] = RunError) -> Iterator[None]:
     """Turns an error into one message that holds its traceback."""
     try:
         yield

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from gymnasium import spaces
 
-from ..config.schema import EnvConfig
 from ..core.errors import InputError
 from ..core.experience import State
+from ..core.sections import EnvConfig
 from ..core.spaces import Array, Spaces, packed_frame
 from .resizing import resized
 
@@ -33,14 +33,14 @@ def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[An
     return {"observation": _describe(observation_space), "action": action}
 
 
-def kind_of(observation: State) -> Literal["picture", "vector", "mixed"]:
-    pictures = [is_picture(space) for _, space in _leaves(observation)]
-    return "vector" if not any(pictures) else "picture" if all(pictures) else "mixed"
+def kind_of(observation: State) -> Literal["image", "vector", "mixed"]:
+    pictures = [is_image(space) for _, space in _leaves(observation)]
+    return "vector" if not any(pictures) else "image" if all(pictures) else "mixed"
 
 
-def pictures_in(space: State, observation: Any) -> list[Array]:
+def images_in(space: State, observation: Any) -> list[Array]:
     """Each as [height, width, channels]."""
-    pictures = [np.asarray(_part(observation, path)) for path, leaf in _leaves(space) if is_picture(leaf)]
+    pictures = [np.asarray(_part(observation, path)) for path, leaf in _leaves(space) if is_image(leaf)]
     return [each.transpose(1, 2, 0) if _has_channels_first(each.shape) else np.atleast_3d(each) for each in pictures]
 
 
@@ -60,7 +60,7 @@ def _describe(space: spaces.Space[Any]) -> State:
     raise InputError(f"the observation space {space} is not supported")
 
 
-def is_picture(space: State) -> bool:
+def is_image(space: State) -> bool:
     """Bytes in two dimensions, or in three, of which the shorter of the first and the last holds the channels."""
     if space["type"] != "box" or space["dtype"] != "uint8" or len(space["shape"]) not in (2, 3):
         return False
@@ -122,7 +122,7 @@ class Adapter:
         self._config = config
         self._action = raw_spaces["action"]
         leaves = list(_leaves(raw_spaces["observation"]))
-        self._pictures = [leaf for leaf in leaves if config.kind != "vector" and is_picture(leaf[1])]
+        self._pictures = [leaf for leaf in leaves if config.kind != "vector" and is_image(leaf[1])]
         self._vectors = [leaf for leaf in leaves if leaf not in self._pictures]
         channels = sum(len(self._planes(space, np.zeros(space["shape"], np.uint8))) for _, space in self._pictures)
         picture = np.zeros((channels, *config.size), np.uint8)
@@ -135,7 +135,7 @@ class Adapter:
             stack=config.stack,
             action_count=math.prod(self._action["shape"] if continuous else _choices(self._action)),
             continuous=continuous,
-            packed_picture=picture.shape if config.kind == "mixed" else (),
+            packed_image=picture.shape if config.kind == "mixed" else (),
         )
 
     def frame(self, observation: Any) -> Array:

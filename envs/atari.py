@@ -4,8 +4,8 @@ import ale_py
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState
 
-from ..config.schema import EnvConfig
 from ..core.experience import State
+from ..core.sections import EnvConfig
 from ..core.seeds import draw_seed
 from ..core.spaces import Array
 from .environment import Step

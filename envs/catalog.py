@@ -12,14 +12,14 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from ..config.schema import EnvConfig
 from ..core import user_code
 from ..core.errors import InputError, unknown
 from ..core.experience import State
+from ..core.sections import EnvConfig
 from .adapter import Adapter, describe, kind_of
 from .atari import Atari
 from .environment import Environment
-from .gym_environment import Factory, GymEnvironment, blamed_on
+from .gym_environment import Factory, GymEnvironment, wrap_errors
 
 _STOCK_ATARI_ARGUMENTS = {
     "game",
@@ -44,14 +44,14 @@ class EnvironmentMaker:
 
     def __init__(self, config: EnvConfig, entry: Entry | None = None) -> None:
         entry = entry or look_up(config.id)
-        self._config = config
+        self.config = config
         self._factory = entry.factory
         self.adapter = Adapter(config, entry.raw_spaces or _atari_spaces(config))
         self.spaces = self.adapter.spaces
 
     def make(self, rng: np.random.Generator, max_frames: int | None = None) -> Environment:
         cv2.setNumThreads(0)
-        config = self._config.model_copy(update={"max_episode_frames": max_frames}) if max_frames else self._config
+        config = self.config.model_copy(update={"max_episode_frames": max_frames}) if max_frames else self.config
         if self._factory is None:
             return Atari(config, rng)
         return GymEnvironment(config, self._factory, self.adapter, rng)
@@ -102,7 +102,7 @@ def _letters(name: str) -> str:
 
 
 def _inspect(name: str, factory: Factory) -> Entry:
-    with blamed_on(name):
+    with wrap_errors(name):
         try:
             env: object = factory()
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
@@ -111,7 +111,7 @@ def _inspect(name: str, factory: Factory) -> Entry:
         raise InputError(f"cannot make {name}: {' '.join(str(env).split())}")
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} returned a {type(env).__name__}, not a Gymnasium environment")
-    with blamed_on(name):
+    with wrap_errors(name):
         own_spaces = env.observation_space, env.action_space
         env.close()
     raw_spaces = describe(*own_spaces)

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 
-from ..config.schema import EnvConfig
 from ..core import user_code
 from ..core.experience import State
 from ..core.journal import Appended
+from ..core.sections import EnvConfig
 from ..core.seeds import draw_seed
 from ..core.spaces import Array
 from .adapter import Adapter
@@ -21,8 +21,8 @@ from .environment import EnvironmentFailure, Step
 Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
 
 
-def blamed_on(env_id: str) -> contextlib.AbstractContextManager[None]:
-    return user_code.blamed_on(f"the environment {env_id}", EnvironmentFailure)
+def wrap_errors(env_id: str) -> contextlib.AbstractContextManager[None]:
+    return user_code.wrap_errors(f"the environment {env_id}", EnvironmentFailure)
 
 
 class GymEnvironment:
@@ -30,7 +30,7 @@ class GymEnvironment:
         self._config = config
         self._adapter = adapter
         self._rng = rng
-        with blamed_on(config.id):
+        with wrap_errors(config.id):
             self._env = factory()
         self._seed = 0
         self._actions: list[Any] = []
@@ -41,7 +41,7 @@ class GymEnvironment:
         return self._begin(draw_seed(self._rng))
 
     def step(self, action: Any) -> Step:
-        with blamed_on(self._config.id):
+        with wrap_errors(self._config.id):
             observation, raw_reward, terminated, truncated, _ = self._env.step(self._adapter.action(action))
             frame, reward = self._adapter.frame(observation), float(np.asarray(raw_reward).item())
             if not math.isfinite(reward):
@@ -73,7 +73,7 @@ class GymEnvironment:
             self._env.close()
 
     def _begin(self, seed: int) -> Array:
-        with blamed_on(self._config.id):
+        with wrap_errors(self._config.id):
             observation, _ = self._env.reset(seed=seed)
             frame = self._adapter.frame(observation)
         self._seed, self._actions, self._saved, self._checksum = seed, [], 0, zlib.crc32(frame.tobytes())

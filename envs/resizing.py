@@ -5,8 +5,8 @@ import functools
 import cv2
 import numpy as np
 
-from ..config.schema import EnvConfig
 from ..core.errors import InputError
+from ..core.sections import EnvConfig
 from ..core.spaces import Array
 
 _INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}

@@ -1,1 +1,1 @@
-"""Return maths, losses, optimisers and device handling."""
+"""Runs an algorithm's update: devices, optimisers, data parallelism, and the transforms of rewards."""

@@ -1,103 +1,175 @@
-"""A network under gradient descent: what every algorithm's learner is built on."""
+"""The `LearnerContext` that algorithms are given, and the training state behind it."""
 
 import contextlib
+import copy
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..config.schema import Config
 from ..core import seeds
-from ..core.errors import RunError
+from ..core.algorithm import Algorithm
+from ..core.errors import InputError
 from ..core.experience import State, Weights
-from ..core.spaces import Spaces
-from ..networks.weights import build_network, export_weights, load_weights, torch_seeded, torch_threads
-from .data_parallel import Team
+from ..core.protocols import Arguments, Module, Observation, Progress, Result
+from ..core.sections import DrqConfig
+from ..networks.torch_state import torch_seeded
+from ..networks.weights import export_weights, load_weights
+from .data_parallel import DataParallel
 from .device import Device
-from .optimizers import build_optimizer
+from .metrics import Diverged, Metrics, check_names
+from .optimizers import build_optimizers
 
 
-class Diverged(RunError):
-    def __init__(self, what: str, updates: int) -> None:
-        super().__init__(
-            f"training diverged by update {updates:,}: {what} became NaN or infinite. "
-            "Those weights were neither published nor saved; try a lower algo.lr"
-        )
+class Context:
+    """`core.protocols.LearnerContext` says what its first methods do. The rest are for the learner's own use."""
 
-
-class Descent:
-    def __init__(self, config: Config, spaces: Spaces, rank: int = 0) -> None:
-        self._config = config
-        self.team = Team(rank, config.layout.learners)
-        with torch_threads(config.learner.threads):
-            network = build_network(config, spaces, initialize=True)
-        self.device = Device(config, sum(parameter.numel() for parameter in network.parameters()), rank)
-        self.network = network.to(self.device.torch).train()
-        self._parameters = list(self.network.parameters())
-        self._optimizer = build_optimizer(config.algo, self.network)
-        self._terms: dict[str, list[Tensor]] = defaultdict(list)
-        self._lr = 0.0
+    def __init__(
+        self,
+        algo: Algorithm,
+        network: nn.Module,
+        device: Device,
+        parallel: DataParallel,
+        drq: DrqConfig,
+        seed: int,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.algo, self.device, self.parallel, self.drq, self.seed = algo, device, parallel, drq, seed
+        self.network = network.to(device.torch).train()
+        self.metrics = Metrics(parallel, warn)
         self.updates = 0
+        self.batch_size = 1  # of the batch that the algorithm was last given, over all ranks
+        self._warn = warn
+        self._at = Progress(0, 1)
+        self._rng: np.random.Generator | None = None
+        self._lr: float | None = None  # of the last step since the metrics were taken
+        self._has_stepped = False  # in this process
+        self._target: nn.Module | None = None
+        self._kept: dict[str, nn.Module] = {}
+
+        with device.computing(), torch_seeded(seeds.generator(seed, seeds.Stream.LEARNER_WEIGHTS)):
+            self._update: Callable[[Any, Progress], Any] = algo.learner(self.network, self)
+        self._optimizers = build_optimizers(algo, {"": self.network, **self._kept})
+        for module in filter(None, [self.network, self._target]):
+            device.prepare(module)
+
+    @property
+    def rng(self) -> np.random.Generator:
+        self._rng = self._rng or seeds.generator(self.seed, seeds.Stream.LEARNER_NOISE, self._at.index)
+        return self._rng
+
+    def minimize(self, terms: Mapping[str, Tensor]) -> None:
+        check_names(terms)
+        means = {name: term.mean() if term.ndim else term for name, term in terms.items()}
+        if not self._has_stepped:
+            self._warn_of_untrained_parameters(means["loss"])
+        parameters = self._optimizers.backward(means["loss"])
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        self.parallel.average(gradients, self.batch_size)
+        norm = nn.utils.get_total_norm(gradients)
+        if self.algo.max_grad_norm:
+            nn.utils.clip_grads_with_norm_(parameters, self.algo.max_grad_norm, norm)
+        self._lr = self.algo.lr.at_update(self.updates, self._at.agent_steps, self._at.budget)
+        self._optimizers.step(self._lr)
+        self.updates, self._has_stepped = self.updates + 1, True
+        self.metrics.add_terms(means | {"grad_norm": norm}, self.batch_size)
+        self.device.step_done()
+
+    def log(self, **values: float) -> None:
+        check_names(values)
+        self.metrics.add_values(values)
+
+    def target_network(self) -> nn.Module:
+        self._check_setting_up("target_network")
+        if self._target is None:
+            self._target = copy.deepcopy(self.network).requires_grad_(False).eval()
+        return self._target
+
+    def keep(self, name: str, module: Module) -> Module:
+        self._check_setting_up("keep")
+        if not name or name in self._kept or hasattr(self.network, name):
+            raise InputError(f"{self.algo.name} keeps a module as {name!r}, but that name is taken")
+        self._kept[name] = module.to(self.device.torch).train()
+        return module
+
+    def augmented(self, observations: Sequence[Observation]) -> list[Observation]:
+        # Drawn for the whole batch, so that the number of ranks does not change them.
+        rng = seeds.generator(self.seed, seeds.Stream.AUGMENTATION, self.updates)
+        drawn = rng.integers(-self.drq.pad, self.drq.pad + 1, (len(observations), self.batch_size, 2))
+        shifts = self.device.upload(drawn[:, self.parallel.shard(self.batch_size)])
+        return [{**observation, "shift": shift} for observation, shift in zip(observations, shifts, strict=True)]
+
+    def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        return self.device.compiled(function)
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
         """Wraps a round. A user's code may draw from torch's own generator, as dropout does, so that is seeded too."""
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.device.computing())
-            if self._config.import_paths:
-                rng = seeds.generator(self._config.seed, seeds.Stream.USER_CODE, self.updates, self.team.rank)
-                stack.enter_context(torch_seeded(rng, self.device.torch))
+        rng = seeds.generator(self.seed, seeds.Stream.USER_CODE, self.updates, self.parallel.rank)
+        with self.device.computing(), torch_seeded(rng, self.device.torch):
             yield
 
-    def step(self, terms: Mapping[str, Tensor], agent_steps: int, batch_size: int) -> None:
-        """One update down `terms["loss"]`. Terms are means over this learner's rows. Nothing waits for the device."""
-        config = self._config
-        self._lr = config.algo.lr.at_update(self.updates, agent_steps, config.steps)
-        gradients = self._optimizer.backward(terms["loss"])
-        self.team.average(gradients, batch_size)
-        norm = nn.utils.get_total_norm(gradients)
-        if config.algo.max_grad_norm:
-            nn.utils.clip_grads_with_norm_(self._parameters, config.algo.max_grad_norm, norm)
-        self._optimizer.step(self._lr)
-        self.updates += 1
-        self.record({**terms, "grad_norm": norm}, batch_size)
-        self.device.update_done()
+    def update(self, batch: object, at: Progress) -> Any:
+        """Calls the algorithm's update."""
+        if self.updates == 0 and self._target is not None:  # now the network has any initial model and statistics
+            self._target.load_state_dict(self.network.state_dict())
+        self._at, self._rng = at, None
+        return self._update(batch, at)
 
-    def record(self, terms: Mapping[str, Tensor], batch_size: int) -> None:
-        values = torch.stack([value.detach().float() for value in terms.values()])
-        if self.team.size > 1:
-            values *= self.team.share(batch_size)
-        for name, value in zip(terms, values, strict=True):
-            self._terms[name].append(value)
-
-    def metrics(self) -> dict[str, float]:
-        """Means over the updates since the last call. All learners have to call it together."""
-        terms, self._terms = self._terms, defaultdict(list)
-        if not terms:
-            return {}
-        means = self.team.sum(torch.stack([torch.stack(values).mean() for values in terms.values()])).tolist()
-        metrics = dict(zip(terms, means, strict=True))
-        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-            raise Diverged(", ".join(broken), self.updates)
-        return metrics | {"lr": self._lr}
+    def take_metrics(self) -> dict[str, float]:
+        """Means since the last call. All ranks have to call it together."""
+        lr, self._lr = self._lr, None
+        return self.metrics.take(self.updates) | ({} if lr is None else {"lr": lr})
 
     def weights(self, version: int) -> Weights:
         with self.device.computing():
-            weights = export_weights(self.network, version)
-            for name, array in weights.arrays.items():
+            arrays = export_weights(self.network)
+            for name, array in arrays.items():
                 # The sum is the quick test, but it may overflow.
                 if not math.isfinite(torch.from_numpy(array).sum()) and not np.isfinite(array).all():
                     raise Diverged(name, self.updates)
-        return weights
+        return Weights(version, arrays)
 
     def state_dict(self) -> State:
-        moments = self._optimizer.state_dict()
-        return {"network": export_weights(self.network, 0).arrays, "optimizer": moments, "updates": self.updates}
+        state = {"network": export_weights(self.network), "updates": self.updates, **self._optimizers.state_dict()}
+        state["modules"] = {name: export_weights(module) for name, module in self._kept.items()}
+        return state | ({} if self._target is None else {"target": export_weights(self._target)})
 
     def load_state_dict(self, state: State) -> None:
-        load_weights(self.network, Weights(0, state["network"]))
-        self._optimizer.load_state_dict(state["optimizer"])
+        load_weights(self.network, state["network"])
+        if self._target is not None:
+            load_weights(self._target, state["target"])
+        for name, module in self._kept.items():
+            if name in (saved := state.get("modules", {})):
+                load_weights(module, saved[name])
+            else:
+                self._warn(
+                    f"the checkpoint does not hold the module {name!r}, which so starts from its initial weights"
+                )
+        self._optimizers.load_state_dict(state)
         self.updates = state["updates"]
+
+    def _check_setting_up(self, method: str) -> None:
+        if hasattr(self, "_optimizers"):
+            raise InputError(f"{self.algo.name} calls context.{method} in its update; call it in learner() instead")
+
+    def _warn_of_untrained_parameters(self, loss: Tensor) -> None:
+        trained = {parameter for module in (self.network, *self._kept.values()) for parameter in module.parameters()}
+        if shapes := [tuple(leaf.shape) for leaf in _parameters_behind(loss) if leaf not in trained]:
+            self._warn(
+                f"the loss depends on parameters that are neither trained nor saved, of shapes {sorted(shapes)}. To "
+                "train them, make the loss a torch.nn.Module class that holds them, or give them to context.keep"
+            )
+
+
+def _parameters_behind(loss: Tensor) -> Iterator[Tensor]:
+    seen, nodes = set(), [loss.grad_fn]
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            nodes += [parent for parent, _ in node.next_functions]
+            if isinstance(leaf := getattr(node, "variable", None), nn.Parameter):
+                yield leaf

@@ -46,7 +46,7 @@ class CuriosityBuffer:
         return stacks[0], np.stack(actions), stacks[1]
 
     def state_dict(self) -> State:
-        return {"rounds": list(self._rounds)}
+        return {"rounds": [[each.data, each.bounds, each.stacks, each.actions] for each in self._rounds]}
 
     def load_state_dict(self, state: State) -> None:
         self._rounds = deque((_Round(*saved) for saved in state["rounds"]), self._rounds.maxlen)

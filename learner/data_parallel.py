@@ -1,4 +1,4 @@
-"""Data-parallel learning. All learners hold the same state and see the same batches; each computes its own rows."""
+"""Data-parallel learning. All ranks hold the same state and see the same batches; each computes its shard of one."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -7,52 +7,54 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor
 
-from ..core.errors import RunError
+from ..core.errors import InputError, RunError
 
 
 class LearnerLost(RunError):
-    """Another learner died or fell silent, in the middle of a round."""
+    """Another learner died or stopped answering, in the middle of a round."""
 
 
-class Team:
-    """A team of one, the default, communicates nothing."""
+class DataParallel:
+    """With one rank, the default, nothing is communicated."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
         self.rank, self.size = rank, size
 
-    def rows(self, count: int) -> slice:
-        """This learner's part of a batch."""
-        return slice(self.rank * count // self.size, (self.rank + 1) * count // self.size)
+    def shard(self, batch_size: int) -> slice:
+        """This rank's rows of a batch."""
+        if batch_size < self.size:
+            raise InputError(f"layout.learners is above the {batch_size} samples of a batch")
+        return slice(self.rank * batch_size // self.size, (self.rank + 1) * batch_size // self.size)
 
-    def share(self, count: int) -> float:
-        rows = self.rows(count)
-        return float((rows.stop - rows.start) / count)
+    def share(self, batch_size: int) -> float:
+        rows = self.shard(batch_size)
+        return float((rows.stop - rows.start) / batch_size)
 
-    def sum(self, own: Tensor) -> Tensor:
-        """Over all learners, in place."""
+    def all_reduce(self, tensor: Tensor) -> Tensor:
+        """Sums over the ranks, in place."""
         if self.size > 1:
             with communicating():
-                distributed.all_reduce(own)
-        return own
+                distributed.all_reduce(tensor)
+        return tensor
 
-    def average(self, means: Sequence[Tensor], count: int) -> None:
-        """Turns means over each learner's rows into means over all `count` rows, in place."""
+    def average(self, means: Sequence[Tensor], batch_size: int) -> None:
+        """Turns means over each rank's shard into means over the batch, in place."""
         if self.size == 1:
             return
-        flat = self.sum(torch.cat([mean.flatten() for mean in means]).mul_(self.share(count)))
+        flat = self.all_reduce(torch.cat([mean.flatten() for mean in means]).mul_(self.share(batch_size)))
         for mean, part in zip(means, flat.split([mean.numel() for mean in means]), strict=True):
             mean.copy_(part.view(mean.shape))
 
-    def joined(self, own: Tensor, count: int) -> Tensor:
-        """All `count` rows, from each learner's own. No gradient flows back."""
+    def all_gather(self, shard: Tensor, batch_size: int) -> Tensor:
+        """All rows of a batch, from each rank's shard. No gradient flows back."""
         if self.size == 1:
-            return own.detach()
-        whole = own.new_zeros(count, *own.shape[1:])
-        whole[self.rows(count)] = own.detach()
-        return self.sum(whole)
+            return shard.detach()
+        batch = shard.new_zeros(batch_size, *shard.shape[1:])
+        batch[self.shard(batch_size)] = shard.detach()
+        return self.all_reduce(batch)
 
     def broadcast(self, tensor: Tensor) -> None:
-        """Gives every learner the first one's content."""
+        """Gives every rank the content of rank 0."""
         with communicating():
             distributed.broadcast(tensor, 0)
 

@@ -6,39 +6,40 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 import torch.utils.deterministic
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.machine import GPU_LEARNER_CORES
-from ..core.spaces import Array
-from ..networks.weights import torch_threads
+from ..core.protocols import Arguments, Result
+from ..core.sections import LearnerConfig
+from ..core.spaces import Array, Spaces
+from ..networks.torch_state import torch_threads
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 _FEWEST_PARAMETERS_FOR_GPU = 250_000  # a smaller vector network takes less time to compute than its kernels to launch
 _ALIGNMENT = 512  # bytes, as CUDA's allocator aligns: which kernel runs can depend on it
 
 
+def wants_gpu(choice: str, network: nn.Module, spaces: Spaces) -> bool:
+    """Takes `layout.device`."""
+    if choice == "cuda" and not torch.cuda.is_available():
+        raise InputError("--device cuda needs 1 GPU, and torch finds none here; `joyride doctor` says why")
+    is_tiny = not spaces.is_image and sum(each.numel() for each in network.parameters()) < _FEWEST_PARAMETERS_FOR_GPU
+    return choice == "cuda" or (choice == "auto" and not is_tiny and torch.cuda.is_available())
+
+
 class Device:
-    def __init__(self, config: Config, parameter_count: int, rank: int = 0) -> None:
-        self._config, choice = config.learner, config.layout.device
-        is_tiny = config.env.kind == "vector" and parameter_count < _FEWEST_PARAMETERS_FOR_GPU
-        self.is_cuda = (choice == "cuda" or (choice == "auto" and not is_tiny)) and torch.cuda.is_available()
-        if choice == "cuda" and not self.is_cuda:
-            raise InputError("--device cuda needs 1 GPU, and torch finds none here; `joyride doctor` says why")
-        # On one machine each learner takes the GPU of its rank. On a cluster Ray shows each only its own.
-        index = rank if config.layout.address == "local" else 0
-        self.torch = torch.device("cuda", index) if self.is_cuda else torch.device("cpu")
+    def __init__(self, config: LearnerConfig, gpu: int | None) -> None:
+        self._config, self.is_cuda = config, gpu is not None
+        self.torch = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
         self.name = f"{self.torch} ({torch.cuda.get_device_name(self.torch)})" if self.is_cuda else "cpu"
-        self.threads = min(self._config.threads, GPU_LEARNER_CORES) if self.is_cuda else self._config.threads
+        self.threads = min(config.threads, GPU_LEARNER_CORES) if self.is_cuda else config.threads
         self._uploads = torch.cuda.Stream(self.torch) if self.is_cuda else None
-        if self.is_cuda and self._config.deterministic:
+        if self.is_cuda and config.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
 
     @property
@@ -79,17 +80,37 @@ class Device:
 
         return arrived
 
-    def scalar(self, value: float) -> float | Tensor:
-        """For a scheduled argument of a compiled function, which would be compiled anew for every other float."""
-        return torch.full((), value, device=self.torch) if self._config.compile else value
+    def prepare(self, network: nn.Module) -> None:
+        """Has the network's forward pass obey `learner.bfloat16` and `learner.compile`."""
+        forward = network.forward
+
+        def in_bfloat16(*arguments: Any, **options: Any) -> Any:
+            with self.autocast():
+                return _as_float32(forward(*arguments, **options))
+
+        if self._config.bfloat16 or self._config.compile:
+            vars(network)["forward"] = self._compile(in_bfloat16 if self._config.bfloat16 else forward)
 
     def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        """Under `learner.compile`. On CUDA its results lie in a graph's memory, and last until the update is done."""
+        """Under `learner.compile`. Floats become tensors, or each value of a schedule would be compiled anew."""
+        compiled: Callable[..., Result] = self._compile(function)
+
+        def with_tensors(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+            tensors = (torch.full((), a, device=self.torch) if isinstance(a, float) else a for a in arguments)
+            return compiled(*tensors, **options)
+
+        return with_tensors if self._config.compile else function
+
+    def _compile(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        """On CUDA its results lie in a graph's memory, and last until the optimiser step is done."""
         if not self._config.compile:
             return function
         return torch.compile(function, dynamic=False, mode="reduce-overhead" if self.is_cuda else None)
 
-    def update_done(self) -> None:
+    def eager(self) -> contextlib.AbstractContextManager[None]:
+        return torch.compiler.set_stance("force_eager") if self._config.compile else nullcontext()
+
+    def step_done(self) -> None:
         if self._config.compile:
             torch.compiler.cudagraph_mark_step_begin()
 
@@ -125,6 +146,7 @@ def _determinism(on: bool) -> Iterator[None]:
         cudnn.benchmark, memory.fill_uninitialized_memory = before[1:]  # type: ignore[attr-defined]
 
 
-def stacks(frames: Tensor, index: Tensor) -> Tensor:
-    """`frames[index]`, by whole rows, which is several times faster."""
-    return frames.index_select(0, index.flatten()).view(*index.shape, *frames.shape[1:])
+def _as_float32(output: Any) -> Any:
+    if type(output) is tuple:
+        return tuple(map(_as_float32, output))
+    return output.float() if isinstance(output, Tensor) and output.dtype == torch.bfloat16 else output

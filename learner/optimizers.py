@@ -1,137 +1,20 @@
-"""Optimisers. They are not built on torch.optim.Optimizer, whose first use imports the compiler: two seconds a run."""
+"""The optimisers that `algo.optimizer` names, and their state as it is stored: by parameter name."""
 
-import abc
-import math
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
+from torch.optim import Optimizer
 
-from ..config.schema import AlgoConfig
+from ..core import user_code
+from ..core.algorithm import Algorithm
+from ..core.errors import InputError
 from ..core.experience import State
+from ..networks.initialization import is_head
 from ..networks.weights import to_arrays
-
-
-class Optimizer(abc.ABC):
-    def __init__(self, network: nn.Module) -> None:
-        self._parameters = dict(network.named_parameters())
-        self._moments: dict[str, dict[str, Tensor]] = {name: {} for name in self._parameters}
-
-    def backward(self, loss: Tensor) -> list[Tensor]:
-        """Returns the gradients, which may be changed in place before the step."""
-        for parameter in self._parameters.values():
-            parameter.grad = None
-        loss.backward()
-        return [parameter.grad for parameter in self._parameters.values() if parameter.grad is not None]
-
-    @torch.no_grad()
-    def step(self, lr: float) -> None:
-        parameters: list[Tensor] = []
-        gradients, moments = [], []
-        for name, parameter in self._parameters.items():
-            if parameter.grad is not None:
-                self._moments[name] = self._moments[name] or self._first_moments(parameter)
-                parameters.append(parameter)
-                gradients.append(parameter.grad)
-                moments.append(self._moments[name])
-        self._apply(parameters, gradients, moments, lr)
-
-    def state_dict(self) -> State:
-        arrays = iter(to_arrays([value for moments in self._moments.values() for value in moments.values()]))
-        return {name: {key: next(arrays) for key in moments} for name, moments in self._moments.items()}
-
-    def load_state_dict(self, state: State) -> None:
-        for name, parameter in self._parameters.items():
-            # Copied into fresh ones: fused Adam walks memory in order, so each must be laid out as its parameter is.
-            fresh = self._first_moments(parameter)
-            self._moments[name] = {key: fresh[key].copy_(torch.tensor(array)) for key, array in state[name].items()}
-
-    @abc.abstractmethod
-    def _first_moments(self, parameter: Tensor) -> dict[str, Tensor]: ...
-
-    @abc.abstractmethod
-    def _apply(
-        self, parameters: list[Tensor], gradients: list[Tensor], moments: list[dict[str, Tensor]], lr: float
-    ) -> None: ...
-
-
-class Adam(Optimizer):
-    """torch's fused Adam."""
-
-    def __init__(self, network: nn.Module, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8) -> None:
-        super().__init__(network)
-        self._betas, self._eps = betas, eps
-
-    def _first_moments(self, parameter: Tensor) -> dict[str, Tensor]:
-        step = torch.zeros((), device=parameter.device)
-        return {"step": step, "exp_avg": torch.zeros_like(parameter), "exp_avg_sq": torch.zeros_like(parameter)}
-
-    def _apply(
-        self, parameters: list[Tensor], gradients: list[Tensor], moments: list[dict[str, Tensor]], lr: float
-    ) -> None:
-        means, squares, steps = ([each[key] for each in moments] for key in ("exp_avg", "exp_avg_sq", "step"))
-        adam(
-            *(parameters, gradients, means, squares, [], steps),
-            fused=True,
-            beta1=self._betas[0],
-            beta2=self._betas[1],
-            lr=lr,
-            eps=self._eps,
-            weight_decay=0,
-            amsgrad=False,
-            maximize=False,
-        )
-
-
-class Muon(Adam):
-    """Hidden layers' weights follow their momentum with its singular values evened out (Jordan et al. 2024), so that
-    weak directions move as fast as strong ones. Heads, biases and gains follow Adam."""
-
-    def __init__(self, network: nn.Module, betas: tuple[float, float], eps: float, scale: float) -> None:
-        super().__init__(network, betas, eps)
-        self._scale = scale
-        self._hidden = {
-            layer.weight
-            for name, layer in network.named_modules()
-            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d) and not name.endswith("head")
-        }
-
-    def _first_moments(self, parameter: Tensor) -> dict[str, Tensor]:
-        if parameter in self._hidden:
-            return {"momentum": torch.zeros_like(parameter)}
-        return super()._first_moments(parameter)
-
-    def _apply(
-        self, parameters: list[Tensor], gradients: list[Tensor], moments: list[dict[str, Tensor]], lr: float
-    ) -> None:
-        rest = [i for i, parameter in enumerate(parameters) if parameter not in self._hidden]
-        super()._apply([parameters[i] for i in rest], [gradients[i] for i in rest], [moments[i] for i in rest], lr)
-        decay = self._betas[0]
-        for parameter, gradient, own in zip(parameters, gradients, moments, strict=True):
-            if parameter in self._hidden:
-                # A dead unit's would decay into denormal numbers, which slow a CPU's products tenfold.
-                momentum = torch.hardshrink(own["momentum"].lerp_(gradient, 1 - decay), 1e-15, out=own["momentum"])
-                nesterov = gradient.lerp(momentum, decay).flatten(1)
-                # An orthogonal matrix's entries have a root mean square of 1 / sqrt(its longer side).
-                size = lr * self._scale * math.sqrt(max(nesterov.shape))
-                parameter.sub_(orthogonalized(nesterov).view(parameter.shape), alpha=size)
-
-
-def orthogonalized(matrix: Tensor) -> Tensor:
-    """Five of Muon's Newton-Schulz steps, X ← (a + b X Xᵀ + c (X Xᵀ)²) X, which bring all but the least singular values
-    near 1. They are taken on the small X Xᵀ, so X itself is multiplied only twice."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalized(matrix.T).T
-    a, b, c = 3.4445, -4.7750, 2.0315
-    gram = (matrix @ matrix.T).double()  # the steps diverge under TF32, which a user's code may switch on
-    square_norm = gram.diagonal().sum() + 1e-14
-    gram /= square_norm
-    identity = torch.eye(len(matrix), dtype=gram.dtype, device=matrix.device)
-    product = identity / square_norm.sqrt()
-    for steps_left in reversed(range(5)):
-        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
-        product, gram = factor @ product, factor @ gram @ factor if steps_left else gram
-    return product.to(matrix.dtype) @ matrix
 
 
 class TensorFlowRMSProp(Optimizer):
@@ -140,28 +23,139 @@ class TensorFlowRMSProp(Optimizer):
 
     DECAY = 0.99
 
-    def __init__(self, network: nn.Module, eps: float, start: float = 1.0) -> None:
-        super().__init__(network)
-        self._eps, self._start = eps, start
+    def __init__(self, parameters: Iterable[Tensor], lr: float, eps: float, start: float = 1.0) -> None:
+        super().__init__(parameters, {"lr": lr, "eps": eps, "start": start})
 
-    def _first_moments(self, parameter: Tensor) -> dict[str, Tensor]:
-        return {"mean_square": torch.full_like(parameter, self._start)}
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+            for parameter in (parameter for parameter in parameters if not self.state[parameter]):
+                self.state[parameter]["mean_square"] = torch.full_like(parameter, group["start"])
+            gradients = [parameter.grad for parameter in parameters]
+            mean_squares = [self.state[parameter]["mean_square"] for parameter in parameters]
+            # On a GPU each of these is one kernel for all parameters.
+            torch._foreach_mul_(mean_squares, self.DECAY)
+            torch._foreach_addcmul_(mean_squares, gradients, gradients, value=1 - self.DECAY)
+            roots = torch._foreach_add(mean_squares, group["eps"])
+            torch._foreach_sqrt_(roots)
+            torch._foreach_addcdiv_(parameters, gradients, roots, value=-group["lr"])
 
-    def _apply(
-        self, parameters: list[Tensor], gradients: list[Tensor], moments: list[dict[str, Tensor]], lr: float
-    ) -> None:
-        # On a GPU each of these is one kernel for all parameters.
-        mean_squares = [own["mean_square"] for own in moments]
-        torch._foreach_mul_(mean_squares, self.DECAY)
-        torch._foreach_addcmul_(mean_squares, gradients, gradients, value=1 - self.DECAY)
-        roots = torch._foreach_add(mean_squares, self._eps)
-        torch._foreach_sqrt_(roots)
-        torch._foreach_addcdiv_(parameters, gradients, roots, value=-lr)
+
+class Muon(Optimizer):
+    """torch's Muon (Jordan et al. 2024), which takes only matrices, on views of each weight as one."""
+
+    _TORCH_SCALE = 0.2  # the root mean square of its steps, in units of the learning rate
+
+    def __init__(self, weights: Sequence[Tensor], lr: float, momentum: float, scale: float) -> None:
+        super().__init__(weights, {"lr": lr})
+        self._matrices = {weight: _as_matrix(weight.detach()) for weight in weights}
+        self._muon = torch.optim.Muon(self._matrices.values(), lr, 0, momentum, adjust_lr_fn="match_rms_adamw")
+        self._scale = scale / self._TORCH_SCALE
+
+    def step(self) -> None:  # type: ignore[override]
+        for weight, matrix in self._matrices.items():
+            matrix.grad = None if weight.grad is None else _as_matrix(weight.grad)
+            self.state[weight] = self.state[weight] or {"momentum": torch.zeros_like(weight)}
+            self._muon.state[matrix]["momentum_buffer"] = _as_matrix(self.state[weight]["momentum"])
+        self._muon.param_groups[0]["lr"] = self.param_groups[0]["lr"] * self._scale
+        self._muon.step()
 
 
-def build_optimizer(config: AlgoConfig, network: nn.Module) -> Optimizer:
-    if config.optimizer == "rmsprop":
-        return TensorFlowRMSProp(network, config.optimizer_eps, config.rmsprop_start)
-    if config.optimizer == "muon":
-        return Muon(network, config.adam_betas, config.optimizer_eps, config.muon_scale)
-    return Adam(network, config.adam_betas, config.optimizer_eps)
+def _as_matrix(weight: Tensor) -> Tensor:
+    """A view with a row for each output. The order of the columns makes no difference to Muon."""
+    return (weight if weight.is_contiguous() else weight.movedim(1, -1)).view(len(weight), -1)
+
+
+class Optimizers:
+    """torch optimisers that share out the parameters of some modules."""
+
+    def __init__(self, parameters: Mapping[str, Tensor], optimizers: Sequence[Optimizer]) -> None:
+        self._parameters, self._optimizers = parameters, optimizers
+
+    def backward(self, loss: Tensor) -> list[Tensor]:
+        """Returns the parameters that got a gradient."""
+        for parameter in self._parameters.values():
+            parameter.grad = None
+        loss.backward()
+        return [parameter for parameter in self._parameters.values() if parameter.grad is not None]
+
+    def step(self, lr: float) -> None:
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = lr
+            optimizer.step()
+
+    def state_dict(self) -> State:
+        states = {parameter: state for optimizer in self._optimizers for parameter, state in optimizer.state.items()}
+        by_name = {name: states.get(parameter, {}) for name, parameter in self._parameters.items()}
+        # Some optimisers keep state in their groups too.
+        groups = [[_without_parameters(group) for group in each.param_groups] for each in self._optimizers]
+        tensors: list[Tensor] = []
+        _map_leaves(state := {"optimizer": by_name, "optimizer_groups": groups}, Tensor, tensors.append)
+        arrays = iter(to_arrays([tensor.detach() for tensor in tensors]))
+        return _map_leaves(state, Tensor, lambda _: next(arrays))  # type: ignore[no-any-return]
+
+    def load_state_dict(self, state: State) -> None:
+        names = {parameter: name for name, parameter in self._parameters.items()}
+        for number, optimizer in enumerate(self._optimizers):
+            loaded = optimizer.state_dict()
+            for index, parameter in enumerate(p for group in optimizer.param_groups for p in group["params"]):
+                if saved := state["optimizer"].get(names[parameter]):
+                    loaded["state"][index] = _map_leaves(saved, np.ndarray, lambda a, p=parameter: _like(p, a))
+            with contextlib.suppress(KeyError):  # checkpoints of the first release hold no groups
+                for group, saved in zip(loaded["param_groups"], state["optimizer_groups"][number], strict=True):
+                    group |= _map_leaves(saved, np.ndarray, torch.tensor)
+            optimizer.load_state_dict(loaded)
+
+
+def build_optimizers(algo: Algorithm, modules: Mapping[str, nn.Module]) -> Optimizers:
+    """For the modules' parameters, whose stored names get each module's key as a prefix."""
+    named = {name: p for prefix, module in modules.items() for name, p in module.named_parameters(prefix)}
+    parameters, lr = list(dict.fromkeys(named.values())), algo.lr.highest
+    betas, eps = algo.adam_betas, algo.optimizer_eps
+    match algo.optimizer:
+        case "adam":
+            optimizers: list[Optimizer] = [torch.optim.Adam(parameters, lr, betas, eps, fused=True)]
+        case "radam":
+            optimizers = [torch.optim.RAdam(parameters, lr, betas, eps, foreach=True)]
+        case "rmsprop":
+            optimizers = [TensorFlowRMSProp(parameters, lr, eps, algo.rmsprop_start)]
+        case "muon":
+            hidden = _hidden_weights(modules.values())
+            optimizers = [torch.optim.Adam([p for p in parameters if p not in hidden], lr, betas, eps, fused=True)]
+            optimizers += [Muon(list(hidden), lr, betas[0], algo.muon_scale)] if hidden else []
+        case path:
+            with user_code.wrap_errors(f"the optimiser {path}"):
+                optimizers = [user_code.find(path)(parameters, lr=lr)]
+            if not isinstance(optimizers[0], Optimizer):
+                raise InputError(f"algo.optimizer: {path} gave a {type(optimizers[0]).__name__}, not a torch optimiser")
+    return Optimizers(named, optimizers)
+
+
+def _hidden_weights(modules: Iterable[nn.Module]) -> dict[Tensor, None]:
+    return {
+        layer.weight: None
+        for module in modules
+        for name, layer in module.named_modules()
+        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d) and not is_head(name)
+    }
+
+
+def _without_parameters(group: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in group.items() if key != "params"}
+
+
+def _like(parameter: Tensor, array: Any) -> Tensor:
+    """Fused Adam walks memory in order, so a moment has to be laid out as its parameter is."""
+    tensor = torch.tensor(array)
+    is_moment = tensor.shape == parameter.shape and tensor.ndim > 0
+    return torch.empty_like(parameter, dtype=tensor.dtype).copy_(tensor) if is_moment else tensor
+
+
+def _map_leaves(tree: Any, kind: type, function: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _map_leaves(value, kind, function) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [_map_leaves(value, kind, function) for value in tree]
+    return function(tree) if isinstance(tree, kind) else tree

@@ -1,76 +1,88 @@
-"""From a rollout's rewards to those that A2C and PPO learn from: plus the curiosity bonus, then normalised."""
+"""From a rollout's rewards to those that an algorithm learns from: plus the curiosity bonus, then normalised."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..config.schema import Config
 from ..core import seeds
 from ..core.experience import Rollout, State
 from ..core.spaces import Array, Spaces
-from .context import Descent
+from ..networks.normalization import reward_scaler
+from ..networks.torso import update_input_statistics
+from .context import Context
 from .curiosity import Curiosity
 from .curiosity_buffer import CuriosityBuffer
-from .device import stacks
+from .rollout_batch import stacks
 
 
 class RolloutRewards:
-    def __init__(self, config: Config, spaces: Spaces, descent: Descent) -> None:
-        self._config, self._spaces, self._descent = config, spaces, descent
-        self._curiosity = Curiosity(config, spaces, descent) if config.icm.enabled else None
-        self._buffer = CuriosityBuffer(spaces, rounds=-(-config.icm.capacity // config.round_steps))
-        self._returns = np.zeros(config.env.count)  # discounted, of each environment's episode so far
+    def __init__(
+        self, context: Context, spaces: Spaces, curiosity: Curiosity | None, env_count: int, round_steps: int
+    ) -> None:
+        self._context, self._spaces, self._curiosity = context, spaces, curiosity
+        self._buffer = CuriosityBuffer(spaces, rounds=-(-curiosity.config.capacity // round_steps) if curiosity else 0)
+        self._scaler = reward_scaler(context.network)
+        self._returns = np.zeros(env_count)  # discounted, of each environment's episode so far
 
     def of(self, rollout: Rollout, frames: Tensor, round_index: int) -> Array:
-        rewards, device = rollout.rewards, self._descent.device
-        if self._curiosity is not None:
-            rewards = rewards + self._explore(self._curiosity, rollout, frames, round_index)
-        if (normalized := self._descent.network.rewards) is not None:
-            normalized.observe(device.upload(self._running_returns(rollout, rewards).reshape(-1, 1)))
-            rewards = normalized(device.upload(rewards)).cpu().numpy()
+        rewards = rollout.rewards
+        if self._curiosity:
+            rewards = rewards + self._bonuses(self._curiosity, rollout, frames, round_index)
+        if self._scaler:
+            columns = self._running_returns(rollout, rewards).reshape(-1, 1), rewards
+            returns, unscaled = self._context.device.upload_all(columns)
+            self._scaler.update(returns)
+            rewards = self._scaler(unscaled).cpu().numpy()
         return rewards
 
     def state_dict(self) -> State:
-        state: State = {"returns": self._returns.copy()} if self._config.algo.normalize_rewards else {}
-        if self._curiosity is not None:
+        state: State = {"returns": self._returns.copy()} if self._scaler else {}
+        if self._curiosity:
             state |= {"curiosity": self._curiosity.state_dict(), "curiosity_buffer": self._buffer.state_dict()}
         return state
 
     def load_state_dict(self, state: State) -> None:
-        if self._config.algo.normalize_rewards:
+        if self._scaler:
             self._returns = state["returns"].copy()
-        if self._curiosity is not None:
+        if self._curiosity:
             self._curiosity.load_state_dict(state["curiosity"])
             self._buffer.load_state_dict(state["curiosity_buffer"])
 
     def _running_returns(self, rollout: Rollout, rewards: Array) -> Array:
-        returns, gamma = np.empty(rewards.shape), self._config.algo.gamma
-        goes_on = ~(rollout.episode_over | rollout.terminated)
+        returns, gamma = np.empty(rewards.shape), self._context.algo.gamma
+        continues = ~(rollout.episode_over | rollout.terminated)
         left = np.arange(len(rollout.envs))
-        while len(left):  # under free pacing an environment can fill several columns, which follow each other in time
+        while len(
+            left
+        ):  # in asynchronous mode an environment can fill several columns, which follow each other in time
             envs, firsts = np.unique(rollout.envs[left], return_index=True)
             columns, left = left[firsts], np.delete(left, firsts)
             for t in range(len(rewards)):
                 returns[t, columns] = gamma * self._returns[envs] + rewards[t, columns]
-                self._returns[envs] = returns[t, columns] * goes_on[t, columns]
+                self._returns[envs] = returns[t, columns] * continues[t, columns]
         return returns
 
-    def _explore(self, curiosity: Curiosity, rollout: Rollout, frames: Tensor, round_index: int) -> Array:
-        """The bonuses are taken before ICM trains on this round, while it can still be surprised by it."""
-        config, device, team, count = self._config, self._descent.device, self._descent.team, rollout.rewards.size
-        curiosity.network.observe(frames)
+    def _bonuses(self, curiosity: Curiosity, rollout: Rollout, frames: Tensor, round_index: int) -> Array:
+        """They are taken before ICM trains on this round, while it can still be surprised by it."""
+        context, count = self._context, rollout.rewards.size
+        size, period = curiosity.config.batch_size, curiosity.config.steps_per_update
+        update_input_statistics(curiosity.network, frames)
         actions = rollout.actions.reshape(count, *rollout.actions.shape[2:])
         actions = actions.clip(-1, 1) if self._spaces.continuous else actions  # as the environment got them
         columns = rollout.index.reshape(count, -1), actions, rollout.next_index.reshape(count, -1)
-        parts = (device.upload(column[team.rows(count)]).split(config.icm.batch_size) for column in columns)
-        own = [curiosity.bonuses(stacks(frames, i), a, stacks(frames, j)) for i, a, j in zip(*parts, strict=True)]
-        bonuses = team.joined(torch.cat(own), count)
-        self._descent.record({"icm_bonus": bonuses.mean()}, count)
+        shard = context.device.upload_all([column[context.parallel.shard(count)] for column in columns])
+        batches = zip(*(column.split(size) for column in shard), strict=True)
+        own = [
+            curiosity.bonuses(stacks(frames, before), taken, stacks(frames, after)) for before, taken, after in batches
+        ]
+        bonuses = context.parallel.all_gather(torch.cat(own), count)
+        context.metrics.add_terms({"icm_bonus": bonuses.mean()}, count)
 
         self._buffer.add(rollout, actions)
-        size, period = config.icm.batch_size, config.icm.steps_per_update
         for update in range(round_index * count // period, (round_index + 1) * count // period):
-            rng = seeds.generator(config.seed, seeds.Stream.CURIOSITY_BATCHES, update)
-            before, taken, after = device.upload_all(self._buffer.sample(rng, size, team.rows(size)))
+            rng = seeds.generator(context.seed, seeds.Stream.CURIOSITY_BATCHES, update)
+            before, taken, after = context.device.upload_all(
+                self._buffer.sample(rng, size, context.parallel.shard(size))
+            )
             curiosity.update(before, taken, after, size)
         return bonuses.cpu().numpy().reshape(rollout.rewards.shape)

@@ -8,12 +8,12 @@ import torch
 
 from ..core.spaces import Array, Spaces
 from ..core.transitions import Priorities, Sample, Source, Transitions
-from .data_parallel import Team
+from .data_parallel import DataParallel
 
 
 class LeadingSource:
-    def __init__(self, source: Source, team: Team) -> None:
-        self._source, self._team = source, team
+    def __init__(self, source: Source, parallel: DataParallel) -> None:
+        self._source, self._parallel = source, parallel
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
         with contextlib.closing(self._source.samples(updates, batch_size, beta)) as samples:
@@ -22,9 +22,9 @@ class LeadingSource:
                 try:
                     sample = next(samples)
                 finally:  # a lost shard ends the round early, for the others too
-                    self._team.broadcast(torch.tensor([int(sample is not None)]))
+                    self._parallel.broadcast(torch.tensor([int(sample is not None)]))
                 for array in _arrays(sample):
-                    self._team.broadcast(torch.from_numpy(array))
+                    self._parallel.broadcast(torch.from_numpy(array))
                 yield sample
             yield from samples  # none is left, but the source has last priorities to send
 
@@ -33,13 +33,13 @@ class LeadingSource:
 
 
 class FollowingSource:
-    def __init__(self, spaces: Spaces, team: Team) -> None:
-        self._spaces, self._team = spaces, team
+    def __init__(self, spaces: Spaces, parallel: DataParallel) -> None:
+        self._spaces, self._parallel = spaces, parallel
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
         spaces, goes_on = self._spaces, torch.tensor([0])
         for _ in updates:
-            self._team.broadcast(goes_on)
+            self._parallel.broadcast(goes_on)
             if not goes_on:
                 return
             before, after = np.empty((2, batch_size, spaces.stack, *spaces.frame_shape), spaces.frame_dtype)
@@ -47,7 +47,7 @@ class FollowingSource:
             transitions = Transitions(before, np.empty(batch_size, np.int64), returns, discounts, after)
             sample = Sample(transitions, weights, keys=np.empty(0))
             for array in _arrays(sample):
-                self._team.broadcast(torch.from_numpy(array))
+                self._parallel.broadcast(torch.from_numpy(array))
             yield sample
 
     def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
@@ -55,4 +55,4 @@ class FollowingSource:
 
 
 def _arrays(sample: Sample) -> list[Array]:
-    return [*vars(sample.transitions).values(), sample.weights]
+    return [*sample.transitions, sample.weights]

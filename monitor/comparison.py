@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..config import layers as settings
-from ..config.schema import Config
 from ..core.reference_scores import human_normalized, reference_scores
 from .aggregates import Estimate, estimates
 from .saved_runs import SavedRun
+from .status import RunInfo
 
 # What changes the meaning of a score. None where it does not apply.
-_PROTOCOL: dict[str, Callable[[Config], Any]] = {
+_PROTOCOL: dict[str, Callable[[RunInfo], Any]] = {
     "sticky actions": lambda c: c.env.sticky if c.env.kind == "atari" else None,
     "life loss": lambda c: c.env.life_loss if c.env.kind == "atari" else None,
     "episode cap": lambda c: c.env.max_episode_frames,
@@ -33,12 +32,12 @@ class Comparison:
 
     def __init__(self, runs: Sequence[SavedRun]) -> None:
         self.warnings: list[str] = []
-        self._values = {run.path: settings.to_values(run.config) for run in runs}
+        self._keys = [key for key in {k: None for run in runs for k in run.info.settings} if key not in _NOT_COMPARED]
         self.variants: dict[str, list[SavedRun]] = {}
         for name, members in sorted(self._sorted_into_variants(runs).items()):
             self.variants[name] = self._without_repeats(members)
         self.runs = [run for members in self.variants.values() for run in members]
-        self.games = sorted({run.config.env.id for run in runs})
+        self.games = sorted({run.info.env.id for run in runs})
         self.warnings += [*self._unfair(), *self._incomplete()]
         on_atari = [name for name, members in self.variants.items() if any(map(_has_reference, members))]
         self.common_games = [
@@ -49,52 +48,52 @@ class Comparison:
             self.warnings.append(f"The aggregates leave out {', '.join(left_out)}, where some variant has no score.")
 
     def runs_of(self, variant: str, game: str) -> list[SavedRun]:
-        return [run for run in self.variants[variant] if run.config.env.id == game]
+        return [run for run in self.variants[variant] if run.info.env.id == game]
 
     def scores(self, variant: str, game: str) -> list[float]:
         return [run.score for run in self.runs_of(variant, game) if run.score is not None]
 
     def differing_settings(self) -> dict[str, list[str]]:
         """For each setting that is not the same in all runs, its values in each variant."""
-        keys = [key for key in settings.FIELDS if key not in _NOT_COMPARED and len(self._distinct(self.runs, key)) > 1]
+        keys = [key for key in self._keys if len(self._distinct(self.runs, key)) > 1]
         return {key: [" / ".join(self._distinct(members, key)) for members in self.variants.values()] for key in keys}
 
     def protocol(self) -> dict[str, list[str]]:
         def cells(of: Callable[[SavedRun], Any]) -> list[str]:
             return [" / ".join(sorted({text(of(run)) for run in members})) for members in self.variants.values()]
 
-        rows = {name: cells(lambda run, of=of: of(run.config)) for name, of in _PROTOCOL.items()}  # type: ignore[misc]
+        rows = {name: cells(lambda run, of=of: of(run.info)) for name, of in _PROTOCOL.items()}  # type: ignore[misc]
         return rows | {"evaluation": cells(_evaluation)}
 
     def _distinct(self, runs: Iterable[SavedRun], key: str) -> list[str]:
-        return sorted({text(self._values[run.path].get(key)) for run in runs})
+        return sorted({text(run.info.settings.get(key)) for run in runs})
 
     def _sorted_into_variants(self, runs: Sequence[SavedRun]) -> Mapping[str, list[SavedRun]]:
         cells, varied = defaultdict(list), defaultdict[str, set[str]](set)
         for run in runs:
-            cells[run.config.preset, run.config.env.id].append(run)
-        keys = [key for key in settings.FIELDS if key not in _NOT_COMPARED]
-        recipe = [key for key in keys if settings.is_recipe(key)]
+            cells[run.info.preset, run.info.env.id].append(run)
+        keys = self._keys
+        hyperparameters = [key for key in keys if any(key in run.info.hyperparameters for run in runs)]
         for (preset, _), members in cells.items():
-            varied[preset] |= {key for key in recipe if len(self._distinct(members, key)) > 1}
+            varied[preset] |= {key for key in hyperparameters if len(self._distinct(members, key)) > 1}
             # Other settings, the budget among them, split only runs that nothing else tells apart.
             twins = defaultdict(list)
             for run in members:
-                twins[run.config.seed, *(text(self._values[run.path].get(key)) for key in recipe)].append(run)
+                twins[run.info.seed, *(text(run.info.settings.get(key)) for key in hyperparameters)].append(run)
             for same in twins.values():
                 varied[preset] |= {key for key in keys if len(self._distinct(same, key)) > 1}
         variants = defaultdict(list)
         for run in runs:
-            values = self._values[run.path]
-            parts = [f"{key}={text(values[key])}" for key in sorted(varied[run.config.preset]) if key in values]
-            variants[" ".join([run.config.preset, *parts])].append(run)
+            values = run.info.settings
+            parts = [f"{key}={text(values[key])}" for key in sorted(varied[run.info.preset]) if key in values]
+            variants[" ".join([run.info.preset, *parts])].append(run)
         return variants
 
     def _without_repeats(self, runs: Sequence[SavedRun]) -> list[SavedRun]:
         """Two runs of one seed are no independent evidence, so the one that got further stands for both."""
         kept: dict[tuple[str, int], SavedRun] = {}
         for run in sorted(runs, key=lambda run: -run.agent_steps):
-            if (first := kept.setdefault((run.config.env.id, run.config.seed), run)) is not run:
+            if (first := kept.setdefault((run.info.env.id, run.info.seed), run)) is not run:
                 self.warnings.append(f"{run.path} repeats the settings and seed of {first.path}, and is left out.")
         return [kept[key] for key in sorted(kept)]
 
@@ -102,19 +101,19 @@ class Comparison:
         for name, of in _PROTOCOL.items():
             holders = defaultdict(list)
             for run in self.runs:
-                if (value := of(run.config)) is not None:
+                if (value := of(run.info)) is not None:
                     holders[text(value)].append(run.path.name)
             if len(holders) > 1:
                 listed = "; ".join(f"{value} in {_some(names)}" for value, names in holders.items())
                 yield f"Runs differ in {name}: {listed}."
 
     def _incomplete(self) -> Iterator[str]:
-        seeds = {run.config.seed for run in self.runs}
-        kinds = {run.config.env.id: (run.config.env.kind, run.config.env.actions) for run in self.runs}
+        seeds = {run.info.seed for run in self.runs}
+        kinds = {run.info.env.id: (run.info.env.kind, run.info.env.actions) for run in self.runs}
         for variant, members in self.variants.items():
-            own_kinds = {kinds[run.config.env.id] for run in members}
+            own_kinds = {kinds[run.info.env.id] for run in members}
             for game in [game for game in self.games if kinds[game] in own_kinds]:
-                if missing := sorted(seeds - {run.config.seed for run in self.runs_of(variant, game)}):
+                if missing := sorted(seeds - {run.info.seed for run in self.runs_of(variant, game)}):
                     yield f"Missing seeds: {variant} on {game} lacks {', '.join(map(str, missing))}."
         if names := [f"{run.path.name} ({run.state})" for run in self.runs if run.state != "finished"]:
             yield f"Not finished, and scored as far as they got: {_some(names)}."
@@ -145,17 +144,19 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _has_reference(run: SavedRun) -> bool:
-    return run.config.env.id in reference_scores()
+    return run.info.env.id in reference_scores()
 
 
 def _evaluation(run: SavedRun) -> str:
-    config = run.config
-    if not config.eval.every_steps:
+    info = run.info
+    if not info.eval.every_steps:
         return "off"
-    if run.agent_steps < config.eval.every_steps:
-        return f"none yet: the first is due at {config.eval.every_steps:,} steps"
-    if config.uses_replay:
-        acting = f"ε = {config.eval.epsilon:g}" + " with noise" * config.eval.noisy
+    if run.agent_steps < info.eval.every_steps:
+        return f"none yet: the first is due at {info.eval.every_steps:,} steps"
+    if "eval.epsilon" in info.settings:
+        acting = f"ε = {info.eval.epsilon:g}" + " with noise" * info.eval.noisy
+    elif "eval.greedy" in info.settings:
+        acting = "greedy" if info.eval.greedy else "sampled actions"
     else:
-        acting = "greedy" if config.eval.greedy else "sampled actions"
-    return f"{config.eval.episodes} whole games every {config.eval.every_steps:,} steps, {acting}"
+        acting = "as the algorithm's policy acts"
+    return f"{info.eval.episodes} whole games every {info.eval.every_steps:,} steps, {acting}"

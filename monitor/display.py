@@ -11,9 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ..config.schema import Config
 from ..core.machine import format_bytes
-from .status import Status
+from .status import RunInfo, Status
 
 _LINE_EVERY_SECONDS = 10.0
 _CURVE_WIDTH = 40
@@ -23,8 +22,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 class Display:
     """A closed pipe or terminal ends the display, never the run."""
 
-    def __init__(self, config: Config, quiet: bool) -> None:
-        self._config = config
+    def __init__(self, info: RunInfo, quiet: bool) -> None:
+        self._info = info
         self._quiet = quiet
         console = Console()
         on_terminal = not quiet and sys.stdout.isatty() and console.is_interactive
@@ -59,21 +58,21 @@ class Display:
                 self._live.stop()
 
     def _rows(self, status: Status) -> dict[str, str]:
-        config = self._config
-        goal = config.replay.warmup_steps if status.phase == "warm-up" else config.steps
+        info = self._info
+        goal = info.replay.warmup_steps if info.replay and status.phase == "warm-up" else info.steps
         label = status.phase if status.state == "running" else status.state
         rows: dict[str, str] = {label: f"{status.agent_steps:,} of {goal:,} steps in {_duration(status.seconds)}"}
         if status.steps_per_second:
             rows["speed"] = f"{status.steps_per_second:,.0f} steps/s"
             if status.phase in ("warm-up", "training"):
-                at_most = "at most " if config.stop_at_score is not None and status.phase == "training" else ""
+                at_most = "at most " if info.stop_at_score is not None and status.phase == "training" else ""
                 rows["speed"] += f", {at_most}{_duration((goal - status.agent_steps) / status.steps_per_second)} left"
         rows["score"] = "no game finished yet" if status.score_last20 is None else f"{status.score_last20:,.2f}"
         if status.best_eval_score is not None:
             rows["best eval"] = f"{status.best_eval_score:,.2f}"
         if status.time_shares:
             rows["time"] = ", ".join(f"{name} {share:.0%}" for name, share in status.time_shares.items())
-        if config.uses_replay:
+        if info.replay:
             rows["replay"] = f"{status.replay_size:,} transitions, {format_bytes(status.replay_bytes)}"
         faults = {
             "actor restarts": status.actor_restarts,
@@ -91,7 +90,7 @@ class Display:
             self._scores = thinned(self._scores, 10 * _CURVE_WIDTH)
         panel = Table.grid(padding=(0, 2))
         panel.add_column(style="bold", min_width=11)
-        panel.add_row("", ProgressBar(self._config.steps, status.agent_steps, width=_CURVE_WIDTH + 8))
+        panel.add_row("", ProgressBar(self._info.steps, status.agent_steps, width=_CURVE_WIDTH + 8))
         for label, text in rows.items():
             curve = f"  {sparkline(self._scores)}" if label == "score" else ""
             panel.add_row(label, Text.assemble(text, (curve, "cyan")))

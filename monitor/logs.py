@@ -39,7 +39,11 @@ class Logs:
         self._event(Event(file_version="brain.Event:2"))
 
     def episodes(self, episodes: Sequence[Episode], seconds: float) -> None:
-        self._lines("episodes.jsonl", [vars(episode) | {"seconds": seconds} for episode in episodes])
+        rows = [
+            {"agent_steps": e.agent_steps, "env": e.env, "score": e.score, "length": e.length, "truncated": e.truncated}
+            for e in episodes
+        ]
+        self._lines("episodes.jsonl", [row | {"seconds": seconds} for row in rows])
 
     def metrics(self, agent_steps: int, seconds: float, updates: int, values: Mapping[str, float]) -> None:
         self._lines("metrics.jsonl", [{"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}])

@@ -10,9 +10,8 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
-from ..config.schema import Config
 from ..core.errors import InputError
-from .status import Phase, Vitals
+from .status import Phase, ReplayInfo, RunInfo, Vitals
 
 # Training metrics that are not terms of a loss, with their names here.
 _STATISTICS = {
@@ -21,6 +20,7 @@ _STATISTICS = {
     "clip_fraction": ("clipped_ratio", "Share of samples that PPO clipped."),
     "explained_variance": ("explained_variance_ratio", "Share of the returns' variance that the values explain."),
     "q_value": ("q_value", "Mean value of the actions taken."),
+    "clamped_mass": ("clamped_mass_ratio", "Share of C51's target mass that lies outside its support."),
     "epsilon": ("exploration_ratio", "Chance of a random action."),
     "icm_bonus": ("curiosity_bonus", "Mean curiosity bonus."),
     "grad_norm": ("gradient_norm", "Norm of the gradient before clipping."),
@@ -46,16 +46,16 @@ def serving(host: str, port: int, collect: Callable[[], Iterable[Metric]]) -> It
         server.server_close()
 
 
-def run_metrics(config: Config, vitals: Vitals) -> Iterator[Metric]:
+def run_metrics(info: RunInfo, vitals: Vitals) -> Iterator[Metric]:
     status = vitals.status
-    info = GaugeMetricFamily("joyride_run_info", "What is being trained.", labels=["env", "preset", "seed"])
-    info.add_metric([config.env.id, config.preset, str(config.seed)], 1)
-    yield info
+    run = GaugeMetricFamily("joyride_run_info", "What is being trained.", labels=["env", "preset", "seed"])
+    run.add_metric([info.env.id, info.preset, str(info.seed)], 1)
+    yield run
     yield _family("device_info", "Where the first learner computes.", {status.device: 1}, "device")
     phases = {phase: float(phase == status.phase) for phase in get_args(Phase)}
     yield _family("phase", "1 for the phase that the run is in.", phases, "phase")
     yield _family("progress_steps", "Agent steps of the run, across resumes.", status.agent_steps)
-    yield _family("budget_steps", "Agent steps at which the run ends.", config.steps)
+    yield _family("budget_steps", "Agent steps at which the run ends.", info.steps)
     yield _family("agent_steps_total", "Agent steps learned from.", status.agent_steps - status.resumed_at_steps)
     yield _family("updates_total", "Optimiser steps.", vitals.new_updates)
     yield _family("score", "Mean raw score of the last 20 games.", status.score_last20)
@@ -66,7 +66,7 @@ def run_metrics(config: Config, vitals: Vitals) -> Iterator[Metric]:
     yield _family("loss", "Each term of the loss, in the last round.", losses, "term")
     yield _family("learner_seconds_total", "Where the learner's time went.", vitals.seconds_spent, "activity")
     yield _family("checkpoint_age_seconds", "Since the last checkpoint, or the start.", vitals.checkpoint_age_seconds)
-    yield _family("checkpoint_interval_seconds", "The checkpoint timer.", config.checkpoint.every_seconds)
+    yield _family("checkpoint_interval_seconds", "The checkpoint timer.", vitals.checkpoint_interval_seconds)
     yield _family("gpu_memory_bytes", "Held by the first learner; 0 on a CPU.", vitals.gpu_memory_bytes)
     for name, meaning, part in [
         ("actor_groups", "Groups that the actor holds.", "groups"),
@@ -75,11 +75,11 @@ def run_metrics(config: Config, vitals: Vitals) -> Iterator[Metric]:
         ("actor_restarts_total", "Times that it was replaced.", "restarts"),
     ]:
         yield _family(name, meaning, {str(i): getattr(actor, part) for i, actor in enumerate(vitals.actors)}, "actor")
-    if config.uses_replay:
-        yield from _replay_metrics(config, vitals)
+    if info.replay:
+        yield from _replay_metrics(info.replay, vitals)
 
 
-def _replay_metrics(config: Config, vitals: Vitals) -> Iterator[Metric]:
+def _replay_metrics(replay: ReplayInfo, vitals: Vitals) -> Iterator[Metric]:
     for name, meaning, part in [
         ("shard_up", "0 from when the shard is found lost until it is refilled.", "is_up"),
         ("shard_transitions", "Transitions in it.", "size"),
@@ -92,7 +92,7 @@ def _replay_metrics(config: Config, vitals: Vitals) -> Iterator[Metric]:
         latency.add_metric([str(index)], shard.calls, shard.call_seconds)
     yield latency
     status = vitals.status
-    steps, samples = status.agent_steps - config.replay.warmup_steps, status.updates * config.algo.minibatch_size
+    steps, samples = status.agent_steps - replay.warmup_steps, status.updates * replay.batch_size
     yield _family("replay_ratio", "Samples learned from per step after the warm-up.", samples / max(steps, 1))
     yield _family("replay_lost_transitions", "Lost with shards, across resumes.", status.replay_lost)
 

@@ -3,20 +3,20 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..config.schema import Config
 from ..core.experience import Episode, State
 from .logs import Logs
 from .meters import Means, Pace
 from .scoreboard import Scoreboard
+from .status import RunInfo
 from .wandb_mirror import WandbMirror
 
 _LEVELS = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as they stand, not averaged
 
 
 class Recorder:
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self.scoreboard = Scoreboard(config)
+    def __init__(self, info: RunInfo, every_steps: int) -> None:
+        self._budget, self._every_steps = info.steps, every_steps
+        self.scoreboard = Scoreboard(info.stop_at_score, info.scored_envs)
         self.pace = Pace()
         self._means = Means()
         self._levels: dict[str, float] = {}
@@ -38,12 +38,12 @@ class Recorder:
         self._means.add({name: value for name, value in metrics.items() if name not in _LEVELS})
         self._levels |= {name: value for name, value in metrics.items() if name in _LEVELS}
         self.latest = self.latest | dict(metrics)  # a new one, as another thread reads it
-        every = self._config.log.every_steps
+        every = self._every_steps
         if is_last or agent_steps // every > self._logged_steps // every:
             score = {} if self.scoreboard.score is None else {"score_last20": self.scoreboard.score}
             speed = {"steps_per_second": self.pace.steps_per_second, **self.pace.shares}
             if rate := self.pace.steps_per_second:
-                speed["seconds_left"] = max(0, self._config.steps - agent_steps) / rate
+                speed["seconds_left"] = max(0, self._budget - agent_steps) / rate
             self.logs.metrics(
                 agent_steps, self.pace.seconds, updates, self._means.take() | self._levels | score | speed
             )

@@ -20,17 +20,19 @@ from ..core.reference_scores import human_normalized
 from . import figures
 from .aggregates import RESAMPLES
 from .comparison import Comparison
-from .saved_runs import ACTIVITIES, ScoreKind, load_runs
+from .saved_runs import ACTIVITIES, InfoReader, ScoreKind, load_runs
 
 _AXES: tuple[figures.Axis, ...] = ("steps", "seconds")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_report(folders: Sequence[Path], out: Path, kind: ScoreKind) -> tuple[list[Path], list[str]]:
+def write_report(
+    folders: Sequence[Path], out: Path, kind: ScoreKind, read_info: InfoReader
+) -> tuple[list[Path], list[str]]:
     """Returns the files written, and the warnings."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} should end in .html")
-    runs, warnings = load_runs(folders, kind)
+    runs, warnings = load_runs(folders, kind, read_info)
     comparison = Comparison(runs)
     warnings += comparison.warnings
 
@@ -93,12 +95,12 @@ def _runs(comparison: Comparison) -> Iterator[list[Any]]:
     yield ["variant", "env", "seed", "state", "agent_steps", "seconds", "score", "human_normalized", "run"]
     for variant, runs in comparison.variants.items():
         for run in runs:
-            game = run.config.env.id
+            game = run.info.env.id
             normalized = None if run.score is None else human_normalized(game, run.score)
             yield [
                 variant,
                 game,
-                run.config.seed,
+                run.info.seed,
                 run.state,
                 run.agent_steps,
                 run.seconds,

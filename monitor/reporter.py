@@ -4,7 +4,6 @@ import contextlib
 import json
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 from ..core.files import write_atomically
@@ -23,7 +22,7 @@ def reporting(path: Path, display: Display, status: Callable[[], Status]) -> Ite
         with lock:
             now = status()
             with contextlib.suppress(OSError):  # the loop's own writes say when the disk is full
-                write_atomically(path, json.dumps(asdict(now), indent=2).encode())
+                write_atomically(path, json.dumps(now.to_dict(), indent=2).encode())
             display.show(now)
 
     def keep_reporting() -> None:

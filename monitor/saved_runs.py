@@ -3,23 +3,22 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..config import layers as settings
-from ..config.files import read_file
-from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.spaces import Array
-from .scoreboard import WINDOW, scored_envs
+from .scoreboard import WINDOW
+from .status import RunInfo
 
 SWEEP_FILE = "sweep.json"
 ACTIVITIES = ("acting", "learning", "waiting")
 ScoreKind = Literal["training", "evaluation"]
+InfoReader = Callable[[Path], RunInfo]  # takes a run folder
 
 
 class Curve(NamedTuple):
@@ -31,7 +30,7 @@ class Curve(NamedTuple):
 @dataclass(frozen=True)
 class SavedRun:
     path: Path
-    config: Config
+    info: RunInfo
     state: str
     agent_steps: int
     seconds: float
@@ -43,7 +42,7 @@ class SavedRun:
         return float(self.curve.scores[-1]) if len(self.curve.scores) else None
 
 
-def load_runs(folders: Sequence[Path], kind: ScoreKind) -> tuple[list[SavedRun], list[str]]:
+def load_runs(folders: Sequence[Path], kind: ScoreKind, read_info: InfoReader) -> tuple[list[SavedRun], list[str]]:
     """All runs in or under the folders, and a warning for each that was planned but cannot be read."""
     paths: dict[Path, Path] = {}
     for folder in folders:
@@ -55,7 +54,7 @@ def load_runs(folders: Sequence[Path], kind: ScoreKind) -> tuple[list[SavedRun],
     runs, warnings = [], []
     for path in sorted(paths.values()):
         try:
-            runs.append(_load(path, kind))
+            runs.append(_load(path, kind, read_info(path)))
         except (InputError, OSError, KeyError, TypeError, ValueError) as error:
             reason = (
                 f"cannot be read ({error})" if (path / "config.toml").exists() else "is missing: it has not started"
@@ -92,8 +91,8 @@ def _run_folders(top: Path) -> Iterator[Path]:
         seen.add(folder.resolve())
 
 
-def _load(path: Path, kind: ScoreKind) -> SavedRun:
-    config, status = settings.build([read_file(path / "config.toml", from_user=False)]), read_status(path)
+def _load(path: Path, kind: ScoreKind, info: RunInfo) -> SavedRun:
+    status = read_status(path)
     metrics = _rows(path / "metrics.jsonl")
     steps, seconds = (np.array([0, *(row[key] for row in metrics)], float) for key in ("agent_steps", "seconds"))
     if kind == "evaluation":
@@ -102,11 +101,11 @@ def _load(path: Path, kind: ScoreKind) -> SavedRun:
         )
         curve = Curve(at, np.interp(at, steps, seconds), scores)
     else:
-        curve = _training_curve(_rows(path / "episodes.jsonl"), scored_envs(config))
+        curve = _training_curve(_rows(path / "episodes.jsonl"), info.scored_envs)
     spent = {name: float(np.diff(seconds) @ [row.get(name, 0) for row in metrics]) for name in ACTIVITIES}
     agent_steps = int(max(status.get("agent_steps", 0), steps[-1], *curve.steps[-1:]))
     age = float(max(status.get("seconds", 0), seconds[-1], *curve.seconds[-1:]))
-    return SavedRun(path, config, str(status.get("state", "starting")), agent_steps, age, curve, spent)
+    return SavedRun(path, info, str(status.get("state", "starting")), agent_steps, age, curve, spent)
 
 
 def _training_curve(games: Sequence[dict[str, Any]], envs: range) -> Curve:

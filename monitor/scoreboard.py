@@ -1,27 +1,16 @@
 """The recent score, and whether it has reached the target."""
 
-import math
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import astuple
 
-from ..config.schema import Config
 from ..core.experience import Episode, State
 
 WINDOW = 20
-_GREEDIEST_SHARE = 0.25
-
-
-def scored_envs(config: Config) -> range:
-    """Under the ε ladder most environments explore too much for their scores to say what was learned."""
-    scored = math.ceil(config.env.count * _GREEDIEST_SHARE) if config.algo.epsilon_ladder else config.env.count
-    return range(config.env.count - scored, config.env.count)
 
 
 class Scoreboard:
-    def __init__(self, config: Config) -> None:
-        self._target = config.stop_at_score
-        self._scored_envs = scored_envs(config)
+    def __init__(self, target: float | None, scored_envs: range) -> None:
+        self._target, self._scored_envs = target, scored_envs
         self._recent: deque[float] = deque(maxlen=WINDOW)
         self._held_back: deque[Episode] = deque()
         self.score: float | None = None
@@ -51,7 +40,7 @@ class Scoreboard:
         return taken
 
     def state_dict(self) -> State:
-        held_back = [astuple(episode) for episode in self._held_back]
+        held_back = [[e.agent_steps, e.env, e.score, e.length, e.truncated] for e in self._held_back]
         return {"recent": list(self._recent), "score": self.score, "held_back": held_back}
 
     def load_state_dict(self, state: State) -> None:

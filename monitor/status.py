@@ -2,10 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
+
+from ..core.sections import EnvConfig, EvalConfig
 
 RunState: TypeAlias = Literal["running", "finished", "interrupted", "failed"]
 Phase: TypeAlias = Literal["starting", "warm-up", "training", "evaluating", "saving", "stopped"]
+
+
+@dataclass(frozen=True)
+class ReplayInfo:
+    warmup_steps: int
+    batch_size: int
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """What logs, the display, metrics and reports know of a run's config."""
+
+    preset: str
+    seed: int
+    steps: int
+    stop_at_score: float | None
+    env: EnvConfig
+    eval: EvalConfig
+    scored_envs: range
+    replay: ReplayInfo | None
+    settings: Mapping[str, Any]  # each that has an effect, as plain data
+    hyperparameters: frozenset[str]  # the keys of those that decide what is learned
 
 
 @dataclass(frozen=True)
@@ -36,6 +60,30 @@ class Status:
     replay_lost: int = 0
     time_shares: dict[str, float] = field(default_factory=dict)
     processes: list[Process] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of status.json."""
+        return {
+            "state": self.state,
+            "phase": self.phase,
+            "agent_steps": self.agent_steps,
+            "frames": self.frames,
+            "updates": self.updates,
+            "seconds": self.seconds,
+            "steps_per_second": self.steps_per_second,
+            "score_last20": self.score_last20,
+            "best_eval_score": self.best_eval_score,
+            "weights_sha256": self.weights_sha256,
+            "resumed_at_steps": self.resumed_at_steps,
+            "actor_restarts": self.actor_restarts,
+            "device": self.device,
+            "shard_restarts": self.shard_restarts,
+            "replay_size": self.replay_size,
+            "replay_bytes": self.replay_bytes,
+            "replay_lost": self.replay_lost,
+            "time_shares": self.time_shares,
+            "processes": [{"role": each.role, "host": each.host, "pid": each.pid} for each in self.processes],
+        }
 
 
 @dataclass
@@ -69,4 +117,5 @@ class Vitals:
     actors: Sequence[ActorVitals]
     shards: Sequence[ShardVitals]
     checkpoint_age_seconds: float
+    checkpoint_interval_seconds: float
     gpu_memory_bytes: int

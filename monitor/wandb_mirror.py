@@ -4,25 +4,22 @@ import io
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..config import layers as settings
-from ..config.schema import Config
 from ..core.errors import InputError, import_extra
+from .status import RunInfo
 
 _AXIS = "agent_steps"  # not W&B's own step, which may never go back, while evaluations arrive late
 
 
 class WandbMirror:
-    def __init__(self, config: Config, folder: Path, run_id: str) -> None:
+    def __init__(self, project: str, info: RunInfo, folder: Path, run_id: str) -> None:
         self._wandb = import_extra("wandb", "wandb")
         try:
             self._run = self._wandb.init(
-                project=config.log.wandb_project,
+                project=project,
                 id=run_id,
                 name=folder.absolute().name,
                 dir=folder,
-                config={
-                    key: value for key, value in settings.to_values(config).items() if not key.startswith("layout.")
-                },
+                config={key: value for key, value in info.settings.items() if not key.startswith("layout.")},
                 allow_val_change=True,
                 resume="allow",
                 reinit="create_new",

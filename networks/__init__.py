@@ -1,1 +1,1 @@
-"""Networks, policies and TD errors: what actors run and the learner trains."""
+"""Plain torch modules. `kernels` holds faster CPU forms of some, behind `accelerate(network)`."""

@@ -1,4 +1,4 @@
-"""The network of A2C and PPO."""
+"""A network with a policy head and a value head."""
 
 import math
 from typing import Any
@@ -6,12 +6,54 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..config.schema import Config, NetConfig
+from ..core.protocols import Observation
+from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from .distributions import Categorical, Distribution, Gaussian
-from .encoders import Observations
-from .kernels.sparse_linear import Dense
-from .torso import Streams
+from .initialization import with_gain
+from .torso import Torso
+
+_POLICY_GAIN = 0.01  # so that the first policy is close to uniform
+
+
+class ActorCritic(Torso):
+    def __init__(self, net: NetConfig, spaces: Spaces) -> None:
+        super().__init__(net, spaces)
+        self.policy_head = with_gain(nn.Linear(self.width, spaces.action_count), _POLICY_GAIN)
+        self.value_head = nn.Linear(self.width, 1)
+        # Models store it under this name.
+        self.deviation = LogStd(net, self.width, spaces.action_count) if spaces.continuous else None
+
+    def forward(self, observation: Observation | Tensor) -> tuple[Distribution, Tensor]:
+        """The policy, and values [B], in float32."""
+        policy_features, value_features = self.towers(observation)
+        output = self.policy_head(policy_features).float()
+        if self.deviation is None:
+            policy: Distribution = Categorical(output.log_softmax(-1))
+        else:
+            policy = Gaussian(output, self.deviation(policy_features).expand_as(output))
+        return policy, self.value_head(value_features).float().squeeze(-1)
+
+    def values(self, observation: Observation) -> Tensor:
+        return self(observation)[1]  # type: ignore[no-any-return]
+
+
+class LogStd(nn.Module):
+    """The logarithm of a Gaussian policy's std: fixed, learned, or a function of the observation."""
+
+    def __init__(self, net: NetConfig, width: int, size: int) -> None:
+        super().__init__()
+        start = torch.full((size,), math.log(net.std_start))
+        # Models store it under this name.
+        self.log_deviation = nn.Parameter(start) if net.std == "learned" else nn.Buffer(start, persistent=False)
+        self.head = with_gain(nn.Linear(width, size), _POLICY_GAIN) if net.std == "state" else None
+        self._floor = -math.inf if net.std == "fixed" else math.log(net.std_floor)
+
+    def forward(self, features: Tensor) -> Tensor:
+        log_std = self.log_deviation if self.head is None else self.log_deviation + self.head(features).float()
+        if log_std.requires_grad and torch.is_grad_enabled():
+            return _Floor.apply(log_std, self._floor)  # type: ignore[no-any-return, no-untyped-call]
+        return log_std.clamp(min=self._floor)
 
 
 class _Floor(torch.autograd.Function):
@@ -32,40 +74,3 @@ class _Floor(torch.autograd.Function):
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None]:
         (values,) = ctx.saved_tensors
         return grad_output * ((values >= ctx.floor) | (grad_output < 0)), None
-
-
-class Deviation(nn.Module):
-    """The logarithm of a Gaussian policy's deviation: fixed, learned, or a function of the state."""
-
-    def __init__(self, config: NetConfig, width: int, size: int) -> None:
-        super().__init__()
-        start = torch.full((size,), math.log(config.deviation_start))
-        self.log_deviation = (
-            nn.Parameter(start) if config.deviation == "learned" else nn.Buffer(start, persistent=False)
-        )
-        self.head = Dense(width, size) if config.deviation == "state" else None
-        self._log_floor = -math.inf if config.deviation == "fixed" else math.log(config.deviation_floor)
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        log_deviation = self.log_deviation if self.head is None else self.log_deviation + self.head(hidden).float()
-        if log_deviation.requires_grad:
-            return _Floor.apply(log_deviation, self._log_floor)  # type: ignore[no-any-return, no-untyped-call]
-        return log_deviation.clamp(min=self._log_floor)
-
-
-class ActorCritic(Streams):
-    def __init__(self, config: Config, spaces: Spaces) -> None:
-        super().__init__(config, spaces)
-        self.policy_head = Dense(self.width, spaces.action_count)
-        self.value_head = nn.Linear(self.width, 1)
-        self.deviation = Deviation(config.net, self.width, spaces.action_count) if spaces.continuous else None
-
-    def forward(self, observations: Observations, shifts: Tensor | None = None) -> tuple[Distribution, Tensor]:
-        """The policy, and values [B], in float32."""
-        hidden, value_hidden = self.streams(observations, shifts)
-        output = self.policy_head(hidden).float()
-        if self.deviation is None:
-            policy: Distribution = Categorical(output.log_softmax(-1))
-        else:
-            policy = Gaussian(output, self.deviation(hidden).expand_as(output))
-        return policy, self.value_head(value_hidden).float().squeeze(-1)

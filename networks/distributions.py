@@ -1,4 +1,4 @@
-"""What a policy network says of a batch of observations. Draws come from NumPy, so they are the same on any device."""
+"""Action distributions. Draws come from NumPy, so they are the same on any device."""
 
 import math
 from dataclasses import dataclass
@@ -28,8 +28,13 @@ class Categorical:
         fixed = other.log_probs.detach()
         return (fixed.exp() * (fixed - self.log_probs)).sum(-1)
 
-    def likeliest(self) -> Tensor:
+    def mode(self) -> Tensor:
         return self.log_probs.argmax(-1)
+
+    likeliest = mode
+
+    def outputs(self) -> dict[str, Tensor]:
+        return {"log_probs": self.log_probs}
 
     def sample(self, rng: np.random.Generator) -> Array:
         """By Gumbel-max."""
@@ -41,27 +46,37 @@ class Gaussian:
     """Independent in each dimension. -1 and 1 stand for an action's bounds."""
 
     mean: Tensor  # [B, size], like the other
-    log_deviation: Tensor
+    log_std: Tensor
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        distance = (actions - self.mean) / self.log_deviation.exp()
-        return -(distance.square() / 2 + self.log_deviation + _HALF_LOG_TAU).sum(-1)
+        distance = (actions - self.mean) / self.log_std.exp()
+        return -(distance.square() / 2 + self.log_std + _HALF_LOG_TAU).sum(-1)
 
     def entropy(self) -> Tensor:
-        return (self.log_deviation + 0.5 + _HALF_LOG_TAU).sum(-1)
+        return (self.log_std + 0.5 + _HALF_LOG_TAU).sum(-1)
 
     def kl_from(self, other: Self) -> Tensor:
         """KL(other ‖ self), with no gradient for `other`."""
-        log_ratio = other.log_deviation.detach() - self.log_deviation
-        distance = (other.mean.detach() - self.mean) / self.log_deviation.exp()
+        log_ratio = other.log_std.detach() - self.log_std
+        distance = (other.mean.detach() - self.mean) / self.log_std.exp()
         return ((torch.expm1(2 * log_ratio) + distance.square()) / 2 - log_ratio).sum(-1)
 
-    def likeliest(self) -> Tensor:
+    def mode(self) -> Tensor:
         return self.mean
+
+    likeliest = mode
+
+    @property
+    def log_deviation(self) -> Tensor:
+        """Another name of `log_std`."""
+        return self.log_std
+
+    def outputs(self) -> dict[str, Tensor]:
+        return {"action_mean": self.mean, "action_std": self.log_std.exp()}
 
     def sample(self, rng: np.random.Generator) -> Array:
         noise = rng.standard_normal(self.mean.shape, np.float32)
-        return np.asarray(self.mean.numpy() + self.log_deviation.exp().numpy() * noise)
+        return np.asarray(self.mean.numpy() + self.log_std.exp().numpy() * noise)
 
 
 Distribution: TypeAlias = Categorical | Gaussian

@@ -15,7 +15,7 @@ _EPSILON = 1e-8
 Terms: TypeAlias = tuple[Array, Array, float]
 
 
-class Moments(nn.Module):
+class RunningMeanStd(nn.Module):
     """The mean and variance of all samples so far, merged batch by batch (Chan et al. 1979)."""
 
     count: Tensor
@@ -28,7 +28,7 @@ class Moments(nn.Module):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.full(shape, first_variance))
 
-    def observe(self, samples: Tensor) -> None:
+    def update(self, samples: Tensor) -> None:
         """Takes [N, *shape]."""
         copy = samples.to(torch.float32, copy=True)
         mean = copy.mean(0)
@@ -48,11 +48,11 @@ class UnitPixels(nn.Module):
         return offset, offset + 1 / 255, math.inf
 
 
-class NormalizedPixels(Moments):
+class NormalizedPixels(RunningMeanStd):
     """Standardises each pixel, in place. This hides the still background and makes a ball of a few pixels as loud as
     anything else."""
 
-    MIN_DEVIATION = 4.0  # grey levels
+    MIN_STD = 4.0  # grey levels
     LIMIT = 5.0
 
     def __init__(self, shape: tuple[int, ...], stack: int) -> None:
@@ -71,27 +71,27 @@ class NormalizedPixels(Moments):
         flat = shape[0], math.prod(shape[1:])  # in full, so that pictures of another size are an error
         return self.offset.numpy().reshape(flat), self.gain.numpy().reshape(flat), self.LIMIT
 
-    def observe(self, samples: Tensor) -> None:
-        super().observe(samples)
+    def update(self, samples: Tensor) -> None:
+        super().update(samples)
         self._refresh()
 
     def _refresh(self) -> None:
         self.offset.copy_(self.mean.repeat(self._stack, 1, 1))
-        self.gain.copy_(self.variance.sqrt().clamp(min=self.MIN_DEVIATION).reciprocal().repeat(self._stack, 1, 1))
+        self.gain.copy_(self.variance.sqrt().clamp(min=self.MIN_STD).reciprocal().repeat(self._stack, 1, 1))
 
 
 PixelScaling: TypeAlias = UnitPixels | NormalizedPixels
 
 
-class NormalizedVectors(Moments):
+class NormalizedVectors(RunningMeanStd):
     LIMIT = 10.0
 
     def forward(self, vectors: Tensor) -> Tensor:
         return ((vectors - self.mean) / (self.variance + _EPSILON).sqrt()).clamp(-self.LIMIT, self.LIMIT)
 
 
-class NormalizedRewards(Moments):
-    """Divides rewards by the spread of the returns that it observed. Nothing is subtracted: that would pay the agent
+class RewardScaler(RunningMeanStd):
+    """Divides rewards by the spread of the returns that it was shown. Nothing is subtracted: that would pay the agent
     for ending its episodes, or for dragging them out."""
 
     LIMIT = 10.0
@@ -104,3 +104,12 @@ class NormalizedRewards(Moments):
     def forward(self, rewards: Tensor) -> Tensor:
         square = self.variance + self.mean**2 if self._around_zero else self.variance
         return (rewards / (square + _EPSILON).sqrt()).clamp(-self.LIMIT, self.LIMIT)
+
+
+def add_reward_scaler(network: nn.Module, around_zero: bool) -> None:
+    """It travels with the weights, under this name, since actors need it for priorities."""
+    network.add_module("rewards", RewardScaler(around_zero))
+
+
+def reward_scaler(network: nn.Module) -> RewardScaler | None:
+    return scaler if isinstance(scaler := getattr(network, "rewards", None), RewardScaler) else None

@@ -1,30 +1,91 @@
-"""What the actor-critic and the Q-network share: an encoder, then a stream of layers for actions and one for values."""
+"""The part of a network that the `net.*` settings describe: input scaling, an encoder, and hidden layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor, nn
 
-from ..config.schema import Config
+from ..core.protocols import Observation
+from ..core.sections import NetConfig
 from ..core.spaces import Spaces
-from .encoders import Encoding, Observations, build_hidden
-from .kernels.sparse_linear import Dense
-from .normalization import NormalizedRewards
+from .encoders import ACTIVATIONS, Norm, build_encoder
+from .normalization import NormalizedPixels, NormalizedVectors, RunningMeanStd, UnitPixels
+from .observations import named_parts, shifted
+
+Linear: TypeAlias = Callable[[int, int], nn.Module]
 
 
-class Streams(Encoding):
-    def __init__(self, config: Config, spaces: Spaces, linear: Callable[[int, int], nn.Module] = Dense) -> None:
-        net = config.net
-        # A user's loss may hook into the layers, or take second derivatives.
-        super().__init__(net, spaces, may_skip_background=not config.algo.custom_loss)
-        self.rewards = NormalizedRewards(around_zero=config.uses_replay) if config.algo.normalize_rewards else None
-        self.hidden, width = build_hidden(net, self.feature_count, net.hidden, linear)
-        self.value_hidden = None if net.shared else build_hidden(net, self.feature_count, net.hidden, linear)[0]
-        self.action_stream, self.width = build_hidden(net, width, net.stream_hidden, linear)
-        self.value_stream, _ = build_hidden(net, width, net.stream_hidden, linear)
+class Torso(nn.Module):
+    """Takes observations to features [B, `width`]. A network holds one, or extends one with its heads.
 
-    def streams(self, observations: Observations, shifts: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The inputs of the action head and of the value head, both [B, width]."""
-        features = self.encode(observations, shifts)
+    The encoder takes the image, and a vector beside an image joins its features. `linear` makes the hidden layers, and
+    `convolution_norm` a layer to follow each built-in convolution. The names of the submodules are stored in models.
+    """
+
+    def __init__(
+        self, net: NetConfig, spaces: Spaces, linear: Linear = nn.Linear, convolution_norm: Norm | None = None
+    ) -> None:
+        super().__init__()
+        self.spaces, self.has_custom_encoder = spaces, net.has_custom_encoder
+        image, vector_size = spaces.image_shape, spaces.stack * spaces.vector_size
+        self.inputs = NormalizedPixels(image, spaces.stack) if net.normalize_pixels else UnitPixels()
+        self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if net.normalize_vectors else nn.Identity()
+        shape = (spaces.stack * image[0], *image[1:]) if image else (vector_size,)
+        self.encoder, features = build_encoder(net, shape, convolution_norm)
+        features += vector_size if image else 0
+
+        self.hidden, width = _hidden_layers(net, features, net.hidden, linear)
+        self.value_hidden = None if net.shared else _hidden_layers(net, features, net.hidden, linear)[0]
+        self.action_stream, self.width = _hidden_layers(net, width, net.stream_hidden, linear)
+        self.value_stream, _ = _hidden_layers(net, width, net.stream_hidden, linear)
+
+    def forward(self, observation: Observation | Tensor) -> Any:
+        return self.action_stream(self.hidden(self.encode(observation)))
+
+    def towers(self, observation: Observation | Tensor) -> tuple[Tensor, Tensor]:
+        """The features for an action head and for a value head, set apart by `net.shared` and `net.stream_hidden`."""
+        features = self.encode(observation)
         hidden = self.hidden(features)
         value_hidden = hidden if self.value_hidden is None else self.value_hidden(features)
         return self.action_stream(hidden), self.value_stream(value_hidden)
+
+    def encode(self, observation: Observation | Tensor) -> Tensor:
+        parts = named_parts(observation, self.spaces) if isinstance(observation, Tensor) else observation
+        # Copied, since how the input is aligned in memory can change the last bit of a matrix product.
+        vectors = [self.vector_inputs(parts["vector"]).flatten(1).clone()] if "vector" in parts else []
+        if "image" not in parts:
+            return self.encoder(vectors[0]).flatten(1)  # type: ignore[no-any-return]
+        features = self.encode_images(parts["image"].flatten(1, 2), parts.get("shift")).flatten(1)
+        return torch.cat([features, *vectors], 1) if vectors else features
+
+    def encode_images(self, images: Tensor, shifts: Tensor | None) -> Tensor:
+        """Takes bytes [B, C, H, W]. DrQ's shifts follow the scaling, which is for each pixel's own place."""
+        # Channels last, which convolutions are fastest on. Stacking gets there faster than a strided copy does.
+        pixels = self.inputs(torch.stack(images.unbind(1), -1).float().permute(0, 3, 1, 2))
+        return self.encoder(pixels if shifts is None else shifted(pixels, shifts))  # type: ignore[no-any-return]
+
+
+def update_input_statistics(network: nn.Module, frames: Tensor) -> None:
+    """Shows frames [N, *frame_shape] to the running statistics of each torso in the network."""
+    for torso in (module for module in network.modules() if isinstance(module, Torso)):
+        for scaling, part in ((torso.inputs, "image"), (torso.vector_inputs, "vector")):
+            if isinstance(scaling, RunningMeanStd):
+                scaling.update(named_parts(frames[:, None], torso.spaces)[part][:, 0])
+
+
+def modules_outside_custom_encoders(network: nn.Module) -> dict[str, nn.Module]:
+    """By name. A user's encoder is left as the user made it."""
+    torsos = [module for module in network.modules() if isinstance(module, Torso) and module.has_custom_encoder]
+    custom = {module for torso in torsos for module in torso.encoder.modules()}
+    return {name: module for name, module in network.named_modules() if module not in custom}
+
+
+def _hidden_layers(net: NetConfig, features: int, widths: Sequence[int], linear: Linear) -> tuple[nn.Sequential, int]:
+    """The layers, and the number of features that they give."""
+    layers: list[nn.Module] = []
+    for width in widths:
+        norm = [nn.LayerNorm(width)] if net.layer_norm else []
+        layers += [linear(features, width), *norm, ACTIVATIONS[net.activation]()]
+        features = width
+    return nn.Sequential(*layers), features

@@ -31,5 +31,5 @@ def estimate_bytes(settings: ReplaySettings) -> int:
 
 
 def transition_bytes(spaces: Spaces, prioritized: bool) -> int:
-    stored = frame_bytes(spaces) // (_BEST_PICTURE_RATIO if spaces.is_picture else _BEST_VECTOR_RATIO)
+    stored = frame_bytes(spaces) // (_BEST_PICTURE_RATIO if spaces.is_image else _BEST_VECTOR_RATIO)
     return stored + _INDEX_BYTES + _PRIORITY_BYTES * prioritized

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ..actors.actor import Actor
 from ..config.schema import Config
 from ..core.chunks import Sink
 from ..core.experience import GroupResult, State, Weights
@@ -16,6 +15,7 @@ from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from ..monitor.status import ActorVitals, Process
 from .faults import Faults
+from .roles import build_actor
 from .workers import Call, Host, Worker, WorkerLost
 
 _GROWTH_CHECK_SECONDS = 2.0
@@ -126,24 +126,25 @@ class ActorPool(abc.ABC):
     def state_dict(self) -> State:
         return {
             "journals": [journal.state_dict() for journal in self._journals],
-            "versions": [vars(weights) for weights in self._versions],
+            "versions": [weights.state_dict() for weights in self._versions],
             "restarts": self.restarts,
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._journals = [Journal.from_state(saved) for saved in state["journals"]]
-        self._versions = deque((Weights(**saved) for saved in state["versions"]), maxlen=self._versions.maxlen)
+        for journal, saved in zip(self._journals, state["journals"], strict=True):
+            journal.load_state_dict(saved)
+        self._versions = deque(map(Weights.from_state, state["versions"]), maxlen=self._versions.maxlen)
         self.restarts = state["restarts"]
 
     def _spawn(self, cpus: int) -> Worker:
-        return self._host.spawn(Actor, self._config, self._environments, cpus=cpus)
+        return self._host.spawn(build_actor, self._config, self._environments, cpus=cpus)
 
     def _add_seat(self, worker: Worker, groups: list[int]) -> None:
         self._seats.append(Seat(f"actor {len(self._seats)}", worker, groups))
         self._fill(self._seats[-1], worker, has_cpu=True)
 
-    def _fill(self, seat: Seat, worker: Worker, has_cpu: bool, detour: tuple[int, ...] = ()) -> None:
-        taking_over = worker.call("take_over", {group: self._journals[group] for group in seat.groups}, detour)
+    def _fill(self, seat: Seat, worker: Worker, has_cpu: bool, reseed: tuple[int, ...] = ()) -> None:
+        taking_over = worker.call("restore", {group: self._journals[group] for group in seat.groups}, reseed)
         seat.worker, seat.has_cpu, seat.process, seat.silent_seconds = worker, has_cpu, None, 0.0
         seat.setting_up, seat.orders = deque([worker.started, taking_over]), deque()
         seat.vitals.groups = len(seat.groups)
@@ -210,11 +211,11 @@ class ActorPool(abc.ABC):
             self._faults.environment_failed(seat.name, cause)
             seat.env_failures, seat.unproven = seat.env_failures + 1, set(seat.groups)
         # The first retry repeats the round exactly. If that fails too, the episodes themselves lead to the error.
-        detour = (self.weights.version, self.restarts) if seat.env_failures > 1 else ()
-        if detour:
+        reseed = (self.weights.version, self.restarts) if seat.env_failures > 1 else ()
+        if reseed:
             self._faults.warn(f"{seat.name} starts new episodes; the weights will differ from an undisturbed run's")
         self._host.stop(seat.worker)
         # It reserves no CPU, since a cluster that has lost a node may have none to spare.
-        self._fill(seat, self._spawn(cpus=0), has_cpu=False, detour=detour)
+        self._fill(seat, self._spawn(cpus=0), has_cpu=False, reseed=reseed)
         self.restarts += 1
         seat.vitals.restarts += 1

@@ -14,12 +14,13 @@ from ..core.experience import GroupResult, State, Weights
 from ..envs.catalog import EnvironmentMaker
 from .actor_pool import ActorPool, Order, Seat
 from .faults import Faults
+from .shards import lane_of
 
 _TICK_SECONDS = 0.2
 _VERSIONS_PER_TURN = 2  # that are sent out while every group plays once; each crosses the network to every node
 
 
-class FreePool(ActorPool):
+class AsynchronousPool(ActorPool):
     def __init__(self, config: Config, environments: EnvironmentMaker, faults: Faults, weights: Weights) -> None:
         super().__init__(config, environments, faults, weights)
         self._results_per_round = config.round_envs // config.env.group_size
@@ -75,6 +76,7 @@ class FreePool(ActorPool):
             self._order(seat, group)
 
     def _order(self, seat: Seat, group: int) -> None:
-        call = seat.worker.call("collect", self._ordered[group], self._shared[-1], self._sink(), group)
+        lane = lane_of(self._config, group)
+        call = seat.worker.call("collect", self._ordered[group], self._shared[-1], self._sink(), group, lane)
         seat.orders.append(Order(call, group, next(self._serials)))
         self._ordered[group] += 1

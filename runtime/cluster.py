@@ -1,9 +1,7 @@
 """Starts a private Ray on loopback, or joins a cluster."""
 
 import contextlib
-import functools
 import logging
-import os
 import signal
 import socket
 import subprocess
@@ -11,31 +9,19 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from unittest import mock
 
 import ray
 import ray.cloudpickle
-from ray._private import ray_constants, services
-from ray._private.node import Node
 
 from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
+from . import ray_compat
 from .cores import actor_count, local_actor_count
 from .ray_workers import OnRay
 from .resources import hold_own_gpu, require_resources
+from .variables import variables_set
 
-_QUIET = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # some paths report even when it is switched off
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working folder
-    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # would treat SIGTERM as a crash
-}
-_LOCAL = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds all to loopback on Linux too
-    "RAY_worker_niceness": "0",
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # would hide the GPUs from the other learners
-}
 _MIN_OBJECT_STORE_BYTES = 256 * 2**20
 _MAX_SOCKET_FOLDER_LENGTH = 20  # Ray's socket paths have to fit in 107 bytes
 _CONNECT_SECONDS = 10
@@ -59,7 +45,7 @@ def connected(
     with contextlib.ExitStack() as stack:
         if layout.address == "local":
             actors = local_actor_count(config, usable_cpus(), cuda)
-            others = layout.learners - 1 + (layout.shards if config.uses_replay else 0)
+            others = layout.learners - 1 + layout.shards
             if not ray.is_initialized():
                 _start_local(stack, actors + others, bytes_in_flight, warn)
         else:
@@ -85,21 +71,6 @@ def free_cpus(address: str) -> int:
         return int(ray.available_resources().get("CPU", 0))
 
 
-@contextlib.contextmanager
-def loopback_only() -> Iterator[None]:
-    """Any Ray started inside listens on loopback alone and contacts nothing outside."""
-    with (
-        mock.patch.dict(os.environ, _QUIET | _LOCAL),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Even with the dashboard off its process starts, and asks metadata addresses which cloud this is.
-        mock.patch.object(Node, "start_api_server"),
-        # Nothing scales here or reads their logs, and each of these takes most of a second to start.
-        mock.patch.object(Node, "start_monitor"),
-        mock.patch.object(Node, "start_log_monitor"),
-    ):
-        yield
-
-
 def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int, warn: Callable[[str], None]) -> None:
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = tempfile.mkdtemp(prefix="joyride", dir=parent)
@@ -116,8 +87,7 @@ def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int
             f"/dev/shm has {format_bytes(free)} free and Ray needs {format_bytes(store_bytes)}, "
             f"so it uses the disk, which is slower; {SHARED_MEMORY_FIX}"
         )
-    in_group = functools.partial(services.ConsolePopen, process_group=sweeper.pid)
-    with loopback_only(), mock.patch.object(services, "ConsolePopen", in_group):
+    with ray_compat.loopback_only(), ray_compat.in_process_group(sweeper.pid):
         _init(
             address="local",
             num_cpus=workers,
@@ -134,7 +104,7 @@ def _join(address: str) -> None:
         host, _, port = address.rpartition(":")
         if port.isdigit() and "://" not in host:  # Ray itself would keep trying for minutes
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-        with mock.patch.dict(os.environ, _QUIET):
+        with variables_set(ray_compat.QUIET):
             _init(address=address)
     except (OSError, OverflowError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
@@ -154,7 +124,7 @@ def _shut_down() -> None:
 def _keeping_sigterm() -> Iterator[None]:
     """Ray's handler would exit without a checkpoint."""
     handler = signal.getsignal(signal.SIGTERM)
-    with mock.patch("ray._private.utils.set_sigterm_handler"):
+    with ray_compat.without_sigterm_handler():
         yield
     if handler is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)

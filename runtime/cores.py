@@ -18,6 +18,6 @@ def actor_count(config: Config, free_cpus: int) -> int:
 def local_actor_count(config: Config, cpus: int, cuda: bool) -> int:
     # A round waits for its slowest actor. A second group doubles that one's time, which costs more than sharing a
     # core with a GPU learner does.
-    if cuda and config.algo.pacing == "lockstep" and len(config.env.groups) <= cpus:
+    if cuda and not config.algo.is_asynchronous and len(config.env.groups) <= cpus:
         return actor_count(config, cpus)
     return actor_count(config, cpus - learner_cores(config, cuda))

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..actors.evaluation import Evaluator, summary
-from ..actors.recording import Film
+from ..actors.evaluation import summary
+from ..actors.recording import Recording
 from ..config.schema import Config
 from ..core.experience import Episode, State, Weights
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from .faults import Faults
+from .roles import build_evaluator
 from .workers import Call, Host, Worker, WorkerLost, wait_for
 
 MAX_BACKLOG = 8  # beyond this, training waits: skipping one would make the best model depend on timing
@@ -42,7 +43,7 @@ class Evaluations:
         self.best_score: float | None = None
         self._best_training_score: float | None = None
         if config.eval.clip_steps:
-            with contextlib.closing(Film(config, environments, np.random.default_rng(0))):
+            with contextlib.closing(Recording(environments, None, np.random.default_rng(0))):
                 pass  # refuses now an environment that cannot be filmed
 
     @property
@@ -57,7 +58,7 @@ class Evaluations:
         every, steps = self._config.eval.every_steps, weights.version * self._config.round_steps
         if not every or weights.version == self._newest_version:
             return
-        if self._config.falls_due(every, steps) or (is_last and self._newest_version):
+        if self._config.is_due(every, steps) or (is_last and self._newest_version):
             self._waiting.append(weights)
             self._newest_version = weights.version
 
@@ -100,17 +101,17 @@ class Evaluations:
 
     def state_dict(self) -> State:
         return {
-            "waiting": [vars(weights) for weights in self._waiting],
+            "waiting": [weights.state_dict() for weights in self._waiting],
             "newest_version": self._newest_version,
-            "best": self.best and vars(self.best),
+            "best": self.best and self.best.state_dict(),
             "best_score": self.best_score,
             "best_training_score": self._best_training_score,
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._waiting = deque(Weights(**saved) for saved in state["waiting"] if self._config.eval.every_steps)
+        self._waiting = deque(Weights.from_state(saved) for saved in state["waiting"] if self._config.eval.every_steps)
         self._newest_version = state["newest_version"]
-        self.best, self.best_score = state["best"] and Weights(**state["best"]), state["best_score"]
+        self.best, self.best_score = state["best"] and Weights.from_state(state["best"]), state["best_score"]
         self._best_training_score = state.get("best_training_score")
 
     def _film(self, meanwhile: Callable[[], None]) -> bytes:
@@ -124,7 +125,7 @@ class Evaluations:
         """Takes the answer to the slice under way, if it has come, and orders the next."""
         since_order = time.monotonic() - self._slice_ordered
         if self._worker is None:
-            self._worker = self._host.spawn(Evaluator, self._config, self._environments)
+            self._worker = self._host.spawn(build_evaluator, self._config, self._environments)
             self._patience = self._faults.patience(_WHO, None)
         if self._slice is not None:
             if not (must_wait or since_order > self._patience or self._slice.ready(0)):

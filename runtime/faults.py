@@ -4,8 +4,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from ..config.schema import LayoutConfig
 from ..core.errors import RunError
+from ..core.sections import LayoutConfig
 from ..envs.environment import EnvironmentFailure
 
 _MAX_LOSSES_IN_A_ROW = 5

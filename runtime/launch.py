@@ -21,6 +21,7 @@ from ..monitor.wandb_mirror import WandbMirror
 from .notes import notes
 from .run import Run
 from .run_folder import RunFolder
+from .run_info import run_info
 from .signals import Interrupted, StopRequest
 from .workers import Host, InProcess
 
@@ -38,7 +39,7 @@ def launch(
     stop_request = StopRequest()
     with stop_request.listening():
         while True:
-            display = Display(config, quiet)
+            display = Display(run_info(config), quiet)
             try:
                 return _launch_once(Run(config, environments, folder, display, stop_request), stored, display)
             except LearnerLost as loss:
@@ -68,7 +69,7 @@ def _launch_once(run: Run, stored: Config | None, display: Display) -> Status:
             return run.status()
 
         resuming = f", resuming at step {run.agent_steps:,}" if checkpoint else ""
-        what, device = f"{config.env.id} with {config.preset}, seed {config.seed}", run.training.descent.device.name
+        what, device = f"{config.env.id} with {config.preset}, seed {config.seed}", run.training.context.device.name
         display.say(f"{what}, learning on {device}, in {folder.path}{resuming}")
         for note in notes(run):
             display.warn(note)
@@ -76,7 +77,8 @@ def _launch_once(run: Run, stored: Config | None, display: Display) -> Status:
             stack.callback(run.stop)
             run.start(host, run_id)
             folder.store_config(config)
-            if mirror := WandbMirror(config, folder.path, run_id) if config.log.wandb_project else None:
+            project = config.log.wandb_project
+            if mirror := WandbMirror(project, run.info, folder.path, run_id) if project else None:
                 stack.callback(lambda: mirror.close(failed=run.state == "failed"))
             run.recorder.open(folder.path, mirror)
             with reporting(folder.status, display, run.status) as report:
@@ -117,7 +119,7 @@ def _metrics(run: Run, display: Display) -> Iterator[None]:
     host, port = run.config.layout.metrics_host, run.config.layout.metrics_port
     with contextlib.ExitStack() as stack:
         if port is not None:
-            server = prometheus.serving(host, port, lambda: prometheus.run_metrics(run.config, run.vitals()))
+            server = prometheus.serving(host, port, lambda: prometheus.run_metrics(run.info, run.vitals()))
             display.say(f"metrics at {stack.enter_context(server)}")
         yield
 
@@ -131,12 +133,12 @@ def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]
     cluster.check_sendable(config.env.id, run.environments)
     cluster.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)
     weight_bytes = sum(array.nbytes for array in run.pool.weights.arrays.values())
-    frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_picture else 4)
+    frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_image else 4)
     round_bytes = frame_bytes * config.env.count * (config.algo.rollout_steps + spaces.stack)
     bytes_in_flight = (config.algo.policy_lag + 2) * (weight_bytes + round_bytes)
-    if config.algo.pacing == "free":  # every round in flight may hold another version
+    if config.algo.is_asynchronous:  # every round in flight may hold another version
         bytes_in_flight += (config.algo.policy_lag + 1) * config.env.count // config.round_envs * weight_bytes
-    cuda = run.training.descent.device.is_cuda
+    cuda = run.training.context.device.is_cuda
     return cluster.connected(config, bytes_in_flight, display.warn, run.stop_request.check, cuda)
 
 

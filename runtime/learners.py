@@ -6,9 +6,8 @@ import functools
 import os
 import socket
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import psutil
 import torch
@@ -18,14 +17,15 @@ from torch.distributed.distributed_c10d import _abort_process_group
 
 from ..config.schema import Config
 from ..core.errors import InputError
-from ..core.experience import PackedRollout, Rollout, State
+from ..core.experience import State
 from ..core.spaces import Spaces
 from ..learner.data_parallel import LearnerLost, communicating
 from ..learner.device import Device
-from ..learner.replay_learner import QLearner
-from ..learner.rollout_learner import OnPolicyLearner
-from ..learner.shared_source import FollowingSource
+from ..learner.replay_learner import ReplayLearner
+from ..learner.rollout_learner import RolloutLearner
 from ..monitor.status import Process
+from .roles import build_learner
+from .variables import variables_set
 from .workers import Host, Worker, WorkerLost, wait_for
 
 _PATIENCE_FACTOR = 4  # times layout.actor_timeout_seconds
@@ -33,29 +33,23 @@ _LEAVE_SECONDS = 5
 
 
 class Follower:
-    """The role of every learner but the first."""
+    """The role of every learner but rank 0."""
 
     def __init__(self, config: Config, spaces: Spaces, rank: int) -> None:
-        self._config, self._spaces, self._rank = config, spaces, rank
-        self._learner = (QLearner if config.uses_replay else OnPolicyLearner)(config, spaces, rank)
+        self._config, self._rank = config, rank
+        self._learner = build_learner(config, spaces, rank)
 
     def join(self, open_store: Callable[[], Store], state: State) -> None:
         self._learner.load_state_dict(state)
-        _join_group(self._config, self._learner.descent.device, open_store(), self._rank)
+        _join_group(self._config, self._learner.context.device, open_store(), self._rank)
 
     def learn(self, *work: Any) -> None:
-        """Takes rollouts and their round, or a range of updates."""
-        learner = self._learner
         with _aborting_on_error():
-            if isinstance(learner, OnPolicyLearner):
-                rollouts: Sequence[Rollout | PackedRollout] = work[0]
-                learner.learn(Rollout.side_by_side(rollouts), work[1])
-            else:
-                learner.learn(FollowingSource(self._spaces, learner.descent.team), work[0])
+            self._learner.follow(*work)
 
     def metrics(self) -> None:
         with _aborting_on_error():
-            self._learner.descent.metrics()
+            self._learner.context.take_metrics()
 
     def ping(self) -> None:
         """Answers once all earlier work is done."""
@@ -70,20 +64,20 @@ class Follower:
 class Followers:
     """The driver's side. With one learner, it does nothing."""
 
-    def __init__(self, config: Config, spaces: Spaces, learner: OnPolicyLearner | QLearner) -> None:
+    def __init__(self, config: Config, spaces: Spaces, learner: RolloutLearner | ReplayLearner) -> None:
         self._config, self._spaces, self._learner = config, spaces, learner
         self._workers: list[Worker] = []
         self._cleanup = contextlib.ExitStack()
         self._in_step = False  # whether all have joined, and made the same collective calls since
         self.processes: list[Process] = []
-        needed, gpus = config.layout.learners, torch.cuda.device_count() if learner.descent.device.is_cuda else None
+        needed, gpus = config.layout.learners, torch.cuda.device_count() if learner.context.device.is_cuda else None
         if config.layout.address == "local" and gpus is not None and gpus < needed:
             raise InputError(f"{needed} learners need {needed} GPUs, but this machine has {gpus}")
         if needed > 1 and distributed.is_initialized():
             raise InputError("several learners need torch.distributed, which this program is using already")
 
     def start(self, host: Host, meanwhile: Callable[[], None]) -> None:
-        config, device = self._config, self._learner.descent.device
+        config, device = self._config, self._learner.context.device
         if config.layout.learners == 1:
             return
         self._host, self._seconds = host, _patience(config).total_seconds()
@@ -172,7 +166,7 @@ def _join_group(config: Config, device: Device, store: Store, rank: int) -> None
     gpu = device.torch if device.is_cuda else None  # makes NCCL connect now, while the variables are set
     if gpu is not None:
         torch.cuda.set_device(gpu)
-    with mock.patch.dict(os.environ, chosen | dict(os.environ)), communicating():
+    with variables_set(chosen | dict(os.environ)), communicating():
         distributed.init_process_group(
             backend, timeout=_patience(config), world_size=config.layout.learners, rank=rank, store=store, device_id=gpu
         )

@@ -1,13 +1,13 @@
 """A model file: weights as safetensors, with all that is needed to act with them in its metadata."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors
 import safetensors.numpy
 
-from ..config import layers as settings
+from ..config import layers
 from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.experience import State, Weights
@@ -29,9 +29,9 @@ class Model:
         description = {
             "format": FORMAT_VERSION,
             "config": {
-                key: value for key, value in settings.to_values(self.config).items() if key.startswith(_DESCRIBING)
+                key: value for key, value in layers.to_values(self.config).items() if key.startswith(_DESCRIBING)
             },
-            "spaces": asdict(self.spaces),
+            "spaces": self.spaces.to_dict(),
             "raw_spaces": self.raw_spaces,
             "weights_version": self.weights.version,
             "weights_sha256": self.weights.sha256(),
@@ -40,7 +40,10 @@ class Model:
 
     @staticmethod
     def load(path: Path) -> "Model":
-        """Takes a model file, or a run folder, of which it takes the best model or else the final one."""
+        """Takes a model file, or a run folder, of which it takes the best model or else the final one.
+
+        It imports no code: the settings of an algorithm outside the package stay plain data.
+        """
         if path.is_dir():
             found = [file for name in ("best", "final") if (file := path / f"{name}.safetensors").exists()]
             if not found:
@@ -66,5 +69,5 @@ def _read(path: Path) -> Model:
     weights = Weights(description["weights_version"], safetensors.numpy.load_file(path))
     if weights.sha256() != description["weights_sha256"]:
         raise ValueError("its weights do not match their checksum")
-    config = settings.build([settings.Layer.of(str(path), description["config"], from_user=False)])
+    config = layers.build([layers.Layer.of(str(path), description["config"], from_user=False)], import_algorithm=False)
     return Model(config, Spaces.from_dict(description["spaces"]), description["raw_spaces"], weights)

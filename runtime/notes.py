@@ -12,7 +12,7 @@ from .run import Run
 
 
 def notes(run: Run) -> Iterator[str]:
-    config, groups, device = run.config, len(run.config.env.groups), run.training.descent.device
+    config, groups, device = run.config, len(run.config.env.groups), run.training.context.device
     if config.layout.device == "auto" and _has_unusable_gpu():
         yield "this machine has an NVIDIA GPU that torch cannot use, so the CPU learns; `joyride doctor` says why"
     if run.previous_device not in (None, device.name):
@@ -24,9 +24,8 @@ def notes(run: Run) -> Iterator[str]:
         yield idle
     if (config.layout.actors or 0) > groups:
         yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
-    if config.algo.pacing == "free" and config.algo.name == "a2c" and not config.algo.vtrace:
-        yield "under free pacing A2C learns from old policies with no correction; algo.vtrace=true adds one"
-    if config.uses_replay and config.replay.warmup_steps >= config.steps:
+    yield from config.algo.warnings(config.env)
+    if run.training.warmup_steps >= config.steps:
         yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"
     if run.evaluations.best and not config.eval.every_steps and config.eval.best_by == "evaluation":
         yield "evaluation is off, so best.safetensors, which `joyride eval` takes, stays as it is"

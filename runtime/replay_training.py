@@ -1,4 +1,4 @@
-"""The off-policy form of a round: commit what the actors staged, then make the updates that it owes."""
+"""A round with replay: commit the new transitions, then run the updates that the replay ratio sets."""
 
 import time
 from collections import Counter
@@ -12,7 +12,7 @@ from ..core.errors import InputError, RunError
 from ..core.experience import GroupResult, State
 from ..core.machine import format_bytes, usable_memory
 from ..core.spaces import Spaces
-from ..learner.replay_learner import QLearner
+from ..learner.replay_learner import ReplayLearner
 from ..learner.shared_source import LeadingSource
 from ..monitor.status import Process, ShardVitals
 from ..replay.connection import ShardLost
@@ -20,7 +20,7 @@ from ..replay.settings import ReplaySettings, estimate_bytes
 from .checkpoints import Checkpoints
 from .faults import Faults
 from .learners import Followers
-from .shards import Shards
+from .shards import Shards, lane_of
 from .training import Learned
 from .workers import Host
 
@@ -36,15 +36,24 @@ class _Tally:
     replay_bytes: int = 0
     replay_lost: int = 0
 
+    def state_dict(self) -> State:
+        sizes = {"replay_size": self.replay_size, "replay_bytes": self.replay_bytes, "replay_lost": self.replay_lost}
+        return {"sent": self.sent, "shard_restarts": self.shard_restarts, **sizes}
 
-class OffPolicy:
-    def __init__(self, config: Config, spaces: Spaces, faults: Faults) -> None:
+    @staticmethod
+    def from_state(state: State) -> "_Tally":
+        sizes = state["replay_size"], state["replay_bytes"], state["replay_lost"]
+        return _Tally(state["sent"], state["shard_restarts"], *sizes)
+
+
+class ReplayTraining:
+    def __init__(self, config: Config, spaces: Spaces, learner: ReplayLearner, faults: Faults) -> None:
         self._config = config
         self._faults = faults
         self._settings = _replay_settings(config, spaces)
-        self._learner = QLearner(config, spaces)
+        self._learner, self.warmup_steps = learner, config.replay.warmup_steps
         self._followers = Followers(config, spaces, self._learner)
-        self.descent = self._learner.descent
+        self.context = self._learner.context
         self._tally = _Tally()
         self._running: Shards | None = None
         self._restarts: Counter[int] = Counter()  # of each shard, in this process
@@ -57,8 +66,8 @@ class OffPolicy:
         self._checkpoints, self._meanwhile = checkpoints, meanwhile
         self._followers.start(host, meanwhile)
         self._shards = self._running = Shards(self._config.layout, replace(self._settings, run_id=run_id), host)
-        self._replay, team = self._shards.replay, self.descent.team
-        self._source = LeadingSource(self._replay, team) if team.size > 1 else self._replay
+        self._replay, parallel = self._shards.replay, self.context.parallel
+        self._source = LeadingSource(self._replay, parallel) if parallel.size > 1 else self._replay
         self._empty_bytes = sum(shard.bytes for shard in self._replay.stats())
         for index in range(self._shards.count):
             try:
@@ -75,12 +84,16 @@ class OffPolicy:
             self._despite_lost_shards(self._replay.ping)
 
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
-        config, learner = self._config, self._learner
-        due, updates_before, busy_before = learner.clock.due_in(round_index), self.descent.updates, learner.busy_seconds
+        learner, lanes = self._learner, [(lane_of(self._config, each.group), each.round_index) for each in results]
+        due, updates_before, busy_before = (
+            learner.schedule.due_in(round_index),
+            self.context.updates,
+            learner.busy_seconds,
+        )
 
         def commit_and_update() -> None:
-            self._replay.commit(round_index, [(config.lane_of(each.group), each.round_index) for each in results])
-            left = due[self.descent.updates - updates_before :]
+            self._replay.commit(round_index, lanes)
+            left = due[self.context.updates - updates_before :]
             if left and any(shard.size for shard in self._replay.stats()):
                 with self._followers.doing("learn", left):
                     learner.learn(self._source, left)
@@ -88,16 +101,15 @@ class OffPolicy:
         self._despite_lost_shards(commit_and_update)
         self._account(sum(result.inserted for result in results))
         self._project_memory()
-        epsilon = config.algo.epsilon.at(round_index * config.round_steps, config.steps)
         sizes = {name: value for name, value in self.status().items() if name.startswith("replay")}
         with self._followers.doing("metrics"):
-            metrics = self.descent.metrics()
-        return Learned(metrics | sizes | {"epsilon": epsilon}, learner.busy_seconds - busy_before)
+            metrics = self.context.take_metrics()
+        return Learned(metrics | sizes, learner.busy_seconds - busy_before)
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
         def write() -> None:
             self._count()
-            own = {"learner": self._learner.state_dict(), "tally": vars(self._tally)}
+            own = {"learner": self._learner.state_dict(), "tally": self._tally.state_dict()}
             exports = [self._replay.export(index) for index in range(self._shards.count)]
             checkpoints.save(agent_steps, state | {"training": own}, exports)
 
@@ -105,10 +117,10 @@ class OffPolicy:
 
     def load_state_dict(self, state: State) -> None:
         self._learner.load_state_dict(state["learner"])
-        self._tally = _Tally(**state["tally"])
+        self._tally = _Tally.from_state(state["tally"])
 
     def status(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self._tally).items() if name != "sent"}
+        return {name: value for name, value in self._tally.state_dict().items() if name != "sent"}
 
     def processes(self) -> list[Process]:
         return [*self._followers.processes, *(self._running.processes if self._running else [])]
@@ -184,12 +196,13 @@ class OffPolicy:
 
 
 def _replay_settings(config: Config, spaces: Spaces) -> ReplaySettings:
-    replay = config.replay
+    replay, spec = config.replay, config.algo.replay_spec
+    assert spec is not None
     settings = ReplaySettings(
         run_id="",
         seed=config.seed,
         spaces=spaces,
-        n_step=config.algo.n_step,
+        n_step=spec.n_step,
         capacity=replay.capacity,
         prioritized=replay.prioritized,
         alpha=replay.alpha,

@@ -1,30 +1,33 @@
 """A run in progress: the training loop, and the state that a checkpoint holds."""
 
 import time
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
 
-from ..config import layers as settings
+from ..config import layers
 from ..config.schema import Config
 from ..core.errors import InputError
-from ..core.experience import Weights
+from ..core.experience import GroupResult, Weights
+from ..core.protocols import Progress
 from ..core.spaces import Spaces
 from ..envs.catalog import EnvironmentMaker
+from ..learner.rollout_learner import RolloutLearner
 from ..monitor.display import Display
 from ..monitor.recorder import Recorder
 from ..monitor.status import Phase, Process, RunState, Status, Vitals
-from ..networks.kernels.openmp import rest_torch_threads
-from .asynchronous import FreePool
+from ..networks.kernels import release_torch_threads
+from .asynchronous import AsynchronousPool
 from .checkpoints import Checkpoint, Checkpoints
 from .evaluations import MAX_BACKLOG, Evaluations
 from .faults import Faults
 from .initial_weights import load_initial_weights
 from .model_file import Model
-from .replay_training import OffPolicy
+from .replay_training import ReplayTraining
+from .roles import build_learner
 from .run_folder import RunFolder
+from .run_info import run_info
 from .signals import StopRequest
-from .synchronous import LockstepPool
-from .training import OnPolicy, Training
+from .synchronous import SynchronousPool
+from .training import RolloutTraining, Training
 from .workers import Host, this_process
 
 
@@ -38,15 +41,21 @@ class Run:
         stop_request: StopRequest,
     ) -> None:
         self.config, self.environments, self.folder = config, environments, folder
-        self.recorder = Recorder(config)
+        self.info = run_info(config)
+        self.recorder = Recorder(self.info, config.log.every_steps)
         self.stop_request = stop_request
         self.checkpoints = Checkpoints(folder.checkpoints, config.checkpoint.keep, display.warn)
         faults, spaces = Faults(config.layout, display.warn), environments.spaces
-        self.training: Training = OffPolicy(config, spaces, faults) if config.uses_replay else OnPolicy(config, spaces)
+        learner = build_learner(config, spaces, warn=display.warn)
+        self.training: Training = (
+            RolloutTraining(config, spaces, learner)
+            if isinstance(learner, RolloutLearner)
+            else ReplayTraining(config, spaces, learner, faults)
+        )
         if config.init_from and not self.checkpoints.paths():
-            load_initial_weights(self.training.descent.network, config)
-        pool = FreePool if config.algo.pacing == "free" else LockstepPool
-        self.pool = pool(config, environments, faults, self.training.descent.weights(version=0))
+            load_initial_weights(self.training.context.network, config)
+        pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
+        self.pool = pool(config, environments, faults, self.training.context.weights(version=0))
         self.evaluations = Evaluations(config, environments, faults)
         self.state: RunState = "running"
         self.phase: Phase = "starting"
@@ -57,30 +66,14 @@ class Run:
 
     def train(self, report: Callable[[], None]) -> None:
         while not self.is_trained:
-            round_index = self.pool.weights.version
-            warming_up = self.config.uses_replay and self.agent_steps < self.config.replay.warmup_steps
-
-            asked = time.perf_counter()
-            results = self.pool.gather(self._while_actors_play)
-            acting = min(time.perf_counter() - asked, self.pool.acting_seconds)
+            round_index, warming_up = self.pool.weights.version, self.agent_steps < self.training.warmup_steps
+            results, acting_seconds = self._gather()
             self.between_rounds = False
             self._enter("warm-up" if warming_up else "training", report)
-
             learned = self.training.learn(round_index, results)
-            weights = self.training.descent.weights(round_index + 1)
-            if not self.config.acts_while_learning and self.config.layout.actors != 0:
-                rest_torch_threads()
-            self.pool.publish(weights)
-
-            self.recorder.pace.round_done(self.config.round_steps, acting, learned.seconds, warming_up)
-            episodes = [episode for result in results for episode in result.episodes]
-            self.recorder.episodes(episodes)
-            if episodes and (score := self.recorder.scoreboard.full_score) is not None:
-                self.evaluations.offer_training_score(self.pool.weights, score)
-            lag = round_index - sum(result.weights_version for result in results) / len(results)
-            metrics = learned.metrics | {"policy_lag": lag}
-            self.recorder.metrics(self.agent_steps, self.training.descent.updates, metrics, self.is_trained)
-            self.evaluations.offer(self.pool.weights, self.is_trained)
+            self._publish(self.training.context.weights(round_index + 1))
+            self.recorder.pace.round_done(self.config.round_steps, acting_seconds, learned.seconds, warming_up)
+            self._record(round_index, results, learned.metrics)
             self.between_rounds = True
 
             self.pool.use_new_nodes()
@@ -105,7 +98,7 @@ class Run:
     def _is_checkpoint_due(self) -> bool:
         policy = self.config.checkpoint
         is_old = time.monotonic() - self._saved_at >= policy.every_seconds
-        return is_old or self.config.falls_due(policy.every_steps, self.agent_steps)
+        return is_old or self.config.is_due(policy.every_steps, self.agent_steps)
 
     def start(self, host: Host, run_id: str) -> None:
         self.training.start(host, run_id, self.checkpoints, self.stop_request.check)
@@ -121,9 +114,9 @@ class Run:
     def save(self) -> None:
         phase, self.phase = self.phase, "saving"
         state = {
-            "config": settings.to_values(self.config),
-            "spaces": asdict(self.environments.spaces),
-            "device": self.training.descent.device.name,
+            "config": layers.to_values(self.config),
+            "spaces": self.environments.spaces.to_dict(),
+            "device": self.training.context.device.name,
             "pool": self.pool.state_dict(),
             "evaluations": self.evaluations.state_dict(),
             "recorder": self.recorder.state_dict(),
@@ -136,8 +129,8 @@ class Run:
 
     def load(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.state()
-        saved = settings.build([settings.Layer(str(checkpoint.path), state["config"], from_user=False)])
-        if differences := settings.recipe_differences(saved, self.config):
+        saved = layers.build([layers.Layer(str(checkpoint.path), state["config"], from_user=False)])
+        if differences := layers.hyperparameter_differences(saved, self.config):
             raise InputError(f"config.toml was changed after {checkpoint.path}, where {'; '.join(differences)}")
         spaces = self.environments.spaces
         if Spaces.from_dict(state["spaces"]) != spaces:
@@ -147,7 +140,7 @@ class Run:
         self.evaluations.load_state_dict(state["evaluations"])
         self.recorder.load_state_dict(state["recorder"])
         self.previous_device = state.get("device")
-        self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.descent.updates
+        self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.context.updates
 
     def model(self, weights: Weights) -> Model:
         return Model(self.config, self.environments.spaces, self.environments.adapter.raw_spaces, weights)
@@ -159,7 +152,7 @@ class Run:
             phase=self.phase,
             agent_steps=agent_steps,
             frames=agent_steps * self.config.env.frames_per_step,
-            updates=self.training.descent.updates,
+            updates=self.training.context.updates,
             seconds=pace.seconds,
             steps_per_second=round(pace.steps_per_second, 1),
             score_last20=self.recorder.scoreboard.score,
@@ -167,7 +160,7 @@ class Run:
             weights_sha256=None if self.state == "running" else self.pool.weights.sha256(),
             resumed_at_steps=self._resumed_at_steps,
             actor_restarts=self.pool.restarts,
-            device=self.training.descent.device.name,
+            device=self.training.context.device.name,
             time_shares=pace.shares,
             processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
             **self.training.status(),
@@ -176,13 +169,14 @@ class Run:
     def vitals(self) -> Vitals:
         return Vitals(
             status=self.status(),
-            new_updates=self.training.descent.updates - self._resumed_at_updates,
+            new_updates=self.training.context.updates - self._resumed_at_updates,
             latest=self.recorder.latest,
             seconds_spent=self.recorder.pace.seconds_spent,
             actors=self.pool.vitals,
             shards=self.training.shard_vitals(),
             checkpoint_age_seconds=time.monotonic() - self._saved_at,
-            gpu_memory_bytes=self.training.descent.device.memory_bytes,
+            checkpoint_interval_seconds=self.config.checkpoint.every_seconds,
+            gpu_memory_bytes=self.training.context.device.memory_bytes,
         )
 
     def _enter(self, phase: Phase, report: Callable[[], None]) -> None:
@@ -190,9 +184,31 @@ class Run:
             self.phase = phase
             report()
 
-    def _while_actors_play(self) -> None:
-        self.stop_request.check()
-        self.training.watch()
+    def _gather(self) -> tuple[list[GroupResult], float]:
+        """The next round's results, and how many of the seconds spent waiting for them went to acting."""
+
+        def poll() -> None:
+            self.stop_request.check()
+            self.training.watch()
+
+        started = time.perf_counter()
+        return self.pool.gather(poll), min(time.perf_counter() - started, self.pool.acting_seconds)
+
+    def _publish(self, weights: Weights) -> None:
+        if not self.config.acts_while_learning and self.config.layout.actors != 0:
+            release_torch_threads()
+        self.pool.publish(weights)
+
+    def _record(self, round_index: int, results: Sequence[GroupResult], metrics: dict[str, float]) -> None:
+        episodes = [episode for result in results for episode in result.episodes]
+        self.recorder.episodes(episodes)
+        if episodes and (score := self.recorder.scoreboard.full_score) is not None:
+            self.evaluations.offer_training_score(self.pool.weights, score)
+        lag = round_index - sum(result.weights_version for result in results) / len(results)
+        at = Progress(round_index * self.config.round_steps, self.config.steps)
+        metrics = metrics | self.config.algo.metrics(at) | {"policy_lag": lag}
+        self.recorder.metrics(self.agent_steps, self.training.context.updates, metrics, self.is_trained)
+        self.evaluations.offer(self.pool.weights, self.is_trained)
 
     def _apply_evaluations(self, backlog: int) -> None:
         for weights, summary, clip in self.evaluations.results(backlog, self.stop_request.check):

@@ -1,14 +1,15 @@
 """A run's folder: whose it is, and who is using it."""
 
 import contextlib
-import fcntl
 import json
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..config import layers as settings
+import filelock
+
+from ..config import layers
 from ..config.files import read_file
 from ..config.schema import Config
 from ..core import user_code
@@ -34,10 +35,13 @@ class RunFolder:
         """None for a folder that is free for a new run. Changes nothing."""
         if self._run_id() is None or not self._config.exists():
             return None
-        return settings.build([read_file(self._config, from_user=False)])
+        return self.read_config()
+
+    def read_config(self, import_algorithm: bool = True) -> Config:
+        return layers.build([read_file(self._config, from_user=False)], import_algorithm)
 
     def store_config(self, config: Config) -> None:
-        write_atomically(self._config, settings.to_toml(config).encode())
+        write_atomically(self._config, layers.to_toml(config).encode())
         if folders := user_code.folders_of(config.import_paths):
             write_atomically(self._imports, json.dumps({"folders": folders}).encode())
 
@@ -62,10 +66,8 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
         with marker:
-            try:
-                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{self.path} is in use by another run; choose another --run-dir") from None
+            if not filelock.lock_descriptor(marker.fileno(), blocking=False):
+                raise InputError(f"{self.path} is in use by another run; choose another --run-dir")
             if (run_id := self._run_id()) is None:
                 run_id = uuid.uuid4().hex
                 marker.write(json.dumps({"joyride_format": FORMAT_VERSION, "id": run_id}).encode())

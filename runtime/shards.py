@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..config.schema import LayoutConfig
+from ..config.schema import Config
 from ..core.chunks import Chunk, Sink
 from ..core.errors import InputError, RunError
+from ..core.sections import LayoutConfig
 from ..monitor.status import Process
 from ..replay.client import Replay
 from ..replay.connection import Connection, Endpoint, ShardLost, connect
@@ -24,6 +25,11 @@ from .workers import Host, Worker, WorkerLost, wait_for
 TOKEN_VARIABLE = "JOYRIDE_REPLAY_TOKEN"
 _START_SECONDS = 60
 _SERVER_RETURN_SECONDS = 120
+
+
+def lane_of(config: Config, group: int) -> int:
+    """Where replay stages a group's chunks. In asynchronous mode each group counts its own rounds, so has its own."""
+    return group + 1 if config.algo.is_asynchronous else 0
 
 
 class ShardServer:

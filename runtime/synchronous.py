@@ -8,7 +8,7 @@ from .actor_pool import ActorPool, Order, Seat
 _TICK_SECONDS = 0.05  # early answers are unpacked this often, while the last actors still play
 
 
-class LockstepPool(ActorPool):
+class SynchronousPool(ActorPool):
     def gather(self, meanwhile: Callable[[], None]) -> list[GroupResult]:
         """One result of each group, in group order."""
         answers, waiting = [], dict.fromkeys(self._seats)

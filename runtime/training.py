@@ -1,4 +1,4 @@
-"""The learning half of a round, as the loop sees it, and its on-policy form."""
+"""The learning half of a round, as the loop sees it, and its form without replay."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 from ..config.schema import Config
 from ..core.chunks import Sink
-from ..core.experience import GroupResult, Rollout, State
+from ..core.experience import GroupResult, State
 from ..core.spaces import Spaces
-from ..learner.context import Descent
-from ..learner.rollout_learner import OnPolicyLearner
+from ..learner.context import Context
+from ..learner.rollout_learner import RolloutLearner
 from ..monitor.status import Process, ShardVitals
 from .checkpoints import Checkpoints
 from .learners import Followers
@@ -24,7 +24,8 @@ class Learned:
 
 
 class Training(Protocol):
-    descent: Descent
+    context: Context
+    warmup_steps: int  # before the first update
 
     def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None: ...
 
@@ -50,11 +51,13 @@ class Training(Protocol):
     def stop(self) -> None: ...
 
 
-class OnPolicy:
-    def __init__(self, config: Config, spaces: Spaces) -> None:
-        self._learner = OnPolicyLearner(config, spaces)
+class RolloutTraining:
+    warmup_steps = 0
+
+    def __init__(self, config: Config, spaces: Spaces, learner: RolloutLearner) -> None:
+        self._learner = learner
         self._followers = Followers(config, spaces, self._learner)
-        self.descent = self._learner.descent
+        self.context = learner.context
 
     def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None:
         self._followers.start(host, meanwhile)
@@ -69,7 +72,7 @@ class OnPolicy:
         started = time.perf_counter()
         rollouts = [result.rollout for result in results if result.rollout]
         with self._followers.doing("learn", rollouts, round_index):
-            metrics = self._learner.learn(Rollout.side_by_side(rollouts), round_index)
+            metrics = self._learner.learn(rollouts, round_index)
         return Learned(metrics, time.perf_counter() - started)
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:

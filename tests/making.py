@@ -5,20 +5,20 @@ import json
 import joyride
 from joyride.actors.group import Group
 from joyride.algorithms.policies import Decision
-from joyride.config import presets as recipes
+from joyride.config import presets
 from joyride.config.layers import Layer
 from joyride.core import seeds
 from joyride.envs.catalog import EnvironmentMaker, look_up
 
 QUIET = {"eval.every_steps": 0, "learner.threads": 1}
-SMALL_PICTURES = {"env.size": 10, "env.stack": 1, "net.encoder": "small", "net.hidden": 64}
+SMALL_IMAGES = {"env.size": 10, "env.stack": 1, "net.encoder": "small", "net.hidden": 64}
 SMALL_Q = {"net.hidden": 32, "replay.capacity": 2000, "replay.warmup_steps": 128, "algo.steps_per_update": 16}
 
 
 def config_for(env, preset=None, settings=None):
     entry = look_up(env)
     given = {"env.id": entry.id, **entry.implied, **({"preset": preset} if preset else {}), **(settings or {})}
-    return recipes.new_config([Layer.of("test", given)])
+    return presets.new_config([Layer.of("test", given)])
 
 
 def environment(env, settings=None, seed=0):

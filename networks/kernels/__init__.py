@@ -1,1 +1,34 @@
-"""CPU kernels."""
+"""Faster CPU forms of convolutions and linear layers. They change only rounding, and `net.kernels=false` skips them."""
+
+import functools
+
+from torch import nn
+
+from ..noisy import NoisyLinear
+from ..torso import Torso, modules_outside_custom_encoders
+from .background import BackgroundTorso
+from .openmp import release_torch_threads
+from .sparse_linear import SparseLinear
+
+__all__ = ["accelerate", "release_torch_threads"]
+
+
+def accelerate(network: nn.Module) -> None:
+    """Changes the classes of the network's modules, so their parameters and names stay as they are.
+
+    Each kernel falls back to the plain layer where that is faster, and on a GPU. The convolutions call no hooks and
+    have no second derivative.
+    """
+    for module in modules_outside_custom_encoders(network).values():
+        if type(module) is nn.Linear:
+            module.__class__ = SparseLinear
+        elif type(module) is NoisyLinear:
+            module.__class__ = _on_top_of(NoisyLinear, SparseLinear)
+        elif isinstance(module, Torso) and not module.has_custom_encoder:
+            module.__class__ = _on_top_of(type(module), BackgroundTorso)  # type: ignore[arg-type]
+
+
+@functools.cache
+def _on_top_of(plain: type, kernel: type) -> type:
+    """`plain`, with the kernel in the place of the base class that they share."""
+    return kernel if issubclass(kernel, plain) else type(plain.__name__, (plain, kernel), {})

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...core.spaces import Array
 from ..normalization import PixelScaling, Terms
+from ..torso import Torso
 from .openmp import map_on_torch_threads
 
 # In units of what the plain layers take for a picture: the background, and a picture of which all moves.
@@ -19,6 +20,13 @@ _ALL_MOVING_COST = 4.5
 _MIN_PICTURES_PER_THREAD = 8
 _SAMPLED_PICTURES = 8
 _CHANNEL_MULTIPLE = 16  # the narrowest vector of the kernels
+
+
+class BackgroundTorso(Torso):
+    def encode_images(self, images: Tensor, shifts: Tensor | None) -> Tensor:
+        assert isinstance(self.encoder, nn.Sequential)
+        features = encode_against_background(self.encoder, self.inputs, images) if shifts is None else None
+        return super().encode_images(images, shifts) if features is None else features
 
 
 def encode_against_background(layers: nn.Sequential, scaling: PixelScaling, pictures: Tensor) -> Tensor | None:

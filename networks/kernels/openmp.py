@@ -33,7 +33,7 @@ def map_on_torch_threads(work: Callable[[Item], Result], items: Sequence[Item]) 
     return [results[number] for number in range(len(items))]
 
 
-def rest_torch_threads() -> None:
+def release_torch_threads() -> None:
     """Frees their cores at once. The next operation brings them back."""
     if pause := _openmp("omp_pause_resource_all"):
         pause(_SOFT_PAUSE)

@@ -1,4 +1,4 @@
-"""The fully connected layer. After a ReLU most of its inputs and of its outputs' slopes are zero, which a CPU skips."""
+"""A linear layer that skips zero activations and zero gradients on a CPU. After a ReLU, most are zero."""
 
 import itertools
 from collections.abc import Callable
@@ -15,12 +15,10 @@ _MAX_SPARSE_SHARE = 0.5  # of numbers that are not zero; with more, torch is fas
 _BAND = 64  # the fewest columns that a kernel takes
 
 
-class Dense(nn.Linear):
-    may_skip_zeros = True
-
+class SparseLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         is_eager_cpu = input.is_cpu and not torch.compiler.is_compiling()
-        if not (self.may_skip_zeros and is_eager_cpu) or torch.is_autocast_enabled("cpu"):
+        if not is_eager_cpu or self.bias is None or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
         is_large = self.weight.numel() >= _MIN_LARGE_WEIGHTS and min(self.weight.shape) >= _BAND
         fits = input.shape[1:] == (self.in_features,) and input.dtype == self.weight.dtype == torch.float32

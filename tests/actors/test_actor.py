@@ -25,7 +25,7 @@ def weights_for(config, version=0):
 
 def actor_for(config, journal=None):
     actor = Actor(config, EnvironmentMaker(config.env))
-    actor.take_over({0: journal or Journal()})
+    actor.restore({0: journal or Journal()})
     return actor
 
 

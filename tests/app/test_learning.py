@@ -6,9 +6,9 @@ import torch
 import joyride
 from joyride.networks.weights import build_network, load_weights
 from joyride.runtime.model_file import Model
-from tests.making import SMALL_PICTURES, lines, train
+from tests.making import SMALL_IMAGES, lines, train
 
-CATCH_Q = SMALL_PICTURES | {
+CATCH_Q = SMALL_IMAGES | {
     "algo.lr": 2e-3,
     "algo.steps_per_update": 8,
     "algo.target_every_steps": 200,
@@ -67,7 +67,7 @@ def test_on_policy_algorithms_learn_cartpole(tmp_path, preset, given):
     ],
 )
 def test_on_policy_algorithms_learn_a_picture_game(tmp_path, preset, given):
-    assert learns_catch(tmp_path, preset, SMALL_PICTURES | given | {"eval.greedy": True})
+    assert learns_catch(tmp_path, preset, SMALL_IMAGES | given | {"eval.greedy": True})
 
 
 @pytest.mark.parametrize("switch", SWITCHES)
@@ -152,6 +152,6 @@ def test_box_actions_are_learned(tmp_path, preset, deviation):
     ],
 )
 def test_free_pacing_learns_from_old_policies(tmp_path, preset, given):
-    given |= SMALL_PICTURES | {"env.count": 16, "env.group_size": 4, "algo.batch_envs": 4}
+    given |= SMALL_IMAGES | {"env.count": 16, "env.group_size": 4, "algo.batch_envs": 4}
     assert learns(tmp_path, "QuickCatch", preset, given, 3000)
     assert lines(tmp_path / "metrics.jsonl")[-1]["policy_lag"] >= 3  # the other three groups' rounds come between

@@ -21,10 +21,10 @@ from joyride.core.errors import import_extra
 from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import look_up
 from joyride.runtime.model_file import Model
-from tests.making import SMALL_PICTURES, SMALL_Q, environment, train
+from tests.making import SMALL_IMAGES, SMALL_Q, environment, train
 from tests.processes import ROOT
 
-NORMALIZED = SMALL_PICTURES | {"env.stack": 2, "net.normalize_pixels": True, "net.normalize_vectors": True}
+NORMALIZED = SMALL_IMAGES | {"env.stack": 2, "net.normalize_pixels": True, "net.normalize_vectors": True}
 slow = pytest.mark.slow
 
 
@@ -59,7 +59,7 @@ def test_play_films_in_colour_the_game_that_eval_plays(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("env", "preset", "given"),
-    [("Pendulum-v1", "a2c", {}), ("tests.envs:Mirror", "dqn", SMALL_PICTURES), ("tests.envs:MadePole-v0", "a2c", {})],
+    [("Pendulum-v1", "a2c", {}), ("tests.envs:Mirror", "dqn", SMALL_IMAGES), ("tests.envs:MadePole-v0", "a2c", {})],
 )
 def test_play_explains_any_policy_beside_what_is_rendered_or_observed(tmp_path, env, preset, given):
     train(tmp_path, env, preset, given, steps=1)
@@ -142,8 +142,8 @@ def test_onnx_runtime_picks_the_same_actions(tmp_path, env, preset, given):
         observations = [screen() if env == "pong" else space.sample() for _ in range(spaces.stack)]
         expected.append([policy.act(observation, greedy=True) for observation in observations][-1])
         stacks.append([adapter.frame(observation).ravel() for observation in observations])
-    flat, size = np.array(stacks), int(np.prod(spaces.picture_shape or [0]))
-    inputs = {"picture": flat[:, :, :size].reshape(40, -1, *spaces.picture_shape[1:])} if size else {}
+    flat, size = np.array(stacks), int(np.prod(spaces.image_shape or [0]))
+    inputs = {"picture": flat[:, :, :size].reshape(40, -1, *spaces.image_shape[1:])} if size else {}
     inputs |= {"vector": flat[:, :, size:].copy().view(np.float32).reshape(40, -1)} if spaces.vector_size else {}
     np.testing.assert_allclose(session.run(["action"], inputs)[0], expected, atol=1e-4)
     assert len(np.unique(expected, axis=0)) > 1

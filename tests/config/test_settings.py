@@ -4,8 +4,8 @@ import tomllib
 import pytest
 
 from joyride import InputError
-from joyride.config import layers as settings
-from joyride.config import presets as recipes
+from joyride.config import layers
+from joyride.config import presets
 from joyride.config.files import read_assignments
 from joyride.core.numbers import parse_count
 from joyride.core.schedules import Schedule
@@ -40,7 +40,7 @@ def test_schedules(form, expected):
 
 
 @pytest.mark.parametrize("env", ["pong", "CartPole-v1", "tests.envs:Catch", "tests.envs:Mirror", "Pendulum-v1"])
-@pytest.mark.parametrize("preset", recipes.presets())
+@pytest.mark.parametrize("preset", presets.presets())
 def test_every_preset_survives_toml_on_every_kind_of_environment_or_is_refused_by_name(env, preset):
     needs_discrete = env == "Pendulum-v1" and preset.startswith(("dqn", "rainbow", "apex"))
     if needs_discrete or (preset == "ppo-drq" and env in ("CartPole-v1", "Pendulum-v1")):
@@ -48,8 +48,8 @@ def test_every_preset_survives_toml_on_every_kind_of_environment_or_is_refused_b
             config_for(env, preset)
         return
     config = config_for(env, preset)
-    written = tomllib.loads(settings.to_toml(config))
-    assert settings.build([settings.Layer.of("file", written)]) == config
+    written = tomllib.loads(layers.to_toml(config))
+    assert layers.build([layers.Layer.of("file", written)]) == config
 
 
 def test_set_reads_booleans_numbers_lists_and_schedules():
@@ -120,7 +120,7 @@ def test_exploration_follows_its_switches_unless_epsilon_is_given():
     assert first_epsilon("rainbow", {"algo.epsilon": 0.05}) == 0.05
 
 
-@pytest.mark.parametrize("preset", sorted(recipes.presets().keys() - {"ppo-drq"}))
+@pytest.mark.parametrize("preset", sorted(presets.presets().keys() - {"ppo-drq"}))
 def test_no_preset_is_a_linear_model_on_vectors_unless_that_is_asked_for(preset):
     assert config_for("CartPole-v1", preset).net.hidden
     assert not config_for("CartPole-v1", preset, {"net.hidden": []}).net.hidden

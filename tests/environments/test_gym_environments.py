@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 from joyride import InputError
 from joyride.core import codec
-from joyride.envs.adapter import Adapter, describe, is_picture
+from joyride.envs.adapter import Adapter, describe, is_image
 from joyride.envs.catalog import look_up
 from joyride.envs.environment import EnvironmentFailure
 from tests.making import always, config_for, environment, group_of
@@ -121,6 +121,6 @@ def test_an_atari_id_that_a_user_registered_keeps_its_arguments():
 def test_pictures_work_in_either_channel_order(axes, channels):
     picture = np.random.default_rng(0).integers(256, size=(channels, 8, 12), dtype=np.uint8)
     raw = describe(spaces.Box(0, 255, picture.transpose(axes).shape, np.uint8), spaces.Discrete(2))
-    assert is_picture(raw["observation"])
+    assert is_image(raw["observation"])
     adapter = Adapter(config_for("tests.envs:Catch", None, {"env.size": (8, 12)}).env, raw)
     np.testing.assert_array_equal(adapter.frame(picture.transpose(axes)), picture)

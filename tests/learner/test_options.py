@@ -23,7 +23,7 @@ from joyride.learner.rollout_learner import OnPolicyLearner
 from joyride.networks.encoders import shifted
 from joyride.networks.weights import build_network
 from joyride.runtime.model_file import Model
-from tests.making import SMALL_PICTURES, SMALL_Q, always, config_for, group_of, lines, resume, train
+from tests.making import SMALL_IMAGES, SMALL_Q, always, config_for, group_of, lines, resume, train
 
 PICTURES = Spaces((1, 10, 10), 1, 3)
 EVERYTHING = {"icm.enabled": True, "drq.enabled": True, "algo.normalize_rewards": True, "net.normalize_pixels": True}
@@ -41,7 +41,7 @@ def test_a_shift_is_a_replicate_pad_and_a_crop():
 
 
 def test_shifts_cover_the_padding_evenly_and_are_fresh_for_each_update():
-    config = config_for("tests.envs:Catch", "ppo-drq", SMALL_PICTURES | {"layout.device": "cpu"})
+    config = config_for("tests.envs:Catch", "ppo-drq", SMALL_IMAGES | {"layout.device": "cpu"})
     descent = descent_of(config)
     (first,) = draw_shifts(config, descent, 1, 10_000)
     descent.updates += 1
@@ -51,7 +51,7 @@ def test_shifts_cover_the_padding_evenly_and_are_fresh_for_each_update():
 
 @torch.no_grad()
 def test_drq_averages_the_targets_first_and_then_the_losses():
-    config = config_for("tests.envs:Catch", "dqn", SMALL_PICTURES)
+    config = config_for("tests.envs:Catch", "dqn", SMALL_IMAGES)
     online, target = (build_network(config.model_copy(update={"seed": seed}), PICTURES) for seed in (0, 1))
     before, after = torch.randint(256, (2, 6, 1, 1, 10, 10), dtype=torch.uint8)
     shifts = torch.randint(-2, 3, (4, 6, 2))
@@ -63,7 +63,7 @@ def test_drq_averages_the_targets_first_and_then_the_losses():
 
 
 def test_drac_moves_only_the_augmented_side_and_is_zero_where_both_agree():
-    network = build_network(config_for("tests.envs:Catch", "ppo", SMALL_PICTURES), PICTURES)
+    network = build_network(config_for("tests.envs:Catch", "ppo", SMALL_IMAGES), PICTURES)
     twin, pictures = copy.deepcopy(network), torch.randint(256, (6, 1, 1, 10, 10), dtype=torch.uint8)
     assert drac_regularizer(*network(pictures), *twin(pictures)).item() == 0
     drac_regularizer(*network(pictures), *twin(pictures, torch.ones(6, 2, dtype=torch.int64))).backward()
@@ -82,13 +82,13 @@ def test_rewards_are_divided_by_the_running_deviation_of_the_discounted_return(c
             for reward, over in zip(part.rewards, part.episode_over, strict=True):
                 oracle.update(running := 0.9 * running + reward)
                 running = running * ~over
-        assert rewards.of(Rollout.side_by_side(parts), None, index) == pytest.approx(oracle.var**-0.5, rel=1e-5)
+        assert rewards.of(Rollout.concatenate(parts), None, index) == pytest.approx(oracle.var**-0.5, rel=1e-5)
 
 
 @pytest.mark.parametrize("env", ["Pendulum-v1", "tests.envs:SlidingCatch"])
 def test_ppos_first_ratio_is_one_under_input_normalisation(tmp_path, env):
     given = {"algo.lr": 0, "net.init": "torch", "algo.epochs": 1, "algo.rollout_steps": 16, "log.every_steps": 1}
-    images = {} if env == "Pendulum-v1" else SMALL_PICTURES | {"net.normalize_pixels": True}
+    images = {} if env == "Pendulum-v1" else SMALL_IMAGES | {"net.normalize_pixels": True}
     train(tmp_path, env, "ppo-continuous", given | images, steps=256)
     assert [(row["clip_fraction"], row["kl"] < 1e-9) for row in lines(tmp_path / "metrics.jsonl")] == [(0, True)] * 2
 
@@ -165,7 +165,7 @@ def test_bootstrap_values_do_not_move_a_batch_norm():
     ],
 )
 def test_all_options_combine_and_resume_exactly(tmp_path, env, preset, given):
-    arguments = f"tests.envs:{env}", preset, SMALL_PICTURES | EVERYTHING | given
+    arguments = f"tests.envs:{env}", preset, SMALL_IMAGES | EVERYTHING | given
     if preset == "rainbow":
         arguments[2]["replay.beta"] = 0.5
     train(tmp_path / "resumed", *arguments, steps=300)

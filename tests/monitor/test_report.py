@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from joyride import InputError
-from joyride.config import layers as settings
+from joyride.config import layers
 from joyride.monitor.comparison import Comparison
 from joyride.monitor.figures import band
 from joyride.monitor.report import write_report
@@ -24,7 +24,7 @@ def saved(folder, scores, given=None, env="pong", preset="ppo", state="finished"
     games = [{"agent_steps": 100 * n, "seconds": 2 * n, "env": 3, "score": score} for n, score in enumerate(scores, 1)]
     end = {"agent_steps": 100 * len(scores), "seconds": 2 * len(scores)}
     (folder / "run.json").write_text("{}")
-    (folder / "config.toml").write_text(settings.to_toml(config))
+    (folder / "config.toml").write_text(layers.to_toml(config))
     (folder / "status.json").write_text(json.dumps(end | {"state": state}))
     (folder / "episodes.jsonl").write_text("".join(json.dumps(game) + "\n" for game in games))
     (folder / "metrics.jsonl").write_text(json.dumps(end | {"acting": 0.25, "learning": 0.75, "waiting": 0}) + "\n")
@@ -53,7 +53,7 @@ def test_a_report_of_runs_with_known_scores_and_hostile_names(tmp_path):
     for seed, score in enumerate([-20.7, 14.6, 49.9]):  # 0, 1 and 2 times the human's
         saved(tmp_path / f"sweep/a{seed}", [99] + [score] * 20, {"seed": seed})
     saved(tmp_path / "sweep" / HOSTILE, [14.6], preset="dqn").joinpath("config.toml").write_text(
-        settings.to_toml(config_for("pong", "dqn").model_copy(update={"preset": HOSTILE}))
+        layers.to_toml(config_for("pong", "dqn").model_copy(update={"preset": HOSTILE}))
     )
     files, _ = write_report([tmp_path / "sweep"], tmp_path / "out/r.html", "training")
     assert sorted(file.suffix for file in files) == [".csv"] * 3 + [".html"] + [".pdf"] * 3 + [".png"] * 3

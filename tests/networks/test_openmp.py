@@ -5,7 +5,7 @@ import psutil
 import pytest
 import torch
 
-from joyride.networks.kernels.openmp import map_on_torch_threads, rest_torch_threads
+from joyride.networks.kernels.openmp import map_on_torch_threads, release_torch_threads
 from joyride.networks.weights import torch_threads
 from tests.processes import wait_until
 
@@ -39,7 +39,7 @@ def test_work_runs_at_once_on_threads_that_rest_and_come_back():
         for _ in range(2):
             (helper,) = set(map_on_torch_threads(meet, range(2))) - {threading.get_native_id()}
             assert helper in thread_ids()
-            rest_torch_threads()
+            release_torch_threads()
             wait_until(lambda helper=helper: helper not in thread_ids(), "the thread to end")
         assert torch.ones(10**6).sum() == 10**6
 

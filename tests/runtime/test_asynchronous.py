@@ -52,7 +52,7 @@ def test_rollouts_cross_a_network_compressed_and_whole():
     config = config_for("pong", "impala", {"env.group_size": 1})
     rollout = group_of(config).play(always(2), 20)[0]
     assert len(rollout.packed().data) < rollout.frames.nbytes / 20
-    arrived, expected = Rollout.side_by_side([rollout.packed(), rollout]), Rollout.side_by_side([rollout, rollout])
+    arrived, expected = Rollout.concatenate([rollout.packed(), rollout]), Rollout.concatenate([rollout, rollout])
     for name, array in vars(expected).items():
         np.testing.assert_array_equal(getattr(arrived, name), array)
 

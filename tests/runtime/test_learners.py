@@ -11,10 +11,10 @@ import torch.distributed
 
 from joyride.runtime import cluster
 from joyride.runtime.model_file import Model
-from tests.making import QUIET, SMALL_PICTURES, SMALL_Q, as_flags, config_for, lines, status_of, train
+from tests.making import QUIET, SMALL_IMAGES, SMALL_Q, as_flags, config_for, lines, status_of, train
 
 # Unlike Adam's, RMSProp's first steps are in proportion to the gradient, so a wrong scale would show.
-SHARED = SMALL_PICTURES | {"algo.optimizer": "rmsprop", "algo.lr": 0.01, "algo.max_grad_norm": 0, "env.count": 3}
+SHARED = SMALL_IMAGES | {"algo.optimizer": "rmsprop", "algo.lr": 0.01, "algo.max_grad_norm": 0, "env.count": 3}
 OPTIONS = {"drq.enabled": True, "icm.enabled": True, "algo.normalize_rewards": True, "net.normalize_pixels": True}
 RECIPES = {
     # 15 samples in a batch, which two cannot share evenly.

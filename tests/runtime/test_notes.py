@@ -2,7 +2,7 @@
 
 import pytest
 
-from joyride.config import presets as recipes
+from joyride.config import presets
 from joyride.core import machine
 from joyride.runtime.cores import local_actor_count
 from joyride.runtime.notes import idle_hardware

@@ -5,14 +5,14 @@ from joyride.core.experience import GroupResult
 from joyride.core.spaces import Spaces
 from joyride.runtime.checkpoints import Checkpoints
 from joyride.runtime.faults import Faults
-from joyride.runtime.replay_training import OffPolicy
+from joyride.runtime.replay_training import ReplayTraining
 from joyride.runtime.workers import InProcess
 from tests.making import SMALL_Q, config_for
 
 
 def test_a_run_whose_experience_never_reaches_replay_stops_instead_of_finishing_untrained(tmp_path):
     config = config_for("CartPole-v1", "dqn", SMALL_Q)
-    training = OffPolicy(config, Spaces((4,), 1, 2), Faults(config.layout, print))
+    training = ReplayTraining(config, Spaces((4,), 1, 2), Faults(config.layout, print))
     training.start(InProcess(), "run", Checkpoints(tmp_path, 1, print), lambda: None)
     undelivered = GroupResult(0, 0, 0, None, [], None, inserted=128, snapshot=None, seconds=0)
     for round_index in range(6):

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from joyride import InputError, RunError
 from joyride.app import request
-from joyride.config import presets as recipes
+from joyride.config import presets
 from tests.making import SMALL_Q, lines, resume, status_of, train
 
 ENV = "CartPole-v1"

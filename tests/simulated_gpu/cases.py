@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.making import SMALL_PICTURES
+from tests.making import SMALL_IMAGES
 
 ROUND_STEPS = 32
 _ROUNDS = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 8}
@@ -36,7 +36,7 @@ class Case(NamedTuple):
 
     @property
     def settings(self):
-        pictures = {} if self.env in (VECTOR, VECTOR_BOX) else SMALL_PICTURES
+        pictures = {} if self.env in (VECTOR, VECTOR_BOX) else SMALL_IMAGES
         return pictures | _COMMON | self.options
 
 

@@ -1,0 +1,211 @@
+"""DQN (Mnih et al. 2015). Each part of Rainbow (Hessel et al. 2018) and of Ape-X (Horgan et al. 2018) is a switch."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from ..core.algorithm import Algorithm, TransitionSpec
+from ..core.numbers import Count, NonNegative, Positive, PositiveCount, Real
+from ..core.protocols import (
+    LearnerContext,
+    Observation,
+    PolicyContext,
+    Progress,
+    Tensors,
+    TimeStep,
+    TransitionBatch,
+    Update,
+)
+from ..core.schedules import FractionSchedule, Schedule, constant
+from ..core.section import Only
+from ..core.sections import EnvConfig, NetConfig
+from ..core.spaces import Array, Spaces
+from ..networks.noisy import NoisyLinear, resample_noise
+from ..networks.torso import Torso
+from .custom_loss import CustomLoss, QBatch
+from .policies import EpsilonGreedy, per_actor_epsilons
+from .value_losses import categorical_loss, categorical_projection, clamped_mass, mean_terms
+
+_C51 = Only("with algo.distributional on", lambda algo: algo.distributional)
+_NOT_C51 = Only("with algo.distributional off", lambda algo: not algo.distributional)
+_NOISY = Only("with algo.noisy on", lambda algo: algo.noisy)
+_BY_STEPS = Only("where algo.target_every_updates is 0", lambda algo: not algo.target_every_updates)
+_ATARI_SUPPORT = (-10.0, 10.0)  # for clipped rewards
+_SCORED_SHARE = 0.25  # with per-actor ε, the other environments explore too much to show what was learned
+
+
+def _default_epsilon(settings: dict[str, Any]) -> Schedule:
+    if settings.get("per_actor_epsilon"):
+        return constant(0.4)
+    return constant(0.0) if settings.get("noisy") else Schedule(start=1.0, end=0.01, over_steps=1_000_000)
+
+
+class QNetwork(Torso):
+    def __init__(self, net: NetConfig, spaces: Spaces, algo: "DQN") -> None:
+        linear = functools.partial(NoisyLinear, sigma=algo.noisy_sigma) if algo.noisy else nn.Linear
+        super().__init__(net, spaces, linear)
+        atoms = algo.atoms if algo.distributional else 1
+        self.action_head = linear(self.width, spaces.action_count * atoms)
+        self.value_head = linear(self.width, atoms) if algo.dueling else None
+        self.support = nn.Buffer(torch.linspace(algo.value_min, algo.value_max, atoms), persistent=False)
+        self.noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
+
+    def forward(self, observation: Observation | Tensor) -> Tensor:
+        """Q-values [B, actions], or with C51 log-probabilities [B, actions, atoms]."""
+        action_features, value_features = self.towers(observation)
+        output: Tensor = self.action_head(action_features).float().unflatten(1, (self.spaces.action_count, -1))
+        if self.value_head is not None:
+            output = self.value_head(value_features).float()[:, None] + output - output.mean(1, keepdim=True)
+        return output.log_softmax(-1) if len(self.support) > 1 else output.squeeze(-1)
+
+    def q_values(self, output: Tensor) -> Tensor:
+        return (output.exp() * self.support).sum(-1) if len(self.support) > 1 else output
+
+
+class NoisyEpsilonGreedy(EpsilonGreedy):
+    """Draws fresh noise for each step, if the network has noisy layers."""
+
+    def __init__(self, network: QNetwork, algo: "DQN", context: PolicyContext) -> None:
+        def epsilons(at: Progress) -> Array:
+            return per_actor_epsilons(at.value(algo.epsilon), algo.per_actor_epsilon, context.envs, context.env_count)
+
+        super().__init__(lambda observation: network.q_values(network(observation)), epsilons, context)
+        self._layers = network.noisy_layers
+
+    def greedy_actions(self, step: TimeStep) -> Array:
+        is_noisy = self.context.evaluation is None or self.context.evaluation.noisy
+        resample_noise(self._layers, self.context.rng if is_noisy else None)
+        return super().greedy_actions(step)
+
+
+class DQN(Algorithm):
+    minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    steps_per_update: Positive = 4.0
+    n_step: Annotated[PositiveCount, Field(le=64)] = 1
+    double: bool = False
+    dueling: bool = False
+    loss: Annotated[Literal["huber", "squared"], _NOT_C51] = "huber"
+    distributional: bool = False
+    atoms: Annotated[Count, Field(ge=2, le=1024), _C51] = 51
+    value_min: Annotated[Real, _C51] = _ATARI_SUPPORT[0]
+    value_max: Annotated[Real, _C51] = _ATARI_SUPPORT[1]
+    noisy: bool = False
+    noisy_sigma: Annotated[Positive, _NOISY] = 0.5
+    per_actor_epsilon: Annotated[NonNegative, Field(alias="epsilon_ladder")] = 0.0
+    epsilon: FractionSchedule = Field(default_factory=_default_epsilon)
+    target_every_steps: Annotated[PositiveCount, _BY_STEPS] = 1000
+    target_every_updates: Count = 0
+
+    def experience(self) -> TransitionSpec:
+        return TransitionSpec(self.minibatch_size, self.steps_per_update, self.n_step)
+
+    def network(self, net: NetConfig, spaces: Spaces) -> QNetwork:
+        return QNetwork(net, spaces, self)
+
+    def policy(self, network: QNetwork, context: PolicyContext) -> NoisyEpsilonGreedy:
+        return NoisyEpsilonGreedy(network, self, context)
+
+    @torch.no_grad()
+    def td_target(self, online: QNetwork, target: nn.Module, batch: TransitionBatch, after: Observation) -> Tensors:
+        """return + discount × Q_target(s', a'), or with C51 that distribution, projected onto the support.
+
+        a' is the target network's best action, or with double Q-learning (van Hasselt et al. 2016) the online one's.
+        """
+        output = target(after)
+        best = online.q_values(online(after) if self.double else output).argmax(-1)
+        next_value = output[torch.arange(len(best), device=best.device), best]
+        if not self.distributional:
+            return {"target": batch.returns + batch.discounts * next_value}
+        mass = next_value.exp(), batch.returns[:, None] + batch.discounts[:, None] * online.support, online.support
+        return {"target": categorical_projection(*mass), "clamped_mass": clamped_mass(*mass)}
+
+    def td_loss(self, online: QNetwork, actions: Tensor, before: Observation, target: Tensor) -> Tensors:
+        """The error, which is the priority, is the size of the TD error, or with C51 the KL divergence."""
+        prediction = online(before)[torch.arange(len(actions), device=actions.device), actions]
+        q_values = online.q_values(prediction.detach())
+        if self.distributional:
+            losses, errors = categorical_loss(prediction, target)
+        else:
+            distance = nn.functional.huber_loss if self.loss == "huber" else nn.functional.mse_loss
+            losses, errors = distance(prediction, target, reduction="none"), (target - q_values).abs()
+        return {"loss": losses, "q_value": q_values, "td_error": errors}
+
+    def terms(
+        self,
+        online: QNetwork,
+        target: nn.Module,
+        batch: TransitionBatch,
+        befores: Sequence[Observation],
+        afters: Sequence[Observation],
+    ) -> Tensors:
+        """DrQ (Kostrikov et al. 2020) averages the target over shifted copies of s', and the loss over those of s."""
+        targets = mean_terms([self.td_target(online, target, batch, after) for after in afters])
+        td_target = targets.pop("target")
+        return mean_terms([self.td_loss(online, batch.actions, before, td_target) for before in befores]) | targets
+
+    def learner(self, network: QNetwork, context: LearnerContext) -> Update:
+        target = context.target_network()
+        assert isinstance(target, QNetwork)
+        custom_loss = CustomLoss(self.custom_loss, context) if self.custom_loss else None
+        default_terms = context.compiled(self.terms)
+
+        def update(batch: TransitionBatch, at: Progress) -> Tensor:
+            if self.noisy:
+                resample_noise([*network.noisy_layers, *target.noisy_layers], context.rng)
+            befores, afters = [batch.observation], [batch.next_observation]
+            if context.drq.enabled:
+                shifted = context.augmented(befores * (copies := context.drq.copies) + afters * copies)
+                befores, afters = shifted[:copies], shifted[copies:]
+
+            if custom_loss is None:
+                terms = default_terms(network, target, batch, befores, afters)
+            else:
+                each = []
+                for before, after in zip(befores, afters, strict=True):
+                    default = functools.partial(default_terms, network, target, batch, [before], afters)
+                    each.append(custom_loss(QBatch.of(batch, network, before, target, after, at, default)))
+                terms = mean_terms(each)
+            priorities = terms.get("td_error", terms["loss"]).detach().abs()
+            context.minimize(terms | {"loss": batch.weights * terms["loss"]})
+
+            every = self.target_every_updates
+            if (at.index + 1) % every == 0 if every else at.is_due(self.target_every_steps):
+                target.load_state_dict(network.state_dict())
+            return priorities
+
+        return update
+
+    def priorities(self, network: QNetwork, batch: TransitionBatch) -> Tensor:
+        """As in Ape-X, the actor's network stands in for the target network."""
+        resample_noise(network.noisy_layers, None)
+        return self.terms(network, network, batch, [batch.observation], [batch.next_observation])["td_error"]
+
+    def options(self) -> set[str]:
+        options = {"algo.custom_loss", "drq.enabled", "drq.copies", "eval.epsilon", "replay.actor_priorities"}
+        two_heads = {"net.shared", "net.stream_hidden"} if self.dueling else set()
+        return options | two_heads | ({"eval.noisy"} if self.noisy else set())
+
+    def metrics(self, at: Progress) -> dict[str, float]:
+        return {"epsilon": at.value(self.epsilon)}
+
+    def scored_envs(self, env_count: int) -> range:
+        return range(env_count - math.ceil(env_count * _SCORED_SHARE) if self.per_actor_epsilon else 0, env_count)
+
+    def warnings(self, env: EnvConfig) -> Iterator[str]:
+        is_scaled = env.clip_rewards or self.normalize_rewards
+        if self.distributional and not is_scaled and (self.value_min, self.value_max) == _ATARI_SUPPORT:
+            yield (
+                "C51's support of -10 to 10 is meant for clipped rewards, and larger returns are clamped to it; set "
+                "algo.value_min and algo.value_max to the range of the discounted return, and watch clamped_mass"
+            )
+
+    @model_validator(mode="after")
+    def _check_support(self) -> Self:
+        if self.value_min >= self.value_max:
+            raise ValueError("algo.value_min should be below algo.value_max")
+        return self

@@ -1,0 +1,75 @@
+"""Proximal policy optimisation (Schulman et al. 2017)."""
+
+import functools
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor
+
+from ..core.algorithm import RolloutSpec
+from ..core.numbers import PositiveCount
+from ..core.protocols import LearnerContext, PolicyContext, Progress, RolloutBatch, Tensors, Update
+from ..core.schedules import FractionSchedule, constant
+from ..core.sections import NetConfig
+from ..core.spaces import Spaces
+from ..networks.actor_critic import ActorCritic
+from ..networks.distributions import Distribution
+from .actor_critic import ActorCriticAlgorithm, Minibatch, Objective
+from .policies import Sampling
+from .policy_losses import approximate_kl, clipped_surrogate, clipped_value_loss, value_loss
+from .returns import explained_variance, generalized_advantages
+
+
+class PPO(ActorCriticAlgorithm):
+    epochs: PositiveCount = 4
+    minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    clip: FractionSchedule = constant(0.2)
+    clip_value: bool = False
+
+    def experience(self) -> RolloutSpec:
+        return RolloutSpec()
+
+    def network(self, net: NetConfig, spaces: Spaces) -> ActorCritic:
+        return ActorCritic(net, spaces)
+
+    def policy(self, network: ActorCritic, context: PolicyContext) -> Sampling:
+        return Sampling(network, context, self.random_env_steps)
+
+    def loss(
+        self, clip: float, entropy_weight: float, policy: Distribution, values: Tensor, batch: Minibatch
+    ) -> Tensors:
+        log_ratio = policy.log_prob(batch.actions) - batch.log_probs
+        policy_loss, clip_fraction = clipped_surrogate(log_ratio, batch.advantages, clip)
+        if self.clip_value:
+            critic_loss = clipped_value_loss(values, batch.values, batch.returns, clip)
+        else:
+            critic_loss = value_loss(values, batch.returns)
+        entropy = policy.entropy().mean()
+        return {
+            "loss": policy_loss + self.value_weight * critic_loss - entropy_weight * entropy,
+            "policy_loss": policy_loss,
+            "value_loss": critic_loss,
+            "entropy": entropy,
+            "kl": approximate_kl(log_ratio),
+            "clip_fraction": clip_fraction,
+        }
+
+    def learner(self, network: ActorCritic, context: LearnerContext) -> Update:
+        objective, compiled_loss = Objective(self.custom_loss, network, context), context.compiled(self.loss)
+
+        def update(rollout: RolloutBatch, at: Progress) -> None:
+            values = rollout.extras["values"]
+            next_values = rollout.next_values(values, network.values)
+            advantages = generalized_advantages(
+                values, rollout.rewards, rollout.discounts, next_values, rollout.episode_over, self.gae_lambda
+            )
+            returns = advantages + values
+            context.log(explained_variance=explained_variance(values, returns))
+
+            loss = functools.partial(compiled_loss, at.value(self.clip), at.value(self.entropy_weight))
+            columns = Minibatch.columns(rollout, advantages, returns)
+            minibatches = rollout.minibatches(columns, self.epochs, self.minibatch_size, self.standardized_columns)
+            for observation, minibatch in minibatches:
+                context.minimize(objective(loss, observation, network(observation), minibatch, at))
+
+        return update

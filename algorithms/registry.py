@@ -1,0 +1,58 @@
+"""Finds the algorithm that `algo.name` stands for. Nothing else knows which algorithms exist."""
+
+import inspect
+import pkgutil
+from typing import Any, NoReturn
+
+from pydantic import ConfigDict
+
+from ..core import user_code
+from ..core.algorithm import Algorithm, RolloutSpec
+from ..core.errors import InputError, unknown
+
+# Imported on first use, since each needs torch.
+BUILT_IN = {
+    "a2c": "joyride.algorithms.a2c:A2C",
+    "ppo": "joyride.algorithms.ppo:PPO",
+    "dqn": "joyride.algorithms.dqn:DQN",
+}
+
+
+class Unimported(Algorithm):
+    """The stored settings of an algorithm outside the package, for readers that must not run its code."""
+
+    model_config = ConfigDict(extra="allow")
+    takes_box_actions = True
+
+    def experience(self) -> RolloutSpec:
+        return RolloutSpec()
+
+    def network(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(f"the algorithm {self.name} has not been imported")
+
+    policy = learner = network
+
+
+def find(name: object, may_import: bool = True) -> type[Algorithm]:
+    if isinstance(name, str) and name in BUILT_IN:
+        return pkgutil.resolve_name(BUILT_IN[name])  # type: ignore[no-any-return]
+    if not (isinstance(name, str) and ":" in name):
+        problem = unknown("algorithm", str(name), BUILT_IN)
+        raise InputError(f"algo.name: {problem} Your own is named as my_file:MyAlgorithm")
+    if not may_import:
+        return Unimported
+    algorithm = user_code.find(name)
+    if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
+        raise InputError(f"algo.name: {name} is not a subclass of joyride.Algorithm")
+    if inspect.isabstract(algorithm):
+        raise InputError(f"algo.name: {name} lacks the methods {', '.join(sorted(algorithm.__abstractmethods__))}")
+    return algorithm
+
+
+def owners(key: str) -> list[str]:
+    """The built-in algorithms that have this `algo.*` key."""
+    return [
+        algorithm.__name__
+        for algorithm in map(find, BUILT_IN)
+        if any(key == f"algo.{field.alias or name}" for name, field in algorithm.model_fields.items())
+    ]

@@ -1,0 +1,75 @@
+"""The flat `section.key` names of settings: which exist, their aliases, and when each has an effect."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from ..algorithms.registry import Unimported
+from ..core.algorithm import Algorithm
+from ..core.errors import unknown
+from ..core.section import Only, Section
+from .schema import Config
+
+SECTIONS = {
+    name: field.annotation
+    for name, field in Config.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}
+# The usual words for keys that are stored under others.
+ALIASES = {
+    "net.std": "net.deviation",
+    "net.std_start": "net.deviation_start",
+    "net.std_floor": "net.deviation_floor",
+    "algo.per_actor_epsilon": "algo.epsilon_ladder",
+}
+_NOT_HYPERPARAMETERS = (
+    "steps",
+    "stop_at_score",
+    "layout.",
+    "eval.",
+    "log.",
+    "checkpoint.",
+    "learner.threads",
+    "learner.deterministic",
+    "learner.compile",
+    "net.kernels",
+)
+
+
+@functools.cache
+def fields_of(algorithm: type[Algorithm]) -> dict[str, FieldInfo]:
+    """Every key of a run with that algorithm."""
+    top = {name: field for name, field in Config.model_fields.items() if name not in SECTIONS}
+    return top | {
+        f"{name}.{field.alias or key}": field
+        for name, section in (SECTIONS | {"algo": algorithm}).items()
+        for key, field in section.model_fields.items()
+    }
+
+
+def is_hyperparameter(key: str) -> bool:
+    """Whether the setting decides what is learned, so that a resume may not change it."""
+    return not key.startswith(_NOT_HYPERPARAMETERS)
+
+
+def unmet_condition(config: Config, key: str) -> Only | None:
+    """The reason why a setting has no effect in this config, if there is one."""
+    field, (section, _, name) = fields_of(type(config.algo)).get(key), key.partition(".")
+    for only in [each for each in field.metadata if isinstance(each, Only)] if field else []:
+        if only.section == "algo" and isinstance(config.algo, Unimported):
+            holds = name in getattr(config, section).model_fields_set  # only active settings are stored
+        else:
+            holds = only.holds(getattr(config, only.section or section))
+        if not holds:
+            return only
+    return None
+
+
+def unknown_key(key: str, value: Any, known: Iterable[str]) -> str:
+    if isinstance(value, Mapping) and "." not in key:
+        return unknown("section", key, SECTIONS)
+    candidates = [*known, *ALIASES]
+    in_another_section = [other for other in candidates if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    return unknown("key", key, in_another_section or candidates)

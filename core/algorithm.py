@@ -1,0 +1,113 @@
+"""The base class of algorithms, and the kinds of experience that one can learn from."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
+from .protocols import ActingPolicy, LearnerContext, PolicyContext, Progress, TransitionBatch, Update
+from .schedules import RateSchedule
+from .section import Only, Section, import_path, listed, name_or_path, option, stored_as
+from .sections import EnvConfig, NetConfig
+from .spaces import Spaces
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+_OPTIMIZERS = ("adam", "radam", "rmsprop", "muon")
+_BUILT_IN = Only("to the built-in optimisers", lambda algo: algo.optimizer in _OPTIMIZERS)
+_ADAM = Only("to Adam, RAdam and Muon", lambda algo: algo.optimizer in ("adam", "radam", "muon"))
+_MUON = Only("to Muon", lambda algo: algo.optimizer == "muon")
+_RMSPROP = Only("to RMSProp", lambda algo: algo.optimizer == "rmsprop")
+_ASYNCHRONOUS = Only("with algo.pacing = 'asynchronous'", lambda algo: algo.is_asynchronous)
+_Decay = Annotated[Real, Field(ge=0, lt=1)]
+_Pacing = Literal["synchronous", "asynchronous"]
+
+
+@dataclass(frozen=True)
+class RolloutSpec:
+    """The update is called once a round, with a `RolloutBatch`."""
+
+
+@dataclass(frozen=True)
+class TransitionSpec:
+    """The update is called once every `steps_per_update` agent steps, with a `TransitionBatch` from replay."""
+
+    batch_size: int
+    steps_per_update: float
+    n_step: int = 1
+
+
+class Algorithm(Section):
+    """An algorithm's fields are its `algo.*` settings. Those here are the ones that every algorithm has."""
+
+    model_config = ConfigDict(validate_default=True)
+
+    default_preset: ClassVar[str | None] = None  # for a run that names the algorithm and no preset
+    takes_box_actions: ClassVar[bool] = False
+
+    name: str
+    gamma: Fraction = 0.99
+    rollout_steps: Annotated[PositiveCount, Field(le=1_000_000)] = 128
+    pacing: Annotated[_Pacing, *stored_as(synchronous="lockstep", asynchronous="free")] = "synchronous"
+    batch_envs: Annotated[PositiveCount | None, _ASYNCHRONOUS] = None
+    policy_lag: Annotated[Count, Field(le=8)] = 0
+    optimizer: Annotated[str, name_or_path("optimiser", _OPTIMIZERS, "torch.optim:AdamW")] = "adam"
+    optimizer_eps: Annotated[Positive, _BUILT_IN] = 1e-5
+    adam_betas: Annotated[tuple[_Decay, _Decay], BeforeValidator(listed), _ADAM] = (0.9, 0.999)
+    rmsprop_start: Annotated[NonNegative, _RMSPROP] = 1.0
+    muon_scale: Annotated[Positive, _MUON] = 1.0
+    lr: RateSchedule = RateSchedule.model_validate(2.5e-4)
+    max_grad_norm: NonNegative = 0.5
+    normalize_rewards: bool = False
+    custom_loss: Annotated[
+        Annotated[str, AfterValidator(import_path)] | None, option("algo.custom_loss", "whose loss can be replaced")
+    ] = None
+
+    @abc.abstractmethod
+    def experience(self) -> RolloutSpec | TransitionSpec: ...
+
+    @abc.abstractmethod
+    def network(self, net: NetConfig, spaces: Spaces) -> nn.Module:
+        """The network that actors get, and that model files store."""
+
+    @abc.abstractmethod
+    def policy(self, network: Any, context: PolicyContext) -> ActingPolicy: ...
+
+    @abc.abstractmethod
+    def learner(self, network: Any, context: LearnerContext) -> Update:
+        """The update. Only the network and what `context` keeps are checkpointed, so it may have no other state."""
+
+    def options(self) -> set[str]:
+        """The optional settings that the algorithm obeys, such as `eval.epsilon`. Setting any other is an error."""
+        return set()
+
+    def metrics(self, at: Progress) -> dict[str, float]:
+        """Values to log in every round, also in one without an update."""
+        return {}
+
+    def warnings(self, env: EnvConfig) -> Iterable[str]:
+        """Messages for the start of a run."""
+        return ()
+
+    def scored_envs(self, env_count: int) -> range:
+        """The environments whose episodes count towards the training score."""
+        return range(env_count)
+
+    def priorities(self, network: Any, batch: TransitionBatch) -> Tensor:
+        """An actor's priorities for new transitions, under the option `replay.actor_priorities`."""
+        raise NotImplementedError(f"{self.name} lists replay.actor_priorities among its options, but has no priorities")
+
+    @property
+    def is_asynchronous(self) -> bool:
+        return self.pacing == "asynchronous"
+
+    @property
+    def replay_spec(self) -> TransitionSpec | None:
+        """None where the experience goes straight to the learner."""
+        return None if isinstance(experience := self.experience(), RolloutSpec) else experience

@@ -1,0 +1,160 @@
+"""What an algorithm's policy and update are given, and what they return. docs/architecture.md shows them in use."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from .schedules import Schedule
+from .sections import DrqConfig, EvalConfig
+from .spaces import Array, Spaces
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+Tensors: TypeAlias = dict[str, "Tensor"]
+# Named parts: `image`, uint8 [B, stack, channels, height, width], and `vector`, float32 [B, stack, size].
+Observation: TypeAlias = Mapping[str, "Tensor"]
+Module = TypeVar("Module", bound="nn.Module")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far the run is."""
+
+    agent_steps: int
+    budget: int  # agent steps in all
+    index: int = 0  # in a learner, how many calls of its update came before this one
+    previous_steps: int = 0  # and `agent_steps` at the last of them
+
+    def value(self, schedule: Schedule) -> float:
+        return schedule.at(self.agent_steps, self.budget)
+
+    def is_due(self, every_steps: int) -> bool:
+        """Whether a period of that many agent steps has ended since the previous update."""
+        return self.agent_steps // every_steps > self.previous_steps // every_steps
+
+
+@dataclass(frozen=True)
+class TimeStep:
+    """The input of a policy, for B environments. The last two fields are 0 where `first` is true, and None where the
+    caller does not know them: `joyride.Policy` has no reward, and an ONNX graph has neither."""
+
+    observation: Observation
+    first: Tensor  # whether this observation starts an episode
+    previous_action: Tensor | None
+    previous_reward: Tensor | None
+
+
+@dataclass(frozen=True)
+class PolicyOutput:
+    actions: Array  # indices [B], or [B, size] with -1 and 1 for a Box's bounds
+    extras: Mapping[str, Array] = field(default_factory=dict)  # each [B, ...], for the update to read from the rollout
+    state: Tensors = field(default_factory=dict)  # for the next step
+
+
+@dataclass(frozen=True)
+class PolicyContext:
+    spaces: Spaces
+    rng: np.random.Generator  # for every random choice, so that actions do not depend on the process
+    envs: range  # the environments that the policy acts in, of the run's `env_count`
+    env_count: int
+    evaluation: EvalConfig | None  # None in training
+
+
+class ActingPolicy(abc.ABC):
+    """Chooses actions with a network. It is made anew for each rollout, so its memory has to be in its state."""
+
+    def initial_state(self, batch_size: int) -> Tensors:
+        """The state before the first step, each part [B, ...]. Later episodes are marked by `TimeStep.first`."""
+        return {}
+
+    @abc.abstractmethod
+    def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
+        """The network's outputs by name, with the greedy `action` first, and the next state. It uses only torch and
+        draws nothing, since ONNX export and videos call it too."""
+
+    @abc.abstractmethod
+    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput: ...
+
+
+class RolloutBatch(Protocol):
+    """A round's rollouts. Its arrays are NumPy's, [T, B, ...]. Its methods give tensors with one row a step."""
+
+    actions: Array
+    rewards: Array
+    discounts: Array  # γ, or 0 after a termination
+    episode_over: Array  # also after a time limit, where the discount stays γ
+    first: Array  # these three as in `TimeStep`
+    previous_actions: Array
+    previous_rewards: Array
+    extras: Mapping[str, Array]
+    policy_state: Mapping[str, Array]  # [B, ...], before the first step
+
+    def next_values(self, values: Array, value_of: Callable[[Observation], Tensor]) -> Array:
+        """The value of each step's next observation. Most are in `values`; `value_of` gives those at the end of the
+        rollout and at time limits."""
+
+    def minibatches(
+        self, columns: Mapping[str, Array], epochs: int, size: int, standardize: Collection[str] = ()
+    ) -> Iterator[tuple[Observation, Tensors]]:
+        """Shuffled steps, with their rows of each column [T, B, ...]. The columns named in `standardize` get a mean of
+        0 and a std of 1 in each minibatch."""
+
+    def observations(self) -> Observation:
+        """All steps, for an algorithm that makes one update a round."""
+
+    def tensors(self, columns: Mapping[str, Array], standardize: Collection[str] = ()) -> Tensors:
+        """Columns [T, B, ...], with the rows of `observations()`."""
+
+    def arrays(self, *tensors: Tensor) -> Sequence[Array]:
+        """The reverse of `tensors`, for one number a step."""
+
+
+@dataclass(frozen=True)
+class TransitionBatch:
+    """N-step transitions from replay. The usual target is return + discount × the next observation's value."""
+
+    observation: Observation
+    actions: Tensor  # [B], like all but the observations
+    returns: Tensor  # the discounted sum of the n rewards
+    discounts: Tensor  # γ^n, or 0 after a termination
+    next_observation: Observation
+    weights: Tensor  # importance weights, by which each transition's loss is to be multiplied
+
+
+class LearnerContext(Protocol):
+    """Trains and checkpoints for an algorithm. Only it knows of devices and of other learners."""
+
+    drq: DrqConfig
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """A generator for the current call of the update."""
+
+    def minimize(self, terms: Mapping[str, Tensor]) -> None:
+        """One optimiser step on the mean of `terms["loss"]`. The mean of every term is logged under its name."""
+
+    def log(self, **values: float) -> None: ...
+
+    def target_network(self) -> nn.Module:
+        """A frozen copy of the network, which is checkpointed. It starts from the weights before the first update."""
+
+    def keep(self, name: str, module: Module) -> Module:
+        """Has a module trained and checkpointed with the network. Actors and model files do not get it."""
+
+    def augmented(self, observations: Sequence[Observation]) -> list[Observation]:
+        """Each with DrQ's random shifts. Call it once for each optimiser step."""
+
+    def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        """Marks a loss that `learner.compile` may compile, as it does the network. Floats may reach it as tensors."""
+
+
+# An algorithm's update. From transitions, it returns their new priorities [B].
+Update: TypeAlias = Callable[[RolloutBatch, Progress], None] | Callable[[TransitionBatch, Progress], "Tensor"]

@@ -1,0 +1,61 @@
+"""The building blocks of settings: a section, conditions on its keys, and parsers of their values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+
+from .errors import unknown
+
+
+class Section(BaseModel):
+    """A field's name is its key, unless it has an alias. Keys are stored, so renaming a field needs one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+
+
+@dataclass(frozen=True)
+class Only:
+    """Marks a setting that has an effect only under a condition. Giving it otherwise is an error."""
+
+    when: str
+    holds: Callable[[Any], bool]
+    section: str | None = None  # the one that `holds` is given; by default the setting's own
+
+
+def option(key: str, which: str) -> Only:
+    """Marks a setting that has an effect only if the algorithm lists it among its options."""
+    return Only(f"to algorithms {which}", lambda algo: key in algo.options(), "algo")
+
+
+def stored_as(**stored: str) -> tuple[BeforeValidator, PlainSerializer]:
+    """For values whose stored spelling is another than the code's. Users may write either."""
+    in_code = {spelling: value for value, spelling in stored.items()}
+    return (
+        BeforeValidator(lambda value: in_code.get(value, value) if isinstance(value, str) else value),
+        PlainSerializer(lambda value: stored.get(value, value)),
+    )
+
+
+def listed(value: Any) -> Any:
+    """A list may be written `a,b`, and a list of one without brackets."""
+    if isinstance(value, str):
+        return [part.strip(" '\"") for part in value.strip("[]").split(",") if part.strip()]
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def import_path(value: str) -> str:
+    module, _, member = value.partition(":")
+    if not all(part.isidentifier() for part in [*module.split("."), *member.split(".")]):
+        raise ValueError("should be an import path, such as my_file:name for `name` in my_file.py")
+    return value
+
+
+def name_or_path(what: str, built_in: Sequence[str], example: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if ":" not in value and value not in built_in:
+            raise ValueError(f"{unknown(what, value, built_in)} Any other is named by its import path, as {example}")
+        return value if value in built_in else import_path(value)
+
+    return AfterValidator(check)

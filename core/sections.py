@@ -1,0 +1,180 @@
+"""Each section of the settings but `algo`, which is the algorithm itself. docs/settings.md says what each key means."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
+from .schedules import FractionSchedule, Schedule
+from .section import Only, Section, listed, name_or_path, option, stored_as
+
+ATARI = Only("to Atari games", lambda env: env.kind == "atari", "env")
+IMAGES = Only("to image observations", lambda env: env.kind != "vector", "env")
+VECTORS = Only("to observations that hold a vector", lambda env: env.kind in ("vector", "mixed"), "env")
+DISCRETE = Only("to discrete actions", lambda env: env.actions == "discrete", "env")
+CONTINUOUS = Only("to Box actions", lambda env: env.actions == "continuous", "env")
+ROLLOUTS = Only("to algorithms without replay", lambda algo: algo.replay_spec is None, "algo")
+REPLAY = Only("to algorithms with replay", lambda algo: algo.replay_spec is not None, "algo")
+
+SKIPPING = Only("with env.frame_skip above 1", lambda env: env.frame_skip > 1)
+TRAINED_STD = Only("where net.std is not fixed", lambda net: net.std != "fixed")
+CONVOLUTIONS = Only("with net.encoder = 'convolutions'", lambda net: net.encoder == "convolutions")
+HIDDEN = Only("where net.hidden has a layer", lambda net: bool(net.hidden))
+PRIORITIZED = Only("with replay.prioritized on", lambda replay: replay.prioritized)
+ICM = Only("with icm.enabled on", lambda icm: icm.enabled)
+DRQ = Only("with drq.enabled on", lambda drq: drq.enabled)
+DRAC = Only("with drq.mode = 'drac'", lambda drq: drq.mode == "drac")
+EVALUATED = Only("with eval.every_steps above 0", lambda evaluation: evaluation.every_steps > 0)
+CLUSTER = Only("with layout.address", lambda layout: layout.address != "local")
+METRICS = Only("with layout.metrics_port", lambda layout: layout.metrics_port is not None)
+NO_SERVERS = Only("without layout.replay_servers", lambda layout: not layout.replay_servers)
+SERVERS = Only("with layout.replay_servers", lambda layout: bool(layout.replay_servers))
+
+_TWO_HEADS = "with two heads, as in an actor-critic or with algo.dueling on"
+_ENCODERS = ("nature", "small", "mlp", "convolutions")
+
+
+def _height_and_width(value: Any) -> Any:
+    sides = listed(value.replace("x", ",") if isinstance(value, str) else value)
+    return [*sides, *sides] if len(sides) == 1 else sides
+
+
+Width = Annotated[PositiveCount, Field(le=65_536)]
+Widths = Annotated[tuple[Width, ...], BeforeValidator(listed)]
+Side = Annotated[PositiveCount, Field(le=1024)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
+
+
+class EnvConfig(Section):
+    id: str
+    kind: Annotated[Literal["atari", "image", "vector", "mixed"], *stored_as(image="picture")]
+    actions: Literal["discrete", "continuous"] = "discrete"
+    count: Annotated[PositiveCount, Field(le=100_000)] = 8
+    group_size: PositiveCount = 4
+    stack: Annotated[PositiveCount, Field(le=64)] = 4
+    clip_rewards: bool = True
+    max_episode_frames: PositiveCount = 108_000
+    size: Annotated[Size, IMAGES] = (84, 84)
+    resize: Annotated[Literal["area", "linear"], IMAGES] = "area"
+    frame_skip: Annotated[PositiveCount, ATARI] = 4
+    max_pool: Annotated[bool, ATARI, SKIPPING] = True
+    noop_max: Annotated[Count, ATARI] = 30
+    sticky: Annotated[Real, Field(ge=0, lt=1), ATARI] = 0.0
+    life_loss: Annotated[bool, ATARI] = True
+    fire_on_reset: Annotated[bool, ATARI] = True
+    full_action_set: Annotated[bool, ATARI] = False
+
+    @property
+    def groups(self) -> list[range]:
+        """The global environment indices of each group."""
+        return [range(self.count)[first : first + self.group_size] for first in range(0, self.count, self.group_size)]
+
+    @property
+    def frames_per_step(self) -> int:
+        return self.frame_skip if self.kind == "atari" else 1
+
+
+class Convolution(Section):
+    channels: Annotated[PositiveCount, Field(le=4096)]
+    kernel: Side
+    stride: Side = 1
+    padding: Annotated[Count, Field(le=1024)] | Literal["same"] = 0
+    pool: Side = 1
+
+
+class NetConfig(Section):
+    encoder: Annotated[str, name_or_path("encoder", _ENCODERS, "my_file:MyEncoder")] = "nature"
+    convolutions: Annotated[tuple[Convolution, ...], CONVOLUTIONS] = ()
+    hidden: Widths = (512,)
+    stream_hidden: Annotated[Widths, option("net.stream_hidden", _TWO_HEADS)] = ()
+    activation: Literal["relu", "tanh"] = "relu"
+    layer_norm: bool = False
+    init: Literal["orthogonal", "xavier", "kaiming", "torch"] = "orthogonal"
+    shared: Annotated[bool, option("net.shared", _TWO_HEADS), HIDDEN] = True
+    normalize_pixels: Annotated[bool, IMAGES] = False
+    normalize_vectors: Annotated[bool, VECTORS] = False
+    std: Annotated[Literal["fixed", "learned", "state"], Field(alias="deviation"), CONTINUOUS] = "learned"
+    std_start: Annotated[Positive, Field(alias="deviation_start"), CONTINUOUS] = 1.0
+    std_floor: Annotated[Positive, Field(alias="deviation_floor"), CONTINUOUS, TRAINED_STD] = 1e-6
+    kernels: bool | None = None
+
+    @property
+    def has_custom_encoder(self) -> bool:
+        return ":" in self.encoder
+
+
+class ReplayConfig(Section):
+    capacity: Annotated[PositiveCount, REPLAY] = 1_000_000
+    warmup_steps: Annotated[Count, REPLAY] = 80_000
+    prioritized: Annotated[bool, REPLAY] = False
+    alpha: Annotated[Fraction, REPLAY, PRIORITIZED] = 0.5
+    beta: Annotated[FractionSchedule, REPLAY, PRIORITIZED] = Schedule(start=0.4, end=1.0)
+    normalize: Annotated[Literal["batch", "memory"], REPLAY, PRIORITIZED] = "batch"
+    actor_priorities: Annotated[
+        bool, REPLAY, PRIORITIZED, option("replay.actor_priorities", "whose actors can compute priorities")
+    ] = False
+    priority_delay_updates: Annotated[PositiveCount, Field(le=64), REPLAY, PRIORITIZED] = 2
+
+
+class IcmConfig(Section):
+    enabled: bool = False
+    features: Annotated[Width, ICM] = 64
+    bonus_weight: Annotated[NonNegative, ICM] = 0.01
+    forward_weight: Annotated[Fraction, ICM] = 0.2
+    lr: Annotated[Positive, ICM] = 1e-3
+    batch_size: Annotated[Width, ICM, ROLLOUTS] = 256
+    capacity: Annotated[PositiveCount, ICM, ROLLOUTS] = 100_000
+    steps_per_update: Annotated[PositiveCount, ICM, ROLLOUTS] = 256
+
+
+class DrqConfig(Section):
+    enabled: Annotated[bool, option("drq.enabled", "that have a DrQ loss")] = False
+    pad: Annotated[Side, DRQ] = 2
+    mode: Annotated[Literal["average", "drac"], DRQ, option("drq.mode", "with a policy head")] = "average"
+    drac_weight: Annotated[NonNegative, DRQ, option("drq.mode", "with a policy head"), DRAC] = 0.1
+    copies: Annotated[PositiveCount, Field(le=16), DRQ, option("drq.copies", "that learn Q-values")] = 2
+
+
+class LearnerConfig(Section):
+    threads: Annotated[PositiveCount, Field(le=1024)] = 1
+    bfloat16: bool = False
+    compile: bool = False
+    deterministic: bool = True
+
+
+class EvalConfig(Section):
+    every_steps: Count = 250_000
+    episodes: PositiveCount = 10
+    seed: Count | None = None
+    max_episode_frames: PositiveCount | None = None
+    clip_steps: Annotated[Count, EVALUATED] = 0
+    best_by: Literal["evaluation", "training"] = "evaluation"
+    greedy: Annotated[bool, option("eval.greedy", "that sample their actions")] = False
+    epsilon: Annotated[Fraction, option("eval.epsilon", "with an ε-greedy policy")] = 0.001
+    noisy: Annotated[bool, option("eval.noisy", "with algo.noisy on")] = False
+
+
+class LogConfig(Section):
+    every_steps: PositiveCount = 2000
+    wandb_project: str | None = None
+
+
+class CheckpointConfig(Section):
+    every_seconds: Positive = 300.0
+    every_steps: Count = 0
+    keep: PositiveCount = 3
+
+
+class LayoutConfig(Section):
+    actors: Count | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    address: str = "local"
+    nodes: Annotated[PositiveCount, CLUSTER] = 1
+    learners: Annotated[PositiveCount, Field(le=256)] = 1
+    metrics_port: Annotated[Count, Field(le=65_535)] | None = None
+    metrics_host: Annotated[str, METRICS] = "127.0.0.1"
+    actor_timeout_seconds: Positive = 30.0
+    max_env_failures: Count = 3
+    shards: Annotated[PositiveCount, Field(le=1024), REPLAY, NO_SERVERS] = 1
+    replay_servers: Annotated[tuple[str, ...], BeforeValidator(listed), REPLAY] = ()
+    replay_tls_ca: Annotated[str | None, REPLAY, SERVERS] = None

@@ -1,0 +1,74 @@
+"""The loss terms of a round's updates, kept on the device until the round ends."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.errors import InputError, RunError
+from .data_parallel import DataParallel
+
+# What a run logs beside an algorithm's terms.
+RESERVED_NAMES = frozenset(
+    {"agent_steps", "seconds", "updates", "score", "score_last20", "length", "grad_norm", "lr", "policy_lag", "epsilon"}
+    | {"steps_per_second", "acting", "learning", "waiting", "seconds_left"}
+    | {"replay_size", "replay_bytes", "replay_lost", "icm_bonus", "icm_inverse_loss", "icm_forward_loss"}
+)
+_MUST_BE_FINITE = ("loss", "grad_norm")
+
+
+class Diverged(RunError):
+    def __init__(self, what: str, updates: int) -> None:
+        super().__init__(
+            f"training diverged by update {updates:,}: {what} became NaN or infinite. "
+            "Those weights were neither published nor saved; try a lower algo.lr"
+        )
+
+
+def check_names(names: Iterable[object]) -> None:
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"a term of the loss is named {name!r}; a name has to be text")
+        if name in RESERVED_NAMES:
+            raise InputError(f"a term of the loss is named {name!r}, which is a built-in metric; rename it")
+
+
+class Metrics:
+    def __init__(self, parallel: DataParallel, warn: Callable[[str], None]) -> None:
+        self._parallel, self._warn = parallel, warn
+        self._names: list[str] = []
+        self._tensors: list[Tensor] = []
+        self._values: dict[str, list[float]] = defaultdict(list)
+        self._warned: set[str] = set()
+
+    def add_terms(self, terms: Mapping[str, Tensor], batch_size: int) -> None:
+        """Takes means over this rank's shard of a batch. Nothing waits for the device or for other ranks."""
+        values = torch.stack([value.detach().float() for value in terms.values()])
+        self._names += terms
+        self._tensors.append(values if self._parallel.size == 1 else values.mul_(self._parallel.share(batch_size)))
+
+    def add_values(self, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self._values[name].append(float(value))
+
+    def take(self, updates: int) -> dict[str, float]:
+        """Means since the last call. All ranks have to call it together."""
+        if self._tensors:
+            for name, value in zip(
+                self._names, self._parallel.all_reduce(torch.cat(self._tensors)).tolist(), strict=True
+            ):
+                self._values[name].append(value)
+        values = {name: np.array(each) for name, each in self._values.items()}
+        self._names, self._tensors, self._values = [], [], defaultdict(list)
+
+        not_finite = [name for name, each in values.items() if not np.isfinite(each).all()]
+        if diverged := [name for name in not_finite if name in _MUST_BE_FINITE]:
+            raise Diverged(", ".join(diverged), updates)
+        for name in not_finite:
+            values[name] = values[name][np.isfinite(values[name])]
+            if name not in self._warned:
+                self._warned.add(name)
+                self._warn(f"the logged term {name!r} is NaN or infinite at times; its mean leaves those values out")
+        return {name: float(each.mean()) for name, each in values.items() if len(each)}

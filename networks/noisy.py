@@ -1,0 +1,42 @@
+"""Noisy linear layers (Fortunato et al. 2018)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class NoisyLinear(nn.Linear):
+    """y = (W + σ_W ⊙ ε_out ε_inᵀ) x + b + σ_b ⊙ ε_out, with factorised noise."""
+
+    def __init__(self, in_features: int, out_features: int, sigma: float) -> None:
+        super().__init__(in_features, out_features)
+        scale = sigma / math.sqrt(in_features)
+        self.weight_sigma = nn.Parameter(torch.full((out_features, in_features), scale))
+        self.bias_sigma = nn.Parameter(torch.full((out_features,), scale))
+        # Filled in place, since a CUDA graph is tied to its address.
+        self.noise = nn.Buffer(torch.zeros(in_features + out_features), persistent=False)
+        self.is_noisy = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        mean = super().forward(input)
+        if not self.is_noisy:
+            return mean
+        # Scaling the input and the output equals perturbing the matrix, and allocates no matrix.
+        noise_in, noise_out = self.noise[: self.in_features], self.noise[self.in_features :]
+        return mean + nn.functional.linear(input * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
+
+
+def resample_noise(layers: Sequence[NoisyLinear], rng: np.random.Generator | None) -> None:
+    """Draws fresh noise, or with None switches it off. It is drawn by NumPy, and so the same on any device."""
+    for layer in layers:
+        layer.is_noisy = rng is not None
+    if rng is not None and (noises := [layer.noise for layer in layers]):
+        sizes = [len(noise) for noise in noises]
+        normal = rng.standard_normal(sum(sizes), dtype=np.float32)
+        drawn = torch.from_numpy(np.sign(normal) * np.sqrt(np.abs(normal)))
+        if noises[0].is_cuda:
+            drawn = drawn.pin_memory().to(noises[0].device, non_blocking=True)
+        torch._foreach_copy_(tuple(noises), drawn.split(sizes))

@@ -1,0 +1,60 @@
+"""Every use of Ray's private names. They are why pyproject.toml allows only one minor version of Ray."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+from ray._private import ray_constants, services, utils
+from ray._private.node import Node
+
+from .variables import variables_set
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # some paths report even when it is switched off
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working folder
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # would treat SIGTERM as a crash
+}
+_LOCAL = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds all to loopback on Linux too
+    "RAY_worker_niceness": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # would hide the GPUs from the other learners
+}
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[None]:
+    """Any Ray started inside listens on loopback alone and contacts nothing outside."""
+    with (
+        variables_set(QUIET | _LOCAL),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard off its process starts, and asks metadata addresses which cloud this is.
+        _replaced(Node, "start_api_server", _do_nothing),
+        # Nothing scales here or reads their logs, and each of these takes most of a second to start.
+        _replaced(Node, "start_monitor", _do_nothing),
+        _replaced(Node, "start_log_monitor", _do_nothing),
+    ):
+        yield
+
+
+def in_process_group(leader: int) -> contextlib.AbstractContextManager[None]:
+    """Ray's processes that are started inside join that process's group."""
+    return _replaced(services, "ConsolePopen", functools.partial(services.ConsolePopen, process_group=leader))
+
+
+def without_sigterm_handler() -> contextlib.AbstractContextManager[None]:
+    return _replaced(utils, "set_sigterm_handler", _do_nothing)
+
+
+@contextlib.contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)  # raises if Ray no longer has the name
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def _do_nothing(*_: object, **__: object) -> None:
+    return None

@@ -1,0 +1,87 @@
+"""Builds each role from the whole config, and gives it only the parts that it uses. Workers call these too."""
+
+import functools
+from collections.abc import Callable
+from fractions import Fraction
+
+from torch import nn
+
+from ..actors.actor import Actor
+from ..actors.evaluation import Evaluator
+from ..actors.priorities import with_priorities
+from ..config.schema import Config
+from ..core import seeds
+from ..core.chunk_writer import ChunkWriter
+from ..core.errors import InputError
+from ..core.spaces import Spaces
+from ..envs.catalog import EnvironmentMaker
+from ..learner.context import Context
+from ..learner.curiosity import Curiosity, CuriosityNetwork
+from ..learner.data_parallel import DataParallel
+from ..learner.device import Device, wants_gpu
+from ..learner.replay_learner import ReplayLearner, UpdateSchedule
+from ..learner.rewards import RolloutRewards
+from ..learner.rollout_learner import RolloutLearner
+from ..networks import initialization
+from ..networks.kernels import accelerate
+from ..networks.normalization import add_reward_scaler
+from ..networks.torch_state import torch_seeded, torch_threads
+
+
+def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> nn.Module:
+    """In evaluation mode. Leave `initialize` off where weights are about to be loaded: orthogonal ones draw slowly."""
+    with torch_seeded(seeds.generator(config.seed, seeds.Stream.INITIAL_WEIGHTS)):
+        network = config.algo.network(config.net, spaces)
+        if not isinstance(network, nn.Module):
+            raise InputError(f"the network of {config.algo.name} is a {type(network).__name__}, not a torch module")
+        if initialize:
+            initialization.initialize(network, config.net.init)
+    if config.algo.normalize_rewards:
+        add_reward_scaler(network, around_zero=config.algo.replay_spec is not None)
+    if config.uses_kernels:
+        accelerate(network)
+    return network.eval()
+
+
+def build_actor(config: Config, environments: EnvironmentMaker) -> Actor:
+    algo, spaces = config.algo, environments.spaces
+    network = build_network(config, spaces)
+    actor = functools.partial(Actor, algo, network, environments, config.seed, config.steps)
+    if (replay := algo.replay_spec) is None:
+        return actor(compresses=config.layout.address != "local")
+    make_writer = functools.partial(ChunkWriter, spaces=spaces, n_step=replay.n_step, gamma=algo.gamma)
+    if config.replay.actor_priorities:
+        return actor(make_writer, functools.partial(with_priorities, algo, network, spaces, replay.n_step))
+    return actor(make_writer)
+
+
+def build_evaluator(config: Config, environments: EnvironmentMaker, final: bool = False) -> Evaluator:
+    network = build_network(config, environments.spaces)
+    return Evaluator(config.algo, network, environments, config.eval, config.seed, final)
+
+
+def build_learner(
+    config: Config, spaces: Spaces, rank: int = 0, warn: Callable[[str], None] = lambda _: None
+) -> RolloutLearner | ReplayLearner:
+    with torch_threads(config.learner.threads):
+        network = build_network(config, spaces, initialize=True)
+    # On one machine each learner takes the GPU of its rank. On a cluster Ray shows each only its own.
+    gpu = rank if config.layout.address == "local" else 0
+    device = Device(config.learner, gpu if wants_gpu(config.layout.device, network, spaces) else None)
+    parallel = DataParallel(rank, config.layout.learners)
+    context = Context(config.algo, network, device, parallel, config.drq, config.seed, warn)
+    curiosity = _build_curiosity(config, spaces, context) if config.icm.enabled else None
+    if (replay := config.algo.replay_spec) is None:
+        rewards = RolloutRewards(context, spaces, curiosity, config.env.count, config.round_steps)
+        return RolloutLearner(context, spaces, rewards, config.steps)
+    steps_per_update = Fraction(str(replay.steps_per_update))
+    schedule = UpdateSchedule(steps_per_update, config.replay.warmup_steps, config.round_steps, config.steps)
+    return ReplayLearner(context, spaces, config.replay, replay.batch_size, schedule, curiosity)
+
+
+def _build_curiosity(config: Config, spaces: Spaces, context: Context) -> Curiosity:
+    with torch_seeded(seeds.generator(config.seed, seeds.Stream.CURIOSITY_WEIGHTS)):
+        network = CuriosityNetwork(config.net, spaces, config.icm.features)
+    if config.uses_kernels:
+        accelerate(network)
+    return Curiosity(config.icm, network, context)
