@@ -14,10 +14,22 @@ def generalized_advantages(
     `episode_over_t` keeps the next episode from flowing back. λ = 1 gives n-step returns, less `v_tm1`.
     """
     advantages: Array = r_t + discount_t * v_t - v_tm1
-    carried = np.where(episode_over_t, 0, discount_t * lambda_)
+    trace_discount = np.where(episode_over_t, 0, discount_t * lambda_)
     for t in reversed(range(len(advantages) - 1)):
-        advantages[t] += carried[t] * advantages[t + 1]
+        advantages[t] += trace_discount[t] * advantages[t + 1]
     return advantages
+
+
+def lambda_returns(r_t: Array, discount_t: Array, v_t: Array, episode_over_t: Array, lambda_: float) -> Array:
+    """G_t = r_t + discount_t ((1 - λ) v_t + λ G_t+1), and one step at the end of a rollout or an episode.
+
+    With the greedy value for `v_t` this is Peng's Q(λ). Episode ends are as in `generalized_advantages`.
+    """
+    returns: Array = r_t + discount_t * v_t
+    trace_discount = np.where(episode_over_t, 0, discount_t * lambda_)
+    for t in reversed(range(len(returns) - 1)):
+        returns[t] += trace_discount[t] * (returns[t + 1] - v_t[t])
+    return returns
 
 
 def vtrace(
@@ -39,10 +51,10 @@ def vtrace(
     """
     rho, c = np.minimum(rho_limit, ratio_tm1), lambda_ * np.minimum(c_limit, ratio_tm1)
     delta = r_t + discount_t * v_t - v_tm1
-    carried = np.where(episode_over_t, 0, discount_t)
+    trace_discount = np.where(episode_over_t, 0, discount_t)
     corrections, ahead = rho * delta, np.zeros_like(delta)
     for t in reversed(range(len(delta) - 1)):
-        ahead[t] = carried[t] * corrections[t + 1]
+        ahead[t] = trace_discount[t] * corrections[t + 1]
         corrections[t] += c[t] * ahead[t]
     return v_tm1 + corrections, rho * (delta + ahead)
 
