@@ -15,6 +15,7 @@ BUILT_IN = {
     "a2c": "joyride.algorithms.a2c:A2C",
     "ppo": "joyride.algorithms.ppo:PPO",
     "dqn": "joyride.algorithms.dqn:DQN",
+    "pqn": "joyride.algorithms.pqn:PQN",
 }
 
 

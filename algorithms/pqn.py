@@ -1,0 +1,100 @@
+"""PQN (Gallici et al. 2024): Q(λ) on fresh rollouts, with layer norm in place of replay and a target network."""
+
+import functools
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor, nn
+
+from ..core.algorithm import Algorithm, RolloutSpec
+from ..core.numbers import Fraction, Positive, PositiveCount
+from ..core.protocols import (
+    LearnerContext,
+    Observation,
+    PolicyContext,
+    PolicyOutput,
+    Progress,
+    RolloutBatch,
+    Tensors,
+    TimeStep,
+    Update,
+)
+from ..core.schedules import FractionSchedule, Schedule
+from ..core.section import Only
+from ..core.sections import NetConfig
+from ..core.spaces import Spaces
+from ..networks.torso import Torso
+from .policies import EpsilonGreedy
+from .returns import lambda_returns
+
+_SPANS_RUN = Only(
+    "where algo.epsilon is linear and has no over_steps",
+    lambda algo: not (algo.epsilon.points or algo.epsilon.over_steps),
+)
+
+
+class QNetwork(Torso):
+    def __init__(self, net: NetConfig, spaces: Spaces) -> None:
+        super().__init__(net, spaces, convolution_norm=nn.LayerNorm if net.layer_norm else None)
+        self.action_head = nn.Linear(self.width, spaces.action_count)
+
+    def forward(self, observation: Observation | Tensor) -> Tensor:
+        return self.action_head(super().forward(observation))  # type: ignore[no-any-return]
+
+
+class ValueRecording(EpsilonGreedy):
+    """Records each step's highest Q-value as `values`, so that the targets need no second forward pass."""
+
+    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+        explores, random_actions = self.explore(at)
+        q_values = self.outputs(step, state)[0]["q_values"].numpy()
+        return PolicyOutput(np.where(explores, random_actions, q_values.argmax(1)), {"values": q_values.max(1)})
+
+
+class PQN(Algorithm):
+    default_preset = "pqn"
+
+    q_lambda: Fraction = 0.65
+    epochs: PositiveCount = 4
+    minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    epsilon: FractionSchedule = Schedule(start=1.0, end=0.01)
+    exploration_fraction: Annotated[Positive, Field(le=1), _SPANS_RUN] = 0.1
+
+    def experience(self) -> RolloutSpec:
+        return RolloutSpec()
+
+    def network(self, net: NetConfig, spaces: Spaces) -> QNetwork:
+        return QNetwork(net, spaces)
+
+    def policy(self, network: QNetwork, context: PolicyContext) -> ValueRecording:
+        return ValueRecording(network, self.epsilon_at, context)
+
+    def epsilon_at(self, at: Progress) -> float:
+        return self.epsilon.at(at.agent_steps, max(1, round(self.exploration_fraction * at.budget)))
+
+    def loss(self, network: QNetwork, observation: Observation, batch: Tensors) -> Tensors:
+        q_values = network(observation).gather(1, batch["actions"][:, None]).squeeze(1)
+        errors = batch["returns"] - q_values
+        return {"loss": errors.square(), "q_value": q_values, "td_error": errors.abs()}
+
+    def learner(self, network: QNetwork, context: LearnerContext) -> Update:
+        loss = functools.partial(context.compiled(self.loss), network)
+
+        def update(rollout: RolloutBatch, at: Progress) -> None:
+            # The targets are computed once a round, and an exploratory action does not cut the trace.
+            next_values = rollout.next_values(rollout.extras["values"], lambda after: network(after).amax(1))
+            returns = lambda_returns(
+                rollout.rewards, rollout.discounts, next_values, rollout.episode_over, self.q_lambda
+            )
+            columns = {"actions": rollout.actions, "returns": returns}
+            for observation, batch in rollout.minibatches(columns, self.epochs, self.minibatch_size):
+                context.minimize(loss(observation, batch))
+
+        return update
+
+    def options(self) -> set[str]:
+        return {"eval.epsilon"}
+
+    def metrics(self, at: Progress) -> dict[str, float]:
+        return {"epsilon": self.epsilon_at(at)}
