@@ -1,4 +1,4 @@
-"""Draws a policy's preferences and value beside a picture of its game."""
+"""Draws a policy's preferences and value beside an image of its game."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,9 +21,9 @@ class ActionScores(NamedTuple):
     value: float
 
 
-def with_panel(picture: Array, action_names: Sequence[str], opinions: Sequence[ActionScores]) -> Array:
-    """Shows the last opinion, and the values of those before it. Of too many actions, the most preferred are shown."""
-    now, height = opinions[-1], max(len(picture), 210)
+def with_panel(image: Array, action_names: Sequence[str], scores: Sequence[ActionScores]) -> Array:
+    """Shows the last each, and the values of those before it. Of too many actions, the most preferred are shown."""
+    now, height = scores[-1], max(len(image), 210)
     panel = np.full((height, _WIDTH, 3), _BACKGROUND, np.uint8)
     curve_top = height - _MARGIN - _CURVE_HEIGHT
 
@@ -40,10 +40,10 @@ def with_panel(picture: Array, action_names: Sequence[str], opinions: Sequence[A
         write(f"{now.numbers[action]:.2f}", 208, y)
 
     write(f"value {now.value:.2f}", _MARGIN, curve_top - 6)
-    values = np.array([opinion.value for opinion in opinions[-_CURVE_STEPS:]])
+    values = np.array([each.value for each in scores[-_CURVE_STEPS:]])
     heights = (values - values.min()) / max(np.ptp(values), 0.1)
     across = _MARGIN + np.arange(len(values)) * (_WIDTH - 2 * _MARGIN) / _CURVE_STEPS
     cv2.polylines(
         panel, [np.stack([across, curve_top + (1 - heights) * _CURVE_HEIGHT], 1).astype(np.int32)], False, _CHOSEN
     )
-    return np.hstack([np.pad(picture, [(0, height - len(picture)), (0, 0), (0, 0)]), panel])
+    return np.hstack([np.pad(image, [(0, height - len(image)), (0, 0), (0, 0)]), panel])

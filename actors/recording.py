@@ -53,7 +53,7 @@ class _RecordedAtari(Atari):
 
 
 class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Takes what the environment renders, or else the first picture that it shows the agent."""
+    """Takes what the environment renders, or else the first image that it shows the agent."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], environments: EnvironmentMaker, name: str) -> None:
         super().__init__(env)
@@ -73,13 +73,13 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _shoot(self, result: Any) -> Any:
         try:
-            pictures: list[Any] = [self.env.render()] if self.env.render_mode == "rgb_array" else []
+            images: list[Any] = [self.env.render()] if self.env.render_mode == "rgb_array" else []
         except gymnasium.error.DependencyNotInstalled as error:
-            raise InputError(f"cannot film {self._name}: {error}") from None
-        if not (pictures := pictures or images_in(self._space, result[0])):
-            raise InputError(f"cannot film {self._name}: it shows no picture, and takes no render_mode='rgb_array'")
-        picture = np.array(pictures[0], np.uint8)
-        self.screens.append(picture[:, :, :3] if picture.shape[2] >= 3 else picture[:, :, -1:].repeat(3, 2))
+            raise InputError(f"cannot record {self._name}: {error}") from None
+        if not (images := images or images_in(self._space, result[0])):
+            raise InputError(f"cannot record {self._name}: it shows no image, and takes no render_mode='rgb_array'")
+        image = np.array(images[0], np.uint8)
+        self.screens.append(image[:, :, :3] if image.shape[2] >= 3 else image[:, :, -1:].repeat(3, 2))
         return result
 
 

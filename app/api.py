@@ -95,7 +95,7 @@ def load(path: str | Path, *, allow_import: bool = False) -> "Policy":
 def evaluate(
     path: str | Path, *, episodes: int | None = None, seed: int = 0, allow_import: bool = False
 ) -> dict[str, Any]:
-    """Plays whole games, and returns `scores`, `mean`, `human_normalized` and `truncated`."""
+    """Plays whole episodes, and returns `scores`, `mean`, `human_normalized` and `truncated`."""
     model = models.open_model(Path(path), allow_import, to_play=True)
     config, environments = models.evaluation_setup(model, seed, episodes)
 

@@ -104,7 +104,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     allow_import: AllowImport = False,
 ) -> None:
-    """Play whole games with a run's best model, or with a model file."""
+    """Play complete episodes with a run's best model, or with a model file."""
     from . import api
 
     result = api.evaluate(path, episodes=episodes, seed=seed, allow_import=allow_import)
@@ -112,7 +112,7 @@ def evaluate(
         print(json.dumps(result))
         return
     print("scores:", ", ".join(f"{score:g}" for score in result["scores"]))
-    print(f"mean: {result['mean']:,.2f} over {len(result['scores'])} games, {result['truncated']} truncated")
+    print(f"mean: {result['mean']:,.2f} over {len(result['scores'])} episodes, {result['truncated']} truncated")
     if result["human_normalized"] is not None:
         print(f"human-normalised: {result['human_normalized']:.1%}")
 

@@ -7,7 +7,7 @@ import typer
 
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")]
 Steps = Annotated[str | None, typer.Option(metavar="N", help="Agent steps in all: 500k, 2M, 2e6.")]
-StopAtScore = Annotated[float | None, typer.Option(help="Stop when the mean of the last 20 games reaches this.")]
+StopAtScore = Annotated[float | None, typer.Option(help="Stop when the mean of the last 20 episodes reaches this.")]
 Actors = Annotated[int | None, typer.Option(help="Actor processes; 0 runs in one process. Default: fits the CPUs.")]
 Shards = Annotated[int | None, typer.Option(help="Replay shards, for the Q-learning presets.")]
 Learners = Annotated[int | None, typer.Option(help="Data-parallel learners, one a GPU. Default: 1.")]

@@ -26,7 +26,7 @@ def play(
     out: Annotated[Path, typer.Option(help="An .mp4 or a .gif.")] = Path("game.mp4"),
     seed: int = 0,
     explain: Annotated[bool, typer.Option("--explain", help="Show the action preferences and the value.")] = False,
-    max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the whole game.")] = None,
+    max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the whole episode.")] = None,
     allow_import: AllowImport = False,
 ) -> None:
     """Record a game as a video."""
@@ -91,7 +91,7 @@ def sweep(
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders with runs under them.")],
     out: Annotated[Path, typer.Option(help="The page. CSV files and figures go beside it.")] = Path("report.html"),
-    score: Annotated[Literal["training", "evaluation"], typer.Option(help="Which games to score by.")] = "training",
+    score: Annotated[Literal["training", "evaluation"], typer.Option(help="Which episodes to score by.")] = "training",
 ) -> None:
     """Compare runs on one page."""
     from ..monitor.report import write_report

@@ -65,7 +65,7 @@ def plan(
         defaults = {"layout.actors": int(needs_ray), "learner.threads": 1}
         return [*(f"{key}={value}" for key, value in defaults.items() if key not in values), *assignments, *point]
 
-    combinations = itertools.product(numbers, games, _split(presets) or [""], itertools.product(*axes))
+    combinations = itertools.product(numbers, episodes, _split(presets) or [""], itertools.product(*axes))
     entries: dict[str, Entry | RunError] = {game: _entry(game) for game in games}
     runs: dict[Path, Planned] = {}
     for seed, game, preset, point in combinations:
@@ -110,7 +110,7 @@ def _planned(
 def _notes(name: str, stored: Config, continued: Config, new: Config) -> Iterator[str]:
     """How a run that is there already will differ from the new seeds beside it."""
     if differences := layers.hyperparameter_differences(stored, new):
-        yield f"{name} keeps its own recipe, in which {'; '.join(differences)}"
+        yield f"{name} keeps its own hyperparameters, in which {'; '.join(differences)}"
     if continued.steps != new.steps:
         yield f"{name} keeps its budget of {continued.steps:,} steps, where a new run gets {new.steps:,}"
     if continued.steps > stored.steps and (spanning := _spanning_schedules(continued)):

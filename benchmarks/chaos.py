@@ -43,7 +43,7 @@ SETTINGS = {
 WORKER_FAULTS = 3 * [("actor", signal.SIGKILL), ("shard", signal.SIGKILL)]
 WORKER_FAULTS += [("actor", signal.SIGSTOP), ("shard", signal.SIGSTOP)]
 DRIVER_FAULTS = [("learner", number) for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)]
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 MIN_FAULTS, MAX_GROWTH = 50, 0.05
 
 
@@ -60,7 +60,7 @@ class Victim:
         self.moves_on()
 
     def wait_for(self, condition: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while self.driver.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(FileNotFoundError):
                 status: dict[str, Any] = json.loads((self.folder / "run/status.json").read_text())
@@ -89,7 +89,7 @@ class Victim:
     def end(self, number: signal.Signals) -> None:
         family = self.driver.children(recursive=True)
         self.driver.send_signal(number)
-        status = self.driver.wait(PATIENCE_SECONDS)
+        status = self.driver.wait(TIMEOUT_SECONDS)
         _, alive = psutil.wait_procs(family, timeout=60)
         if alive or status != (-number if number == signal.SIGKILL else 128 + number):
             raise SystemExit(f"after {number.name} the exit status is {status}, and these are left: {alive}")

@@ -118,7 +118,7 @@ def measure(host: Reusing, name: str, actors: int, steps: int) -> None:
         sent = sum(shard.bytes for shard in shards.replay.stats()) if shards else 0
         return np.array([time.thread_time(), time.process_time(), sum(p.user + p.system for p in processes), sent])
 
-    while not all(vitals.steps for vitals in pool.vitals):
+    while not all(stats.steps for stats in pool.stats):
         play_round()
     before, rounds = clocks(), max(4, steps // config.round_steps)
     results = [result for _ in range(rounds) for result in play_round()]

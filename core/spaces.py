@@ -14,7 +14,7 @@ _FLOAT_BYTES = 4
 
 @dataclass(frozen=True)
 class Spaces:
-    """A frame is a `uint8` picture [channels, height, width], a `float32` vector [size], or the bytes of a picture
+    """A frame is a `uint8` image [channels, height, width], a `float32` vector [size], or the bytes of an image
     followed by those of a vector [1, 1, bytes]. So rollouts and replay carry one array, whatever it holds.
 
     An observation is the last `stack` frames, oldest first: [stack, *frame_shape]. At the start of an episode the
@@ -25,7 +25,7 @@ class Spaces:
     stack: int
     action_count: int  # choices, or the numbers in a continuous action
     continuous: bool = False
-    packed_image: tuple[int, ...] = ()  # the picture's shape, where a frame holds a vector too
+    packed_image: tuple[int, ...] = ()  # the image's shape, where a frame holds a vector too
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -54,7 +54,7 @@ class Spaces:
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        """Empty where there is no picture."""
+        """Empty where there is no image."""
         return self.packed_image or (self.frame_shape if self.is_image else ())
 
     @property
@@ -64,5 +64,5 @@ class Spaces:
         return 0 if self.is_image else self.frame_shape[0]
 
 
-def packed_frame(picture: Array, vector: Array) -> Array:
-    return np.concatenate([picture.ravel(), vector.view(np.uint8)])[None, None]
+def packed_frame(image: Array, vector: Array) -> Array:
+    return np.concatenate([image.ravel(), vector.view(np.uint8)])[None, None]

@@ -18,7 +18,7 @@ from .resizing import resized
 
 _MAX_ACTIONS = 4096
 _UNBOUNDED = 1e18  # environments write the largest float for no bound, as well as infinity
-_MIN_PICTURE_SIDE = 5  # tells pictures from small tables of bytes
+_MIN_IMAGE_SIDE = 5  # tells images from small tables of bytes
 
 
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> State:
@@ -34,14 +34,14 @@ def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[An
 
 
 def kind_of(observation: State) -> Literal["image", "vector", "mixed"]:
-    pictures = [is_image(space) for _, space in _leaves(observation)]
-    return "vector" if not any(pictures) else "image" if all(pictures) else "mixed"
+    images = [is_image(space) for _, space in _leaves(observation)]
+    return "vector" if not any(images) else "image" if all(images) else "mixed"
 
 
 def images_in(space: State, observation: Any) -> list[Array]:
     """Each as [height, width, channels]."""
-    pictures = [np.asarray(_part(observation, path)) for path, leaf in _leaves(space) if is_image(leaf)]
-    return [each.transpose(1, 2, 0) if _has_channels_first(each.shape) else np.atleast_3d(each) for each in pictures]
+    images = [np.asarray(_part(observation, path)) for path, leaf in _leaves(space) if is_image(leaf)]
+    return [each.transpose(1, 2, 0) if _has_channels_first(each.shape) else np.atleast_3d(each) for each in images]
 
 
 def _describe(space: spaces.Space[Any]) -> State:
@@ -65,7 +65,7 @@ def is_image(space: State) -> bool:
     if space["type"] != "box" or space["dtype"] != "uint8" or len(space["shape"]) not in (2, 3):
         return False
     shape = space["shape"]
-    return bool(min(shape[1:] if _has_channels_first(shape) else shape[:2]) >= _MIN_PICTURE_SIDE)
+    return bool(min(shape[1:] if _has_channels_first(shape) else shape[:2]) >= _MIN_IMAGE_SIDE)
 
 
 def _has_channels_first(shape: Sequence[int]) -> bool:
@@ -122,24 +122,24 @@ class Adapter:
         self._config = config
         self._action = raw_spaces["action"]
         leaves = list(_leaves(raw_spaces["observation"]))
-        self._pictures = [leaf for leaf in leaves if config.kind != "vector" and is_image(leaf[1])]
-        self._vectors = [leaf for leaf in leaves if leaf not in self._pictures]
-        channels = sum(len(self._planes(space, np.zeros(space["shape"], np.uint8))) for _, space in self._pictures)
-        picture = np.zeros((channels, *config.size), np.uint8)
+        self._images = [leaf for leaf in leaves if config.kind != "vector" and is_image(leaf[1])]
+        self._vectors = [leaf for leaf in leaves if leaf not in self._images]
+        channels = sum(len(self._planes(space, np.zeros(space["shape"], np.uint8))) for _, space in self._images)
+        image = np.zeros((channels, *config.size), np.uint8)
         vector = np.zeros(sum(_vector_size(space) for _, space in self._vectors), np.float32)
         continuous = self._action["type"] == "box"
         if continuous:
             self.bounds = ActionBounds(self._action)
         self.spaces = Spaces(
-            frame_shape=self._joined(picture, vector).shape,
+            frame_shape=self._joined(image, vector).shape,
             stack=config.stack,
             action_count=math.prod(self._action["shape"] if continuous else _choices(self._action)),
             continuous=continuous,
-            packed_image=picture.shape if config.kind == "mixed" else (),
+            packed_image=image.shape if config.kind == "mixed" else (),
         )
 
     def frame(self, observation: Any) -> Array:
-        planes = [plane for path, space in self._pictures for plane in self._planes(space, _part(observation, path))]
+        planes = [plane for path, space in self._images for plane in self._planes(space, _part(observation, path))]
         vectors = [_vector(space, _part(observation, path)) for path, space in self._vectors]
         return self._joined(np.array(planes), np.concatenate(vectors) if vectors else np.empty(0))
 
@@ -153,19 +153,19 @@ class Adapter:
         parts = np.array(np.unravel_index(chosen, _choices(space))) + space.get("starts", 0)
         return parts.reshape(space["shape"]).astype(np.int8 if space["type"] == "bits" else np.int64)
 
-    def _joined(self, picture: Array, vector: Array) -> Array:
+    def _joined(self, image: Array, vector: Array) -> Array:
         if self._config.kind == "mixed":
-            return packed_frame(picture, vector)
-        return vector if self._config.kind == "vector" else picture
+            return packed_frame(image, vector)
+        return vector if self._config.kind == "vector" else image
 
     def _planes(self, space: State, observation: Any) -> list[Array]:
         if self._config.kind == "atari" and np.shape(observation) == tuple(space["shape"][:2]):
-            picture = np.asarray(observation, np.uint8)
+            image = np.asarray(observation, np.uint8)
         else:
-            picture = _checked(space, observation).astype(np.uint8)
-        if picture.ndim == 3 and self._config.kind == "atari":
-            picture = np.asarray(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY))
-        channels = picture if _has_channels_first(picture.shape) else np.atleast_3d(picture).transpose(2, 0, 1)
+            image = _checked(space, observation).astype(np.uint8)
+        if image.ndim == 3 and self._config.kind == "atari":
+            image = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY))
+        channels = image if _has_channels_first(image.shape) else np.atleast_3d(image).transpose(2, 0, 1)
         return [resized(plane, self._config) for plane in channels]
 
 

@@ -1,4 +1,4 @@
-"""Bringing pictures to `env.size`."""
+"""Bringing images to `env.size`."""
 
 import functools
 

@@ -23,7 +23,7 @@ from ..networks.torso import update_input_statistics
 from .context import Context
 from .curiosity import Curiosity
 from .metrics import Diverged
-from .shared_source import FollowingSource
+from .shared_source import ReceivingSource
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class ReplayLearner:
 
     def follow(self, updates: range) -> None:
         """Makes the updates of rank 0, with the batches that it passes on."""
-        self.learn(FollowingSource(self._spaces, self.context.parallel), updates)
+        self.learn(ReceivingSource(self._spaces, self.context.parallel), updates)
 
     def state_dict(self) -> State:
         return self.context.state_dict() | ({"curiosity": self._curiosity.state_dict()} if self._curiosity else {})

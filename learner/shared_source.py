@@ -11,7 +11,7 @@ from ..core.transitions import Priorities, Sample, Source, Transitions
 from .data_parallel import DataParallel
 
 
-class LeadingSource:
+class BroadcastingSource:
     def __init__(self, source: Source, parallel: DataParallel) -> None:
         self._source, self._parallel = source, parallel
 
@@ -32,7 +32,7 @@ class LeadingSource:
         self._source.update_priorities(sample, priorities)
 
 
-class FollowingSource:
+class ReceivingSource:
     def __init__(self, spaces: Spaces, parallel: DataParallel) -> None:
         self._spaces, self._parallel = spaces, parallel
 

@@ -1,4 +1,4 @@
-"""Scores over many games, with stratified bootstrap intervals, after Agarwal et al. 2021.
+"""Scores over many episodes, with stratified bootstrap intervals, after Agarwal et al. 2021.
 
 A statistic takes scores [..., seeds, games], so that it serves for the runs and for all their resamples alike.
 """

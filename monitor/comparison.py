@@ -159,4 +159,4 @@ def _evaluation(run: SavedRun) -> str:
         acting = "greedy" if info.eval.greedy else "sampled actions"
     else:
         acting = "as the algorithm's policy acts"
-    return f"{info.eval.episodes} whole games every {info.eval.every_steps:,} steps, {acting}"
+    return f"{info.eval.episodes} episodes every {info.eval.every_steps:,} steps, {acting}"

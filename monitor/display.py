@@ -67,7 +67,7 @@ class Display:
             if status.phase in ("warm-up", "training"):
                 at_most = "at most " if info.stop_at_score is not None and status.phase == "training" else ""
                 rows["speed"] += f", {at_most}{_duration((goal - status.agent_steps) / status.steps_per_second)} left"
-        rows["score"] = "no game finished yet" if status.score_last20 is None else f"{status.score_last20:,.2f}"
+        rows["score"] = "no episode finished yet" if status.score_last20 is None else f"{status.score_last20:,.2f}"
         if status.best_eval_score is not None:
             rows["best eval"] = f"{status.best_eval_score:,.2f}"
         if status.time_shares:

@@ -28,7 +28,7 @@ class Means:
         self._sums = {name: (total, count) for name, (total, count) in state.items()}
 
 
-class Pace:
+class Throughput:
     """The run's age, its speed, and how the learner's wall time divides into acting, learning and waiting."""
 
     _MEMORY_SECONDS = 20.0  # of the time shares

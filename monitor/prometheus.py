@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, st
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
 from ..core.errors import InputError
-from .status import Phase, ReplayInfo, RunInfo, Vitals
+from .status import Phase, ReplayInfo, RunInfo, RunStats
 
 # Training metrics that are not terms of a loss, with their names here.
 _STATISTICS = {
@@ -25,7 +25,7 @@ _STATISTICS = {
     "icm_bonus": ("curiosity_bonus", "Mean curiosity bonus."),
     "grad_norm": ("gradient_norm", "Norm of the gradient before clipping."),
     "lr": ("learning_rate", "Learning rate."),
-    "policy_lag": ("policy_lag_rounds", "Age of the weights that played the last round."),
+    "policy_lag": ("policy_lag_rounds", "Age of the weights that collected the last round."),
 }
 
 
@@ -46,8 +46,8 @@ def serving(host: str, port: int, collect: Callable[[], Iterable[Metric]]) -> It
         server.server_close()
 
 
-def run_metrics(info: RunInfo, vitals: Vitals) -> Iterator[Metric]:
-    status = vitals.status
+def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
+    status = stats.status
     run = GaugeMetricFamily("joyride_run_info", "What is being trained.", labels=["env", "preset", "seed"])
     run.add_metric([info.env.id, info.preset, str(info.seed)], 1)
     yield run
@@ -57,41 +57,41 @@ def run_metrics(info: RunInfo, vitals: Vitals) -> Iterator[Metric]:
     yield _family("progress_steps", "Agent steps of the run, across resumes.", status.agent_steps)
     yield _family("budget_steps", "Agent steps at which the run ends.", info.steps)
     yield _family("agent_steps_total", "Agent steps learned from.", status.agent_steps - status.resumed_at_steps)
-    yield _family("updates_total", "Optimiser steps.", vitals.new_updates)
-    yield _family("score", "Mean raw score of the last 20 games.", status.score_last20)
+    yield _family("updates_total", "Optimiser steps.", stats.new_updates)
+    yield _family("score", "Mean raw score of the last 20 episodes.", status.score_last20)
     yield _family("best_evaluation_score", "Highest mean of an evaluation.", status.best_eval_score)
     for key, (name, meaning) in _STATISTICS.items():
-        yield _family(name, meaning, vitals.latest.get(key))
-    losses = {key: value for key, value in vitals.latest.items() if key not in _STATISTICS and "replay_" not in key}
+        yield _family(name, meaning, stats.latest.get(key))
+    losses = {key: value for key, value in stats.latest.items() if key not in _STATISTICS and "replay_" not in key}
     yield _family("loss", "Each term of the loss, in the last round.", losses, "term")
-    yield _family("learner_seconds_total", "Where the learner's time went.", vitals.seconds_spent, "activity")
-    yield _family("checkpoint_age_seconds", "Since the last checkpoint, or the start.", vitals.checkpoint_age_seconds)
-    yield _family("checkpoint_interval_seconds", "The checkpoint timer.", vitals.checkpoint_interval_seconds)
-    yield _family("gpu_memory_bytes", "Held by the first learner; 0 on a CPU.", vitals.gpu_memory_bytes)
+    yield _family("learner_seconds_total", "Where the learner's time went.", stats.seconds_spent, "activity")
+    yield _family("checkpoint_age_seconds", "Since the last checkpoint, or the start.", stats.checkpoint_age_seconds)
+    yield _family("checkpoint_interval_seconds", "The checkpoint timer.", stats.checkpoint_interval_seconds)
+    yield _family("gpu_memory_bytes", "Held by the first learner; 0 on a CPU.", stats.gpu_memory_bytes)
     for name, meaning, part in [
         ("actor_groups", "Groups that the actor holds.", "groups"),
-        ("actor_steps_total", "Agent steps that it played.", "steps"),
-        ("actor_busy_seconds_total", "Time that it spent playing.", "busy_seconds"),
+        ("actor_steps_total", "Agent steps that it took.", "steps"),
+        ("actor_busy_seconds_total", "Time that it spent stepping environments.", "busy_seconds"),
         ("actor_restarts_total", "Times that it was replaced.", "restarts"),
     ]:
-        yield _family(name, meaning, {str(i): getattr(actor, part) for i, actor in enumerate(vitals.actors)}, "actor")
+        yield _family(name, meaning, {str(i): getattr(actor, part) for i, actor in enumerate(stats.actors)}, "actor")
     if info.replay:
-        yield from _replay_metrics(info.replay, vitals)
+        yield from _replay_metrics(info.replay, stats)
 
 
-def _replay_metrics(replay: ReplayInfo, vitals: Vitals) -> Iterator[Metric]:
+def _replay_metrics(replay: ReplayInfo, stats: RunStats) -> Iterator[Metric]:
     for name, meaning, part in [
         ("shard_up", "0 from when the shard is found lost until it is refilled.", "is_up"),
         ("shard_transitions", "Transitions in it.", "size"),
         ("shard_bytes", "Their memory, with the index.", "bytes"),
         ("shard_restarts_total", "Times that it was replaced.", "restarts"),
     ]:
-        yield _family(name, meaning, {str(i): getattr(shard, part) for i, shard in enumerate(vitals.shards)}, "shard")
+        yield _family(name, meaning, {str(i): getattr(shard, part) for i, shard in enumerate(stats.shards)}, "shard")
     latency = SummaryMetricFamily("joyride_shard_call_duration_seconds", "The learner's calls.", labels=["shard"])
-    for index, shard in enumerate(vitals.shards):
+    for index, shard in enumerate(stats.shards):
         latency.add_metric([str(index)], shard.calls, shard.call_seconds)
     yield latency
-    status = vitals.status
+    status = stats.status
     steps, samples = status.agent_steps - replay.warmup_steps, status.updates * replay.batch_size
     yield _family("replay_ratio", "Samples learned from per step after the warm-up.", samples / max(steps, 1))
     yield _family("replay_lost_transitions", "Lost with shards, across resumes.", status.replay_lost)

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..core.experience import Episode, State
+from .episode_stats import EpisodeStats
 from .logs import Logs
-from .meters import Means, Pace
-from .scoreboard import Scoreboard
+from .meters import Means, Throughput
 from .status import RunInfo
 from .wandb_mirror import WandbMirror
 
@@ -16,8 +16,8 @@ _LEVELS = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # log
 class Recorder:
     def __init__(self, info: RunInfo, every_steps: int) -> None:
         self._budget, self._every_steps = info.steps, every_steps
-        self.scoreboard = Scoreboard(info.stop_at_score, info.scored_envs)
-        self.pace = Pace()
+        self.episode_stats = EpisodeStats(info.stop_at_score, info.scored_envs)
+        self.throughput = Throughput()
         self._means = Means()
         self._levels: dict[str, float] = {}
         self.latest: dict[str, float] = {}
@@ -29,9 +29,9 @@ class Recorder:
         self.episodes([])
 
     def episodes(self, episodes: Sequence[Episode]) -> None:
-        taken = self.scoreboard.add(episodes)
-        self.logs.episodes(taken, self.pace.seconds)
-        for episode in filter(self.scoreboard.counts, taken):
+        taken = self.episode_stats.add(episodes)
+        self.logs.episodes(taken, self.throughput.seconds)
+        for episode in filter(self.episode_stats.counts, taken):
             self._means.add({"score": episode.score, "length": episode.length})
 
     def metrics(self, agent_steps: int, updates: int, metrics: Mapping[str, float], is_last: bool) -> None:
@@ -40,26 +40,26 @@ class Recorder:
         self.latest = self.latest | dict(metrics)  # a new one, as another thread reads it
         every = self._every_steps
         if is_last or agent_steps // every > self._logged_steps // every:
-            score = {} if self.scoreboard.score is None else {"score_last20": self.scoreboard.score}
-            speed = {"steps_per_second": self.pace.steps_per_second, **self.pace.shares}
-            if rate := self.pace.steps_per_second:
+            score = {} if self.episode_stats.score is None else {"score_last20": self.episode_stats.score}
+            speed = {"steps_per_second": self.throughput.steps_per_second, **self.throughput.shares}
+            if rate := self.throughput.steps_per_second:
                 speed["seconds_left"] = max(0, self._budget - agent_steps) / rate
             self.logs.metrics(
-                agent_steps, self.pace.seconds, updates, self._means.take() | self._levels | score | speed
+                agent_steps, self.throughput.seconds, updates, self._means.take() | self._levels | score | speed
             )
             self._logged_steps = agent_steps
 
     def state_dict(self) -> State:
         return {
-            "scoreboard": self.scoreboard.state_dict(),
-            "pace": self.pace.state_dict(),
+            "scoreboard": self.episode_stats.state_dict(),
+            "pace": self.throughput.state_dict(),
             "means": self._means.state_dict(),
             "logged_steps": self._logged_steps,
             "log_sizes": self.logs.synced_sizes(),
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.scoreboard.load_state_dict(state["scoreboard"])
-        self.pace.load_state_dict(state["pace"])
+        self.episode_stats.load_state_dict(state["scoreboard"])
+        self.throughput.load_state_dict(state["pace"])
         self._means.load_state_dict(state["means"])
         self._logged_steps, self._log_sizes = state["logged_steps"], state["log_sizes"]

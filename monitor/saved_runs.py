@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.spaces import Array
-from .scoreboard import WINDOW
+from .episode_stats import WINDOW
 from .status import RunInfo
 
 SWEEP_FILE = "sweep.json"
@@ -109,7 +109,7 @@ def _load(path: Path, kind: ScoreKind, info: RunInfo) -> SavedRun:
 
 
 def _training_curve(games: Sequence[dict[str, Any]], envs: range) -> Curve:
-    """The mean of the last 20 games, as each ended."""
+    """The mean of the last 20 episodes, as each ended."""
     table = [[game["agent_steps"], game["seconds"], game["score"]] for game in games if game["env"] in envs]
     steps, seconds, scores = np.array(table, float).reshape(-1, 3).T
     if not len(scores):

@@ -87,7 +87,7 @@ class Status:
 
 
 @dataclass
-class ActorVitals:
+class ActorStats:
     """Counted since this process started, like a shard's."""
 
     groups: int = 0
@@ -97,7 +97,7 @@ class ActorVitals:
 
 
 @dataclass(frozen=True)
-class ShardVitals:
+class ShardHealth:
     is_up: bool
     size: int
     bytes: int
@@ -107,15 +107,15 @@ class ShardVitals:
 
 
 @dataclass(frozen=True)
-class Vitals:
+class RunStats:
     """What Prometheus is given: the status, and more detail."""
 
     status: Status
     new_updates: int  # since this process started
     latest: Mapping[str, float]  # each training metric's last value
     seconds_spent: Mapping[str, float]
-    actors: Sequence[ActorVitals]
-    shards: Sequence[ShardVitals]
+    actors: Sequence[ActorStats]
+    shards: Sequence[ShardHealth]
     checkpoint_age_seconds: float
     checkpoint_interval_seconds: float
     gpu_memory_bytes: int

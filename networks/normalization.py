@@ -68,7 +68,7 @@ class NormalizedPixels(RunningMeanStd):
         return pixels.sub_(self.offset).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT)
 
     def terms(self, shape: tuple[int, ...]) -> Terms:
-        flat = shape[0], math.prod(shape[1:])  # in full, so that pictures of another size are an error
+        flat = shape[0], math.prod(shape[1:])  # in full, so that images of another size are an error
         return self.offset.numpy().reshape(flat), self.gain.numpy().reshape(flat), self.LIMIT
 
     def update(self, samples: Tensor) -> None:

@@ -8,7 +8,7 @@ from ..core.spaces import Spaces
 
 _INDEX_BYTES = 16  # a transition's slot and its share of a chunk's overhead
 _PRIORITY_BYTES = 8
-_BEST_PICTURE_RATIO = 100  # about what the plainest Atari screens compress by
+_BEST_IMAGE_RATIO = 100  # about what the plainest Atari screens compress by
 _BEST_VECTOR_RATIO = 2
 
 
@@ -31,5 +31,5 @@ def estimate_bytes(settings: ReplaySettings) -> int:
 
 
 def transition_bytes(spaces: Spaces, prioritized: bool) -> int:
-    stored = frame_bytes(spaces) // (_BEST_PICTURE_RATIO if spaces.is_image else _BEST_VECTOR_RATIO)
+    stored = frame_bytes(spaces) // (_BEST_IMAGE_RATIO if spaces.is_image else _BEST_VECTOR_RATIO)
     return stored + _INDEX_BYTES + _PRIORITY_BYTES * prioritized

@@ -12,7 +12,7 @@ from dataclasses import replace
 from ..config.schema import Config
 from ..core.experience import GroupResult, State, Weights
 from ..envs.catalog import EnvironmentMaker
-from .actor_pool import ActorPool, Order, Seat
+from .actor_pool import ActorPool, ActorSlot, Request
 from .faults import Faults
 from .shards import lane_of
 
@@ -24,31 +24,31 @@ class AsynchronousPool(ActorPool):
     def __init__(self, config: Config, environments: EnvironmentMaker, faults: Faults, weights: Weights) -> None:
         super().__init__(config, environments, faults, weights)
         self._results_per_round = config.round_envs // config.env.group_size
-        self._played = [0] * len(self._journals)  # each group's rounds, as far as its journal goes
-        self._ordered = list(self._played)
+        self._collected = [0] * len(self._journals)  # each group's rounds, as far as its journal goes
+        self._requested = list(self._collected)
         self._serials = itertools.count()
         self._taken: list[GroupResult] = []
-        self._answering: list[Seat] = []
+        self._answering: list[ActorSlot] = []
         self._rounds_per_version = max(1, config.env.count // config.round_envs // _VERSIONS_PER_TURN)
 
-    def gather(self, meanwhile: Callable[[], None]) -> list[GroupResult]:
+    def gather(self, poll: Callable[[], None]) -> list[GroupResult]:
         """Of the results that are ready, those that were ordered first. A group can appear more than once."""
         while len(self._taken) < self._results_per_round:
-            meanwhile()
+            poll()
             # Asking after every actor costs in proportion to their number, so the answer is used for a while.
             if not self._answering or time.monotonic() - self._looked_at > _TICK_SECONDS:
-                self._answering = self._ready(self._seats, 1, _TICK_SECONDS)
+                self._answering = self._ready(self._slots, 1, _TICK_SECONDS)
             while self._answering and len(self._taken) < self._results_per_round:
-                seat = min(self._answering, key=lambda seat: -1 if seat.setting_up else seat.orders[0].serial)
-                for result in self._take(seat):
+                slot = min(self._answering, key=lambda slot: -1 if slot.setting_up else slot.requests[0].serial)
+                for result in self._take(slot):
                     self._taken.append(result)
-                    self._order(seat, result.group)
-                if self._answering and (len(seat.orders) == 1 or not seat.next_call.ready(0)):
-                    self._answering.remove(seat)
+                    self._request(slot, result.group)
+                if self._answering and (len(slot.requests) == 1 or not slot.next_call.ready(0)):
+                    self._answering.remove(slot)
         results, self._taken = self._taken, []
         for result in results:
             self._journals[result.group].add(result)
-            self._played[result.group] += 1
+            self._collected[result.group] += 1
         self.acting_seconds = sum(result.seconds for result in results)
         # A group knows only its own steps.
         agent_steps = (self.weights.version + 1) * self._config.round_steps
@@ -61,22 +61,22 @@ class AsynchronousPool(ActorPool):
             super().publish(weights)
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"played": list(self._played)}
+        return super().state_dict() | {"played": list(self._collected)}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._played = list(state["played"])
+        self._collected = list(state["played"])
 
-    def _order_from_journals(self, seat: Seat) -> None:
+    def _request_from_journals(self, slot: ActorSlot) -> None:
         self._answering = []
-        self._taken = [result for result in self._taken if result.group not in seat.groups]
-        for group in seat.groups:
-            self._ordered[group] = self._played[group]
-        for group in seat.groups * (self._config.algo.policy_lag + 1):
-            self._order(seat, group)
+        self._taken = [result for result in self._taken if result.group not in slot.groups]
+        for group in slot.groups:
+            self._requested[group] = self._collected[group]
+        for group in slot.groups * (self._config.algo.policy_lag + 1):
+            self._request(slot, group)
 
-    def _order(self, seat: Seat, group: int) -> None:
+    def _request(self, slot: ActorSlot, group: int) -> None:
         lane = lane_of(self._config, group)
-        call = seat.worker.call("collect", self._ordered[group], self._shared[-1], self._sink(), group, lane)
-        seat.orders.append(Order(call, group, next(self._serials)))
-        self._ordered[group] += 1
+        call = slot.worker.call("collect", self._requested[group], self._shared[-1], self._sink(), group, lane)
+        slot.requests.append(Request(call, group, next(self._serials)))
+        self._requested[group] += 1

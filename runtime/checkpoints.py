@@ -91,7 +91,7 @@ class Checkpoints:
             self.current = checkpoint
             return checkpoint
         if problems:
-            raise InputError(f"no whole checkpoint to resume from: {'; '.join(problems)}")
+            raise InputError(f"no complete checkpoint to resume from: {'; '.join(problems)}")
         return None
 
     def save(self, agent_steps: int, state: State, shards: Sequence[Iterable[bytes]]) -> None:

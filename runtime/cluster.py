@@ -38,7 +38,7 @@ def check_sendable(name: str, code: object) -> None:
 
 @contextlib.contextmanager
 def connected(
-    config: Config, bytes_in_flight: int, warn: Callable[[str], None], meanwhile: Callable[[], None], cuda: bool = False
+    config: Config, bytes_in_flight: int, warn: Callable[[str], None], poll: Callable[[], None], cuda: bool = False
 ) -> Iterator[OnRay]:
     """A Ray that the calling program has already started is used as it is, and left running."""
     layout = config.layout
@@ -50,7 +50,7 @@ def connected(
                 _start_local(stack, actors + others, bytes_in_flight, warn)
         else:
             stack.enter_context(joined(layout.address))
-            require_resources(stack, config, cuda, warn, meanwhile)
+            require_resources(stack, config, cuda, warn, poll)
             actors = actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
             if cuda and layout.learners > 1:
                 hold_own_gpu(stack)

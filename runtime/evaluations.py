@@ -38,7 +38,7 @@ class Evaluations:
         self._newest_version = 0
         self._worker: Worker | None = None
         self._slice: Call | None = None
-        self._slice_ordered = 0.0
+        self._slice_requested = 0.0
         self.best: Weights | None = None
         self.best_score: float | None = None
         self._best_training_score: float | None = None
@@ -67,13 +67,13 @@ class Evaluations:
         if self._config.eval.best_by == "training" and (best is None or score >= best):
             self.best, self._best_training_score = weights, score
 
-    def results(self, backlog: int, meanwhile: Callable[[], None]) -> Iterator[Evaluation]:
+    def results(self, backlog: int, poll: Callable[[], None]) -> Iterator[Evaluation]:
         """Yields the evaluations that have finished, and waits until at most `backlog` are left."""
         while self._waiting:
             must_wait = len(self._waiting) > backlog
             try:
-                episodes = self._advance(must_wait, meanwhile)
-                clip = self._film(meanwhile) if episodes and self._config.eval.clip_steps else None
+                episodes = self._advance(must_wait, poll)
+                clip = self._record_clip(poll) if episodes and self._config.eval.clip_steps else None
             except WorkerLost as loss:
                 self._faults.lost(_WHO, str(loss))
                 self.stop()
@@ -114,29 +114,27 @@ class Evaluations:
         self.best, self.best_score = state["best"] and Weights.from_state(state["best"]), state["best_score"]
         self._best_training_score = state.get("best_training_score")
 
-    def _film(self, meanwhile: Callable[[], None]) -> bytes:
+    def _record_clip(self, poll: Callable[[], None]) -> bytes:
         assert self._worker is not None
-        clip: bytes = wait_for(
-            self._worker.call("clip", self._waiting[0]), self._faults.patience(_WHO, None), meanwhile
-        )
+        clip: bytes = wait_for(self._worker.call("clip", self._waiting[0]), self._faults.timeout(_WHO, None), poll)
         return clip
 
-    def _advance(self, must_wait: bool, meanwhile: Callable[[], None]) -> list[Episode] | None:
+    def _advance(self, must_wait: bool, poll: Callable[[], None]) -> list[Episode] | None:
         """Takes the answer to the slice under way, if it has come, and orders the next."""
-        since_order = time.monotonic() - self._slice_ordered
+        since_request = time.monotonic() - self._slice_requested
         if self._worker is None:
             self._worker = self._host.spawn(build_evaluator, self._config, self._environments)
-            self._patience = self._faults.patience(_WHO, None)
+            self._timeout = self._faults.timeout(_WHO, None)
         if self._slice is not None:
-            if not (must_wait or since_order > self._patience or self._slice.ready(0)):
+            if not (must_wait or since_request > self._timeout or self._slice.ready(0)):
                 return None
-            episodes: list[Episode] | None = wait_for(self._slice, max(self._patience - since_order, 5), meanwhile)
+            episodes: list[Episode] | None = wait_for(self._slice, max(self._timeout - since_request, 5), poll)
             self._slice = None
             if episodes is not None:
                 return episodes
-            self._patience = self._faults.patience(_WHO, _SLICE_SECONDS)
+            self._timeout = self._faults.timeout(_WHO, _SLICE_SECONDS)
         # In one process, evaluation gets as long as the round before it took.
-        seconds = _SLICE_SECONDS if self._host.is_remote or must_wait else min(since_order, _SLICE_SECONDS)
+        seconds = _SLICE_SECONDS if self._host.is_remote or must_wait else min(since_request, _SLICE_SECONDS)
         self._slice = self._worker.call("advance", self._waiting[0], seconds)
-        self._slice_ordered = time.monotonic()
+        self._slice_requested = time.monotonic()
         return None

@@ -21,7 +21,7 @@ class Faults:
         self._env_failure_times: dict[str, list[float]] = defaultdict(list)
         self._shown: set[str] = set()
 
-    def patience(self, who: str, usual_seconds: float | None) -> float:
+    def timeout(self, who: str, usual_seconds: float | None) -> float:
         """Doubles with each loss in a row, so that a worker that is only slow gets through in the end."""
         floor = self._layout.actor_timeout_seconds
         seconds = _START_UP_FACTOR * floor if usual_seconds is None else max(floor, 10 * usual_seconds)

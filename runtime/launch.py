@@ -62,7 +62,7 @@ def _launch_once(run: Run, stored: Config | None, display: Display) -> Status:
             raise InputError(f"{folder.path} holds a finished run but no checkpoint; use --init-from to build on it")
 
         if run.is_trained and not run.evaluations.backlog:
-            limit = "--stop-at-score" if run.recorder.scoreboard.target_reached else "--steps"
+            limit = "--stop-at-score" if run.recorder.episode_stats.target_reached else "--steps"
             display.say(f"{folder.path} is already finished; a larger {limit} continues it")
             with reporting(folder.status, display, run.status):
                 _finish(run)
@@ -119,7 +119,7 @@ def _metrics(run: Run, display: Display) -> Iterator[None]:
     host, port = run.config.layout.metrics_host, run.config.layout.metrics_port
     with contextlib.ExitStack() as stack:
         if port is not None:
-            server = prometheus.serving(host, port, lambda: prometheus.run_metrics(run.info, run.vitals()))
+            server = prometheus.serving(host, port, lambda: prometheus.run_metrics(run.info, run.stats()))
             display.say(f"metrics at {stack.enter_context(server)}")
         yield
 
@@ -150,6 +150,6 @@ def _full_disk_explained(folder: RunFolder) -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise RunError(
-            f"cannot write to {folder.path}: the disk is full ({error.strerror}). Earlier checkpoints are whole; "
+            f"cannot write to {folder.path}: the disk is full ({error.strerror}). Earlier checkpoints are intact; "
             f"free some space, then continue with: joyride resume {folder.path}"
         ) from None

@@ -28,11 +28,11 @@ from .roles import build_learner
 from .variables import variables_set
 from .workers import Host, Worker, WorkerLost, wait_for
 
-_PATIENCE_FACTOR = 4  # times layout.actor_timeout_seconds
+_TIMEOUT_FACTOR = 4  # times layout.actor_timeout_seconds
 _LEAVE_SECONDS = 5
 
 
-class Follower:
+class Replica:
     """The role of every learner but rank 0."""
 
     def __init__(self, config: Config, spaces: Spaces, rank: int) -> None:
@@ -61,7 +61,7 @@ class Follower:
         _abort_group()
 
 
-class Followers:
+class Replicas:
     """The driver's side. With one learner, it does nothing."""
 
     def __init__(self, config: Config, spaces: Spaces, learner: RolloutLearner | ReplayLearner) -> None:
@@ -76,20 +76,20 @@ class Followers:
         if needed > 1 and distributed.is_initialized():
             raise InputError("several learners need torch.distributed, which this program is using already")
 
-    def start(self, host: Host, meanwhile: Callable[[], None]) -> None:
+    def start(self, host: Host, poll: Callable[[], None]) -> None:
         config, device = self._config, self._learner.context.device
         if config.layout.learners == 1:
             return
-        self._host, self._seconds = host, _patience(config).total_seconds()
+        self._host, self._seconds = host, _timeout(config).total_seconds()
         alike = config.model_copy(update={"layout": config.layout.model_copy(update={"device": device.torch.type})})
         self._workers = [
-            host.spawn(Follower, alike, self._spaces, rank, cpus=1, gpus=int(device.is_cuda))
+            host.spawn(Replica, alike, self._spaces, rank, cpus=1, gpus=int(device.is_cuda))
             for rank in range(1, config.layout.learners)
         ]
         with _lost_workers_named():
-            started = [wait_for(worker.started, self._seconds, meanwhile) for worker in self._workers]
+            started = [wait_for(worker.started, self._seconds, poll) for worker in self._workers]
             self.processes = [Process("learner", *process) for process in started]
-            store, open_store = self._meeting_place()
+            store, open_store = self._rendezvous()
             state = host.share(self._learner.state_dict())
             joins = [worker.call("join", open_store, state) for worker in self._workers]
             _join_group(config, device, store, rank=0)
@@ -130,7 +130,7 @@ class Followers:
             for call in leaving:
                 wait_for(call, _LEAVE_SECONDS)
 
-    def _meeting_place(self) -> tuple[Store, Callable[[], Store]]:
+    def _rendezvous(self) -> tuple[Store, Callable[[], Store]]:
         """The store through which learners find each other, and how the others open it."""
         if self._config.layout.address == "local":  # a TCPStore asks DNS for its peers' names, even on loopback
             path = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix='joyride'))}/learners"
@@ -139,11 +139,11 @@ class Followers:
         listener = socket.create_server((_node_address(), 0), family=_family(_node_address()))
         address, port = listener.getsockname()[:2]
         store = TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
-        return store, functools.partial(TCPStore, address, port, timeout=_patience(self._config))
+        return store, functools.partial(TCPStore, address, port, timeout=_timeout(self._config))
 
 
-def _patience(config: Config) -> datetime.timedelta:
-    return datetime.timedelta(seconds=_PATIENCE_FACTOR * config.layout.actor_timeout_seconds)
+def _timeout(config: Config) -> datetime.timedelta:
+    return datetime.timedelta(seconds=_TIMEOUT_FACTOR * config.layout.actor_timeout_seconds)
 
 
 def _node_address() -> str:
@@ -168,7 +168,7 @@ def _join_group(config: Config, device: Device, store: Store, rank: int) -> None
         torch.cuda.set_device(gpu)
     with variables_set(chosen | dict(os.environ)), communicating():
         distributed.init_process_group(
-            backend, timeout=_patience(config), world_size=config.layout.learners, rank=rank, store=store, device_id=gpu
+            backend, timeout=_timeout(config), world_size=config.layout.learners, rank=rank, store=store, device_id=gpu
         )
 
 

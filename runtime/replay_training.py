@@ -13,13 +13,13 @@ from ..core.experience import GroupResult, State
 from ..core.machine import format_bytes, usable_memory
 from ..core.spaces import Spaces
 from ..learner.replay_learner import ReplayLearner
-from ..learner.shared_source import LeadingSource
-from ..monitor.status import Process, ShardVitals
+from ..learner.shared_source import BroadcastingSource
+from ..monitor.status import Process, ShardHealth
 from ..replay.connection import ShardLost
 from ..replay.settings import ReplaySettings, estimate_bytes
 from .checkpoints import Checkpoints
 from .faults import Faults
-from .learners import Followers
+from .learners import Replicas
 from .shards import Shards, lane_of
 from .training import Learned
 from .workers import Host
@@ -29,7 +29,7 @@ _ENOUGH_TO_PROJECT = 2000  # transitions
 
 
 @dataclass
-class _Tally:
+class _Counters:
     sent: int = 0  # transitions that actors ever sent
     shard_restarts: int = 0
     replay_size: int = 0
@@ -41,9 +41,9 @@ class _Tally:
         return {"sent": self.sent, "shard_restarts": self.shard_restarts, **sizes}
 
     @staticmethod
-    def from_state(state: State) -> "_Tally":
+    def from_state(state: State) -> "_Counters":
         sizes = state["replay_size"], state["replay_bytes"], state["replay_lost"]
-        return _Tally(state["sent"], state["shard_restarts"], *sizes)
+        return _Counters(state["sent"], state["shard_restarts"], *sizes)
 
 
 class ReplayTraining:
@@ -52,9 +52,9 @@ class ReplayTraining:
         self._faults = faults
         self._settings = _replay_settings(config, spaces)
         self._learner, self.warmup_steps = learner, config.replay.warmup_steps
-        self._followers = Followers(config, spaces, self._learner)
+        self._replicas = Replicas(config, spaces, self._learner)
         self.context = self._learner.context
-        self._tally = _Tally()
+        self._counters = _Counters()
         self._running: Shards | None = None
         self._restarts: Counter[int] = Counter()  # of each shard, in this process
         self._missing: set[int] = set()
@@ -62,18 +62,18 @@ class ReplayTraining:
         self._lossy_rounds = 0  # in a row, with no shard lost to explain them
         self._empty_bytes: int | None = None  # None once the memory of a full replay has been projected
 
-    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None:
-        self._checkpoints, self._meanwhile = checkpoints, meanwhile
-        self._followers.start(host, meanwhile)
+    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, poll: Callable[[], None]) -> None:
+        self._checkpoints, self._poll = checkpoints, poll
+        self._replicas.start(host, poll)
         self._shards = self._running = Shards(self._config.layout, replace(self._settings, run_id=run_id), host)
         self._replay, parallel = self._shards.replay, self.context.parallel
-        self._source = LeadingSource(self._replay, parallel) if parallel.size > 1 else self._replay
+        self._source = BroadcastingSource(self._replay, parallel) if parallel.size > 1 else self._replay
         self._empty_bytes = sum(shard.bytes for shard in self._replay.stats())
         for index in range(self._shards.count):
             try:
                 self._restore(index)
             except ShardLost as lost:
-                self._revive(lost)
+                self._restart(lost)
 
     def sink(self) -> Sink:
         return self._shards.sink()
@@ -95,21 +95,21 @@ class ReplayTraining:
             self._replay.commit(round_index, lanes)
             left = due[self.context.updates - updates_before :]
             if left and any(shard.size for shard in self._replay.stats()):
-                with self._followers.doing("learn", left):
+                with self._replicas.doing("learn", left):
                     learner.learn(self._source, left)
 
         self._despite_lost_shards(commit_and_update)
         self._account(sum(result.inserted for result in results))
         self._project_memory()
         sizes = {name: value for name, value in self.status().items() if name.startswith("replay")}
-        with self._followers.doing("metrics"):
+        with self._replicas.doing("metrics"):
             metrics = self.context.take_metrics()
         return Learned(metrics | sizes, learner.busy_seconds - busy_before)
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
         def write() -> None:
             self._count()
-            own = {"learner": self._learner.state_dict(), "tally": self._tally.state_dict()}
+            own = {"learner": self._learner.state_dict(), "tally": self._counters.state_dict()}
             exports = [self._replay.export(index) for index in range(self._shards.count)]
             checkpoints.save(agent_steps, state | {"training": own}, exports)
 
@@ -117,22 +117,22 @@ class ReplayTraining:
 
     def load_state_dict(self, state: State) -> None:
         self._learner.load_state_dict(state["learner"])
-        self._tally = _Tally.from_state(state["tally"])
+        self._counters = _Counters.from_state(state["tally"])
 
     def status(self) -> dict[str, Any]:
-        return {name: value for name, value in self._tally.state_dict().items() if name != "sent"}
+        return {name: value for name, value in self._counters.state_dict().items() if name != "sent"}
 
     def processes(self) -> list[Process]:
-        return [*self._followers.processes, *(self._running.processes if self._running else [])]
+        return [*self._replicas.processes, *(self._running.processes if self._running else [])]
 
-    def shard_vitals(self) -> list[ShardVitals]:
+    def shard_health(self) -> list[ShardHealth]:
         return [
-            ShardVitals(i not in self._missing, s.size, s.bytes, s.calls, s.call_seconds, self._restarts[i])
+            ShardHealth(i not in self._missing, s.size, s.bytes, s.calls, s.call_seconds, self._restarts[i])
             for i, s in enumerate(self._running.replay.stats() if self._running else [])
         ]
 
     def stop(self) -> None:
-        self._followers.stop()
+        self._replicas.stop()
         if self._running:
             self._running.stop()
 
@@ -141,23 +141,23 @@ class ReplayTraining:
             try:
                 work()
             except ShardLost as lost:
-                self._revive(lost)
+                self._restart(lost)
             else:
                 for index in range(self._shards.count):
                     self._faults.answered(f"shard {index}")
                 self._heard_at = time.monotonic()
                 return
 
-    def _revive(self, lost: ShardLost) -> None:
+    def _restart(self, lost: ShardLost) -> None:
         index = lost.index
         while True:
             self._faults.lost(f"shard {index}", f"was lost {lost.args[1]}")
-            self._tally.shard_restarts += 1
+            self._counters.shard_restarts += 1
             self._restarts[index] += 1
             self._missing.add(index)
             self._lossy_rounds = 0
             try:
-                self._shards.restart(index, self._meanwhile)
+                self._shards.restart(index, self._poll)
                 self._restore(index)
                 return self._missing.remove(index)
             except ShardLost as again:
@@ -168,25 +168,25 @@ class ReplayTraining:
             self._replay.restore(checkpoint.shards(), only=index)
 
     def _account(self, sent: int) -> None:
-        lost_before = self._tally.replay_lost
-        self._tally.sent += sent
+        lost_before = self._counters.replay_lost
+        self._counters.sent += sent
         self._count()
         if sent:
-            self._lossy_rounds = self._lossy_rounds + 1 if self._tally.replay_lost > lost_before else 0
+            self._lossy_rounds = self._lossy_rounds + 1 if self._counters.replay_lost > lost_before else 0
         in_flight = (self._config.algo.policy_lag + 1) * -(-self._config.env.count // self._config.round_envs)
         if self._lossy_rounds > 2 * in_flight + 2:  # more than a lost shard could have taken with it
             raise RunError("the driver reaches all replay shards, but some actors do not; check their addresses")
 
     def _project_memory(self) -> None:
         """Only play shows how well frames compress."""
-        tally = self._tally
+        tally = self._counters
         if self._empty_bytes is not None and tally.replay_size >= _ENOUGH_TO_PROJECT:
             each = (tally.replay_bytes - self._empty_bytes) / tally.replay_size
             _require_memory(self._config, self._empty_bytes + each * min(self._settings.capacity, self._config.steps))
             self._empty_bytes = None
 
     def _count(self) -> None:
-        shards, tally = self._replay.stats(), self._tally
+        shards, tally = self._replay.stats(), self._counters
         tally.replay_size = sum(shard.size for shard in shards)
         tally.replay_bytes = sum(shard.bytes for shard in shards)
         # A round that did not repeat itself when it was played again leaves the chunks of both attempts.

@@ -15,7 +15,7 @@ _RESERVE_SECONDS = 10
 
 
 def require_resources(
-    stack: contextlib.ExitStack, config: Config, cuda: bool, warn: Callable[[str], None], meanwhile: Callable[[], None]
+    stack: contextlib.ExitStack, config: Config, cuda: bool, warn: Callable[[str], None], poll: Callable[[], None]
 ) -> None:
     """Ray would wait for ever. Only a cluster that is starting, busy or can grow is worth a wait."""
 
@@ -25,7 +25,7 @@ def require_resources(
                 return True
             if second == 0:
                 warn(f"waiting up to {_GROWTH_SECONDS} s for {what}")
-            meanwhile()
+            poll()
             time.sleep(1)
         return False
 

@@ -13,7 +13,7 @@ from ..envs.catalog import EnvironmentMaker
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.display import Display
 from ..monitor.recorder import Recorder
-from ..monitor.status import Phase, Process, RunState, Status, Vitals
+from ..monitor.status import Phase, Process, RunState, RunStats, Status
 from ..networks.kernels import release_torch_threads
 from .asynchronous import AsynchronousPool
 from .checkpoints import Checkpoint, Checkpoints
@@ -72,7 +72,7 @@ class Run:
             self._enter("warm-up" if warming_up else "training", report)
             learned = self.training.learn(round_index, results)
             self._publish(self.training.context.weights(round_index + 1))
-            self.recorder.pace.round_done(self.config.round_steps, acting_seconds, learned.seconds, warming_up)
+            self.recorder.throughput.round_done(self.config.round_steps, acting_seconds, learned.seconds, warming_up)
             self._record(round_index, results, learned.metrics)
             self.between_rounds = True
 
@@ -92,7 +92,7 @@ class Run:
 
     @property
     def is_trained(self) -> bool:
-        return self.pool.weights.version >= self.config.rounds or self.recorder.scoreboard.target_reached
+        return self.pool.weights.version >= self.config.rounds or self.recorder.episode_stats.target_reached
 
     @property
     def _is_checkpoint_due(self) -> bool:
@@ -146,34 +146,34 @@ class Run:
         return Model(self.config, self.environments.spaces, self.environments.adapter.raw_spaces, weights)
 
     def status(self) -> Status:
-        pace, agent_steps = self.recorder.pace, self.agent_steps
+        throughput, agent_steps = self.recorder.throughput, self.agent_steps
         return Status(
             state=self.state,
             phase=self.phase,
             agent_steps=agent_steps,
             frames=agent_steps * self.config.env.frames_per_step,
             updates=self.training.context.updates,
-            seconds=pace.seconds,
-            steps_per_second=round(pace.steps_per_second, 1),
-            score_last20=self.recorder.scoreboard.score,
+            seconds=throughput.seconds,
+            steps_per_second=round(throughput.steps_per_second, 1),
+            score_last20=self.recorder.episode_stats.score,
             best_eval_score=self.evaluations.best_score,
             weights_sha256=None if self.state == "running" else self.pool.weights.sha256(),
             resumed_at_steps=self._resumed_at_steps,
             actor_restarts=self.pool.restarts,
             device=self.training.context.device.name,
-            time_shares=pace.shares,
+            time_shares=throughput.shares,
             processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
             **self.training.status(),
         )
 
-    def vitals(self) -> Vitals:
-        return Vitals(
+    def stats(self) -> RunStats:
+        return RunStats(
             status=self.status(),
             new_updates=self.training.context.updates - self._resumed_at_updates,
             latest=self.recorder.latest,
-            seconds_spent=self.recorder.pace.seconds_spent,
-            actors=self.pool.vitals,
-            shards=self.training.shard_vitals(),
+            seconds_spent=self.recorder.throughput.seconds_spent,
+            actors=self.pool.stats,
+            shards=self.training.shard_health(),
             checkpoint_age_seconds=time.monotonic() - self._saved_at,
             checkpoint_interval_seconds=self.config.checkpoint.every_seconds,
             gpu_memory_bytes=self.training.context.device.memory_bytes,
@@ -202,7 +202,7 @@ class Run:
     def _record(self, round_index: int, results: Sequence[GroupResult], metrics: dict[str, float]) -> None:
         episodes = [episode for result in results for episode in result.episodes]
         self.recorder.episodes(episodes)
-        if episodes and (score := self.recorder.scoreboard.full_score) is not None:
+        if episodes and (score := self.recorder.episode_stats.full_score) is not None:
             self.evaluations.offer_training_score(self.pool.weights, score)
         lag = round_index - sum(result.weights_version for result in results) / len(results)
         at = Progress(round_index * self.config.round_steps, self.config.steps)

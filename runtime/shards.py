@@ -98,7 +98,7 @@ class Shards:
             return RemoteSink(self._settings, tuple(self._endpoints), self._restarts)
         return ShardedSink(self._settings, self._connections)
 
-    def restart(self, index: int, meanwhile: Callable[[], None]) -> None:
+    def restart(self, index: int, poll: Callable[[], None]) -> None:
         """Leaves the shard open and empty. Restarting a server of its own is up to whoever runs it."""
         self._restarts += 1
         if index in self._workers:
@@ -112,7 +112,7 @@ class Shards:
             with contextlib.suppress(ShardLost):
                 self.replay.replace(index, connect(self._endpoints[index]))
                 return
-            meanwhile()
+            poll()
             time.sleep(0.5)
         raise RunError(f"the replay server {self._servers[index].address} stayed away for {_SERVER_RETURN_SECONDS} s")
 

@@ -3,21 +3,21 @@
 from collections.abc import Callable
 
 from ..core.experience import GroupResult, Weights
-from .actor_pool import ActorPool, Order, Seat
+from .actor_pool import ActorPool, ActorSlot, Request
 
 _TICK_SECONDS = 0.05  # early answers are unpacked this often, while the last actors still play
 
 
 class SynchronousPool(ActorPool):
-    def gather(self, meanwhile: Callable[[], None]) -> list[GroupResult]:
+    def gather(self, poll: Callable[[], None]) -> list[GroupResult]:
         """One result of each group, in group order."""
-        answers, waiting = [], dict.fromkeys(self._seats)
+        answers, waiting = [], dict.fromkeys(self._slots)
         while waiting:
-            meanwhile()
-            for seat in self._ready(list(waiting), len(waiting), _TICK_SECONDS):
-                if answer := self._take(seat):
+            poll()
+            for slot in self._ready(list(waiting), len(waiting), _TICK_SECONDS):
+                if answer := self._take(slot):
                     answers.append(answer)
-                    del waiting[seat]
+                    del waiting[slot]
         results = sorted((result for answer in answers for result in answer), key=lambda result: result.group)
         for journal, result in zip(self._journals, results, strict=True):
             journal.add(result)
@@ -26,15 +26,15 @@ class SynchronousPool(ActorPool):
 
     def publish(self, weights: Weights) -> None:
         super().publish(weights)
-        for seat in self._seats:
-            self._order(seat, weights.version + self._config.algo.policy_lag)
+        for slot in self._slots:
+            self._request(slot, weights.version + self._config.algo.policy_lag)
 
-    def _order_from_journals(self, seat: Seat) -> None:
+    def _request_from_journals(self, slot: ActorSlot) -> None:
         for ahead in range(self._config.algo.policy_lag + 1):
-            self._order(seat, self.weights.version + ahead)
+            self._request(slot, self.weights.version + ahead)
 
-    def _order(self, seat: Seat, round_index: int) -> None:
+    def _request(self, slot: ActorSlot, round_index: int) -> None:
         if round_index < self._config.rounds:
             version = max(0, round_index - self._config.algo.policy_lag)
             weights = self._shared[version - self._versions[0].version]
-            seat.orders.append(Order(seat.worker.call("collect", round_index, weights, self._sink())))
+            slot.requests.append(Request(slot.worker.call("collect", round_index, weights, self._sink())))

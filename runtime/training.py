@@ -11,9 +11,9 @@ from ..core.experience import GroupResult, State
 from ..core.spaces import Spaces
 from ..learner.context import Context
 from ..learner.rollout_learner import RolloutLearner
-from ..monitor.status import Process, ShardVitals
+from ..monitor.status import Process, ShardHealth
 from .checkpoints import Checkpoints
-from .learners import Followers
+from .learners import Replicas
 from .workers import Host
 
 
@@ -27,7 +27,7 @@ class Training(Protocol):
     context: Context
     warmup_steps: int  # before the first update
 
-    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None: ...
+    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, poll: Callable[[], None]) -> None: ...
 
     def sink(self) -> Sink | None:
         """Where actors send their experience; None for back to the learner."""
@@ -46,7 +46,7 @@ class Training(Protocol):
 
     def processes(self) -> list[Process]: ...
 
-    def shard_vitals(self) -> list[ShardVitals]: ...
+    def shard_health(self) -> list[ShardHealth]: ...
 
     def stop(self) -> None: ...
 
@@ -56,11 +56,11 @@ class RolloutTraining:
 
     def __init__(self, config: Config, spaces: Spaces, learner: RolloutLearner) -> None:
         self._learner = learner
-        self._followers = Followers(config, spaces, self._learner)
+        self._replicas = Replicas(config, spaces, self._learner)
         self.context = learner.context
 
-    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, meanwhile: Callable[[], None]) -> None:
-        self._followers.start(host, meanwhile)
+    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, poll: Callable[[], None]) -> None:
+        self._replicas.start(host, poll)
 
     def sink(self) -> None:
         return None
@@ -71,7 +71,7 @@ class RolloutTraining:
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
         started = time.perf_counter()
         rollouts = [result.rollout for result in results if result.rollout]
-        with self._followers.doing("learn", rollouts, round_index):
+        with self._replicas.doing("learn", rollouts, round_index):
             metrics = self._learner.learn(rollouts, round_index)
         return Learned(metrics, time.perf_counter() - started)
 
@@ -85,10 +85,10 @@ class RolloutTraining:
         return {}
 
     def processes(self) -> list[Process]:
-        return self._followers.processes
+        return self._replicas.processes
 
-    def shard_vitals(self) -> list[ShardVitals]:
+    def shard_health(self) -> list[ShardHealth]:
         return []
 
     def stop(self) -> None:
-        self._followers.stop()
+        self._replicas.stop()

@@ -13,7 +13,7 @@ class WorkerLost(RunError):
     """Its process died, or did not answer in time."""
 
     @staticmethod
-    def silent(seconds: float) -> "WorkerLost":
+    def unresponsive(seconds: float) -> "WorkerLost":
         return WorkerLost(f"gave no answer in {seconds:.0f} s (layout.actor_timeout_seconds)")
 
 
@@ -48,14 +48,14 @@ class Host(Protocol):
         """Lets each role `close`, since environments may own processes or files, and ends it."""
 
 
-def wait_for(call: Call, seconds: float, meanwhile: Callable[[], None] = lambda: None) -> Any:
+def wait_for(call: Call, seconds: float, poll: Callable[[], None] = lambda: None) -> Any:
     """Counts short waits instead of reading the clock, so that suspending the machine is not taken for a hang."""
     tick = 0.2
     for _ in range(max(1, round(seconds / tick))):
-        meanwhile()
+        poll()
         if call.ready(tick):
             return call.result()
-    raise WorkerLost.silent(seconds)
+    raise WorkerLost.unresponsive(seconds)
 
 
 def this_process() -> tuple[str, int]:

@@ -4,10 +4,10 @@ import json
 
 import joyride
 from joyride.actors.group import Group
-from joyride.algorithms.policies import Decision
 from joyride.config import presets
 from joyride.config.layers import Layer
 from joyride.core import seeds
+from joyride.core.protocols import PolicyOutput
 from joyride.envs.catalog import EnvironmentMaker, look_up
 
 QUIET = {"eval.every_steps": 0, "learner.threads": 1}
@@ -28,11 +28,12 @@ def environment(env, settings=None, seed=0):
 
 def group_of(config, seed=0, stream=seeds.Stream.ENVIRONMENT):
     maker, indices = EnvironmentMaker(config.env), config.env.groups[0]
-    return Group(config.env, indices, [maker.make(seeds.generator(seed, stream, index)) for index in indices])
+    environments = [maker.make(seeds.generator(seed, stream, index)) for index in indices]
+    return Group(config.env, maker.spaces, indices, environments)
 
 
 def always(action):
-    return lambda observations, _: Decision([action] * len(observations))
+    return lambda inputs: PolicyOutput([action] * len(inputs.observations))
 
 
 def train(folder, env, preset=None, settings=None, **flags):

@@ -16,11 +16,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parent.parent
 JOYRIDE = [sys.executable, "-m", "joyride"]
-PATIENCE_SECONDS = 240
+TIMEOUT_SECONDS = 240
 
 
 def wait_until(condition, what, pause=0.02):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(pause)
@@ -49,7 +49,7 @@ class Command:
         return self._err.read_text()
 
     def finish(self, expected=0):
-        assert self.process.wait(PATIENCE_SECONDS) == expected, self.stdout + self.stderr
+        assert self.process.wait(TIMEOUT_SECONDS) == expected, self.stdout + self.stderr
         return self
 
     def status(self):

@@ -1,4 +1,4 @@
-"""Lets a CPU compute the still background of a batch's pictures only once.
+"""Lets a CPU compute the still background of a batch's images only once.
 
 Most of a game's screen is the same in all of them. Results and gradients are the plain layers', up to rounding.
 """
@@ -14,11 +14,11 @@ from ..normalization import PixelScaling, Terms
 from ..torso import Torso
 from .openmp import map_on_torch_threads
 
-# In units of what the plain layers take for a picture: the background, and a picture of which all moves.
+# In units of what the plain layers take for an image: the background, and an image of which all moves.
 _BACKGROUND_COST = 3
 _ALL_MOVING_COST = 4.5
-_MIN_PICTURES_PER_THREAD = 8
-_SAMPLED_PICTURES = 8
+_MIN_IMAGES_PER_THREAD = 8
+_SAMPLED_IMAGES = 8
 _CHANNEL_MULTIPLE = 16  # the narrowest vector of the kernels
 
 
@@ -29,19 +29,19 @@ class BackgroundTorso(Torso):
         return super().encode_images(images, shifts) if features is None else features
 
 
-def encode_against_background(layers: nn.Sequential, scaling: PixelScaling, pictures: Tensor) -> Tensor | None:
-    """`layers(scaling(pictures))` for [B, C, H, W], or None where this way does not apply or is no faster."""
-    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not pictures.is_cpu:
+def encode_against_background(layers: nn.Sequential, scaling: PixelScaling, images: Tensor) -> Tensor | None:
+    """`layers(scaling(images))` for [B, C, H, W], or None where this way does not apply or is no faster."""
+    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not images.is_cpu:
         return None
     convolutions, rest = _split(list(layers))
-    if not convolutions or pictures.dtype != torch.uint8 or len(pictures) <= _BACKGROUND_COST:
+    if not convolutions or images.dtype != torch.uint8 or len(images) <= _BACKGROUND_COST:
         return None
-    if pictures.shape[1] != convolutions[0].in_channels:  # for torch to report
+    if images.shape[1] != convolutions[0].in_channels:  # for torch to report
         return None
-    pixels = np.require(pictures.numpy(), requirements=["C", "W"])
+    pixels = np.require(images.numpy(), requirements=["C", "W"])
     a, b, c = pixels[0], pixels[len(pixels) // 2], pixels[-1]
     background = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))  # their median
-    if not _pays(pixels, background):
+    if not _is_faster(pixels, background):
         return None
     parameters = (parameter for layer in convolutions for parameter in (layer.weight, layer.bias))
     terms = scaling.terms(background.shape)
@@ -63,13 +63,13 @@ def _split(layers: list[nn.Module]) -> tuple[list[nn.Conv2d], list[nn.Module]]:
     return [], layers
 
 
-def _pays(pixels: Array, background: Array) -> bool:
-    moves = (pixels[1 :: -(-len(pixels) // _SAMPLED_PICTURES)] != background).any(1)
+def _is_faster(pixels: Array, background: Array) -> bool:
+    moves = (pixels[1 :: -(-len(pixels) // _SAMPLED_IMAGES)] != background).any(1)
     return _BACKGROUND_COST / len(pixels) + _ALL_MOVING_COST * float(np.count_nonzero(moves) / moves.size) < 1
 
 
 class _Convolutions(torch.autograd.Function):
-    """Each of torch's threads takes a share of the pictures."""
+    """Each of torch's threads takes a share of the images."""
 
     @staticmethod
     def forward(
@@ -83,7 +83,7 @@ class _Convolutions(torch.autograd.Function):
             sides = layers[-1].sides
         features = torch.empty(count, *sides, convolutions[-1].out_channels, dtype=torch.float32)
         output = features.numpy()
-        threads = min(torch.get_num_threads(), max(count // _MIN_PICTURES_PER_THREAD, 1))
+        threads = min(torch.get_num_threads(), max(count // _MIN_IMAGES_PER_THREAD, 1))
         ctx.shares = [slice(count * i // threads, count * (i + 1) // threads) for i in range(threads)]
         ctx.passes = map_on_torch_threads(
             lambda share: Pass(layers, scaling, background, pixels[share], output[share]), ctx.shares
@@ -93,10 +93,12 @@ class _Convolutions(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, of_features: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_features: Tensor) -> tuple[Tensor | None, ...]:
         _ = ctx.saved_tensors  # raises if the weights have changed since
-        slopes = of_features.contiguous().numpy()
-        parts = map_on_torch_threads(lambda i: ctx.passes[i].gradients(slopes[ctx.shares[i]]), range(len(ctx.shares)))
+        grad_output = grad_features.contiguous().numpy()
+        parts = map_on_torch_threads(
+            lambda i: ctx.passes[i].gradients(grad_output[ctx.shares[i]]), range(len(ctx.shares))
+        )
         return (
             None,
             None,

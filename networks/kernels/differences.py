@@ -1,8 +1,8 @@
 """Convolutions and ReLUs on a background and the differences from it, with their gradients. All in NumPy.
 
 A layer's features are a table. It has a row of channels for each position of the background, and then a row of
-differences wherever a picture has any. `places` gives each row's picture and position, in order of pictures, with the
-background as picture 0. A convolution is linear, so it takes differences to differences, and skips every zero.
+differences wherever an image has any. `places` gives each row's image and position, in order of images, with the
+background as image 0. A convolution is linear, so it takes differences to differences, and skips every zero.
 """
 
 import functools
@@ -44,15 +44,15 @@ class _Step(NamedTuple):
 
 
 class Pass:
-    """Takes pictures [B, C, H, W] through the layers, and writes their `features` [B, H, W, C]."""
+    """Takes images [B, C, H, W] through the layers, and writes their `features` [B, H, W, C]."""
 
     def __init__(
-        self, layers: Sequence[Layer], scaling: Terms, background: Array, pictures: Array, features: Array
+        self, layers: Sequence[Layer], scaling: Terms, background: Array, images: Array, features: Array
     ) -> None:
-        pictures, background = pictures.reshape(*pictures.shape[:2], -1), background.reshape(len(background), -1)
+        images, background = images.reshape(*images.shape[:2], -1), background.reshape(len(background), -1)
         features = features.reshape(len(features), layers[-1].size, -1)
-        places = kernels.moving_places(pictures, background)
-        rows = kernels.scaled_pixels(pictures, background, places, *scaling)
+        places = kernels.moving_places(images, background)
+        rows = kernels.scaled_pixels(images, background, places, *scaling)
         self._steps = []
         for layer in layers:
             places, links = kernels.connect(places, layer.reach, layer.size)
@@ -64,22 +64,22 @@ class Pass:
         features[:] = rows[: features.shape[1]]
         kernels.add_differences(features, rows, places)
 
-    def gradients(self, of_features: Array) -> list[Array]:
+    def gradients(self, grad_features: Array) -> list[Array]:
         """Of each layer's weight and bias."""
-        size, channels = self._steps[-1].layer.size, of_features.shape[-1]
-        picture, position = self._steps[-1].places[size:].T
-        own = of_features.reshape(-1, channels).take((picture - 1) * size + position, 0)
-        slopes = np.concatenate([of_features.sum(0).reshape(size, channels), own])
+        size, channels = self._steps[-1].layer.size, grad_features.shape[-1]
+        image, position = self._steps[-1].places[size:].T
+        own = grad_features.reshape(-1, channels).take((image - 1) * size + position, 0)
+        grad_output = np.concatenate([grad_features.sum(0).reshape(size, channels), own])
         gradients: list[Array] = []
         for layer, inputs, links, sums, places in reversed(self._steps):
-            kernels.rectify_backward(slopes, sums, places)
-            of_taps = _zeros(*layer.taps.shape)
-            kernels.add_outer_products(of_taps, inputs, slopes, links)
-            gradients[:0] = of_taps.T.reshape(layer.weight.shape), slopes[: layer.size].sum(0)
+            kernels.rectify_backward(grad_output, sums, places)
+            grad_taps = _zeros(*layer.taps.shape)
+            kernels.add_outer_products(grad_taps, inputs, grad_output, links)
+            gradients[:0] = grad_taps.T.reshape(layer.weight.shape), grad_output[: layer.size].sum(0)
             if layer is not self._steps[0].layer:
-                of_inputs = _zeros(*inputs.shape)
-                kernels.add_products(of_inputs, slopes, layer.transposed_taps, links, 1)
-                slopes = of_inputs
+                grad_inputs = _zeros(*inputs.shape)
+                kernels.add_products(grad_inputs, grad_output, layer.transposed_taps, links, 1)
+                grad_output = grad_inputs
         return gradients
 
 

@@ -11,37 +11,37 @@ _ZERO = np.float32(0)
 
 
 @compiled("u1[:, :, ::1], u1[:, ::1]")
-def moving_places(pictures: Array, background: Array) -> Array:
-    """The background's places, and then those where a picture differs from it in any channel."""
-    count, channels, size = pictures.shape
+def moving_places(images: Array, background: Array) -> Array:
+    """The background's places, and then those where an image differs from it in any channel."""
+    count, channels, size = images.shape
     places, rows = np.empty(((count + 1) * size, 2), np.int32), size
     moves = np.empty((size + 7) // 8 * 8, np.uint8)
     eights = moves.view(np.uint64)  # most are all zero, and are passed over at once
     for position in range(size):
         places[position, 0], places[position, 1] = 0, position
-    for picture in range(count):
+    for image in range(count):
         moves[:] = 0
         for channel in range(channels):
             for position in range(size):
-                moves[position] |= pictures[picture, channel, position] ^ background[channel, position]
+                moves[position] |= images[image, channel, position] ^ background[channel, position]
         for eight in range(len(eights)):
             if eights[eight]:
                 for position in range(8 * eight, min(8 * eight + 8, size)):
-                    places[rows, 0], places[rows, 1] = picture + 1, position
+                    places[rows, 0], places[rows, 1] = image + 1, position
                     rows += moves[position] != 0
     return places[:rows]
 
 
 @compiled("u1[:, :, ::1], u1[:, ::1], i4[:, ::1], f4[:, :], f4[:, :], f4")
-def scaled_pixels(pictures: Array, background: Array, places: Array, offset: Array, gain: Array, limit: float) -> Array:
+def scaled_pixels(images: Array, background: Array, places: Array, offset: Array, gain: Array, limit: float) -> Array:
     """The first table."""
     rows = np.empty((len(places), len(background)), np.float32)
     for row in range(len(rows)):
-        picture, position = places[row, 0], np.uint32(places[row, 1])
+        image, position = places[row, 0], np.uint32(places[row, 1])
         for c in range(len(background)):
-            pixel = pictures[picture - 1, c, position] if picture else background[c, position]
+            pixel = images[image - 1, c, position] if image else background[c, position]
             scaled = min(max((np.float32(pixel) - offset[c, position]) * gain[c, position], -limit), limit)
-            rows[row, c] = scaled - rows[position, c] if picture else scaled
+            rows[row, c] = scaled - rows[position, c] if image else scaled
     return rows
 
 
@@ -54,13 +54,13 @@ def connect(places: Array, reach: Array, size: int) -> tuple[Array, Array]:
     for output in range(size):
         reached[output, 0], reached[output, 1], newest[output] = 0, output, output
     for row in range(len(places)):
-        picture, position = places[row, 0], np.uint32(places[row, 1])
+        image, position = places[row, 0], np.uint32(places[row, 1])
         for k in range(reach.shape[1]):
             output, tap = reach[position, k, 0], reach[position, k, 1]
             if output < 0:
                 break
-            if reached[newest[output], 0] != picture:
-                reached[rows, 0], reached[rows, 1], newest[output] = picture, output, rows
+            if reached[newest[output], 0] != image:
+                reached[rows, 0], reached[rows, 1], newest[output] = image, output, rows
                 rows += 1
             links[link, 0], links[link, 1], links[link, 2] = row, newest[output], tap
             link += 1
@@ -140,27 +140,27 @@ def rectify(rows: Array, places: Array) -> Array:
 
 
 @compiled("f4[:, ::1], f4[:, ::1], i4[:, ::1]")
-def rectify_backward(slopes: Array, rows: Array, places: Array) -> None:
+def rectify_backward(grad_output: Array, rows: Array, places: Array) -> None:
     """In place. A difference depends on the background's row too, where just one of them passes the ReLU."""
     for row in range(len(rows)):
         position = places[row, 1]
         if places[row, 0] == 0:
             for c in range(rows.shape[1]):
-                slopes[row, c] *= np.float32(rows[row, c] > 0)
+                grad_output[row, c] *= np.float32(rows[row, c] > 0)
             continue
         for c in range(rows.shape[1]):
             passes = np.float32(rows[position, c] + rows[row, c] > 0)
-            slopes[position, c] += slopes[row, c] * (passes - np.float32(rows[position, c] > 0))
-            slopes[row, c] *= passes
+            grad_output[position, c] += grad_output[row, c] * (passes - np.float32(rows[position, c] > 0))
+            grad_output[row, c] *= passes
 
 
 @compiled("f4[:, :, ::1], f4[:, ::1], i4[:, ::1]")
 def add_differences(whole: Array, rows: Array, places: Array) -> None:
     """To copies of the background [B, positions, C]."""
     for row in range(whole.shape[1], len(rows)):
-        picture, position = places[row, 0] - 1, places[row, 1]
+        image, position = places[row, 0] - 1, places[row, 1]
         for c in range(rows.shape[1]):
-            whole[picture, position, c] += rows[row, c]
+            whole[image, position, c] += rows[row, c]
 
 
 @numba.njit

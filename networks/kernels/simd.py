@@ -10,15 +10,15 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 
-class Lanes(types.Type):  # type: ignore[misc]
+class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, count: int) -> None:
         self.count = count
-        super().__init__(f"Lanes({count})")
+        super().__init__(f"Vector({count})")
 
 
-@register_model(Lanes)
+@register_model(Vector)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
+    def __init__(self, manager: Any, lanes: Vector) -> None:
         super().__init__(manager, lanes, ir.VectorType(ir.FloatType(), lanes.count))
 
 
@@ -27,7 +27,7 @@ def load(_: Any, array: Any, index: Any, count: Any) -> Any:
     """`count` has to be a constant."""
     if not isinstance(count, types.IntegerLiteral):
         return None
-    lanes = Lanes(count.literal_value)
+    lanes = Vector(count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, lanes, values), align=4)
@@ -56,6 +56,6 @@ def add_scaled(_: Any, total: Any, scale: Any, lanes: Any) -> Any:
     return lanes(lanes, types.float32, lanes), generate
 
 
-def _address(context: Any, builder: Any, array: Any, lanes: Lanes, values: Any) -> Any:
+def _address(context: Any, builder: Any, array: Any, lanes: Vector, values: Any) -> Any:
     data = context.make_array(array)(context, builder, values[0]).data
     return builder.bitcast(builder.gep(data, [values[1]]), context.get_value_type(lanes).as_pointer())

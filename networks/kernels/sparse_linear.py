@@ -41,17 +41,19 @@ class _Product(torch.autograd.Function):
         return (weight @ input.T).T.contiguous() if len(input) <= _MAX_NARROW_BATCH else input @ weight.T
 
     @staticmethod
-    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         from .loops import sparse_times
 
         input, weight = ctx.saved_tensors
-        skips = not torch.is_grad_enabled() and _is_sparse(slopes)
+        skips = not torch.is_grad_enabled() and _is_sparse(grad_output)
 
         def product(left: Tensor, right: Tensor) -> Tensor:
             return _in_bands(sparse_times, left, right, right.shape[1]) if skips else left @ right
 
-        of_input, of_weight = ctx.needs_input_grad
-        return product(slopes, weight) if of_input else None, product(slopes.T, input) if of_weight else None
+        needs_grad_input, needs_grad_weight = ctx.needs_input_grad
+        return product(grad_output, weight) if needs_grad_input else None, product(
+            grad_output.T, input
+        ) if needs_grad_weight else None
 
 
 def _is_sparse(numbers: Tensor) -> bool:

@@ -47,8 +47,8 @@ def test_losses_and_their_gradients_agree_with_a_slow_oracle(algorithm):
 
     assert terms["loss"].item() == pytest.approx(oracle(outputs))
     nudges = 1e-6 * np.eye(outputs.size).reshape(-1, *outputs.shape)
-    slopes = [(oracle(outputs + nudge) - oracle(outputs - nudge)) / 2e-6 for nudge in nudges]
-    np.testing.assert_allclose(tensor.grad.ravel(), slopes, atol=1e-7)
+    grad_output = [(oracle(outputs + nudge) - oracle(outputs - nudge)) / 2e-6 for nudge in nudges]
+    np.testing.assert_allclose(tensor.grad.ravel(), grad_output, atol=1e-7)
 
 
 def test_kl_estimates_the_divergence_from_the_actor():

@@ -72,10 +72,10 @@ def test_play_explains_any_policy_beside_what_is_rendered_or_observed(tmp_path, 
 
 
 def test_what_cannot_be_filmed_is_refused_and_no_file_is_left(tmp_path):
-    with pytest.raises(joyride.InputError, match=r"cannot film tests\.envs:Counter"):
+    with pytest.raises(joyride.InputError, match=r"cannot record tests\.envs:Counter"):
         train(tmp_path / "run", "tests.envs:Counter", None, {"eval.every_steps": 100, "eval.clip_steps": 5})
     train(tmp_path / "run", "tests.envs:Counter", "a2c", steps=1)
-    for name, message in (("a.gif", "cannot film"), ("a.avi", "should end in .mp4 or .gif")):
+    for name, message in (("a.gif", "cannot record"), ("a.avi", "should end in .mp4 or .gif")):
         with pytest.raises(joyride.InputError, match=message):
             cli_results.play(tmp_path / "run", tmp_path / name)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]

@@ -83,7 +83,7 @@ def test_all_steps_end_within_8_minutes(tmp_path):
 
 def test_steps_that_fail_crash_or_hang_do_not_stop_the_rest(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_steps, "GRACE_SECONDS", 0.2)
-    path, meanwhile = tmp_path / "out/gpu.json", {}
+    path, poll = tmp_path / "out/gpu.json", {}
 
     def hang(step):
         def time_is_up():
@@ -96,14 +96,14 @@ def test_steps_that_fail_crash_or_hang_do_not_stop_the_rest(tmp_path, monkeypatc
     stages = [
         Stage(200, [first, {"hangs": hang}]),
         Stage(0, [{"late": lambda step: step.python("-c", "")}]),
-        Stage(400, [{"last": lambda _: meanwhile.update(json.loads(path.read_text()))}]),
+        Stage(400, [{"last": lambda _: poll.update(json.loads(path.read_text()))}]),
     ]
     failed = Runner(path, tmp_path, {}).run(stages, width=2)
 
     results = json.loads(path.read_text())
     steps = results["steps"]
     assert failed == ["exits", "raises", "hangs", "late"]
-    assert states(meanwhile) == dict.fromkeys(failed, "failed") | {"last": "unfinished"}
+    assert states(poll) == dict.fromkeys(failed, "failed") | {"last": "unfinished"}
     assert (steps["last"]["state"], results["passed"]) == ("passed", False)
     assert steps["exits"]["output"][-1] == "why"
     assert "ZeroDivisionError" in steps["raises"]["error"]

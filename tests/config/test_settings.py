@@ -4,8 +4,7 @@ import tomllib
 import pytest
 
 from joyride import InputError
-from joyride.config import layers
-from joyride.config import presets
+from joyride.config import layers, presets
 from joyride.config.files import read_assignments
 from joyride.core.numbers import parse_count
 from joyride.core.schedules import Schedule
@@ -44,7 +43,7 @@ def test_schedules(form, expected):
 def test_every_preset_survives_toml_on_every_kind_of_environment_or_is_refused_by_name(env, preset):
     needs_discrete = env == "Pendulum-v1" and preset.startswith(("dqn", "rainbow", "apex"))
     if needs_discrete or (preset == "ppo-drq" and env in ("CartPole-v1", "Pendulum-v1")):
-        with pytest.raises(InputError, match=f"(DQN needs discrete actions|DrQ .* needs pictures), but {env}"):
+        with pytest.raises(InputError, match=f"(DQN needs discrete actions|DrQ .* needs images), but {env}"):
             config_for(env, preset)
         return
     config = config_for(env, preset)
@@ -75,7 +74,7 @@ def test_set_reads_booleans_numbers_lists_and_schedules():
         ("pong", "dqn", {"replay.alpha": 0.6}, "only with replay.prioritized on"),
         ("pong", "rainbow", {"algo.loss": "huber"}, "only with algo.distributional off"),
         ("CartPole-v1", "ppo", {"env.sticky": 0.25}, "only to Atari games"),
-        ("CartPole-v1", "ppo", {"net.encoder": "nature"}, "needs pictures"),
+        ("CartPole-v1", "ppo", {"net.encoder": "nature"}, "needs images"),
         ("pong", "ppo", {"algo.gamma": 1.5}, "algo.gamma = 1.5: should be less than or equal to 1"),
         ("pong", "ppo", {"algo.gamma": True}, "should be a number"),
         ("pong", "ppo", {"algo.lr": "nan"}, "algo.lr = 'nan'"),

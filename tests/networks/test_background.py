@@ -40,9 +40,9 @@ def assert_same_as_plain(network, pictures):
     exact = copy.deepcopy(network).double()
     tabled = encode_against_background(network.encoder, network.inputs, pictures)
     plain = exact.encoder(exact.inputs(pictures.double()))
-    slopes = torch.tensor(np.random.default_rng(0).normal(size=plain.shape))
-    ours = torch.autograd.grad(tabled, list(network.encoder.parameters()), slopes.float())
-    theirs = torch.autograd.grad(plain, list(exact.encoder.parameters()), slopes)
+    grad_output = torch.tensor(np.random.default_rng(0).normal(size=plain.shape))
+    ours = torch.autograd.grad(tabled, list(network.encoder.parameters()), grad_output.float())
+    theirs = torch.autograd.grad(plain, list(exact.encoder.parameters()), grad_output)
     for got, wanted in zip((tabled, *ours), (plain, *theirs), strict=True):
         torch.testing.assert_close(got.double(), wanted, rtol=0, atol=1e-5 * wanted.abs().max().item())
 
@@ -63,7 +63,7 @@ def assert_same_as_plain(network, pictures):
 def test_features_and_gradients_are_those_of_plain_convolutions(
     monkeypatch, shape, settings, normalize, count, threads
 ):
-    monkeypatch.setattr("joyride.networks.kernels.background._pays", lambda *_: True)
+    monkeypatch.setattr("joyride.networks.kernels.background._is_faster", lambda *_: True)
     pictures = sprites(np.random.default_rng(count), shape, min(count, shape[-1] ** 2 // 4))
     with torch_threads(threads):
         assert_same_as_plain(network_for(pictures, settings | {"net.normalize_pixels": normalize}), pictures)

@@ -12,15 +12,15 @@ from tests.making import config_for
 
 
 def drawn(rows, size, width, share):
-    """A layer, inputs with this share of their columns in use, and slopes with this share of their numbers."""
+    """A layer, inputs with this share of their columns in use, and grad_output with this share of their numbers."""
     with torch_seeded(np.random.default_rng(rows)):
         inputs = torch.randn(rows, size).relu() * (torch.rand(size) < share)
         return Dense(size, width), inputs.requires_grad_(), torch.randn(rows, width) * (torch.rand(rows, width) < share)
 
 
-def results(forward, layer, inputs, slopes):
+def results(forward, layer, inputs, grad_output):
     outputs = forward(layer, inputs)
-    return [outputs, *torch.autograd.grad(outputs, [inputs, *layer.parameters()], slopes)]
+    return [outputs, *torch.autograd.grad(outputs, [inputs, *layer.parameters()], grad_output)]
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -28,10 +28,10 @@ def results(forward, layer, inputs, slopes):
 @pytest.mark.parametrize("rows", [0, 1, 2, 8, 9, 32, 41, 129])
 @pytest.mark.parametrize(("size", "width"), [(1031, 260), (1031, 258), (64, 4100), (4100, 64), (60, 4400)])
 def test_outputs_and_gradients_are_a_linear_layers(size, width, rows, share, threads):
-    layer, inputs, slopes = drawn(rows, size, width, share)
+    layer, inputs, grad_output = drawn(rows, size, width, share)
     with torch_threads(threads):
-        actual = results(Dense.forward, layer, inputs, slopes)
-    exact = results(torch.nn.Linear.forward, copy.deepcopy(layer).double(), inputs.double(), slopes.double())
+        actual = results(Dense.forward, layer, inputs, grad_output)
+    exact = results(torch.nn.Linear.forward, copy.deepcopy(layer).double(), inputs.double(), grad_output.double())
     torch.testing.assert_close(actual, exact, check_dtype=False, atol=1e-4, rtol=1e-5)
 
 

@@ -194,7 +194,7 @@ def test_without_a_checkpoint_to_use_the_run_is_refused_and_nothing_is_changed(f
         path = folder / "run.json" if case == "newer folder" else saved(folder)[-1] / "manifest.json"
         path.write_text(path.read_text().replace('format": 1', 'format": 99'))
     before = contents(folder)
-    message = {"all damaged": "no whole checkpoint.*000006-step-600", "none": "no checkpoint"}.get(case, "format 99")
+    message = {"all damaged": "no complete checkpoint.*000006-step-600", "none": "no checkpoint"}.get(case, "format 99")
     with pytest.raises(InputError, match=message):
         resume(folder, steps=1000)
     assert contents(folder) == before

@@ -8,7 +8,7 @@ from ..core.experience import Episode, State
 WINDOW = 20
 
 
-class Scoreboard:
+class EpisodeStats:
     def __init__(self, target: float | None, scored_envs: range) -> None:
         self._target, self._scored_envs = target, scored_envs
         self._recent: deque[float] = deque(maxlen=WINDOW)
