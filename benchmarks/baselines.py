@@ -48,6 +48,7 @@ QUEUE = [
     Baseline("ppo", "breakout", 10_000_000),
     Baseline("a2c-yarlp", "breakout", 10_000_000, ("algo.lr={start=7e-4,end=0}", "algo.max_grad_norm=1")),
     Baseline("dqn", "pong", 2_000_000),
+    Baseline("pqn", "breakout", 3_000_000),
 ]
 
 
