@@ -1,4 +1,4 @@
-"""The actor role: collects rollouts with the groups that it is given. It knows nothing of Ray."""
+"""The actor: collects rollouts from the groups of environments that it is assigned. Independent of Ray."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -71,34 +71,37 @@ class Actor:
         self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
         self._groups: dict[int, _GroupState] = {}
         self._version: int | None = None
-        # Other environments may not repeat themselves, which only a snapshot can tell; theirs are small.
+        # Other environments may be nondeterministic, which only a snapshot reveals; their snapshots are small.
         atari_rounds = -(-_ATARI_SNAPSHOT_EVERY_STEPS // algo.rollout_steps)
         self._snapshot_every_rounds = atari_rounds if environments.config.kind == "atari" else 1
 
     def restore(self, journals: Mapping[int, Journal], reseed: tuple[int, ...] = ()) -> None:
-        """Brings each group to where its journal ends. With `reseed`, its episodes are truncated instead and its
-        environments get new random streams, to get around an error that repeating them would repeat."""
+        """Restores each group to the end of its journal.
+
+        With `reseed`, the episodes are truncated and the environments reseeded instead, to avoid an error that
+        replaying them would repeat.
+        """
         maker, groups = self._environments, self._environments.config.groups
         for number, journal in journals.items():
             indices = groups[number]
-            streams = [seeds.generator(self._seed, seeds.Stream.ENVIRONMENT, index, *reseed) for index in indices]
-            group = Group(maker.config, maker.spaces, indices, [maker.make(rng) for rng in streams])
+            rngs = [seeds.generator(self._seed, seeds.Stream.ENVIRONMENT, index, *reseed) for index in indices]
+            group = Group(maker.config, maker.spaces, indices, [maker.make(rng) for rng in rngs])
             writers = list(map(self._make_writer, indices)) if self._make_writer else []
             state = _GroupState(group, writers, journal.policy_state)
             if (snapshot := journal.snapshot) is not None:
                 state.load_state_dict(snapshot, restore_environments=not reseed)
             for actions in journal.actions:
-                state.write_chunks(_repeat(group, actions))
+                state.write_chunks(_replay_actions(group, actions))
             self._groups[number] = state
 
     def collect(
         self, round_index: int, weights: Weights, sink: Sink | None = None, only: int | None = None, lane: int = 0
     ) -> dict[int, GroupResult]:
-        """One rollout of each group, or of `only` one. Chunks for replay go to the sink, in that lane."""
+        """Collects one rollout from each group, or from group `only`. Chunks for replay go to `sink`, in `lane`."""
         if weights.version != self._version:
             borrow_weights(self.network, weights.arrays)
             self._version = weights.version
-        # One group at a time on one thread, so that no bit depends on how groups are spread over actors.
+        # One group at a time on one thread, so that results do not depend on how groups are spread over actors.
         with torch_threads(1), torch.inference_mode():
             numbers = self._groups if only is None else [only]
             collected = [self._collect(number, round_index, weights.version) for number in numbers]
@@ -117,7 +120,7 @@ class Actor:
         state, spaces, started = self._groups[number], self._environments.spaces, time.perf_counter()
         envs = state.group.indices
         rng = seeds.generator(self._seed, seeds.Stream.ACTIONS, envs.start, round_index)
-        # A user's policy may draw from torch's own generator.
+        # A custom policy may draw from torch's global generator.
         with torch_seeded(seeds.generator(self._seed, seeds.Stream.ACTOR_TORCH, envs.start, round_index)):
             context = PolicyContext(spaces, rng, envs, self._environments.config.count, evaluation=None)
             policy = self._algo.policy(self.network, context)
@@ -137,11 +140,11 @@ class Actor:
             inserted=sum(map(len, chunks)),
             policy_state=state.policy_state,
             snapshot=state.state_dict() if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
-            seconds=time.perf_counter() - started,  # without the insert: a stalled shard must not pass for a slow round
+            seconds=time.perf_counter() - started,  # excludes the insert, so a stalled shard is not a slow round
         )
         return result, chunks
 
 
-def _repeat(group: Group, actions: Array) -> Rollout:
+def _replay_actions(group: Group, actions: Array) -> Rollout:
     rows = iter(actions)
     return group.collect(lambda _: PolicyOutput(next(rows)), len(actions))[0]

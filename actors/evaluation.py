@@ -1,4 +1,4 @@
-"""Evaluation episodes, on random streams of their own."""
+"""Evaluation episodes, seeded separately from training."""
 
 import contextlib
 import io
@@ -27,9 +27,9 @@ from .video_files import write_gif
 
 
 class Evaluator:
-    """Runs `eval.episodes` complete episodes, each on an environment of its own, so short ones are not favoured.
+    """Runs `eval.episodes` complete episodes, each in a separate environment, so short episodes are not favoured.
 
-    It works in slices of time, which lets it share a process with training and shows when it hangs.
+    The work is done in time slices, so that the evaluator can share a process with training and a hang can be detected.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Evaluator:
         seed: int,
         final: bool = False,
     ) -> None:
-        """A `final` evaluation has other episodes than those that picked the best model, which would flatter it."""
+        """A `final` evaluation uses other seeds than those that selected the best model, to avoid selection bias."""
         self._algo, self._network, self._environments, self._config = algo, network, environments, config
         self._seed = seed if config.seed is None else config.seed
         self._environment_stream = Stream.FINAL_EVALUATION_ENVIRONMENT if final else Stream.EVALUATION_ENVIRONMENT
@@ -49,7 +49,7 @@ class Evaluator:
         self._steps: Generator[None, None, list[Episode]] | None = None
 
     def advance(self, weights: Weights, seconds: float) -> list[Episode] | None:
-        """Goes on for about that long. Call it with the same weights until it returns the episodes."""
+        """Evaluates for about `seconds`. Call again with the same weights until the episodes are returned."""
         if self._steps is None:
             load_weights(self._network, weights.arrays)
             self._steps = self._evaluate()
@@ -68,7 +68,7 @@ class Evaluator:
     def recording(
         self, weights: Weights, explained: bool, max_steps: int | None, zoom: int
     ) -> Iterator[tuple[Recording, Iterator[Array]]]:
-        """The first episode, and its video frames."""
+        """A recording of the first episode, and its video frames."""
         load_weights(self._network, weights.arrays)
         inference, rng = self._episode(0)
         recording = Recording(self._environments, self._config.max_episode_frames, rng)
@@ -87,7 +87,7 @@ class Evaluator:
             self._steps.close()
 
     def _episode(self, number: int) -> tuple[Inference, np.random.Generator]:
-        """An episode's policy, and its environment's random stream."""
+        """An episode's policy, and its environment's random generator."""
         spaces, rng = self._environments.spaces, generator(self._seed, self._action_stream, number)
         policy = self._algo.policy(self._network, PolicyContext(spaces, rng, range(1), 1, self._config))
         return Inference(policy, spaces, 1, {}), generator(self._seed, self._environment_stream, number)

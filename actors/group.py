@@ -1,4 +1,4 @@
-"""A group: a fixed set of environments with their own random streams. It is the unit of work."""
+"""A group: a fixed set of environments that are stepped together. It is the unit of work given to actors."""
 
 from collections.abc import Callable, Sequence
 
@@ -25,7 +25,7 @@ class Group:
         self._steps = 0
 
     def collect(self, act: Callable[[Inputs], PolicyOutput], steps: int) -> tuple[Rollout, list[Episode]]:
-        """A rollout of that many steps, and the episodes that ended in it."""
+        """Collects a rollout of `steps` steps. Also returns the episodes that ended in it."""
         size, stack = self._observations.shape[:2]
         frames = list(self._observations.copy().reshape(size * stack, *self._observations.shape[2:]))
         current = np.arange(size * stack).reshape(size, stack)
@@ -93,7 +93,7 @@ class Group:
     def load_state_dict(self, state: State, restore_environments: bool = True) -> list[Episode]:
         """Returns the episodes that had to be truncated, because their environments were not restored."""
         self._observations = state["observations"].copy()
-        # No policy of the first release reads these, and its snapshots lack them.
+        # Snapshots from the first release lack these two arrays, which none of its policies read.
         self._previous_actions[:] = state.get("previous_actions", 0)
         self._previous_rewards[:] = state.get("previous_rewards", 0)
         self._scores, self._lengths, self._steps = list(state["scores"]), list(state["lengths"]), state["steps"]

@@ -24,7 +24,7 @@ class Inference:
     def __init__(
         self, policy: ActingPolicy, spaces: Spaces, batch_size: int, state: Mapping[str, Array], budget: int = 1
     ) -> None:
-        """An empty `state` stands for the policy's initial one."""
+        """An empty `state` means the policy's initial state."""
         self.policy, self._spaces, self._budget = policy, spaces, budget
         self.state = {name: torch.tensor(array) for name, array in state.items()} or policy.initial_state(batch_size)
 

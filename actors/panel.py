@@ -1,4 +1,4 @@
-"""Draws a policy's preferences and value beside an image of its game."""
+"""Draws a policy's action scores and value beside a video frame."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _BACKGROUND, _TEXT, _BAR, _CHOSEN = (24, 24, 28), (225, 225, 225), (96, 104, 120
 
 
 class ActionScores(NamedTuple):
-    meaning: str  # of the numbers
+    meaning: str  # what the numbers are, such as "Q-value"
     numbers: Array  # one for each action
     shares: Array  # the lengths of their bars, from 0 to 1
     chosen: int | None
@@ -22,7 +22,10 @@ class ActionScores(NamedTuple):
 
 
 def with_panel(image: Array, action_names: Sequence[str], scores: Sequence[ActionScores]) -> Array:
-    """Shows the last each, and the values of those before it. Of too many actions, the most preferred are shown."""
+    """The image with a panel: bars for the latest step's action scores, and a curve of recent values.
+
+    If not all actions fit, those with the highest scores are shown.
+    """
     now, height = scores[-1], max(len(image), 210)
     panel = np.full((height, _WIDTH, 3), _BACKGROUND, np.uint8)
     curve_top = height - _MARGIN - _CURVE_HEIGHT

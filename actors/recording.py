@@ -24,12 +24,15 @@ from .inference import Inference, Inputs
 from .panel import ActionScores, with_panel
 
 _ATARI_FRAMES_PER_SECOND = 60
-_USUAL_STEPS_PER_SECOND = 15
+_DEFAULT_FPS = 15
 _SMALLEST_HEIGHT = 210  # Atari's
 
 
 class _RecordedAtari(Atari):
-    """A shot is the maximum of two screens where the agent's frames are, since many games draw sprites in turns."""
+    """An Atari environment that keeps its RGB screens.
+
+    Screens are max-pooled whenever the agent's frames are, since many games draw sprites on alternate frames.
+    """
 
     def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
         super().__init__(config, rng)
@@ -47,13 +50,13 @@ class _RecordedAtari(Atari):
         self.screens.append(np.maximum(self._screen_before, screen) if pooled else screen)
         return step
 
-    def _play_frame(self, action: Action) -> int:
+    def _step_frame(self, action: Action) -> int:
         self._screen_before = self.ale.getScreenRGB()
-        return super()._play_frame(action)
+        return super()._step_frame(action)
 
 
-class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Takes what the environment renders, or else the first image that it shows the agent."""
+class _RecordedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A wrapper that keeps each rendered frame, or else the first image of each observation."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], environments: EnvironmentMaker, name: str) -> None:
         super().__init__(env)
@@ -62,16 +65,16 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.action_names = [
             str(i if spaces.continuous else environments.adapter.action(i)) for i in range(spaces.action_count)
         ]
-        self.per_second = float(env.metadata.get("render_fps") or _USUAL_STEPS_PER_SECOND)
+        self.per_second = float(env.metadata.get("render_fps") or _DEFAULT_FPS)
         self.screens: list[Array] = []
 
     def reset(self, **options: Any) -> Any:
-        return self._shoot(self.env.reset(**options))
+        return self._capture(self.env.reset(**options))
 
     def step(self, action: Any) -> Any:
-        return self._shoot(self.env.step(action))
+        return self._capture(self.env.step(action))
 
-    def _shoot(self, result: Any) -> Any:
+    def _capture(self, result: Any) -> Any:
         try:
             images: list[Any] = [self.env.render()] if self.env.render_mode == "rgb_array" else []
         except gymnasium.error.DependencyNotInstalled as error:
@@ -86,21 +89,21 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 class Recording:
     def __init__(self, environments: EnvironmentMaker, max_frames: int | None, rng: np.random.Generator) -> None:
         env = environments.config.model_copy(update={"max_episode_frames": max_frames} if max_frames else {})
-        self._camera: _RecordedAtari | _Camera
+        self._recorded: _RecordedAtari | _RecordedGym
         if env.kind == "atari":
-            self._camera = atari = _RecordedAtari(env, rng)
+            self._recorded = atari = _RecordedAtari(env, rng)
             environment: Environment = atari
         else:
             with wrap_errors(env.id):
-                self._camera = camera = _Camera(environments.make_rendering(), environments, env.id)
-            environment = GymEnvironment(env, lambda: camera, environments.adapter, rng)
+                self._recorded = recorded = _RecordedGym(environments.make_rendering(), environments, env.id)
+            environment = GymEnvironment(env, lambda: recorded, environments.adapter, rng)
         self._group = Group(env, environments.spaces, range(1), [environment])
-        self.per_second = self._camera.per_second
+        self.per_second = self._recorded.per_second
         self.episode: Episode | None = None  # once it has ended
         self.steps = 0
 
     def frames(self, inference: Inference, explained: bool, max_steps: int | None, zoom: int) -> Iterator[Array]:
-        """One before each step, and the last screen. If `explained`, the policy's outputs are shown beside each."""
+        """The video frames: one before each step, and the final screen. `explained` adds the policy's outputs."""
         scores: list[ActionScores] = []
 
         def act(inputs: Inputs) -> PolicyOutput:
@@ -110,10 +113,10 @@ class Recording:
             return output
 
         def frame() -> Array:
-            screen = self._camera.screens.pop(0)
+            screen = self._recorded.screens.pop(0)
             scale = max(1, zoom * _SMALLEST_HEIGHT // len(screen))
             screen = cv2.resize(screen, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST)
-            return with_panel(screen, self._camera.action_names, scores) if scores else screen
+            return with_panel(screen, self._recorded.action_names, scores) if scores else screen
 
         while self.episode is None and self.steps != max_steps:
             with torch.inference_mode():
@@ -127,7 +130,7 @@ class Recording:
 
 
 def action_scores(outputs: Tensors, chosen: PolicyOutput) -> ActionScores:
-    """From whichever of the usual outputs a policy has."""
+    """The scores to display, from whichever of `q_values`, `log_probs` and `action_mean` the policy outputs."""
     row = {name: output[0].numpy() for name, output in outputs.items()}
     value = float(row["value"] if "value" in row else row["q_values"].max() if "q_values" in row else 0)
     if "q_values" in row:

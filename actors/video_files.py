@@ -1,4 +1,4 @@
-"""Writes RGB images as a GIF or an MP4, one at a time, so that a long game takes no more memory than a short one."""
+"""Writes RGB frames as a GIF or an MP4, one at a time, so that memory does not grow with the episode's length."""
 
 from collections.abc import Iterable
 from fractions import Fraction
@@ -14,7 +14,7 @@ _SHORTEST_GIF_DELAY = 2  # hundredths of a second; browsers slow anything faster
 
 
 def write_gif(file: BinaryIO, images: Iterable[Array], per_second: float) -> None:
-    """Each image holds only the rectangle that changed, with a palette of its own."""
+    """Writes a GIF in which each frame holds only the rectangle that changed, with its own palette."""
     previous = None
     for number, image in enumerate(images):
         changed = np.ones(image.shape[:2], bool) if previous is None else (image != previous).any(-1)
@@ -32,7 +32,7 @@ def write_gif(file: BinaryIO, images: Iterable[Array], per_second: float) -> Non
 
 
 def write_mp4(file: BinaryIO, images: Iterable[Array], per_second: float) -> None:
-    """H.264 in the pixel format that browsers play, which needs even sides."""
+    """Writes H.264 in the pixel format that browsers play, which needs an even width and height."""
     av = import_extra("av", "video")
     with av.open(file, "w", "mp4") as video:
         stream = video.add_stream("libx264", Fraction(per_second).limit_denominator(1000), {"crf": "18"})

@@ -49,18 +49,20 @@ def train(
     quiet: bool = False,
 ) -> Result:
     """Trains as `joyride train` does, and resumes if `run_dir` holds the run. `settings` is its `--set`."""
-    own = {
+    custom = {
         key: user_code.path_of(code, what)
         for key, what, code in (("net.encoder", "encoder", encoder), ("algo.custom_loss", "loss", loss))
         if code is not None
     }
-    if twice := own.keys() & (settings or {}).keys():
+    if twice := custom.keys() & (settings or {}).keys():
         raise InputError(f"{min(twice)} is given both as an argument and in settings")
     flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     folder, file = (None if path is None else Path(path) for path in (run_dir, config))
     name = user_code.path_of(env, "env")
-    return run_request(request.to_train(name, folder, file, {**(settings or {}), **own}, flags | layout.flags()), quiet)
+    return run_request(
+        request.to_train(name, folder, file, {**(settings or {}), **custom}, flags | layout.flags()), quiet
+    )
 
 
 def resume(
@@ -77,7 +79,7 @@ def resume(
     metrics_port: int | None = None,
     quiet: bool = False,
 ) -> Result:
-    """Continues a run from its newest whole checkpoint."""
+    """Continues a run from its newest complete checkpoint."""
     flags = {"steps": steps, "stop_at_score": stop_at_score}
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     return run_request(request.to_resume(Path(run_dir), settings or {}, flags | layout.flags()), quiet)
@@ -95,7 +97,7 @@ def load(path: str | Path, *, allow_import: bool = False) -> "Policy":
 def evaluate(
     path: str | Path, *, episodes: int | None = None, seed: int = 0, allow_import: bool = False
 ) -> dict[str, Any]:
-    """Plays whole episodes, and returns `scores`, `mean`, `human_normalized` and `truncated`."""
+    """Runs complete episodes, and returns `scores`, `mean`, `human_normalized` and `truncated`."""
     model = models.open_model(Path(path), allow_import, to_play=True)
     config, environments = models.evaluation_setup(model, seed, episodes)
 
@@ -103,28 +105,28 @@ def evaluate(
     from ..runtime.roles import build_evaluator
 
     evaluator = build_evaluator(config, environments, final=True)
-    while (games := evaluator.advance(model.weights, seconds=60)) is None:
+    while (finished := evaluator.advance(model.weights, seconds=60)) is None:
         pass
-    return summary(config.env.id, games)
+    return summary(config.env.id, finished)
 
 
-def run_request(asked: request.Request, quiet: bool) -> Result:
+def run_request(run: request.Request, quiet: bool) -> Result:
     user_code.refuse_during_import()
-    environments = EnvironmentMaker(asked.config.env, asked.entry)
+    environments = EnvironmentMaker(run.config.env, run.entry)
 
     with no_garbage_collection():
         from ..runtime.launch import launch
 
     try:
-        status = launch(asked.config, asked.stored, environments, asked.folder, quiet)
+        status = launch(run.config, run.stored, environments, run.folder, quiet)
     except Interrupted as stop:
-        # What each signal would have done, now that the checkpoint is written.
+        # Each signal's default effect, now that the checkpoint is written.
         if stop.signal_number == signal.SIGINT:
             raise KeyboardInterrupt from None
         raise SystemExit(128 + stop.signal_number) from None
     assert status.weights_sha256 is not None
     return Result(
-        asked.folder.path,
+        run.folder.path,
         status.agent_steps,
         status.updates,
         status.seconds,

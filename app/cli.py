@@ -64,13 +64,13 @@ def train(
 
     flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
-    asked = request.to_train(
+    run = request.to_train(
         env, run_dir, config, config_files.read_assignments(assignments or []), flags | layout.flags()
     )
     if dry_run:
-        print(layers.to_toml(asked.config), end="")
+        print(layers.to_toml(run.config), end="")
     else:
-        api.run_request(asked, quiet=False)
+        api.run_request(run, quiet=False)
 
 
 @app.command()
@@ -86,14 +86,14 @@ def resume(
     address: Address = None,
     metrics_port: MetricsPort = None,
 ) -> None:
-    """Continue a run from its newest whole checkpoint."""
+    """Continue a run from its newest complete checkpoint."""
     from ..config import files as config_files
     from . import api, request
 
     flags = {"steps": steps, "stop_at_score": stop_at_score}
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
-    asked = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout.flags())
-    api.run_request(asked, quiet=False)
+    run = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout.flags())
+    api.run_request(run, quiet=False)
 
 
 @app.command("eval")
@@ -104,7 +104,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     allow_import: AllowImport = False,
 ) -> None:
-    """Play complete episodes with a run's best model, or with a model file."""
+    """Evaluate on complete episodes, with a run's best model, or with a model file."""
     from . import api
 
     result = api.evaluate(path, episodes=episodes, seed=seed, allow_import=allow_import)
@@ -149,14 +149,14 @@ def doctor() -> None:
 @app.command()
 def replay_server(
     host: Annotated[str, typer.Option(help="Beyond loopback, JOYRIDE_REPLAY_TOKEN must be set.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="0 picks a free one.")] = 50051,
+    port: Annotated[int, typer.Option(help="0 picks a free port.")] = 50051,
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate; turns TLS on.")] = None,
-    tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
     metrics_port: MetricsPort = None,
-    metrics_host: Annotated[str, typer.Option(help="Where the metrics are served.")] = "127.0.0.1",
+    metrics_host: Annotated[str, typer.Option(help="The address to serve metrics on.")] = "127.0.0.1",
 ) -> None:
     """Serve one replay shard. Point a run at it with --set layout.replay_servers=HOST:PORT."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would say of a busy port what the error says again
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would log a busy port, which our error reports too
     from ..monitor import prometheus
     from ..replay.service import serve
 

@@ -6,16 +6,16 @@ from typing import Annotated
 import typer
 
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")]
-Steps = Annotated[str | None, typer.Option(metavar="N", help="Agent steps in all: 500k, 2M, 2e6.")]
+Steps = Annotated[str | None, typer.Option(metavar="N", help="Total agent steps: 500k, 2M, 2e6.")]
 StopAtScore = Annotated[float | None, typer.Option(help="Stop when the mean of the last 20 episodes reaches this.")]
 Actors = Annotated[int | None, typer.Option(help="Actor processes; 0 runs in one process. Default: fits the CPUs.")]
 Shards = Annotated[int | None, typer.Option(help="Replay shards, for the Q-learning presets.")]
-Learners = Annotated[int | None, typer.Option(help="Data-parallel learners, one a GPU. Default: 1.")]
+Learners = Annotated[int | None, typer.Option(help="Data-parallel learners, one per GPU. Default: 1.")]
 MetricsPort = Annotated[int | None, typer.Option(help="Serve Prometheus metrics on this port; 0 picks a free one.")]
 AllowImport = Annotated[
     bool, typer.Option("--allow-import", help="Let a model file import the code of its environment and encoder.")
 ]
-Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Where the learner computes.")]
+Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="The learner's device.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: a private one on loopback.")]
 ConfigFile = Annotated[Path | None, typer.Option(help="A TOML or YAML file of settings.")]
 InitFrom = Annotated[Path | None, typer.Option(help="Start from this model's weights.")]

@@ -1,4 +1,4 @@
-"""The commands that lead from runs to results."""
+"""The commands `play`, `export`, `sweep` and `report`."""
 
 import sys
 from pathlib import Path
@@ -25,11 +25,11 @@ def play(
     path: ModelPath,
     out: Annotated[Path, typer.Option(help="An .mp4 or a .gif.")] = Path("game.mp4"),
     seed: int = 0,
-    explain: Annotated[bool, typer.Option("--explain", help="Show the action preferences and the value.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Show the action scores and the value.")] = False,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the whole episode.")] = None,
     allow_import: AllowImport = False,
 ) -> None:
-    """Record a game as a video."""
+    """Record an episode as a video."""
     from . import models
     from .play import record
 
@@ -40,7 +40,7 @@ def play(
 
 def export(
     path: ModelPath,
-    onnx: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")],
+    onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
     allow_import: AllowImport = False,
 ) -> None:
     """Write a model as ONNX."""
@@ -56,7 +56,7 @@ def export(
 
 def sweep(
     envs: Annotated[list[str], typer.Argument(metavar="ENV...", help="As for train, or atari5, atari100k, atari57.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets a folder for each run.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The parent of the runs' folders.")],
     seeds: Annotated[str, typer.Option("--seeds", "--seed", help="As in 1,2,3 or 1-5.")] = "0",
     presets: Annotated[list[str] | None, typer.Option("--preset", help="One, or several to compare: a,b.")] = None,
     grid: Annotated[list[str] | None, typer.Option(metavar="KEY=A,B", help="Values to compare; repeatable.")] = None,
@@ -90,7 +90,7 @@ def sweep(
 
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders with runs under them.")],
-    out: Annotated[Path, typer.Option(help="The page. CSV files and figures go beside it.")] = Path("report.html"),
+    out: Annotated[Path, typer.Option(help="The HTML page. CSV files and figures go beside it.")] = Path("report.html"),
     score: Annotated[Literal["training", "evaluation"], typer.Option(help="Which episodes to score by.")] = "training",
 ) -> None:
     """Compare runs on one page."""

@@ -1,4 +1,4 @@
-"""`joyride doctor`: what would get in a run's way on this machine, and the fix for each."""
+"""`joyride doctor`: checks this machine for problems that would hinder a run, and gives the fix for each."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ _GB = 10**9
 class Finding:
     topic: str
     fact: str
-    fix: str | None = None  # None where all is well
+    fix: str | None = None  # None if there is no problem
 
 
 def examine() -> Iterator[Finding]:

@@ -20,7 +20,7 @@ from .policy import greedy_policy
 
 
 class _Greedy(nn.Module):
-    """From frames to a policy's outputs, with the actions as the environment takes them."""
+    """The greedy policy as a module: maps frames to the policy's outputs, with actions in the environment's space."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -64,8 +64,8 @@ def export_onnx(model: Model, path: Path) -> None:
         raise InputError(f"--onnx {path} is the name of a Joyride model; end it in .onnx")
     onnx, _ = import_extra("onnx", "onnx"), import_extra("onnxscript", "onnx")
     spaces, graph, inputs = model.spaces, _Greedy(model).eval(), {}
-    if picture := spaces.image_shape:
-        inputs["picture"] = torch.zeros(2, spaces.stack * picture[0], *picture[1:], dtype=torch.uint8)
+    if shape := spaces.image_shape:
+        inputs["picture"] = torch.zeros(2, spaces.stack * shape[0], *shape[1:], dtype=torch.uint8)
     if spaces.vector_size:
         inputs["vector"] = torch.zeros(2, spaces.stack * spaces.vector_size)
     batch = torch.export.Dim("batch")

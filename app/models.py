@@ -1,4 +1,4 @@
-"""Opening a saved model, and the code that it names only with the user's consent."""
+"""Opens a saved model. Custom code that the model names is imported only with the user's consent."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,10 @@ from ..runtime.run_folder import RunFolder
 
 
 def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:
-    """A run folder is the user's own, and trusted. The environment is needed only `to_play`, and the loss never."""
+    """Loads a model. A run folder is the user's own, so its code is trusted.
+
+    The environment's code is needed only if `to_play` is set, and a custom loss is never needed.
+    """
     model = Model.load(path)
     named = {"algorithm": model.config.algo.name, "encoder": model.config.net.encoder}
     named |= {"environment": model.config.env.id} if to_play else {}

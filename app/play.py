@@ -1,4 +1,4 @@
-"""`joyride play`: a model's game, as a video."""
+"""`joyride play`: records one episode of a model as a video."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ _WRITERS = {".gif": write_gif, ".mp4": write_mp4}
 def record(
     config: Config, environments: EnvironmentMaker, weights: Weights, out: Path, explain: bool, max_steps: int | None
 ) -> str:
-    """Films the first game that `joyride eval` plays with this seed, and says how it went."""
+    """Records the first episode that `joyride eval` runs with this seed, and returns a one-line summary."""
     if (write := _WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"--out {out} should end in .mp4 or .gif")
 

@@ -24,7 +24,7 @@ def greedy_policy(model: Model, network: nn.Module) -> ActingPolicy:
 
 
 class Policy:
-    """Acts as its run's evaluation does. Get one from `joyride.load`."""
+    """A trained policy that acts as it did in its run's evaluation. Get one from `joyride.load`."""
 
     def __init__(self, model: Model) -> None:
         self._config, self._spaces = model.config, model.spaces
@@ -35,7 +35,7 @@ class Policy:
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
-        """Forgets the episode so far; call it when one starts. A seed also restarts the random choices."""
+        """Clears the frame stack and policy state; call it when an episode starts. A seed also reseeds sampling."""
         if seed is not None:
             rng = seeds.generator(seed, seeds.Stream.EVALUATION_ACTIONS)
             context = PolicyContext(self._spaces, rng, range(1), 1, self._config.eval)

@@ -1,4 +1,4 @@
-"""From what the user asked for to a checked config and its run folder, before anything heavy is started."""
+"""Resolves the user's arguments into a validated config and a run folder, before anything heavy is started."""
 
 import re
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 @dataclass(frozen=True)
 class Request:
     config: Config
-    stored: Config | None  # what the folder held, if it is resumed
+    stored: Config | None  # the folder's config, if the run is resumed
     entry: Entry
     folder: RunFolder
 
@@ -45,20 +45,20 @@ def to_train(
 ) -> Request:
     if run_dir is not None:
         user_code.look_in(RunFolder(run_dir).import_folders())
-    entry, asked = look_up(env), (env, config_file, assignments, flags)
+    entry, arguments = look_up(env), (env, config_file, assignments, flags)
     if run_dir is None:
-        new = new_config(entry, *asked)
+        new = new_config(entry, *arguments)
         run_dir = Path("runs") / re.sub(r"[^\w.-]+", "-", f"{entry.id}-{new.preset}-seed{new.seed}")
     folder = RunFolder(run_dir)
     stored = folder.stored_config()
-    config = continued_config(stored, run_dir, entry, *asked) if stored else new_config(entry, *asked)
+    config = continued_config(stored, run_dir, entry, *arguments) if stored else new_config(entry, *arguments)
     return Request(config, stored, entry, folder)
 
 
 def new_config(
     entry: Entry, env: str, config_file: Path | None, assignments: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> Config:
-    return presets.new_config(_layers(entry, env, config_file, _given(assignments, flags)))
+    return presets.new_config(_layers(entry, env, config_file, _command_line_layers(assignments, flags)))
 
 
 def continued_config(
@@ -70,7 +70,9 @@ def continued_config(
     assignments: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> Config:
-    return presets.continued_config(stored, _layers(entry, env, config_file, _given(assignments, flags)), str(run_dir))
+    return presets.continued_config(
+        stored, _layers(entry, env, config_file, _command_line_layers(assignments, flags)), str(run_dir)
+    )
 
 
 def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> Request:
@@ -78,7 +80,7 @@ def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str,
     user_code.look_in(folder.import_folders())
     if (stored := folder.stored_config()) is None:
         raise InputError(f"{run_dir} holds no run to resume")
-    config = presets.continued_config(stored, _given(assignments, flags), str(run_dir))
+    config = presets.continued_config(stored, _command_line_layers(assignments, flags), str(run_dir))
     return Request(config, stored, look_up(stored.env.id), folder)
 
 
@@ -88,7 +90,7 @@ def _layers(entry: Entry, env: str, config_file: Path | None, given: list[Layer]
     return [Layer(env, entry.implied), *([read_file(config_file)] if config_file else []), *given, identity]
 
 
-def _given(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
+def _command_line_layers(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
     given = [Layer.of("--set", assignments)]
     if fixed := given[0].values.keys() & _IDENTITY:
         raise InputError(f"--set: {min(fixed)} follows from the environment that is named, and cannot be set")

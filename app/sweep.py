@@ -1,4 +1,4 @@
-"""`joyride sweep`: carries out planned runs, several at a time, each in a process of its own."""
+"""`joyride sweep`: executes the planned runs, several at a time, each in a separate process."""
 
 import contextlib
 import itertools
@@ -29,7 +29,7 @@ _TICK_SECONDS = 0.5
 
 
 def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool) -> int:
-    """Returns the exit status."""
+    """Executes the runs that are not finished, and returns the exit status."""
     rows = {run.folder: _row(run) for run in runs}
     waiting = deque(run for run in runs if rows[run.folder].state == "waiting")
     table = SweepTable(list(rows.values()))
@@ -38,10 +38,10 @@ def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool) -
     if dry_run:
         table.close()
         return 0
-    jobs = jobs or min((_capacity(config) for config in _heaviest(waiting)), default=1)
+    jobs = jobs or min((_capacity(config) for config in _distinct_demands(waiting)), default=1)
     stop, running = StopRequest(), dict[int, tuple[Planned, subprocess.Popen[bytes]]]()
 
-    def look() -> None:
+    def poll() -> None:
         for slot, (run, process) in list(running.items()):
             if _update(rows[run.folder], run, process.poll()):
                 running.pop(slot)[1].communicate()
@@ -56,12 +56,12 @@ def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool) -
                 while waiting and len(running) < jobs:
                     slot, run = next(slot for slot in itertools.count() if slot not in running), waiting.popleft()
                     running[slot] = run, _start(run, slot)
-                look()
+                poll()
         except Interrupted as interruption:
             for _, process in running.values():
                 process.terminate()
             while running:
-                look()
+                poll()
             return 128 + interruption.signal_number
     return int(any(row.state != "finished" for row in rows.values()))
 
@@ -72,16 +72,16 @@ def _row(run: Planned) -> Row:
     status, target = read_status(run.folder), run.config.stop_at_score
     row = Row(run.folder.name, "waiting", run.config.steps, status.get("agent_steps", 0), status.get("score_last20"))
     stored = RunFolder(run.folder).stored_config()
-    stopped_there = (
+    stopped_at_target = (
         target is not None and stored is not None and (stored.stop_at_score, stored.steps) == (target, row.budget)
     )
-    if status.get("state") == "finished" and (row.steps >= row.budget or stopped_there):
+    if status.get("state") == "finished" and (row.steps >= row.budget or stopped_at_target):
         row.state = "finished"
     return row
 
 
 def _update(row: Row, run: Planned, exit_status: int | None) -> bool:
-    """True once the run has ended."""
+    """Refreshes the run's row from its status file. True once the run has ended."""
     status = read_status(run.folder)
     row.steps, row.score = status.get("agent_steps", 0), status.get("score_last20")
     row.speed = status.get("steps_per_second", 0.0)
@@ -98,8 +98,10 @@ def _log(run: Planned) -> Path:
 
 
 def _start(run: Planned, slot: int) -> subprocess.Popen[bytes]:
-    """With the config that was planned, whatever has become of the user's file since. In a session of its own, so that
-    a Ctrl-C reaches it once, from the sweep."""
+    """Starts a run with the planned config, even if the user's config file has changed since.
+
+    The process gets a new session, so that Ctrl-C reaches it only once, through the sweep.
+    """
     assert run.config is not None
     config_file, port = _log(run).with_suffix(".toml"), run.config.layout.metrics_port
     config_file.write_text(layers.to_toml(run.config), "utf-8")
@@ -113,7 +115,7 @@ def _start(run: Planned, slot: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
 
 
-def _heaviest(runs: Sequence[Planned]) -> list[Config]:
+def _distinct_demands(runs: Sequence[Planned]) -> list[Config]:
     """One config for each distinct demand on the machine."""
     configs = [run.config for run in runs if run.config]
     return list({(c.layout, c.learner, c.replay, c.steps, c.acts_while_learning): c for c in configs}.values())
@@ -139,7 +141,7 @@ def _capacity(config: Config) -> int:
 
 @contextlib.contextmanager
 def _claimed(out: Path, runs: Sequence[Planned]) -> Iterator[None]:
-    """Locks the folder, and notes the runs in it, so that a report can tell which are missing."""
+    """Locks the folder and records the planned runs, so that a report can tell which are missing."""
     if RunFolder(out).holds_run:
         raise InputError(f"{out} is a run folder; choose another --out")
     with contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""From what `joyride sweep` was asked for to its runs, all checked before the first is started."""
+"""Expands the arguments of `joyride sweep` into runs, all validated before the first is started."""
 
 import hashlib
 import itertools
@@ -42,8 +42,8 @@ def plan(
     assignments: Sequence[str],
     flags: Mapping[str, Any],
 ) -> list[Planned]:
-    """Seed by seed, so that a sweep that is cut short has covered every combination."""
-    games = [game for env in _split(envs) for game in suites().get(env.lower().replace("-", ""), [env])]
+    """The sweep's runs, ordered by seed, so that a sweep that is cut short has covered every combination."""
+    env_names = [name for env in _split(envs) for name in suites().get(env.lower().replace("-", ""), [env])]
     axes, numbers = [_axis(text) for text in grid], _seeds(seeds)
     given = {
         **(read_file(config_file).values if config_file else {}),
@@ -59,18 +59,18 @@ def plan(
     settled = {**given, **{f"layout.{name}": flags[name] for name in ("address", "learners") if flags[name]}}
 
     def with_defaults(point: Sequence[str]) -> list[str]:
-        """Runs side by side do best with one core each, and in one process where that can be."""
+        """Adds a sweep's defaults: concurrent runs do best with one core each, and without Ray if possible."""
         values = settled | read_assignments(point)
         needs_ray = values.get("layout.address", "local") != "local" or str(values.get("layout.learners", 1)) != "1"
         defaults = {"layout.actors": int(needs_ray), "learner.threads": 1}
         return [*(f"{key}={value}" for key, value in defaults.items() if key not in values), *assignments, *point]
 
-    combinations = itertools.product(numbers, episodes, _split(presets) or [""], itertools.product(*axes))
-    entries: dict[str, Entry | RunError] = {game: _entry(game) for game in games}
+    combinations = itertools.product(numbers, env_names, _split(presets) or [""], itertools.product(*axes))
+    entries: dict[str, Entry | RunError] = {env: _entry(env) for env in env_names}
     runs: dict[Path, Planned] = {}
-    for seed, game, preset, point in combinations:
-        own_flags = {**flags, "preset": preset or None, "seed": seed}
-        run = _planned(game, entries[game], point, out, config_file, with_defaults(point), own_flags)
+    for seed, env, preset, point in combinations:
+        run_flags = {**flags, "preset": preset or None, "seed": seed}
+        run = _planned(env, entries[env], point, out, config_file, with_defaults(point), run_flags)
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         if len(runs) > _MAX_RUNS:
@@ -79,7 +79,7 @@ def plan(
 
 
 def _planned(
-    game: str,
+    env: str,
     entry: Entry | RunError,
     point: Sequence[str],
     out: Path,
@@ -88,9 +88,9 @@ def _planned(
     flags: Mapping[str, Any],
 ) -> Planned:
     if isinstance(entry, RunError):
-        return Planned(out / _name(game, flags["preset"] or "", point, flags["seed"]), game, None, str(entry))
-    asked = game, config_file, read_assignments(assignments), flags
-    new = request.new_config(entry, *asked)
+        return Planned(out / _name(env, flags["preset"] or "", point, flags["seed"]), env, None, str(entry))
+    arguments = env, config_file, read_assignments(assignments), flags
+    new = request.new_config(entry, *arguments)
     sticky = [f"sticky={entry.implied['env.sticky']}"] if entry.implied.get("env.sticky") else []
     values = layers.to_values(new)  # so that 4e-4 and 0.0004 are one run
     named = [
@@ -102,13 +102,13 @@ def _planned(
     try:
         stored = RunFolder(folder).stored_config()
     except InputError as damage:
-        return Planned(folder, game, None, str(damage))
-    config = request.continued_config(stored, folder, entry, *asked) if stored else new
-    return Planned(folder, game, config, notes=tuple(_notes(folder.name, stored, config, new)) if stored else ())
+        return Planned(folder, env, None, str(damage))
+    config = request.continued_config(stored, folder, entry, *arguments) if stored else new
+    return Planned(folder, env, config, notes=tuple(_notes(folder.name, stored, config, new)) if stored else ())
 
 
 def _notes(name: str, stored: Config, continued: Config, new: Config) -> Iterator[str]:
-    """How a run that is there already will differ from the new seeds beside it."""
+    """Notes on how an existing run will differ from the new seeds beside it."""
     if differences := layers.hyperparameter_differences(stored, new):
         yield f"{name} keeps its own hyperparameters, in which {'; '.join(differences)}"
     if continued.steps != new.steps:
@@ -122,15 +122,15 @@ def _spanning_schedules(config: Config) -> list[str]:
     return [key for key, value in schedules.items() if not value.keys() & {"over_steps", "over_updates"}]
 
 
-def _entry(game: str) -> Entry | RunError:
+def _entry(env: str) -> Entry | RunError:
     try:
-        return look_up(game)
+        return look_up(env)
     except RunError as failure:
         return failure
 
 
 def _name(env: str, preset: str, point: Sequence[str], seed: int) -> str:
-    """A checksum keeps apart settings that differ only in characters that a folder's name should not have."""
+    """A run's folder name. A hash separates settings that differ only in characters unfit for a folder name."""
     plain = [re.sub(r"[^\w.=+-]+", "-", part) for part in (env, preset, *point) if part]
     name = "-".join(plain).lstrip(".-")
     if any(part not in plain for part in point) or len(name.encode()) > _MAX_NAME:
@@ -140,7 +140,7 @@ def _name(env: str, preset: str, point: Sequence[str], seed: int) -> str:
 
 
 def _split(texts: Sequence[str]) -> list[str]:
-    """At the commas that are outside any brackets."""
+    """Splits at the commas that are outside any brackets."""
     parts = []
     for text in texts:
         depth, start = 0, 0

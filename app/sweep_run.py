@@ -1,4 +1,4 @@
-"""One run of a sweep: `joyride train`, which saves and stops when its input closes, so also if the sweep is killed."""
+"""One run of a sweep: `joyride train`, but it saves and stops when stdin closes, as when the sweep is killed."""
 
 import os
 import signal

@@ -23,8 +23,8 @@ class ChunkWriter:
         self._n_step = n_step
         self._gamma = gamma
         self._sequence = 0
-        self._steps: list[_Step] = []  # those that are in no chunk yet
-        self._frames: list[bytes] = []  # the stack that the first of them saw, then the frame that followed each
+        self._steps: list[_Step] = []  # the steps that are in no chunk yet
+        self._frames: list[bytes] = []  # the first step's frame stack, then the frame after each step
 
     def write(self, rollout: Rollout, column: int) -> list[Chunk]:
         chunks = []
@@ -68,7 +68,7 @@ class ChunkWriter:
         return {
             "sequence": self._sequence,
             "steps": [[step.action, step.reward, step.terminated] for step in self._steps],
-            # Raw, these frames would be most of a group's snapshot.
+            # Uncompressed, these frames would be most of a group's snapshot.
             "frames": zstandard.compress(b"".join(self._frames), level=1),
         }
 

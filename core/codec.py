@@ -1,4 +1,4 @@
-"""Stores a state tree without pickle: its arrays as safetensors, the rest as JSON among them."""
+"""Serialises a state tree without pickle: its arrays as safetensors, and the rest as JSON in the same file."""
 
 import json
 from typing import Any
@@ -13,7 +13,7 @@ from .spaces import Array
 def encode(state: State) -> bytes:
     arrays: dict[str, Array] = {}
 
-    def set_aside(value: object) -> Any:
+    def extract_array(value: object) -> Any:
         if isinstance(value, np.generic):
             return value.item()
         if not isinstance(value, np.ndarray | bytes):
@@ -22,17 +22,17 @@ def encode(state: State) -> bytes:
         arrays[name] = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.array(value, order="C")
         return {"$bytes" if isinstance(value, bytes) else "$array": name}
 
-    tree = json.dumps(state, default=set_aside).encode()
+    tree = json.dumps(state, default=extract_array).encode()
     return safetensors.numpy.save(arrays | {"tree": np.frombuffer(tree, np.uint8)})
 
 
 def decode(data: bytes) -> State:
     arrays = safetensors.numpy.load(data)
 
-    def put_back(table: dict[str, Any]) -> Any:
+    def insert_array(table: dict[str, Any]) -> Any:
         if "$bytes" in table:
             return arrays[table["$bytes"]].tobytes()
         return arrays[table["$array"]] if "$array" in table else table
 
-    state: State = json.loads(arrays["tree"].tobytes(), object_hook=put_back)
+    state: State = json.loads(arrays["tree"].tobytes(), object_hook=insert_array)
     return state

@@ -1,4 +1,4 @@
-"""Compiling loops with numba. It takes most of a second to import, so modules that use this are imported late."""
+"""Compiles loops with numba, which takes most of a second to import, so import this module's users lazily."""
 
 import contextlib
 from collections.abc import Callable
@@ -17,14 +17,17 @@ if numba.config.DISABLE_JIT:
 
 
 def compiled(arguments: str) -> Callable[[Function], Function]:
-    """For one signature only: processes that fill numba's cache at once can mix up the code of two."""
+    """A decorator that compiles for one signature.
+
+    With two, processes writing numba's cache at once can mix them up.
+    """
 
     def compile_now(function: Function) -> Function:
         try:
             return cast(Function, numba.njit(f"({arguments},)", nogil=True, cache=True)(function))
         except Exception:  # the cache is damaged, has no room, or has no folder that can be written
             with contextlib.suppress(RuntimeError, OSError):
-                numba.njit(cache=True)(function).recompile()  # empties it, for the next process to fill
+                numba.njit(cache=True)(function).recompile()  # clears the cache, for the next process to fill
             return cast(Function, numba.njit(f"({arguments},)", nogil=True)(function))
 
     return compile_now

@@ -1,4 +1,4 @@
-"""The failures that Joyride explains in one message."""
+"""Errors that Joyride reports as one message, without a traceback of its own."""
 
 import difflib
 import importlib
@@ -15,7 +15,7 @@ class RunError(RuntimeError):
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """The message for a name that does not exist, with the nearest that does."""
+    """The error message for an unknown name, suggesting the closest known name."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0)
     return f"unknown {what} {name!r}" + "".join(f"; did you mean {by_lowercase[match]!r}?" for match in nearest)

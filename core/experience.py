@@ -1,4 +1,4 @@
-"""What travels between actors and the learner."""
+"""The data that actors and the learner exchange: weights, episodes and rollouts."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _UNPACKERS = ThreadPoolExecutor(8, thread_name_prefix="joyride-unpack")
 
 @dataclass(frozen=True)
 class Weights:
-    """Version v is the network after v rounds of learning."""
+    """A network's weights. Version v is the network after v rounds of learning."""
 
     version: int
     arrays: dict[str, Array]
@@ -41,9 +41,9 @@ class Weights:
 
 @dataclass(frozen=True)
 class Episode:
-    """A whole game and its raw score."""
+    """A complete episode and its raw score."""
 
-    agent_steps: int  # of the whole run, when the game ended
+    agent_steps: int  # of the whole run, when the episode ended
     env: int
     score: float
     length: int
@@ -58,8 +58,8 @@ class Rollout:
     index: Array  # [T, B, stack]
     next_index: Array  # [T, B, stack]; where an episode ended, its final observation and not the next one's first
     actions: Array  # [T, B], or [T, B, size] where they are continuous
-    rewards: Array  # [T, B], like all down to the extras
-    terminated: Array  # nothing is bootstrapped: the episode ended by its own rules, or a life was lost
+    rewards: Array  # [T, B], like every field down to `extras`
+    terminated: Array  # no bootstrapping: the episode reached a terminal state, or a life was lost
     episode_over: Array  # the environment was reset; without `terminated`, by a time limit
     first: Array  # these three are the policy's inputs beside the observation
     previous_actions: Array
@@ -74,7 +74,7 @@ class Rollout:
 
     @staticmethod
     def concatenate(shipped: Sequence["Rollout | PackedRollout"]) -> "Rollout":
-        """Along the environments' axis."""
+        """Concatenates rollouts along the environment axis."""
         rollouts = [part.rest if isinstance(part, PackedRollout) else part for part in shipped]
         counts = [part.frame_count if isinstance(part, PackedRollout) else len(part.frames) for part in shipped]
         offsets = np.cumsum([0, *counts[:-1]])
@@ -114,15 +114,15 @@ class PackedRollout:
 
 @dataclass(frozen=True)
 class GroupResult:
-    """One round of one group."""
+    """The result of one round of one group."""
 
     group: int
-    round_index: int  # under free pacing, of the group's own rounds
+    round_index: int  # in asynchronous mode, counted per group
     weights_version: int
     actions: Array
     episodes: list[Episode]
     rollout: Rollout | PackedRollout | None  # None where the experience went to replay instead
     inserted: int  # transitions sent to replay
     policy_state: Mapping[str, Array]  # after this round
-    snapshot: State | None  # the group after this round, every so many rounds
+    snapshot: State | None  # the group's state after this round; taken only every few rounds
     seconds: float

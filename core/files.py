@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a mix."""
+"""Atomic file writes: a crash leaves the old content or the new, never a mix."""
 
 import contextlib
 import os
@@ -37,7 +37,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 @contextlib.contextmanager
 def output_file(path: Path) -> Iterator[Path]:
-    """For a file that the user named. Gives a path to write to, which takes that name once it is whole."""
+    """Yields a temporary path for a file that the user named, and renames it to `path` once it is complete."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ from .spaces import Array
 
 @dataclass(frozen=True)
 class Appended:
-    """Stands in a snapshot for an array that has only grown since the previous snapshot, and holds the new rows."""
+    """The new rows of an array that has only grown since the previous snapshot. Replaces that array in a snapshot."""
 
     rows: Array
 
@@ -45,7 +45,7 @@ class Journal:
 
     def load_state_dict(self, state: State) -> None:
         self._snapshot, self.actions = state["snapshot"], tuple(state["actions"])
-        self.policy_state = state.get("policy_state", {})  # no policy of the first release has one
+        self.policy_state = state.get("policy_state", {})  # absent from the first release's checkpoints
 
 
 def _continued(previous: Any, new: Any) -> Any:

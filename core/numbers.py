@@ -1,4 +1,4 @@
-"""Numbers as people write them."""
+"""Number types for settings, including counts written like 500k or 2e6."""
 
 import re
 from decimal import Decimal

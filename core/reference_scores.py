@@ -25,7 +25,7 @@ def reference_scores() -> dict[str, tuple[float, float]]:
 
 
 def human_normalized(game: str, score: float) -> float | None:
-    """0 is random play and 1 the human tester. None for games outside the 57."""
+    """The human-normalised score: 0 is a random agent and 1 the human tester. None for games outside the 57."""
     if (scores := reference_scores().get(game)) is None:
         return None
     random, human = scores

@@ -1,7 +1,7 @@
-"""Every random stream of a run, derived from its seed.
+"""A run's random generators, all derived from its seed.
 
-A stream is named by its purpose and a position, such as (environment index,) or (update,). Naming the position
-instead of advancing one generator leaves little random state to save, and makes the order of work irrelevant.
+Each generator is derived from (seed, purpose, position), where the position is, for example, an environment index or an
+update. So there is little random state to save, and the order of work does not matter.
 """
 
 import enum
@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Stream(enum.IntEnum):
-    """The numbers are part of what a seed means: never reuse or change one."""
+    """The purpose of a generator. The values are part of what a seed means: never reuse or change one."""
 
     INITIAL_WEIGHTS = 0
     ENVIRONMENT = 1

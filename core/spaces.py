@@ -1,4 +1,4 @@
-"""What an agent sees and can do, in terms that need no Gymnasium."""
+"""Observation and action spaces, independent of Gymnasium."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,9 @@ _FLOAT_BYTES = 4
 
 @dataclass(frozen=True)
 class Spaces:
-    """A frame is a `uint8` image [channels, height, width], a `float32` vector [size], or the bytes of an image
+    """The shapes of an agent's observations and actions.
+
+    A frame is a `uint8` image [channels, height, width], a `float32` vector [size], or the bytes of an image
     followed by those of a vector [1, 1, bytes]. So rollouts and replay carry one array, whatever it holds.
 
     An observation is the last `stack` frames, oldest first: [stack, *frame_shape]. At the start of an episode the
@@ -23,7 +25,7 @@ class Spaces:
 
     frame_shape: tuple[int, ...]
     stack: int
-    action_count: int  # choices, or the numbers in a continuous action
+    action_count: int  # the number of discrete actions, or the size of a continuous action
     continuous: bool = False
     packed_image: tuple[int, ...] = ()  # the image's shape, where a frame holds a vector too
 
@@ -54,7 +56,7 @@ class Spaces:
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        """Empty where there is no image."""
+        """The shape of a frame's image. Empty if there is no image."""
         return self.packed_image or (self.frame_shape if self.is_image else ())
 
     @property

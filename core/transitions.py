@@ -1,4 +1,4 @@
-"""Transitions as replay gives them, and how the learner reaches replay."""
+"""Sampled transitions, and the learner's interface to replay."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from .spaces import Array
 
-# A function is called when its result is needed, on another thread, so that the learner need not wait for its GPU.
+# A callable is evaluated later, on another thread, so that the learner need not wait for its GPU.
 Priorities: TypeAlias = Array | Callable[[], Array]
 
 
@@ -28,6 +28,8 @@ class Sample:
 
 
 class Source(Protocol):
+    """A source of sampled batches, such as the replay client."""
+
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
         """One batch for each update, fetched and decoded ahead of need. Nothing is in flight once it ends."""
 

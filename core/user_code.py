@@ -12,7 +12,7 @@ from typing import Any
 
 from .errors import InputError, RunError, unknown
 
-# What the running script or notebook defined and passed in. Importing that script would run it again.
+# Code that the running script or notebook defined and passed in. Importing that script would run it again.
 FROM_MAIN: dict[str, Callable[..., Any]] = {}
 _being_imported: list[str] = []
 
@@ -78,7 +78,7 @@ def look_in(folders: Iterable[str]) -> None:
 
 
 def folders_of(paths: Iterable[str]) -> list[str]:
-    """Where these were imported from."""
+    """The folders from which these import paths were imported."""
     folders = set()
     for path in paths:
         name = path.partition(":")[0]
@@ -90,7 +90,7 @@ def folders_of(paths: Iterable[str]) -> list[str]:
 
 @contextlib.contextmanager
 def wrap_errors(who: str, failure: type[RunError] = RunError) -> Iterator[None]:
-    """Turns an error into one message that holds its traceback."""
+    """Re-raises an error in user code as `failure`, with the traceback in its message."""
     try:
         yield
     except InputError:

@@ -15,7 +15,7 @@ kind: RayJob
 metadata:
   name: joyride
 spec:
-  # It runs on the head, which has the GPU.
+  # The driver runs on the head, which has the GPU.
   entrypoint: >-
     joyride train pong --preset impala --run-dir /runs/pong-impala --device cuda --address auto
     --metrics-port 9464 --set layout.metrics_host=0.0.0.0

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Trains on all nodes of a Slurm job, and goes on after a pre-emption or the time limit. With `joyride` on the PATH:
+# Trains on all nodes of a Slurm job, and resumes after a pre-emption or the time limit. With `joyride` on the PATH:
 #   sbatch --nodes=4 --gres=gpu:1 deploy/train.sbatch pong --preset impala --device cuda
 #SBATCH --job-name=joyride
 #SBATCH --ntasks-per-node=1
@@ -8,7 +8,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 # "B:" signals this script alone, so Ray and the replay shards stay up until they are saved. On a pre-emption
-# Slurm sends it only if it is set to, with preempt_send_user_signal; docs/clusters.md says what happens otherwise.
+# Slurm sends the signal only if preempt_send_user_signal is set; docs/clusters.md says what happens otherwise.
 #SBATCH --signal=B:USR1@180
 set -uo pipefail
 

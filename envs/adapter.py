@@ -18,7 +18,7 @@ from .resizing import resized
 
 _MAX_ACTIONS = 4096
 _UNBOUNDED = 1e18  # environments write the largest float for no bound, as well as infinity
-_MIN_IMAGE_SIDE = 5  # tells images from small tables of bytes
+_MIN_IMAGE_SIDE = 5  # distinguishes images from small tables of bytes
 
 
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> State:
@@ -39,7 +39,7 @@ def kind_of(observation: State) -> Literal["image", "vector", "mixed"]:
 
 
 def images_in(space: State, observation: Any) -> list[Array]:
-    """Each as [height, width, channels]."""
+    """The images in an observation, each as [height, width, channels]."""
     images = [np.asarray(_part(observation, path)) for path, leaf in _leaves(space) if is_image(leaf)]
     return [each.transpose(1, 2, 0) if _has_channels_first(each.shape) else np.atleast_3d(each) for each in images]
 
@@ -61,7 +61,7 @@ def _describe(space: spaces.Space[Any]) -> State:
 
 
 def is_image(space: State) -> bool:
-    """Bytes in two dimensions, or in three, of which the shorter of the first and the last holds the channels."""
+    """Whether a space is a 2-D or 3-D uint8 Box. In 3-D, the shorter of the first and last axes holds the channels."""
     if space["type"] != "box" or space["dtype"] != "uint8" or len(space["shape"]) not in (2, 3):
         return False
     shape = space["shape"]
@@ -104,7 +104,7 @@ def _checked(space: State, observation: Any) -> Array:
 
 
 def _vector(space: State, observation: Any) -> Array:
-    """Choices become one-hot."""
+    """An observation as a flat float vector, with discrete values one-hot."""
     array = _checked(space, observation).ravel()
     if space["type"] != "choice":
         return array.astype(np.float32)
@@ -115,7 +115,10 @@ def _vector(space: State, observation: Any) -> Array:
 
 
 class Adapter:
-    """Pictures are resized and joined along their channels. All else is flattened and joined into one vector."""
+    """Converts observations to frames, and the agent's actions to the environment's.
+
+    Images are resized and concatenated along their channels. Everything else is flattened into one vector.
+    """
 
     def __init__(self, config: EnvConfig, raw_spaces: State) -> None:
         self.raw_spaces = raw_spaces
@@ -144,7 +147,7 @@ class Adapter:
         return self._joined(np.array(planes), np.concatenate(vectors) if vectors else np.empty(0))
 
     def action(self, chosen: Any) -> Any:
-        """`chosen` is an index, or numbers for which -1 and 1 are the bounds."""
+        """The environment's action for `chosen`: an index, or a vector in which -1 and 1 stand for the bounds."""
         space = self._action
         if self.spaces.continuous:
             return self.bounds.fitted(np.asarray(chosen))

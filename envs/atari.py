@@ -25,7 +25,7 @@ class Atari:
         minimal = self.ale.getMinimalActionSet()
         self.actions = self.ale.getLegalActionSet() if config.full_action_set else minimal
         self._fires_on_reset = config.fire_on_reset and Action.FIRE in minimal
-        self._held = Action.NOOP
+        self._last_action = Action.NOOP
         self._frames = 0
         self._screen, self._previous_screen = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self._resized = ScreenResizer(config)
@@ -33,11 +33,11 @@ class Atari:
     def reset(self) -> Array:
         self._restart()
         for _ in range(self._rng.integers(1, self._config.noop_max + 1) if self._config.noop_max else 0):
-            self._play_frame(Action.NOOP)
+            self._step_frame(Action.NOOP)
         if self._fires_on_reset:
             for _ in range(self._config.frame_skip):
-                self._play_frame(Action.FIRE)
-        if self.ale.game_over():  # lost during the no-ops
+                self._step_frame(Action.FIRE)
+        if self.ale.game_over():  # the episode ended during the no-ops
             self._restart()
         return self._observe(pooled=False)
 
@@ -51,7 +51,7 @@ class Atari:
                 ale.getScreenGrayscale(self._previous_screen)
                 pooled = True
             sticks = config.sticky > 0 and self._rng.random() < config.sticky
-            reward += self._play_frame(self._held if sticks else chosen)
+            reward += self._step_frame(self._last_action if sticks else chosen)
             terminated = ale.game_over()
             truncated = not terminated and self._frames >= config.max_episode_frames
             if terminated or truncated:
@@ -64,26 +64,26 @@ class Atari:
         return {
             "emulator": self.ale.cloneState(include_rng=True).serialize(),
             "rng": self._rng.bit_generator.state,
-            "held": self._held.value,
+            "held": self._last_action.value,
             "frames": self._frames,
         }
 
     def restore(self, state: State) -> bool:
         self.ale.restoreState(ALEState(state["emulator"]))
         self._rng.bit_generator.state = state["rng"]
-        self._held = Action(state["held"])
+        self._last_action = Action(state["held"])
         self._frames = state["frames"]
         return True
 
     def close(self) -> None:
-        """The emulator holds only memory."""
+        """Does nothing: the emulator holds only memory."""
 
     def _restart(self) -> None:
         self.ale.reset_game()
-        self._held, self._frames = Action.NOOP, 0
+        self._last_action, self._frames = Action.NOOP, 0
 
-    def _play_frame(self, action: Action) -> int:
-        self._held = action
+    def _step_frame(self, action: Action) -> int:
+        self._last_action = action
         self._frames += 1
         return self.ale.act(action)
 

@@ -40,7 +40,7 @@ class Entry:
 
 
 class EnvironmentMaker:
-    """Makes a run's environments. It travels to remote actors, and takes along what only the driver has registered."""
+    """Makes a run's environments. It is sent to remote actors, and carries what only the driver has registered."""
 
     def __init__(self, config: EnvConfig, entry: Entry | None = None) -> None:
         entry = entry or look_up(config.id)
@@ -77,7 +77,7 @@ def look_up(name: str) -> Entry:
     module_name, colon, member = name.rpartition(":")
     module = user_code.import_module(module_name) if colon else None
     spec = gymnasium.registry.get(member)
-    # An id that a user registered may ask for more than a game, such as a difficulty; it then runs as it is.
+    # A user's id may set more than the game, such as a difficulty; it then runs as a plain Gymnasium environment.
     if spec and spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.keys() == _STOCK_ATARI_ARGUMENTS:
         implied = {"env.kind": "atari", "env.sticky": spec.kwargs["repeat_action_probability"]}
         return Entry(
@@ -88,8 +88,10 @@ def look_up(name: str) -> Entry:
     if module is not None:
         if callable(factory := getattr(module, member, None)):
             return _inspect(name, factory)
-        own = user_code.defined_in(module)
-        raise InputError(unknown(f"factory or environment id in {module_name}:", member, [*own, *gymnasium.registry]))
+        defined = user_code.defined_in(module)
+        raise InputError(
+            unknown(f"factory or environment id in {module_name}:", member, [*defined, *gymnasium.registry])
+        )
     games = ale_py.roms.get_all_rom_ids()
     for game in games:
         if _letters(game) == _letters(name):
@@ -112,15 +114,15 @@ def _inspect(name: str, factory: Factory) -> Entry:
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} returned a {type(env).__name__}, not a Gymnasium environment")
     with wrap_errors(name):
-        own_spaces = env.observation_space, env.action_space
+        gym_spaces = env.observation_space, env.action_space
         env.close()
-    raw_spaces = describe(*own_spaces)
+    raw_spaces = describe(*gym_spaces)
     actions = "continuous" if raw_spaces["action"]["type"] == "box" else "discrete"
     return Entry(name, {"env.kind": kind_of(raw_spaces["observation"]), "env.actions": actions}, factory, raw_spaces)
 
 
 def _atari_spaces(config: EnvConfig) -> State:
-    # The emulator ends the process when it is given a game that it cannot run alone.
+    # The emulator exits the process when given a game that has no single-player mode.
     if config.id in _MULTIPLAYER:
         raise InputError(f"{config.id} has no single-player mode in the emulator")
     game = Atari(config, np.random.default_rng(0))

@@ -1,4 +1,4 @@
-"""What a group needs of an environment."""
+"""The interface that a group needs from an environment."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -19,12 +19,12 @@ class Environment(Protocol):
     def reset(self) -> Array: ...
 
     def step(self, action: Any) -> Step:
-        """Takes an index, or a list of numbers."""
+        """Takes one step. `action` is an index, or a list of floats."""
 
     def state_dict(self) -> State: ...
 
     def restore(self, state: State) -> bool:
-        """False where the environment could not be brought back to that state."""
+        """Restores a snapshot. False if the environment could not be brought back to that state."""
 
     def close(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment. Its snapshot is the seed and the actions of the episode under way."""
+"""Wraps any Gymnasium environment. A snapshot is the seed and the actions of the current episode."""
 
 import contextlib
 import math
@@ -34,8 +34,8 @@ class GymEnvironment:
             self._env = factory()
         self._seed = 0
         self._actions: list[Any] = []
-        self._saved = 0  # how many of them are in a snapshot
-        self._checksum = 0  # of all that the episode showed, to tell whether replaying it led to the same place
+        self._saved = 0  # how many of the actions are already in a snapshot
+        self._checksum = 0  # of the episode's frames and rewards, to verify that a restore reproduced them
 
     def reset(self) -> Array:
         return self._begin(draw_seed(self._rng))
@@ -52,7 +52,7 @@ class GymEnvironment:
         return Step(frame, reward, bool(terminated), bool(truncated))
 
     def state_dict(self) -> State:
-        """Holds only the actions since the previous call, if that was in this episode."""
+        """A snapshot. If the previous one was taken in this episode, only the actions since then are included."""
         new = np.array(self._actions[self._saved :], np.float32 if self._adapter.spaces.continuous else np.uint16)
         actions, self._saved = Appended(new) if self._saved else new, len(self._actions)
         return {

@@ -1,4 +1,4 @@
-"""Bringing images to `env.size`."""
+"""Resizes images to `env.size`."""
 
 import functools
 
@@ -18,7 +18,7 @@ def resized(plane: Array, config: EnvConfig) -> Array:
 
 
 class ScreenResizer:
-    """`resized`, bit for bit, for screens of which little changes from one to the next."""
+    """A faster `resized`, with identical output, for consecutive screens that differ little."""
 
     def __init__(self, config: EnvConfig) -> None:
         self._config = config
@@ -33,7 +33,7 @@ class ScreenResizer:
 
 
 class _Shrinker:
-    """Shrinks by area, and only the rows that changed."""
+    """Downscales by area interpolation, recomputing only the rows that changed."""
 
     def __init__(self, shape: tuple[int, ...], size: tuple[int, int]) -> None:
         from .resizing_kernel import shrink_changes
@@ -50,7 +50,7 @@ class _Shrinker:
 
 @functools.cache
 def _taps(before: int, after: int) -> tuple[Array, Array]:
-    """The pixels that each pixel of a shrunk line is made of, and OpenCV's weights for them."""
+    """The source pixels of each pixel in a downscaled line, and OpenCV's weights for them."""
     weights = cv2.resize(np.eye(before, dtype=np.float32), (before, after), interpolation=cv2.INTER_AREA)
     sources = np.argsort(weights == 0, axis=1, stable=True)[:, : np.count_nonzero(weights, axis=1).max()]
     return sources.astype(np.uint32), np.take_along_axis(weights, sources, 1)
@@ -58,7 +58,10 @@ def _taps(before: int, after: int) -> tuple[Array, Array]:
 
 @functools.cache
 def _agrees(shape: tuple[int, ...], size: tuple[int, int]) -> bool:
-    """OpenCV rounds in other ways when it enlarges or shrinks by whole factors, and may on other processors."""
+    """Whether `_Shrinker` matches OpenCV exactly.
+
+    OpenCV rounds differently when it enlarges or shrinks by integer factors, and may do so on other processors.
+    """
     if size[0] > shape[0] or size[1] > shape[1] or shape[0] % size[0] == shape[1] % size[1] == 0:
         return False
     try:

@@ -17,7 +17,7 @@ def shrink_changes(
     columns: Array,
     column_weights: Array,
 ) -> None:
-    """Brings `last_screen`, its `narrowed` rows and its `frame` up to date."""
+    """Updates `last_screen`, its horizontally downscaled rows (`narrowed`) and the output `frame`, in place."""
     changed = np.empty(len(screen), np.bool_)
     for y in range(len(screen)):
         difference = np.uint8(0)

@@ -1,4 +1,4 @@
-"""Your own loss for A2C or PPO: joyride train pong --set algo.custom_loss=examples.kl_penalty:loss"""
+"""A custom loss for A2C or PPO: joyride train pong --set algo.custom_loss=examples.kl_penalty:loss"""
 
 from torch import Tensor
 
@@ -8,8 +8,8 @@ WEIGHT = 1.0
 
 
 def loss(batch: joyride.PolicyBatch) -> dict[str, Tensor]:
-    """The built-in loss, plus a penalty for straying from the policy that acted. Every term is logged."""
+    """The default loss, plus a KL penalty towards the behaviour policy. Every term is logged."""
     log_ratio = batch.policy.log_prob(batch.actions) - batch.actor_log_probs
     penalty = (log_ratio.expm1() - log_ratio).mean()
-    terms = batch.standard()
+    terms = batch.default_loss()
     return terms | {"loss": terms["loss"] + WEIGHT * penalty, "kl_penalty": penalty}

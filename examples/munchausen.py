@@ -1,4 +1,4 @@
-"""A new algorithm, Munchausen DQN (Vieillard et al. 2020): python examples/munchausen.py pong"""
+"""A custom loss, Munchausen DQN (Vieillard et al. 2020): python examples/munchausen.py pong"""
 
 import sys
 
@@ -19,11 +19,11 @@ def munchausen(batch: joyride.QBatch) -> dict[str, Tensor]:
         log_policy = (batch.target(batch.observations) / TEMPERATURE).log_softmax(1)
         bonus = SCALE * (TEMPERATURE * log_policy.gather(1, taken).squeeze(1)).clamp(min=LOWEST_BONUS)
         soft_value = TEMPERATURE * (batch.target(batch.next_observations) / TEMPERATURE).logsumexp(1)
-        wanted = batch.returns + bonus + batch.discounts * soft_value
+        target = batch.returns + bonus + batch.discounts * soft_value
     q_values = batch.online(batch.observations).gather(1, taken).squeeze(1)
     return {
-        "loss": torch.nn.functional.huber_loss(q_values, wanted, reduction="none"),
-        "td_error": (wanted - q_values).abs(),
+        "loss": torch.nn.functional.huber_loss(q_values, target, reduction="none"),
+        "td_error": (target - q_values).abs(),
         "q_value": q_values,
     }
 

@@ -1,10 +1,10 @@
-"""Your own encoder, for any algorithm: joyride train pong --set net.encoder=examples.residual_encoder:Residual"""
+"""A custom encoder, for any algorithm: joyride train pong --set net.encoder=examples.residual_encoder:Residual"""
 
 from torch import Tensor, nn
 
 
 class Residual(nn.Module):
-    """Takes pictures [B, stack × channels, height, width] as scaled floats. What it gives is flattened."""
+    """A residual encoder for images [B, stack × channels, height, width] of scaled floats. Its output is flattened."""
 
     def __init__(self, shape: tuple[int, ...], width: int = 16) -> None:
         super().__init__()
@@ -13,7 +13,7 @@ class Residual(nn.Module):
             nn.ReLU(), nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, width, 3, padding=1)
         )
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        small: Tensor = self.shrink(pictures)
+    def forward(self, images: Tensor) -> Tensor:
+        small: Tensor = self.shrink(images)
         features: Tensor = small + self.block(small)
         return features.relu()

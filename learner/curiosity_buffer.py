@@ -1,4 +1,4 @@
-"""The recent transitions that ICM trains on, beside an algorithm that keeps none of its own."""
+"""A buffer of recent transitions for training ICM, for algorithms without replay."""
 
 from collections import deque
 from typing import NamedTuple
@@ -11,14 +11,14 @@ from ..core.spaces import Array, Spaces
 
 
 class _Round(NamedTuple):
-    data: bytes  # each frame compressed alone, so that a sample decompresses only its own
+    data: bytes  # frames compressed one by one, so that a sample decompresses only those it needs
     bounds: Array  # frame i is data[bounds[i] : bounds[i + 1]]
     stacks: Array  # [transitions, 2, stack]: the frames before and after
     actions: Array
 
 
 class CuriosityBuffer:
-    """Keeps whole rounds, first in, first out."""
+    """A first-in first-out buffer of complete rounds."""
 
     def __init__(self, spaces: Spaces, rounds: int) -> None:
         self._spaces = spaces
@@ -33,16 +33,16 @@ class CuriosityBuffer:
         self._rounds.append(_Round(b"".join(frames), bounds, index.astype(np.int32), actions.copy()))
 
     def sample(self, rng: np.random.Generator, count: int, rows: slice) -> tuple[Array, Array, Array]:
-        """Observations, actions and next observations: those `rows` of `count` uniform draws."""
+        """The observations, actions and next observations in `rows` of `count` uniform draws."""
         draws = rng.integers([len(self._rounds), len(self._rounds[0].actions)], size=(count, 2))[rows].tolist()
         stacks = np.empty((2, len(draws), self._spaces.stack, *self._spaces.frame_shape), self._spaces.frame_dtype)
         actions = []
         for row, (age, transition) in enumerate(draws):
-            held = self._rounds[age]
-            index = held.stacks[transition].tolist()
-            frames = {number: self._frame(held, number) for number in {*index[0], *index[1]}}
+            stored = self._rounds[age]
+            index = stored.stacks[transition].tolist()
+            frames = {number: self._frame(stored, number) for number in {*index[0], *index[1]}}
             stacks[:, row] = [[frames[number] for number in stack] for stack in index]
-            actions.append(held.actions[transition])
+            actions.append(stored.actions[transition])
         return stacks[0], np.stack(actions), stacks[1]
 
     def state_dict(self) -> State:
@@ -51,6 +51,6 @@ class CuriosityBuffer:
     def load_state_dict(self, state: State) -> None:
         self._rounds = deque((_Round(*saved) for saved in state["rounds"]), self._rounds.maxlen)
 
-    def _frame(self, held: _Round, number: int) -> Array:
-        plain = self._decompressor.decompress(held.data[held.bounds[number] : held.bounds[number + 1]])
+    def _frame(self, stored: _Round, number: int) -> Array:
+        plain = self._decompressor.decompress(stored.data[stored.bounds[number] : stored.bounds[number + 1]])
         return np.frombuffer(plain, self._spaces.frame_dtype).reshape(self._spaces.frame_shape)

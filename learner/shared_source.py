@@ -1,4 +1,4 @@
-"""Batches for several learners: the first reaches replay, and passes each batch on to the others."""
+"""Replay batches for data-parallel learners: rank 0 samples each batch and broadcasts it to the other ranks."""
 
 import contextlib
 from collections.abc import Generator
@@ -12,6 +12,8 @@ from .data_parallel import DataParallel
 
 
 class BroadcastingSource:
+    """Rank 0's source: samples from replay and broadcasts each batch."""
+
     def __init__(self, source: Source, parallel: DataParallel) -> None:
         self._source, self._parallel = source, parallel
 
@@ -21,26 +23,28 @@ class BroadcastingSource:
                 sample = None
                 try:
                     sample = next(samples)
-                finally:  # a lost shard ends the round early, for the others too
+                finally:  # a lost shard ends the round early, on the other ranks too
                     self._parallel.broadcast(torch.tensor([int(sample is not None)]))
                 for array in _arrays(sample):
                     self._parallel.broadcast(torch.from_numpy(array))
                 yield sample
-            yield from samples  # none is left, but the source has last priorities to send
+            yield from samples  # no batch is left, but the source still has priorities to send
 
     def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
         self._source.update_priorities(sample, priorities)
 
 
 class ReceivingSource:
+    """The source of the other ranks: receives rank 0's batches."""
+
     def __init__(self, spaces: Spaces, parallel: DataParallel) -> None:
         self._spaces, self._parallel = spaces, parallel
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
-        spaces, goes_on = self._spaces, torch.tensor([0])
+        spaces, has_batch = self._spaces, torch.tensor([0])
         for _ in updates:
-            self._parallel.broadcast(goes_on)
-            if not goes_on:
+            self._parallel.broadcast(has_batch)
+            if not has_batch:
                 return
             before, after = np.empty((2, batch_size, spaces.stack, *spaces.frame_shape), spaces.frame_dtype)
             returns, discounts, weights = np.empty((3, batch_size), np.float32)
@@ -51,7 +55,7 @@ class ReceivingSource:
             yield sample
 
     def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
-        """The first learner has the same ones, and sends them."""
+        """Does nothing: rank 0 has the same priorities, and sends them."""
 
 
 def _arrays(sample: Sample) -> list[Array]:

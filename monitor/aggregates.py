@@ -1,6 +1,6 @@
-"""Scores over many episodes, with stratified bootstrap intervals, after Agarwal et al. 2021.
+"""Aggregate scores over several games, with stratified bootstrap intervals (Agarwal et al. 2021).
 
-A statistic takes scores [..., seeds, games], so that it serves for the runs and for all their resamples alike.
+Each statistic takes scores [..., seeds, games], so it applies to the runs and to all their resamples alike.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,21 +28,22 @@ def interquartile_mean(scores: Array) -> Array:
 
 
 def estimates(scores: Array, games: Sequence[str]) -> dict[str, Estimate]:
-    """`scores` are human-normalised, [seeds, games]. Seeds are resampled for each game on its own."""
+    """Each statistic and its interval, from human-normalised `scores` [seeds, games]. Seeds are resampled per game."""
     statistics: dict[str, Callable[[Array], Array]] = {
         "IQM": interquartile_mean,
-        "Median": lambda each: np.median(each.mean(-2), -1),
-        "Mean": lambda each: each.mean((-2, -1)),
+        "Median": lambda sample: np.median(sample.mean(-2), -1),
+        "Mean": lambda sample: sample.mean((-2, -1)),
     }
     if ATARI5.keys() <= set(games):
-        statistics["Atari-5"] = lambda each: atari5_estimate(
-            {game: each[..., i].mean(-1) for i, game in enumerate(games)}
+        statistics["Atari-5"] = lambda sample: atari5_estimate(
+            {game: sample[..., i].mean(-1) for i, game in enumerate(games)}
         )
     picks = np.random.default_rng(0).integers(len(scores), size=(RESAMPLES, *scores.shape))
     resampled = scores[picks, np.arange(len(games))]
     return {
         name: Estimate(
-            float(of(scores)), *(np.percentile(of(resampled), [2.5, 97.5]).tolist() if len(scores) > 1 else [None] * 2)
+            float(statistic(scores)),
+            *(np.percentile(statistic(resampled), [2.5, 97.5]).tolist() if len(scores) > 1 else [None] * 2),
         )
-        for name, of in statistics.items()
+        for name, statistic in statistics.items()
     }

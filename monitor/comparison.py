@@ -1,4 +1,4 @@
-"""Sorts runs into variants, works out how they compare, and says where that comparison is not fair."""
+"""Groups runs into variants, compares their scores, and warns where the comparison is not fair."""
 
 import json
 from collections import defaultdict
@@ -12,7 +12,7 @@ from .aggregates import Estimate, estimates
 from .saved_runs import SavedRun
 from .status import RunInfo
 
-# What changes the meaning of a score. None where it does not apply.
+# The settings that change the meaning of a score. Each gives None where it does not apply.
 _PROTOCOL: dict[str, Callable[[RunInfo], Any]] = {
     "sticky actions": lambda c: c.env.sticky if c.env.kind == "atari" else None,
     "life loss": lambda c: c.env.life_loss if c.env.kind == "atari" else None,
@@ -28,13 +28,13 @@ _NOT_COMPARED = ("seed", "preset", "env.id", "env.kind", "env.actions")
 
 
 class Comparison:
-    """A variant is a preset, with those settings in which its runs on one game differ."""
+    """A comparison of variants. A variant is a preset plus the settings in which its runs on one environment differ."""
 
     def __init__(self, runs: Sequence[SavedRun]) -> None:
         self.warnings: list[str] = []
         self._keys = [key for key in {k: None for run in runs for k in run.info.settings} if key not in _NOT_COMPARED]
         self.variants: dict[str, list[SavedRun]] = {}
-        for name, members in sorted(self._sorted_into_variants(runs).items()):
+        for name, members in sorted(self._grouped_into_variants(runs).items()):
             self.variants[name] = self._without_repeats(members)
         self.runs = [run for members in self.variants.values() for run in members]
         self.games = sorted({run.info.env.id for run in runs})
@@ -59,16 +59,16 @@ class Comparison:
         return {key: [" / ".join(self._distinct(members, key)) for members in self.variants.values()] for key in keys}
 
     def protocol(self) -> dict[str, list[str]]:
-        def cells(of: Callable[[SavedRun], Any]) -> list[str]:
-            return [" / ".join(sorted({text(of(run)) for run in members})) for members in self.variants.values()]
+        def cells(getter: Callable[[SavedRun], Any]) -> list[str]:
+            return [" / ".join(sorted({text(getter(run)) for run in members})) for members in self.variants.values()]
 
-        rows = {name: cells(lambda run, of=of: of(run.info)) for name, of in _PROTOCOL.items()}  # type: ignore[misc]
+        rows = {name: cells(lambda run, getter=getter: getter(run.info)) for name, getter in _PROTOCOL.items()}  # type: ignore[misc]
         return rows | {"evaluation": cells(_evaluation)}
 
     def _distinct(self, runs: Iterable[SavedRun], key: str) -> list[str]:
         return sorted({text(run.info.settings.get(key)) for run in runs})
 
-    def _sorted_into_variants(self, runs: Sequence[SavedRun]) -> Mapping[str, list[SavedRun]]:
+    def _grouped_into_variants(self, runs: Sequence[SavedRun]) -> Mapping[str, list[SavedRun]]:
         cells, varied = defaultdict(list), defaultdict[str, set[str]](set)
         for run in runs:
             cells[run.info.preset, run.info.env.id].append(run)
@@ -76,11 +76,11 @@ class Comparison:
         hyperparameters = [key for key in keys if any(key in run.info.hyperparameters for run in runs)]
         for (preset, _), members in cells.items():
             varied[preset] |= {key for key in hyperparameters if len(self._distinct(members, key)) > 1}
-            # Other settings, the budget among them, split only runs that nothing else tells apart.
-            twins = defaultdict(list)
+            # Other settings, such as the budget, separate only runs that are otherwise identical.
+            duplicates = defaultdict(list)
             for run in members:
-                twins[run.info.seed, *(text(run.info.settings.get(key)) for key in hyperparameters)].append(run)
-            for same in twins.values():
+                duplicates[run.info.seed, *(text(run.info.settings.get(key)) for key in hyperparameters)].append(run)
+            for same in duplicates.values():
                 varied[preset] |= {key for key in keys if len(self._distinct(same, key)) > 1}
         variants = defaultdict(list)
         for run in runs:
@@ -90,7 +90,7 @@ class Comparison:
         return variants
 
     def _without_repeats(self, runs: Sequence[SavedRun]) -> list[SavedRun]:
-        """Two runs of one seed are no independent evidence, so the one that got further stands for both."""
+        """Keeps the longer of two runs with the same seed, since they are not independent samples."""
         kept: dict[tuple[str, int], SavedRun] = {}
         for run in sorted(runs, key=lambda run: -run.agent_steps):
             if (first := kept.setdefault((run.info.env.id, run.info.seed), run)) is not run:
@@ -98,30 +98,30 @@ class Comparison:
         return [kept[key] for key in sorted(kept)]
 
     def _unfair(self) -> Iterator[str]:
-        for name, of in _PROTOCOL.items():
+        for name, getter in _PROTOCOL.items():
             holders = defaultdict(list)
             for run in self.runs:
-                if (value := of(run.info)) is not None:
+                if (value := getter(run.info)) is not None:
                     holders[text(value)].append(run.path.name)
             if len(holders) > 1:
-                listed = "; ".join(f"{value} in {_some(names)}" for value, names in holders.items())
+                listed = "; ".join(f"{value} in {_abbreviated(names)}" for value, names in holders.items())
                 yield f"Runs differ in {name}: {listed}."
 
     def _incomplete(self) -> Iterator[str]:
         seeds = {run.info.seed for run in self.runs}
         kinds = {run.info.env.id: (run.info.env.kind, run.info.env.actions) for run in self.runs}
         for variant, members in self.variants.items():
-            own_kinds = {kinds[run.info.env.id] for run in members}
-            for game in [game for game in self.games if kinds[game] in own_kinds]:
+            variant_kinds = {kinds[run.info.env.id] for run in members}
+            for game in [game for game in self.games if kinds[game] in variant_kinds]:
                 if missing := sorted(seeds - {run.info.seed for run in self.runs_of(variant, game)}):
                     yield f"Missing seeds: {variant} on {game} lacks {', '.join(map(str, missing))}."
         if names := [f"{run.path.name} ({run.state})" for run in self.runs if run.state != "finished"]:
-            yield f"Not finished, and scored as far as they got: {_some(names)}."
+            yield f"Not finished, and scored as far as they got: {_abbreviated(names)}."
         if names := [run.path.name for run in self.runs if run.score is None]:
-            yield f"No score yet: {_some(names)}."
+            yield f"No score yet: {_abbreviated(names)}."
 
     def _aggregated(self, variant: str) -> dict[str, Estimate]:
-        """Every game gives the same number of seeds, so that none weighs more than another."""
+        """A variant's aggregate scores. Every game contributes the same number of seeds, so all weigh equally."""
         columns = [
             [human_normalized(game, score) for score in self.scores(variant, game)] for game in self.common_games
         ]
@@ -139,7 +139,7 @@ def text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _some(names: Sequence[str]) -> str:
+def _abbreviated(names: Sequence[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 

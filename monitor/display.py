@@ -1,4 +1,4 @@
-"""Progress for a person: a live panel on a terminal, plain lines anywhere else."""
+"""The progress display: a live panel on a terminal, plain lines anywhere else."""
 
 import contextlib
 import datetime
@@ -20,7 +20,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 class Display:
-    """A closed pipe or terminal ends the display, never the run."""
+    """Shows a run's progress and messages. A closed pipe or terminal ends the display, never the run."""
 
     def __init__(self, info: RunInfo, quiet: bool) -> None:
         self._info = info
@@ -98,7 +98,7 @@ class Display:
 
 
 def thinned(points: list[tuple[int, float]], count: int) -> list[tuple[int, float]]:
-    """The latest point of each of `count` even stretches of steps."""
+    """The latest point in each of `count` equal intervals of steps."""
     first, span = points[0][0], points[-1][0] - points[0][0] + 1
     return list({(step - first) * count // span: (step, score) for step, score in points}.values())
 

@@ -17,7 +17,7 @@ class EpisodeStats:
 
     @property
     def full_score(self) -> float | None:
-        """None until the window is full."""
+        """The mean score, or None until the window is full."""
         return self.score if len(self._recent) == WINDOW else None
 
     @property
@@ -28,16 +28,19 @@ class EpisodeStats:
         return episode.env in self._scored_envs
 
     def add(self, episodes: Iterable[Episode]) -> list[Episode]:
-        """Takes games in the order they ended, and returns those taken. Games that follow the one that reaches
-        the target are held back, so the score stays there; they are taken if the run is continued."""
+        """Adds episodes in the order they ended, and returns those added.
+
+        Episodes after the one that reaches the target are held back, so the score stays at the target. They are added
+        if the run is continued.
+        """
         self._held_back += sorted(episodes, key=lambda episode: (episode.agent_steps, episode.env))
-        taken = []
+        added = []
         while self._held_back and not self.target_reached:
-            taken.append(episode := self._held_back.popleft())
+            added.append(episode := self._held_back.popleft())
             if self.counts(episode):
                 self._recent.append(episode.score)
                 self.score = sum(self._recent) / len(self._recent)
-        return taken
+        return added
 
     def state_dict(self) -> State:
         held_back = [[e.agent_steps, e.env, e.score, e.length, e.truncated] for e in self._held_back]

@@ -25,7 +25,7 @@ _POINTS = 200
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 Dashes = Literal["solid", "dashed", "dotted", "dashdot"]
 _STYLE = {
-    "text.parse_math": False,  # a name with dollar signs stays a name
+    "text.parse_math": False,  # dollar signs in a name are not math
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.hashsalt": "joyride",
     "font.size": 9,
@@ -37,7 +37,7 @@ _STYLE = {
 
 
 class Band(NamedTuple):
-    """Mean, lowest and highest are NaN where a seed has no score, as the others alone would not be a fair sample."""
+    """A learning curve over seeds. The mean and range are NaN where any seed has no score: the rest would be biased."""
 
     at: Array
     seeds: Array  # [seeds, points]
@@ -47,7 +47,7 @@ class Band(NamedTuple):
 
 
 def band(runs: Sequence[SavedRun], axis: Axis) -> Band:
-    """Each run's score holds from one game to the next, and until the run's end."""
+    """The runs' curves on a common grid. A score holds until the next episode ends, or until the run's end."""
     runs = [run for run in runs if run.score is not None]
     ends = [run.agent_steps if axis == "steps" else run.seconds for run in runs]
     at = np.unique([*np.linspace(0, max(ends, default=0), _POINTS + 1), *ends])
@@ -79,8 +79,8 @@ def curves(comparison: Comparison, games: Sequence[str], axis: Axis, legend: boo
     legend_height = legend * math.ceil(len(labels) / columns) * _height_of(labels)
     rows = math.ceil(len(games) / columns)
     figure = Figure((3.3 * columns, 2.4 * rows + legend_height), layout="constrained")
-    for position, game in enumerate(games):
-        _draw_curves(figure.add_subplot(rows, columns, position + 1), comparison, game, axis)
+    for position, env_id in enumerate(games):
+        _draw_curves(figure.add_subplot(rows, columns, position + 1), comparison, env_id, axis)
     if legend:
         lines = [Line2D([], [], linestyle=dashes, color=colour) for dashes, colour in styles(comparison).values()]
         figure.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)
@@ -109,22 +109,22 @@ def intervals(comparison: Comparison, statistics: Sequence[str]) -> Figure:
 
 
 def _height_of(labels: Sequence[str]) -> float:
-    """The inches that the tallest takes."""
+    """The height of the tallest label, in inches."""
     return 0.08 + 0.16 * max(label.count("\n") + 1 for label in labels)
 
 
-def _draw_curves(axes: Axes, comparison: Comparison, game: str, axis: Axis) -> None:
+def _draw_curves(axes: Axes, comparison: Comparison, env_id: str, axis: Axis) -> None:
     unit, label = 1, "agent steps"
     if axis == "seconds":
         longest = max(run.seconds for run in comparison.runs)
         unit, label = (3600, "hours") if longest > 3 * 3600 else (60, "minutes") if longest > 180 else (1, "seconds")
     for variant, (dashes, colour) in styles(comparison).items():
-        each = band(comparison.runs_of(variant, game), axis)
-        at, marker = each.at / unit, "o" if np.isfinite(each.mean).sum() == 1 else ""
-        axes.plot(at, each.seeds.T, color=colour, linewidth=0.4, alpha=0.5)
-        axes.fill_between(at, each.lowest, each.highest, color=colour, alpha=0.18, linewidth=0)
-        axes.plot(at, each.mean, color=colour, linestyle=dashes, linewidth=1.6, marker=marker)
-    axes.set(title=game, xlabel=label, ylabel="score")
+        curve = band(comparison.runs_of(variant, env_id), axis)
+        at, marker = curve.at / unit, "o" if np.isfinite(curve.mean).sum() == 1 else ""
+        axes.plot(at, curve.seeds.T, color=colour, linewidth=0.4, alpha=0.5)
+        axes.fill_between(at, curve.lowest, curve.highest, color=colour, alpha=0.18, linewidth=0)
+        axes.plot(at, curve.mean, color=colour, linestyle=dashes, linewidth=1.6, marker=marker)
+    axes.set(title=env_id, xlabel=label, ylabel="score")
     axes.set_xlim(left=0)
     axes.locator_params("x", nbins=5)
     if axis == "steps":

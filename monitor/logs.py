@@ -1,4 +1,4 @@
-"""A run's logs: JSON lines and TensorBoard events. All are append-only, so a resume can cut them back."""
+"""A run's logs: JSON lines and TensorBoard events. All are append-only, so a resume can truncate them."""
 
 import io
 import json
@@ -28,13 +28,13 @@ _TAGS = {name: f"{group}/{name}" for group, names in _TAG_GROUPS.items() for nam
 
 class Logs:
     def __init__(self, folder: Path, sizes: Mapping[str, int], mirror: WandbMirror | None = None) -> None:
-        """Cuts each log back to its size at the checkpoint, since the steps after it are about to be taken again."""
+        """Truncates each log to its size at the checkpoint, since the later steps are about to be taken again."""
         self._folder, self._mirror = folder, mirror
         (folder / "tensorboard").mkdir(exist_ok=True)
         for name in self._names():
             with (folder / name).open("ab") as file:
                 file.truncate(min(file.tell(), sizes.get(name, 0)))
-        # A new file, because a running TensorBoard would not notice that an old one was cut back.
+        # A new file, because a running TensorBoard would not notice that an old one was truncated.
         self._events = f"tensorboard/events.out.tfevents.{time.time_ns()}.joyride"
         self._event(Event(file_version="brain.Event:2"))
 

@@ -29,21 +29,21 @@ class Means:
 
 
 class Throughput:
-    """The run's age, its speed, and how the learner's wall time divides into acting, learning and waiting."""
+    """The run's elapsed time, its speed, and how the learner's wall time divides into acting, learning and waiting."""
 
-    _MEMORY_SECONDS = 20.0  # of the time shares
+    _HALF_LIFE_SECONDS = 20.0  # of the time shares
 
     def __init__(self) -> None:
-        self._born = time.monotonic()
+        self._started_at = time.monotonic()
         self._last_round: float | None = None
         self._warming_up = True
         self._steps, self._busy_seconds = 0, 0.0
         self._spent = {"acting": 0.0, "learning": 0.0, "waiting": 0.0}
-        self.seconds_spent = dict(self._spent)  # in this process, with nothing forgotten
+        self.seconds_spent = dict(self._spent)  # totals in this process, without decay
 
     @property
     def seconds(self) -> float:
-        return round(time.monotonic() - self._born, 3)
+        return round(time.monotonic() - self._started_at, 3)
 
     @property
     def steps_per_second(self) -> float:
@@ -56,7 +56,7 @@ class Throughput:
         return {name: seconds / total for name, seconds in spent.items()} if total else {}
 
     def round_done(self, steps: int, acting: float, learning: float, warming_up: bool) -> None:
-        """The first round of a process follows start-up, so only its acting and learning are counted."""
+        """Records a round. A process's first round follows start-up, so only its acting and learning are counted."""
         now = time.monotonic()
         elapsed = acting + learning if self._last_round is None else now - self._last_round
         if self._warming_up and not warming_up:
@@ -65,8 +65,8 @@ class Throughput:
         self._steps, self._busy_seconds = self._steps + steps, self._busy_seconds + elapsed
         spent = {"acting": acting, "learning": learning, "waiting": max(0.0, elapsed - acting - learning)}
         self.seconds_spent = {name: self.seconds_spent[name] + seconds for name, seconds in spent.items()}
-        kept = 0.5 ** (elapsed / self._MEMORY_SECONDS)
-        self._spent = {name: kept * self._spent[name] + seconds for name, seconds in spent.items()}
+        decay = 0.5 ** (elapsed / self._HALF_LIFE_SECONDS)
+        self._spent = {name: decay * self._spent[name] + seconds for name, seconds in spent.items()}
 
     def state_dict(self) -> State:
         return {
@@ -77,6 +77,6 @@ class Throughput:
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._born -= state["seconds"]
+        self._started_at -= state["seconds"]
         self._steps, self._busy_seconds = state["steps"], state["busy_seconds"]
         self._warming_up = state["warming_up"]

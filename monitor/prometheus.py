@@ -1,6 +1,6 @@
-"""Prometheus metrics of a run, and of a replay server that runs on its own. docs/monitoring.md lists them.
+"""Prometheus metrics of a run and of a standalone replay server. docs/monitoring.md lists them.
 
-Counters start at 0 with the process, since Prometheus takes a resume that goes back a few steps for a fresh count.
+Counters start at 0 in each process, since Prometheus would read a resume that goes back a few steps as a counter reset.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from ..core.errors import InputError
 from .status import Phase, ReplayInfo, RunInfo, RunStats
 
-# Training metrics that are not terms of a loss, with their names here.
+# Training metrics that are not loss terms, with their Prometheus names and help texts.
 _STATISTICS = {
     "entropy": ("policy_entropy_nats", "Entropy of the policy."),
     "kl": ("policy_divergence_nats", "KL divergence from the acting policy to the learner's."),
@@ -31,7 +31,7 @@ _STATISTICS = {
 
 @contextlib.contextmanager
 def serving(host: str, port: int, collect: Callable[[], Iterable[Metric]]) -> Iterator[str]:
-    """Gives the URL."""
+    """Serves metrics over HTTP, and yields the URL."""
     registry = CollectorRegistry()
     registry.register(_Collector(collect))
     ProcessCollector(registry=registry)
@@ -51,7 +51,7 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     run = GaugeMetricFamily("joyride_run_info", "What is being trained.", labels=["env", "preset", "seed"])
     run.add_metric([info.env.id, info.preset, str(info.seed)], 1)
     yield run
-    yield _family("device_info", "Where the first learner computes.", {status.device: 1}, "device")
+    yield _family("device_info", "The device of the rank 0 learner.", {status.device: 1}, "device")
     phases = {phase: float(phase == status.phase) for phase in get_args(Phase)}
     yield _family("phase", "1 for the phase that the run is in.", phases, "phase")
     yield _family("progress_steps", "Agent steps of the run, across resumes.", status.agent_steps)
@@ -67,12 +67,12 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     yield _family("learner_seconds_total", "Where the learner's time went.", stats.seconds_spent, "activity")
     yield _family("checkpoint_age_seconds", "Since the last checkpoint, or the start.", stats.checkpoint_age_seconds)
     yield _family("checkpoint_interval_seconds", "The checkpoint timer.", stats.checkpoint_interval_seconds)
-    yield _family("gpu_memory_bytes", "Held by the first learner; 0 on a CPU.", stats.gpu_memory_bytes)
+    yield _family("gpu_memory_bytes", "Held by the rank 0 learner; 0 on a CPU.", stats.gpu_memory_bytes)
     for name, meaning, part in [
         ("actor_groups", "Groups that the actor holds.", "groups"),
-        ("actor_steps_total", "Agent steps that it took.", "steps"),
-        ("actor_busy_seconds_total", "Time that it spent stepping environments.", "busy_seconds"),
-        ("actor_restarts_total", "Times that it was replaced.", "restarts"),
+        ("actor_steps_total", "Agent steps that the actor took.", "steps"),
+        ("actor_busy_seconds_total", "Time that the actor spent stepping environments.", "busy_seconds"),
+        ("actor_restarts_total", "Times that the actor was replaced.", "restarts"),
     ]:
         yield _family(name, meaning, {str(i): getattr(actor, part) for i, actor in enumerate(stats.actors)}, "actor")
     if info.replay:
@@ -82,12 +82,14 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
 def _replay_metrics(replay: ReplayInfo, stats: RunStats) -> Iterator[Metric]:
     for name, meaning, part in [
         ("shard_up", "0 from when the shard is found lost until it is refilled.", "is_up"),
-        ("shard_transitions", "Transitions in it.", "size"),
-        ("shard_bytes", "Their memory, with the index.", "bytes"),
-        ("shard_restarts_total", "Times that it was replaced.", "restarts"),
+        ("shard_transitions", "Transitions in the shard.", "size"),
+        ("shard_bytes", "Memory of the transitions and their index.", "bytes"),
+        ("shard_restarts_total", "Times that the shard was replaced.", "restarts"),
     ]:
         yield _family(name, meaning, {str(i): getattr(shard, part) for i, shard in enumerate(stats.shards)}, "shard")
-    latency = SummaryMetricFamily("joyride_shard_call_duration_seconds", "The learner's calls.", labels=["shard"])
+    latency = SummaryMetricFamily(
+        "joyride_shard_call_duration_seconds", "The learner's calls to the shard.", labels=["shard"]
+    )
     for index, shard in enumerate(stats.shards):
         latency.add_metric([str(index)], shard.calls, shard.call_seconds)
     yield latency
@@ -98,7 +100,7 @@ def _replay_metrics(replay: ReplayInfo, stats: RunStats) -> Iterator[Metric]:
 
 
 class ServerMetrics:
-    """Of `joyride replay-server`."""
+    """The metrics of `joyride replay-server`."""
 
     def __init__(self) -> None:
         name, labels = "joyride_replay_server_call_duration_seconds", ["method", "status"]
@@ -110,13 +112,13 @@ class ServerMetrics:
 
     def collect(self, size: int, memory_bytes: int, inserted: int) -> Iterator[Metric]:
         yield _family("replay_server_transitions", "Transitions held.", size)
-        yield _family("replay_server_bytes", "Their memory, with the index.", memory_bytes)
-        yield _family("replay_server_inserted_transitions_total", "Committed by the run that holds it.", inserted)
+        yield _family("replay_server_bytes", "Memory of the transitions and their index.", memory_bytes)
+        yield _family("replay_server_inserted_transitions_total", "Committed by the current run.", inserted)
         yield from self._calls.collect()
 
 
 def _family(name: str, meaning: str, values: float | Mapping[str, float] | None, label: str = "") -> Metric:
-    """A counter if its name says so, and else a gauge. None leaves it without a sample."""
+    """A metric family: a counter if the name ends in `_total`, else a gauge. None gives no sample."""
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"joyride_{name}", meaning, labels=[label] if label else [])
     if isinstance(values, Mapping):

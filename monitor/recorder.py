@@ -1,4 +1,4 @@
-"""Turns what each round did into scores, logs and speeds."""
+"""Records each round's episodes, metrics and throughput."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from .meters import Means, Throughput
 from .status import RunInfo
 from .wandb_mirror import WandbMirror
 
-_LEVELS = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as they stand, not averaged
+_GAUGES = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as their last value, not averaged
 
 
 class Recorder:
@@ -19,7 +19,7 @@ class Recorder:
         self.episode_stats = EpisodeStats(info.stop_at_score, info.scored_envs)
         self.throughput = Throughput()
         self._means = Means()
-        self._levels: dict[str, float] = {}
+        self._gauges: dict[str, float] = {}
         self.latest: dict[str, float] = {}
         self._logged_steps = 0
         self._log_sizes: dict[str, int] = {}
@@ -29,15 +29,15 @@ class Recorder:
         self.episodes([])
 
     def episodes(self, episodes: Sequence[Episode]) -> None:
-        taken = self.episode_stats.add(episodes)
-        self.logs.episodes(taken, self.throughput.seconds)
-        for episode in filter(self.episode_stats.counts, taken):
+        added = self.episode_stats.add(episodes)
+        self.logs.episodes(added, self.throughput.seconds)
+        for episode in filter(self.episode_stats.counts, added):
             self._means.add({"score": episode.score, "length": episode.length})
 
     def metrics(self, agent_steps: int, updates: int, metrics: Mapping[str, float], is_last: bool) -> None:
-        self._means.add({name: value for name, value in metrics.items() if name not in _LEVELS})
-        self._levels |= {name: value for name, value in metrics.items() if name in _LEVELS}
-        self.latest = self.latest | dict(metrics)  # a new one, as another thread reads it
+        self._means.add({name: value for name, value in metrics.items() if name not in _GAUGES})
+        self._gauges |= {name: value for name, value in metrics.items() if name in _GAUGES}
+        self.latest = self.latest | dict(metrics)  # a new dict, since another thread reads it
         every = self._every_steps
         if is_last or agent_steps // every > self._logged_steps // every:
             score = {} if self.episode_stats.score is None else {"score_last20": self.episode_stats.score}
@@ -45,7 +45,7 @@ class Recorder:
             if rate := self.throughput.steps_per_second:
                 speed["seconds_left"] = max(0, self._budget - agent_steps) / rate
             self.logs.metrics(
-                agent_steps, self.throughput.seconds, updates, self._means.take() | self._levels | score | speed
+                agent_steps, self.throughput.seconds, updates, self._means.take() | self._gauges | score | speed
             )
             self._logged_steps = agent_steps
 

@@ -1,4 +1,4 @@
-"""`joyride report`: one page that needs no other file, and beside it the same as CSV and as figures for a paper."""
+"""`joyride report`: a self-contained HTML page, with the same results beside it as CSV files and figures."""
 
 import base64
 import csv
@@ -37,21 +37,21 @@ def write_report(
     warnings += comparison.warnings
 
     files = {out: _page(comparison, warnings, kind).encode(errors="replace")}
-    for ending, rows in {"": _runs, "-curves": _curves, "-aggregates": _aggregates}.items():
-        files[out.with_name(f"{out.stem}{ending}.csv")] = _csv(rows(comparison))
+    for suffix, rows in {"": _runs, "-curves": _curves, "-aggregates": _aggregates}.items():
+        files[out.with_name(f"{out.stem}{suffix}.csv")] = _csv(rows(comparison))
     drawings = {
         f"curves-{axis}": functools.partial(figures.curves, comparison, comparison.games, axis, True) for axis in _AXES
     }
     if names := _statistics(comparison):
         drawings["aggregates"] = functools.partial(figures.intervals, comparison, names)
     for name, draw in drawings.items():
-        paths = [out.with_name(f"{out.stem}-figures") / f"{name}.{ending}" for ending in ("pdf", "png")]
+        paths = [out.with_name(f"{out.stem}-figures") / f"{name}.{suffix}" for suffix in ("pdf", "png")]
         files |= zip(paths, figures.rendered(draw, "pdf", "png"), strict=True)
     for path, content in files.items():
         with output_file(path) as partial:
             partial.write_bytes(content)
-    for ending in () if comparison.aggregates else ("pdf", "png"):  # an earlier report's would pass for this one's
-        (out.with_name(f"{out.stem}-figures") / f"aggregates.{ending}").unlink(missing_ok=True)
+    for suffix in () if comparison.aggregates else ("pdf", "png"):  # remove an earlier report's stale figure
+        (out.with_name(f"{out.stem}-figures") / f"aggregates.{suffix}").unlink(missing_ok=True)
     return list(files), warnings
 
 
@@ -78,7 +78,8 @@ def _page(comparison: Comparison, warnings: Sequence[str], kind: ScoreKind) -> s
         kind=kind,
         styles=figures.styles(comparison),
         curves={
-            axis: {game: embedded(figures.curves, [game], axis, False) for game in comparison.games} for axis in _AXES
+            axis: {env_id: embedded(figures.curves, [env_id], axis, False) for env_id in comparison.games}
+            for axis in _AXES
         },
         intervals={name: embedded(figures.intervals, [name]) for name in _statistics(comparison)},
         spent=spent,
@@ -95,11 +96,11 @@ def _runs(comparison: Comparison) -> Iterator[list[Any]]:
     yield ["variant", "env", "seed", "state", "agent_steps", "seconds", "score", "human_normalized", "run"]
     for variant, runs in comparison.variants.items():
         for run in runs:
-            game = run.info.env.id
-            normalized = None if run.score is None else human_normalized(game, run.score)
+            env_id = run.info.env.id
+            normalized = None if run.score is None else human_normalized(env_id, run.score)
             yield [
                 variant,
-                game,
+                env_id,
                 run.info.seed,
                 run.state,
                 run.agent_steps,
@@ -113,11 +114,11 @@ def _runs(comparison: Comparison) -> Iterator[list[Any]]:
 def _curves(comparison: Comparison) -> Iterator[list[Any]]:
     yield ["variant", "env", "axis", "at", "mean", "lowest", "highest", "seeds"]
     for variant in comparison.variants:
-        for game in comparison.games:
+        for env_id in comparison.games:
             for axis in _AXES:
-                band = figures.band(comparison.runs_of(variant, game), axis)
+                band = figures.band(comparison.runs_of(variant, env_id), axis)
                 points = np.stack([band.at, band.mean, band.lowest, band.highest], 1)[np.isfinite(band.mean)]
-                yield from ([variant, game, axis, *point, len(band.seeds)] for point in points.tolist())
+                yield from ([variant, env_id, axis, *point, len(band.seeds)] for point in points.tolist())
 
 
 def _aggregates(comparison: Comparison) -> Iterator[list[Any]]:
@@ -127,7 +128,7 @@ def _aggregates(comparison: Comparison) -> Iterator[list[Any]]:
 
 
 def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    """The rows as CSV. A leading apostrophe keeps a spreadsheet from running a name as a formula."""
     file = io.StringIO()
     for row in rows:
         is_formula = [isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) for cell in row]

@@ -1,4 +1,4 @@
-"""Keeps status.json and the display fresh from a thread, so that both move while the loop is busy or waiting."""
+"""Refreshes status.json and the display from a thread, so that both update while the loop is busy or waiting."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ def reporting(path: Path, display: Display, status: Callable[[], Status]) -> Ite
     def report() -> None:
         with lock:
             now = status()
-            with contextlib.suppress(OSError):  # the loop's own writes say when the disk is full
+            with contextlib.suppress(OSError):  # the training loop's writes report a full disk
                 write_atomically(path, json.dumps(now.to_dict(), indent=2).encode())
             display.show(now)
 

@@ -66,7 +66,7 @@ def load_runs(folders: Sequence[Path], kind: ScoreKind, read_info: InfoReader) -
 
 
 def read_status(folder: Path) -> dict[str, Any]:
-    """Empty where there is none."""
+    """The content of status.json, or an empty dict if it cannot be read."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         return dict(json.loads((folder / "status.json").read_bytes()))
     return {}
@@ -104,13 +104,15 @@ def _load(path: Path, kind: ScoreKind, info: RunInfo) -> SavedRun:
         curve = _training_curve(_rows(path / "episodes.jsonl"), info.scored_envs)
     spent = {name: float(np.diff(seconds) @ [row.get(name, 0) for row in metrics]) for name in ACTIVITIES}
     agent_steps = int(max(status.get("agent_steps", 0), steps[-1], *curve.steps[-1:]))
-    age = float(max(status.get("seconds", 0), seconds[-1], *curve.seconds[-1:]))
-    return SavedRun(path, info, str(status.get("state", "starting")), agent_steps, age, curve, spent)
+    elapsed = float(max(status.get("seconds", 0), seconds[-1], *curve.seconds[-1:]))
+    return SavedRun(path, info, str(status.get("state", "starting")), agent_steps, elapsed, curve, spent)
 
 
-def _training_curve(games: Sequence[dict[str, Any]], envs: range) -> Curve:
+def _training_curve(episodes: Sequence[dict[str, Any]], envs: range) -> Curve:
     """The mean of the last 20 episodes, as each ended."""
-    table = [[game["agent_steps"], game["seconds"], game["score"]] for game in games if game["env"] in envs]
+    table = [
+        [episode["agent_steps"], episode["seconds"], episode["score"]] for episode in episodes if episode["env"] in envs
+    ]
     steps, seconds, scores = np.array(table, float).reshape(-1, 3).T
     if not len(scores):
         return Curve(steps, seconds, scores)
@@ -119,9 +121,9 @@ def _training_curve(games: Sequence[dict[str, Any]], envs: range) -> Curve:
 
 
 def _rows(path: Path) -> list[dict[str, Any]]:
-    """A last line may be still half written."""
-    *whole, last = path.read_bytes().split(b"\n") if path.exists() else [b""]
-    rows = [json.loads(line) for line in whole if line.strip()]
+    """The rows of a JSON lines file, whose last line may be half written."""
+    *complete, last = path.read_bytes().split(b"\n") if path.exists() else [b""]
+    rows = [json.loads(line) for line in complete if line.strip()]
     with contextlib.suppress(ValueError):
         rows.append(json.loads(last))
     return rows

@@ -1,4 +1,4 @@
-"""Where a run stands: the content of status.json, and all that the display shows."""
+"""A run's status: the content of status.json, and everything that the display shows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,8 +28,8 @@ class RunInfo:
     eval: EvalConfig
     scored_envs: range
     replay: ReplayInfo | None
-    settings: Mapping[str, Any]  # each that has an effect, as plain data
-    hyperparameters: frozenset[str]  # the keys of those that decide what is learned
+    settings: Mapping[str, Any]  # every active setting, as plain data
+    hyperparameters: frozenset[str]  # the keys of the settings that affect what is learned
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Status:
 
 @dataclass
 class ActorStats:
-    """Counted since this process started, like a shard's."""
+    """One actor's counters, since this process started."""
 
     groups: int = 0
     steps: int = 0
@@ -108,7 +108,7 @@ class ShardHealth:
 
 @dataclass(frozen=True)
 class RunStats:
-    """What Prometheus is given: the status, and more detail."""
+    """The input to the Prometheus metrics: the status, and more detail."""
 
     status: Status
     new_updates: int  # since this process started

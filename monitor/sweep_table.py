@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 _LINE_EVERY_SECONDS = 60.0
-_ORDER = ("running", "failed", "stopped", "waiting", "finished")  # in which rows get the room on a small screen
+_ORDER = ("running", "failed", "stopped", "waiting", "finished")  # priority of rows on a small screen
 
 
 @dataclass
@@ -32,14 +32,14 @@ class Row:
 
 
 class SweepTable:
-    """A closed pipe or terminal ends the display, never the sweep."""
+    """Shows a sweep's progress. A closed pipe or terminal ends the display, never the sweep."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows = rows
         on_terminal = sys.stdout.isatty() and Console().is_interactive
         self._console = Console(width=None if on_terminal else 300)
         self._live = Live(console=self._console, auto_refresh=False, transient=True) if on_terminal else None
-        self._said = {row.name: (row.state, 0.0) for row in rows}
+        self._printed = {row.name: (row.state, 0.0) for row in rows}
 
     def say(self, line: str) -> None:
         with contextlib.suppress(OSError):
@@ -53,9 +53,9 @@ class SweepTable:
                 self._live.update(self._table(shown), refresh=True)
             return
         for row in self._rows:
-            state, said_at = self._said[row.name]
-            if state != row.state or (state == "running" and time.monotonic() - said_at > _LINE_EVERY_SECONDS):
-                self._said[row.name] = row.state, time.monotonic()
+            state, printed_at = self._printed[row.name]
+            if state != row.state or (state == "running" and time.monotonic() - printed_at > _LINE_EVERY_SECONDS):
+                self._printed[row.name] = row.state, time.monotonic()
                 self.say(" | ".join(filter(None, row.cells()[:4])))
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Sends to Weights & Biases what TensorBoard gets. Its own variables, such as WANDB_MODE, say where and how."""
+"""Mirrors the TensorBoard logs to Weights & Biases, which its environment variables, such as WANDB_MODE, configure."""
 
 import io
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 from ..core.errors import InputError, import_extra
 from .status import RunInfo
 
-_AXIS = "agent_steps"  # not W&B's own step, which may never go back, while evaluations arrive late
+_AXIS = "agent_steps"  # W&B's built-in step must never decrease, but evaluations arrive late
 
 
 class WandbMirror:

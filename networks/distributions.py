@@ -37,15 +37,15 @@ class Categorical:
         return {"log_probs": self.log_probs}
 
     def sample(self, rng: np.random.Generator) -> Array:
-        """By Gumbel-max."""
+        """Samples actions with the Gumbel-max trick."""
         return np.asarray((self.log_probs.numpy() + rng.gumbel(size=self.log_probs.shape)).argmax(-1))
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Independent in each dimension. -1 and 1 stand for an action's bounds."""
+    """A diagonal Gaussian. -1 and 1 stand for an action's bounds."""
 
-    mean: Tensor  # [B, size], like the other
+    mean: Tensor  # [B, size], like log_std
     log_std: Tensor
 
     def log_prob(self, actions: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class Gaussian:
 
     @property
     def log_deviation(self) -> Tensor:
-        """Another name of `log_std`."""
+        """An alias of `log_std`."""
         return self.log_std
 
     def outputs(self) -> dict[str, Tensor]:

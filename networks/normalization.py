@@ -1,4 +1,4 @@
-"""Bringing pixels, vectors and rewards to a useful scale. Running statistics are buffers, so part of the weights."""
+"""Normalisation of pixels, vectors and rewards. Running statistics are buffers, so they are part of the weights."""
 
 import math
 from typing import TypeAlias
@@ -29,7 +29,7 @@ class RunningMeanStd(nn.Module):
         self.register_buffer("variance", torch.full(shape, first_variance))
 
     def update(self, samples: Tensor) -> None:
-        """Takes [N, *shape]."""
+        """Merges in a batch of samples [N, *shape]."""
         copy = samples.to(torch.float32, copy=True)
         mean = copy.mean(0)
         variance = copy.sub_(mean).square_().mean(0)
@@ -49,8 +49,10 @@ class UnitPixels(nn.Module):
 
 
 class NormalizedPixels(RunningMeanStd):
-    """Standardises each pixel, in place. This hides the still background and makes a ball of a few pixels as loud as
-    anything else."""
+    """Standardises each pixel, in place.
+
+    This removes the static background and amplifies small objects, like a ball.
+    """
 
     MIN_STD = 4.0  # grey levels
     LIMIT = 5.0
@@ -91,13 +93,15 @@ class NormalizedVectors(RunningMeanStd):
 
 
 class RewardScaler(RunningMeanStd):
-    """Divides rewards by the spread of the returns that it was shown. Nothing is subtracted: that would pay the agent
-    for ending its episodes, or for dragging them out."""
+    """Divides rewards by the running std of returns.
+
+    The mean is not subtracted: that would reward the agent for ending its episodes, or for prolonging them.
+    """
 
     LIMIT = 10.0
 
     def __init__(self, around_zero: bool) -> None:
-        """Measure `around_zero` where returns can all be equal, as n-step returns in CartPole are."""
+        """`around_zero` uses the root mean square: for returns that can all be equal, like CartPole's n-step ones."""
         super().__init__((1,))
         self._around_zero = around_zero
 
@@ -107,7 +111,7 @@ class RewardScaler(RunningMeanStd):
 
 
 def add_reward_scaler(network: nn.Module, around_zero: bool) -> None:
-    """It travels with the weights, under this name, since actors need it for priorities."""
+    """Adds a `RewardScaler` to the network, so that it is sent with the weights: actors need it for priorities."""
     network.add_module("rewards", RewardScaler(around_zero))
 
 

@@ -15,13 +15,13 @@ FIRST_PRIORITY = 1.0
 
 
 class Buffer:
-    """A transition is drawn in proportion to its mass, priority^α (Schaul et al., 2016), or uniformly."""
+    """Samples transitions uniformly, or in proportion to their mass: the scaled priority^α (Schaul et al., 2016)."""
 
     def __init__(self, options: pb.OpenRequest, saved: pb.Header | None = None) -> None:
         self.store = ChunkStore(options.capacity, saved.first_id if saved else 0)
         self.stale_updates = saved.stale_updates if saved else 0
         self.highest_priority = saved.highest_priority if saved else FIRST_PRIORITY
-        # Random, because a restarted process cannot count on from its predecessor. It affects no draw.
+        # Random, because a restarted process cannot continue its predecessor's count. Sampling does not depend on it.
         self._generation = secrets.randbits(63)
         self._alpha = options.alpha
         self._sums = SumTree(options.capacity) if options.prioritized else None
@@ -29,7 +29,7 @@ class Buffer:
         self._trees = [tree for tree in (self._sums, self._minima) if tree]
 
     def add(self, chunks: Sequence[bytes], lengths: Array, priorities: Array) -> None:
-        self.add_saved(chunks, lengths, self._admit(priorities))
+        self.add_saved(chunks, lengths, self._to_masses(priorities))
 
     def add_saved(self, chunks: Sequence[bytes], lengths: Array, masses: Array) -> None:
         slots = self.store.add(chunks, lengths)
@@ -37,9 +37,9 @@ class Buffer:
             tree.set(slots, masses[-len(slots) :])
 
     def update(self, generations: Array, ids: Array, priorities: Array) -> None:
-        """Updates of transitions that are gone are dropped and counted."""
+        """Sets new priorities. Updates for evicted transitions are dropped and counted."""
         live = (generations == self._generation) & self.store.holds(ids)
-        slots, masses = ids[live] % self.store.capacity, self._admit(priorities[live])
+        slots, masses = ids[live] % self.store.capacity, self._to_masses(priorities[live])
         self.stale_updates += len(ids) - len(slots)
         for tree in self._trees:
             tree.set(slots, masses)
@@ -53,7 +53,7 @@ class Buffer:
         return ids
 
     def masses(self, ids: Array) -> Array:
-        """Empty under uniform sampling."""
+        """The transitions' masses. Empty under uniform sampling."""
         return self._sums.get(ids % self.store.capacity) if self._sums else np.empty(0)
 
     def state(self) -> pb.State:
@@ -68,8 +68,8 @@ class Buffer:
             generation=self._generation,
         )
 
-    def _admit(self, priorities: Array) -> Array:
-        """Note the highest of some raw priorities, and return their masses."""
+    def _to_masses(self, priorities: Array) -> Array:
+        """Converts raw priorities to masses, and tracks the highest priority seen."""
         self.highest_priority = float(priorities.max(initial=self.highest_priority))
         masses: Array = np.maximum(priorities, PRIORITY_FLOOR) ** self._alpha
         return masses

@@ -28,12 +28,12 @@ class ShardStats:
     bytes: int  # chunks and index
     inserted: int  # transitions ever committed
     stale_updates: int  # priority updates that came after their transition was gone
-    calls: int = field(compare=False)  # that the driver made, and the time that they took
+    calls: int = field(compare=False)  # the driver's calls to the shard
     call_seconds: float = field(compare=False)
 
 
 class Replay:
-    """Call it from one thread, and while `samples` is running call only `update_priorities` and `stats`."""
+    """The replay client. Use it from one thread; while `samples` runs, call only `update_priorities` and `stats`."""
 
     def __init__(self, settings: ReplaySettings, connections: Sequence[Connection]) -> None:
         if not 1 <= len(connections) <= settings.capacity:
@@ -46,7 +46,7 @@ class Replay:
         self._prefetcher = Prefetcher(settings, Sampler(settings, self._shards))
 
     def open(self) -> None:
-        """Claim and empty every shard. One that another run holds refuses."""
+        """Claim and empty every shard. A shard that another run holds refuses."""
         self._shards.on_each(self._open)
 
     def close(self) -> None:
@@ -82,12 +82,12 @@ class Replay:
         self._shards.on_each(commit)
 
     def ping(self) -> None:
-        """Raises ShardLost if a shard is."""
+        """Raises ShardLost if any shard is lost."""
         shards = self._shards
         shards.on_each(lambda i: shards.connections[i].call(Shard.sample, pb.SampleRequest(caller=shards.callers[i])))
 
     def stats(self) -> list[ShardStats]:
-        """As of each shard's last reply, so a dead shard still shows what it held."""
+        """Each shard's stats as of its last reply, so a dead shard still shows what it held."""
         return [
             ShardStats(state.size, state.memory_bytes, state.inserted, state.stale_updates, timed.calls, timed.seconds)
             for state, timed in zip(self._shards.states, self._shards.connections, strict=True)
@@ -98,7 +98,7 @@ class Replay:
         return self._prefetcher.samples(updates, batch_size, beta)
 
     def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
-        """Give raw priorities to a batch. Does nothing under uniform sampling."""
+        """Set a batch's raw priorities. Does nothing under uniform sampling."""
 
         def checked() -> PriorityUpdate:
             values = np.array(priorities() if callable(priorities) else priorities, np.float64)
@@ -122,7 +122,7 @@ class Replay:
     def restore(self, saved: Sequence[Callable[[], Iterator[bytes]]], only: int | None = None) -> None:
         """Load the opened shards, or `only` one, from the exports of any number of shards.
 
-        From as many shards as there are now, sampling goes on exactly as if it had never stopped.
+        If the number of shards is unchanged, sampling continues exactly as if it had never stopped.
         """
         targets = range(len(self._shards)) if only is None else [only]
         if len(saved) == len(self._shards):

@@ -33,10 +33,10 @@ class Endpoint:
 
 
 class ShardLost(RunError):
-    """A shard is dead, silent, or was restarted and is empty."""
+    """A shard is dead or unresponsive, or was restarted and is empty."""
 
     def __init__(self, index: int, reason: str) -> None:
-        super().__init__(index, reason)  # both, so that it can cross processes
+        super().__init__(index, reason)  # passes both arguments, so that the error can be pickled
         self.index = index
 
     def __str__(self) -> str:
@@ -44,19 +44,22 @@ class ShardLost(RunError):
 
 
 class Connection(Protocol):
-    """Safe to use from many threads."""
+    """A thread-safe connection to one shard."""
 
     def call(
         self, method: Callable[[Shard, _Request], _Reply], request: _Request, seconds: float | None = None
     ) -> _Reply:
-        """As in `call(Shard.commit, request)`. Raises ShardLost, or InputError or RunError for a refusal."""
+        """Call a shard's method, as in `call(Shard.commit, request)`.
+
+        Raises ShardLost, or InputError or RunError if the shard refuses.
+        """
 
     def close(self) -> None:
-        """Hang up. A later call dials again."""
+        """Close the channel. A later call reconnects."""
 
 
 def connect(target: Endpoint | Shard) -> Connection:
-    """Nothing is sent until the first call."""
+    """A connection to a shard. Nothing is sent until the first call."""
     return _Local(target) if isinstance(target, Shard) else _Remote(target)
 
 
@@ -110,7 +113,8 @@ class _Remote:
         try:
             return self._call_once(method, request, seconds)
         except ShardLost:
-            # A blip, or a pause of this very process, should not cost a shard. A page restored twice counts twice.
+            # Retry once: a brief outage, or a pause of this process, should not cost a shard. A restore is not
+            # idempotent.
             if isinstance(request, pb.RestoreRequest | pb.CloseRequest):
                 raise
             return self._call_once(method, request, seconds)
@@ -125,7 +129,7 @@ class _Remote:
             failure = _failure(request, f"at {self._endpoint.address}", error.code().name, error.details())
             if isinstance(failure, ShardLost):
                 # A channel that failed backs off for up to minutes, and would miss a shard that is back at once.
-                # Other threads may be using it, so it is left to close when the last of them lets go.
+                # Other threads may be using the channel, so it is dropped here and closes with its last reference.
                 with self._lock:
                     self._channel = None
             raise failure from None
@@ -140,7 +144,7 @@ class _Remote:
     def _stub(self, name: str) -> Any:
         with self._lock:
             if self._channel is None:
-                self._channel = self._dial()
+                self._channel = self._open_channel()
                 self._stubs = {
                     call.name.lower(): self._channel.unary_unary(
                         f"/{SERVICE.full_name}/{call.name}", None, getattr(pb, call.output_type.name).FromString
@@ -149,7 +153,7 @@ class _Remote:
                 }
             return self._stubs[name]
 
-    def _dial(self) -> grpc.Channel:
+    def _open_channel(self) -> grpc.Channel:
         if self._endpoint.tls_ca is None:
             return grpc.insecure_channel(self._endpoint.address, _OPTIONS)
         credentials = grpc.ssl_channel_credentials(self._endpoint.tls_ca)
@@ -160,6 +164,6 @@ def _failure(request: Request, place: str, status: str, reason: str | None) -> E
     index = request.caller.shard
     if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "NOT_FOUND"):
         return ShardLost(index, f"{place}: {reason}")
-    # These come from how the run was set up, so the user can put them right.
+    # These errors come from the run's settings, so the user can fix them.
     is_input = status in ("UNAUTHENTICATED", "PERMISSION_DENIED") or isinstance(request, pb.OpenRequest)
     return (InputError if is_input else RunError)(f"replay shard {index} {place} refused a call ({status}): {reason}")

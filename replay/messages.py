@@ -44,8 +44,8 @@ def pack(values: Array, dtype: DTypeLike) -> bytes:
 
 
 def unpack(data: bytes, dtype: DTypeLike, count: int | None = None) -> Array:
-    whole, rest = divmod(len(data), np.dtype(dtype).itemsize)
-    if rest or count not in (None, whole):
+    length, rest = divmod(len(data), np.dtype(dtype).itemsize)
+    if rest or count not in (None, length):
         raise Refusal("INVALID_ARGUMENT", f"an array of {len(data)} bytes has the wrong length")
     return np.frombuffer(data, dtype)
 

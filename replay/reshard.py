@@ -11,7 +11,7 @@ from .messages import PAGE_BYTES, PAGE_VERSION
 
 
 class _SavedChunk(NamedTuple):
-    position: int  # in transitions from its shard's end, so negative. Shards fill evenly, so this is its age.
+    position: int  # offset in transitions from its shard's end, so negative; its age, since shards fill evenly
     length: int
     data: bytes
     masses: bytes

@@ -32,7 +32,7 @@ class CompressedBatch:
 
 
 class Sampler:
-    """A draw picks a shard in proportion to its total mass, then a transition in proportion to its mass there."""
+    """Picks a shard in proportion to its total mass (sum of priority^α), then a transition there by its mass."""
 
     def __init__(self, settings: ReplaySettings, shards: ShardSet) -> None:
         self._settings = settings
@@ -40,7 +40,7 @@ class Sampler:
 
     def update(self, pending: Sequence[PriorityUpdate]) -> None:
         for update in _merge(pending):
-            self._ask(update, np.empty(0, np.int64), np.empty(0))
+            self._request(update, np.empty(0, np.int64), np.empty(0))
 
     def draw(
         self, updates: range, batch_size: int, beta: float, pending: Sequence[PriorityUpdate]
@@ -54,10 +54,10 @@ class Sampler:
         # Which shard a draw falls on depends on the totals after the update, which only the replies tell. An update
         # moves them so little that the old totals nearly always give the same answer, and then one call is enough.
         guess = self._owners(which_shard)
-        replies = self._ask(last, guess, fractions)
+        replies = self._request(last, guess, fractions)
         owners = self._owners(which_shard)
         if not np.array_equal(owners, guess):
-            replies = self._ask(_NO_UPDATE, owners, fractions)
+            replies = self._request(_NO_UPDATE, owners, fractions)
 
         count = len(owners)
         chunks, offsets = np.empty(count, object), np.empty(count, np.uint8)
@@ -78,16 +78,16 @@ class Sampler:
         ]
 
     def _owners(self, which_shard: Array) -> Array:
-        running = np.cumsum([state.total_mass for state in self._shards.states])
-        if running[-1] == 0:
+        cumulative = np.cumsum([state.total_mass for state in self._shards.states])
+        if cumulative[-1] == 0:
             raise RunError("replay is empty: no transition has been committed yet")
-        return np.searchsorted(running / running[-1], which_shard, side="right")
+        return np.searchsorted(cumulative / cumulative[-1], which_shard, side="right")
 
-    def _ask(self, update: PriorityUpdate, owners: Array, fractions: Array) -> list[pb.SampleReply]:
+    def _request(self, update: PriorityUpdate, owners: Array, fractions: Array) -> list[pb.SampleReply]:
         # A key from a run with more shards is stale wherever it goes.
         key_owners = update.keys["shard"] % len(self._shards)
 
-        def ask(index: int) -> pb.SampleReply:
+        def request_from(index: int) -> pb.SampleReply:
             updated, drawn = key_owners == index, fractions[owners == index]
             if len(drawn) == 0 and not updated.any():
                 return pb.SampleReply()
@@ -103,10 +103,10 @@ class Sampler:
             state.CopyFrom(reply.state)  # a reference would keep the reply's chunks alive
             return reply
 
-        return self._shards.on_each(ask)
+        return self._shards.on_each(request_from)
 
     def _weights(self, masses: Array, beta: float) -> Array:
-        """(N * P(i))^-β over the largest such weight, in which N and the total mass cancel."""
+        """Importance weights: (N * P(i))^-β divided by the largest such weight, so N and the total mass cancel."""
         if self._settings.prioritized and self._settings.normalize == "memory":
             least = min(state.least_mass for state in self._shards.states)
         else:

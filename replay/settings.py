@@ -1,4 +1,4 @@
-"""What a run's replay is, and how much memory it takes."""
+"""A run's replay settings, and estimates of replay's memory use."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,7 +26,10 @@ class ReplaySettings:
 
 
 def estimate_bytes(settings: ReplaySettings) -> int:
-    """The memory of a full buffer. A low estimate, because only play shows how well a game's frames compress."""
+    """The memory of a full buffer.
+
+    A low estimate, since how well frames compress is known only once some are stored.
+    """
     return settings.capacity * transition_bytes(settings.spaces, settings.prioritized)
 
 

@@ -31,7 +31,7 @@ from .staging import MAX_LANE, Staging
 
 @dataclass
 class _Run:
-    """What a shard keeps for the run that holds it."""
+    """A shard's state for the run that holds it."""
 
     options: pb.OpenRequest
     reader: ChunkReader
@@ -40,7 +40,7 @@ class _Run:
 
 
 class Shard:
-    """Safe to call from many threads. A request that cannot be served raises Refusal."""
+    """A thread-safe replay shard. A request that cannot be served raises Refusal."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -146,7 +146,7 @@ class Shard:
             chunks = list(page.chunks)
             lengths = unpack(page.lengths, "u1", len(chunks))
             for data, length in zip(chunks, lengths.tolist(), strict=True):
-                # These were checked in full on insert, and decompressing them again would take most of a restore.
+                # The chunks were checked in full on insert, and decompressing them again would dominate a restore.
                 run.reader.check_envelope(data, length)
             masses = _priorities(page.masses, int(lengths.sum()) if run.options.prioritized else 0)
             _require(bool(masses.all()), "a saved mass is 0")
@@ -154,7 +154,7 @@ class Shard:
             return run.buffer.state()
 
     def state(self) -> pb.State:
-        """For monitoring, and not a call of the service."""
+        """The shard's state, for monitoring. Not a gRPC method."""
         with self._lock:
             return self._run.buffer.state() if self._run else pb.State()
 

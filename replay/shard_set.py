@@ -1,4 +1,4 @@
-"""The driver's connections to a run's shards, and what each last said of itself."""
+"""The driver's connections to a run's shards, and each shard's last reported state."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -7,7 +7,7 @@ from typing import TypeVar
 from . import shard_pb2 as pb
 from .connection import Connection, Timed
 
-_MOST_CALLED_IN_TURN = 2  # handing so few calls to threads costs more than it saves
+_MAX_SEQUENTIAL_CALLS = 2  # handing so few calls to threads costs more than it saves
 _Result = TypeVar("_Result")
 
 
@@ -24,7 +24,7 @@ class ShardSet:
 
     def on_each(self, work: Callable[[int], _Result]) -> list[_Result]:
         """Run `work(index)` for every shard. Nothing is still running when a failure is raised."""
-        if len(self) <= _MOST_CALLED_IN_TURN:
+        if len(self) <= _MAX_SEQUENTIAL_CALLS:
             return [work(index) for index in range(len(self))]
         futures = [self._threads.submit(work, index) for index in range(len(self))]
         wait(futures)

@@ -18,25 +18,25 @@ class ShardedSink:
     def __init__(self, settings: ReplaySettings, connections: Sequence[Connection]) -> None:
         self._run_id = settings.run_id
         self._connections = list(connections)
-        self._shunned_until = [0.0] * len(connections)
+        self._backoff_until = [0.0] * len(connections)
 
     def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
         """Stage chunks under their round. A lost shard's share is dropped: the driver finds out when it commits."""
         for index, connection in enumerate(self._connections):
-            if (started := time.monotonic()) < self._shunned_until[index]:
+            if (started := time.monotonic()) < self._backoff_until[index]:
                 continue
             caller = pb.Caller(run_id=self._run_id, shard=index)
-            # Each environment deals its chunks out in turn, so even a single one fills all shards evenly.
+            # Each environment's chunks go round-robin, so even a single environment fills all shards evenly.
             share = [chunk for chunk in chunks if (chunk.env + chunk.sequence) % len(self._connections) == index]
             try:
                 for part in _split(share):
                     request = pb.InsertRequest(caller=caller, round_index=round_index, chunks=part, lane=lane)
                     connection.call(Shard.insert, request)
             except ShardLost as error:
-                # Orders that were queued before it was replaced must not each wait for a silent shard.
+                # Back off, so that requests queued before the shard was replaced do not each wait for a timeout.
                 if (waited := time.monotonic() - started) >= DEADLINE_SECONDS:
-                    self._shunned_until[index] = time.monotonic() + waited
-                # The only trace, if the shard is well and just this actor cannot reach it.
+                    self._backoff_until[index] = time.monotonic() + waited
+                # The only sign of trouble if the shard is healthy and only this actor cannot reach it.
                 _log.warning("dropped chunks of round %d: %s", round_index, error)
 
 

@@ -6,7 +6,7 @@ from ..core.chunks import Chunk
 from .messages import Refusal
 
 MAX_LANE = 100_000  # one for each group, at the most groups that a run can have
-MAX_STAGED_ROUNDS = 64  # in lane 0; one fast group can fill a whole round of free pacing with rounds of its own
+MAX_STAGED_ROUNDS = 64  # in lane 0 only: in asynchronous mode, one fast group can fill a round with many of its own
 MAX_STAGED_BYTES = 1 << 30
 _CHUNK_OVERHEAD_BYTES = 700  # the objects around a staged chunk's data, with its priorities
 
@@ -14,7 +14,7 @@ _Round = dict[tuple[int, int], Chunk]  # by environment and sequence
 
 
 class Staging:
-    """Each lane has rounds of its own, so a slow lane loses nothing when a fast one is committed."""
+    """Uncommitted chunks. Each lane counts its own rounds, so committing a fast lane drops nothing of a slow one."""
 
     def __init__(self) -> None:
         self.committed_rounds: dict[int, int] = {}
@@ -22,8 +22,8 @@ class Staging:
         self._bytes = 0
 
     def stage(self, lane: int, round_index: int, chunks: Sequence[Chunk]) -> None:
-        """All or none. A repeat replaces what it repeats, and a round that is over is ignored."""
-        if not chunks or self._is_over(lane, round_index):
+        """Stage all the chunks or none. A repeated chunk replaces the earlier one; a committed round is ignored."""
+        if not chunks or self._is_committed(lane, round_index):
             return
         rounds = self._lanes.get(lane, {})
         staged = rounds.get(round_index, {})
@@ -37,17 +37,20 @@ class Staging:
         self._bytes += growth
 
     def commit(self, lane: int, round_index: int) -> list[Chunk]:
-        """The round's chunks, by environment and sequence. This ends the round, and the lane's earlier ones."""
-        if self._is_over(lane, round_index):
+        """Commit the round and return its chunks, by environment and sequence.
+
+        The lane's earlier rounds are dropped.
+        """
+        if self._is_committed(lane, round_index):
             return []
         rounds = self._lanes.get(lane, {})
         staged = rounds.get(round_index, {})
         self.committed_rounds[lane] = round_index
-        for over in [index for index in rounds if index <= round_index]:
-            self._bytes -= sum(map(_size, rounds.pop(over).values()))
+        for committed in [index for index in rounds if index <= round_index]:
+            self._bytes -= sum(map(_size, rounds.pop(committed).values()))
         return [staged[key] for key in sorted(staged)]
 
-    def _is_over(self, lane: int, round_index: int) -> bool:
+    def _is_committed(self, lane: int, round_index: int) -> bool:
         return lane in self.committed_rounds and round_index <= self.committed_rounds[lane]
 
 

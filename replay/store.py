@@ -11,7 +11,7 @@ _CHUNK_OVERHEAD_BYTES = sys.getsizeof(b"") + 16  # the object's header and the a
 
 
 class ChunkStore:
-    """A transition's id counts those added before it, and its slot is the id modulo the capacity.
+    """A ring buffer of transitions. An id counts the transitions added before, and its slot is id % capacity.
 
     Each slot refers to its chunk, so a chunk is freed when the last of its transitions is overwritten.
     """
@@ -29,7 +29,7 @@ class ChunkStore:
         return self.end_id - self.oldest_id
 
     def add(self, chunks: Sequence[bytes], lengths: Array) -> Array:
-        """Append chunks over the oldest transitions. Returns the slots of the new ones; of the newest that fit."""
+        """Append chunks, overwriting the oldest transitions. Returns the slots of the new transitions that fit."""
         lengths = lengths.astype(np.int64)
         count = int(lengths.sum())
         kept = np.arange(max(0, count - self.capacity), count)
@@ -69,7 +69,7 @@ class ChunkStore:
         return start_id == self.oldest_chunk_id and len(self) > 0
 
     def read(self, start_id: int, max_bytes: int) -> tuple[list[bytes], Array]:
-        """Whole chunks and their lengths, from the one that starts at `start_id`, until they pass `max_bytes`."""
+        """Complete chunks and their lengths, from the chunk at `start_id` on, until their size passes `max_bytes`."""
         # The count is bounded too, for chunks that compress to almost nothing.
         slots = np.arange(max(start_id, self.oldest_id), min(self.end_id, start_id + 2**15)) % self.capacity
         last_slots = slots[self._ends_chunk[slots]]

@@ -1,4 +1,4 @@
-"""Sums and minima over a fixed number of slots, updated and searched a batch at a time."""
+"""Sum and min trees over a fixed number of slots, updated and searched a batch at a time."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Tree:
         return self._levels[0].take(slots)
 
     def set(self, slots: Array, values: Array) -> None:
-        """Of two values for one slot, the later holds."""
+        """Set the leaves. If a slot appears twice, the later value wins."""
         if len(slots) == 0:
             return
         for level in self._levels:
@@ -50,14 +50,14 @@ class SumTree(Tree):
         super().__init__(slots, np.add, 0.0)
 
     def find(self, targets: Array) -> Array:
-        """The slot at which the running sum of the leaves passes each target. Never an empty one, if any is filled."""
+        """The slot where the leaves' cumulative sum passes each target. Never an empty slot, unless all are empty."""
         rows = np.arange(len(targets))
         nodes = np.zeros(len(targets), np.int64)
         for level in reversed(self._levels):
-            running = level.take(nodes, axis=0).cumsum(axis=1)
+            cumulative = level.take(nodes, axis=0).cumsum(axis=1)
             # Rounding can leave a target at the very end of its node, beyond the last filled child.
-            targets = np.minimum(targets, np.nextafter(running[:, -1], 0))
-            children = (running > targets[:, None]).argmax(axis=1)
-            targets = targets - running[rows, children - 1] * (children > 0)
+            targets = np.minimum(targets, np.nextafter(cumulative[:, -1], 0))
+            children = (cumulative > targets[:, None]).argmax(axis=1)
+            targets = targets - cumulative[rows, children - 1] * (children > 0)
             nodes = nodes * _FAN_OUT + children
         return nodes

@@ -1,4 +1,4 @@
-"""The actors of a run: which holds which groups, and replacing or adding one. A subclass sets the throughput."""
+"""The actor pool: assigns groups to actors, and replaces or adds actors. A subclass sets the mode."""
 
 import abc
 import itertools
@@ -19,31 +19,31 @@ from .roles import build_actor
 from .workers import Call, Host, Worker, WorkerLost
 
 _GROWTH_CHECK_SECONDS = 2.0
-_LONGEST_GAP_SECONDS = 0.5  # between looks; more is this process being busy or paused, and no actor's fault
+_MAX_POLL_GAP_SECONDS = 0.5  # a longer gap between polls means the driver was busy or paused, which is no actor's fault
 
 
 @dataclass(frozen=True)
 class Request:
     call: Call
-    group: int | None = None  # None for all that the actor holds
+    group: int | None = None  # None for all of the actor's groups
     serial: int = 0
 
 
 @dataclass(eq=False)
 class ActorSlot:
-    """A place for one actor, which outlives the processes that fill it."""
+    """One actor's place in the pool. The slot stays when its worker process is replaced."""
 
     name: str
     worker: Worker
     groups: list[int]
-    has_cpu: bool = True  # of its own, on a cluster
-    setting_up: deque[Call] = field(default_factory=deque)  # calls that come before the orders
+    has_cpu: bool = True  # whether a CPU is reserved for the worker, on a cluster
+    setting_up: deque[Call] = field(default_factory=deque)  # start-up and restore calls, which precede the requests
     requests: deque[Request] = field(default_factory=deque)
     process: Process | None = None
     usual_seconds: float | None = None
     unresponsive_seconds: float = 0.0
-    env_failures: int = 0  # since each of its groups last played a round
-    failed_groups: set[int] = field(default_factory=set)  # the groups that have not, since a failure
+    env_failures: int = 0  # since each of the actor's groups last completed a round
+    failed_groups: set[int] = field(default_factory=set)  # the groups that have completed no round since a failure
     stats: ActorStats = field(default_factory=ActorStats)
 
     @property
@@ -52,8 +52,11 @@ class ActorSlot:
 
 
 class ActorPool(abc.ABC):
-    """Its state is the journals and the last weights versions. Rounds in flight follow from those, so they are
-    played again after a fault or a resume, and a checkpoint needs no word from any actor."""
+    """Base class of the synchronous and asynchronous pools.
+
+    The pool's state is the journals and the latest weights versions. Rounds in flight can be derived from that state,
+    so they are collected again after a fault or a resume, and a checkpoint needs nothing from the actors.
+    """
 
     def __init__(self, config: Config, environments: EnvironmentMaker, faults: Faults, weights: Weights) -> None:
         self._config = config
@@ -63,9 +66,9 @@ class ActorPool(abc.ABC):
         self._versions = deque([weights], maxlen=config.algo.policy_lag + 1)
         self._slots: list[ActorSlot] = []
         self._starting: list[Worker] = []
-        self._started_at = self._checked_at = self._looked_at = time.monotonic()
+        self._started_at = self._checked_at = self._polled_at = time.monotonic()
         self.restarts = 0
-        self.acting_seconds = 0.0  # the most of the last gathering that acting explains
+        self.acting_seconds = 0.0  # upper bound on the time that the last `gather` waited for actors to step
 
     @abc.abstractmethod
     def gather(self, poll: Callable[[], None]) -> list[GroupResult]:
@@ -73,11 +76,11 @@ class ActorPool(abc.ABC):
 
     @abc.abstractmethod
     def _request_from_journals(self, slot: ActorSlot) -> None:
-        """Orders all that should be in flight, from an actor that is just taking over its groups."""
+        """Sends an actor that is restoring its groups every request that should be in flight."""
 
     @property
     def weights(self) -> Weights:
-        """The newest version, whose number is also that of the next round to be gathered."""
+        """The newest weights. Their version is also the index of the next round to be gathered."""
         return self._versions[-1]
 
     @property
@@ -113,8 +116,8 @@ class ActorPool(abc.ABC):
         if self._starting and self._checked_at - self._started_at > self._faults.timeout("a new actor", None):
             self._host.stop(*self._starting)  # another job took their CPUs
             self._starting = []
-        wanted = len(self._slots) if self._config.layout.actors else len(self._journals)
-        room = wanted - sum(slot.has_cpu for slot in self._slots)
+        target = len(self._slots) if self._config.layout.actors else len(self._journals)
+        room = target - sum(slot.has_cpu for slot in self._slots)
         if room > 0 and not self._starting and all(slot.process for slot in self._slots if slot.has_cpu):
             self._starting = [self._spawn(cpus=1) for _ in range(min(room, self._host.free_cpus()))]
             self._started_at = self._checked_at
@@ -141,20 +144,20 @@ class ActorPool(abc.ABC):
 
     def _add_slot(self, worker: Worker, groups: list[int]) -> None:
         self._slots.append(ActorSlot(f"actor {len(self._slots)}", worker, groups))
-        self._fill(self._slots[-1], worker, has_cpu=True)
+        self._assign_worker(self._slots[-1], worker, has_cpu=True)
 
-    def _fill(self, slot: ActorSlot, worker: Worker, has_cpu: bool, reseed: tuple[int, ...] = ()) -> None:
-        taking_over = worker.call("restore", {group: self._journals[group] for group in slot.groups}, reseed)
+    def _assign_worker(self, slot: ActorSlot, worker: Worker, has_cpu: bool, reseed: tuple[int, ...] = ()) -> None:
+        restoring = worker.call("restore", {group: self._journals[group] for group in slot.groups}, reseed)
         slot.worker, slot.has_cpu, slot.process, slot.unresponsive_seconds = worker, has_cpu, None, 0.0
-        slot.setting_up, slot.requests = deque([worker.started, taking_over]), deque()
+        slot.setting_up, slot.requests = deque([worker.started, restoring]), deque()
         slot.stats.groups = len(slot.groups)
         self._request_from_journals(slot)
 
     def _place_new_actor(self, worker: Worker) -> None:
-        """It relieves an actor that shares a CPU, or else takes an even share from those that hold the most groups."""
-        if crowded := next((slot for slot in self._slots if not slot.has_cpu), None):
-            self._host.stop(crowded.worker)
-            self._fill(crowded, worker, has_cpu=True)
+        """Replaces an actor that has no reserved CPU, or else takes an even share of groups from the busiest actors."""
+        if without_cpu := next((slot for slot in self._slots if not slot.has_cpu), None):
+            self._host.stop(without_cpu.worker)
+            self._assign_worker(without_cpu, worker, has_cpu=True)
             return
         taken: list[int] = []
         while len((source := max(self._slots, key=lambda slot: len(slot.groups))).groups) > len(taken) + 1:
@@ -165,21 +168,21 @@ class ActorPool(abc.ABC):
         self._add_slot(worker, sorted(taken))
 
     def _ready(self, slots: Sequence[ActorSlot], count: int, wait_seconds: float) -> list[ActorSlot]:
-        """Those whose next call is answered. Any that were silent for too long are replaced, all at once."""
+        """The slots whose next call has returned. Actors that have timed out are replaced, all at once."""
         answered = self._host.ready([slot.next_call for slot in slots], count, wait_seconds)
-        gap, self._looked_at = min(time.monotonic() - self._looked_at, _LONGEST_GAP_SECONDS), time.monotonic()
+        gap, self._polled_at = min(time.monotonic() - self._polled_at, _MAX_POLL_GAP_SECONDS), time.monotonic()
         for slot, is_answered in zip(slots, answered, strict=True):
             slot.unresponsive_seconds = 0.0 if is_answered else slot.unresponsive_seconds + gap
-        if silent := [
+        if timed_out := [
             slot for slot in slots if slot.unresponsive_seconds and slot.unresponsive_seconds > self._timeout(slot)
         ]:
-            self._host.stop(*(slot.worker for slot in silent))
-            for slot in silent:
+            self._host.stop(*(slot.worker for slot in timed_out))
+            for slot in timed_out:
                 self._replace(slot, WorkerLost.unresponsive(self._timeout(slot)))
         return list(itertools.compress(slots, answered))
 
     def _take(self, slot: ActorSlot) -> list[GroupResult]:
-        """The answer to its next call. Empty if that was part of setting up, or if the actor had to be replaced."""
+        """The results of the slot's next call. Empty for a set-up call, or if the actor had to be replaced."""
         try:
             answer = slot.next_call.result()
         except (WorkerLost, EnvironmentFailure) as cause:
@@ -190,7 +193,7 @@ class ActorPool(abc.ABC):
                 slot.process = Process("actor", *answer)
             return []
         slot.requests.popleft()
-        results = [answer[group] for group in slot.groups if group in answer]  # and not those that it gave away
+        results = [answer[group] for group in slot.groups if group in answer]  # omits groups that were reassigned
         self._answered(slot, results)
         return results
 
@@ -217,7 +220,7 @@ class ActorPool(abc.ABC):
         if reseed:
             self._faults.warn(f"{slot.name} starts new episodes; the weights will differ from an undisturbed run's")
         self._host.stop(slot.worker)
-        # It reserves no CPU, since a cluster that has lost a node may have none to spare.
-        self._fill(slot, self._spawn(cpus=0), has_cpu=False, reseed=reseed)
+        # The replacement reserves no CPU, since a cluster that has lost a node may have none to spare.
+        self._assign_worker(slot, self._spawn(cpus=0), has_cpu=False, reseed=reseed)
         self.restarts += 1
         slot.stats.restarts += 1

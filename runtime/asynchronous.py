@@ -1,7 +1,7 @@
-"""Free pacing: a round is made of the rollouts that are ready, so a slow actor only contributes fewer.
+"""Asynchronous mode: a round is made of the rollouts that are ready, so a slow actor only contributes fewer.
 
-A group is given a new order only when the learner takes one of its results. That bounds the queue and holds the replay
-ratio. It cannot deadlock: actors wait only for orders, and whenever the learner waits, every group has one.
+A group gets a new request only when the learner takes one of its results, which bounds the queue and keeps the replay
+ratio. There is no deadlock: actors wait only for requests, and whenever the learner waits, every group has one.
 """
 
 import itertools
@@ -17,34 +17,35 @@ from .faults import Faults
 from .shards import lane_of
 
 _TICK_SECONDS = 0.2
-_VERSIONS_PER_TURN = 2  # that are sent out while every group plays once; each crosses the network to every node
+# Weights versions broadcast while every group collects once. Each crosses the network to every node.
+_VERSIONS_PER_CYCLE = 2
 
 
 class AsynchronousPool(ActorPool):
     def __init__(self, config: Config, environments: EnvironmentMaker, faults: Faults, weights: Weights) -> None:
         super().__init__(config, environments, faults, weights)
         self._results_per_round = config.round_envs // config.env.group_size
-        self._collected = [0] * len(self._journals)  # each group's rounds, as far as its journal goes
+        self._collected = [0] * len(self._journals)  # the number of rounds in each group's journal
         self._requested = list(self._collected)
         self._serials = itertools.count()
         self._taken: list[GroupResult] = []
-        self._answering: list[ActorSlot] = []
-        self._rounds_per_version = max(1, config.env.count // config.round_envs // _VERSIONS_PER_TURN)
+        self._ready_slots: list[ActorSlot] = []
+        self._rounds_per_version = max(1, config.env.count // config.round_envs // _VERSIONS_PER_CYCLE)
 
     def gather(self, poll: Callable[[], None]) -> list[GroupResult]:
-        """Of the results that are ready, those that were ordered first. A group can appear more than once."""
+        """The ready results that were requested earliest. A group can appear more than once."""
         while len(self._taken) < self._results_per_round:
             poll()
-            # Asking after every actor costs in proportion to their number, so the answer is used for a while.
-            if not self._answering or time.monotonic() - self._looked_at > _TICK_SECONDS:
-                self._answering = self._ready(self._slots, 1, _TICK_SECONDS)
-            while self._answering and len(self._taken) < self._results_per_round:
-                slot = min(self._answering, key=lambda slot: -1 if slot.setting_up else slot.requests[0].serial)
+            # Polling costs in proportion to the number of actors, so one poll's result is reused for a while.
+            if not self._ready_slots or time.monotonic() - self._polled_at > _TICK_SECONDS:
+                self._ready_slots = self._ready(self._slots, 1, _TICK_SECONDS)
+            while self._ready_slots and len(self._taken) < self._results_per_round:
+                slot = min(self._ready_slots, key=lambda slot: -1 if slot.setting_up else slot.requests[0].serial)
                 for result in self._take(slot):
                     self._taken.append(result)
                     self._request(slot, result.group)
-                if self._answering and (len(slot.requests) == 1 or not slot.next_call.ready(0)):
-                    self._answering.remove(slot)
+                if self._ready_slots and (len(slot.requests) == 1 or not slot.next_call.ready(0)):
+                    self._ready_slots.remove(slot)
         results, self._taken = self._taken, []
         for result in results:
             self._journals[result.group].add(result)
@@ -68,7 +69,7 @@ class AsynchronousPool(ActorPool):
         self._collected = list(state["played"])
 
     def _request_from_journals(self, slot: ActorSlot) -> None:
-        self._answering = []
+        self._ready_slots = []
         self._taken = [result for result in self._taken if result.group not in slot.groups]
         for group in slot.groups:
             self._requested[group] = self._collected[group]

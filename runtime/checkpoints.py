@@ -1,6 +1,6 @@
-"""Checkpoint folders: written aside, synced, then renamed, so one that has its name is whole.
+"""Checkpoint folders. Each is written under a temporary name, synced and renamed, so a named checkpoint is complete.
 
-Each is complete in itself. Damage to one cannot reach another, and one can be copied alone.
+Checkpoints share no files: damage to one cannot affect another, and one can be copied alone.
 """
 
 import hashlib
@@ -73,10 +73,10 @@ class Checkpoints:
         self._keep = keep
         self._warn = warn
         self._damaged: set[str] = set()  # kept for the user to look at, and not counted among the newest
-        self.current: Checkpoint | None = None  # the last one that this run loaded or wrote
+        self.current: Checkpoint | None = None  # the last checkpoint that this run loaded or wrote
 
     def newest(self) -> Checkpoint | None:
-        """The newest whole one. A newer format is refused: going back from it would throw its progress away."""
+        """The newest complete checkpoint. A newer format is refused, since skipping it would discard its progress."""
         problems = []
         for path in reversed(self.paths()):
             try:
@@ -96,7 +96,7 @@ class Checkpoints:
 
     def save(self, agent_steps: int, state: State, shards: Sequence[Iterable[bytes]]) -> None:
         serial = max((_serial(path) for path in self.paths()), default=0) + 1
-        # Beside the checkpoints' folder and not in it, so that all in there is whole at every moment.
+        # Outside the checkpoints folder, so that the folder only ever holds complete checkpoints.
         partial = self._folder.with_name(f".checkpoint{PARTIAL}")
         shutil.rmtree(partial, ignore_errors=True)
         try:
@@ -110,9 +110,9 @@ class Checkpoints:
             write_synced(partial / "manifest.json", [json.dumps(manifest, indent=2).encode()])
             sync_folder(partial)
             self._folder.mkdir(exist_ok=True)
-            whole = self._folder / f"{serial:06d}-step-{agent_steps}"
-            shutil.move(partial, whole)
-            self.current = Checkpoint(whole, checksums)
+            complete = self._folder / f"{serial:06d}-step-{agent_steps}"
+            shutil.move(partial, complete)
+            self.current = Checkpoint(complete, checksums)
             sync_folder(self._folder)
             sync_folder(self._folder.parent)
             for old in [path for path in self.paths() if path.name not in self._damaged][: -self._keep]:

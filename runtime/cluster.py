@@ -40,7 +40,7 @@ def check_sendable(name: str, code: object) -> None:
 def connected(
     config: Config, bytes_in_flight: int, warn: Callable[[str], None], poll: Callable[[], None], cuda: bool = False
 ) -> Iterator[OnRay]:
-    """A Ray that the calling program has already started is used as it is, and left running."""
+    """Starts or joins Ray. A Ray that the calling program has already started is used as it is, and left running."""
     layout = config.layout
     with contextlib.ExitStack() as stack:
         if layout.address == "local":
@@ -74,10 +74,10 @@ def free_cpus(address: str) -> int:
 def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int, warn: Callable[[str], None]) -> None:
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = tempfile.mkdtemp(prefix="joyride", dir=parent)
-    # Ray's processes join this one's process group. There they outlive a signal to the driver's group, and so can still
-    # be checkpointed. It ends them when its input closes, which the kernel sees to however the driver ends.
-    sweep = ["sh", "-c", 'read _; rm -rf "$0"; kill -KILL 0', folder]
-    sweeper = stack.enter_context(subprocess.Popen(sweep, stdin=subprocess.PIPE, process_group=0))
+    # Ray's processes join the reaper's process group, so they survive a signal to the driver's group and can still
+    # be checkpointed. The reaper kills them when its stdin closes, which happens however the driver exits.
+    reap = ["sh", "-c", 'read _; rm -rf "$0"; kill -KILL 0', folder]
+    reaper = stack.enter_context(subprocess.Popen(reap, stdin=subprocess.PIPE, process_group=0))
     stack.callback(_shut_down)
     store_bytes = max(_MIN_OBJECT_STORE_BYTES, 3 * bytes_in_flight)
     free = free_shared_memory()
@@ -87,7 +87,7 @@ def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int
             f"/dev/shm has {format_bytes(free)} free and Ray needs {format_bytes(store_bytes)}, "
             f"so it uses the disk, which is slower; {SHARED_MEMORY_FIX}"
         )
-    with ray_compat.loopback_only(), ray_compat.in_process_group(sweeper.pid):
+    with ray_compat.loopback_only(), ray_compat.in_process_group(reaper.pid):
         _init(
             address="local",
             num_cpus=workers,
@@ -122,7 +122,7 @@ def _shut_down() -> None:
 
 @contextlib.contextmanager
 def _keeping_sigterm() -> Iterator[None]:
-    """Ray's handler would exit without a checkpoint."""
+    """Keeps the current SIGTERM handler, because Ray's would exit without a checkpoint."""
     handler = signal.getsignal(signal.SIGTERM)
     with ray_compat.without_sigterm_handler():
         yield

@@ -1,4 +1,4 @@
-"""Periodic evaluation beside training. Each is pinned to a weights version, and results are applied in order."""
+"""Periodic evaluation during training. Each evaluation uses a fixed weights version, and results apply in order."""
 
 import contextlib
 import time
@@ -18,9 +18,9 @@ from .faults import Faults
 from .roles import build_evaluator
 from .workers import Call, Host, Worker, WorkerLost, wait_for
 
-MAX_BACKLOG = 8  # beyond this, training waits: skipping one would make the best model depend on timing
+MAX_BACKLOG = 8  # beyond this, training waits: skipping an evaluation would make the best model depend on timing
 _SLICE_SECONDS = 2.0
-_WHO = "the evaluator"
+_WORKER_NAME = "the evaluator"
 
 
 class Evaluation(NamedTuple):
@@ -44,7 +44,7 @@ class Evaluations:
         self._best_training_score: float | None = None
         if config.eval.clip_steps:
             with contextlib.closing(Recording(environments, None, np.random.default_rng(0))):
-                pass  # refuses now an environment that cannot be filmed
+                pass  # fails early if the environment cannot be recorded
 
     @property
     def backlog(self) -> int:
@@ -54,7 +54,10 @@ class Evaluations:
         self._host = host
 
     def offer(self, weights: Weights, is_last: bool) -> None:
-        """Queues the weights if they are due. The last ones are, so that the best model is never a stale one."""
+        """Queues the weights if an evaluation is due.
+
+        The final weights are due too, so the best model is never stale.
+        """
         every, steps = self._config.eval.every_steps, weights.version * self._config.round_steps
         if not every or weights.version == self._newest_version:
             return
@@ -75,7 +78,7 @@ class Evaluations:
                 episodes = self._advance(must_wait, poll)
                 clip = self._record_clip(poll) if episodes and self._config.eval.clip_steps else None
             except WorkerLost as loss:
-                self._faults.lost(_WHO, str(loss))
+                self._faults.lost(_WORKER_NAME, str(loss))
                 self.stop()
                 continue
             except EnvironmentFailure as failure:
@@ -85,7 +88,7 @@ class Evaluations:
                 self.stop()
                 continue
             if episodes is not None:
-                self._faults.answered(_WHO)
+                self._faults.answered(_WORKER_NAME)
                 weights, result = self._waiting.popleft(), summary(self._config.env.id, episodes)
                 if self.best_score is None or result["mean"] >= self.best_score:
                     self.best_score = result["mean"]
@@ -116,15 +119,17 @@ class Evaluations:
 
     def _record_clip(self, poll: Callable[[], None]) -> bytes:
         assert self._worker is not None
-        clip: bytes = wait_for(self._worker.call("clip", self._waiting[0]), self._faults.timeout(_WHO, None), poll)
+        clip: bytes = wait_for(
+            self._worker.call("clip", self._waiting[0]), self._faults.timeout(_WORKER_NAME, None), poll
+        )
         return clip
 
     def _advance(self, must_wait: bool, poll: Callable[[], None]) -> list[Episode] | None:
-        """Takes the answer to the slice under way, if it has come, and orders the next."""
+        """Takes the result of the evaluator's current time slice, if it is ready, and requests the next slice."""
         since_request = time.monotonic() - self._slice_requested
         if self._worker is None:
             self._worker = self._host.spawn(build_evaluator, self._config, self._environments)
-            self._timeout = self._faults.timeout(_WHO, None)
+            self._timeout = self._faults.timeout(_WORKER_NAME, None)
         if self._slice is not None:
             if not (must_wait or since_request > self._timeout or self._slice.ready(0)):
                 return None
@@ -132,8 +137,8 @@ class Evaluations:
             self._slice = None
             if episodes is not None:
                 return episodes
-            self._timeout = self._faults.timeout(_WHO, _SLICE_SECONDS)
-        # In one process, evaluation gets as long as the round before it took.
+            self._timeout = self._faults.timeout(_WORKER_NAME, _SLICE_SECONDS)
+        # In a single process, an evaluation slice lasts as long as the preceding round did.
         seconds = _SLICE_SECONDS if self._host.is_remote or must_wait else min(since_request, _SLICE_SECONDS)
         self._slice = self._worker.call("advance", self._waiting[0], seconds)
         self._slice_requested = time.monotonic()

@@ -1,4 +1,4 @@
-"""How long to wait for a worker, and how often to replace one."""
+"""Worker timeouts, and limits on how often a worker is restarted."""
 
 import time
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from ..envs.environment import EnvironmentFailure
 
 _MAX_LOSSES_IN_A_ROW = 5
 _START_UP_FACTOR = 4  # a new worker first imports torch and builds its environments
-_ENV_FAILURE_MEMORY_SECONDS = 3600
+_ENV_FAILURE_WINDOW_SECONDS = 3600
 
 
 class Faults:
@@ -22,7 +22,10 @@ class Faults:
         self._shown: set[str] = set()
 
     def timeout(self, who: str, usual_seconds: float | None) -> float:
-        """Doubles with each loss in a row, so that a worker that is only slow gets through in the end."""
+        """A worker's timeout.
+
+        It doubles with each consecutive loss, so a worker that is only slow eventually succeeds.
+        """
         floor = self._layout.actor_timeout_seconds
         seconds = _START_UP_FACTOR * floor if usual_seconds is None else max(floor, 10 * usual_seconds)
         return seconds * 2.0 ** self._losses_in_a_row[who]
@@ -31,25 +34,25 @@ class Faults:
         del self._losses_in_a_row[who]
 
     def lost(self, who: str, how: str) -> None:
-        """Tells the user of a worker that is about to be replaced, or raises where that has not helped."""
+        """Warns that a worker is about to be replaced, or raises if it has been replaced too many times in a row."""
         self._losses_in_a_row[who] += 1
         if self._losses_in_a_row[who] > _MAX_LOSSES_IN_A_ROW:
             raise RunError(f"{who} was lost {self._losses_in_a_row[who]} times in a row; last it {how}")
         self.warn(f"{who} {how}; restarting it")
 
     def environment_failed(self, who: str, failure: EnvironmentFailure) -> None:
-        """Likewise, for an error in the user's environment."""
+        """Like `lost`, for an error in the user's environment."""
         self.show_once(failure)
         now = time.monotonic()
-        times = [then for then in self._env_failure_times[who] if now - then < _ENV_FAILURE_MEMORY_SECONDS] + [now]
+        times = [then for then in self._env_failure_times[who] if now - then < _ENV_FAILURE_WINDOW_SECONDS] + [now]
         self._env_failure_times[who] = times
         if len(times) > self._layout.max_env_failures:
             raise RunError(f"the environments of {who} failed {len(times)} times, over layout.max_env_failures")
         self.warn(f"an environment of {who} failed; restarting it")
 
     def show_once(self, failure: EnvironmentFailure) -> None:
-        """Two tracebacks are the same if they pass through the same lines, whatever their messages hold."""
-        places = "".join(line for line in str(failure).splitlines() if line.startswith("  File "))
-        if places not in self._shown:
-            self._shown.add(places)
+        """Shows each distinct traceback once. Tracebacks are compared by their source lines, not their messages."""
+        locations = "".join(line for line in str(failure).splitlines() if line.startswith("  File "))
+        if locations not in self._shown:
+            self._shown.add(locations)
             self.warn(str(failure))

@@ -1,4 +1,4 @@
-"""A run's life: claim the folder, load, start the processes, train, and leave all in order however it ends."""
+"""A run's life cycle: lock the folder, load a checkpoint, start the workers, train, and clean up however it ends."""
 
 import contextlib
 import errno
@@ -31,7 +31,11 @@ _MAX_LEARNER_LOSSES = 3  # without a new checkpoint between them
 def launch(
     config: Config, stored: Config | None, environments: EnvironmentMaker, folder: RunFolder, quiet: bool
 ) -> Status:
-    """A learner is lost in the middle of a round, which cannot be finished or saved. So the run starts over."""
+    """Runs training to its end.
+
+    Losing a learner interrupts a round, which can be neither finished nor saved, so the run restarts from its last
+    checkpoint.
+    """
     keep_freed_memory()
     if config.log.wandb_project:
         import_extra("wandb", "wandb")
@@ -94,7 +98,7 @@ def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> No
         _finish(run)
     except (Interrupted, Exception) as cause:
         if run.between_rounds and not isinstance(cause, OSError):
-            # Saving one step again and again would push the older checkpoints out.
+            # Saving the same step repeatedly would evict the older checkpoints.
             if run.checkpoints.current is None or run.checkpoints.current.agent_steps != run.agent_steps:
                 run.save()
             display.warn(f"saved at step {run.agent_steps:,}; continue with: joyride resume {run.folder.path}")
@@ -136,7 +140,7 @@ def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]
     frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_image else 4)
     round_bytes = frame_bytes * config.env.count * (config.algo.rollout_steps + spaces.stack)
     bytes_in_flight = (config.algo.policy_lag + 2) * (weight_bytes + round_bytes)
-    if config.algo.is_asynchronous:  # every round in flight may hold another version
+    if config.algo.is_asynchronous:  # each round in flight may hold a different weights version
         bytes_in_flight += (config.algo.policy_lag + 1) * config.env.count // config.round_envs * weight_bytes
     cuda = run.training.context.device.is_cuda
     return cluster.connected(config, bytes_in_flight, display.warn, run.stop_request.check, cuda)

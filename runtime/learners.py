@@ -1,4 +1,4 @@
-"""`--learners N`: the driver is learner 0, and the others are Ray actors that make the same updates in step with it."""
+"""Data-parallel learners (`--learners N`). The driver is rank 0; the other ranks are Ray actors."""
 
 import contextlib
 import datetime
@@ -33,7 +33,7 @@ _LEAVE_SECONDS = 5
 
 
 class Replica:
-    """The role of every learner but rank 0."""
+    """A learner of rank 1 or above, which makes the same updates as the driver."""
 
     def __init__(self, config: Config, spaces: Spaces, rank: int) -> None:
         self._config, self._rank = config, rank
@@ -52,7 +52,7 @@ class Replica:
             self._learner.context.take_metrics()
 
     def ping(self) -> None:
-        """Answers once all earlier work is done."""
+        """Returns once all earlier calls are done."""
 
     def leave(self) -> None:
         distributed.destroy_process_group()
@@ -62,13 +62,13 @@ class Replica:
 
 
 class Replicas:
-    """The driver's side. With one learner, it does nothing."""
+    """The driver's handle on the other ranks. Does nothing with a single learner."""
 
     def __init__(self, config: Config, spaces: Spaces, learner: RolloutLearner | ReplayLearner) -> None:
         self._config, self._spaces, self._learner = config, spaces, learner
         self._workers: list[Worker] = []
         self._cleanup = contextlib.ExitStack()
-        self._in_step = False  # whether all have joined, and made the same collective calls since
+        self._in_sync = False  # whether all ranks have joined, and made the same collective calls since
         self.processes: list[Process] = []
         needed, gpus = config.layout.learners, torch.cuda.device_count() if learner.context.device.is_cuda else None
         if config.layout.address == "local" and gpus is not None and gpus < needed:
@@ -81,9 +81,11 @@ class Replicas:
         if config.layout.learners == 1:
             return
         self._host, self._seconds = host, _timeout(config).total_seconds()
-        alike = config.model_copy(update={"layout": config.layout.model_copy(update={"device": device.torch.type})})
+        replica_config = config.model_copy(
+            update={"layout": config.layout.model_copy(update={"device": device.torch.type})}
+        )
         self._workers = [
-            host.spawn(Replica, alike, self._spaces, rank, cpus=1, gpus=int(device.is_cuda))
+            host.spawn(Replica, replica_config, self._spaces, rank, cpus=1, gpus=int(device.is_cuda))
             for rank in range(1, config.layout.learners)
         ]
         with _lost_workers_named():
@@ -95,33 +97,33 @@ class Replicas:
             _join_group(config, device, store, rank=0)
             for call in joins:
                 wait_for(call, self._seconds)
-        self._in_step = True
+        self._in_sync = True
 
     @contextlib.contextmanager
     def doing(self, method: str, *work: Any) -> Iterator[None]:
-        """They do this work while the driver does it too."""
+        """Calls `method` on every replica, while the driver does the same work in the body of the `with`."""
         shared = [self._host.share(part) for part in work] if self._workers else []
         calls = [worker.call(method, *shared) for worker in self._workers]
-        self._in_step = False
+        self._in_sync = False
         try:
             yield
         except LearnerLost:
             with contextlib.suppress(WorkerLost, LearnerLost):
                 for call in calls:
-                    wait_for(call, seconds=1)  # raises the cause, where one of them failed on its own
+                    wait_for(call, seconds=1)  # raises the root cause, if a replica itself failed
             raise
-        self._in_step = True
+        self._in_sync = True
 
     def stop(self) -> None:
         if self._workers:
-            if self._in_step:
+            if self._in_sync:
                 self._leave_together()
             _abort_group()
             self._host.stop(*self._workers)
         self._cleanup.close()
 
     def _leave_together(self) -> None:
-        """NCCL waits until every rank destroys the group, so that is tried only if all of them answer."""
+        """Destroys the process group on all ranks, if all respond: NCCL blocks until every rank has destroyed it."""
         with contextlib.suppress(WorkerLost):
             for call in [worker.call("ping") for worker in self._workers]:
                 wait_for(call, _LEAVE_SECONDS)
@@ -131,11 +133,11 @@ class Replicas:
                 wait_for(call, _LEAVE_SECONDS)
 
     def _rendezvous(self) -> tuple[Store, Callable[[], Store]]:
-        """The store through which learners find each other, and how the others open it."""
+        """The rendezvous store, and a function with which the other ranks open it."""
         if self._config.layout.address == "local":  # a TCPStore asks DNS for its peers' names, even on loopback
             path = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix='joyride'))}/learners"
             return FileStore(path), functools.partial(FileStore, path)
-        # Left to itself, the store would listen on every interface.
+        # By default the store would listen on every interface.
         listener = socket.create_server((_node_address(), 0), family=_family(_node_address()))
         address, port = listener.getsockname()[:2]
         store = TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
@@ -157,23 +159,23 @@ def _family(address: str) -> socket.AddressFamily:
 
 
 def _join_group(config: Config, device: Device, store: Store, rank: int) -> None:
-    """On the interface that Ray uses, which in a local run is loopback. Gloo would go by the host's name."""
+    """Joins the process group on Ray's network interface (loopback in a local run). Gloo would go by the host name."""
     address = _node_address()
     names = [name for name, bound in psutil.net_if_addrs().items() if address in [each.address for each in bound]]
-    chosen = {key: name for key in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") for name in names[:1]}
-    chosen["TORCH_NCCL_BLOCKING_WAIT"] = "1"  # a lost learner then raises, where NCCL would abort the process
+    variables = {key: name for key in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") for name in names[:1]}
+    variables["TORCH_NCCL_BLOCKING_WAIT"] = "1"  # a lost learner then raises, where NCCL would abort the process
     backend = "cpu:gloo,cuda:nccl" if device.is_cuda else "gloo"
     gpu = device.torch if device.is_cuda else None  # makes NCCL connect now, while the variables are set
     if gpu is not None:
         torch.cuda.set_device(gpu)
-    with variables_set(chosen | dict(os.environ)), communicating():
+    with variables_set(variables | dict(os.environ)), communicating():
         distributed.init_process_group(
             backend, timeout=_timeout(config), world_size=config.layout.learners, rank=rank, store=store, device_id=gpu
         )
 
 
 def _abort_group() -> None:
-    """Leaves without waiting for the other ranks."""
+    """Leaves the process group without waiting for the other ranks."""
     if distributed.is_initialized():
         _abort_process_group()
 
@@ -183,7 +185,7 @@ def _aborting_on_error() -> Iterator[None]:
     try:
         yield
     except Exception:
-        _abort_group()  # or the others would wait for this rank until their time is up
+        _abort_group()  # otherwise the other ranks would wait for this one until their timeout
         raise
 
 

@@ -1,4 +1,4 @@
-"""A model file: weights as safetensors, with all that is needed to act with them in its metadata."""
+"""A model file: weights as safetensors, with everything needed to act with them in the metadata."""
 
 import json
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from ..core.files import write_atomically
 from ..core.spaces import Spaces
 
 FORMAT_VERSION = 1
-_DESCRIBING = ("preset", "env.", "net.", "algo.", "eval.")  # no paths or addresses: model files get shared
+_SAVED_KEY_PREFIXES = ("preset", "env.", "net.", "algo.", "eval.")  # no paths or addresses: model files get shared
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ class Model:
         description = {
             "format": FORMAT_VERSION,
             "config": {
-                key: value for key, value in layers.to_values(self.config).items() if key.startswith(_DESCRIBING)
+                key: value
+                for key, value in layers.to_values(self.config).items()
+                if key.startswith(_SAVED_KEY_PREFIXES)
             },
             "spaces": self.spaces.to_dict(),
             "raw_spaces": self.raw_spaces,
@@ -40,9 +42,9 @@ class Model:
 
     @staticmethod
     def load(path: Path) -> "Model":
-        """Takes a model file, or a run folder, of which it takes the best model or else the final one.
+        """Loads a model file, or from a run folder its best model or else its final one.
 
-        It imports no code: the settings of an algorithm outside the package stay plain data.
+        No code is imported: the settings of a custom algorithm stay plain data.
         """
         if path.is_dir():
             found = [file for name in ("best", "final") if (file := path / f"{name}.safetensors").exists()]

@@ -1,4 +1,4 @@
-"""Warnings at the start of a run, of what is allowed but may not be what the user meant."""
+"""Start-up warnings about settings that are valid but may not be what the user meant."""
 
 import os
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def notes(run: Run) -> Iterator[str]:
 
 
 def idle_hardware(config: Config, cpus: int, cuda: bool) -> str | None:
-    """None where the user chose the number of actors, or most cores have work."""
+    """A warning about idle hardware. None if the user chose the number of actors, or most cores have work."""
     groups = len(config.env.groups)
     is_chosen = config.layout.actors is not None or config.layout.address != "local"
     if is_chosen or 2 * (groups + learner_cores(config, cuda)) >= cpus:

@@ -24,13 +24,13 @@ _LOCAL = {
 
 @contextlib.contextmanager
 def loopback_only() -> Iterator[None]:
-    """Any Ray started inside listens on loopback alone and contacts nothing outside."""
+    """A Ray started in this context listens only on loopback and contacts no outside address."""
     with (
         variables_set(QUIET | _LOCAL),
         _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard off its process starts, and asks metadata addresses which cloud this is.
         _replaced(Node, "start_api_server", _do_nothing),
-        # Nothing scales here or reads their logs, and each of these takes most of a second to start.
+        # A local run needs no autoscaler or log monitor, and each takes most of a second to start.
         _replaced(Node, "start_monitor", _do_nothing),
         _replaced(Node, "start_log_monitor", _do_nothing),
     ):
@@ -38,7 +38,7 @@ def loopback_only() -> Iterator[None]:
 
 
 def in_process_group(leader: int) -> contextlib.AbstractContextManager[None]:
-    """Ray's processes that are started inside join that process's group."""
+    """Ray processes started in this context join the process group of `leader`."""
     return _replaced(services, "ConsolePopen", functools.partial(services.ConsolePopen, process_group=leader))
 
 

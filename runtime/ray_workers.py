@@ -17,6 +17,8 @@ _CLOSE_SECONDS = 0.5
 
 
 class OnRay:
+    """A `Host` that runs each worker as a Ray actor."""
+
     is_remote = True
 
     def __init__(self, actors: int, is_cluster: bool) -> None:
@@ -26,7 +28,7 @@ class OnRay:
 
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker:
         # Ray's own restarts stay off: a new process must first be given the state that the old one had.
-        # It spreads only those that ask for something, hence the token amount of memory.
+        # Ray spreads only actors that request a resource, hence the token amount of memory.
         reserved = {"num_cpus": cpus, "num_gpus": gpus, "memory": 2**20} if self._is_cluster else {"num_cpus": 0}
         actor = _Process.options(scheduling_strategy="SPREAD", **reserved).remote()  # type: ignore[attr-defined]
         return _RayWorker(actor, _RayCall(actor.build.remote(self._code, ray.cloudpickle.dumps((role, arguments)))))
@@ -37,7 +39,7 @@ class OnRay:
     def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
         references = [call.reference for call in calls if isinstance(call, _RayCall)]
         done = set(ray.wait(references, num_returns=count, timeout=wait_seconds)[0])
-        if done and count < len(references):  # Ray names no more than it was asked for
+        if done and count < len(references):  # ray.wait returns at most num_returns references
             done = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
         return [reference in done for reference in references]
 
@@ -55,7 +57,7 @@ class OnRay:
 @ray.remote
 class _Process:
     def build(self, code: UserCode, role_and_arguments: bytes) -> tuple[str, int]:
-        """The role is unpacked only once the user's code is in place, as it may name that."""
+        """Builds the role. It is unpickled only after the user's code is installed, since it may refer to that code."""
         keep_freed_memory()
         try:
             code.install()

@@ -25,7 +25,7 @@ from .training import Learned
 from .workers import Host
 
 _PING_AFTER_SECONDS = 3.0
-_ENOUGH_TO_PROJECT = 2000  # transitions
+_MIN_SIZE_TO_PROJECT = 2000  # transitions
 
 
 @dataclass
@@ -47,6 +47,8 @@ class _Counters:
 
 
 class ReplayTraining:
+    """The `Training` of algorithms that learn from replay. Also starts, watches and restarts the shards."""
+
     def __init__(self, config: Config, spaces: Spaces, learner: ReplayLearner, faults: Faults) -> None:
         self._config = config
         self._faults = faults
@@ -58,8 +60,8 @@ class ReplayTraining:
         self._running: Shards | None = None
         self._restarts: Counter[int] = Counter()  # of each shard, in this process
         self._missing: set[int] = set()
-        self._heard_at = time.monotonic()
-        self._lossy_rounds = 0  # in a row, with no shard lost to explain them
+        self._last_reply_at = time.monotonic()
+        self._lossy_rounds = 0  # consecutive rounds that lost transitions although no shard was lost
         self._empty_bytes: int | None = None  # None once the memory of a full replay has been projected
 
     def start(self, host: Host, run_id: str, checkpoints: Checkpoints, poll: Callable[[], None]) -> None:
@@ -79,12 +81,12 @@ class ReplayTraining:
         return self._shards.sink()
 
     def watch(self) -> None:
-        """A silent shard holds up the actors, which would otherwise be blamed for it."""
-        if time.monotonic() - self._heard_at > _PING_AFTER_SECONDS:
-            self._despite_lost_shards(self._replay.ping)
+        """Pings the shards. An unresponsive shard stalls the actors, which would otherwise time out in its place."""
+        if time.monotonic() - self._last_reply_at > _PING_AFTER_SECONDS:
+            self._retry_on_lost_shards(self._replay.ping)
 
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
-        learner, lanes = self._learner, [(lane_of(self._config, each.group), each.round_index) for each in results]
+        learner, lanes = self._learner, [(lane_of(self._config, r.group), r.round_index) for r in results]
         due, updates_before, busy_before = (
             learner.schedule.due_in(round_index),
             self.context.updates,
@@ -98,7 +100,7 @@ class ReplayTraining:
                 with self._replicas.doing("learn", left):
                     learner.learn(self._source, left)
 
-        self._despite_lost_shards(commit_and_update)
+        self._retry_on_lost_shards(commit_and_update)
         self._account(sum(result.inserted for result in results))
         self._project_memory()
         sizes = {name: value for name, value in self.status().items() if name.startswith("replay")}
@@ -108,12 +110,12 @@ class ReplayTraining:
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
         def write() -> None:
-            self._count()
-            own = {"learner": self._learner.state_dict(), "tally": self._counters.state_dict()}
+            self._refresh_counters()
+            training = {"learner": self._learner.state_dict(), "tally": self._counters.state_dict()}
             exports = [self._replay.export(index) for index in range(self._shards.count)]
-            checkpoints.save(agent_steps, state | {"training": own}, exports)
+            checkpoints.save(agent_steps, state | {"training": training}, exports)
 
-        self._despite_lost_shards(write)
+        self._retry_on_lost_shards(write)
 
     def load_state_dict(self, state: State) -> None:
         self._learner.load_state_dict(state["learner"])
@@ -136,7 +138,7 @@ class ReplayTraining:
         if self._running:
             self._running.stop()
 
-    def _despite_lost_shards(self, work: Callable[[], None]) -> None:
+    def _retry_on_lost_shards(self, work: Callable[[], None]) -> None:
         while True:
             try:
                 work()
@@ -145,7 +147,7 @@ class ReplayTraining:
             else:
                 for index in range(self._shards.count):
                     self._faults.answered(f"shard {index}")
-                self._heard_at = time.monotonic()
+                self._last_reply_at = time.monotonic()
                 return
 
     def _restart(self, lost: ShardLost) -> None:
@@ -170,7 +172,7 @@ class ReplayTraining:
     def _account(self, sent: int) -> None:
         lost_before = self._counters.replay_lost
         self._counters.sent += sent
-        self._count()
+        self._refresh_counters()
         if sent:
             self._lossy_rounds = self._lossy_rounds + 1 if self._counters.replay_lost > lost_before else 0
         in_flight = (self._config.algo.policy_lag + 1) * -(-self._config.env.count // self._config.round_envs)
@@ -178,21 +180,23 @@ class ReplayTraining:
             raise RunError("the driver reaches all replay shards, but some actors do not; check their addresses")
 
     def _project_memory(self) -> None:
-        """Only play shows how well frames compress."""
-        tally = self._counters
-        if self._empty_bytes is not None and tally.replay_size >= _ENOUGH_TO_PROJECT:
-            each = (tally.replay_bytes - self._empty_bytes) / tally.replay_size
-            _require_memory(self._config, self._empty_bytes + each * min(self._settings.capacity, self._config.steps))
+        """Checks that a full replay will fit in memory, once real frames show how well they compress."""
+        counters = self._counters
+        if self._empty_bytes is not None and counters.replay_size >= _MIN_SIZE_TO_PROJECT:
+            transition_bytes = (counters.replay_bytes - self._empty_bytes) / counters.replay_size
+            _require_memory(
+                self._config, self._empty_bytes + transition_bytes * min(self._settings.capacity, self._config.steps)
+            )
             self._empty_bytes = None
 
-    def _count(self) -> None:
-        shards, tally = self._replay.stats(), self._counters
-        tally.replay_size = sum(shard.size for shard in shards)
-        tally.replay_bytes = sum(shard.bytes for shard in shards)
-        # A round that did not repeat itself when it was played again leaves the chunks of both attempts.
+    def _refresh_counters(self) -> None:
+        shards, counters = self._replay.stats(), self._counters
+        counters.replay_size = sum(shard.size for shard in shards)
+        counters.replay_bytes = sum(shard.bytes for shard in shards)
+        # A round that came out differently when it was collected again leaves the chunks of both attempts.
         inserted = sum(shard.inserted for shard in shards)
-        tally.replay_lost = max(tally.replay_lost, tally.sent - inserted)
-        tally.sent = inserted + tally.replay_lost
+        counters.replay_lost = max(counters.replay_lost, counters.sent - inserted)
+        counters.sent = inserted + counters.replay_lost
 
 
 def _replay_settings(config: Config, spaces: Spaces) -> ReplaySettings:

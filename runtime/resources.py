@@ -17,9 +17,12 @@ _RESERVE_SECONDS = 10
 def require_resources(
     stack: contextlib.ExitStack, config: Config, cuda: bool, warn: Callable[[str], None], poll: Callable[[], None]
 ) -> None:
-    """Ray would wait for ever. Only a cluster that is starting, busy or can grow is worth a wait."""
+    """Raises if the cluster lacks the run's resources, for which Ray would wait for ever.
 
-    def comes_true(condition: Callable[[], bool], what: str) -> bool:
+    Waits for a while first if the cluster is starting, is busy or can grow.
+    """
+
+    def wait_until(condition: Callable[[], bool], what: str) -> bool:
         for second in range(_GROWTH_SECONDS):
             if condition():
                 return True
@@ -39,24 +42,24 @@ def require_resources(
         if can_grow := _has_autoscaler():
             stack.callback(ray.autoscaler.sdk.request_resources, bundles=[])  # a request would outlive the run
             ray.autoscaler.sdk.request_resources(bundles=[{kind: 1}] * needed)
-        if not ((can_grow or total >= needed) and comes_true(lambda: free() >= needed, f"{needed} free {kind}s")):
+        if not ((can_grow or total >= needed) and wait_until(lambda: free() >= needed, f"{needed} free {kind}s")):
             raise InputError(f"{who} need {needed} {kind}s, but the cluster has {free():g} available of {total:g}")
 
     layout, actors = config.layout, config.layout.actors or 1
-    if not comes_true(lambda: _living_nodes() >= layout.nodes, f"{layout.nodes} nodes"):
-        raise InputError(f"layout.nodes asks for {layout.nodes} nodes, but the cluster has {_living_nodes()}")
+    if not wait_until(lambda: _live_nodes() >= layout.nodes, f"{layout.nodes} nodes"):
+        raise InputError(f"layout.nodes asks for {layout.nodes} nodes, but the cluster has {_live_nodes()}")
     who = f"{actors} actors" + (f" and {layout.learners} learners" if layout.learners > 1 else "")
-    require("CPU", actors + layout.learners - 1, who)  # the driver is outside Ray's books
+    require("CPU", actors + layout.learners - 1, who)  # Ray does not count the driver's CPU
     if cuda and layout.learners > 1:
         require("GPU", layout.learners, f"{layout.learners} learners")
 
 
-def _living_nodes() -> int:
+def _live_nodes() -> int:
     return sum(node["Alive"] for node in ray.nodes())
 
 
 def hold_own_gpu(stack: contextlib.ExitStack) -> None:
-    """The driver computes on its node's first GPU, which Ray would otherwise give to another learner."""
+    """Reserves the driver's GPU, its node's first, which Ray would otherwise give to another learner."""
     here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
     held = ray.util.placement_group([{"GPU": 1} | here])
     stack.callback(ray.util.remove_placement_group, held)

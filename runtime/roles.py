@@ -1,4 +1,7 @@
-"""Builds each role from the whole config, and gives it only the parts that it uses. Workers call these too."""
+"""Builds the network, actors, evaluators and learners, giving each only the config that it uses.
+
+Workers call these too.
+"""
 
 import functools
 from collections.abc import Callable
@@ -29,7 +32,7 @@ from ..networks.torch_state import torch_seeded, torch_threads
 
 
 def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> nn.Module:
-    """In evaluation mode. Leave `initialize` off where weights are about to be loaded: orthogonal ones draw slowly."""
+    """The network, in eval mode. Leave `initialize` off if weights will be loaded: orthogonal init is slow."""
     with torch_seeded(seeds.generator(config.seed, seeds.Stream.INITIAL_WEIGHTS)):
         network = config.algo.network(config.net, spaces)
         if not isinstance(network, nn.Module):
@@ -65,7 +68,7 @@ def build_learner(
 ) -> RolloutLearner | ReplayLearner:
     with torch_threads(config.learner.threads):
         network = build_network(config, spaces, initialize=True)
-    # On one machine each learner takes the GPU of its rank. On a cluster Ray shows each only its own.
+    # On one machine each learner takes the GPU of its rank. On a cluster Ray shows each learner only its own GPU.
     gpu = rank if config.layout.address == "local" else 0
     device = Device(config.learner, gpu if wants_gpu(config.layout.device, network, spaces) else None)
     parallel = DataParallel(rank, config.layout.learners)

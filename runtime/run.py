@@ -59,9 +59,9 @@ class Run:
         self.evaluations = Evaluations(config, environments, faults)
         self.state: RunState = "running"
         self.phase: Phase = "starting"
-        self.between_rounds = True  # only then do all parts agree, and can be saved
+        self.between_rounds = True  # only between rounds is the state consistent, and safe to save
         self._resumed_at_steps = self._resumed_at_updates = 0
-        self.previous_device: str | None = None  # that of the checkpoint which was loaded, if it says
+        self.previous_device: str | None = None  # the device of the loaded checkpoint, if it records one
         self._saved_at = time.monotonic()
 
     def train(self, report: Callable[[], None]) -> None:

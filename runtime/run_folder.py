@@ -1,4 +1,4 @@
-"""A run's folder: whose it is, and who is using it."""
+"""A run's folder: its files, its run id, and the lock that keeps other runs out."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from ..core.errors import InputError
 from ..core.files import write_atomically
 
 FORMAT_VERSION = 1
-_LEFT_BY_SYSTEMS = {"lost+found", ".DS_Store"}
+_IGNORED_NAMES = {"lost+found", ".DS_Store"}
 
 
 class RunFolder:
@@ -32,7 +32,7 @@ class RunFolder:
         self._imports = path / "imports.json"
 
     def stored_config(self) -> Config | None:
-        """None for a folder that is free for a new run. Changes nothing."""
+        """The folder's config, or None if the folder is free for a new run. Writes nothing."""
         if self._run_id() is None or not self._config.exists():
             return None
         return self.read_config()
@@ -46,7 +46,7 @@ class RunFolder:
             write_atomically(self._imports, json.dumps({"folders": folders}).encode())
 
     def import_folders(self) -> list[str]:
-        """Where the user's own code was last found. Only a hint, so a file that cannot be read gives none."""
+        """The folders where custom code was last found. Only a hint, so an unreadable file gives an empty list."""
         try:
             return [str(folder) for folder in json.loads(self._imports.read_bytes())["folders"]]
         except (OSError, ValueError, KeyError, TypeError):
@@ -58,7 +58,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[str]:
-        """Locks the folder and gives the run's id. The kernel drops the lock however the process ends."""
+        """Locks the folder and yields the run's id. The kernel drops the lock however the process ends."""
         self._run_id()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -76,7 +76,7 @@ class RunFolder:
 
     def _run_id(self) -> str | None:
         try:
-            names = {entry.name for entry in self.path.iterdir()} - _LEFT_BY_SYSTEMS if self.path.exists() else set()
+            names = {entry.name for entry in self.path.iterdir()} - _IGNORED_NAMES if self.path.exists() else set()
             text = self._marker.read_bytes() if self._marker.name in names else b""
         except OSError as error:
             raise InputError(f"cannot use {self.path} as a run folder: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""Reduces a config to what logs, the display, metrics and reports may know of it."""
+"""Extracts from a config the `RunInfo` that logs, the display, metrics and reports use."""
 
 from ..config import layers
 from ..config.keys import is_hyperparameter

@@ -1,4 +1,4 @@
-"""A run's replay shards: in this process, in Ray actors, or servers that run on their own."""
+"""A run's replay shards: in this process, in Ray actors, or standalone servers."""
 
 import contextlib
 import functools
@@ -28,7 +28,10 @@ _SERVER_RETURN_SECONDS = 120
 
 
 def lane_of(config: Config, group: int) -> int:
-    """Where replay stages a group's chunks. In asynchronous mode each group counts its own rounds, so has its own."""
+    """The lane in which replay stages a group's chunks.
+
+    In asynchronous mode each group counts its own rounds, so each has its own lane.
+    """
     return group + 1 if config.algo.is_asynchronous else 0
 
 
@@ -49,11 +52,11 @@ class ShardServer:
 
 @dataclass(frozen=True)
 class RemoteSink:
-    """Goes along with each order to an actor, which so learns where a restarted shard now is."""
+    """A sink that is sent with each request, so that actors learn the address of a restarted shard."""
 
     settings: ReplaySettings
     endpoints: tuple[Endpoint, ...]
-    restarts: int  # makes actors try again a server that came back at the same address
+    restarts: int  # makes actors reconnect to a server that came back at the same address
 
     def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
         _connected_sink(self).insert(round_index, chunks, lane)
@@ -99,7 +102,7 @@ class Shards:
         return ShardedSink(self._settings, self._connections)
 
     def restart(self, index: int, poll: Callable[[], None]) -> None:
-        """Leaves the shard open and empty. Restarting a server of its own is up to whoever runs it."""
+        """Restarts a shard, leaving it open and empty. A standalone server is waited for: its operator restarts it."""
         self._restarts += 1
         if index in self._workers:
             self._host.stop(self._workers[index])

@@ -1,4 +1,4 @@
-"""Takes the user's own code to workers, which may be on machines that do not have it."""
+"""Ships the user's code to workers, which may be on machines that do not have it."""
 
 import importlib.abc
 import importlib.util
@@ -22,7 +22,7 @@ _MAX_FILE_BYTES = 2**20
 class UserCode:
     import_path: list[str]
     sources: dict[str, tuple[str, bytes]]  # module name to file name and content
-    from_main: bytes  # pickled apart, since unpickling needs the rest in place
+    from_main: bytes  # pickled separately, since unpickling needs the sources installed
 
     @staticmethod
     def of_this_process() -> "UserCode":
@@ -43,7 +43,7 @@ class UserCode:
         return UserCode(import_path, sources, ray.cloudpickle.dumps(user_code.FROM_MAIN))
 
     def install(self) -> None:
-        """Files that this machine has come first, as they may read data that lies beside them."""
+        """Makes the code importable. Local files take precedence, since they may read data stored beside them."""
         sys.path += [folder for folder in self.import_path if folder not in sys.path]
         sys.meta_path.append(_Sources(self.sources))
         from_main: dict[str, Callable[..., Any]] = ray.cloudpickle.loads(self.from_main)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-_ECHO_SECONDS = 0.1  # make and timeout pass on a signal that the whole process group already got
+_DUPLICATE_SECONDS = 0.1  # `make` and `timeout` forward a signal that the whole process group already got
 
 
 class Interrupted(BaseException):
@@ -38,5 +38,5 @@ class StopRequest:
     def _handle(self, number: int, _frame: object) -> None:
         if self._signal is None:
             self._signal, self._since = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._since > _ECHO_SECONDS:
+        elif number == signal.SIGINT and time.monotonic() - self._since > _DUPLICATE_SECONDS:
             raise KeyboardInterrupt

@@ -1,11 +1,11 @@
-"""Lockstep pacing: round r is played with weights version r - policy_lag, by whichever actor holds the group."""
+"""Synchronous mode: round r is collected with weights version r - policy_lag, by whichever actor holds the group."""
 
 from collections.abc import Callable
 
 from ..core.experience import GroupResult, Weights
 from .actor_pool import ActorPool, ActorSlot, Request
 
-_TICK_SECONDS = 0.05  # early answers are unpacked this often, while the last actors still play
+_TICK_SECONDS = 0.05  # early results are deserialised this often, while the last actors still step
 
 
 class SynchronousPool(ActorPool):

@@ -1,4 +1,4 @@
-"""The learning half of a round, as the loop sees it, and its form without replay."""
+"""The `Training` interface, which is the learning half of a round, and its implementation without replay."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ class Training(Protocol):
     def start(self, host: Host, run_id: str, checkpoints: Checkpoints, poll: Callable[[], None]) -> None: ...
 
     def sink(self) -> Sink | None:
-        """Where actors send their experience; None for back to the learner."""
+        """The sink for the actors' experience, or None if actors return it to the learner."""
 
     def watch(self) -> None:
         """Called often while the loop waits for actors."""
@@ -38,7 +38,7 @@ class Training(Protocol):
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned: ...
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
-        """Writes a checkpoint of the run's `state`, with its own added under "training"."""
+        """Writes a checkpoint of the run's `state`, adding this object's state under "training"."""
 
     def load_state_dict(self, state: State) -> None: ...
 
@@ -66,7 +66,7 @@ class RolloutTraining:
         return None
 
     def watch(self) -> None:
-        """Has nothing to watch."""
+        """Does nothing: there are no shards to watch."""
 
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
         started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Environment variables that hold only for a while."""
+"""Temporary environment variables."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 @contextlib.contextmanager
 def variables_set(variables: Mapping[str, str]) -> Iterator[None]:
-    """Afterwards all variables are as before, also those that a library set meanwhile."""
+    """Sets environment variables, and on exit restores all of them, including any that a library set in between."""
     before = dict(os.environ)
     os.environ.update(variables)
     try:

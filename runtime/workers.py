@@ -1,4 +1,4 @@
-"""A worker hosts one role object, here or in a Ray actor, and runs the calls to it in order."""
+"""Workers. Each holds one role object, such as an actor, in this process or on Ray, and runs calls to it in order."""
 
 import functools
 import os
@@ -10,7 +10,7 @@ from ..core.errors import RunError
 
 
 class WorkerLost(RunError):
-    """Its process died, or did not answer in time."""
+    """A worker's process died or timed out."""
 
     @staticmethod
     def unresponsive(seconds: float) -> "WorkerLost":
@@ -18,6 +18,8 @@ class WorkerLost(RunError):
 
 
 class Call(Protocol):
+    """The future result of a call to a worker."""
+
     def ready(self, wait_seconds: float) -> bool: ...
 
     def result(self) -> Any: ...
@@ -30,26 +32,28 @@ class Worker(Protocol):
 
 
 class Host(Protocol):
+    """Starts and stops workers: `InProcess` or `OnRay`."""
+
     is_remote: bool
     actors: int  # how many to start
 
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker: ...
 
     def free_cpus(self) -> int:
-        """Of a cluster, which can gain nodes. 0 anywhere else."""
+        """The free CPUs of a cluster, which can gain nodes. 0 on any other host."""
 
     def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
-        """Which calls are answered. Waits that long for `count` of them."""
+        """Whether each call has returned. Waits up to `wait_seconds` for `count` of them."""
 
     def share(self, value: Any) -> Any:
-        """Stands in for `value` as an argument of many calls."""
+        """A reference to `value` that many calls can take as an argument, without a copy each."""
 
     def stop(self, *workers: Worker) -> None:
-        """Lets each role `close`, since environments may own processes or files, and ends it."""
+        """Stops the workers, first calling each role's `close`, since environments may own processes or files."""
 
 
 def wait_for(call: Call, seconds: float, poll: Callable[[], None] = lambda: None) -> Any:
-    """Counts short waits instead of reading the clock, so that suspending the machine is not taken for a hang."""
+    """The call's result. The timeout counts short waits, not clock time, so a suspended machine is not a hang."""
     tick = 0.2
     for _ in range(max(1, round(seconds / tick))):
         poll()
@@ -63,7 +67,7 @@ def this_process() -> tuple[str, int]:
 
 
 class InProcess:
-    """`--actors 0`. A call runs when its result is first asked for, so callers ask in the order they called."""
+    """The `Host` for `--actors 0`. A call runs when its result is read, so read results in the order of the calls."""
 
     is_remote = False
     actors = 1

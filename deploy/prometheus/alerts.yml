@@ -13,7 +13,7 @@ groups:
 
       - alert: JoyrideActorsRestarting
         expr: sum by (instance) (increase(joyride_actor_restarts_total[15m])) > 2.5
-        # A lost node restarts all its actors at once, which is no cause for alarm. Restarts that go on are.
+        # A lost node restarts all its actors at once, which is no cause for alarm. Continuing restarts are.
         for: 16m
         labels: { severity: warning }
         annotations:

@@ -14,7 +14,7 @@ __all__ = ["accelerate", "release_torch_threads"]
 
 
 def accelerate(network: nn.Module) -> None:
-    """Changes the classes of the network's modules, so their parameters and names stay as they are.
+    """Switches the network to the kernels, by changing its modules' classes. Parameters and names stay the same.
 
     Each kernel falls back to the plain layer where that is faster, and on a GPU. The convolutions call no hooks and
     have no second derivative.
@@ -30,5 +30,5 @@ def accelerate(network: nn.Module) -> None:
 
 @functools.cache
 def _on_top_of(plain: type, kernel: type) -> type:
-    """`plain`, with the kernel in the place of the base class that they share."""
+    """A subclass of `plain` in which `kernel` takes the place of their shared base class."""
     return kernel if issubclass(kernel, plain) else type(plain.__name__, (plain, kernel), {})

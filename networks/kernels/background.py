@@ -1,6 +1,6 @@
-"""Lets a CPU compute the still background of a batch's images only once.
+"""Convolutions on a CPU that compute the static background of a batch's images only once.
 
-Most of a game's screen is the same in all of them. Results and gradients are the plain layers', up to rounding.
+Most of an Atari screen is the same in every image. Outputs and gradients match the plain layers', up to rounding.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ from ..normalization import PixelScaling, Terms
 from ..torso import Torso
 from .openmp import map_on_torch_threads
 
-# In units of what the plain layers take for an image: the background, and an image of which all moves.
+# The costs of the background and of an image that differs everywhere, relative to one image in the plain layers.
 _BACKGROUND_COST = 3
 _ALL_MOVING_COST = 4.5
 _MIN_IMAGES_PER_THREAD = 8
@@ -30,13 +30,13 @@ class BackgroundTorso(Torso):
 
 
 def encode_against_background(layers: nn.Sequential, scaling: PixelScaling, images: Tensor) -> Tensor | None:
-    """`layers(scaling(images))` for [B, C, H, W], or None where this way does not apply or is no faster."""
+    """`layers(scaling(images))` for [B, C, H, W], or None where the kernels do not apply or are no faster."""
     if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not images.is_cpu:
         return None
     convolutions, rest = _split(list(layers))
     if not convolutions or images.dtype != torch.uint8 or len(images) <= _BACKGROUND_COST:
         return None
-    if images.shape[1] != convolutions[0].in_channels:  # for torch to report
+    if images.shape[1] != convolutions[0].in_channels:  # let the plain layer raise the error
         return None
     pixels = np.require(images.numpy(), requirements=["C", "W"])
     a, b, c = pixels[0], pixels[len(pixels) // 2], pixels[-1]
@@ -69,7 +69,7 @@ def _is_faster(pixels: Array, background: Array) -> bool:
 
 
 class _Convolutions(torch.autograd.Function):
-    """Each of torch's threads takes a share of the images."""
+    """The convolutions as one autograd function. Each of torch's threads takes a share of the images."""
 
     @staticmethod
     def forward(
@@ -78,8 +78,8 @@ class _Convolutions(torch.autograd.Function):
         from .differences import Layer, Pass  # numba takes most of a second to import
 
         layers, count, sides = [], len(pixels), pixels.shape[2:]
-        for each, weight, bias in zip(convolutions, parameters[::2], parameters[1::2], strict=True):
-            layers.append(Layer(weight.numpy(), bias.numpy(), sides, each.stride, tuple(each.padding)))
+        for conv, weight, bias in zip(convolutions, parameters[::2], parameters[1::2], strict=True):
+            layers.append(Layer(weight.numpy(), bias.numpy(), sides, conv.stride, tuple(conv.padding)))
             sides = layers[-1].sides
         features = torch.empty(count, *sides, convolutions[-1].out_channels, dtype=torch.float32)
         output = features.numpy()

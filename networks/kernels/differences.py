@@ -22,7 +22,7 @@ _CACHE_LINE_FLOATS = 16
 
 
 class Layer:
-    """A convolution with a weight [out, in, height, width], on inputs with these sides, and then a ReLU."""
+    """A convolution and its ReLU. `weight` is [out, in, height, width], and `sides` is the input's height and width."""
 
     def __init__(self, weight: Array, bias: Array, sides: Pair, stride: Pair, padding: Pair) -> None:
         self.weight, self.bias = weight, bias
@@ -44,7 +44,7 @@ class _Step(NamedTuple):
 
 
 class Pass:
-    """Takes images [B, C, H, W] through the layers, and writes their `features` [B, H, W, C]."""
+    """One forward pass: takes images [B, C, H, W] through the layers, and writes their `features` [B, H, W, C]."""
 
     def __init__(
         self, layers: Sequence[Layer], scaling: Terms, background: Array, images: Array, features: Array
@@ -65,11 +65,11 @@ class Pass:
         kernels.add_differences(features, rows, places)
 
     def gradients(self, grad_features: Array) -> list[Array]:
-        """Of each layer's weight and bias."""
+        """The gradients of each layer's weight and bias."""
         size, channels = self._steps[-1].layer.size, grad_features.shape[-1]
         image, position = self._steps[-1].places[size:].T
-        own = grad_features.reshape(-1, channels).take((image - 1) * size + position, 0)
-        grad_output = np.concatenate([grad_features.sum(0).reshape(size, channels), own])
+        grad_differences = grad_features.reshape(-1, channels).take((image - 1) * size + position, 0)
+        grad_output = np.concatenate([grad_features.sum(0).reshape(size, channels), grad_differences])
         gradients: list[Array] = []
         for layer, inputs, links, sums, places in reversed(self._steps):
             kernels.rectify_backward(grad_output, sums, places)
@@ -85,7 +85,10 @@ class Pass:
 
 @functools.cache
 def _reach(sides: Pair, kernel: Pair, stride: Pair, padding: Pair) -> tuple[Array, Pair]:
-    """For each input position, the (output position, tap) of all that see it, and then -1. Also the output's sides."""
+    """For each input position, the (output position, tap) pairs that read it, padded with -1.
+
+    Also the output's sides.
+    """
     size = math.prod(sides)
     positions = np.pad(np.arange(size).reshape(sides), [(width, width) for width in padding], constant_values=-1)
     windows = sliding_window_view(positions, kernel)[:: stride[0], :: stride[1]]
@@ -97,14 +100,14 @@ def _reach(sides: Pair, kernel: Pair, stride: Pair, padding: Pair) -> tuple[Arra
 
 
 def _matrices(weight: Array) -> Array:
-    """One for each tap of the kernel."""
+    """An aligned copy of the weight, as one matrix for each tap (kernel position)."""
     copy = _zeros(*weight.shape)
     copy[:] = weight
     return copy.reshape(-1, *weight.shape[2:])
 
 
 def _zeros(*shape: int) -> Array:
-    """Aligned, since a vector that straddles two cache lines takes twice as long to load."""
+    """Zeros aligned to a cache line, since a vector that straddles two lines takes twice as long to load."""
     size = math.prod(shape)
-    room = np.zeros(size + _CACHE_LINE_FLOATS, np.float32)
-    return room[-room.ctypes.data // room.itemsize % _CACHE_LINE_FLOATS :][:size].reshape(shape)
+    buffer = np.zeros(size + _CACHE_LINE_FLOATS, np.float32)
+    return buffer[-buffer.ctypes.data // buffer.itemsize % _CACHE_LINE_FLOATS :][:size].reshape(shape)

@@ -34,7 +34,7 @@ def moving_places(images: Array, background: Array) -> Array:
 
 @compiled("u1[:, :, ::1], u1[:, ::1], i4[:, ::1], f4[:, :], f4[:, :], f4")
 def scaled_pixels(images: Array, background: Array, places: Array, offset: Array, gain: Array, limit: float) -> Array:
-    """The first table."""
+    """The input table: the scaled background, and then each image's scaled differences from it."""
     rows = np.empty((len(places), len(background)), np.float32)
     for row in range(len(rows)):
         image, position = places[row, 0], np.uint32(places[row, 1])
@@ -69,7 +69,7 @@ def connect(places: Array, reach: Array, size: int) -> tuple[Array, Array]:
 
 @compiled("f4[:, ::1]")
 def _nonzero(rows: Array) -> tuple[Array, Array]:
-    """Each row's columns, and their count. Listed without a branch, which would often be mispredicted."""
+    """Each row's nonzero columns, and their count. Listed without a branch, which would often be mispredicted."""
     columns, counts = np.empty(rows.shape, np.uint32), np.empty(len(rows), np.uint32)
     for row in range(len(rows)):
         count = np.uint64(0)
@@ -81,16 +81,16 @@ def _nonzero(rows: Array) -> tuple[Array, Array]:
 
 
 @numba.njit
-def _add_products(sums: Array, rows: Array, matrices: Array, links: Array, source: int, lanes: int) -> None:
-    (columns, counts), (_, height, width) = _nonzero(rows), matrices.shape
+def _add_products(sums: Array, rows: Array, matrices: Array, links: Array, source: int, width: int) -> None:
+    (columns, counts), (_, height, stride) = _nonzero(rows), matrices.shape
     for link in range(len(links)):
         i, j, tap = np.uint32(links[link, source]), links[link, 1 - source], links[link, 2]
-        for start in range(0, width, lanes):
-            total = load(sums, j * width + start, lanes)
+        for start in range(0, stride, width):
+            total = load(sums, j * stride + start, width)
             for k in range(counts[i]):
-                at = (tap * height + columns[i, k]) * width + start
-                total = add_scaled(total, rows[i, columns[i, k]], load(matrices, at, lanes))
-            store(sums, j * width + start, total)
+                at = (tap * height + columns[i, k]) * stride + start
+                total = add_scaled(total, rows[i, columns[i, k]], load(matrices, at, width))
+            store(sums, j * stride + start, total)
 
 
 @compiled("f4[:, ::1], f4[:, ::1], f4[:, :, ::1], i4[:, ::1], i8")
@@ -105,15 +105,15 @@ def add_products(sums: Array, rows: Array, matrices: Array, links: Array, source
 
 
 @numba.njit
-def _add_outer_products(sums: Array, left: Array, right: Array, links: Array, lanes: int) -> None:
-    (columns, counts), (_, height, width) = _nonzero(left), sums.shape
+def _add_outer_products(sums: Array, left: Array, right: Array, links: Array, width: int) -> None:
+    (columns, counts), (_, height, stride) = _nonzero(left), sums.shape
     for link in range(len(links)):
         i, j, tap = np.uint32(links[link, 0]), links[link, 1], links[link, 2]
-        for start in range(0, width, lanes):
-            row = load(right, j * width + start, lanes)
+        for start in range(0, stride, width):
+            row = load(right, j * stride + start, width)
             for k in range(counts[i]):
-                at = (tap * height + columns[i, k]) * width + start
-                store(sums, at, add_scaled(load(sums, at, lanes), left[i, columns[i, k]], row))
+                at = (tap * height + columns[i, k]) * stride + start
+                store(sums, at, add_scaled(load(sums, at, width), left[i, columns[i, k]], row))
 
 
 @compiled("f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i4[:, ::1]")
@@ -134,14 +134,14 @@ def rectify(rows: Array, places: Array) -> Array:
     for row in range(len(rows)):
         is_difference, position = places[row, 0] > 0, places[row, 1]
         for c in range(rows.shape[1]):
-            still = rows[position, c] if is_difference else _ZERO
-            result[row, c] = np.maximum(still + rows[row, c], _ZERO) - np.maximum(still, _ZERO)
+            background = rows[position, c] if is_difference else _ZERO
+            result[row, c] = np.maximum(background + rows[row, c], _ZERO) - np.maximum(background, _ZERO)
     return result
 
 
 @compiled("f4[:, ::1], f4[:, ::1], i4[:, ::1]")
 def rectify_backward(grad_output: Array, rows: Array, places: Array) -> None:
-    """In place. A difference depends on the background's row too, where just one of them passes the ReLU."""
+    """The ReLU's gradient, in place. A difference also depends on the background where just one of them is positive."""
     for row in range(len(rows)):
         position = places[row, 1]
         if places[row, 0] == 0:
@@ -155,39 +155,39 @@ def rectify_backward(grad_output: Array, rows: Array, places: Array) -> None:
 
 
 @compiled("f4[:, :, ::1], f4[:, ::1], i4[:, ::1]")
-def add_differences(whole: Array, rows: Array, places: Array) -> None:
-    """To copies of the background [B, positions, C]."""
-    for row in range(whole.shape[1], len(rows)):
+def add_differences(features: Array, rows: Array, places: Array) -> None:
+    """Adds the table's differences to `features`, which holds copies of the background [B, positions, C]."""
+    for row in range(features.shape[1], len(rows)):
         image, position = places[row, 0] - 1, places[row, 1]
         for c in range(rows.shape[1]):
-            whole[image, position, c] += rows[row, c]
+            features[image, position, c] += rows[row, c]
 
 
 @numba.njit
-def _times_transposed(inputs: Array, weight: Array, product: Array, first: int, last: int, lanes: int) -> None:
-    size, sums = inputs.shape[1], np.empty((4, lanes), np.float32)
-    columns, used = np.empty((size, lanes), np.float32), np.empty(size, np.uint32)
-    for start in range(0, len(inputs), lanes):
-        rows, count = inputs[start : start + lanes], 0
+def _times_transposed(inputs: Array, weight: Array, product: Array, first: int, last: int, width: int) -> None:
+    size, sums = inputs.shape[1], np.empty((4, width), np.float32)
+    columns, used = np.empty((size, width), np.float32), np.empty(size, np.uint32)
+    for start in range(0, len(inputs), width):
+        rows, count = inputs[start : start + width], 0
         columns[:] = 0
-        zero = load(columns, 0, lanes)
+        zero = load(columns, 0, width)
         for i in range(size):
             used[count], nonzero = i, False
-            for lane in range(len(rows)):
-                columns[count, lane] = rows[lane, i]
-                nonzero |= rows[lane, i] != 0
+            for row in range(len(rows)):
+                columns[count, row] = rows[row, i]
+                nonzero |= rows[row, i] != 0
             count += nonzero
         for unit in range(first, last, 4):  # four sums at once, since each addition waits for the one before
             a = b = c = d = zero
             for k in range(count):
-                i, column = used[k], load(columns, k * lanes, lanes)
+                i, column = used[k], load(columns, k * width, width)
                 a, b = add_scaled(a, weight[unit, i], column), add_scaled(b, weight[unit + 1, i], column)
                 c, d = add_scaled(c, weight[unit + 2, i], column), add_scaled(d, weight[unit + 3, i], column)
             for k, total in enumerate((a, b, c, d)):
-                store(sums, k * lanes, total)
-            for lane in range(len(rows)):
+                store(sums, k * width, total)
+            for row in range(len(rows)):
                 for k in range(4):
-                    product[start + lane, unit + k] = sums[k, lane]
+                    product[start + row, unit + k] = sums[k, row]
 
 
 @compiled("f4[:, ::1], f4[:, ::1], f4[:, ::1], i8, i8")
@@ -204,12 +204,12 @@ def times_transposed(inputs: Array, weight: Array, product: Array, first: int, l
 @compiled("f4[:, ::1], f4[:, ::1], f4[:, ::1], i8, i8")
 def sparse_times(left: Array, right: Array, product: Array, first: int, last: int) -> None:
     """Columns `first` to `last`, at least 64, of left @ right. Skips each zero of `left`."""
-    (columns, counts), width = _nonzero(left), right.shape[1]
+    (columns, counts), stride = _nonzero(left), right.shape[1]
     zero = load(np.zeros(64, np.float32), 0, 64)
     for band in range(first, last, 64):  # a band of `right` stays in the core's cache
         start = min(band, last - 64)
         for i in range(len(left)):
             total = zero
             for k in range(counts[i]):
-                total = add_scaled(total, left[i, columns[i, k]], load(right, columns[i, k] * width + start, 64))
-            store(product, i * width + start, total)
+                total = add_scaled(total, left[i, columns[i, k]], load(right, columns[i, k] * stride + start, 64))
+            store(product, i * stride + start, total)

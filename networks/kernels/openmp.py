@@ -1,4 +1,4 @@
-"""torch's OpenMP threads, which spin for milliseconds after each operation, and so starve any other work."""
+"""Access to torch's OpenMP threads, which spin for milliseconds after each operation and so starve any other work."""
 
 import ctypes
 import functools
@@ -14,7 +14,7 @@ _SOFT_PAUSE = 1
 
 
 def map_on_torch_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """In order. `work` should release the interpreter's lock, and call nothing of torch."""
+    """Maps `work` over `items` in parallel, keeping their order. `work` should release the GIL and not call torch."""
     if len(items) < 2 or (parallel := _openmp("GOMP_parallel")) is None:
         return [work(item) for item in items]
     waiting, results, errors = iter(list(enumerate(items))), {}, []
@@ -26,7 +26,7 @@ def map_on_torch_threads(work: Callable[[Item], Result], items: Sequence[Item]) 
         except BaseException as error:  # ctypes would only print it
             errors.append(error)
 
-    # What `#pragma omp parallel` compiles to. Always with all threads, since those that it leaves out are ended.
+    # What `#pragma omp parallel` compiles to. Always with all threads, since OpenMP ends any that are left out.
     parallel(_Region(on_each_thread), None, torch.get_num_threads(), 0)
     if errors:
         raise errors[0]
@@ -34,12 +34,12 @@ def map_on_torch_threads(work: Callable[[Item], Result], items: Sequence[Item]) 
 
 
 def release_torch_threads() -> None:
-    """Frees their cores at once. The next operation brings them back."""
+    """Frees the cores of torch's threads at once. The next torch operation restarts the threads."""
     if pause := _openmp("omp_pause_resource_all"):
         pause(_SOFT_PAUSE)
 
 
 @functools.cache
 def _openmp(name: str) -> Callable[..., Any] | None:
-    """A function of the library that torch is linked with, if it has that one."""
+    """A function of the OpenMP library that torch is linked with, or None if it lacks the function."""
     return getattr(ctypes.CDLL(torch._C.__file__), name, None)

@@ -11,7 +11,7 @@ from .openmp import map_on_torch_threads
 
 _MIN_LARGE_WEIGHTS = 2**18  # fewer stay in a core's own cache
 _MAX_NARROW_BATCH = 128
-_MAX_SPARSE_SHARE = 0.5  # of numbers that are not zero; with more, torch is faster
+_MAX_SPARSE_SHARE = 0.5  # of nonzero values; above this, torch is faster
 _BAND = 64  # the fewest columns that a kernel takes
 
 
@@ -50,10 +50,9 @@ class _Product(torch.autograd.Function):
         def product(left: Tensor, right: Tensor) -> Tensor:
             return _in_bands(sparse_times, left, right, right.shape[1]) if skips else left @ right
 
-        needs_grad_input, needs_grad_weight = ctx.needs_input_grad
-        return product(grad_output, weight) if needs_grad_input else None, product(
-            grad_output.T, input
-        ) if needs_grad_weight else None
+        grad_input = product(grad_output, weight) if ctx.needs_input_grad[0] else None
+        grad_weight = product(grad_output.T, input) if ctx.needs_input_grad[1] else None
+        return grad_input, grad_weight
 
 
 def _is_sparse(numbers: Tensor) -> bool:
@@ -61,7 +60,7 @@ def _is_sparse(numbers: Tensor) -> bool:
 
 
 def _in_bands(kernel: Callable[..., None], left: Tensor, right: Tensor, width: int) -> Tensor:
-    """Each of torch's threads fills a share of the product's columns."""
+    """Runs a product kernel in parallel: each of torch's threads fills a share of the columns."""
     product = left.new_empty(len(left), width)
     arrays = left.contiguous().numpy(), right.contiguous().numpy(), product.numpy()
     bands = width // _BAND
