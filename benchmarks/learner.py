@@ -17,9 +17,9 @@ from joyride.core.experience import Rollout
 from joyride.core.machine import keep_freed_memory
 from joyride.core.spaces import Spaces
 from joyride.core.transitions import Priorities, Sample, Transitions
-from joyride.learner.context import Descent
-from joyride.learner.replay_learner import QLearner
-from joyride.learner.rollout_learner import OnPolicyLearner
+from joyride.learner.context import Context
+from joyride.learner.rollout_learner import RolloutLearner
+from joyride.runtime.roles import build_learner
 
 ACTIONS = 6
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -62,42 +62,42 @@ def random_rollout(spaces: Spaces, steps: int, envs: int) -> Rollout:
         rng.random((2, steps, envs), np.float32),
     )
     actions, ends = rng.integers(ACTIONS, size=(steps, envs)), rng.random((2, steps, envs)) < 0.02
-    return Rollout(frames, *indices, actions, log_probs, values, rewards, *ends, np.arange(envs))
+    first, previous_actions, previous_rewards = (np.roll(each, 1, axis=0) for each in (ends[1], actions, rewards))
+    inputs, extras = (first, previous_actions, previous_rewards), {"log_probs": log_probs, "values": values}
+    return Rollout(frames, *indices, actions, rewards, *ends, *inputs, extras, np.arange(envs))
 
 
 def config_of(preset: str, given: dict[str, Any]) -> Config:
     return presets.new_config([Layer("benchmark", {"env.id": "pong", "env.kind": "atari", "preset": preset} | given)])
 
 
-def rounds_of(config: Config) -> tuple[Descent, Callable[[int], dict[str, float]]]:
-    """A learner, and a function that has it learn from a round and returns the metrics."""
+def rounds_of(config: Config) -> tuple[Context, Callable[[int], dict[str, float]]]:
+    """A learner's context, and a function that has the learner learn from a round and returns the metrics."""
     spaces = Spaces((1, *config.env.size), config.env.stack, ACTIONS)
-    if not config.uses_replay:
-        on_policy, rollout = (
-            OnPolicyLearner(config, spaces),
-            random_rollout(spaces, config.algo.rollout_steps, config.round_envs),
-        )
-        return on_policy.descent, lambda index: on_policy.learn(rollout, index)
-    learner = QLearner(config, spaces)
-    source = RandomSource(spaces, config.algo.minibatch_size, config.replay.priority_delay_updates)
-    count = round(config.round_steps / config.algo.steps_per_update)
+    learner = build_learner(config, spaces)
+    if isinstance(learner, RolloutLearner):
+        rollout = random_rollout(spaces, config.algo.rollout_steps, config.round_envs)
+        return learner.context, lambda index: learner.learn([rollout], index)
+    replay = config.algo.replay_spec
+    source = RandomSource(spaces, replay.batch_size, config.replay.priority_delay_updates)
+    count = round(config.round_steps / replay.steps_per_update)
 
     def learn(index: int) -> dict[str, float]:
         learner.learn(source, range(index * count, (index + 1) * count))
-        return learner.descent.metrics()
+        return learner.context.take_metrics()
 
-    return learner.descent, learn
+    return learner.context, learn
 
 
 def steps_per_second(config: Config, rounds: int, warm_up: int = 3) -> float:
     """Of the median round, with its weights fetched from the device as for a broadcast."""
     torch.compiler.reset()
-    descent, learn = rounds_of(config)
+    context, learn = rounds_of(config)
     seconds = []
     for index in range(warm_up + rounds):
         started = time.perf_counter()
         learn(index)
-        descent.weights(index)
+        context.weights(index)
         seconds.append(time.perf_counter() - started)
     return config.round_steps / statistics.median(seconds[warm_up:])
 

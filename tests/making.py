@@ -2,12 +2,15 @@
 
 import json
 
+import numpy as np
+
 import joyride
 from joyride.actors.group import Group
+from joyride.actors.inference import Inference, Inputs
 from joyride.config import presets
 from joyride.config.layers import Layer
 from joyride.core import seeds
-from joyride.core.protocols import PolicyOutput
+from joyride.core.protocols import PolicyContext, PolicyOutput
 from joyride.envs.catalog import EnvironmentMaker, look_up
 
 QUIET = {"eval.every_steps": 0, "learner.threads": 1}
@@ -26,6 +29,10 @@ def environment(env, settings=None, seed=0):
     return EnvironmentMaker(config.env).make(seeds.generator(seed, seeds.Stream.ENVIRONMENT, 0))
 
 
+def spaces_of(config):
+    return EnvironmentMaker(config.env).spaces
+
+
 def group_of(config, seed=0, stream=seeds.Stream.ENVIRONMENT):
     maker, indices = EnvironmentMaker(config.env), config.env.groups[0]
     environments = [maker.make(seeds.generator(seed, stream, index)) for index in indices]
@@ -34,6 +41,17 @@ def group_of(config, seed=0, stream=seeds.Stream.ENVIRONMENT):
 
 def always(action):
     return lambda inputs: PolicyOutput([action] * len(inputs.observations))
+
+
+def inference_of(config, network, count, evaluation=None):
+    """The algorithm's policy for the first `count` environments, as `Group.collect` takes it."""
+    context = PolicyContext(network.spaces, np.random.default_rng(0), range(count), config.env.count, evaluation)
+    return Inference(config.algo.policy(network, context), network.spaces, count, {}, config.steps)
+
+
+def first_inputs(observations, agent_steps=0):
+    count = len(observations)
+    return Inputs(observations, np.ones(count, bool), np.zeros(count, np.int64), None, agent_steps)
 
 
 def train(folder, env, preset=None, settings=None, **flags):

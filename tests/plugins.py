@@ -1,4 +1,4 @@
-"""Encoders and losses, named in tests as `tests.plugins:NAME`."""
+"""Encoders, losses and optimisers, named in tests as `tests.plugins:NAME`."""
 
 import torch
 from torch import nn
@@ -17,6 +17,26 @@ class Unruly(nn.Module):
         return self.layers(inputs)
 
 
+class GroupStateSGD(torch.optim.Optimizer):
+    """Keeps a number and a tensor in its param group, as Prodigy and schedule-free optimisers do."""
+
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {"lr": lr, "steps": 0})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+            group["steps"] += 1
+            group["square_sum"] = group.get("square_sum", 0) + sum(p.grad.square().sum() for p in parameters)
+            for parameter in parameters:
+                parameter -= group["lr"] * parameter.grad / (group["square_sum"] / group["steps"]).sqrt()
+
+
+def no_optimizer(parameters, lr):
+    return "an optimiser"
+
+
 def wrong_width(shape):
     return nn.Linear(99, 1)
 
@@ -30,8 +50,8 @@ def standard(batch):
 
 
 def averaged(batch):
-    return batch.standard()["loss"].mean()
+    return batch.default_loss()["loss"].mean()
 
 
 def detached(batch):
-    return batch.standard()["loss"].detach()
+    return batch.default_loss()["loss"].detach()

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from joyride.algorithms.policy_losses import Targets, a2c_loss, ppo_loss, standardized
+from joyride.algorithms.a2c import A2C
+from joyride.algorithms.actor_critic import Minibatch
+from joyride.algorithms.ppo import PPO
+from joyride.learner.rollout_batch import standardized
 from joyride.networks.distributions import Categorical
 
 VALUE_WEIGHT, ENTROPY_WEIGHT, CLIP = 0.7, 0.05, 0.2
@@ -34,11 +37,12 @@ def test_losses_and_their_gradients_agree_with_a_slow_oracle(algorithm):
     samples = list(zip(*columns, strict=True))
 
     tensor = torch.tensor(outputs, requires_grad=True)
-    arguments = Categorical(tensor[:, :3].log_softmax(-1)), tensor[:, 3], Targets(*map(torch.tensor, columns))
+    arguments = Categorical(tensor[:, :3].log_softmax(-1)), tensor[:, 3], Minibatch(*map(torch.tensor, columns))
     if algorithm == "a2c":
-        terms = a2c_loss(*arguments, VALUE_WEIGHT, ENTROPY_WEIGHT)
+        terms = A2C(name="a2c", value_weight=VALUE_WEIGHT).loss(ENTROPY_WEIGHT, *arguments)
     else:
-        terms = ppo_loss(*arguments, VALUE_WEIGHT, ENTROPY_WEIGHT, CLIP, algorithm != "ppo")
+        ppo = PPO(name="ppo", value_weight=VALUE_WEIGHT, clip_value=algorithm != "ppo")
+        terms = ppo.loss(CLIP, ENTROPY_WEIGHT, *arguments)
         assert 0 < terms["clip_fraction"] < 1
     terms["loss"].backward()
 
@@ -47,20 +51,15 @@ def test_losses_and_their_gradients_agree_with_a_slow_oracle(algorithm):
 
     assert terms["loss"].item() == pytest.approx(oracle(outputs))
     nudges = 1e-6 * np.eye(outputs.size).reshape(-1, *outputs.shape)
-    grad_output = [(oracle(outputs + nudge) - oracle(outputs - nudge)) / 2e-6 for nudge in nudges]
-    np.testing.assert_allclose(tensor.grad.ravel(), grad_output, atol=1e-7)
+    gradient = [(oracle(outputs + nudge) - oracle(outputs - nudge)) / 2e-6 for nudge in nudges]
+    np.testing.assert_allclose(tensor.grad.ravel(), gradient, atol=1e-7)
 
 
 def test_kl_estimates_the_divergence_from_the_actor():
     actor, learner = torch.tensor([0.25, 0.75]), torch.tensor([0.6, 0.4])
     actions, zeros = torch.tensor([0, 1, 1, 1]), torch.zeros(4)
-    terms = a2c_loss(
-        Categorical(learner.log().expand(4, 2)),
-        zeros,
-        Targets(actions, actor.log()[actions], zeros, zeros, zeros),
-        0,
-        0,
-    )
+    batch = Minibatch(actions, actor.log()[actions], zeros, zeros, zeros)
+    terms = A2C(name="a2c").loss(0, Categorical(learner.log().expand(4, 2)), zeros, batch)
     assert terms["kl"].item() == pytest.approx((actor * (actor / learner).log()).sum().item())
 
 

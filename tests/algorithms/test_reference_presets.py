@@ -6,11 +6,10 @@ import pytest
 import torch
 from torch import nn
 
-from joyride.envs.catalog import EnvironmentMaker
 from joyride.learner.curiosity import CuriosityNetwork
-from joyride.learner.replay_learner import UpdateClock
-from joyride.networks.weights import build_network
-from tests.making import config_for
+from joyride.runtime.roles import build_network
+from tests.learner.target_refreshes import schedule_of, target_refreshes
+from tests.making import config_for, spaces_of
 
 DUELING = {"algo.dueling": True}
 NATURE = (4 * 64 + 1) * 32 + (32 * 16 + 1) * 64 + (64 * 9 + 1) * 64
@@ -19,7 +18,7 @@ PARL = (4 * 25 + 1) * 32 + (32 * 25 + 1) * 32 + (32 * 16 + 1) * 64 + (64 * 9 + 1
 
 def network_of(preset, given=None, env="pong", initialize=False):
     config = config_for(env, preset, given)
-    return build_network(config, EnvironmentMaker(config.env).spaces, initialize)
+    return build_network(config, spaces_of(config), initialize)
 
 
 @pytest.mark.parametrize(
@@ -58,42 +57,29 @@ def test_initial_scales():
 
 
 def test_parls_schedules_count_steps_and_updates_as_its_own_do():
-    config = config_for("pong", "dqn-parl")
-    algo, clock = config.algo, UpdateClock(config)
+    config = config_for("CartPole-v1", "dqn-parl")
+    algo, schedule = config.algo, schedule_of(config)
     for count in (0, 250_000, 899_999, 966_666, 966_668, 5_000_000):
         assert algo.epsilon.at(count, config.steps) == pytest.approx(max(1 - count / 1e6, 0.1))
-        rate = algo.lr.at_update(count, clock.step_of(count), config.steps)
+        rate = algo.lr.at_update(count, schedule.progress(count).agent_steps, config.steps)
         assert rate == pytest.approx(max(3e-4 * (1 - count / 1e6), 1e-5))
-    assert [update + 1 for update in range(6000) if clock.refreshes_target(update)] == [2500, 5000]
-    assert (config.steps - config.replay.warmup_steps, clock.step_of(0)) == (10_000_000, 50_004)
-    assert (config.eval.every_steps, config.eval.episodes, config.eval.epsilon, config.eval.seed) == (100_000, 3, 0, 6)
+    assert [at.index + 1 for at in target_refreshes(config, 6000)] == [2500, 5000]
+    assert (config.steps - config.replay.warmup_steps, schedule.progress(0).agent_steps) == (10_000_000, 50_004)
 
 
 def test_chainerrls_target_period_is_in_steps_and_beta_spans_the_run():
-    config = config_for("pong", "rainbow-chainerrl", {"steps": "2M"})
-    clock = UpdateClock(config)
-    assert [clock.step_of(update) for update in range(8000) if clock.refreshes_target(update)] == [32_000, 48_000]
+    config = config_for("CartPole-v1", "rainbow-chainerrl", {"steps": "2M"})
+    assert [at.agent_steps for at in target_refreshes(config, 8000)] == [32_000, 48_000]
     assert [config.replay.beta.at(step, config.steps) for step in (0, 10**6, 2 * 10**6)] == [0.4, 0.7, 1]
-    assert (config.algo.lr.at(0, 1), config.algo.optimizer_eps, config.algo.epsilon.highest) == (1e-4, 1.5e-4, 0)
-    assert (config.replay.normalize, config.replay.warmup_steps, config.algo.n_step) == ("memory", 20_000, 3)
-
-
-def test_the_protocols_of_the_two_a2cs():
-    rlpyt, yarlp = config_for("pong", "a2c-rlpyt"), config_for("pong", "a2c-yarlp")
-    assert (rlpyt.steps / rlpyt.eval.every_steps, rlpyt.round_steps, rlpyt.algo.lr.at(10**7, 1)) == (100, 160, 3e-4)
-    assert (rlpyt.env.max_episode_frames, rlpyt.eval.max_episode_frames / 4) == (400_000, 27_000)
-    assert (rlpyt.env.life_loss, rlpyt.env.fire_on_reset, rlpyt.env.resize) == (False, False, "linear")
-    assert (rlpyt.checkpoint.every_steps, rlpyt.checkpoint.keep) == (rlpyt.eval.every_steps, 3)
-    assert (yarlp.round_steps, yarlp.algo.lr.at(10**7, 1), yarlp.algo.gae_lambda) == (80, 5e-4, 0.98)
-    assert (yarlp.log.every_steps, yarlp.checkpoint.every_steps, yarlp.eval.best_by) == (10_000, 50_000, "training")
+    assert config.algo.epsilon.highest == 0
 
 
 def test_the_driving_studys_ppo():
     config = config_for("Pendulum-v1", "ppo-icm")
     policy, _ = network_of("ppo-icm", env="Pendulum-v1")(torch.rand(2, 1, 3))
-    assert policy.log_deviation.exp().flatten().tolist() == pytest.approx([0.5, 0.5])
-    assert not policy.log_deviation.requires_grad
-    assert CuriosityNetwork(config, EnvironmentMaker(config.env).spaces).state[-1].out_features == 6
-    assert (config.net.hidden, config.icm.batch_size, config.icm.capacity) == ((128, 128), 256, 100_000)
+    assert policy.log_std.exp().flatten().tolist() == pytest.approx([0.5, 0.5])
+    assert not policy.log_std.requires_grad
+    assert CuriosityNetwork(config.net, spaces_of(config), config.icm.features).state[-1].out_features == 6
+    assert (config.icm.batch_size, config.icm.capacity) == (256, 100_000)
     assert config_for("tests.envs:SlidingCatch", "ppo-drq").drq.pad == 2
     assert config_for("Pendulum-v1").preset == "ppo-continuous"

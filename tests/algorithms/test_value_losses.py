@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from joyride.algorithms.value_losses import Batch, project, td_losses
+from joyride.algorithms.value_losses import categorical_projection
+from joyride.core.protocols import TransitionBatch
 from joyride.core.spaces import Spaces
-from joyride.networks.weights import build_network
+from joyride.runtime.roles import build_network
 from tests.making import config_for
 
 
@@ -24,7 +25,7 @@ def slow_projection(probabilities, atoms, support):
 @pytest.mark.parametrize(("low", "high", "atoms"), [(-10, 10, 51), (-0.7, 0.7, 51), (0.1, 200.3, 7)])
 def test_terminal_rewards_put_all_mass_on_their_atom(low, high, atoms):
     rewards = torch.tensor([(low + high) / 2, high, low, high + 5, low - 5])[:, None].expand(5, atoms)
-    projected = project(torch.full((5, atoms), 1 / atoms), rewards, torch.linspace(low, high, atoms))
+    projected = categorical_projection(torch.full((5, atoms), 1 / atoms), rewards, torch.linspace(low, high, atoms))
     np.testing.assert_allclose(projected, np.eye(atoms)[[atoms // 2, -1, 0, -1, 0]], atol=1e-5)
     np.testing.assert_allclose(projected.sum(1), 1, atol=1e-6)
 
@@ -39,22 +40,24 @@ def test_td_losses_agree_with_a_slow_oracle(loss, double):
     before, after = torch.tensor(rng.normal(0, 3, (2, 40, 1, 4)), dtype=torch.float32)
     actions, returns = rng.integers(3, size=40), rng.normal(0, 3, 40).astype(np.float32)
     discounts = rng.choice(np.float32([0, 0.81, 0.9]), 40)
-    td = td_losses(online, target, config.algo, Batch(before, *map(torch.tensor, (actions, returns, discounts)), after))
+    before, after = {"vector": before}, {"vector": after}
+    batch = TransitionBatch(before, *map(torch.tensor, (actions, returns, discounts)), after, torch.ones(40))
+    terms = config.algo.terms(online, target, batch, [before], [after])
 
     support = np.linspace(-10, 10, 11)
-    now, chooser, judge = (
+    now, selecting, evaluating = (
         x.detach().numpy() for x in (online(before), (online if double else target)(after), target(after))
     )
     for i in range(40):
         if loss == "c51":
-            best = np.argmax(np.exp(chooser[i]) @ support)
-            wanted = slow_projection(np.exp(judge[i, best]), returns[i] + discounts[i] * support, support)
-            expected = -wanted @ now[i, actions[i]]
-            priority = expected + sum(p * math.log(p) for p in wanted if p)
+            best = np.argmax(np.exp(selecting[i]) @ support)
+            projected = slow_projection(np.exp(evaluating[i, best]), returns[i] + discounts[i] * support, support)
+            expected = -projected @ now[i, actions[i]]
+            priority = expected + sum(p * math.log(p) for p in projected if p)
         else:
-            priority = abs(returns[i] + discounts[i] * judge[i, chooser[i].argmax()] - now[i, actions[i]])
+            priority = abs(returns[i] + discounts[i] * evaluating[i, selecting[i].argmax()] - now[i, actions[i]])
             expected = priority**2 if loss == "squared" else priority**2 / 2 if priority < 1 else priority - 0.5
-        assert (td.losses[i].item(), td.priorities[i].item()) == pytest.approx((expected, priority), abs=1e-4)
+        assert (terms["loss"][i].item(), terms["td_error"][i].item()) == pytest.approx((expected, priority), abs=1e-4)
 
-    td.losses.sum().backward()
+    terms["loss"].sum().backward()
     assert all(parameter.grad is None for parameter in target.parameters())

@@ -12,29 +12,29 @@ SMALL = {"env.count": 4, "env.size": 42, "algo.rollout_steps": 4, "net.hidden": 
 
 
 def learn(preset, device, given=None, rounds=1):
-    descent, learn_round = rounds_of(config_of(preset, SMALL | {"layout.device": device} | (given or {})))
-    return descent, [learn_round(index) for index in range(rounds)][-1]
+    context, learn_round = rounds_of(config_of(preset, SMALL | {"layout.device": device} | (given or {})))
+    return context, [learn_round(index) for index in range(rounds)][-1]
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_bfloat16_is_close_to_float32_and_trains_every_parameter(preset, device):
-    descent, metrics = learn(preset, device, {"learner.bfloat16": True})
+    context, metrics = learn(preset, device, {"learner.bfloat16": True})
     exact = learn(preset, device)[1]["loss"]
     assert metrics["loss"] != exact
     assert metrics["loss"] == pytest.approx(exact, rel=0.05)
-    assert all(parameter.grad.any() and parameter.dtype == torch.float32 for parameter in descent.network.parameters())
+    assert all(parameter.grad.any() and parameter.dtype == torch.float32 for parameter in context.network.parameters())
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("preset", PRESETS)
 def test_cuda_repeats_itself_agrees_with_the_cpu_and_its_state_moves_there(preset):
-    (descent, metrics), (on_cpu, expected) = learn(preset, "cuda"), learn(preset, "cpu")
-    assert next(descent.network.parameters()).is_cuda
+    (context, metrics), (on_cpu, expected) = learn(preset, "cuda"), learn(preset, "cpu")
+    assert next(context.network.parameters()).is_cuda
     assert metrics["loss"] == pytest.approx(expected["loss"], rel=0.01)
-    assert descent.weights(0).sha256() == learn(preset, "cuda")[0].weights(0).sha256()
-    on_cpu.load_state_dict(descent.state_dict())
-    assert on_cpu.weights(0).sha256() == descent.weights(0).sha256()
+    assert context.weights(0).sha256() == learn(preset, "cuda")[0].weights(0).sha256()
+    on_cpu.load_state_dict(context.state_dict())
+    assert on_cpu.weights(0).sha256() == context.weights(0).sha256()
 
 
 @pytest.mark.slow
@@ -69,18 +69,18 @@ class Waits(TorchDispatchMode):
 
 @pytest.mark.parametrize("preset", ["ppo-fast", "rainbow"])
 def test_more_updates_in_a_round_add_no_wait_for_the_device(preset, monkeypatch):
-    monkeypatch.setattr("joyride.networks.encoders.encode_against_background", lambda *_: None)  # as on a GPU
-
     def waits(updates):
         # Replay reads priorities on a thread of its own. The delay keeps this source from reading them at all.
         q_learning = {"algo.steps_per_update": 16 / updates, "replay.priority_delay_updates": 8}
         given = {"algo.epochs": updates} if preset == "ppo-fast" else q_learning
-        descent, learn_round = rounds_of(config_of(preset, SMALL | given | {"layout.device": "cpu"}))
+        context, learn_round = rounds_of(
+            config_of(preset, SMALL | given | {"layout.device": "cpu", "net.kernels": False})
+        )
         with Waits() as mode, monkeypatch.context() as patch:
             for name in ("numpy", "tolist"):
                 patch.setattr(torch.Tensor, name, counted(getattr(torch.Tensor, name), mode))
             learn_round(0)
-        assert descent.updates == updates
+        assert context.updates == updates
         return mode.count
 
     assert 0 < waits(1) == waits(4)

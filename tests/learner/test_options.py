@@ -8,76 +8,90 @@ import torch
 from gymnasium.wrappers.utils import RunningMeanStd
 from torch import nn
 
-from joyride.algorithms.policies import Decision
 from joyride.algorithms.policy_losses import drac_regularizer
-from joyride.algorithms.value_losses import Batch, td_losses
 from joyride.core.experience import Rollout
+from joyride.core.protocols import PolicyOutput, TransitionBatch
 from joyride.core.spaces import Spaces
-from joyride.envs.catalog import EnvironmentMaker
-from joyride.learner.augmentation import draw_shifts
-from joyride.learner.context import Descent
-from joyride.learner.curiosity import Curiosity
 from joyride.learner.curiosity_buffer import CuriosityBuffer
 from joyride.learner.rewards import RolloutRewards
-from joyride.learner.rollout_learner import OnPolicyLearner
-from joyride.networks.encoders import shifted
-from joyride.networks.weights import build_network
+from joyride.networks.observations import shifted
+from joyride.networks.torso import update_input_statistics
 from joyride.runtime.model_file import Model
-from tests.making import SMALL_IMAGES, SMALL_Q, always, config_for, group_of, lines, resume, train
+from joyride.runtime.roles import _build_curiosity, build_learner, build_network
+from tests.making import (
+    SMALL_IMAGES,
+    SMALL_Q,
+    always,
+    config_for,
+    group_of,
+    inference_of,
+    lines,
+    resume,
+    spaces_of,
+    train,
+)
 
-PICTURES = Spaces((1, 10, 10), 1, 3)
+IMAGES = Spaces((1, 10, 10), 1, 3)
 EVERYTHING = {"icm.enabled": True, "drq.enabled": True, "algo.normalize_rewards": True, "net.normalize_pixels": True}
 
 
-def descent_of(config):
-    return Descent(config, EnvironmentMaker(config.env).spaces)
+def context_of(config):
+    return build_learner(config, spaces_of(config)).context
 
 
 def test_a_shift_is_a_replicate_pad_and_a_crop():
     pixels, shifts = torch.rand(25, 3, 6, 8), torch.cartesian_prod(torch.arange(-2, 3), torch.arange(-2, 3))
     padded = nn.functional.pad(pixels, (2, 2, 2, 2), mode="replicate")
-    expected = [picture[:, 2 + y : 8 + y, 2 + x : 10 + x] for picture, (y, x) in zip(padded, shifts, strict=True)]
+    expected = [image[:, 2 + y : 8 + y, 2 + x : 10 + x] for image, (y, x) in zip(padded, shifts, strict=True)]
     assert torch.equal(shifted(pixels, shifts), torch.stack(expected))
 
 
 def test_shifts_cover_the_padding_evenly_and_are_fresh_for_each_update():
     config = config_for("tests.envs:Catch", "ppo-drq", SMALL_IMAGES | {"layout.device": "cpu"})
-    descent = descent_of(config)
-    (first,) = draw_shifts(config, descent, 1, 10_000)
-    descent.updates += 1
+    context = context_of(config)
+    context.batch_size = 10_000
+    first, other_copy = (observation["shift"] for observation in context.augmented([{}, {}]))
+    context.updates += 1
     assert np.bincount(first.flatten() + 2) / 20_000 == pytest.approx([0.2] * 5, abs=0.01)
-    assert not torch.equal(first, *draw_shifts(config, descent, 1, 10_000))
+    assert not torch.equal(first, other_copy)
+    assert not torch.equal(first, context.augmented([{}, {}])[0]["shift"])
 
 
 @torch.no_grad()
 def test_drq_averages_the_targets_first_and_then_the_losses():
     config = config_for("tests.envs:Catch", "dqn", SMALL_IMAGES)
-    online, target = (build_network(config.model_copy(update={"seed": seed}), PICTURES) for seed in (0, 1))
+    online, target = (build_network(config.model_copy(update={"seed": seed}), IMAGES) for seed in (0, 1))
     before, after = torch.randint(256, (2, 6, 1, 1, 10, 10), dtype=torch.uint8)
     shifts = torch.randint(-2, 3, (4, 6, 2))
-    batch = Batch(before, torch.zeros(6, dtype=torch.int64), torch.zeros(6), torch.full((6,), 0.9), after)
-    wanted = 0.9 * sum(target(after, shift).max(1).values for shift in shifts[2:]) / 2
-    expected = sum((online(before, shift)[:, 0] - wanted) ** 2 for shift in shifts[:2]) / 2
-    losses = td_losses(online, target, config.algo, batch, shifts[:2], shifts[2:]).losses
+    befores = [{"image": before, "shift": shift} for shift in shifts[:2]]
+    afters = [{"image": after, "shift": shift} for shift in shifts[2:]]
+    actions, returns, discounts = torch.zeros(6, dtype=torch.int64), torch.zeros(6), torch.full((6,), 0.9)
+    batch = TransitionBatch({"image": before}, actions, returns, discounts, {"image": after}, torch.ones(6))
+    td_target = 0.9 * sum(target(each).max(1).values for each in afters) / 2
+    expected = sum((online(each)[:, 0] - td_target) ** 2 for each in befores) / 2
+    losses = config.algo.terms(online, target, batch, befores, afters)["loss"]
+    assert not torch.equal(*map(online, befores))
     torch.testing.assert_close(losses, expected, rtol=1e-4, atol=0)
 
 
 def test_drac_moves_only_the_augmented_side_and_is_zero_where_both_agree():
-    network = build_network(config_for("tests.envs:Catch", "ppo", SMALL_IMAGES), PICTURES)
-    twin, pictures = copy.deepcopy(network), torch.randint(256, (6, 1, 1, 10, 10), dtype=torch.uint8)
-    assert drac_regularizer(*network(pictures), *twin(pictures)).item() == 0
-    drac_regularizer(*network(pictures), *twin(pictures, torch.ones(6, 2, dtype=torch.int64))).backward()
+    network = build_network(config_for("tests.envs:Catch", "ppo", SMALL_IMAGES), IMAGES)
+    twin, images = copy.deepcopy(network), torch.randint(256, (6, 1, 1, 10, 10), dtype=torch.uint8)
+    assert drac_regularizer(*network(images), *twin(images)).item() == 0
+    drac_regularizer(
+        *network(images), *twin({"image": images, "shift": torch.ones(6, 2, dtype=torch.int64)})
+    ).backward()
     assert all(parameter.grad is None for parameter in network.parameters())
     assert all(parameter.grad.any() for parameter in twin.parameters())
 
 
-@pytest.mark.parametrize("columns", [1, 3], ids=["lockstep", "one group three times in a round"])
-def test_rewards_are_divided_by_the_running_deviation_of_the_discounted_return(columns):
+@pytest.mark.parametrize("columns", [1, 3], ids=["synchronous", "one group three times in a round"])
+def test_rewards_are_divided_by_the_running_std_of_the_discounted_return(columns):
     config = config_for("CartPole-v1", "ppo-continuous", {"env.count": 4, "algo.gamma": 0.9, "layout.device": "cpu"})
-    group, descent, oracle, running = group_of(config), descent_of(config), RunningMeanStd(epsilon=1e-12), np.zeros(4)
-    rewards = RolloutRewards(config, EnvironmentMaker(config.env).spaces, descent)
+    group, context, oracle, running = group_of(config), context_of(config), RunningMeanStd(epsilon=1e-12), np.zeros(4)
+    rewards = RolloutRewards(context, spaces_of(config), None, config.env.count, config.round_steps)
     for index in range(3):
-        parts = [group.play(always(1), 7)[0] for _ in range(columns)]
+        parts = [group.collect(always(1), 7)[0] for _ in range(columns)]
         for part in parts:
             for reward, over in zip(part.rewards, part.episode_over, strict=True):
                 oracle.update(running := 0.9 * running + reward)
@@ -103,19 +117,19 @@ def test_the_statistics_of_vectors_and_rewards_are_saved_with_the_model(tmp_path
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_curiosity_learns_what_actions_do_and_stays_surprised_by_what_they_do_not(env):
     config = config_for(env, "ppo-icm", {"layout.device": "cpu"})
-    spaces, rng = EnvironmentMaker(config.env).spaces, np.random.default_rng(0)
+    spaces, rng = spaces_of(config), np.random.default_rng(0)
 
-    def act(observations, _):
-        return Decision(rng.uniform(-1, 1, (4, 1)).astype(np.float32) if spaces.continuous else rng.integers(2, size=4))
+    def act(_):
+        return PolicyOutput(rng.uniform(-1, 1, (4, 1)) if spaces.continuous else rng.integers(2, size=4))
 
-    rollout, descent = group_of(config).play(act, 64)[0], descent_of(config)
+    rollout, context = group_of(config).collect(act, 64)[0], context_of(config)
     before, after = (torch.tensor(rollout.frames[index]).flatten(0, 1) for index in (rollout.index, rollout.next_index))
-    actions, curiosity = torch.tensor(rollout.actions).flatten(0, 1), Curiosity(config, spaces, descent)
-    curiosity.network.observe(before[:, 0])
+    actions, curiosity = torch.tensor(rollout.actions).flatten(0, 1), _build_curiosity(config, spaces, context)
+    update_input_statistics(curiosity.network, before[:, 0])
     inverse_losses = []
     for _ in range(300):
         curiosity.update(before, actions, after, 256)
-        inverse_losses.append(descent.metrics()["icm_inverse_loss"])
+        inverse_losses.append(context.take_metrics()["icm_inverse_loss"])
     assert inverse_losses[-1] < inverse_losses[0] / 3
     assert (
         curiosity.bonuses(before, actions, after.flip(0)).mean() > 10 * curiosity.bonuses(before, actions, after).mean()
@@ -124,9 +138,9 @@ def test_curiosity_learns_what_actions_do_and_stays_surprised_by_what_they_do_no
 
 def test_the_curiosity_buffer_returns_what_was_seen_and_forgets_the_oldest_round():
     config = config_for("tests.envs:Mirror", "ppo-icm", {"env.size": 6})
-    group, buffer, seen = group_of(config), CuriosityBuffer(EnvironmentMaker(config.env).spaces, rounds=2), []
+    group, buffer, seen = group_of(config), CuriosityBuffer(spaces_of(config), rounds=2), []
     for action in range(3):
-        rollout = group.play(always(action), 5)[0]
+        rollout = group.collect(always(action), 5)[0]
         buffer.add(rollout, rollout.actions.ravel())
         pairs = zip(rollout.index.reshape(20, 4), rollout.next_index.reshape(20, 4), strict=True)
         seen.append({(rollout.frames[i].tobytes(), action, rollout.frames[j].tobytes()) for i, j in pairs})
@@ -147,9 +161,11 @@ def test_the_bonus_is_learned_from_and_logged_apart_from_the_score(tmp_path):
 
 def test_bootstrap_values_do_not_move_a_batch_norm():
     config = config_for("CartPole-v1", "a2c", {"net.encoder": "tests.plugins:Unruly", "env.count": 4})
-    learner = OnPolicyLearner(config, EnvironmentMaker(config.env).spaces)
-    learner.learn(group_of(config).play(always(0), 5)[0], 0)
-    assert learner.descent.network.encoder.layers[1].num_batches_tracked == 1
+    learner = build_learner(config, spaces_of(config))
+    with torch.no_grad():
+        rollout, _ = group_of(config).collect(inference_of(config, build_network(config, spaces_of(config)), 4), 5)
+    learner.learn([rollout], 0)
+    assert learner.context.network.encoder.layers[1].num_batches_tracked == 1
 
 
 @pytest.mark.parametrize(
@@ -171,5 +187,5 @@ def test_all_options_combine_and_resume_exactly(tmp_path, env, preset, given):
     train(tmp_path / "resumed", *arguments, steps=300)
     assert (
         resume(tmp_path / "resumed", steps=600).weights_sha256
-        == train(tmp_path / "whole", *arguments, steps=600).weights_sha256
+        == train(tmp_path / "uninterrupted", *arguments, steps=600).weights_sha256
     )

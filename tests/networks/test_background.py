@@ -1,4 +1,4 @@
-"""The oracle is torch's own convolution on whole pictures, in float64."""
+"""The oracle is torch's own convolution on whole images, in float64."""
 
 import copy
 
@@ -8,7 +8,9 @@ import torch
 
 from joyride.core.spaces import Spaces
 from joyride.networks.kernels.background import encode_against_background
-from joyride.networks.weights import build_network, torch_threads
+from joyride.networks.torch_state import torch_threads
+from joyride.networks.torso import update_input_statistics
+from joyride.runtime.roles import build_network
 from tests.making import always, config_for, group_of
 
 
@@ -19,32 +21,32 @@ def convolutions(*layers):
 
 
 def sprites(rng, shape, count, size=2):
-    """A still picture, with a few squares strewn over each copy. Two corners are always among them."""
-    pictures = np.repeat(rng.integers(256, size=(1, *shape[1:]), dtype=np.uint8), shape[0], 0)
-    for picture in pictures:
+    """A still image, with a few squares strewn over each copy. Two corners are always among them."""
+    images = np.repeat(rng.integers(256, size=(1, *shape[1:]), dtype=np.uint8), shape[0], 0)
+    for image in images:
         for channel, row, column in rng.integers(shape[1:], size=(count, 3)):
-            picture[channel, row : row + size, column : column + size] = rng.integers(256)
-    pictures[1, 0, 0, 0] ^= 1
-    pictures[2, -1, -1, -1] ^= 255
-    return torch.from_numpy(pictures)
+            image[channel, row : row + size, column : column + size] = rng.integers(256)
+    images[1, 0, 0, 0] ^= 1
+    images[2, -1, -1, -1] ^= 255
+    return torch.from_numpy(images)
 
 
-def network_for(pictures, settings=None):
-    stack, *sides = pictures.shape[1:]
+def network_for(images, settings=None):
+    stack, *sides = images.shape[1:]
     network = build_network(config_for("pong", "ppo", settings), Spaces((1, *sides), stack, 6))
-    network.observe(pictures[:, :1])
+    update_input_statistics(network, images[:, :1])
     return network
 
 
-def assert_same_as_plain(network, pictures):
+def assert_same_as_plain(network, images):
     exact = copy.deepcopy(network).double()
-    tabled = encode_against_background(network.encoder, network.inputs, pictures)
-    plain = exact.encoder(exact.inputs(pictures.double()))
+    actual = encode_against_background(network.encoder, network.inputs, images)
+    plain = exact.encoder(exact.inputs(images.double()))
     grad_output = torch.tensor(np.random.default_rng(0).normal(size=plain.shape))
-    ours = torch.autograd.grad(tabled, list(network.encoder.parameters()), grad_output.float())
+    ours = torch.autograd.grad(actual, list(network.encoder.parameters()), grad_output.float())
     theirs = torch.autograd.grad(plain, list(exact.encoder.parameters()), grad_output)
-    for got, wanted in zip((tabled, *ours), (plain, *theirs), strict=True):
-        torch.testing.assert_close(got.double(), wanted, rtol=0, atol=1e-5 * wanted.abs().max().item())
+    for got, expected in zip((actual, *ours), (plain, *theirs), strict=True):
+        torch.testing.assert_close(got.double(), expected, rtol=0, atol=1e-5 * expected.abs().max().item())
 
 
 @pytest.mark.parametrize(("count", "threads"), [(0, 1), (1, 2), (6, 1), (6, 3), (3000, 2)])
@@ -64,91 +66,91 @@ def test_features_and_gradients_are_those_of_plain_convolutions(
     monkeypatch, shape, settings, normalize, count, threads
 ):
     monkeypatch.setattr("joyride.networks.kernels.background._is_faster", lambda *_: True)
-    pictures = sprites(np.random.default_rng(count), shape, min(count, shape[-1] ** 2 // 4))
+    images = sprites(np.random.default_rng(count), shape, min(count, shape[-1] ** 2 // 4))
     with torch_threads(threads):
-        assert_same_as_plain(network_for(pictures, settings | {"net.normalize_pixels": normalize}), pictures)
+        assert_same_as_plain(network_for(images, settings | {"net.normalize_pixels": normalize}), images)
 
 
 @pytest.mark.parametrize("game", ["pong", "breakout"])
 def test_real_games_have_a_background(game):
-    rollout, _ = group_of(config_for(game, "ppo", {"env.group_size": 2})).play(always(3), 80)
-    pictures = torch.from_numpy(rollout.frames[rollout.index[20::15]]).flatten(0, 1)[:, :, 0]
-    assert_same_as_plain(network_for(pictures), pictures)
+    rollout, _ = group_of(config_for(game, "ppo", {"env.group_size": 2})).collect(always(3), 80)
+    images = torch.from_numpy(rollout.frames[rollout.index[20::15]]).flatten(0, 1)[:, :, 0]
+    assert_same_as_plain(network_for(images), images)
 
 
-def test_pictures_need_not_be_contiguous():
-    pictures = sprites(np.random.default_rng(0), (16, 4, 44, 50), 2)[::2, :, :, 3:-3]
-    assert_same_as_plain(network_for(pictures), pictures)
+def test_images_need_not_be_contiguous():
+    images = sprites(np.random.default_rng(0), (16, 4, 44, 50), 2)[::2, :, :, 3:-3]
+    assert_same_as_plain(network_for(images), images)
 
 
 def test_threads_repeat_themselves_bit_for_bit():
-    pictures = sprites(np.random.default_rng(0), (64, 4, 44, 44), 3)
-    network = network_for(pictures)
+    images = sprites(np.random.default_rng(0), (64, 4, 44, 44), 3)
+    network = network_for(images)
     with torch_threads(3):
-        losses = [network.encode(pictures[:, :, None]).square().sum() for _ in range(5)]
+        losses = [network.encode(images[:, :, None]).square().sum() for _ in range(5)]
         first, *others = (torch.autograd.grad(loss, list(network.encoder.parameters())) for loss in losses)
     torch.testing.assert_close(others, [first] * 4, rtol=0, atol=0)
 
 
 def test_weights_that_change_before_the_backward_pass_are_an_error():
-    pictures = sprites(np.random.default_rng(0), (8, 4, 44, 44), 1)
-    network = network_for(pictures)
-    features = encode_against_background(network.encoder, network.inputs, pictures)
+    images = sprites(np.random.default_rng(0), (8, 4, 44, 44), 1)
+    network = network_for(images)
+    features = encode_against_background(network.encoder, network.inputs, images)
     network.encoder[2].weight.detach().mul_(2)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         features.sum().backward()
 
 
 def test_a_weight_that_is_nan_reaches_the_features():
-    pictures = sprites(np.random.default_rng(0), (8, 4, 44, 44), 1)
-    network = network_for(pictures)
+    images = sprites(np.random.default_rng(0), (8, 4, 44, 44), 1)
+    network = network_for(images)
     network.encoder[0].weight.data[0] = torch.nan
-    assert encode_against_background(network.encoder, network.inputs, pictures).isnan().any()
+    assert encode_against_background(network.encoder, network.inputs, images).isnan().any()
 
 
 @pytest.mark.parametrize(
     ("batch", "count", "settings"),
     [(3, 1, {}), (16, 1000, {}), (16, 1, convolutions((24, 4, 2))), (16, 1, {"net.activation": "tanh"})],
 )
-def test_small_batches_busy_screens_and_other_layers_go_the_plain_way(batch, count, settings):
-    pictures = sprites(np.random.default_rng(0), (batch, 4, 84, 84), count)
-    network = network_for(pictures, settings)
-    assert encode_against_background(network.encoder, network.inputs, pictures) is None
+def test_small_batches_busy_screens_and_other_layers_use_the_plain_layers(batch, count, settings):
+    images = sprites(np.random.default_rng(0), (batch, 4, 84, 84), count)
+    network = network_for(images, settings)
+    assert encode_against_background(network.encoder, network.inputs, images) is None
 
 
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize("shape", [(8, 5, 44, 44), (8, 4, 60, 60), (8, 4, 12, 12)])
-def test_pictures_of_the_wrong_shape_are_an_error(shape, normalize):
+def test_images_of_the_wrong_shape_are_an_error(shape, normalize):
     network = network_for(sprites(np.random.default_rng(0), (8, 4, 44, 44), 1), {"net.normalize_pixels": normalize})
     with pytest.raises((RuntimeError, ValueError)), torch.inference_mode():
         network(sprites(np.random.default_rng(0), shape, 0)[:, :, None])
 
 
 def test_a_custom_loss_may_take_second_derivatives():
-    pictures = sprites(np.random.default_rng(0), (16, 4, 44, 44), 1)
-    network = network_for(pictures, {"algo.custom_loss": "examples.kl_penalty:loss"})
+    images = sprites(np.random.default_rng(0), (16, 4, 44, 44), 1)
+    network = network_for(images, {"algo.custom_loss": "examples.kl_penalty:loss"})
     weight = network.encoder[0].weight
-    (slope,) = torch.autograd.grad(network(pictures[:, :, None])[1].square().sum(), weight, create_graph=True)
-    assert torch.autograd.grad(slope.square().sum(), weight)[0].any()
+    (gradient,) = torch.autograd.grad(network(images[:, :, None])[1].square().sum(), weight, create_graph=True)
+    assert torch.autograd.grad(gradient.square().sum(), weight)[0].any()
 
 
-def test_pictures_on_another_device_are_not_read():
-    pictures = sprites(np.random.default_rng(0), (16, 4, 84, 84), 1)
-    network = network_for(pictures)
-    assert encode_against_background(network.encoder, network.inputs, pictures.to("meta")) is None
+def test_images_on_another_device_are_not_read():
+    images = sprites(np.random.default_rng(0), (16, 4, 84, 84), 1)
+    network = network_for(images)
+    assert encode_against_background(network.encoder, network.inputs, images.to("meta")) is None
 
 
-def test_pictures_need_not_be_bytes():
-    pictures = sprites(np.random.default_rng(0), (16, 4, 84, 84), 1)[:, :, None]
-    network = network_for(pictures[:, :, 0])
-    for other in (pictures.long(), pictures.float().requires_grad_()):
-        torch.testing.assert_close(network(other)[1], network(pictures)[1])
+def test_images_need_not_be_bytes():
+    images = sprites(np.random.default_rng(0), (16, 4, 84, 84), 1)[:, :, None]
+    network = network_for(images[:, :, 0])
+    for other in (images.long(), images.float().requires_grad_()):
+        torch.testing.assert_close(network(other)[1], network(images)[1])
 
 
-def test_a_network_skips_the_background_and_gives_what_it_gives_one_picture_at_a_time():
-    pictures = sprites(np.random.default_rng(0), (16, 4, 84, 84), 2)
-    network, whole_batches = network_for(pictures), []
+def test_a_network_skips_the_background_and_gives_what_it_gives_one_image_at_a_time():
+    images = sprites(np.random.default_rng(0), (16, 4, 84, 84), 2)
+    network, whole_batches = network_for(images), []
     network.encoder[0].register_forward_hook(lambda _, inputs, output: whole_batches.append(len(output)))
-    singly = torch.cat([network(picture[None, :, None])[1] for picture in pictures])
-    torch.testing.assert_close(network(pictures[:, :, None])[1], singly)
+    singly = torch.cat([network(image[None, :, None])[1] for image in images])
+    torch.testing.assert_close(network(images[:, :, None])[1], singly)
     assert whole_batches == [1] * 16

@@ -1,14 +1,18 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from joyride import InputError
-from joyride.algorithms.policies import epsilons, evaluation_policy, training_policy
 from joyride.core.experience import Weights
+from joyride.core.protocols import PolicyContext, Progress
 from joyride.core.spaces import Spaces
+from joyride.networks.noisy import resample_noise
 from joyride.networks.normalization import NormalizedPixels
-from joyride.networks.weights import borrow_weights, build_network, export_weights, load_weights
-from tests.making import config_for
+from joyride.networks.weights import borrow_weights, export_weights, load_weights
+from joyride.runtime.roles import build_network
+from tests.making import config_for, first_inputs, inference_of
 
 PONG, VECTORS = Spaces((1, 84, 84), 4, 6), Spaces((4,), 1, 3)
 NATURE = (4 * 64 + 1) * 32 + (32 * 16 + 1) * 64 + (64 * 9 + 1) * 64
@@ -29,14 +33,14 @@ def test_parameter_counts(preset, count):
 def test_initial_weights_follow_the_seed_and_leave_the_global_generator_alone():
     before = torch.get_rng_state()
     networks = [build_network(config_for("CartPole-v1", None, {"seed": seed}), VECTORS, True) for seed in (0, 0, 1)]
-    first, again, other = (export_weights(network, 0).sha256() for network in networks)
+    first, again, other = (Weights(0, export_weights(network)).sha256() for network in networks)
     assert first == again != other
     assert torch.equal(torch.get_rng_state(), before)
     head = networks[0].policy_head.weight
     torch.testing.assert_close(head @ head.T, 0.01**2 * torch.eye(3))
 
 
-def test_a_picture_too_small_for_the_encoder_is_refused():
+def test_an_image_too_small_for_the_encoder_is_refused():
     with pytest.raises(InputError, match="too small for the nature encoder"):
         build_network(config_for("pong", "ppo"), Spaces((1, 20, 20), 4, 6))
 
@@ -46,7 +50,7 @@ def test_pixel_statistics_are_those_of_all_frames_seen_and_travel_with_the_weigh
     frames[:, 0, 0, 0] = 7
     inputs, copy = NormalizedPixels((3, 2, 2), 2), NormalizedPixels((3, 2, 2), 2)
     for part in np.split(frames, [3, 40]):
-        inputs.observe(torch.tensor(part))
+        inputs.update(torch.tensor(part))
     copy.load_state_dict(inputs.state_dict())
     observations = frames[:4].reshape(2, 2, 3, 2, 2).copy()
     observations[0, :, 0, 0, 0] = 15, 255
@@ -57,7 +61,7 @@ def test_pixel_statistics_are_those_of_all_frames_seen_and_travel_with_the_weigh
 def test_a_noisy_layer_equals_one_with_perturbed_weights():
     network = build_network(config_for("CartPole-v1", "dqn", {"algo.noisy": True, "net.hidden": 3}), VECTORS)
     layer, inputs = network.hidden[0], torch.rand(5, 4)
-    network.set_noise(np.random.default_rng(0))
+    resample_noise(network.noisy_layers, np.random.default_rng(0))
     normal = torch.tensor(np.random.default_rng(0).standard_normal(7, dtype=np.float32))
     noise_in, noise_out = (normal.sign() * normal.abs().sqrt()).split([4, 3])
     weight, bias = layer.weight + 0.25 * torch.outer(noise_out, noise_in), layer.bias + 0.25 * noise_out
@@ -75,14 +79,14 @@ def test_dueling_values_average_to_the_state_value():
 
 @torch.no_grad()
 def test_noise_is_fresh_at_each_step_and_off_in_evaluation_unless_asked():
-    def actions(make_policy, given):
+    def actions(given, evaluates):
         config = config_for("CartPole-v1", "rainbow", {"eval.epsilon": 0} | given)
-        policy = make_policy(build_network(config, VECTORS), config, rng=np.random.default_rng(0))
-        return {policy(np.ones((1, 1, 4), np.float32), step).actions[0] for step in range(50)}
+        policy = inference_of(config, build_network(config, VECTORS), 1, config.eval if evaluates else None)
+        return {policy(first_inputs(np.ones((1, 1, 4), np.float32), step)).actions[0] for step in range(50)}
 
-    assert len(actions(lambda *arguments, rng: training_policy(*arguments, range(1), rng), {})) > 1
-    assert len(actions(evaluation_policy, {})) == 1
-    assert len(actions(evaluation_policy, {"eval.noisy": True})) > 1
+    assert len(actions({}, evaluates=False)) > 1
+    assert len(actions({}, evaluates=True)) == 1
+    assert len(actions({"eval.noisy": True}, evaluates=True)) > 1
 
 
 @torch.no_grad()
@@ -95,26 +99,30 @@ def test_actions_are_drawn_with_the_right_probabilities(preset, head, given, exp
     network = build_network(config, VECTORS)
     getattr(network, head).weight.zero_()
     getattr(network, head).bias.copy_(torch.tensor([0.1, 0.2, 0.7]).log())
-    policy = training_policy(network, config, range(20_000), np.random.default_rng(0))
-    decision = policy(np.zeros((20_000, 1, 4), np.float32), 0)
-    np.testing.assert_allclose(np.bincount(decision.actions) / 20_000, expected, atol=0.01)
+    output = inference_of(config, network, 20_000)(first_inputs(np.zeros((20_000, 1, 4), np.float32)))
+    np.testing.assert_allclose(np.bincount(output.actions) / 20_000, expected, atol=0.01)
 
 
-def test_the_epsilon_ladder_is_that_of_ape_x():
-    config = config_for("pong", "dqn", {"algo.epsilon_ladder": 7, "env.count": 8})
-    np.testing.assert_allclose(epsilons(config, range(4, 8), 0), 0.4 ** np.arange(5, 9))
+@pytest.mark.parametrize(("factor", "explores"), [(1 - 1e-7, True), (1 + 1e-7, False)])
+def test_per_actor_epsilons_are_those_of_ape_x(factor, explores):
+    """Each environment draws a number just below or just above the paper's ε."""
+    config = config_for("CartPole-v1", "dqn", {"algo.per_actor_epsilon": 7, "env.count": 8})
+    draws = factor * 0.4 ** np.arange(5, 9)
+    rng = SimpleNamespace(random=lambda _: draws, integers=np.random.default_rng(0).integers)
+    policy = config.algo.policy(build_network(config, VECTORS), PolicyContext(VECTORS, rng, range(4, 8), 8, None))
+    assert policy.explore(Progress(0, config.steps))[0].tolist() == [explores] * 4
 
 
 def test_borrowed_weights_act_as_loaded_ones_wherever_they_lie_and_are_never_written_to(tmp_path):
     configs = [config_for("pong", "a2c", {"seed": seed}) for seed in range(3)]
     borrower, loader = (build_network(configs[0], PONG) for _ in range(2))
-    pictures = torch.tensor(np.random.default_rng(0).integers(256, size=(4, 4, 1, 84, 84), dtype=np.uint8))
+    images = torch.tensor(np.random.default_rng(0).integers(256, size=(4, 4, 1, 84, 84), dtype=np.uint8))
     for config, offset in zip(configs, (0, 4, 64), strict=True):
-        weights, mapped = export_weights(build_network(config, PONG), 0), {}
-        for name, array in weights.arrays.items():  # writing to a read-only mapping would crash
+        weights, mapped = export_weights(build_network(config, PONG)), {}
+        for name, array in weights.items():  # writing to a read-only mapping would crash
             (path := tmp_path / f"{offset}{name}").write_bytes(bytes(offset) + array.tobytes())
             mapped[name] = np.memmap(path, array.dtype, "r", offset, array.shape)
-        borrow_weights(borrower, Weights(0, mapped))
+        borrow_weights(borrower, mapped)
         load_weights(loader, weights)
-        assert torch.equal(borrower(pictures)[1], loader(pictures)[1])
+        assert torch.equal(borrower(images)[1], loader(images)[1])
         assert (borrower.hidden[0].weight.data_ptr() == mapped["hidden.0.weight"].ctypes.data) == (offset != 4)

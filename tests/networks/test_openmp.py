@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from joyride.networks.kernels.openmp import map_on_torch_threads, release_torch_threads
-from joyride.networks.weights import torch_threads
+from joyride.networks.torch_state import torch_threads
 from tests.processes import wait_until
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="torch's OpenMP may be another one")
@@ -37,10 +37,10 @@ def test_work_runs_at_once_on_threads_that_rest_and_come_back():
 
     with torch_threads(2):
         for _ in range(2):
-            (helper,) = set(map_on_torch_threads(meet, range(2))) - {threading.get_native_id()}
-            assert helper in thread_ids()
+            (worker,) = set(map_on_torch_threads(meet, range(2))) - {threading.get_native_id()}
+            assert worker in thread_ids()
             release_torch_threads()
-            wait_until(lambda helper=helper: helper not in thread_ids(), "the thread to end")
+            wait_until(lambda worker=worker: worker not in thread_ids(), "the thread to end")
         assert torch.ones(10**6).sum() == 10**6
 
 

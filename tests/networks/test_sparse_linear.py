@@ -6,8 +6,9 @@ import torch
 
 from joyride.core.spaces import Spaces
 from joyride.networks.kernels import loops as sparse_kernels
-from joyride.networks.kernels.sparse_linear import Dense
-from joyride.networks.weights import build_network, torch_seeded, torch_threads
+from joyride.networks.kernels.sparse_linear import SparseLinear
+from joyride.networks.torch_state import torch_seeded, torch_threads
+from joyride.runtime.roles import build_network
 from tests.making import config_for
 
 
@@ -15,7 +16,11 @@ def drawn(rows, size, width, share):
     """A layer, inputs with this share of their columns in use, and grad_output with this share of their numbers."""
     with torch_seeded(np.random.default_rng(rows)):
         inputs = torch.randn(rows, size).relu() * (torch.rand(size) < share)
-        return Dense(size, width), inputs.requires_grad_(), torch.randn(rows, width) * (torch.rand(rows, width) < share)
+        return (
+            SparseLinear(size, width),
+            inputs.requires_grad_(),
+            torch.randn(rows, width) * (torch.rand(rows, width) < share),
+        )
 
 
 def results(forward, layer, inputs, grad_output):
@@ -30,7 +35,7 @@ def results(forward, layer, inputs, grad_output):
 def test_outputs_and_gradients_are_a_linear_layers(size, width, rows, share, threads):
     layer, inputs, grad_output = drawn(rows, size, width, share)
     with torch_threads(threads):
-        actual = results(Dense.forward, layer, inputs, grad_output)
+        actual = results(SparseLinear.forward, layer, inputs, grad_output)
     exact = results(torch.nn.Linear.forward, copy.deepcopy(layer).double(), inputs.double(), grad_output.double())
     torch.testing.assert_close(actual, exact, check_dtype=False, atol=1e-4, rtol=1e-5)
 
@@ -42,7 +47,7 @@ def test_zeros_are_skipped_only_where_there_are_many(monkeypatch, share, expecte
         kernel = getattr(sparse_kernels, name)
         monkeypatch.setattr(sparse_kernels, name, lambda *each, f=kernel: (calls.append(f.__name__), f(*each)))
     with torch_threads(1):
-        results(Dense.forward, *drawn(32, 1024, 256, share))
+        results(SparseLinear.forward, *drawn(32, 1024, 256, share))
     assert calls == expected
 
 
@@ -53,7 +58,7 @@ def test_second_derivatives_are_a_linear_layers():
         (first,) = torch.autograd.grad((forward(layer, inputs) - 0.1).relu().square().sum(), inputs, create_graph=True)
         return torch.autograd.grad(first.square().sum(), [inputs, *layer.parameters()])
 
-    torch.testing.assert_close(second(Dense.forward), second(torch.nn.Linear.forward), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(second(SparseLinear.forward), second(torch.nn.Linear.forward), atol=1e-4, rtol=1e-4)
 
 
 def test_nan_in_the_inputs_shows_in_the_outputs():

@@ -1,4 +1,4 @@
-"""The recipes that run on the simulated GPU. A new algorithm or option needs one line in CASES."""
+"""The settings that run on the simulated GPU. A new algorithm or option needs one line in CASES."""
 
 from typing import NamedTuple
 
@@ -12,10 +12,13 @@ IMAGE, IMAGE_BOX, MIXED = "tests.envs:QuickCatch", "tests.envs:SlidingCatch", "t
 VECTOR, VECTOR_BOX = "CartPole-v1", "Pendulum-v1"
 
 PPO = {"algo.epochs": 2, "algo.minibatch_size": 16}
-IMPALA = {"algo.pacing": "lockstep", "algo.policy_lag": 1}  # free pacing never repeats bit for bit
+IMPALA = {"algo.pacing": "synchronous", "algo.policy_lag": 1}  # asynchronous mode never repeats bit for bit
 DQN = {"replay.capacity": 500, "replay.warmup_steps": 32, "algo.steps_per_update": 8, "algo.target_every_steps": 40}
 RAINBOW = DQN | {"replay.beta": 0.5, "algo.atoms": 11}
+PQN = PPO | {"algo.epsilon": {"start": 1, "end": 0.1, "over_steps": 64}}
+QUANTILE_DQN = DQN | {"algo.name": "examples.quantile_dqn:QuantileDQN", "algo.quantiles": 8}
 
+PRIORITIZED = {"replay.prioritized": True, "replay.beta": 0.5}
 ICM = {"icm.enabled": True}
 ICM_BATCHES = {"icm.batch_size": 16, "icm.steps_per_update": 32}
 DRQ, DRAC = {"drq.enabled": True}, {"drq.enabled": True, "drq.mode": "drac"}
@@ -36,21 +39,25 @@ class Case(NamedTuple):
 
     @property
     def settings(self):
-        pictures = {} if self.env in (VECTOR, VECTOR_BOX) else SMALL_IMAGES
-        return pictures | _COMMON | self.options
+        images = {} if self.env in (VECTOR, VECTOR_BOX) else SMALL_IMAGES
+        return images | _COMMON | self.options
 
 
 CASES = {
     "a2c-image-rmsprop": Case(IMAGE, "a2c", {}, waits=3, uploads=3),
     "a2c-vector-own-code": Case(VECTOR, "a2c", OWN_CODE, waits=4, uploads=3),
     "ppo-image-muon-compiled": Case(IMAGE, "ppo", PPO | MUON | PIXELS | COMPILED, waits=1, uploads=1),
-    "ppo-image-box-drq": Case(IMAGE_BOX, "ppo-drq", PPO, waits=1, uploads=3),
-    "ppo-vector-box-icm": Case(VECTOR_BOX, "ppo-icm", PPO | ICM_BATCHES, waits=2, uploads=3),
+    "ppo-image-box-drq": Case(IMAGE_BOX, "ppo-drq", PPO, waits=1, uploads=2),
+    "ppo-vector-box-icm": Case(VECTOR_BOX, "ppo-icm", PPO | ICM_BATCHES, waits=2, uploads=2),
     "ppo-mixed-drac-bfloat16": Case(MIXED, "ppo", PPO | DRAC | VECTORS | BFLOAT16, waits=1, uploads=2),
     "impala-image": Case(IMAGE, "impala", IMPALA, waits=4, uploads=4),
-    "impala-mixed-rewards": Case(MIXED, "impala", IMPALA | REWARDS, waits=5, uploads=6),
+    "impala-mixed-rewards": Case(MIXED, "impala", IMPALA | REWARDS, waits=5, uploads=5),
     "dqn-vector-rmsprop": Case(VECTOR, "dqn", DQN | RMSPROP, waits=1, uploads=2),
     "dqn-image-drq-icm": Case(IMAGE, "dqn", DQN | DRQ | ICM | PIXELS, waits=1, uploads=3),
-    "rainbow-image-compiled": Case(IMAGE, "rainbow", RAINBOW | COMPILED, waits=2, uploads=4),
-    "rainbow-mixed-normalised": Case(MIXED, "rainbow", RAINBOW | REWARDS | VECTORS, waits=2, uploads=4),
+    "rainbow-image-compiled": Case(IMAGE, "rainbow", RAINBOW | COMPILED, waits=2, uploads=3),
+    "rainbow-mixed-normalised": Case(MIXED, "rainbow", RAINBOW | REWARDS | VECTORS, waits=2, uploads=3),
+    "pqn-image": Case(IMAGE, "pqn", PQN, waits=1, uploads=1),
+    "pqn-image-compiled": Case(IMAGE, "pqn", PQN | COMPILED, waits=1, uploads=1),
+    "quantile-dqn-vector-prioritized": Case(VECTOR, "dqn", QUANTILE_DQN | PRIORITIZED, waits=2, uploads=2),
+    "quantile-dqn-image-compiled": Case(IMAGE, "dqn", QUANTILE_DQN | COMPILED, waits=1, uploads=2),
 }

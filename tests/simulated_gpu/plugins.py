@@ -9,11 +9,11 @@ def adaptive_pooling(shape):
 
 
 def loss_with_host_tensor(batch):
-    return batch.standard()["loss"] + (batch.values * torch.ones(len(batch.values))).mean()
+    return batch.default_loss()["loss"] + (batch.values * torch.ones(len(batch.values))).mean()
 
 
 def loss_that_waits(batch):
-    loss = batch.standard()["loss"]
+    loss = batch.default_loss()["loss"]
     return loss if loss.isfinite() else 0 * loss
 
 
@@ -21,4 +21,4 @@ def loss_that_notes_torchs_switches(batch):
     deterministic = torch.are_deterministic_algorithms_enabled()
     fills = torch.utils.deterministic.fill_uninitialized_memory
     switches = {"deterministic": deterministic, "fills": fills}
-    return batch.standard() | {name: torch.full_like(batch.values, on) for name, on in switches.items()}
+    return batch.default_loss() | {name: torch.full_like(batch.values, on) for name, on in switches.items()}

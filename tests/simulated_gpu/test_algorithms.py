@@ -13,7 +13,6 @@ import joyride
 from tests import envs
 from tests.making import resume, train
 from tests.simulated_gpu.cases import CASES, ROUND_STEPS
-from tests.simulated_gpu.plain_layers import plain_layers
 from tests.simulated_gpu.simulation import simulated_gpu
 
 FIRST_STEPS, ALL_STEPS = 4 * ROUND_STEPS, 6 * ROUND_STEPS
@@ -29,7 +28,7 @@ def uncompiled():
         yield
 
 
-def play(folder, env):
+def act(folder, env):
     made = getattr(envs, env.partition(":")[2])() if ":" in env else gymnasium.make(env)
     policy = joyride.load(folder)
     actions = [policy.act(made.reset(seed=seed)[0]) for seed in range(5)]
@@ -39,8 +38,8 @@ def play(folder, env):
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_the_cpus_bits_with_few_waits(tmp_path, case):
     on_cpu, on_gpu, moved = tmp_path / "cpu", tmp_path / "gpu", tmp_path / "moved"
-    with plain_layers() as plain, uncompiled():
-        settings = case.settings | plain
+    settings = case.settings | {"net.kernels": False}  # they round otherwise than torch's layers
+    with uncompiled():
         expected = train(on_cpu, case.env, case.preset, settings, steps=ALL_STEPS, device="cpu")
         with simulated_gpu() as gpu:
             first = train(on_gpu, case.env, case.preset, settings, steps=FIRST_STEPS, device="cuda")
@@ -48,12 +47,12 @@ def test_the_cpus_bits_with_few_waits(tmp_path, case):
         with simulated_gpu():
             resumed = resume(on_gpu, steps=ALL_STEPS, device="cuda")
         with simulated_gpu() as idle:
-            played = play(on_gpu, case.env)
+            acted = act(on_gpu, case.env)
 
         assert 1 < first.updates < resumed.updates == expected.updates
         assert resumed.weights_sha256 == expected.weights_sha256
         assert resume(moved, steps=ALL_STEPS, device="cpu").weights_sha256 == expected.weights_sha256
-        assert played == play(on_cpu, case.env)
+        assert acted == act(on_cpu, case.env)
         assert not idle.counts.operators
 
     counts, updates = gpu.training_counts, first.updates - 1

@@ -67,9 +67,9 @@ def test_updates_are_deterministic_without_filling_new_memory_and_torch_is_left_
     assert torch.utils.deterministic.fill_uninitialized_memory
 
 
-def test_free_pacing_runs(gpu, tmp_path):
+def test_asynchronous_mode_runs(gpu, tmp_path):
     """It never repeats bit for bit, so it cannot be one of the cases."""
-    assert run(tmp_path, "impala-image", {"algo.pacing": "free", "algo.batch_envs": 2}).updates == 4
+    assert run(tmp_path, "impala-image", {"algo.pacing": "asynchronous", "algo.batch_envs": 2}).updates == 4
 
 
 def test_more_layers_add_no_wait_no_copy_and_no_kernel_of_rmsprop(tmp_path):

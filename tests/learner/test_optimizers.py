@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from joyride import InputError, RunError
+from joyride.core.spaces import Spaces
+from joyride.learner.optimizers import TensorFlowRMSProp, build_optimizers
+from joyride.networks.weights import export_weights
+from joyride.runtime.model_file import Model
+from joyride.runtime.roles import build_network
+from tests.making import SMALL_IMAGES, SMALL_Q, config_for, resume, train
+
+SPACES = Spaces((1, 20, 20), 4, 3)
+MOMENTS = {"algo.adam_betas": (0.8, 0.9), "algo.optimizer_eps": 1e-3}
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "make_oracle"),
+    [
+        ("adam", MOMENTS, lambda parameters: torch.optim.Adam(parameters, 0.01, (0.8, 0.9), 1e-3)),
+        ("radam", MOMENTS, lambda parameters: torch.optim.RAdam(parameters, 0.01, (0.8, 0.9), 1e-3)),
+        ("torch.optim:AdamW", {}, lambda parameters: torch.optim.AdamW(parameters, 0.01)),
+        ("torch.optim:SGD", {}, lambda parameters: torch.optim.SGD(parameters, 0.01)),
+    ],
+)
+def test_the_steps_are_those_of_torchs_own(name, given, make_oracle):
+    config = config_for("pong", "ppo-fast", given | {"algo.optimizer": name})
+    ours, theirs = (build_network(config, SPACES) for _ in range(2))
+    optimizer, oracle = build_optimizers(config.algo, {"": ours}), make_oracle(theirs.parameters())
+    # RAdam first uses its second moment in the sixth step.
+    for pixels in torch.randint(256, (8, 8, 4, 1, 20, 20), dtype=torch.uint8, generator=torch.Generator()):
+        optimizer.backward(ours(pixels)[1].square().mean())
+        optimizer.step(lr=0.01)
+        oracle.zero_grad()
+        theirs(pixels)[1].square().mean().backward()
+        oracle.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("scale", [0.2, 1])
+def test_muon_takes_the_steps_of_torchs_own_on_hidden_layers_and_adams_elsewhere(scale):
+    given = {"algo.optimizer": "muon", "algo.muon_scale": scale, "algo.adam_betas": (0.8, 0.9), "algo.noisy": True}
+    config = config_for("pong", "dqn-fast", given)
+    network, rng = build_network(config, SPACES), np.random.default_rng(0)
+    ours, optimizer = dict(network.named_parameters()), build_optimizers(config.algo, {"": network})
+    hidden = ["encoder.0.weight", "encoder.2.weight", "hidden.0.weight"]
+    theirs = {name: torch.zeros(len(p), p.numel() // len(p)) for name, p in ours.items()}
+    matrices = [theirs[name] for name in hidden]
+    muon = torch.optim.Muon(matrices, scale / 0.2, 0, momentum=0.8, adjust_lr_fn="match_rms_adamw")
+    adam = torch.optim.Adam([p for name, p in theirs.items() if name not in hidden], 1, (0.8, 0.9), 1e-5)
+    before = export_weights(network)
+    for _ in range(3):
+        for name, parameter in ours.items():
+            theirs[name].grad = torch.tensor(rng.standard_normal(theirs[name].shape, np.float32))
+            parameter.grad = torch.empty_like(parameter).copy_(theirs[name].grad.view(parameter.shape))
+        optimizer.step(lr=1), muon.step(), adam.step()
+    for name, after in export_weights(network).items():
+        if name in ours:  # Muon rounds to bfloat16, and a convolution's columns are in another order
+            error = np.linalg.norm((after - before[name]).ravel() - theirs[name].numpy().ravel())
+            assert error < (0.03 if name in hidden else 1e-5) * theirs[name].norm(), name
+
+
+def test_muon_leaves_gains_and_embeddings_to_adam():
+    network = nn.ModuleList([nn.Linear(3, 2), nn.LayerNorm([2, 2]), nn.Embedding(2, 2)])
+    optimizer = build_optimizers(config_for("pong", "ppo", {"algo.optimizer": "muon"}).algo, {"": network})
+    optimizer.backward(sum(parameter.sum() for parameter in network.parameters()))
+    optimizer.step(lr=0.1)
+    state = optimizer.state_dict()["optimizer"]
+    assert [name for name in state if "momentum" in state[name]] == ["0.weight"]
+    assert [name for name in state if "exp_avg" not in state[name]] == ["0.weight"]
+
+
+def test_rmsprop_is_tensorflows():
+    parameter = nn.Parameter(torch.tensor([1.0, -2.0], dtype=torch.float64))
+    optimizer = TensorFlowRMSProp([parameter], lr=0.5, eps=0.1)
+    expected, mean_square = np.array([1.0, -2.0]), np.ones(2)
+    for gradient in np.random.default_rng(0).normal(size=(5, 2)):
+        parameter.grad = torch.tensor(gradient)
+        optimizer.step()
+        mean_square = 0.99 * mean_square + 0.01 * gradient**2
+        expected -= 0.5 * gradient / np.sqrt(mean_square + 0.1)
+    np.testing.assert_allclose(parameter.detach(), expected)
+
+
+def test_impalas_averaged_loss_takes_the_steps_of_the_papers_summed_one():
+    algo, ours, papers = config_for("pong", "impala").algo, nn.Linear(1, 1), nn.Parameter(torch.zeros(1))
+    nn.init.zeros_(ours.bias)
+    optimizer, oracle = build_optimizers(algo, {"": ours}), TensorFlowRMSProp([papers], lr=1, eps=0.01)
+    for gradient in (1e-3, -1e-4, 3e-5):
+        ours.bias.grad, papers.grad = torch.tensor([gradient]), torch.tensor([640 * gradient])
+        optimizer.step(lr=1), oracle.step()
+    assert (ours.bias.item(), 640 * algo.max_grad_norm) == pytest.approx((papers.item(), 40), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["radam", "muon", "torch.optim:AdamW", "torch.optim:SGD", "tests.plugins:GroupStateSGD"]
+)
+@pytest.mark.parametrize(("preset", "given"), [("a2c", {}), ("dqn", SMALL_Q)], ids=["a2c", "dqn"])
+def test_a_run_trains_every_parameter_and_resumes_exactly(tmp_path, preset, given, name):
+    settings = SMALL_IMAGES | given | {"algo.optimizer": name, "algo.lr": 0.01, "env.count": 4}
+    arguments = "tests.envs:QuickCatch", preset, settings
+    train(tmp_path / "resumed", *arguments, steps=256)
+    halfway = Model.load(tmp_path / "resumed").weights.arrays
+    resumed, uninterrupted = resume(tmp_path / "resumed", steps=512), train(tmp_path / "other", *arguments, steps=512)
+    assert resumed.weights_sha256 == uninterrupted.weights_sha256
+    final = Model.load(tmp_path / "resumed").weights.arrays
+    assert not [key for key in final if np.array_equal(final[key], halfway[key])]
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "message"),
+    [
+        ("tests.plugins:no_optimizer", InputError, "no_optimizer gave a str, not a torch optimiser"),
+        ("torch.nn:Linear", RunError, r"(?s)the optimiser torch.nn:Linear failed.*'lr'"),
+        ("torch.optim:AdamV", InputError, "AdamV"),
+        ("adamw", InputError, "unknown optimiser 'adamw'.*torch.optim:AdamW"),
+    ],
+)
+def test_what_is_no_optimiser_is_refused(tmp_path, name, error, message):
+    with pytest.raises(error, match=message):
+        train(tmp_path, "CartPole-v1", "a2c", {"algo.optimizer": name}, steps=80)
