@@ -12,7 +12,7 @@ Checkpoints hold these bytes, so the layout must never change.
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -69,7 +69,7 @@ class Sink(Protocol):
     def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
         """Stage chunks, to be sampled once their round is committed. Inserting one twice is harmless.
 
-        Each lane counts its own rounds. Lockstep uses lane 0, and free pacing one for each group.
+        Each lane counts its own rounds. Synchronous mode uses lane 0, and asynchronous mode one for each group.
         """
 
 
@@ -98,13 +98,10 @@ class ChunkReader:
         self._decompressor = zstandard.ZstdDecompressor()
         self.max_plain_bytes = self._frame_start(CHUNK_STEPS, spaces.stack + CHUNK_STEPS - 1 + n_step)
 
-    def gather(
-        self, chunks: Sequence[bytes], offsets: Sequence[int], empty: Callable[[tuple[int, ...], str], Array] = np.empty
-    ) -> Transitions:
-        """Transition `offsets[i]` of `chunks[i]`, for each i. `empty` allocates the observations."""
+    def gather(self, chunks: Sequence[bytes], offsets: Sequence[int]) -> Transitions:
+        """Transition `offsets[i]` of `chunks[i]`, for each i."""
         shape = (len(chunks), self._spaces.stack, *self._spaces.frame_shape)
-        observations = empty(shape, self._spaces.frame_dtype)
-        next_observations = empty(shape, self._spaces.frame_dtype)
+        observations, next_observations = (np.empty(shape, self._spaces.frame_dtype) for _ in range(2))
         out, next_out = observations.data.cast("B"), next_observations.data.cast("B")
         width = self._spaces.stack * self._frame_bytes
         records, previous = [], None

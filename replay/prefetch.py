@@ -9,7 +9,6 @@ from typing import TypeAlias
 from ..core.chunks import ChunkReader, frame_bytes
 from ..core.errors import RunError
 from ..core.transitions import Sample
-from .recycler import Recycler
 from .sampler import CompressedBatch, PriorityUpdate, Sampler
 from .settings import ReplaySettings
 
@@ -28,7 +27,6 @@ class Prefetcher:
         self._sampler = sampler
         self._fetcher = ThreadPoolExecutor(1, thread_name_prefix="replay-fetch")
         self._decoders = ThreadPoolExecutor(_DECODE_THREADS, thread_name_prefix="replay-decode")
-        self._recycler = Recycler()
         self._unsent: list[PendingUpdate] | None = None  # a list while `samples` runs
 
     def update(self, update: PendingUpdate) -> None:
@@ -56,7 +54,7 @@ class Prefetcher:
 
         def fetch(wanted: range, pending: Sequence[PendingUpdate]) -> list[Future[Sample]]:
             if failures:
-                raise failures[0]  # instead of waiting for a silent shard once more for each queued call
+                raise failures[0]  # instead of waiting for an unresponsive shard once more for each queued call
             try:
                 batches = self._sampler.draw(wanted, batch_size, beta, [update() for update in pending])
             except Exception as error:
@@ -93,4 +91,4 @@ class Prefetcher:
 
     def _decode(self, batch: CompressedBatch) -> Sample:
         reader = ChunkReader(self._settings.spaces, self._settings.n_step)
-        return Sample(reader.gather(batch.chunks, batch.offsets, self._recycler.empty), batch.weights, batch.keys)
+        return Sample(reader.gather(batch.chunks, batch.offsets), batch.weights, batch.keys)

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import grpc  # type: ignore[import-untyped]
-import numpy as np
 from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 
 from ..core.errors import InputError
+from ..core.machine import keep_freed_memory
 from . import shard_pb2 as pb
 from .messages import MAX_REQUEST_BYTES, SERVICE, TOKEN_HEADER, Refusal
 from .shard import Shard
@@ -61,7 +61,7 @@ def serve(
         raise InputError(f"a replay server on {host} is open to other machines: set a token in JOYRIDE_REPLAY_TOKEN")
     credentials = _tls_credentials(tls_cert, tls_key) if tls_cert or tls_key else None
 
-    _keep_freed_memory()
+    keep_freed_memory()
     threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="replay-server")
     shard = Shard()
     server = grpc.server(threads, handlers=[_Router(shard, token, observe)], options=_OPTIONS)
@@ -122,14 +122,6 @@ def _handler(method: Callable[[Any], Message], request_type: type[Message], obse
 
 def _refuse_token(_requests: object, context: grpc.ServicerContext) -> None:
     context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong; set JOYRIDE_REPLAY_TOKEN")
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the kernel until it has seen a larger one freed, up to 32 MB. So free one.
-
-    Otherwise each copy of each reply faults its pages in anew, which more than doubles the cost of a large batch.
-    """
-    np.empty(30 << 20, np.uint8)
 
 
 def _is_loopback(host: str) -> bool:
