@@ -88,7 +88,7 @@ class Algorithm(Section):
         return set()
 
     def metrics(self, at: Progress) -> dict[str, float]:
-        """Values to log in every round, also in one without an update."""
+        """Values to log in every round, also in one without an update. An exploration rate is named `epsilon`."""
         return {}
 
     def warnings(self, env: EnvConfig) -> Iterable[str]:

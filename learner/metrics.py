@@ -30,9 +30,9 @@ class Diverged(RunError):
 def check_names(names: Iterable[object]) -> None:
     for name in names:
         if not isinstance(name, str):
-            raise InputError(f"a term of the loss is named {name!r}; a name has to be text")
+            raise InputError(f"a logged term is named {name!r}; a name has to be text")
         if name in RESERVED_NAMES:
-            raise InputError(f"a term of the loss is named {name!r}, which is a built-in metric; rename it")
+            raise InputError(f"a logged term is named {name!r}, which is a built-in metric; rename it")
 
 
 class Metrics:

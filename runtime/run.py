@@ -10,6 +10,7 @@ from ..core.experience import GroupResult, Weights
 from ..core.protocols import Progress
 from ..core.spaces import Spaces
 from ..envs.catalog import EnvironmentMaker
+from ..learner.metrics import check_names
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.display import Display
 from ..monitor.recorder import Recorder
@@ -206,7 +207,8 @@ class Run:
             self.evaluations.offer_training_score(self.pool.weights, score)
         lag = round_index - sum(result.weights_version for result in results) / len(results)
         at = Progress(round_index * self.config.round_steps, self.config.steps)
-        metrics = metrics | self.config.algo.metrics(at) | {"policy_lag": lag}
+        check_names((logged := self.config.algo.metrics(at)).keys() - {"epsilon"})
+        metrics = metrics | logged | {"policy_lag": lag}
         self.recorder.metrics(self.agent_steps, self.training.context.updates, metrics, self.is_trained)
         self.evaluations.offer(self.pool.weights, self.is_trained)
 
