@@ -47,8 +47,8 @@ class Curiosity:
     def __init__(self, config: IcmConfig, network: CuriosityNetwork, context: Context) -> None:
         self.config, self._context = config, context
         self.network = network.to(context.device.torch).train()
-        adam = torch.optim.Adam(self.network.parameters(), fused=True)
-        self._optimizer = Optimizers(dict(self.network.named_parameters()), [adam])
+        adam = torch.optim.Adam(self.network.parameters(), config.lr, fused=True)
+        self._optimizer = Optimizers(dict(self.network.named_parameters()), [adam], config.lr)
 
     @torch.no_grad()
     def bonuses(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The optimisers that `algo.optimizer` names, and their state as it is stored: by parameter name."""
 
-import contextlib
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -43,35 +43,52 @@ class TensorFlowRMSProp(Optimizer):
 
 
 class Muon(Optimizer):
-    """torch's Muon (Jordan et al. 2024), which takes only matrices, on views of each weight as one."""
+    """Steps along the momentum with its singular values evened out (Jordan et al. 2024).
 
-    _TORCH_SCALE = 0.2  # the root mean square of its steps, in units of the learning rate
+    torch's Muon takes no convolutions, and multiplies in bfloat16, which is 35 times as slow on a CPU without it.
+    """
 
-    def __init__(self, weights: Sequence[Tensor], lr: float, momentum: float, scale: float) -> None:
-        super().__init__(weights, {"lr": lr})
-        self._matrices = {weight: _as_matrix(weight.detach()) for weight in weights}
-        self._muon = torch.optim.Muon(self._matrices.values(), lr, 0, momentum, adjust_lr_fn="match_rms_adamw")
-        self._scale = scale / self._TORCH_SCALE
+    def __init__(self, weights: Iterable[Tensor], lr: float, momentum: float, scale: float) -> None:
+        super().__init__(weights, {"lr": lr, "momentum": momentum, "scale": scale})
 
+    @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        for weight, matrix in self._matrices.items():
-            matrix.grad = None if weight.grad is None else _as_matrix(weight.grad)
-            self.state[weight] = self.state[weight] or {"momentum": torch.zeros_like(weight)}
-            self._muon.state[matrix]["momentum_buffer"] = _as_matrix(self.state[weight]["momentum"])
-        self._muon.param_groups[0]["lr"] = self.param_groups[0]["lr"] * self._scale
-        self._muon.step()
+        for group in self.param_groups:
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
+                self.state[weight] = self.state[weight] or {"momentum": torch.zeros_like(weight)}
+                momentum, decay = self.state[weight]["momentum"], group["momentum"]
+                # A dead unit's would decay into denormal numbers, which slow a CPU's products tenfold.
+                torch.hardshrink(momentum.lerp_(weight.grad, 1 - decay), 1e-15, out=momentum)
+                nesterov = weight.grad.lerp(momentum, decay).flatten(1)
+                # An orthogonal matrix's entries have a root mean square of 1 / sqrt(its longer side).
+                size = group["lr"] * group["scale"] * math.sqrt(max(nesterov.shape))
+                weight.sub_(orthogonalized(nesterov).view(weight.shape), alpha=size)
 
 
-def _as_matrix(weight: Tensor) -> Tensor:
-    """A view with a row for each output. The order of the columns makes no difference to Muon."""
-    return (weight if weight.is_contiguous() else weight.movedim(1, -1)).view(len(weight), -1)
+def orthogonalized(matrix: Tensor) -> Tensor:
+    """Five of Muon's Newton-Schulz steps, X ← (a + b X Xᵀ + c (X Xᵀ)²) X, which bring all but the least singular values
+    near 1. They are taken on the small X Xᵀ, so X itself is multiplied only twice."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalized(matrix.T).T
+    a, b, c = 3.4445, -4.7750, 2.0315
+    gram = (matrix @ matrix.T).double()  # the steps diverge under TF32, which a user's code may switch on
+    square_norm = gram.diagonal().sum() + 1e-14
+    gram /= square_norm
+    identity = torch.eye(len(matrix), dtype=gram.dtype, device=matrix.device)
+    product = identity / square_norm.sqrt()
+    for steps_left in reversed(range(5)):
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
+        product, gram = factor @ product, factor @ gram @ factor if steps_left else gram
+    return product.to(matrix.dtype) @ matrix
 
 
 class Optimizers:
     """torch optimisers that share out the parameters of some modules."""
 
-    def __init__(self, parameters: Mapping[str, Tensor], optimizers: Sequence[Optimizer]) -> None:
+    def __init__(self, parameters: Mapping[str, Tensor], optimizers: Sequence[Optimizer], lr: float) -> None:
+        """They were made with `lr`. A parameter group that chose another rate keeps its ratio to the schedule."""
         self._parameters, self._optimizers = parameters, optimizers
+        self._ratios = [[group["lr"] / lr if lr else 1 for group in each.param_groups] for each in optimizers]
 
     def backward(self, loss: Tensor) -> list[Tensor]:
         """Returns the parameters that got a gradient."""
@@ -81,9 +98,9 @@ class Optimizers:
         return [parameter for parameter in self._parameters.values() if parameter.grad is not None]
 
     def step(self, lr: float) -> None:
-        for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = lr
+        for optimizer, ratios in zip(self._optimizers, self._ratios, strict=True):
+            for group, ratio in zip(optimizer.param_groups, ratios, strict=True):
+                group["lr"] = lr * ratio
             optimizer.step()
 
     def state_dict(self) -> State:
@@ -103,7 +120,7 @@ class Optimizers:
             for index, parameter in enumerate(p for group in optimizer.param_groups for p in group["params"]):
                 if saved := state["optimizer"].get(names[parameter]):
                     loaded["state"][index] = _map_leaves(saved, np.ndarray, lambda a, p=parameter: _like(p, a))
-            with contextlib.suppress(KeyError):  # checkpoints of the first release hold no groups
+            if "optimizer_groups" in state:  # checkpoints of the first release hold none
                 for group, saved in zip(loaded["param_groups"], state["optimizer_groups"][number], strict=True):
                     group |= _map_leaves(saved, np.ndarray, torch.tensor)
             optimizer.load_state_dict(loaded)
@@ -130,7 +147,7 @@ def build_optimizers(algo: Algorithm, modules: Mapping[str, nn.Module]) -> Optim
                 optimizers = [user_code.find(path)(parameters, lr=lr)]
             if not isinstance(optimizers[0], Optimizer):
                 raise InputError(f"algo.optimizer: {path} gave a {type(optimizers[0]).__name__}, not a torch optimiser")
-    return Optimizers(named, optimizers)
+    return Optimizers(named, optimizers, lr)
 
 
 def _hidden_weights(modules: Iterable[nn.Module]) -> dict[Tensor, None]:

@@ -5,7 +5,7 @@ from torch import nn
 
 from joyride import InputError, RunError
 from joyride.core.spaces import Spaces
-from joyride.learner.optimizers import TensorFlowRMSProp, build_optimizers
+from joyride.learner.optimizers import TensorFlowRMSProp, build_optimizers, orthogonalized
 from joyride.networks.weights import export_weights
 from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_network
@@ -38,6 +38,20 @@ def test_the_steps_are_those_of_torchs_own(name, given, make_oracle):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize("rank", [0, 1, 5, 128])
+@pytest.mark.parametrize("shape", [(128, 2592), (64, 4), (16, 16), (1, 9)])
+def test_orthogonalizing_maps_each_singular_value_by_the_polynomial(shape, rank):
+    rng = np.random.default_rng(0)
+    matrix = (rng.normal(size=(shape[0], rank)) * np.geomspace(1, 1e-4, rank)) @ rng.normal(size=(rank, shape[1]))
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    values /= np.linalg.norm(values) or 1
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    for scale in (1e-4, 1e6):
+        result = orthogonalized(torch.tensor(scale * matrix, dtype=torch.float32))
+        assert np.linalg.norm(result.numpy() - left * values @ right, 2) < 0.02
+
+
 @pytest.mark.parametrize("scale", [0.2, 1])
 def test_muon_takes_the_steps_of_torchs_own_on_hidden_layers_and_adams_elsewhere(scale):
     given = {"algo.optimizer": "muon", "algo.muon_scale": scale, "algo.adam_betas": (0.8, 0.9), "algo.noisy": True}
@@ -56,7 +70,7 @@ def test_muon_takes_the_steps_of_torchs_own_on_hidden_layers_and_adams_elsewhere
             parameter.grad = torch.empty_like(parameter).copy_(theirs[name].grad.view(parameter.shape))
         optimizer.step(lr=1), muon.step(), adam.step()
     for name, after in export_weights(network).items():
-        if name in ours:  # Muon rounds to bfloat16, and a convolution's columns are in another order
+        if name in ours:  # torch's Muon rounds to bfloat16
             error = np.linalg.norm((after - before[name]).ravel() - theirs[name].numpy().ravel())
             assert error < (0.03 if name in hidden else 1e-5) * theirs[name].norm(), name
 
@@ -69,6 +83,29 @@ def test_muon_leaves_gains_and_embeddings_to_adam():
     state = optimizer.state_dict()["optimizer"]
     assert [name for name in state if "momentum" in state[name]] == ["0.weight"]
     assert [name for name in state if "exp_avg" not in state[name]] == ["0.weight"]
+
+
+def test_muon_forgets_a_dead_units_momentum_entirely():
+    layer = nn.Linear(3, 2)
+    config = config_for("pong", "ppo", {"algo.optimizer": "muon", "algo.adam_betas": (0.5, 0.9)})
+    optimizer = build_optimizers(config.algo, {"": layer})
+    for gradient in [1] + [0] * 60:
+        optimizer.backward(gradient * layer.weight.sum())
+        optimizer.step(lr=0.1)
+    assert not optimizer.state_dict()["optimizer"]["weight"]["momentum"].any()
+
+
+def two_rates(parameters, lr):
+    weight, bias = parameters
+    return torch.optim.SGD([{"params": [weight]}, {"params": [bias], "lr": 10 * lr}], lr)
+
+
+def test_a_parameter_group_keeps_its_ratio_to_the_scheduled_rate():
+    layer, config = nn.Linear(1, 1), config_for("pong", "ppo", {"algo.optimizer": f"{__name__}:two_rates"})
+    before, optimizer = export_weights(layer), build_optimizers(config.algo, {"": layer})
+    optimizer.backward(layer(torch.ones(1)).sum())
+    optimizer.step(lr=0.5)
+    assert [(before[name] - after).item() for name, after in export_weights(layer).items()] == pytest.approx([0.5, 5])
 
 
 def test_rmsprop_is_tensorflows():

@@ -91,7 +91,5 @@ def test_a_resume_makes_the_same_updates(tmp_path, run):
         return
     assert_close(actual, {name: array for name, array in target.items() if name not in start})
     for name, before in start.items():
-        # Muon may orthogonalise in bfloat16, as torch's does. Without its momentum the error is about 1.
-        is_muon = behaviour.config_of(run)["algo"]["optimizer"] == "muon" and before.ndim > 1 and "head" not in name
         error, step = np.linalg.norm(actual[name] - target[name]), np.linalg.norm(target[name] - before)
-        assert error <= (0.2 if is_muon else 0.01) * step + 1e-6 * (1 + np.linalg.norm(before)), name
+        assert error <= 0.01 * step + 1e-6 * (1 + np.linalg.norm(before)), name
