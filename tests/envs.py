@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 
 class Catch(gymnasium.Env):
-    """Move the paddle under the falling ball: +1 or -1. Random play averages -0.6."""
+    """Move the paddle under the falling ball: +1 or -1. A random policy averages -0.6."""
 
     observation_space = spaces.Box(0, 255, (5, 5), np.uint8)
     action_space = spaces.Discrete(3)
@@ -34,7 +34,7 @@ class Catch(gymnasium.Env):
 
 
 class QuickCatch(gymnasium.Env):
-    """Catch in colour, on three columns and in two steps. Random play averages -1/3."""
+    """Catch in colour, on three columns and in two steps. A random policy averages -1/3."""
 
     observation_space = spaces.Box(0, 255, (6, 6, 3), np.uint8)
     action_space = spaces.Discrete(3)
@@ -67,7 +67,7 @@ class SlidingCatch(QuickCatch):
 
 
 class Mirror(QuickCatch):
-    """QuickCatch whose controls are swapped in half of the games. Only the vector tells in which."""
+    """QuickCatch whose controls are swapped in half of the episodes. Only the vector tells in which."""
 
     observation_space = spaces.Dict({"camera": QuickCatch.observation_space, "swapped": spaces.Box(0, 100, (1,))})
 
@@ -152,7 +152,7 @@ class Unrepeatable(Counter):
 
 
 class Snow(Catch):
-    """Pictures that do not compress."""
+    """Images that do not compress."""
 
     observation_space = spaces.Box(0, 255, (84, 84), np.uint8)
 

@@ -3,12 +3,13 @@ import pickle
 import numpy as np
 import pytest
 
-from joyride.actors.actor import Actor
-from joyride.actors.evaluation import Evaluator, summary
+from joyride.actors.evaluation import summary
 from joyride.core.chunks import decode_chunk
+from joyride.core.experience import Weights
 from joyride.core.journal import Journal
 from joyride.envs.catalog import Entry, EnvironmentMaker, look_up
-from joyride.networks.weights import build_network, export_weights
+from joyride.networks.weights import export_weights
+from joyride.runtime.roles import build_actor, build_evaluator, build_network
 from tests.envs import Counter
 from tests.making import config_for
 
@@ -20,34 +21,34 @@ class Collected(list):
 
 def weights_for(config, version=0):
     spaces = EnvironmentMaker(config.env).spaces
-    return export_weights(build_network(config.model_copy(update={"seed": version}), spaces, True), version)
+    return Weights(version, export_weights(build_network(config.model_copy(update={"seed": version}), spaces, True)))
 
 
 def actor_for(config, journal=None):
-    actor = Actor(config, EnvironmentMaker(config.env))
+    actor = build_actor(config, EnvironmentMaker(config.env))
     actor.restore({0: journal or Journal()})
     return actor
 
 
 def evaluate(config, weights, environments=None, seconds=60):
-    evaluator = Evaluator(config, environments or EnvironmentMaker(config.env))
-    while (games := evaluator.advance(weights, seconds)) is None:
+    evaluator = build_evaluator(config, environments or EnvironmentMaker(config.env))
+    while (episodes := evaluator.advance(weights, seconds)) is None:
         pass
-    return games
+    return episodes
 
 
-def test_an_actor_acts_with_the_published_version_after_an_update_and_after_taking_over():
+def test_an_actor_acts_with_the_published_version_after_an_update_and_after_a_restore():
     config = config_for("CartPole-v1")
     actor, journal = actor_for(config), Journal()
     for version in range(3):
         published = weights_for(config, version)
-        for player in (actor_for(config, journal), actor):
-            result = player.collect(version, published)[0]
-            assert export_weights(player.network, version).sha256() == published.sha256()
+        for each in (actor_for(config, journal), actor):
+            result = each.collect(version, published)[0]
+            assert Weights(version, export_weights(each.network)).sha256() == published.sha256()
         journal.add(result)
 
 
-def test_any_actor_can_take_over_from_a_snapshot_and_the_actions_since():
+def test_any_actor_can_restore_a_group_from_a_snapshot_and_the_actions_since():
     given = {"env.count": 1, "env.sticky": 0.25, "algo.rollout_steps": 200, "env.size": 42, "net.encoder": "small"}
     config = config_for("breakout", "rainbow", given | {"net.hidden": 8, "env.max_episode_frames": 700})
     actor, journal, weights = actor_for(config), Journal(), weights_for(config)
@@ -57,8 +58,8 @@ def test_any_actor_can_take_over_from_a_snapshot_and_the_actions_since():
     assert len(journal.actions) == 1
 
     expected, chunks = Collected(), Collected()
-    games = actor.collect(4, weights, expected)[0].episodes
-    assert actor_for(config, journal).collect(4, weights, chunks)[0].episodes == games != []
+    episodes = actor.collect(4, weights, expected)[0].episodes
+    assert actor_for(config, journal).collect(4, weights, chunks)[0].episodes == episodes != []
     assert [(chunk.sequence, chunk.data) for chunk in chunks] == [(chunk.sequence, chunk.data) for chunk in expected]
 
 
@@ -68,7 +69,8 @@ def test_a_gymnasium_snapshot_does_not_grow_with_the_episode_and_still_restores_
     for round_index in range(30):  # past the end of the first episodes, at step 200
         result = actor.collect(round_index, weights)[0]
         if round_index % 7 == 0:
-            restored = actor_for(config, Journal.from_state(journal.state_dict())).collect(round_index, weights)[0]
+            (loaded := Journal()).load_state_dict(journal.state_dict())
+            restored = actor_for(config, loaded).collect(round_index, weights)[0]
             np.testing.assert_array_equal(restored.rollout.frames, result.rollout.frames)
         journal.add(result)
         sizes.append(len(pickle.dumps(result.snapshot)))
@@ -98,8 +100,8 @@ def test_replay_loses_nothing_when_an_episode_cannot_be_restored():
     np.testing.assert_allclose(discounts, 0.99 ** np.array([3, 3, 3, 2, 1]), rtol=1e-6)
 
 
-def test_evaluation_does_not_favour_short_games():
-    class Game(Counter):
+def test_evaluation_does_not_favour_short_episodes():
+    class OfLength(Counter):
         def __init__(self, length):
             self.length = length
 
@@ -107,9 +109,14 @@ def test_evaluation_does_not_favour_short_games():
             return super().step(action)[0], 1.0, self.count == self.length, False, {}
 
     config, lengths = config_for("tests.envs:Counter", None, {"eval.episodes": 2}), iter([1, 100])
-    entry = Entry("game", {}, lambda: Game(next(lengths)), look_up("tests.envs:Counter").raw_spaces)
-    games = evaluate(config, weights_for(config), EnvironmentMaker(config.env, entry))
-    assert summary("game", games) == {"scores": [1, 100], "mean": 50.5, "human_normalized": None, "truncated": 0}
+    entry = Entry("of-length", {}, lambda: OfLength(next(lengths)), look_up("tests.envs:Counter").raw_spaces)
+    episodes = evaluate(config, weights_for(config), EnvironmentMaker(config.env, entry))
+    assert summary("of-length", episodes) == {
+        "scores": [1, 100],
+        "mean": 50.5,
+        "human_normalized": None,
+        "truncated": 0,
+    }
 
 
 def test_a_policy_that_never_fires_ends_at_the_cap_as_truncated():

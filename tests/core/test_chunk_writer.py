@@ -8,7 +8,7 @@ from joyride.core.spaces import Spaces
 from tests.replay.naive import expected_rows, play, rows_of
 
 COUNTER = Spaces(frame_shape=(1,), stack=2, action_count=2)
-PICTURES = Spaces(frame_shape=(2, 3, 5), stack=4, action_count=6)
+IMAGES = Spaces(frame_shape=(2, 3, 5), stack=4, action_count=6)
 VECTORS = Spaces(frame_shape=(3,), stack=1, action_count=2)
 
 
@@ -57,9 +57,9 @@ def test_cut_is_a_time_limit(count, n_step):
     assert chunks + step(cut, 50, 51, over=True) == expected + step(limited, 50, 51, over=True)
 
 
-@pytest.mark.parametrize("spaces", [PICTURES, VECTORS])
+@pytest.mark.parametrize("spaces", [IMAGES, VECTORS])
 @pytest.mark.parametrize("n_step", [1, 3, 20])
-def test_chunks_match_whole_stacks_under_random_play(spaces, n_step):
+def test_chunks_match_whole_stacks_under_random_actions(spaces, n_step):
     steps = play(np.random.default_rng(n_step), spaces, 600)
     writer = ChunkWriter(5, spaces, n_step, gamma=0.9)
     chunks = [chunk for one in steps for chunk in writer.add(*one)]
@@ -71,9 +71,9 @@ def test_chunks_match_whole_stacks_under_random_play(spaces, n_step):
 
 
 def test_a_writer_restored_at_every_step_writes_the_same_chunks():
-    steady, restored = ChunkWriter(0, PICTURES, 3, 0.9), ChunkWriter(0, PICTURES, 3, 0.9)
-    for one in play(np.random.default_rng(0), PICTURES, 200):
-        state, restored = restored.state_dict(), ChunkWriter(0, PICTURES, 3, 0.9)
+    steady, restored = ChunkWriter(0, IMAGES, 3, 0.9), ChunkWriter(0, IMAGES, 3, 0.9)
+    for one in play(np.random.default_rng(0), IMAGES, 200):
+        state, restored = restored.state_dict(), ChunkWriter(0, IMAGES, 3, 0.9)
         restored.load_state_dict(state)
         assert restored.add(*one) == steady.add(*one)
 

@@ -35,7 +35,7 @@ def test_encoding_writes_the_documented_layout():
 
 def test_decoded_arrays_are_writable_contiguous_and_typed():
     chunk = encode_chunk(0, 0, np.array([(0, 1, 0, 0)] * 2, TRANSITION), [b"ab"] * 4)
-    arrays = list(vars(decode_chunk(chunk, SPACES, 1)).values())
+    arrays = list(decode_chunk(chunk, SPACES, 1))
     assert [array.dtype.name for array in arrays] == ["uint8", "int64", "float32", "float32", "uint8"]
     assert all(array.flags.writeable and array.flags.c_contiguous for array in arrays)
 

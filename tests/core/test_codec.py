@@ -4,7 +4,7 @@ import pytest
 from joyride.core import codec
 
 
-def test_a_state_tree_comes_back_whole():
+def test_a_state_tree_comes_back_unchanged():
     state = {
         "big": 2**127 + 1,
         "float": 0.1 + 0.2,

@@ -17,7 +17,7 @@ from tests.processes import wait_until
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not (hosts.POSSIBLE and COMPOSE), reason="needs root, ip, compose")]
 
 SHARED = QUIET | {"env.count": 6, "env.group_size": 1, "algo.rollout_steps": 20, "layout.actor_timeout_seconds": 20}
-RECIPES = {
+SETTINGS = {
     "a2c": SHARED | {"net.hidden": "400,400", "algo.optimizer": "adam"},
     "apex": SHARED | SMALL_Q | {"algo.batch_envs": 2, "algo.minibatch_size": 16, "checkpoint.every_seconds": 5},
 }
@@ -34,9 +34,9 @@ except Exception as error:
 """
 
 
-@pytest.mark.parametrize("preset", RECIPES)
+@pytest.mark.parametrize("preset", SETTINGS)
 def test_a_run_gains_nodes_and_survives_a_cut_link(tmp_path, preset):
-    given, run_dir = RECIPES[preset], tmp_path / "run"
+    given, run_dir = SETTINGS[preset], tmp_path / "run"
     flags = ["CartPole-v1", "--preset", preset, "--run-dir", str(run_dir), *as_flags(given)]
     services = resolved(SECRETS | {"TRAIN": shlex.join(flags + ["--shards", "3"] * (preset == "apex"))})["services"]
 

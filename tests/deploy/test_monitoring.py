@@ -27,7 +27,7 @@ def promtool(*arguments, text=None):
 
 @contextlib.contextmanager
 def prometheus(folder, *target_ports):
-    """With the shipped configuration, but for its targets and throughput. Gives a function that runs a query."""
+    """With the shipped configuration, but for its targets and intervals. Gives a function that runs a query."""
     config, port = yaml.safe_load((RULES.parent / "prometheus.yml").read_text()), free_port()
     config |= {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [str(RULES)]}
     config["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{each}" for each in target_ports]}]

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from joyride.core import codec
 from joyride.envs.adapter import Adapter, describe, kind_of
-from joyride.networks.weights import build_network
+from joyride.runtime.roles import build_network
 from tests.making import always, config_for, group_of
 
 HUGE = np.finfo(np.float32).max
@@ -33,19 +33,19 @@ def test_actions_are_fitted_to_the_bounds(space, chosen, expected):
 def test_a_group_with_box_actions_is_restored_exactly():
     config = config_for("Pendulum-v1")
     original, copy, push = group_of(config), group_of(config, seed=1), always(np.float32([0.123]))
-    original.play(push, 15)
+    original.collect(push, 15)
     assert copy.load_state_dict(codec.decode(codec.encode(original.state_dict()))) == []
-    np.testing.assert_array_equal(*(group.play(push, 5)[0].frames for group in (original, copy)))
+    np.testing.assert_array_equal(*(group.collect(push, 5)[0].frames for group in (original, copy)))
 
 
 @pytest.mark.parametrize("batch", [1, 2])
-def test_pictures_and_vectors_in_one_observation_reach_the_network_whole(batch):
+def test_images_and_vectors_in_one_observation_reach_the_network_unchanged(batch):
     cameras = spaces.Tuple([spaces.Box(0, 255, (5, 7, 3), np.uint8), spaces.Box(0, 255, (5, 7), np.uint8)])
     space = spaces.Dict({"cameras": cameras, "gear": spaces.Discrete(2), "speed": spaces.Box(-9, 9, (1,))}, seed=0)
     raw, observation = describe(space, spaces.Discrete(2)), space.sample()
     assert (kind_of(raw["observation"]), kind_of(describe(cameras, spaces.Discrete(2))["observation"])) == (
         "mixed",
-        "picture",
+        "image",
     )
     config = config_for("tests.envs:Mirror", "ppo", {"env.size": (5, 7), "env.stack": 1, "net.encoder": "mlp"})
     adapter = Adapter(config.env, raw)
@@ -59,7 +59,7 @@ def test_pictures_and_vectors_in_one_observation_reach_the_network_whole(batch):
 
 
 def test_linear_resizing():
-    picture = np.random.default_rng(0).integers(256, size=(210, 160), dtype=np.uint8)
+    image = np.random.default_rng(0).integers(256, size=(210, 160), dtype=np.uint8)
     raw = describe(spaces.Box(0, 255, (210, 160, 3), np.uint8), spaces.Discrete(2))
-    frame = Adapter(config_for("pong", "a2c-rlpyt").env, raw).frame(picture)
-    np.testing.assert_array_equal(frame[0], cv2.resize(picture, (80, 104), interpolation=cv2.INTER_LINEAR))
+    frame = Adapter(config_for("pong", "a2c-rlpyt").env, raw).frame(image)
+    np.testing.assert_array_equal(frame[0], cv2.resize(image, (80, 104), interpolation=cv2.INTER_LINEAR))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
-from joyride.algorithms.policies import Decision
 from joyride.core import codec, seeds
+from joyride.core.protocols import PolicyOutput
 from joyride.core.reference_scores import reference_scores
 from tests.making import always, config_for, environment, group_of
 
@@ -15,7 +15,7 @@ PLAIN = {"env.noop_max": 0, "env.fire_on_reset": False, "env.life_loss": False, 
 
 def randomly(count, seed=0):
     rng = np.random.default_rng(seed)
-    return lambda observations, _: Decision(rng.integers(count, size=len(observations)))
+    return lambda inputs: PolicyOutput(rng.integers(count, size=len(inputs.observations)))
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_frames_and_rewards_equal_those_of_gymnasium(game, size, skip, stack):
     given = PLAIN | {"env.size": size, "env.frame_skip": skip, "env.stack": stack, "env.count": 1}
     oracle = AtariPreprocessing(gymnasium.make(name), noop_max=0, frame_skip=skip, screen_size=size[::-1])
     oracle = FrameStackObservation(oracle, stack)
-    rollout, _ = group_of(config_for(name, "ppo", given)).play(randomly(oracle.action_space.n), 400)
+    rollout, _ = group_of(config_for(name, "ppo", given)).collect(randomly(oracle.action_space.n), 400)
     expected, _ = oracle.reset(seed=0)
     for t in range(400):
         np.testing.assert_array_equal(rollout.frames[rollout.index[t, 0], 0], expected)
@@ -73,7 +73,7 @@ def test_an_action_sticks_frame_by_frame_at_the_set_rate():
     assert stuck / 2000 == pytest.approx(0.25, abs=0.03)
 
 
-def test_games_start_after_one_to_noop_max_frames():
+def test_episodes_start_after_one_to_noop_max_frames():
     game, starts = environment("pong", {"env.noop_max": 3, "env.fire_on_reset": False}), set()
     for _ in range(20):
         game.reset()
@@ -95,7 +95,7 @@ def test_the_full_action_set():
 
 
 def test_a_lost_life_cuts_only_the_bootstrap():
-    rollout, episodes = group_of(config_for("breakout", "ppo", {"env.count": 1})).play(always(FIRE), 400)
+    rollout, episodes = group_of(config_for("breakout", "ppo", {"env.count": 1})).collect(always(FIRE), 400)
     length = episodes[0].length
     assert rollout.terminated[:length].sum() == 5
     assert rollout.episode_over[:length].sum() == 1
@@ -104,20 +104,23 @@ def test_a_lost_life_cuts_only_the_bootstrap():
 
 
 def test_a_score_is_raw_and_spans_all_lives():
-    def play(given):
+    def first_episode(given):
         config = config_for("space_invaders", "ppo", {"env.count": 1} | given)
-        rollout, episodes = group_of(config).play(randomly(6), 1200)
+        rollout, episodes = group_of(config).collect(randomly(6), 1200)
         return rollout.rewards[: episodes[0].length], episodes[0]
 
-    (clipped, episode), (raw, whole) = play({}), play({"env.life_loss": False, "env.clip_rewards": False})
-    assert episode == whole
+    (clipped, episode), (raw, unclipped) = (
+        first_episode({}),
+        first_episode({"env.life_loss": False, "env.clip_rewards": False}),
+    )
+    assert episode == unclipped
     assert episode.score == raw.sum() > clipped.sum()
     np.testing.assert_array_equal(clipped, np.sign(raw))
 
 
-def test_the_frame_cap_truncates_the_whole_game_and_not_each_life():
+def test_the_frame_cap_truncates_the_episode_and_not_each_life():
     config = config_for("breakout", "ppo", {"env.count": 1, "env.max_episode_frames": 400})
-    rollout, episodes = group_of(config).play(always(FIRE), 100)
+    rollout, episodes = group_of(config).collect(always(FIRE), 100)
     end = episodes[0].length - 1
     assert episodes[0].truncated
     assert rollout.terminated[:end].any()
@@ -140,13 +143,12 @@ def goes_on_identically(game, given, trials):
     original, actions = group_of(config), len(environment(game).actions)
     for trial in range(trials):
         if trial:  # the first snapshot is from before any step
-            original.play(randomly(actions, trial), 37 * trial)
+            original.collect(randomly(actions, trial), 37 * trial)
         copy = group_of(config, seed=trial + 1)
         assert copy.load_state_dict(codec.decode(codec.encode(original.state_dict()))) == []
-        (expected, games), (rollout, same_games) = (group.play(randomly(actions), 120) for group in (original, copy))
-        assert games == same_games
-        for name, array in vars(expected).items():
-            np.testing.assert_array_equal(getattr(rollout, name), array, err_msg=f"{name}, trial {trial}")
+        (expected, episodes), (rollout, same) = (group.collect(randomly(actions), 120) for group in (original, copy))
+        assert episodes == same
+        np.testing.assert_equal(vars(rollout), vars(expected), err_msg=f"trial {trial}")
 
 
 @pytest.mark.parametrize("skip", [1, 4])

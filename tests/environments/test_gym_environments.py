@@ -21,7 +21,7 @@ from tests.making import always, config_for, environment, group_of
         ("ale_py:ALE/MsPacman-v5", "ms_pacman", "atari"),
         ("CartPole-v1", "CartPole-v1", "vector"),
         ("tests.envs:TestCounter-v0", "tests.envs:TestCounter-v0", "vector"),
-        ("tests.envs:Catch", "tests.envs:Catch", "picture"),
+        ("tests.envs:Catch", "tests.envs:Catch", "image"),
     ],
 )
 def test_names(name, env_id, kind):
@@ -47,7 +47,7 @@ def test_bad_names(name, message):
 
 
 def test_no_transition_spans_a_reset():
-    rollout, episodes = group_of(config_for("tests.envs:Counter", None, {"env.count": 1})).play(always(0), 4)
+    rollout, episodes = group_of(config_for("tests.envs:Counter", None, {"env.count": 1})).collect(always(0), 4)
     pairs = zip(rollout.frames[rollout.index].ravel(), rollout.frames[rollout.next_index].ravel(), strict=True)
     assert list(pairs) == [(0, 1), (1, 2), (0, 1), (1, 2)]
     assert [(episode.agent_steps, episode.score, episode.length) for episode in episodes] == [(2, 2, 2), (4, 2, 2)]
@@ -59,17 +59,17 @@ def test_no_transition_spans_a_reset():
 def test_a_restored_group_goes_on_identically(name):
     config = config_for(name)
     original, copy = group_of(config), group_of(config, seed=1)
-    original.play(always(1), 15)
+    original.collect(always(1), 15)
     assert copy.load_state_dict(codec.decode(codec.encode(original.state_dict()))) == []
-    (expected, games), (rollout, same_games) = (group.play(always(1), 30) for group in (original, copy))
+    (expected, episodes), (rollout, same_episodes) = (group.collect(always(1), 30) for group in (original, copy))
     np.testing.assert_array_equal(rollout.frames[rollout.index], expected.frames[expected.index])
-    assert games == same_games != []
+    assert episodes == same_episodes != []
 
 
 def test_an_environment_that_does_not_repeat_itself_restarts_its_episode_as_truncated():
     config = config_for("tests.envs:Unrepeatable", None, {"env.count": 1})
     original, copy = group_of(config), group_of(config)
-    original.play(always(0), 7)
+    original.collect(always(0), 7)
     (cut,) = copy.load_state_dict(original.state_dict())
     assert (cut.score, cut.length, cut.truncated) == (7, 7, True)
     assert copy.state_dict()["observations"].ravel() == [0]
@@ -118,9 +118,9 @@ def test_an_atari_id_that_a_user_registered_keeps_its_arguments():
 
 @pytest.mark.parametrize("channels", [3, 7])
 @pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)])
-def test_pictures_work_in_either_channel_order(axes, channels):
-    picture = np.random.default_rng(0).integers(256, size=(channels, 8, 12), dtype=np.uint8)
-    raw = describe(spaces.Box(0, 255, picture.transpose(axes).shape, np.uint8), spaces.Discrete(2))
+def test_images_work_in_either_channel_order(axes, channels):
+    image = np.random.default_rng(0).integers(256, size=(channels, 8, 12), dtype=np.uint8)
+    raw = describe(spaces.Box(0, 255, image.transpose(axes).shape, np.uint8), spaces.Discrete(2))
     assert is_image(raw["observation"])
     adapter = Adapter(config_for("tests.envs:Catch", None, {"env.size": (8, 12)}).env, raw)
-    np.testing.assert_array_equal(adapter.frame(picture.transpose(axes)), picture)
+    np.testing.assert_array_equal(adapter.frame(image.transpose(axes)), image)

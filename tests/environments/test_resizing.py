@@ -34,13 +34,13 @@ def test_resizing_only_what_changed_gives_the_same_bits(height, size, resize):
 def test_games_give_opencvs_frames_and_the_usual_sizes_take_the_compiled_loop(monkeypatch, game, size, compiles):
     config = config_for(game, None, {"env.size": size}).env
 
-    def play():
+    def run():
         atari, actions = Atari(config, np.random.default_rng(0)), np.random.default_rng(1).integers(4, size=400)
         return [atari.reset(), *(atari.step(action).frame for action in actions)], atari._resized._shrinker is not None
 
-    frames, is_compiled = play()
+    frames, is_compiled = run()
     monkeypatch.setattr(resizing, "_PLAIN_SCREENS", 10**9)
-    expected, is_oracle_compiled = play()
+    expected, is_oracle_compiled = run()
     assert (is_compiled, is_oracle_compiled) == (compiles, False)
     np.testing.assert_array_equal(frames, expected)
 

@@ -1,35 +1,40 @@
 from joyride.core.experience import Episode
 from joyride.monitor.display import sparkline
-from joyride.monitor.episode_stats import EpisodeStats
+from joyride.monitor.recorder import Recorder
+from joyride.runtime.run_info import run_info
 from tests.making import config_for
 
 
-def games(scores, env=0):
+def episodes(scores, env=0):
     return [Episode(step, env, score, 1, False) for step, score in enumerate(scores)]
 
 
-def test_the_target_needs_twenty_games():
-    board = EpisodeStats(config_for("pong", None, {"stop_at_score": 18}))
-    board.add(games([21] * 19))
-    assert (board.score, board.target_reached) == (21, False)
-    board.add(games([21]))
-    assert board.target_reached
+def stats_for(config):
+    return Recorder(run_info(config), config.log.every_steps).episode_stats
 
 
-def test_the_score_stays_where_it_reached_the_target_and_later_games_wait_for_a_continued_run():
-    board = EpisodeStats(config_for("pong", None, {"stop_at_score": 18}))
-    assert len(board.add(reversed(games([18] * 20 + [-22])))) == 20
-    assert board.score == 18
-    continued = EpisodeStats(config_for("pong"))
-    continued.load_state_dict(board.state_dict())
+def test_the_target_needs_twenty_episodes():
+    stats = stats_for(config_for("pong", None, {"stop_at_score": 18}))
+    stats.add(episodes([21] * 19))
+    assert (stats.score, stats.target_reached) == (21, False)
+    stats.add(episodes([21]))
+    assert stats.target_reached
+
+
+def test_the_score_stays_where_it_reached_the_target_and_later_episodes_wait_for_a_continued_run():
+    stats = stats_for(config_for("pong", None, {"stop_at_score": 18}))
+    assert len(stats.add(reversed(episodes([18] * 20 + [-22])))) == 20
+    assert stats.score == 18
+    continued = stats_for(config_for("pong"))
+    continued.load_state_dict(stats.state_dict())
     assert [episode.score for episode in continued.add([])] == [-22]
     assert continued.score == 16
 
 
-def test_under_the_ladder_only_the_greediest_environments_are_scored():
-    board = EpisodeStats(config_for("pong", "dqn", {"algo.epsilon_ladder": 7, "env.count": 8}))
-    assert len(board.add(games([-21], env=5) + games([10], env=6) + games([20], env=7))) == 3
-    assert board.score == 15
+def test_with_per_actor_epsilon_only_the_greediest_environments_are_scored():
+    stats = stats_for(config_for("pong", "dqn", {"algo.per_actor_epsilon": 7, "env.count": 8}))
+    assert len(stats.add(episodes([-21], env=5) + episodes([10], env=6) + episodes([20], env=7))) == 3
+    assert stats.score == 15
 
 
 def test_the_curve_spans_the_run():

@@ -11,28 +11,36 @@ from joyride.monitor.comparison import Comparison
 from joyride.monitor.figures import band
 from joyride.monitor.report import write_report
 from joyride.monitor.saved_runs import load_runs
+from joyride.runtime.run_folder import RunFolder
+from joyride.runtime.run_info import run_info
 from tests.making import config_for
 from tests.processes import ROOT
 
 HOSTILE = '=HYPERLINK("x") <script>$\\frac$ {{7*7}}'
 
 
+def read_info(folder):
+    return run_info(RunFolder(folder).read_config(import_algorithm=False))
+
+
 def saved(folder, scores, given=None, env="pong", preset="ppo", state="finished"):
-    """A run folder whose games end every 100 steps and 2 seconds."""
+    """A run folder whose episodes end every 100 steps and 2 seconds."""
     folder.mkdir(parents=True)
     config = config_for(env, preset, given)
-    games = [{"agent_steps": 100 * n, "seconds": 2 * n, "env": 3, "score": score} for n, score in enumerate(scores, 1)]
+    episodes = [
+        {"agent_steps": 100 * n, "seconds": 2 * n, "env": 3, "score": score} for n, score in enumerate(scores, 1)
+    ]
     end = {"agent_steps": 100 * len(scores), "seconds": 2 * len(scores)}
     (folder / "run.json").write_text("{}")
     (folder / "config.toml").write_text(layers.to_toml(config))
     (folder / "status.json").write_text(json.dumps(end | {"state": state}))
-    (folder / "episodes.jsonl").write_text("".join(json.dumps(game) + "\n" for game in games))
+    (folder / "episodes.jsonl").write_text("".join(json.dumps(episode) + "\n" for episode in episodes))
     (folder / "metrics.jsonl").write_text(json.dumps(end | {"acting": 0.25, "learning": 0.75, "waiting": 0}) + "\n")
     return folder
 
 
 def compared(folder, kind="training"):
-    return Comparison(load_runs([folder], kind)[0])
+    return Comparison(load_runs([folder], kind, read_info)[0])
 
 
 class Page(HTMLParser):
@@ -55,7 +63,7 @@ def test_a_report_of_runs_with_known_scores_and_hostile_names(tmp_path):
     saved(tmp_path / "sweep" / HOSTILE, [14.6], preset="dqn").joinpath("config.toml").write_text(
         layers.to_toml(config_for("pong", "dqn").model_copy(update={"preset": HOSTILE}))
     )
-    files, _ = write_report([tmp_path / "sweep"], tmp_path / "out/r.html", "training")
+    files, _ = write_report([tmp_path / "sweep"], tmp_path / "out/r.html", "training", read_info)
     assert sorted(file.suffix for file in files) == [".csv"] * 3 + [".html"] + [".pdf"] * 3 + [".png"] * 3
 
     page = Page(tmp_path / "out/r.html")
@@ -129,20 +137,20 @@ def test_runs_that_are_going_not_started_or_damaged_do_not_stop_a_report(tmp_pat
     (saved(tmp_path / "new", [], {"seed": 1}) / "status.json").unlink()
     (saved(tmp_path / "damaged", [1], {"seed": 2}) / "config.toml").write_text("[")
     (tmp_path / "sweep.json").write_text('{"runs": ["going", "later"]}')
-    warnings = "\n".join(write_report([tmp_path], tmp_path / "r.html", "training")[1])
+    warnings = "\n".join(write_report([tmp_path], tmp_path / "r.html", "training", read_info)[1])
     for part in ("damaged cannot be read", "later is missing", "going (running)", "No score yet: new"):
         assert part in warnings
     assert compared(tmp_path).scores("ppo", "pong") == [2]
 
 
-def test_scores_can_be_the_last_evaluations_and_under_the_ladder_count_only_greedy_environments(tmp_path):
-    folder = saved(tmp_path / "a", [5, 5], {"algo.epsilon_ladder": 7, "env.count": 16}, preset="dqn")
+def test_scores_can_be_the_last_evaluations_and_with_per_actor_epsilon_count_only_greedy_environments(tmp_path):
+    folder = saved(tmp_path / "a", [5, 5], {"algo.per_actor_epsilon": 7, "env.count": 16}, preset="dqn")
     (folder / "evaluations.jsonl").write_text('{"agent_steps": 100, "mean": 9}\n{"agent_steps": 200, "mean": 7}\n')
     assert [compared(tmp_path, kind).runs[0].score for kind in ("training", "evaluation")] == [None, 7]
 
 
 def test_released_run_folders_are_read():
-    runs, warnings = load_runs([ROOT / "tests/runtime/released"], "training")
+    runs, warnings = load_runs([ROOT / "tests/runtime/released"], "training", read_info)
     assert (len(runs) >= 3, warnings) == (True, [])
 
 
@@ -152,4 +160,4 @@ def test_released_run_folders_are_read():
 )
 def test_bad_input(tmp_path, folder, out, message):
     with pytest.raises(InputError, match=message):
-        write_report([tmp_path / folder], tmp_path / out, "training")
+        write_report([tmp_path / folder], tmp_path / out, "training", read_info)

@@ -1,4 +1,4 @@
-"""Random play, and the n-step transitions it should give, worked out slowly from whole stacks."""
+"""Random steps, and the n-step transitions they should give, worked out slowly from whole stacks."""
 
 from typing import NamedTuple
 
@@ -57,7 +57,5 @@ def expected_rows(steps: list[Step], spaces: Spaces, n_step: int, gamma: float) 
 def rows_of(transitions: Transitions) -> list[tuple]:
     return [
         (observation.tobytes(), action, n_step_return, discount, next_observation.tobytes())
-        for observation, action, n_step_return, discount, next_observation in zip(
-            *vars(transitions).values(), strict=True
-        )
+        for observation, action, n_step_return, discount, next_observation in zip(*transitions, strict=True)
     ]

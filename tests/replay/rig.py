@@ -42,7 +42,7 @@ def labels_of(sample: Sample) -> Array:
 
 
 def fingerprint(sample: Sample) -> bytes:
-    return b"".join(array.tobytes() for array in [*vars(sample.transitions).values(), sample.weights])
+    return b"".join(array.tobytes() for array in [*sample.transitions, sample.weights])
 
 
 class Rig:

@@ -80,7 +80,7 @@ BAD_REQUESTS = {
 }
 
 
-def assert_refused_and_whole(server, method, message, status):
+def assert_refused_and_intact(server, method, message, status):
     rig = Rig([Endpoint(server.address)])
     rig.add(labelled_chunk([0, 1], [1, 2]))
     before = list(rig.replay.export(0))
@@ -94,14 +94,14 @@ def assert_refused_and_whole(server, method, message, status):
 
 
 @pytest.mark.parametrize("case", BAD_REQUESTS)
-def test_a_bad_request_is_refused_and_leaves_the_contents_whole(start_server, case):
+def test_a_bad_request_is_refused_and_leaves_the_contents_intact(start_server, case):
     (method, request), status = BAD_REQUESTS[case]
     message = request if isinstance(request, bytes) else request.SerializeToString()
-    assert_refused_and_whole(start_server(), method, message, status)
+    assert_refused_and_intact(start_server(), method, message, status)
 
 
-def test_an_oversized_message_is_refused_and_leaves_the_contents_whole(start_server):
-    assert_refused_and_whole(start_server(), "Insert", bytes(MAX_REQUEST_BYTES + 1), "RESOURCE_EXHAUSTED")
+def test_an_oversized_message_is_refused_and_leaves_the_contents_intact(start_server):
+    assert_refused_and_intact(start_server(), "Insert", bytes(MAX_REQUEST_BYTES + 1), "RESOURCE_EXHAUSTED")
 
 
 def test_a_batch_of_512_incompressible_transitions_arrives(start_server):
