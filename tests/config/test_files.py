@@ -47,7 +47,7 @@ BAD_FILES = {
     "unknown key": ("a.toml", "[algo]\ngama = 0.9\n", "unknown key 'algo.gama'; did you mean 'algo.gamma'?"),
     "unknown section": ("a.toml", "[algos]\ngamma = 0.9\n", "unknown section 'algos'; did you mean 'algo'?"),
     "range": ("a.yaml", "env:\n  sticky: 2\n", "env.sticky = '2': should be less than 1"),
-    "idle": ("a.toml", "[algo]\nepochs = 3\n", "algo.epochs would be ignored"),
+    "inactive": ("a.toml", "[algo]\nepochs = 3\n", "algo.epochs would be ignored"),
     "combination": ("a.toml", "[replay]\ncapacity = 3\n", "replay.warmup_steps"),
     "section as value": ("a.yaml", "env: pong\n", "env is a section"),
     "list": ("a.yaml", "- 1\n", "keys and values"),

@@ -1,5 +1,4 @@
 import re
-import tomllib
 
 import pytest
 
@@ -38,19 +37,6 @@ def test_schedules(form, expected):
     assert Schedule.model_validate(schedule.model_dump()) == schedule
 
 
-@pytest.mark.parametrize("env", ["pong", "CartPole-v1", "tests.envs:Catch", "tests.envs:Mirror", "Pendulum-v1"])
-@pytest.mark.parametrize("preset", presets.presets())
-def test_every_preset_survives_toml_on_every_kind_of_environment_or_is_refused_by_name(env, preset):
-    needs_discrete = env == "Pendulum-v1" and preset.startswith(("dqn", "rainbow", "apex"))
-    if needs_discrete or (preset == "ppo-drq" and env in ("CartPole-v1", "Pendulum-v1")):
-        with pytest.raises(InputError, match=f"(DQN needs discrete actions|DrQ .* needs images), but {env}"):
-            config_for(env, preset)
-        return
-    config = config_for(env, preset)
-    written = tomllib.loads(layers.to_toml(config))
-    assert layers.build([layers.Layer.of("file", written)]) == config
-
-
 def test_set_reads_booleans_numbers_lists_and_schedules():
     given = ["algo.dueling=False", "algo.double=true", "algo.lr=1e-4", "steps=1e7", "env.size=104x80"]
     given += ["net.hidden=64,32", "algo.epsilon={start=1,end=0.1,over_steps=1000}"]
@@ -68,7 +54,7 @@ def test_set_reads_booleans_numbers_lists_and_schedules():
         ("pong", "pop", {}, "unknown preset 'pop'; did you mean 'ppo'"),
         ("pong", "dqn", {"algo.clip": 0.1}, "algo.clip would be ignored: it applies only to PPO"),
         ("pong", "a2c", {"algo.minibatch_size": 8}, "algo.minibatch_size would be ignored"),
-        ("pong", "dqn", {"net.shared": False}, "only to A2C, PPO and dueling DQN"),
+        ("pong", "dqn", {"net.shared": False}, "only to algorithms with two heads"),
         ("pong", "ppo", {"net.hidden": 1e15}, "net.hidden"),
         ("pong", "ppo", {"layout.shards": 2}, "layout.shards would be ignored"),
         ("pong", "dqn", {"replay.alpha": 0.6}, "only with replay.prioritized on"),
@@ -87,10 +73,10 @@ def test_set_reads_booleans_numbers_lists_and_schedules():
         ("pong", "ppo", {"net.encoder": "convolutions"}, "needs net.convolutions"),
         ("pong", "dqn-parl", {"net.convolutions": [{"channels": 1, "kernel": 1, "strid": 2}]}, "mean 'stride'"),
         ("pong", "dqn-parl", {"net.convolutions": [{"channels": 1}]}, "kernel: Field required"),
-        ("pong", "dqn-parl", {"net.stream_hidden": 8}, "only to A2C, PPO and dueling DQN"),
+        ("pong", "dqn-parl", {"net.stream_hidden": 8}, "only to algorithms with two heads"),
         ("pong", "dqn", {"algo.epsilon": {"start": 1, "end": 0, "over_updates": 5}}, "did you mean 'over_steps'"),
         ("pong", "dqn", {"algo.lr": {"start": 1, "end": 0, "over_updates": 5, "over_steps": 5}}, "either over_steps"),
-        ("pong", "ppo", {"net.deviation": "fixed"}, "only to Box actions"),
+        ("pong", "ppo", {"net.std": "fixed"}, "only to Box actions"),
         ("pong", "a2c-yarlp", {"eval.clip_steps": 9}, "only with eval.every_steps above 0"),
         ("pong", "dqn-parl", {"algo.dueling": True, "net.shared": False}, "only where net.hidden has a layer"),
         ("pong", "ppo", {"icm.lr": 0.1}, "only with icm.enabled on"),
@@ -113,8 +99,8 @@ def test_exploration_follows_its_switches_unless_epsilon_is_given():
 
     assert first_epsilon("rainbow", {}) == 0
     assert first_epsilon("rainbow", {"algo.noisy": False}) == 1
-    assert first_epsilon("dqn", {"algo.epsilon_ladder": 7}) == 0.4
-    assert first_epsilon("dqn-fast", {"algo.epsilon_ladder": 7}) == 1
+    assert first_epsilon("dqn", {"algo.per_actor_epsilon": 7}) == 0.4
+    assert first_epsilon("dqn-fast", {"algo.per_actor_epsilon": 7}) == 1
     assert first_epsilon("dqn-fast", {"algo.noisy": True}) == 1
     assert first_epsilon("rainbow", {"algo.epsilon": 0.05}) == 0.05
 
@@ -131,12 +117,12 @@ def test_learner_threads_do_not_depend_on_the_actors():
 
 def test_the_docs_list_exactly_the_settings_that_exist():
     documented = re.findall(r"^\| `([a-z0-9_.]+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
-    assert sorted(documented) == sorted(settings.FIELDS)
+    assert sorted(documented) == sorted(layers.built_in_keys())
 
 
 @pytest.mark.parametrize(
     ("preset", "threads"),
-    [("ppo", [1, 2, 6]), ("dqn", [1, 1, 5]), ("rainbow", [1, 2, 5]), ("dqn-fast", [1, 1, 3]), ("apex", [1, 1, 3])],
+    [("ppo", [1, 2, 6]), ("dqn", [1, 2, 5]), ("rainbow", [1, 2, 5]), ("dqn-fast", [1, 1, 3]), ("apex", [1, 1, 3])],
 )
 def test_the_learner_leaves_actors_the_cores_that_they_need(monkeypatch, preset, threads):
     for cpus, expected in zip((1, 2, 6), threads, strict=True):

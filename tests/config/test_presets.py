@@ -1,0 +1,55 @@
+import tomllib
+
+import numpy as np
+import pytest
+
+from joyride import InputError
+from joyride.config import layers, presets
+from joyride.networks.weights import export_weights
+from joyride.runtime.model_file import Model
+from joyride.runtime.roles import build_network
+from tests.making import config_for, train
+
+ENVS = ["pong", "CartPole-v1", "tests.envs:Catch", "tests.envs:Mirror", "Pendulum-v1"]
+# Each applies where the preset has the setting. The networks stay as they are.
+TINY = {
+    "env.count": 1,
+    "env.group_size": 1,
+    "env.size": 36,
+    "algo.batch_envs": 1,
+    "algo.rollout_steps": 12,
+    "algo.epochs": 1,
+    "algo.minibatch_size": 12,
+    "algo.steps_per_update": 12,
+    "replay.capacity": 100,
+    "replay.warmup_steps": 12,
+    "icm.batch_size": 4,
+    "icm.steps_per_update": 12,
+}
+
+
+def refusal(env, preset):
+    if env == "Pendulum-v1" and preset.startswith(("dqn", "rainbow", "apex", "pqn")):
+        return f"[DP]QN needs discrete actions, but {env}"
+    if preset == "ppo-drq" and env in ("CartPole-v1", "Pendulum-v1"):
+        return f"DrQ .* needs images, but {env}"
+    return None
+
+
+@pytest.mark.parametrize("env", ENVS)
+@pytest.mark.parametrize("preset", presets.presets())
+def test_every_preset_survives_toml_and_trains_on_every_kind_of_environment_or_is_refused(tmp_path, env, preset):
+    if message := refusal(env, preset):
+        with pytest.raises(InputError, match=message):
+            config_for(env, preset)
+        return
+    config = config_for(env, preset)
+    assert layers.build([layers.Layer.of("file", tomllib.loads(layers.to_toml(config)))]) == config
+
+    given = {key: TINY[key] for key in layers.to_values(config) if key in TINY}
+    assert train(tmp_path, env, preset, given, steps=24).updates > 0
+    model = Model.load(tmp_path / "final.safetensors")
+    untrained = build_network(model.config, model.spaces, initialize=True)
+    before, after = export_weights(untrained), model.weights.arrays
+    changes = [np.abs(after[name] - before[name]).max() for name, _ in untrained.named_parameters()]
+    assert 0 < max(changes) < 0.05  # two small steps, from these very weights
