@@ -17,7 +17,7 @@ from tests.processes import free_port, metric
 CLUSTER = """
 import itertools, sys
 from ray.cluster_utils import Cluster
-from joyride.runtime.cluster import loopback_only
+from joyride.runtime.ray_compat import loopback_only
 
 with loopback_only():
     size = {"object_store_memory": 100 * 2**20}

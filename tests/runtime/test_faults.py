@@ -10,6 +10,7 @@ import pytest
 
 from tests.making import QUIET, SMALL_Q, as_flags, lines, status_of, train
 from tests.processes import wait_until
+from tests.runtime import kernel_watch
 
 CARTPOLE = QUIET | {
     "env.count": 4,
@@ -20,7 +21,7 @@ CARTPOLE = QUIET | {
 }
 PONG = QUIET | {"env.count": 4, "env.group_size": 2, "env.sticky": 0.25, "env.size": 42, "env.max_episode_frames": 1500}
 PONG |= {"net.encoder": "small", "net.hidden": 32}
-ATARI_RECIPES = {
+ATARI_SETTINGS = {
     "ppo": PONG | {"algo.rollout_steps": 32, "algo.policy_lag": 1, "net.normalize_pixels": True},
     "a2c": PONG,
     "rainbow": PONG | SMALL_Q | {"layout.shards": 2},
@@ -70,6 +71,20 @@ def test_a_lost_actor_changes_nothing(start, tmp_path, how):
     )
 
 
+def test_a_killed_actor_changes_nothing_on_atari_on_the_kernels_path(start, tmp_path):
+    given = QUIET | kernel_watch.PONG | {"algo.epochs": 1}
+    run = start("pong", "ppo-fast", given | kernel_watch.settings(tmp_path))
+    run.wait_for(lambda status: status["agent_steps"] > 8 * 1024)  # past the first snapshot
+    actors = run.pids("actor")
+    os.kill(actors[1], signal.SIGKILL)
+    moves_on(run, lambda status: status["actor_restarts"])
+    actors = {*actors, *run.pids("actor")}
+    status = stop(run)
+    assert len(actors) == 3
+    assert kernel_watch.take(tmp_path) == kernel_watch.both_ran(learner=[run.process.pid], actor=actors)
+    assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"], "pong", "ppo-fast", given)
+
+
 @pytest.mark.parametrize(
     "how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)], ids=["killed", "hung"]
 )
@@ -89,7 +104,7 @@ def test_a_lost_shard_comes_back_from_its_checkpoint_and_the_loss_is_counted(sta
 
 
 @pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
-def test_a_signal_to_the_whole_process_group_leaves_a_whole_checkpoint_and_no_process(
+def test_a_signal_to_the_whole_process_group_leaves_a_complete_checkpoint_and_no_process(
     start, launcher, tmp_path, number
 ):
     given = CARTPOLE | SMALL_Q
@@ -148,7 +163,7 @@ def test_a_second_ctrl_c_stops_at_once(start, tmp_path):
     assert "Traceback" not in run.stderr
 
 
-def test_a_driver_killed_in_the_middle_of_a_save_leaves_no_process_and_resumes_from_the_last_whole_one(start, tmp_path):
+def test_a_driver_killed_in_the_middle_of_a_save_leaves_no_process_and_resumes_from_the_one_before(start, tmp_path):
     given, partial = CARTPOLE | SMALL_Q | {"checkpoint.every_seconds": 1e-6}, tmp_path / "run/.checkpoint.partial"
     run = start(preset="dqn", given=given, actors=1)
     run.wait_for(lambda status: status["updates"] and len(list(tmp_path.glob("run/checkpoints/*"))) > 1)
@@ -162,10 +177,10 @@ def test_a_driver_killed_in_the_middle_of_a_save_leaves_no_process_and_resumes_f
     wait_until(frozen_while_saving, "a save")
     driver.kill()
     assert run.finish(-signal.SIGKILL).leaves_no_process()
-    last_whole = int(max(tmp_path.glob("run/checkpoints/*")).name.rpartition("-")[2])
-    steps = last_whole + 600
+    last_complete = int(max(tmp_path.glob("run/checkpoints/*")).name.rpartition("-")[2])
+    steps = last_complete + 600
     status = start(preset="dqn", given=given, steps=steps, actors=0).finish().status()
-    assert (status["resumed_at_steps"], partial.exists()) == (last_whole, False)
+    assert (status["resumed_at_steps"], partial.exists()) == (last_complete, False)
     assert status["weights_sha256"] == undisturbed(tmp_path, steps, preset="dqn", given=given)
     logged = [row["agent_steps"] for row in lines(tmp_path / "run/metrics.jsonl")]
     assert logged == [*range(500, steps, 500), steps]
@@ -181,7 +196,7 @@ def test_a_second_run_on_a_folder_is_refused_and_the_first_goes_on(start):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
-def test_a_full_disk_gets_a_clear_message_and_earlier_checkpoints_stay_whole(start, tmp_path):
+def test_a_full_disk_gets_a_clear_message_and_earlier_checkpoints_stay_intact(start, tmp_path):
     """A limit on file size fails writes as a full disk does, and needs no root."""
     run = start(given=CARTPOLE | OFTEN, actors=0)
     wait_until(lambda: list(tmp_path.glob("run/checkpoints/*")), "a checkpoint")
@@ -256,9 +271,9 @@ def test_a_killed_evaluator_changes_no_result(start, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", ATARI_RECIPES)
+@pytest.mark.parametrize("preset", ATARI_SETTINGS)
 def test_sticky_atari_ends_on_the_undisturbed_weights_after_each_kind_of_fault(start, tmp_path, preset):
-    given, steps = ATARI_RECIPES[preset], 24_000
+    given, steps = ATARI_SETTINGS[preset], 24_000
     run = start("pong", preset, given, steps)
     run.wait_for(lambda status: status["agent_steps"] > 2200)  # past the first snapshot
     os.kill(run.pids("actor")[1], signal.SIGKILL)
@@ -275,8 +290,8 @@ def test_sticky_atari_ends_on_the_undisturbed_weights_after_each_kind_of_fault(s
     status = start("pong", preset, given, steps).finish().status()
     assert stopped_at < status["resumed_at_steps"] < steps
     assert status["weights_sha256"] == undisturbed(tmp_path, steps, "pong", preset, given)
-    games = [
+    episodes = [
         [row | {"seconds": 0} for row in lines(tmp_path / name / "episodes.jsonl")] for name in ("run", "undisturbed")
     ]
-    assert games[0] == games[1] != []
+    assert episodes[0] == episodes[1] != []
     assert status_of(tmp_path / "undisturbed")["replay_size"] == status["replay_size"]

@@ -12,10 +12,11 @@ import pytest
 from joyride.runtime import cluster
 from tests.making import QUIET, SMALL_Q, as_flags, config_for, lines, status_of, train
 from tests.processes import wait_until
+from tests.runtime import kernel_watch
 
 PONG = {"env.count": 3, "env.group_size": 1, "env.size": 42, "net.encoder": "small", "net.hidden": 32}
 PONG |= {"env.sticky": 0.25, "env.max_episode_frames": 300}
-RECIPES = {
+SETTINGS = {
     "ppo-fast": PONG | {"algo.rollout_steps": 32, "algo.policy_lag": 1, "eval.every_steps": 300, "eval.episodes": 1},
     "a2c": PONG | {"learner.threads": 2},
     "rainbow": PONG | SMALL_Q | {"layout.shards": 2, "replay.actor_priorities": True, "replay.capacity": 400},
@@ -35,15 +36,27 @@ def ray_running():
 @pytest.mark.parametrize("preset", ["ppo-fast", pytest.param("a2c", marks=pytest.mark.slow), "rainbow"])
 def test_zero_one_and_three_actors_end_on_the_same_weights(tmp_path, ray_running, preset):
     runs = [
-        train(tmp_path / str(actors), "pong", preset, RECIPES[preset], steps=700, actors=actors) for actors in (0, 1, 3)
+        train(tmp_path / str(actors), "pong", preset, SETTINGS[preset], steps=700, actors=actors)
+        for actors in (0, 1, 3)
     ]
     assert len({run.weights_sha256 for run in runs}) == 1
     for log in ("episodes.jsonl", "evaluations.jsonl"):
         assert without_times(runs[0].run_dir / log) == without_times(runs[2].run_dir / log)
     roles = [process["role"] for process in status_of(runs[2].run_dir)["processes"]]
     assert roles == ["learner"] + ["actor"] * 3 + ["shard"] * 2 * (preset == "rainbow")
-    other_seed = train(tmp_path / "other", "pong", preset, RECIPES[preset], steps=700, seed=1)
+    other_seed = train(tmp_path / "other", "pong", preset, SETTINGS[preset], steps=700, seed=1)
     assert other_seed.weights_sha256 != runs[0].weights_sha256
+
+
+def test_zero_and_two_actors_end_on_the_same_weights_on_the_kernels_path(tmp_path, ray_running):
+    given, hashes = kernel_watch.PONG | kernel_watch.settings(tmp_path) | {"algo.rollout_steps": 16}, set()
+    for actors in (0, 2):
+        run = train(tmp_path / str(actors), "pong", "ppo-fast", given, steps=768, actors=actors)
+        learner, *others = [process["pid"] for process in status_of(run.run_dir)["processes"]]
+        assert len(others) == actors
+        assert kernel_watch.take(tmp_path) == kernel_watch.both_ran(learner=[learner], actor=others or [learner])
+        hashes.add(run.weights_sha256)
+    assert len(hashes) == 1
 
 
 def test_servers_of_their_own_give_the_same_weights_and_demand_their_token(tmp_path, launcher, monkeypatch):

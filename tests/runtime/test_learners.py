@@ -16,7 +16,7 @@ from tests.making import QUIET, SMALL_IMAGES, SMALL_Q, as_flags, config_for, lin
 # Unlike Adam's, RMSProp's first steps are in proportion to the gradient, so a wrong scale would show.
 SHARED = SMALL_IMAGES | {"algo.optimizer": "rmsprop", "algo.lr": 0.01, "algo.max_grad_norm": 0, "env.count": 3}
 OPTIONS = {"drq.enabled": True, "icm.enabled": True, "algo.normalize_rewards": True, "net.normalize_pixels": True}
-RECIPES = {
+SETTINGS = {
     # 15 samples in a batch, which two cannot share evenly.
     "ppo": SHARED
     | OPTIONS
@@ -35,7 +35,7 @@ def ray_running():
 @pytest.mark.parametrize("preset", ["ppo", pytest.param("a2c", marks=pytest.mark.slow), "rainbow"])
 def test_two_learners_take_the_steps_that_one_takes_on_the_whole_batch(tmp_path, ray_running, preset):
     def outcome(name, given=None, **layout):
-        train(tmp_path / name, "tests.envs:Catch", preset, RECIPES[preset] | (given or {}), steps=60, **layout)
+        train(tmp_path / name, "tests.envs:Catch", preset, SETTINGS[preset] | (given or {}), steps=60, **layout)
         arrays = Model.load(tmp_path / name).weights.arrays
         return np.concatenate([arrays[key].ravel() for key in sorted(arrays) if key.endswith(("weight", "bias"))])
 

@@ -11,7 +11,7 @@ from tests.making import config_for, status_of, train
 
 @pytest.fixture(autouse=True)
 def sixteen_cores(monkeypatch):
-    monkeypatch.setattr(recipes, "usable_cpus", lambda: 16)
+    monkeypatch.setattr(presets, "usable_cpus", lambda: 16)
 
 
 @pytest.mark.parametrize(

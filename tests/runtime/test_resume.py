@@ -1,6 +1,7 @@
 """Stopping and going on, in one process."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -10,11 +11,12 @@ from joyride import InputError, RunError
 from joyride.app import request
 from joyride.config import presets
 from tests.making import SMALL_Q, lines, resume, status_of, train
+from tests.runtime import kernel_watch
 
 ENV = "CartPole-v1"
 OFTEN = {"checkpoint.every_seconds": 1e-6, "checkpoint.keep": 100, "log.every_steps": 100}
 SMALL = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 25}
-RECIPES = {
+SETTINGS = {
     "ppo": SMALL | {"net.hidden": 16, "algo.policy_lag": 2, "eval.every_steps": 200, "eval.episodes": 2},
     "a2c": SMALL | {"net.hidden": 16},
     "dqn": SMALL
@@ -54,13 +56,13 @@ def contents(folder):
 
 @pytest.fixture
 def folder(tmp_path):
-    train(tmp_path / "run", ENV, "a2c", RECIPES["a2c"] | OFTEN | {"checkpoint.keep": 3}, steps=600)
+    train(tmp_path / "run", ENV, "a2c", SETTINGS["a2c"] | OFTEN | {"checkpoint.keep": 3}, steps=600)
     return tmp_path / "run"
 
 
-@pytest.mark.parametrize("preset", RECIPES)
+@pytest.mark.parametrize("preset", SETTINGS)
 def test_five_resumes_change_neither_the_weights_nor_the_logs(tmp_path, preset):
-    whole = train(tmp_path, ENV, preset, RECIPES[preset] | OFTEN, steps=1000)
+    whole = train(tmp_path, ENV, preset, SETTINGS[preset] | OFTEN, steps=1000)
     expected, best = logs(tmp_path), status_of(tmp_path)["best_eval_score"]
     for rounds in (1, 2, 5, 6, 9):
         crash_after(tmp_path, rounds)
@@ -74,22 +76,31 @@ def test_five_resumes_change_neither_the_weights_nor_the_logs(tmp_path, preset):
         assert expected[0][5]["epsilon"] == pytest.approx(0.55)  # in the round that starts at step 500
 
 
+def test_a_resume_changes_no_weight_on_the_kernels_path(tmp_path):
+    given = kernel_watch.PONG | {"algo.rollout_steps": 16}
+    uninterrupted = train(tmp_path / "uninterrupted", "pong", "ppo-fast", given, steps=768)
+    train(tmp_path / "run", "pong", "ppo-fast", given | kernel_watch.settings(tmp_path), steps=512)
+    kernel_watch.take(tmp_path)
+    assert resume(tmp_path / "run", steps=768).weights_sha256 == uninterrupted.weights_sha256
+    assert kernel_watch.take(tmp_path) == kernel_watch.both_ran(learner=[os.getpid()], actor=[os.getpid()])
+
+
 @pytest.mark.parametrize("preset", ["a2c", "dqn"])
 def test_more_steps_go_on_as_one_longer_run_where_no_schedule_spans_the_run(tmp_path, preset):
-    train(tmp_path / "parts", ENV, preset, RECIPES[preset], steps=400)
-    longer = train(tmp_path / "parts", ENV, preset, RECIPES[preset], steps=800)
-    assert longer.weights_sha256 == train(tmp_path / "whole", ENV, preset, RECIPES[preset], steps=800).weights_sha256
+    train(tmp_path / "parts", ENV, preset, SETTINGS[preset], steps=400)
+    longer = train(tmp_path / "parts", ENV, preset, SETTINGS[preset], steps=800)
+    assert longer.weights_sha256 == train(tmp_path / "whole", ENV, preset, SETTINGS[preset], steps=800).weights_sha256
 
 
 def test_more_steps_stretch_a_schedule_that_spans_the_run(tmp_path):
-    train(tmp_path, ENV, "ppo", RECIPES["ppo"] | OFTEN, steps=200)
+    train(tmp_path, ENV, "ppo", SETTINGS["ppo"] | OFTEN, steps=200)
     resume(tmp_path, steps=400)
     assert [row["lr"] / 2.5e-4 for row in lines(tmp_path / "metrics.jsonl")] == pytest.approx([1, 0.5, 0.5, 0.25])
 
 
 @pytest.mark.parametrize("shards", [1, 3])
 def test_another_shard_count_keeps_the_replay(tmp_path, shards):
-    train(tmp_path, ENV, "rainbow", RECIPES["rainbow"] | {"replay.capacity": 5000}, steps=500)
+    train(tmp_path, ENV, "rainbow", SETTINGS["rainbow"] | {"replay.capacity": 5000}, steps=500)
     resume(tmp_path, steps=600, shards=shards)
     status = status_of(tmp_path)
     assert status["replay_lost"] == 0
@@ -118,7 +129,7 @@ def test_a_run_that_reached_its_score_goes_on_to_a_higher_one(tmp_path):
 
 
 def test_retuning_a_preset_strands_no_run(folder, monkeypatch):
-    monkeypatch.setattr(recipes, "presets", dict)
+    monkeypatch.setattr(presets, "presets", dict)
     assert train(folder, ENV, "a2c", steps=700).agent_steps == 700
 
 
@@ -131,7 +142,7 @@ def test_retuning_a_preset_strands_no_run(folder, monkeypatch):
         ("pong", None, {}, "env.id is 'CartPole-v1', not 'pong'"),
     ],
 )
-def test_another_recipe_is_refused_with_the_difference(folder, env, preset, given, difference):
+def test_other_hyperparameters_are_refused_with_the_difference(folder, env, preset, given, difference):
     before = contents(folder)
     with pytest.raises(InputError, match=difference):
         train(folder, env, preset, given)
@@ -148,7 +159,7 @@ def test_a_training_setting_cannot_be_changed_to_none(tmp_path, preset, key, val
         resume(tmp_path, settings={key: None}, steps=1000)
 
 
-def test_an_edited_recipe_is_refused(folder):
+def test_edited_hyperparameters_are_refused(folder):
     config = folder / "config.toml"
     config.write_text(config.read_text().replace("gamma = 0.99", "gamma = 0.9"))
     with pytest.raises(InputError, match=r"algo\.gamma is 0\.99, not 0\.9"):
@@ -203,7 +214,7 @@ def test_without_a_checkpoint_to_use_the_run_is_refused_and_nothing_is_changed(f
 @pytest.mark.parametrize("preset", ["a2c", "rainbow"])
 def test_a_nan_loss_stops_the_run_with_the_cause_and_saves_no_nan(tmp_path, monkeypatch, preset):
     monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
-    given = RECIPES[preset] | OFTEN | ({"algo.distributional": False} if preset == "rainbow" else {})
+    given = SETTINGS[preset] | OFTEN | ({"algo.distributional": False} if preset == "rainbow" else {})
     sound = train(tmp_path / "run", "tests.envs:Faulty", preset, given, steps=300)
     before = saved(sound.run_dir)
     (tmp_path / "fault").write_text("huge reward")
@@ -214,7 +225,7 @@ def test_a_nan_loss_stops_the_run_with_the_cause_and_saves_no_nan(tmp_path, monk
 
 
 def test_an_error_that_repeats_with_its_episode_is_left_behind_and_shown_once(tmp_path, capsys):
-    given = RECIPES["dqn"] | {"layout.max_env_failures": 100, "eval.every_steps": 1000, "eval.episodes": 1000}
+    given = SETTINGS["dqn"] | {"layout.max_env_failures": 100, "eval.every_steps": 1000, "eval.episodes": 1000}
     assert train(tmp_path, "tests.envs:RareBug", "dqn", given, steps=2000).agent_steps == 2000
     said = capsys.readouterr().err
     assert (said.count("KeyError: 'a rare state'"), "starts new episodes" in said) == (1, True)
@@ -224,7 +235,7 @@ def test_an_error_that_repeats_with_its_episode_is_left_behind_and_shown_once(tm
 
 def test_a_resume_that_fails_at_once_pushes_no_checkpoint_out(tmp_path, monkeypatch):
     monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
-    folder = train(tmp_path / "run", "tests.envs:Faulty", "a2c", RECIPES["a2c"] | OFTEN, steps=300).run_dir
+    folder = train(tmp_path / "run", "tests.envs:Faulty", "a2c", SETTINGS["a2c"] | OFTEN, steps=300).run_dir
     before = saved(folder)
     (tmp_path / "fault").write_text("raise")
     with pytest.raises(RunError, match="failed 4 times"):
