@@ -36,12 +36,12 @@ STUDIES: dict[str, tuple[dict[str, Any], dict[str, dict[str, Any]]]] = {
 }
 
 
-def last_games(arguments: dict[str, Any], settings: dict[str, Any], seed: int) -> float:
-    """The mean score of the games that ended in the last fifth of a run."""
+def late_score(arguments: dict[str, Any], settings: dict[str, Any], seed: int) -> float:
+    """The mean score of the episodes that ended in the last fifth of a run."""
     with tempfile.TemporaryDirectory() as folder:
         result = joyride.train(**arguments, settings=SHARED | settings, seed=seed, run_dir=folder, actors=0, quiet=True)
-        games = [json.loads(line) for line in Path(folder, "episodes.jsonl").read_text().splitlines()]
-    return statistics.mean(game["score"] for game in games if game["agent_steps"] > 0.8 * result.agent_steps)
+        episodes = [json.loads(line) for line in Path(folder, "episodes.jsonl").read_text().splitlines()]
+    return statistics.mean(each["score"] for each in episodes if each["agent_steps"] > 0.8 * result.agent_steps)
 
 
 def main() -> None:
@@ -52,7 +52,7 @@ def main() -> None:
     for study in options.studies:
         arguments, variants = STUDIES[study]
         for name, settings in variants.items():
-            scores = [last_games(arguments, settings, seed) for seed in options.seeds]
+            scores = [late_score(arguments, settings, seed) for seed in options.seeds]
             cells = [study, name, *(f"{score:.2f}" for score in scores), f"{statistics.mean(scores):.2f}"]
             print("|", " | ".join(cells), "|", flush=True)
 

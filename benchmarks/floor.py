@@ -1,4 +1,4 @@
-"""The speed that a recipe would have if only the emulator and the network's arithmetic took time."""
+"""The speed that a config would have if only the emulator and the network's arithmetic took time."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,8 @@ from joyride.config.schema import Config
 from joyride.core.machine import usable_cpus
 from joyride.envs.atari import Atari
 from joyride.envs.catalog import EnvironmentMaker
-from joyride.networks.weights import build_network, torch_threads
+from joyride.networks.torch_state import torch_threads
+from joyride.runtime.roles import build_network
 
 
 def least_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -23,32 +24,33 @@ def least_seconds(work: Callable[[], object], repeats: int) -> float:
     return min(times)
 
 
-def bare_play(config: Config, steps: int) -> Callable[[], object]:
-    """A function that plays that many agent steps at random, and never looks at the screen."""
+def bare_emulation(config: Config, steps: int) -> Callable[[], object]:
+    """A function that takes that many random agent steps, and never looks at the screen."""
     rng = np.random.default_rng(0)
     game = Atari(config.env, rng)
     actions = [game.actions[i] for i in rng.integers(len(game.actions), size=steps).repeat(config.env.frame_skip)]
 
-    def play() -> None:
+    def emulate() -> None:
         for start in range(0, len(actions), 16):
             list(map(game.ale.act, actions[start : start + 16]))
             if game.ale.game_over():  # after which the emulator would do nothing
                 game.ale.reset_game()
 
-    return play
+    return emulate
 
 
 def flops_per_step(config: Config) -> float:
     spaces, algo = EnvironmentMaker(config.env).spaces, config.algo
-    network = build_network(config, spaces)
+    # Torch counts only its own operators.
+    network = build_network(config.model_copy(update={"net": config.net.model_copy(update={"kernels": False})}), spaces)
     with FlopCounterMode(display=False) as counter:
-        hidden, _ = network.streams(torch.zeros(1, spaces.stack, *spaces.frame_shape, dtype=torch.uint8), None)
+        hidden, _ = network.towers(torch.zeros(1, spaces.stack, *spaces.frame_shape, dtype=torch.uint8))
         forward = counter.get_total_flops()
         hidden.sum().backward()
         training = counter.get_total_flops()
-    if config.uses_replay:
-        return forward + algo.minibatch_size / algo.steps_per_update * (training + forward)
-    return forward + training * (algo.epochs if algo.name == "ppo" else 1)
+    if replay := algo.replay_spec:
+        return forward + replay.batch_size / replay.steps_per_update * (training + forward)
+    return forward + training * getattr(algo, "epochs", 1)
 
 
 def floor(config: Config) -> float:
@@ -56,5 +58,5 @@ def floor(config: Config) -> float:
     matrix = torch.randn(1024, 1024)
     with torch_threads(1):
         flop_rate = 2 * len(matrix) ** 3 / least_seconds(lambda: matrix @ matrix, 10)
-    emulating = min(least_seconds(bare_play(config, 500), 1) for _ in range(3)) / 500
+    emulating = min(least_seconds(bare_emulation(config, 500), 1) for _ in range(3)) / 500
     return usable_cpus() / (emulating + flops_per_step(config) / flop_rate)

@@ -37,13 +37,13 @@ import json, torch
 card = torch.cuda.get_device_name() if torch.cuda.is_available() else None
 print("torch:", json.dumps({"card": card, "cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()}))
 """
-SCORED_GAMES = 20
+SCORED_EPISODES = 20
 CURVE = ["seconds", "agent_steps", "score_last20", "entropy", "kl", "acting", "learning", "waiting"]
 CURVE_POINTS = 30
 
 SHORT: dict[str, object] = {"eval.every_steps": 0, "log.every_steps": 1, "learner.threads": 1}
 # No schedule spans these runs, so one that is stopped anywhere can be compared with one of any length.
-RECIPES: dict[str, dict[str, object]] = {
+SETTINGS: dict[str, dict[str, object]] = {
     "ppo": {"algo.lr": 2.5e-4},
     "a2c": {},
     "impala": {"env.count": 64},
@@ -62,7 +62,7 @@ class Budget:
     device: str = "cuda"
     steps: int = 5120
     steps_after_resume: int = 1024
-    actors: Mapping[str, int] = field(default_factory=lambda: dict.fromkeys(RECIPES, 2))
+    actors: Mapping[str, int] = field(default_factory=lambda: dict.fromkeys(SETTINGS, 2))
     resumed_presets: Sequence[str] = ("ppo", "rainbow")
     resumed_actors: int = 2
     timed_presets: Sequence[str] = ("ppo-gpu", "rainbow")
@@ -104,13 +104,13 @@ class Checks:
     def stages(self, seconds: float) -> list[Stage]:
         """Steps whose speed is measured run alone. Pong comes last, to have all the time that is left."""
         resumed = self._budget.resumed_presets
-        concatenate: list[Lane] = [
+        side_by_side: list[Lane] = [
             {"compiled-tests": partial(self.tests, "slow")},
             *({f"{preset}-resumed": partial(self.stop_and_resume, preset)} for preset in resumed),
             *(
                 {preset: partial(self.short_run, preset)}
                 | ({f"{preset}-on-cpu": partial(self.resume_on_cpu, preset)} if preset in resumed else {})
-                for preset in RECIPES
+                for preset in SETTINGS
             ),
             {"tests": partial(self.tests, "not slow")},
         ]
@@ -120,7 +120,7 @@ class Checks:
         }
         return [
             Stage(0.12 * seconds, [{"machine": self.machine}, {"one-process": self.one_process}]),
-            Stage(0.42 * seconds, concatenate),
+            Stage(0.42 * seconds, side_by_side),
             Stage(0.63 * seconds, [timings]),
             Stage(seconds, [{"pong": self.pong}]),
         ]
@@ -186,7 +186,7 @@ class Checks:
     def _train(
         self, step: Step, run: str, preset: str, steps: int, actors: int, stop_when: Callable[[], bool] | None = None
     ) -> None:
-        settings = {**SHORT, **RECIPES[preset], **self._budget.settings.get(preset, {})}
+        settings = {**SHORT, **SETTINGS[preset], **self._budget.settings.get(preset, {})}
         flags = ["--preset", preset, "--run-dir", self._folder / run, "--steps", steps, "--actors", actors]
         flags += ["--device", self._budget.device, *_assignments(settings)]
         step.python("-m", "joyride", "train", "pong", *flags, stop_when=stop_when)
@@ -223,10 +223,10 @@ def require_learned_on(device: str, status: Mapping[str, Any], metrics: Sequence
 
 
 def progress(run: Path, score: float) -> dict[str, Any]:
-    """When the mean of the last 20 games first reached the score, start-up included, and the curve up to there."""
-    games, rows = _lines(run / "episodes.jsonl"), _lines(run / "metrics.jsonl")
-    windows = (games[first : first + SCORED_GAMES] for first in range(len(games) - SCORED_GAMES + 1))
-    reached = next((each[-1] for each in windows if statistics.fmean(game["score"] for game in each) >= score), {})
+    """When the mean of the last 20 episodes first reached the score, start-up included, and the curve up to there."""
+    episodes, rows = _lines(run / "episodes.jsonl"), _lines(run / "metrics.jsonl")
+    windows = (episodes[first : first + SCORED_EPISODES] for first in range(len(episodes) - SCORED_EPISODES + 1))
+    reached = next((each[-1] for each in windows if statistics.fmean(row["score"] for row in each) >= score), {})
     points = rows[:: -max(1, math.ceil(len(rows) / CURVE_POINTS))][::-1]
     return {
         "score": score,

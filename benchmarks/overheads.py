@@ -14,13 +14,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.floor import bare_play, least_seconds
+from benchmarks.floor import bare_emulation, least_seconds
 from benchmarks.versus import progress
-from joyride.actors.actor import Actor
 from joyride.app import request
+from joyride.core.experience import Weights
 from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker, look_up
 from joyride.networks.weights import export_weights
+from joyride.runtime.roles import build_actor
 
 JOYRIDE = Path(sys.executable).with_name("joyride")
 REPEATS = 5
@@ -31,7 +32,7 @@ def help_seconds() -> float:
 
 
 def start_seconds(preset: str) -> float:
-    """Until a first round, of one step in each environment, has been played and logged."""
+    """Until a first round, of one step in each environment, has been collected and logged."""
     with tempfile.TemporaryDirectory() as folder:
         short = ["--set", "algo.rollout_steps=1", "--set", "log.every_steps=1"]
         command, started = [JOYRIDE, "train", "pong", "--preset", preset, "--run-dir", folder], time.perf_counter()
@@ -43,11 +44,11 @@ def start_seconds(preset: str) -> float:
 
 
 def actor_share() -> float:
-    """Of the bare emulator's rate. The actor plays at random, and makes 84×84 frames and compressed chunks of them."""
+    """Of the bare emulator's rate. The actor acts at random, and makes 84×84 frames and compressed chunks of them."""
     config = request.new_config(look_up("pong"), "pong", None, {"algo.epsilon": 1}, {"preset": "dqn"})
-    actor = Actor(config, EnvironmentMaker(config.env))
+    actor = build_actor(config, EnvironmentMaker(config.env))
     actor.restore({0: Journal()})
-    weights, bare = export_weights(actor.network, 0), bare_play(config, config.round_steps)
+    weights, bare = Weights(0, export_weights(actor.network)), bare_emulation(config, config.round_steps)
     acting = emulating = 0.0
     for index in range(32):  # in short turns, since a shared machine's speed drifts
         acting += least_seconds(functools.partial(actor.collect, index, weights), 1)

@@ -54,6 +54,7 @@ _DQN = case("CartPole-v1", "dqn", 320, _Q | {"net.hidden": 32, "algo.lr": 0.03})
 _DQN_IMAGES = variant(_DQN, _IMAGES | {"algo.lr": 1e-3}, env=_CHASE)
 _DQN_MIXED = variant(_DQN_IMAGES, {}, env=_MIXED)
 _RAINBOW = variant(_DQN_IMAGES, _C51, preset="rainbow")
+_PQN = case("CartPole-v1", "pqn", 256, _ROUNDS | _MINIBATCHES | {"net.hidden": 32, "algo.lr": 0.01})
 _CONTINUOUS = {"algo.rollout_steps": 16, "algo.epochs": 2}
 
 CASES: dict[str, Case] = {
@@ -79,6 +80,7 @@ CASES: dict[str, Case] = {
     "preset-ppo-gpu": _pong("ppo-gpu", 128, 8, {"algo.rollout_steps": 8, "algo.epochs": 2}),
     "preset-ppo-icm": case("MountainCarContinuous-v0", "ppo-icm", 512, _CONTINUOUS),
     "preset-ppo-vector": case("CartPole-v1", "ppo-vector", 1024, {}),
+    "preset-pqn": _pong("pqn", 128, 4, {"algo.rollout_steps": 16, "algo.epochs": 2}),
     "preset-rainbow": _pong("rainbow", 80, 4, _replay(60) | {"algo.rollout_steps": 4}),
     "preset-rainbow-chainerrl": _pong("rainbow-chainerrl", 48, 4, _replay(36) | {"algo.rollout_steps": 4}),
     # With input normalisation off, as a change to that would hide any other in ppo-fast.
@@ -186,6 +188,12 @@ CASES: dict[str, Case] = {
     "rainbow-images-drq": variant(_RAINBOW, _DRQ),
     "rainbow-images-actor-priorities": variant(_RAINBOW, {"replay.actor_priorities": True}),
     "rainbow-images-resume": variant(_RAINBOW, {}, steps=192, resume_steps=320),
+    # PQN
+    "pqn": _PQN,
+    "pqn-one-step": variant(_PQN, {"algo.q_lambda": 0}),
+    "pqn-truncation": variant(_PQN, {"env.max_episode_frames": 7}),
+    "pqn-resume": variant(_PQN, {}, steps=128, resume_steps=256),
+    "pqn-images": variant(_PQN, _IMAGES | {"algo.lr": 1e-3}, env=_CHASE),
     # These start Ray, and are by far the slowest. Their batches are odd, so the learners' shares differ.
     "two-learners-ppo": variant(_PPO_IMAGES, _ON_POLICY_ICM | _DRQ | {"algo.normalize_rewards": True}, **_TWO_LEARNERS),
     "two-learners-vtrace": variant(

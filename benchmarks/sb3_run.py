@@ -1,4 +1,4 @@
-"""Trains Stable-Baselines3 with the recipe of one of Joyride's presets, until it is stopped.
+"""Trains Stable-Baselines3 with the hyperparameters of one of Joyride's presets, until it is stopped.
 
 benchmarks/versus.py starts it, and reads the same progress lines from it as from a Joyride run.
 """

@@ -26,13 +26,14 @@ from joyride.core.experience import Rollout, Weights
 from joyride.core.machine import keep_freed_memory
 from joyride.core.spaces import Array
 from joyride.envs.catalog import EnvironmentMaker, look_up
-from joyride.learner.context import Descent
+from joyride.networks.weights import export_weights
 from joyride.replay.settings import ReplaySettings
 from joyride.runtime import cluster
 from joyride.runtime.asynchronous import AsynchronousPool
 from joyride.runtime.faults import Faults
 from joyride.runtime.ray_workers import OnRay, _RayCall, _RayWorker
-from joyride.runtime.shards import Shards
+from joyride.runtime.roles import build_network
+from joyride.runtime.shards import Shards, lane_of
 from joyride.runtime.synchronous import SynchronousPool
 from joyride.runtime.workers import Worker
 
@@ -93,21 +94,21 @@ def measure(host: Reusing, name: str, actors: int, steps: int) -> None:
     given = TINY | {"env.count": actors * size, "env.group_size": size}
     given |= {"layout.address": "a cluster", "layout.actor_timeout_seconds": 600}
     config = config_of("benchmarks.scaling:Recording", preset, given)
-    environments, host.actors, shards = EnvironmentMaker(config.env), actors, None
     # As on Atari, where a snapshot comes every 512 steps. Other environments send one with each round.
-    config = config.model_copy(update={"env": config.env.model_copy(update={"kind": "atari"})})
-    weights = Descent(config, environments.spaces).weights(0)
-    if config.uses_replay:
+    environments, host.actors, shards = EnvironmentMaker(config.env), actors, None
+    environments.config = config.env.model_copy(update={"kind": "atari"})
+    weights = Weights(0, export_weights(build_network(config, environments.spaces, initialize=True)))
+    if config.algo.replay_spec:
         settings = ReplaySettings("benchmark", 0, environments.spaces, 3, 1_000_000, True, 0.6, "batch", 2)
         shards = Shards(config.layout.model_copy(update={"shards": SHARDS}), settings, host)
-    pacing = AsynchronousPool if config.algo.pacing == "free" else SynchronousPool
+    pacing = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
     pool = pacing(config, environments, Faults(config.layout, print), weights)
     pool.start(host, shards.sink if shards else lambda: None)
 
-    def play_round() -> list[Any]:
+    def run_round() -> list[Any]:
         results = pool.gather(lambda: None)
         if shards:
-            shards.replay.commit(pool.weights.version, [(config.lane_of(r.group), r.round_index) for r in results])
+            shards.replay.commit(pool.weights.version, [(lane_of(config, r.group), r.round_index) for r in results])
         else:
             Rollout.concatenate([result.rollout for result in results if result.rollout])
         pool.publish(Weights(pool.weights.version + 1, weights.arrays))
@@ -119,9 +120,9 @@ def measure(host: Reusing, name: str, actors: int, steps: int) -> None:
         return np.array([time.thread_time(), time.process_time(), sum(p.user + p.system for p in processes), sent])
 
     while not all(stats.steps for stats in pool.stats):
-        play_round()
+        run_round()
     before, rounds = clocks(), max(4, steps // config.round_steps)
-    results = [result for _ in range(rounds) for result in play_round()]
+    results = [result for _ in range(rounds) for result in run_round()]
     loop, driver, shard_seconds, shard_bytes = (clocks() - before) / len(results)
     driver_bytes = np.mean([len(pickle.dumps(result)) for result in results])
     cells = [

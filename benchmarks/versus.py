@@ -1,4 +1,4 @@
-"""Times Joyride and Stable-Baselines3 in turn on the same recipes. `make bench` runs it, on an idle machine.
+"""Times Joyride and Stable-Baselines3 in turn with the same hyperparameters. `make bench` runs it, on an idle machine.
 
 Each is a process of its own that appends its steps and updates to a file. This one reads the file and keeps the time.
 """
@@ -68,11 +68,11 @@ def timed(command: list[str | Path], path: Path, first: int, last: int) -> Rates
     return Rates((last - first) / seconds, updates / seconds)
 
 
-def run(game: str, recipe: str, side: str, first: int, last: int) -> Rates:
+def run(game: str, toml: str, side: str, first: int, last: int) -> Rates:
     """`side` is Joyride, or an arrangement of Stable-Baselines3."""
     with tempfile.TemporaryDirectory() as name:
-        config, log = Path(name, "recipe.toml"), Path(name, "run", "metrics.jsonl")
-        config.write_text(recipe)
+        config, log = Path(name, "config.toml"), Path(name, "run", "metrics.jsonl")
+        config.write_text(toml)
         log.parent.mkdir()
         arguments = ["-m", "benchmarks.sb3_run", config, log, side, str(usable_cpus())]
         if side == "Joyride":
@@ -84,10 +84,10 @@ def compare(game: str, preset: str, repeats: int, arrangements: list[str]) -> li
     marks, given = TRIALS[preset]
     given = given | {"log.every_steps": marks.step}
     config = request.new_config(look_up(game), game, None, given, {"preset": preset, "device": "cpu"})
-    recipe = layers.to_toml(config)
+    toml = layers.to_toml(config)
 
     def measure(side: str, last: int) -> Rates:
-        rates = run(game, recipe, side, marks[0], last)
+        rates = run(game, toml, side, marks[0], last)
         print(f"{preset}, {side}, to step {last}: {rates.steps:.0f} steps/s", file=sys.stderr)
         return rates
 

@@ -52,8 +52,8 @@ def test_tensorboard_reads_the_curves(run):
         "lr",
         "policy_lag",
     ]
-    wanted = {"episode/score", "episode/length", "eval/score", *(f"train/{name}" for name in trained)}
-    assert wanted <= set(events.Tags()["scalars"])
+    expected = {"episode/score", "episode/length", "eval/score", *(f"train/{name}" for name in trained)}
+    assert expected <= set(events.Tags()["scalars"])
     rows = lines(run.run_dir / "metrics.jsonl")
     assert [event.step for event in events.Scalars("train/kl")] == [row["agent_steps"] for row in rows]
     assert [event.value for event in events.Scalars("train/kl")] == pytest.approx([row["kl"] for row in rows])
@@ -76,7 +76,7 @@ def test_evaluation_logging_and_checkpoints_never_change_the_weights(run, tmp_pa
     assert not (tmp_path / "best.safetensors").exists()
 
 
-def test_a_loaded_policy_plays_well_in_the_users_own_loop(run):
+def test_a_loaded_policy_scores_well_in_the_users_own_loop(run):
     policy, env, steps = joyride.load(run.run_dir), gymnasium.make("CartPole-v1"), 0
     for seed in range(5):
         (observation, _), over = env.reset(seed=seed), False
@@ -84,7 +84,7 @@ def test_a_loaded_policy_plays_well_in_the_users_own_loop(run):
         while not over:
             observation, _, terminated, truncated, _ = env.step(policy.act(observation))
             steps, over = steps + 1, terminated or truncated
-    assert steps / 5 > 60  # random play lasts 22
+    assert steps / 5 > 60  # a random policy lasts 22
     with pytest.raises(joyride.InputError, match="not an observation of CartPole-v1"):
         policy.act(np.zeros(5))
 
@@ -147,9 +147,10 @@ def test_frames_that_compress_too_badly_to_fit_stop_the_run_early(tmp_path):
 def test_the_best_model_can_follow_the_training_score_and_checkpoints_the_steps(tmp_path):
     given = {"net.hidden": 16, "checkpoint.every_steps": 1000, "log.every_steps": 1, "algo.lr": 0.01}
     train(tmp_path, "CartPole-v1", "a2c-yarlp", given, steps=3500)
-    games = lines(tmp_path / "episodes.jsonl")
+    episodes = lines(tmp_path / "episodes.jsonl")
     by_round = {
-        -(-game["agent_steps"] // 80): sum(g["score"] for g in games[i - 19 : i + 1]) for i, game in enumerate(games)
+        -(-last["agent_steps"] // 80): sum(each["score"] for each in episodes[i - 19 : i + 1])
+        for i, last in enumerate(episodes)
     }
     assert Model.load(tmp_path).weights.version == max(reversed(by_round), key=by_round.get) < 44
     assert [path.name.rpartition("-")[2] for path in sorted((tmp_path / "checkpoints").iterdir())] == [
@@ -161,12 +162,12 @@ def test_the_best_model_can_follow_the_training_score_and_checkpoints_the_steps(
 
 
 def test_evaluation_can_have_its_own_seed_and_cap(tmp_path):
-    def games(name, given):
+    def scores(name, given):
         given |= {"algo.lr": 0, "eval.every_steps": 1, "eval.episodes": 8}
         return lines(train(tmp_path / name, "CartPole-v1", None, given, steps=1).run_dir / "evaluations.jsonl")[0][
             "scores"
         ]
 
-    usual = games("usual", {})
-    assert games("capped", {"eval.max_episode_frames": 15}) == [min(score, 15) for score in usual] != usual
-    assert games("same", {"eval.seed": 0}) == usual != games("other", {"eval.seed": 6})
+    usual = scores("usual", {})
+    assert scores("capped", {"eval.max_episode_frames": 15}) == [min(score, 15) for score in usual] != usual
+    assert scores("same", {"eval.seed": 0}) == usual != scores("other", {"eval.seed": 6})

@@ -37,7 +37,7 @@ print(joyride.train("Own-v0", steps=512, actors=1, quiet=True).score_last20)
         ("train pong --set algo.lrr=1", "did you mean 'algo.lr'?"),
         ("train pong --steps lots", "--steps: steps = 'lots'"),
         ("train pong --actors -1", "--actors"),
-        ("train pong --shards 2", "applies only to DQN"),
+        ("train pong --shards 2", "applies only to algorithms with replay"),
         ("train pong --stpes 5", "--steps"),
         ("train pong --config none.toml", "none.toml: No such file"),
         ("train warlords", "no single-player mode"),

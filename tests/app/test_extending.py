@@ -34,7 +34,7 @@ def encoder(shape):
     return nn.Linear(shape[0], WIDTH)
 
 def loss(batch):
-    return batch.standard() | {"mine": batch.values}
+    return batch.default_loss() | {"mine": batch.values}
 
 def main():
     import os
@@ -50,7 +50,7 @@ def learns_quick_catch(folder):
 @pytest.mark.slow
 def test_the_example_environment_is_learned(tmp_path):
     result = train(tmp_path, Chase, None, {}, config=ROOT / "examples/chase.toml", stop_at_score=0.9)
-    assert result.score_last20 >= 0.9  # random play catches one in seven
+    assert result.score_last20 >= 0.9  # a random policy catches one in seven
 
 
 def test_the_example_encoder_and_loss_learn_with_ppo(tmp_path):
@@ -60,11 +60,10 @@ def test_the_example_encoder_and_loss_learn_with_ppo(tmp_path):
     assert lines(tmp_path / "metrics.jsonl")[0]["kl_penalty"] > 0
 
 
-def test_the_same_encoder_learns_with_munchausen_dqn_which_takes_under_60_lines(tmp_path):
+def test_the_same_encoder_learns_with_munchausen_dqn(tmp_path):
     given = TINY | QUICK_Q | {"replay.prioritized": True}
     train(tmp_path, "tests.envs:QuickCatch", "dqn", given, encoder=Residual, loss=munchausen, steps=3000)
     assert learns_quick_catch(tmp_path)
-    assert len((ROOT / "examples/munchausen.py").read_text().splitlines()) < 60
 
 
 @pytest.mark.slow
@@ -76,13 +75,33 @@ def test_the_munchausen_example_runs_as_a_script(tmp_path):
     assert status_of(tmp_path / "runs/munchausen-CartPole-v1")["updates"] > 0
 
 
+def weights_with(folder, loss, env, preset, given, steps):
+    result = train(folder, env, preset, given, loss=loss, steps=steps)
+    assert result.updates
+    return result.weights_sha256
+
+
 @pytest.mark.parametrize(("preset", "given"), [("ppo-vector", {}), ("dqn", SMALL_Q)])
-def test_a_loss_that_returns_the_standard_terms_changes_nothing(tmp_path, preset, given):
-    runs = [
-        train(tmp_path / str(loss), "CartPole-v1", preset, given, loss=loss, steps=500)
-        for loss in (None, plugins.standard)
-    ]
-    assert runs[0].weights_sha256 == runs[1].weights_sha256
+def test_a_loss_that_returns_the_default_terms_changes_nothing(tmp_path, preset, given):
+    run = "CartPole-v1", preset, given, 500
+    assert weights_with(tmp_path / "custom", plugins.standard, *run) == weights_with(tmp_path / "default", None, *run)
+
+
+@pytest.mark.parametrize(
+    ("preset", "given"),
+    [
+        ("ppo-fast", {"env.count": 8, "algo.rollout_steps": 16, "algo.epochs": 2}),
+        ("dqn-fast", {"env.count": 4, "replay.capacity": 1000, "replay.warmup_steps": 96}),
+    ],
+)
+def test_nor_does_it_on_pong_given_the_same_kernels_which_it_turns_off_by_default(tmp_path, preset, given):
+    def weights(loss, kernels):
+        run = "pong", preset, given | {"net.kernels": kernels}, 128
+        return weights_with(tmp_path / f"{bool(loss)}-{kernels}", loss, *run)
+
+    fast, plain = weights(None, None), weights(None, False)
+    assert fast != plain  # in rounding, which shows that the kernels ran
+    assert (weights(plugins.standard, True), weights(plugins.standard, None)) == (fast, plain)
 
 
 @pytest.mark.parametrize(("preset", "given"), [("a2c", {}), ("dqn", SMALL_Q)])

@@ -1,24 +1,71 @@
-"""Every algorithm and switch is seen to learn."""
+"""Every algorithm and switch learns: the final model of one run, at a fixed budget, reaches the score.
+
+Another processor's rounding sends a seed down another path, so a budget has to be enough for any seed.
+"""
+
+from typing import NamedTuple
 
 import pytest
 import torch
 
 import joyride
-from joyride.networks.weights import build_network, load_weights
+from joyride.networks.weights import load_weights
 from joyride.runtime.model_file import Model
+from joyride.runtime.roles import build_network
 from tests.making import SMALL_IMAGES, lines, train
 
-CATCH_Q = SMALL_IMAGES | {
-    "algo.lr": 2e-3,
-    "algo.steps_per_update": 8,
-    "algo.target_every_steps": 200,
-    "algo.epsilon": {"start": 1, "end": 0.01, "over_steps": 2000},
-    "replay.capacity": 5000,
-    "replay.warmup_steps": 500,
+
+class Task(NamedTuple):
+    env: str
+    preset: str
+    given: dict
+    steps: int
+
+    def final_score(self, folder, seed=0):
+        is_ours = self.env != "CartPole-v1"
+        env = f"tests.envs:{self.env}" if is_ours else self.env
+        train(folder, env, self.preset, self.given, steps=self.steps, seed=seed)
+        return joyride.evaluate(folder / "final.safetensors", episodes=60 if is_ours else 10, allow_import=True)["mean"]
+
+    def with_settings(self, given):
+        return self._replace(given=self.given | given)
+
+
+def each(tasks, slow=()):
+    marks = dict.fromkeys(slow, pytest.mark.slow)
+    return pytest.mark.parametrize("task", [pytest.param(tasks[n], id=n, marks=marks.get(n, ())) for n in tasks])
+
+
+def annealed(lr):
+    """So that a run ends on a settled policy."""
+    return {"algo.lr": {"start": lr, "end": lr / 10}}
+
+
+GREEDY = {"eval.greedy": True}
+PPO_CARTPOLE = Task("CartPole-v1", "ppo-vector", GREEDY | annealed(1e-3), 20_000)
+CARTPOLE = {
+    "ppo": PPO_CARTPOLE,
+    "ppo with a lag": PPO_CARTPOLE.with_settings({"algo.policy_lag": 1})._replace(steps=40_000),
+    "a2c": Task("CartPole-v1", "a2c", GREEDY | annealed(3e-3) | {"net.hidden": [64, 64], "net.shared": False}, 150_000),
 }
+
+
+@each(CARTPOLE, slow=["ppo with a lag", "a2c"])
+def test_actor_critics_learn_cartpole(tmp_path, task):
+    assert task.final_score(tmp_path) >= 200  # a random policy lasts 22 steps
+
+
+PPO = SMALL_IMAGES | GREEDY | annealed(3e-3) | {"algo.rollout_steps": 8, "algo.minibatch_size": 64, "algo.clip": 0.2}
+A2C = SMALL_IMAGES | GREEDY | annealed(3e-3) | {"algo.optimizer": "adam", "algo.gae_lambda": 0.9, "env.count": 8}
+A2C |= {"algo.normalize_advantages": True, "algo.entropy_weight": 0.05}
+PPO |= {"algo.entropy_weight": 0.05}
+Q_REPLAY = SMALL_IMAGES | annealed(2e-3) | {"algo.steps_per_update": 8, "replay.capacity": 5000}
+Q_REPLAY |= {"replay.warmup_steps": 500, "algo.minibatch_size": 64, "algo.gamma": 0.9, "net.init": "orthogonal"}
+Q_REPLAY |= {"net.layer_norm": True, "env.count": 16, "env.group_size": 16, "algo.rollout_steps": 8}
+Q = Q_REPLAY | {"algo.target_every_steps": 200, "algo.epsilon": {"start": 1, "end": 0.2, "over_steps": 2000}}
+DQN_CATCH = Task("Catch", "dqn", Q, 5000)
 C51 = {"algo.distributional": True, "algo.value_min": -1, "algo.value_max": 1, "algo.atoms": 11}
-SWITCHES = {
-    "plain": {},
+Q_SWITCHES = {
     "huber": {"algo.loss": "huber"},
     "double": {"algo.double": True},
     "dueling": {"algo.dueling": True},
@@ -26,73 +73,34 @@ SWITCHES = {
     "prioritized": {"replay.prioritized": True},
     "actor priorities": {"replay.prioritized": True, "replay.actor_priorities": True, "replay.normalize": "memory"},
     "c51": C51,
-    "noisy": {"algo.noisy": True, "algo.epsilon": 0},
-    "ladder": {"algo.epsilon_ladder": 7, "algo.epsilon": 0.4},
+    "per-actor epsilon": {"algo.per_actor_epsilon": 7, "algo.epsilon": 0.4},
+    "drq and icm": {"env.size": 20, "drq.enabled": True, "drq.pad": 1, "icm.enabled": True},
+}
+CATCH = {
+    "ppo-fast": Task("Catch", "ppo-fast", PPO, 6000),
+    "ppo": Task("Catch", "ppo", PPO, 6000),
+    "a2c": Task("Catch", "a2c", A2C, 8000),
+    "dqn": DQN_CATCH,
+    **{f"dqn, {name}": DQN_CATCH.with_settings(switch) for name, switch in Q_SWITCHES.items()},
+    # These two explore by their noise alone, which takes longer.
+    "dqn, noisy": Task("Catch", "dqn", Q | {"algo.noisy": True, "algo.noisy_sigma": 0.25, "algo.epsilon": 0}, 10_000),
+    "rainbow": Task("Catch", "rainbow", Q | {"algo.epsilon": 0}, 6000),
 }
 
 
-def mean_after(folder, env, preset, given, steps):
-    train(folder, f"tests.envs:{env}", preset, given, steps=steps)
-    return joyride.evaluate(folder, episodes=60)["mean"]
-
-
-def learns(folder, env, preset, given, steps, score=0.8):
-    """It trains in up to five parts of that many steps, since how many it takes differs between processors."""
-    return any(mean_after(folder, env, preset, given, part * steps) >= score for part in range(1, 6))
-
-
-def learns_catch(folder, preset, given):
-    """Random play scores -0.6."""
-    return learns(folder, "Catch", preset, given, 4000)
-
-
-@pytest.mark.parametrize(
-    ("preset", "given"),
-    [
-        (None, {}),
-        pytest.param(None, {"algo.policy_lag": 1}, marks=pytest.mark.slow),
-        pytest.param("a2c", {"algo.lr": 3e-3, "net.hidden": [64, 64], "net.shared": False}, marks=pytest.mark.slow),
-    ],
-)
-def test_on_policy_algorithms_learn_cartpole(tmp_path, preset, given):
-    assert train(tmp_path, "CartPole-v1", preset, given, steps=150_000, stop_at_score=200).score_last20 >= 200
-
-
-@pytest.mark.parametrize(
-    ("preset", "given"),
-    [
-        ("ppo-fast", {"algo.rollout_steps": 8, "algo.minibatch_size": 64, "algo.lr": 2e-3}),
-        ("ppo", {"algo.rollout_steps": 16, "algo.minibatch_size": 64, "algo.lr": 2e-3}),
-        ("a2c", {"algo.lr": 3e-3, "algo.optimizer": "adam", "algo.gae_lambda": 0.9, "env.count": 8}),
-    ],
-)
-def test_on_policy_algorithms_learn_a_picture_game(tmp_path, preset, given):
-    assert learns_catch(tmp_path, preset, SMALL_IMAGES | given | {"eval.greedy": True})
-
-
-@pytest.mark.parametrize("switch", SWITCHES)
-def test_each_q_learning_switch_learns_a_picture_game(tmp_path, switch):
-    assert learns_catch(tmp_path, "dqn", CATCH_Q | SWITCHES[switch])
-
-
-def test_rainbow_learns_a_picture_game(tmp_path):
-    assert learns_catch(tmp_path, "rainbow", CATCH_Q | C51 | {"algo.epsilon": 0})
-
-
-@pytest.mark.slow
-def test_q_learning_learns_with_drq_and_icm(tmp_path):
-    assert learns_catch(
-        tmp_path, "dqn", CATCH_Q | {"env.size": 20, "drq.enabled": True, "drq.pad": 1, "icm.enabled": True}
-    )
+@each(CATCH, slow=["dqn, drq and icm"])
+def test_an_image_task_is_learned(tmp_path, task):
+    """A random policy scores -0.6. test_switches.py shows that each switch has an effect."""
+    assert task.final_score(tmp_path) >= 0.8
 
 
 def test_without_updates_nothing_is_learned(tmp_path):
-    assert not learns_catch(tmp_path, "dqn", CATCH_Q | {"algo.steps_per_update": 1e6})
+    assert DQN_CATCH.with_settings({"algo.steps_per_update": 1e6}).final_score(tmp_path) < 0
 
 
 @pytest.mark.parametrize("preset", ["a2c", "dqn"])
 @pytest.mark.parametrize(("env", "bootstraps"), [("Endless", True), ("LimitAsDeath", False)])
-def test_a_time_limited_task_learns_its_endless_value_and_not_when_the_limit_is_a_death(
+def test_a_time_limited_task_learns_its_endless_value_and_not_when_the_limit_is_a_termination(
     tmp_path, preset, env, bootstraps
 ):
     given = {"algo.gamma": 0.8, "algo.lr": 0.01, "algo.optimizer": "adam", "net.hidden": 16, "env.count": 4}
@@ -106,52 +114,58 @@ def test_a_time_limited_task_learns_its_endless_value_and_not_when_the_limit_is_
     train(tmp_path, f"tests.envs:{env}", preset, given | {"env.max_episode_frames": 3}, steps=4000)
     model = Model.load(tmp_path)
     network = build_network(model.config, model.spaces)
-    load_weights(network, model.weights)
+    load_weights(network, model.weights.arrays)
     output = network(torch.ones(1, 1, 1))
     value = (output[1] if preset == "a2c" else output).max().item()
     assert value == pytest.approx(1 / (1 - 0.8), abs=0.2) if bootstraps else value < 3
 
 
-QUICK = {"env.size": 10, "env.stack": 1, "net.encoder": "small", "net.hidden": 64, "net.normalize_vectors": True}
-ON_POLICY_QUICK = {"algo.lr": 3e-3, "algo.rollout_steps": 8, "eval.greedy": True}
-MIRROR_RECIPES = {
-    "ppo": QUICK | ON_POLICY_QUICK | {"algo.minibatch_size": 64, "algo.clip": 0.2},
-    "a2c": QUICK | ON_POLICY_QUICK | {"algo.optimizer": "adam", "env.count": 4, "algo.normalize_advantages": True},
-    "dqn": CATCH_Q | QUICK,
+NORMALIZED = {"net.normalize_vectors": True}
+MIRROR = {
+    "ppo": Task("Mirror", "ppo", PPO | NORMALIZED, 8000),
+    "a2c": Task("Mirror", "a2c", A2C | NORMALIZED, 12_000),
+    "dqn": Task("Mirror", "dqn", Q | NORMALIZED, 6000),
 }
 
 
-@pytest.mark.parametrize("preset", MIRROR_RECIPES)
-def test_a_task_that_needs_both_a_picture_and_a_vector_is_learned(tmp_path, preset):
-    assert learns(tmp_path, "Mirror", preset, MIRROR_RECIPES[preset], 4000, score=0.9)
+@each(MIRROR)
+def test_a_task_that_needs_both_an_image_and_a_vector_is_learned(tmp_path, task):
+    assert task.final_score(tmp_path) >= 0.9
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("env", ["MirrorWithoutVector", "MirrorWithoutPicture"])
-def test_that_task_is_not_learned_from_either_alone(tmp_path, env):
+def test_that_task_is_not_learned_from_either_alone_at_the_same_budget(tmp_path, env):
     # Without the vector, the first move shows what the controls do, but then only one move is left.
-    assert mean_after(tmp_path, env, "dqn", MIRROR_RECIPES["dqn"], 12_000) < 0.7
+    assert MIRROR["dqn"]._replace(env=env).final_score(tmp_path) < 0.7
 
 
-@pytest.mark.parametrize(("preset", "deviation"), [("ppo", "learned"), ("a2c", "state")])
-def test_box_actions_are_learned(tmp_path, preset, deviation):
-    given = {key: value for key, value in MIRROR_RECIPES[preset].items() if key != "net.normalize_vectors"}
-    given |= {"net.deviation": deviation, "algo.lr": 1e-3}
-    assert learns(tmp_path, "SlidingCatch", preset, given, 4000)
+BOX = {
+    "ppo, learned std": Task("SlidingCatch", "ppo", PPO | annealed(2e-3) | {"algo.entropy_weight": 0.01}, 6000),
+    "a2c, std of the state": Task(
+        "SlidingCatch", "a2c", A2C | annealed(2e-3) | {"algo.entropy_weight": 0.01, "net.std": "state"}, 8000
+    ),
+}
 
 
-@pytest.mark.parametrize(
-    ("preset", "given"),
-    [
-        ("impala", {"algo.lr": 2e-3, "algo.rollout_steps": 8, "eval.greedy": True}),
-        (
-            "apex",
-            {k: v for k, v in CATCH_Q.items() if "target" not in k and "epsilon" not in k}
-            | {"algo.minibatch_size": 32, "algo.target_every_updates": 25},
-        ),
-    ],
-)
-def test_free_pacing_learns_from_old_policies(tmp_path, preset, given):
-    given |= SMALL_IMAGES | {"env.count": 16, "env.group_size": 4, "algo.batch_envs": 4}
-    assert learns(tmp_path, "QuickCatch", preset, given, 3000)
+@each(BOX)
+def test_box_actions_are_learned(tmp_path, task):
+    assert task.final_score(tmp_path) >= 0.8
+
+
+FOUR_GROUPS = SMALL_IMAGES | {"env.count": 16, "env.group_size": 4, "algo.batch_envs": 4}
+ASYNCHRONOUS = {
+    "impala": Task("QuickCatch", "impala", FOUR_GROUPS | GREEDY | annealed(2e-3) | {"algo.rollout_steps": 8}, 8000),
+    "apex": Task(
+        "QuickCatch",
+        "apex",
+        Q_REPLAY | FOUR_GROUPS | {"algo.target_every_updates": 25},
+        5000,
+    ),
+}
+
+
+@each(ASYNCHRONOUS)
+def test_asynchronous_runs_learn_from_old_policies(tmp_path, task):
+    assert task.final_score(tmp_path) >= 0.8
     assert lines(tmp_path / "metrics.jsonl")[-1]["policy_lag"] >= 3  # the other three groups' rounds come between

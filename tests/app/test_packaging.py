@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 
 import pytest
 from packaging.requirements import Requirement
@@ -25,7 +26,12 @@ def test_an_install_outside_the_checkout_trains_pong(tmp_path, form):
 
     if form == "wheel":
         pip("wheel", "--wheel-dir", tmp_path, source)
-        pip("install", "--target", site, *tmp_path.glob("*.whl"))
+        (wheel,) = tmp_path.glob("*.whl")
+        with zipfile.ZipFile(wheel) as archive:
+            parts = {part for name in archive.namelist() for part in name.split("/")}
+        assert {"algorithms", "ppo-fast.toml"} <= parts
+        assert not parts & {"tests", "docs", "benchmarks", "examples", "deploy"}
+        pip("install", "--target", site, wheel)
     else:
         run("sh", "-c", "git init && git add . && git -c user.name=a -c user.email=a@a.test commit -m a", cwd=source)
         pip("install", "--target", site, f"git+file://{source}")

@@ -1,4 +1,4 @@
-"""Each reference preset learns a picture game with its own network, preprocessing and optimiser."""
+"""Each reference preset learns an image task with its own network, preprocessing and optimiser."""
 
 import pytest
 
@@ -15,44 +15,43 @@ SHORT_PPO = {"algo.rollout_steps": 32}
 RUNS = {
     "a2c-rlpyt": ("QuickCatch", "a2c-rlpyt", {"algo.random_env_steps": 10}, 30_000),
     "a2c-yarlp": ("QuickCatch", "a2c-yarlp", {}, 200_000),
-    "dqn-parl": ("QuickCatch", "dqn-parl", PARL, 5000),
-    "dqn-parl double dueling": ("QuickCatch", "dqn-parl", PARL | {"algo.double": True, "algo.dueling": True}, 5000),
-    "rainbow-chainerrl": ("QuickCatch", "rainbow-chainerrl", SHORT_Q | {"algo.target_every_steps": 100}, 10_000),
-    "ppo-continuous": ("SlidingCatch", "ppo-continuous", SHORT_PPO, 10_000),
-    "ppo-icm": ("SlidingCatch", "ppo-icm", SHORT_PPO, 10_000),
-    "ppo-drq": ("SlidingCatch", "ppo-drq", SHORT_PPO, 10_000),
+    "dqn-parl": ("QuickCatch", "dqn-parl", PARL, 3000),
+    "dqn-parl double dueling": ("QuickCatch", "dqn-parl", PARL | {"algo.double": True, "algo.dueling": True}, 3000),
+    "rainbow-chainerrl": ("QuickCatch", "rainbow-chainerrl", SHORT_Q | {"algo.target_every_steps": 100}, 5000),
+    "ppo-continuous": ("SlidingCatch", "ppo-continuous", SHORT_PPO, 5000),
+    "ppo-icm": ("SlidingCatch", "ppo-icm", SHORT_PPO, 5000),
+    "ppo-drq": ("SlidingCatch", "ppo-drq", SHORT_PPO, 5000),
 }
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_it_learns(tmp_path, name):
-    """Random play averages -1/3. It trains in twenty parts, and stops once its likeliest actions catch nine in ten."""
+    """A random policy averages -1/3. The final model's greedy actions have to catch nine in ten."""
     env, preset, given, budget = RUNS[name]
-    for part in range(1, 21):
-        result = train(tmp_path, f"tests.envs:{env}", preset, given, steps=budget * part // 20)
-        if (mean := greedy_mean(joyride.load(tmp_path), getattr(envs, env)())) >= 0.8:
-            break
+    result = train(tmp_path, f"tests.envs:{env}", preset, given, steps=budget)
+    mean = greedy_mean(joyride.load(tmp_path / "final.safetensors"), getattr(envs, env)())
     print(f"{name}: {mean:.2f} after {result.agent_steps:,} steps")
     assert mean >= 0.8
 
 
-def greedy_mean(policy, env, games=100):
+def greedy_mean(policy, env, episodes=100):
     total = 0.0
-    for seed in range(games):
+    for seed in range(episodes):
         (observation, _), over = env.reset(seed=seed), False
         policy.reset()
         while not over:
             observation, reward, over, _, _ = env.step(policy.act(observation, greedy=True))
             total += reward
-    return total / games
+    return total / episodes
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_ppo_continuous_learns_pendulum(tmp_path, seed):
-    assert train(tmp_path, "Pendulum-v1", seed=seed, steps="300k", stop_at_score=-250).score_last20 >= -250
+    train(tmp_path, "Pendulum-v1", seed=seed, steps="200k")
+    assert joyride.evaluate(tmp_path / "final.safetensors", episodes=50)["mean"] >= -250
 
 
-def test_ppo_continuous_trains_on_car_racings_pictures_with_icm_and_drq(tmp_path):
+def test_ppo_continuous_trains_on_car_racings_images_with_icm_and_drq(tmp_path):
     given = {"icm.enabled": True, "drq.enabled": True, "env.count": 2, "algo.rollout_steps": 128, "algo.epochs": 1}
     train(tmp_path, "CarRacing-v3", None, given, steps=256)
     (row,) = lines(tmp_path / "metrics.jsonl")

@@ -32,16 +32,16 @@ def frames_of(gif):
     return [np.array(frame.convert("RGB")) for frame in ImageSequence.Iterator(Image.open(gif))]
 
 
-def test_a_gif_holds_every_picture_exactly_and_keeps_its_pace():
-    pictures = np.zeros((15, 9, 12, 3), np.uint8)
-    for number, picture in enumerate(pictures[:12]):
-        picture[number % 9, number] = 20 * number, 255, 7
-    write_gif(file := io.BytesIO(), pictures, per_second=15)
-    np.testing.assert_array_equal(frames_of(file), pictures)
+def test_a_gif_holds_every_frame_exactly_and_keeps_its_pace():
+    images = np.zeros((15, 9, 12, 3), np.uint8)
+    for number, image in enumerate(images[:12]):
+        image[number % 9, number] = 20 * number, 255, 7
+    write_gif(file := io.BytesIO(), images, per_second=15)
+    np.testing.assert_array_equal(frames_of(file), images)
     assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(Image.open(file))) == 1000
 
 
-def test_play_films_in_colour_the_game_that_eval_plays(tmp_path, capsys):
+def test_play_records_in_colour_the_episode_that_eval_runs(tmp_path, capsys):
     given = {"env.count": 1, "algo.rollout_steps": 8, "env.max_episode_frames": 500}
     train(tmp_path, "pong", None, given, steps=8)
     cli_results.play(tmp_path, tmp_path / "a.mp4", seed=3)
@@ -71,7 +71,7 @@ def test_play_explains_any_policy_beside_what_is_rendered_or_observed(tmp_path, 
     assert (explained[0, :, plain.shape[2] :] != explained[1, :, plain.shape[2] :]).any()
 
 
-def test_what_cannot_be_filmed_is_refused_and_no_file_is_left(tmp_path):
+def test_what_cannot_be_recorded_is_refused_and_no_file_is_left(tmp_path):
     with pytest.raises(joyride.InputError, match=r"cannot record tests\.envs:Counter"):
         train(tmp_path / "run", "tests.envs:Counter", None, {"eval.every_steps": 100, "eval.clip_steps": 5})
     train(tmp_path / "run", "tests.envs:Counter", "a2c", steps=1)
@@ -106,7 +106,7 @@ def test_clips_and_metrics_reach_tensorboard_and_wandb_and_change_no_weights(tmp
 @pytest.mark.parametrize(
     ("env", "preset", "given"),
     [
-        ("Pendulum-v1", "ppo-continuous", {"net.deviation": "state", "algo.epochs": 1}),
+        ("Pendulum-v1", "ppo-continuous", {"net.std": "state", "algo.epochs": 1}),
         ("tests.envs:Mirror", "rainbow", NORMALIZED | SMALL_Q),
         ("pong", "ppo-fast", {"env.count": 1, "algo.lr": 0}),
         pytest.param("tests.envs:Keyboard", "a2c", {"algo.lr": 0, "net.normalize_vectors": True}, marks=slow),
@@ -130,11 +130,11 @@ def test_onnx_runtime_picks_the_same_actions(tmp_path, env, preset, given):
         joyride.load(tmp_path),
         Model.load(tmp_path),
     )
-    space, game = look_up("CartPole-v1" if env == "pong" else env).factory().observation_space, environment("pong")
+    space, pong = look_up("CartPole-v1" if env == "pong" else env).factory().observation_space, environment("pong")
 
     def screen():
-        game.step(2)
-        return game.ale.getScreenGrayscale()
+        pong.step(2)
+        return pong.ale.getScreenGrayscale()
 
     adapter, spaces, expected, stacks = Adapter(model.config.env, model.raw_spaces), model.spaces, [], []
     space.seed(0)

@@ -25,6 +25,19 @@ def test_a_plan_has_every_combination_once(tmp_path):
     assert planned(tmp_path, ["pong"], assignments=["learner.threads=2"], actors=3)[0].config.layout.actors == 3
 
 
+def test_a_grid_takes_either_spelling_of_a_key_or_a_value_and_gives_the_same_runs(tmp_path):
+    usual = planned(tmp_path, ["Pendulum-v1"], grid=["net.std_start=0.5,2", "algo.pacing=synchronous,asynchronous"])
+    assert [(run.config.net.std_start, run.config.algo.is_asynchronous) for run in usual] == [
+        (0.5, False),
+        (0.5, True),
+        (2, False),
+        (2, True),
+    ]
+    assert usual == planned(tmp_path, ["Pendulum-v1"], grid=["net.deviation_start=0.5,2", "algo.pacing=lockstep,free"])
+    assert usual[1].folder.name == "Pendulum-v1-ppo-continuous-algo.pacing=free-net.deviation_start=0.5-seed0"
+    assert len(planned(tmp_path, ["pong"], grid=["algo.pacing=free,asynchronous"])) == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -45,7 +58,7 @@ def test_bad_input_is_refused_before_any_run(tmp_path, arguments, message):
         planned(tmp_path, **{"envs": ["pong"]} | arguments)
 
 
-def test_a_rerun_cannot_mix_recipes_unawares(tmp_path):
+def test_a_rerun_cannot_mix_hyperparameters_unawares(tmp_path):
     given = ["CartPole-v1"], ["ppo"]
     (run,) = planned(tmp_path, *given, assignments=["algo.gamma=0.5"], steps="1")
     train(run.folder, "CartPole-v1", "ppo", {"algo.gamma": 0.5}, steps=1)

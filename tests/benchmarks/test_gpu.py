@@ -69,10 +69,10 @@ def test_without_a_gpu_the_real_steps_fail_and_none_is_skipped(tmp_path):
     assert "--device cuda" in results["steps"]["pong"]["output"][-1]
 
 
-@pytest.mark.parametrize("preset", gpu.RECIPES)
+@pytest.mark.parametrize("preset", gpu.SETTINGS)
 def test_the_settings_that_the_rehearsal_shrinks_are_valid_and_leave_steps_to_learn_from(preset):
-    config, budget = config_for("pong", preset, gpu.SHORT | gpu.RECIPES[preset]), gpu.Budget()
-    assert budget.steps >= 2 * config.round_steps + config.uses_replay * config.replay.warmup_steps
+    config, budget = config_for("pong", preset, gpu.SHORT | gpu.SETTINGS[preset]), gpu.Budget()
+    assert budget.steps >= 2 * config.round_steps + bool(config.algo.replay_spec) * config.replay.warmup_steps
     assert len(config.env.groups) >= budget.actors[preset]
 
 
@@ -128,10 +128,10 @@ def test_a_run_must_name_the_gpu_and_have_finite_losses(device, loss, complaint)
         gpu.require_learned_on("cuda", {"state": "finished", "device": device}, [{"loss": loss}])
 
 
-def test_the_time_to_a_score_is_when_the_mean_of_20_games_first_reaches_it(tmp_path):
+def test_the_time_to_a_score_is_when_the_mean_of_20_episodes_first_reaches_it(tmp_path):
     scores = [21] * 5 + [-21] * 5 + [19] * 30
-    games = [{"score": score, "seconds": index, "agent_steps": 10 * index} for index, score in enumerate(scores)]
-    (tmp_path / "episodes.jsonl").write_text("".join(f"{json.dumps(game)}\n" for game in games) + '{"sco')
+    episodes = [{"score": score, "seconds": index, "agent_steps": 10 * index} for index, score in enumerate(scores)]
+    (tmp_path / "episodes.jsonl").write_text("".join(f"{json.dumps(episode)}\n" for episode in episodes) + '{"sco')
     assert gpu.progress(tmp_path, 18)["seconds_to_score"] == 29
     assert gpu.progress(tmp_path, 20)["seconds_to_score"] is None
 
