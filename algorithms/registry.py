@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 from ..core import user_code
 from ..core.algorithm import Algorithm, RolloutSpec
 from ..core.errors import InputError, unknown
+from ..core.machine import no_garbage_collection
 
 # Imported on first use, since each needs torch.
 BUILT_IN = {
@@ -36,7 +37,8 @@ class Unimported(Algorithm):
 
 def find(name: object, may_import: bool = True) -> type[Algorithm]:
     if isinstance(name, str) and name in BUILT_IN:
-        return pkgutil.resolve_name(BUILT_IN[name])  # type: ignore[no-any-return]
+        with no_garbage_collection():
+            return pkgutil.resolve_name(BUILT_IN[name])  # type: ignore[no-any-return]
     if not (isinstance(name, str) and ":" in name):
         problem = unknown("algorithm", str(name), BUILT_IN)
         raise InputError(f"algo.name: {problem} Your own is named as my_file:MyAlgorithm")

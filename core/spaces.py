@@ -40,8 +40,9 @@ class Spaces:
 
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> "Spaces":
-        frame_shape, packed_image = tuple(saved["frame_shape"]), tuple(saved["packed_picture"])
-        return Spaces(frame_shape, saved["stack"], saved["action_count"], saved["continuous"], packed_image)
+        # The earliest files of format 1 lack the last two keys.
+        continuous, packed_image = saved.get("continuous", False), tuple(saved.get("packed_picture", ()))
+        return Spaces(tuple(saved["frame_shape"]), saved["stack"], saved["action_count"], continuous, packed_image)
 
     def zero_actions(self, count: int) -> Array:
         return np.zeros((count, self.action_count), np.float32) if self.continuous else np.zeros(count, np.int64)

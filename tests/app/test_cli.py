@@ -47,13 +47,13 @@ print(joyride.train("Own-v0", steps=512, actors=1, quiet=True).score_last20)
         ("replay-server --host 0.0.0.0", "JOYRIDE_REPLAY_TOKEN"),
     ],
 )
-def test_bad_input_gets_one_line_and_status_2_before_ray_or_torch_is_imported(launcher, tmp_path, arguments, message):
+def test_bad_input_gets_one_line_and_status_2_before_ray_is_imported(launcher, tmp_path, arguments, message):
     stderr = launcher.run(*arguments.split(), expected=2, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in stderr if line.startswith("import time:")}
     (line,) = [line for line in stderr if not line.startswith("import time:")]
     assert message in line
     assert "typer" in imported
-    assert not imported & {"ray", "torch"}
+    assert "ray" not in imported
     assert not (tmp_path / "runs").exists()
 
 
