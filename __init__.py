@@ -31,16 +31,27 @@ __all__ = [
     "Schedule", "Spaces", "TimeStep", "Torso", "TransitionBatch", "TransitionSpec", "evaluate", "load", "resume",
     "train",
 ]  # fmt: skip
-# Searched in this order, the lightest first.
-_MODULES = (
-    *("core.errors", "core.protocols", "core.algorithm"),
-    *("app.api", "networks.torso", "algorithms.policies", "algorithms.custom_loss", "app.policy"),
-)
+_NAMES = {
+    "algorithms.custom_loss": ("PolicyBatch", "QBatch"),
+    "algorithms.policies": ("EpsilonGreedy",),
+    "app.api": ("Result", "evaluate", "load", "resume", "train"),
+    "app.policy": ("Policy",),
+    "core.algorithm": ("Algorithm", "RolloutSpec", "TransitionSpec"),
+    "core.errors": ("InputError", "RunError"),
+    "core.protocols": (
+        *("ActingPolicy", "LearnerContext", "PolicyContext", "PolicyOutput"),
+        *("Progress", "RolloutBatch", "TimeStep", "TransitionBatch"),
+    ),
+    "core.schedules": ("Schedule",),
+    "core.sections": ("NetConfig",),
+    "core.spaces": ("Spaces",),
+    "networks.torso": ("Torso",),
+}
+_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that `import joyride.replay` or `joyride --help` loads no torch."""
-    for module in _MODULES if name in __all__ else ():
-        if name in (names := vars(importlib.import_module(f".{module}", __name__))):
-            return names[name]
-    raise AttributeError(f"module 'joyride' has no attribute {name!r}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'joyride' has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)

@@ -10,6 +10,7 @@ from torch import nn
 from ..core import seeds
 from ..core.algorithm import Algorithm
 from ..core.chunks import Chunk, RecordWriter, Sink
+from ..core.errors import InputError
 from ..core.experience import Episode, GroupResult, Rollout, State, Weights
 from ..core.journal import Journal
 from ..core.protocols import PolicyContext, PolicyOutput
@@ -126,6 +127,11 @@ class Actor:
             policy = self._algo.policy(self.network, context)
             inference = Inference(policy, spaces, len(envs), state.policy_state, self._budget)
             initial_state = inference.state_arrays()
+            if initial_state and (replay := self._algo.replay_spec) and not replay.drops_policy_state:
+                raise InputError(
+                    f"the policy of {self._algo.name} has a state, which replay does not store. Use RolloutSpec, or, "
+                    "if the update does not need the state, TransitionSpec(..., drops_policy_state=True)"
+                )
             rollout, episodes = state.group.collect(inference, self._algo.rollout_steps)
             rollout, state.policy_state = replace(rollout, policy_state=initial_state), inference.state_arrays()
             chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))

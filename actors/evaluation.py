@@ -1,9 +1,10 @@
 """Evaluation episodes, seeded separately from training."""
 
 import contextlib
+import functools
 import io
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,16 @@ from torch import nn
 
 from ..core.algorithm import Algorithm
 from ..core.experience import Episode, Weights
-from ..core.protocols import PolicyContext
+from ..core.protocols import PolicyContext, Progress
 from ..core.reference_scores import human_normalized
 from ..core.sections import EvalConfig
 from ..core.seeds import Stream, generator
 from ..core.spaces import Array
 from ..envs.catalog import EnvironmentMaker
-from ..networks.torch_state import torch_threads
+from ..networks.torch_state import TorchStream, torch_threads
 from ..networks.weights import load_weights
 from .group import Group
-from .inference import Inference
+from .inference import EpisodeInference, Inference
 from .recording import Recording
 from .video_files import write_gif
 
@@ -39,10 +40,12 @@ class Evaluator:
         environments: EnvironmentMaker,
         config: EvalConfig,
         seed: int,
+        progress_at: Callable[[int], Progress],
         final: bool = False,
     ) -> None:
         """A `final` evaluation uses other seeds than those that selected the best model, to avoid selection bias."""
         self._algo, self._network, self._environments, self._config = algo, network, environments, config
+        self._progress_at = progress_at  # of a weights version
         self._seed = seed if config.seed is None else config.seed
         self._environment_stream = Stream.FINAL_EVALUATION_ENVIRONMENT if final else Stream.EVALUATION_ENVIRONMENT
         self._action_stream = Stream.FINAL_EVALUATION_ACTIONS if final else Stream.EVALUATION_ACTIONS
@@ -52,7 +55,7 @@ class Evaluator:
         """Evaluates for about `seconds`. Call again with the same weights until the episodes are returned."""
         if self._steps is None:
             load_weights(self._network, weights.arrays)
-            self._steps = self._evaluate()
+            self._steps = self._evaluate(weights.version)
         deadline = time.monotonic() + seconds
         with torch_threads(1), torch.inference_mode():
             try:
@@ -70,7 +73,7 @@ class Evaluator:
     ) -> Iterator[tuple[Recording, Iterator[Array]]]:
         """A recording of the first episode, and its video frames."""
         load_weights(self._network, weights.arrays)
-        inference, rng = self._episode(0)
+        inference, rng = self._episode(0, weights.version)
         recording = Recording(self._environments, self._config.max_episode_frames, rng)
         with torch_threads(1), contextlib.closing(recording):
             yield recording, recording.frames(inference, explained, max_steps, zoom)
@@ -86,16 +89,18 @@ class Evaluator:
         if self._steps is not None:
             self._steps.close()
 
-    def _episode(self, number: int) -> tuple[Inference, np.random.Generator]:
+    def _episode(self, number: int, version: int) -> tuple[Inference, np.random.Generator]:
         """An episode's policy, and its environment's random generator."""
         spaces, rng = self._environments.spaces, generator(self._seed, self._action_stream, number)
-        policy = self._algo.policy(self._network, PolicyContext(spaces, rng, range(1), 1, self._config))
-        return Inference(policy, spaces, 1, {}), generator(self._seed, self._environment_stream, number)
+        context = PolicyContext(spaces, rng, range(1), 1, self._config)
+        make_policy = functools.partial(self._algo.policy, self._network, context)
+        inference = EpisodeInference(make_policy, spaces, self._progress_at(version), TorchStream(rng))
+        return inference, generator(self._seed, self._environment_stream, number)
 
-    def _evaluate(self) -> Generator[None, None, list[Episode]]:
+    def _evaluate(self, version: int) -> Generator[None, None, list[Episode]]:
         maker, episodes = self._environments, []
         for number in range(self._config.episodes):
-            inference, rng = self._episode(number)
+            inference, rng = self._episode(number, version)
             with contextlib.closing(maker.make(rng, self._config.max_episode_frames)) as environment:
                 group = Group(maker.config, maker.spaces, range(number, number + 1), [environment])
                 while not (finished := group.collect(inference, 1)[1]):

@@ -1,13 +1,15 @@
 """Runs a policy on a group's arrays, and carries its state from step to step."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
 
+from ..core.errors import InputError
 from ..core.protocols import ActingPolicy, PolicyOutput, Progress, TimeStep
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
+from ..networks.torch_state import TorchStream
 
 
 class Inputs(NamedTuple):
@@ -29,9 +31,7 @@ class Inference:
         self.state = {name: torch.tensor(array) for name, array in state.items()} or policy.initial_state(batch_size)
 
     def __call__(self, inputs: Inputs) -> PolicyOutput:
-        output = self.policy.act(self.time_step(inputs), self.state, Progress(inputs.agent_steps, self._budget))
-        self.state = output.state
-        return output
+        return self._act(inputs, Progress(inputs.agent_steps, self._budget))
 
     def time_step(self, inputs: Inputs) -> TimeStep:
         observations, first, actions, rewards, _ = inputs
@@ -44,3 +44,28 @@ class Inference:
 
     def state_arrays(self) -> dict[str, Array]:
         return {name: tensor.numpy().copy() for name, tensor in self.state.items()}
+
+    def _act(self, inputs: Inputs, at: Progress) -> PolicyOutput:
+        output = self.policy.act(self.time_step(inputs), self.state, at)
+        if output.state.keys() != self.state.keys():
+            raise InputError(
+                f"{type(self.policy).__name__} was given a state with the keys {sorted(self.state)}, and returned "
+                f"{sorted(output.state)}; a policy has to return the keys of its initial_state"
+            )
+        self.state = output.state
+        return output
+
+
+class EpisodeInference(Inference):
+    """For one episode outside training. The run's progress stands still, and torch draws from `stream`."""
+
+    def __init__(
+        self, make_policy: Callable[[], ActingPolicy], spaces: Spaces, at: Progress, stream: TorchStream
+    ) -> None:
+        self._at, self._stream = at, stream
+        with stream.drawing():
+            super().__init__(make_policy(), spaces, 1, {})
+
+    def __call__(self, inputs: Inputs) -> PolicyOutput:
+        with self._stream.drawing():
+            return self._act(inputs, self._at)

@@ -25,6 +25,7 @@ from ..core.schedules import FractionSchedule, Schedule, constant
 from ..core.section import Only
 from ..core.sections import EnvConfig, NetConfig
 from ..core.spaces import Array, Spaces
+from ..networks.initialization import with_init
 from ..networks.noisy import NoisyLinear, resample_noise
 from ..networks.torso import Torso
 from .custom_loss import CustomLoss, QBatch
@@ -47,7 +48,11 @@ def _default_epsilon(settings: dict[str, Any]) -> Schedule:
 
 class QNetwork(Torso):
     def __init__(self, net: NetConfig, spaces: Spaces, algo: "DQN") -> None:
-        linear = functools.partial(NoisyLinear, sigma=algo.noisy_sigma) if algo.noisy else nn.Linear
+        def linear(inputs: int, outputs: int) -> nn.Linear:
+            return with_init(
+                NoisyLinear(inputs, outputs, algo.noisy_sigma) if algo.noisy else nn.Linear(inputs, outputs)
+            )
+
         super().__init__(net, spaces, linear)
         atoms = algo.atoms if algo.distributional else 1
         self.action_head = linear(self.width, spaces.action_count * atoms)
@@ -76,11 +81,17 @@ class NoisyEpsilonGreedy(EpsilonGreedy):
 
         super().__init__(lambda observation: network.q_values(network(observation)), epsilons, context)
         self._layers = network.noisy_layers
+        self._is_noisy = context.evaluation is None or context.evaluation.noisy
 
-    def greedy_actions(self, step: TimeStep) -> Array:
-        is_noisy = self.context.evaluation is None or self.context.evaluation.noisy
-        resample_noise(self._layers, self.context.rng if is_noisy else None)
-        return super().greedy_actions(step)
+    def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
+        if not self._is_noisy:  # another policy may have left noise in the network
+            resample_noise(self._layers, None)
+        return super().outputs(step, state)
+
+    def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
+        if self._is_noisy:
+            resample_noise(self._layers, self.context.rng)
+        return super().greedy_actions(step, state)
 
 
 class DQN(Algorithm):
@@ -175,7 +186,7 @@ class DQN(Algorithm):
 
             every = self.target_every_updates
             if (at.index + 1) % every == 0 if every else at.is_due(self.target_every_steps):
-                target.load_state_dict(network.state_dict())
+                context.update_target()
             return priorities
 
         return update

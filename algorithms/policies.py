@@ -1,4 +1,4 @@
-"""The two usual policies: sampling from a distribution, and ε-greedy."""
+"""The usual policies: sampling from a distribution, ε-greedy and greedy."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ from ..core.protocols import (
 )
 from ..core.spaces import Array
 from ..networks.actor_critic import ActorCritic
-from ..networks.distributions import Categorical
+from ..networks.distributions import Categorical, from_outputs
 
 
 class Sampling(ActingPolicy):
@@ -32,13 +32,14 @@ class Sampling(ActingPolicy):
         return {"action": policy.mode(), **policy.outputs(), "value": values}, state
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
-        policy, values = self._network(step.observation)
+        outputs, state = self.outputs(step, state)
+        policy = from_outputs(outputs)
         if at.agent_steps < self._random_steps:
-            policy = Categorical(torch.zeros_like(policy.log_probs).log_softmax(-1))
+            policy = Categorical(torch.zeros_like(outputs["log_probs"]).log_softmax(-1))
         is_greedy = self._context.evaluation and self._context.evaluation.greedy
         actions = policy.mode().numpy() if is_greedy else policy.sample(self._context.rng)
         log_probs = policy.log_prob(torch.from_numpy(actions))
-        return PolicyOutput(actions, {"log_probs": log_probs.numpy(), "values": values.numpy()})
+        return PolicyOutput(actions, {"log_probs": log_probs.numpy(), "values": outputs["value"].numpy()}, state)
 
 
 class EpsilonGreedy(ActingPolicy):
@@ -61,9 +62,10 @@ class EpsilonGreedy(ActingPolicy):
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
         explores, random_actions = self.explore(at)
-        if explores.all():
+        if explores.all() and not state:  # saves the forward pass
             return PolicyOutput(random_actions)
-        return PolicyOutput(np.where(explores, random_actions, self.greedy_actions(step)))
+        greedy_actions, state = self.greedy_actions(step, state)
+        return PolicyOutput(np.where(explores, random_actions, greedy_actions), state=state)
 
     def explore(self, at: Progress) -> tuple[Array, Array]:
         """Whether each environment explores, and its action if so."""
@@ -71,8 +73,26 @@ class EpsilonGreedy(ActingPolicy):
         epsilon = context.evaluation.epsilon if context.evaluation else self._epsilon(at)
         return context.rng.random(count) < epsilon, context.rng.integers(context.spaces.action_count, size=count)
 
-    def greedy_actions(self, step: TimeStep) -> Array:
-        return np.asarray(self._q_values(step.observation).numpy().argmax(1))
+    def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
+        outputs, state = self.outputs(step, state)
+        return outputs["action"].numpy(), state
+
+
+class Greedy(ActingPolicy):
+    """Always takes the `action` of another policy's outputs."""
+
+    def __init__(self, policy: ActingPolicy) -> None:
+        self._policy = policy
+
+    def initial_state(self, batch_size: int) -> Tensors:
+        return self._policy.initial_state(batch_size)
+
+    def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
+        return self._policy.outputs(step, state)
+
+    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+        outputs, state = self.outputs(step, state)
+        return PolicyOutput(outputs["action"].numpy(), state=state)
 
 
 def per_actor_epsilons(epsilon: float, alpha: float, envs: range, env_count: int) -> Array:

@@ -24,6 +24,7 @@ from ..core.schedules import FractionSchedule, Schedule
 from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
+from ..networks.initialization import with_init
 from ..networks.torso import Torso
 from .policies import EpsilonGreedy
 from .returns import lambda_returns
@@ -37,7 +38,7 @@ _SPANS_RUN = Only(
 class QNetwork(Torso):
     def __init__(self, net: NetConfig, spaces: Spaces) -> None:
         super().__init__(net, spaces, convolution_norm=nn.LayerNorm if net.layer_norm else None)
-        self.action_head = nn.Linear(self.width, spaces.action_count)
+        self.action_head = with_init(nn.Linear(self.width, spaces.action_count))
 
     def forward(self, observation: Observation | Tensor) -> Tensor:
         return self.action_head(super().forward(observation))  # type: ignore[no-any-return]
@@ -48,8 +49,9 @@ class ValueRecording(EpsilonGreedy):
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
         explores, random_actions = self.explore(at)
-        q_values = self.outputs(step, state)[0]["q_values"].numpy()
-        return PolicyOutput(np.where(explores, random_actions, q_values.argmax(1)), {"values": q_values.max(1)})
+        outputs, state = self.outputs(step, state)
+        actions = np.where(explores, random_actions, outputs["action"].numpy())
+        return PolicyOutput(actions, {"values": outputs["q_values"].numpy().max(1)}, state)
 
 
 class PQN(Algorithm):

@@ -52,6 +52,17 @@ def find(name: object, may_import: bool = True) -> type[Algorithm]:
     return algorithm
 
 
+def own_defaults(name: object) -> set[str]:
+    """The `algo.*` keys to which a custom algorithm, or a base of it outside the package, gives a default."""
+    algorithm = find(name)
+    outside = [base for base in algorithm.__mro__ if not base.__module__.startswith("joyride.")]
+    return {
+        f"algo.{field.alias or key}"
+        for key, field in algorithm.model_fields.items()
+        if not field.is_required() and any(key in inspect.get_annotations(base) for base in outside)
+    }
+
+
 def owners(key: str) -> list[str]:
     """The built-in algorithms that have this `algo.*` key."""
     return [

@@ -52,8 +52,8 @@ class _Greedy(nn.Module):
         action = torch.minimum(torch.maximum(centre + radius * outputs["action"], low), high).reshape(-1, *bounds.shape)
         scaled = {}
         for name, output in outputs.items():
-            if name == "action_std":
-                scaled["action_deviation"] = radius * output
+            if name == "action_log_std":
+                scaled["action_deviation"] = radius * output.exp()
             else:
                 scaled[name] = centre + radius * output if name == "action_mean" else output
         return scaled | {"action": action if bounds.dtype.kind == "f" else action.round().long()}

@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..actors.inference import Inference, Inputs
+from ..actors.inference import EpisodeInference, Inputs
+from ..algorithms.policies import Greedy
 from ..core import seeds
 from ..core.errors import InputError
 from ..core.protocols import ActingPolicy, PolicyContext
 from ..core.sections import EvalConfig
 from ..core.spaces import Array
 from ..envs.adapter import Adapter
+from ..networks.torch_state import TorchStream
 from ..networks.weights import load_weights
 from ..runtime.model_file import Model
 from ..runtime.roles import build_network
@@ -20,7 +22,7 @@ from ..runtime.roles import build_network
 
 def greedy_policy(model: Model, network: nn.Module) -> ActingPolicy:
     context = PolicyContext(model.spaces, np.random.default_rng(0), range(1), 1, EvalConfig(greedy=True, epsilon=0))
-    return model.config.algo.policy(network, context)
+    return Greedy(model.config.algo.policy(network, context))
 
 
 class Policy:
@@ -32,15 +34,19 @@ class Policy:
         self._network = build_network(model.config, model.spaces)
         load_weights(self._network, model.weights.arrays)
         self._greedy = greedy_policy(model, self._network)
+        self._at = model.config.progress_at(model.weights.version)
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
         """Clears the frame stack and policy state; call it when an episode starts. A seed also reseeds sampling."""
         if seed is not None:
             rng = seeds.generator(seed, seeds.Stream.EVALUATION_ACTIONS)
-            context = PolicyContext(self._spaces, rng, range(1), 1, self._config.eval)
-            self._policy = self._config.algo.policy(self._network, context)
-        self._inference = Inference(self._policy, self._spaces, 1, {})
+            self._context = PolicyContext(self._spaces, rng, range(1), 1, self._config.eval)
+            self._stream = TorchStream(rng)
+        self._inference = EpisodeInference(
+            lambda: self._config.algo.policy(self._network, self._context), self._spaces, self._at, self._stream
+        )
+        self._policy = self._inference.policy
         self._frames: list[Array] = []
         self._first, self._previous_action = True, self._spaces.zero_actions(1)
 

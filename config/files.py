@@ -11,7 +11,7 @@ import yaml
 
 from ..core.errors import InputError
 from .keys import ALIASES
-from .layers import Layer
+from .layers import TOML_NONE, Layer, replaced
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
@@ -44,7 +44,7 @@ def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
         try:
-            values[key] = tomllib.loads(f"value = {text}")["value"]
+            values[key] = replaced(tomllib.loads(f"value = {text}")["value"], TOML_NONE, None)
         except (ValueError, RecursionError):
             values[key] = None if text.lower() in ("none", "null") else text
     return values
@@ -69,7 +69,7 @@ def _parse_toml(text: str) -> Any:
     if any(re.split("[=#,]", line, maxsplit=1)[0].count(".") > MAX_DEPTH for line in lines):
         raise RecursionError
     try:
-        return tomllib.loads(text)
+        return replaced(tomllib.loads(text), TOML_NONE, None)
     except tomllib.TOMLDecodeError as error:
         if capitalized := _lowercase_booleans(text):
             return _parse_toml(capitalized)

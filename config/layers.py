@@ -1,6 +1,6 @@
 """Builds a config from layers of flat `section.key` settings, and writes one back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from ..core.schedules import RateSchedule, Schedule
 from ..core.sections import Convolution
 from .keys import ALIASES, SECTIONS, fields_of, is_hyperparameter, unknown_key, unmet_condition
 from .schema import Config
+
+TOML_NONE = {"none": True}  # TOML has no null
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Layer:
                     raise InputError(f"{origin}: duplicate key {key}")
                 values[key] = value
         return Layer(origin, values, from_user)
+
+    def without(self, keys: Collection[str]) -> "Layer":
+        return Layer(self.origin, {key: self.values[key] for key in self.values if key not in keys}, self.from_user)
 
 
 def built_in_keys() -> list[str]:
@@ -70,13 +75,26 @@ def build(layers: Sequence[Layer], import_algorithm: bool = True) -> Config:
 
 
 def to_values(config: Config) -> dict[str, Any]:
-    """The settings that have an effect, as plain data."""
-    values = Layer.of("config", config.model_dump(mode="json")).values
-    return {key: value for key, value in values.items() if value is not None and not unmet_condition(config, key)}
+    """The settings that have an effect, as plain data. A None that was given stays, since it may override a value."""
+    values, given = (Layer.of("config", config.model_dump(mode="json", exclude_unset=x)).values for x in (False, True))
+    return {
+        key: value
+        for key, value in values.items()
+        if (value is not None or key in given) and not unmet_condition(config, key)
+    }
 
 
 def to_toml(config: Config) -> str:
-    return tomli_w.dumps(_nested(to_values(config)))
+    return tomli_w.dumps(replaced(_nested(to_values(config)), None, TOML_NONE))
+
+
+def replaced(tree: Any, old: object, new: object) -> Any:
+    """Plain data with `new` for each `old`, at any depth."""
+    if tree == old:
+        return new
+    if isinstance(tree, dict):
+        return {key: replaced(value, old, new) for key, value in tree.items()}
+    return [replaced(item, old, new) for item in tree] if isinstance(tree, list) else tree
 
 
 def hyperparameter_differences(stored: Config, asked: Config) -> list[str]:

@@ -45,10 +45,15 @@ def preset_text(name: str) -> str:
 
 
 def new_config(given: Sequence[Layer]) -> Config:
-    """The config of a new run. `given` holds at least `env.id` and `env.kind`."""
+    """The config of a new run. `given` holds at least `env.id` and `env.kind`.
+
+    A custom algorithm's own defaults give way only to a preset that the user named.
+    """
     values = layers.merged(given)
     name = str(values.get("preset") or _default_preset(values))
-    base = [*_preset_layers(name), Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False)]
+    own = registry.own_defaults(values["algo.name"]) if "algo.name" in values and not values.get("preset") else set()
+    base = [layer.without(own) for layer in _preset_layers(name)]
+    base.append(Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False))
     if values["env.kind"] == "vector" and layers.merged(base).get("net.hidden") == []:
         base.append(Layer("defaults", {"net.hidden": 512}, False))  # without its convolutions it would be linear
     threads = Layer("defaults", {"learner.threads": _learner_threads(layers.build([*base, *given]))}, False)

@@ -6,6 +6,7 @@ from pydantic import SerializeAsAny, model_validator
 
 from ..core.algorithm import Algorithm
 from ..core.numbers import Count, PositiveCount, Real
+from ..core.protocols import Progress
 from ..core.section import Section
 from ..core.sections import (
     CheckpointConfig,
@@ -58,7 +59,7 @@ class Config(Section):
 
     @property
     def uses_kernels(self) -> bool:
-        """Off by default under a custom loss, which may hook into layers or take second derivatives."""
+        """Off by default under a custom loss, which may take second derivatives."""
         return not self.algo.custom_loss if self.net.kernels is None else self.net.kernels
 
     @property
@@ -66,6 +67,9 @@ class Config(Section):
         """The user's code that the run names."""
         names = self.env.id, self.net.encoder, self.algo.name, self.algo.optimizer, self.algo.custom_loss or ""
         return [name for name in names if ":" in name]
+
+    def progress_at(self, weights_version: int) -> Progress:
+        return Progress(weights_version * self.round_steps, self.steps)
 
     def is_due(self, every_steps: int, agent_steps: int) -> bool:
         """Whether the round that ended at `agent_steps` completed a period. A period of 0 never ends."""

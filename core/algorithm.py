@@ -41,6 +41,7 @@ class TransitionSpec:
     batch_size: int
     steps_per_update: float
     n_step: int = 1
+    drops_policy_state: bool = False  # allows a policy with a state that the update does not need, as for exploration
 
 
 class Algorithm(Section):

@@ -85,7 +85,10 @@ class ActingPolicy(abc.ABC):
 
 
 class RolloutBatch(Protocol):
-    """A round's rollouts. Its arrays are NumPy's, [T, B, ...]. Its methods give tensors with one row a step."""
+    """A round's rollouts. Its arrays are NumPy's, [T, B, ...]. Its methods give tensors with one row a step.
+
+    Every learner has the whole arrays, but only its share of the rows. So rows cannot be reshaped to [T, B].
+    """
 
     actions: Array
     rewards: Array
@@ -108,13 +111,13 @@ class RolloutBatch(Protocol):
         0 and a std of 1 in each minibatch."""
 
     def observations(self) -> Observation:
-        """All steps, for an algorithm that makes one update a round."""
+        """This learner's share of all steps, for an algorithm that makes one update a round."""
 
     def tensors(self, columns: Mapping[str, Array], standardize: Collection[str] = ()) -> Tensors:
         """Columns [T, B, ...], with the rows of `observations()`."""
 
     def arrays(self, *tensors: Tensor) -> Sequence[Array]:
-        """The reverse of `tensors`, for one number a step."""
+        """The reverse of `tensors`, for one number a step: [T, B], from the rows of all learners."""
 
 
 @dataclass(frozen=True)
@@ -136,15 +139,24 @@ class LearnerContext(Protocol):
 
     @property
     def rng(self) -> np.random.Generator:
-        """A generator for the current call of the update."""
+        """A generator for the current call of the update. It is the same on all learners, so it is for what the whole
+        batch shares, such as parameter noise. Draws for each row come from torch's generator."""
 
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
-        """One optimiser step on the mean of `terms["loss"]`. The mean of every term is logged under its name."""
+        """One optimiser step on the mean of `terms["loss"]`, for every parameter that it gives a gradient. The mean
+        of every term is logged under its name."""
 
-    def log(self, **values: float) -> None: ...
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean over the rows of all learners, without a gradient. Each gets the same, so it may decide a branch."""
+
+    def log(self, **values: float) -> None:
+        """Logs each value's mean over the round and the learners."""
 
     def target_network(self) -> nn.Module:
         """A frozen copy of the network, which is checkpointed. It starts from the weights before the first update."""
+
+    def update_target(self, tau: float = 1.0) -> None:
+        """Moves the target network's parameters by `tau` of the way to the network's, and copies its buffers."""
 
     def keep(self, name: str, module: Module) -> Module:
         """Has a module trained and checkpointed with the network. Actors and model files do not get it."""

@@ -34,14 +34,14 @@ def quantile_huber_loss(predicted: Tensor, target: Tensor) -> Tensor:
 
 
 class QuantileDQN(joyride.Algorithm):
-    default_preset = "dqn-fast"
+    default_preset = "dqn-fast"  # for the settings that are not below
 
     quantiles: PositiveInt = 200
     minibatch_size: PositiveInt = 32
-    steps_per_update: PositiveFloat = 4
-    n_step: PositiveInt = 1
-    target_every_steps: PositiveInt = 10_000
-    epsilon: joyride.Schedule = joyride.Schedule(start=1, end=0.01, over_steps=1_000_000)
+    steps_per_update: PositiveFloat = 8
+    n_step: PositiveInt = 5
+    target_every_steps: PositiveInt = 2000
+    epsilon: joyride.Schedule = joyride.Schedule(start=1, end=0.001, over_steps=30_000)
 
     def experience(self) -> joyride.TransitionSpec:
         return joyride.TransitionSpec(self.minibatch_size, self.steps_per_update, self.n_step)
@@ -66,7 +66,7 @@ class QuantileDQN(joyride.Algorithm):
             context.minimize({"loss": batch.weights * losses, "q_value": predicted})
 
             if at.is_due(self.target_every_steps):
-                target_network.load_state_dict(network.state_dict())
+                context.update_target()
             return losses  # the priorities
 
         return update

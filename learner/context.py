@@ -16,7 +16,9 @@ from ..core.errors import InputError
 from ..core.experience import State, Weights
 from ..core.protocols import Arguments, Module, Observation, Progress, Result
 from ..core.sections import DrqConfig
+from ..networks.normalization import reward_scaler
 from ..networks.torch_state import torch_seeded
+from ..networks.torso import update_input_statistics
 from ..networks.weights import export_weights, load_weights
 from .data_parallel import DataParallel
 from .device import Device
@@ -39,6 +41,8 @@ class Context:
     ) -> None:
         self.algo, self.device, self.parallel, self.drq, self.seed = algo, device, parallel, drq, seed
         self.network = network.to(device.torch).train()
+        if scaler := reward_scaler(network):
+            scaler.to(device.torch)
         self.metrics = Metrics(parallel, warn)
         self.updates = 0
         self.batch_size = 1  # of the batch that the algorithm was last given, over all ranks
@@ -78,6 +82,11 @@ class Context:
         self.metrics.add_terms(means | {"grad_norm": norm}, self.batch_size)
         self.device.step_done()
 
+    def mean(self, values: Tensor) -> Tensor:
+        mean = values.detach().float().mean()
+        self.parallel.average([mean], self.batch_size)
+        return mean
+
     def log(self, **values: float) -> None:
         check_names(values)
         self.metrics.add_values(values)
@@ -87,6 +96,15 @@ class Context:
         if self._target is None:
             self._target = copy.deepcopy(self.network).requires_grad_(False).eval()
         return self._target
+
+    def update_target(self, tau: float = 1.0) -> None:
+        if self._target is None:
+            raise InputError(f"{self.algo.name} calls context.update_target, but not context.target_network before")
+        state = self.network.state_dict()
+        if tau != 1:
+            parameters = self._target.named_parameters(remove_duplicate=False)
+            state.update({name: parameter.lerp(state[name], tau) for name, parameter in parameters})
+        self._target.load_state_dict(state)
 
     def keep(self, name: str, module: Module) -> Module:
         self._check_setting_up("keep")
@@ -115,9 +133,13 @@ class Context:
     def update(self, batch: object, at: Progress) -> Any:
         """Calls the algorithm's update."""
         if self.updates == 0 and self._target is not None:  # now the network has any initial model and statistics
-            self._target.load_state_dict(self.network.state_dict())
+            self.update_target()
         self._at, self._rng = at, None
         return self._update(batch, at)
+
+    def update_input_statistics(self, frames: Tensor) -> None:
+        # In one call, so that a torso that several modules share sees the frames once.
+        update_input_statistics(nn.ModuleList([self.network, *self._kept.values()]), frames)
 
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call. All ranks have to call it together."""

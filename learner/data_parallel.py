@@ -1,7 +1,9 @@
 """Data-parallel learning. All ranks hold the same state and see the same batches; each computes its shard of one."""
 
 import contextlib
+import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -52,6 +54,15 @@ class DataParallel:
         batch = shard.new_zeros(batch_size, *shard.shape[1:])
         batch[self.shard(batch_size)] = shard.detach()
         return self.all_reduce(batch)
+
+    def all_gather_json(self, data: Any) -> list[Any]:
+        """Each rank's plain data, which may differ in size."""
+        if self.size == 1:
+            return [data]
+        text = json.dumps(data).encode()
+        longest = int(self.all_gather(torch.tensor([len(text)]), self.size).max())
+        rows = self.all_gather(torch.tensor([list(text.ljust(longest))], dtype=torch.uint8), self.size)
+        return [json.loads(bytes(row)) for row in rows.tolist()]
 
     def broadcast(self, tensor: Tensor) -> None:
         """Gives every rank the content of rank 0."""

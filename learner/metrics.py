@@ -54,13 +54,16 @@ class Metrics:
             self._values[name].append(float(value))
 
     def take(self, updates: int) -> dict[str, float]:
-        """Means since the last call. All ranks have to call it together."""
+        """Means over the ranks, since the last call. All ranks have to call it together."""
+        logged: dict[str, list[float]] = defaultdict(list)
+        for of_rank in self._parallel.all_gather_json(self._values):  # a branch may log a name on only some ranks
+            for name, numbers in of_rank.items():
+                logged[name] += numbers
         if self._tensors:
-            for name, value in zip(
-                self._names, self._parallel.all_reduce(torch.cat(self._tensors)).tolist(), strict=True
-            ):
-                self._values[name].append(value)
-        values = {name: np.array(each) for name, each in self._values.items()}
+            terms = self._parallel.all_reduce(torch.cat(self._tensors)).tolist()
+            for name, value in zip(self._names, terms, strict=True):
+                logged[name].append(value)
+        values = {name: np.array(each) for name, each in logged.items()}
         self._names, self._tensors, self._values = [], [], defaultdict(list)
 
         not_finite = [name for name, each in values.items() if not np.isfinite(each).all()]

@@ -58,6 +58,7 @@ class ReplayLearner:
         self.context, self.schedule = context, schedule
         self._spaces, self._replay, self._batch_size, self._curiosity = spaces, replay, batch_size, curiosity
         self.busy_seconds = 0.0  # spent on updates, and not waiting for batches
+        self.calls = 0  # of the update, in this process; one may make any number of optimiser steps
 
     def learn(self, source: Source, updates: range) -> None:
         beta = self.schedule.progress(updates.start).value(self._replay.beta)
@@ -67,6 +68,7 @@ class ReplayLearner:
                 if offset == 0:
                     self._update_input_statistics(sample)
                 priorities = self.context.update(self._batch(sample), self.schedule.progress(updates[offset]))
+                self.calls += 1
                 if self._replay.prioritized:
                     source.update_priorities(sample, self._gathered(priorities))
                 self.busy_seconds += time.perf_counter() - started
@@ -85,7 +87,7 @@ class ReplayLearner:
 
     def _update_input_statistics(self, sample: Sample) -> None:
         frames = self.context.device.upload(sample.transitions.observations[:, -1])
-        update_input_statistics(self.context.network, frames)
+        self.context.update_input_statistics(frames)
         if self._curiosity:
             update_input_statistics(self._curiosity.network, frames)
 

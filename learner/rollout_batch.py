@@ -25,6 +25,7 @@ class DeviceRollout:
         self.previous_actions, self.previous_rewards = rollout.previous_actions, rollout.previous_rewards
 
         self._rollout, self._spaces, self._context, self._count = rollout, spaces, context, rollout.rewards.size
+        context.batch_size = self._count
         self._rng = seeds.generator(context.seed, seeds.Stream.MINIBATCHES, round_index)
         self.frames, self._index = context.device.upload_all([rollout.frames, rollout.index.reshape(self._count, -1)])
 

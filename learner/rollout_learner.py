@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from ..core.experience import PackedRollout, Rollout, State
 from ..core.protocols import Progress
 from ..core.spaces import Spaces
-from ..networks.torso import update_input_statistics
 from .context import Context
 from .rewards import RolloutRewards
 from .rollout_batch import DeviceRollout
@@ -24,7 +23,7 @@ class RolloutLearner:
             batch.rewards = self._rewards.of(rollout, batch.frames, round_index)
             context.update(batch, Progress(round_index * steps, self._budget, round_index, (round_index - 1) * steps))
             # Only now, so that the updates saw the inputs that the actors saw.
-            update_input_statistics(context.network, batch.frames)
+            context.update_input_statistics(batch.frames)
             return context.take_metrics()
 
     follow = learn  # every rank is given the same rollouts

@@ -27,6 +27,7 @@ _STATISTICS = {
     "lr": ("learning_rate", "Learning rate."),
     "policy_lag": ("policy_lag_rounds", "Age of the weights that collected the last round."),
 }
+_NOT_TERMS = {*_STATISTICS, "replay_size", "replay_bytes", "replay_lost"}
 
 
 @contextlib.contextmanager
@@ -62,7 +63,7 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     yield _family("best_evaluation_score", "Highest mean of an evaluation.", status.best_eval_score)
     for key, (name, meaning) in _STATISTICS.items():
         yield _family(name, meaning, stats.latest.get(key))
-    losses = {key: value for key, value in stats.latest.items() if key not in _STATISTICS and "replay_" not in key}
+    losses = {key: value for key, value in stats.latest.items() if key not in _NOT_TERMS}
     yield _family("loss", "Each term of the loss, in the last round.", losses, "term")
     yield _family("learner_seconds_total", "Where the learner's time went.", stats.seconds_spent, "activity")
     yield _family("checkpoint_age_seconds", "Since the last checkpoint, or the start.", stats.checkpoint_age_seconds)

@@ -10,7 +10,7 @@ from ..core.protocols import Observation
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from .distributions import Categorical, Distribution, Gaussian
-from .initialization import with_gain
+from .initialization import with_init
 from .torso import Torso
 
 _POLICY_GAIN = 0.01  # so that the first policy is close to uniform
@@ -19,8 +19,8 @@ _POLICY_GAIN = 0.01  # so that the first policy is close to uniform
 class ActorCritic(Torso):
     def __init__(self, net: NetConfig, spaces: Spaces) -> None:
         super().__init__(net, spaces)
-        self.policy_head = with_gain(nn.Linear(self.width, spaces.action_count), _POLICY_GAIN)
-        self.value_head = nn.Linear(self.width, 1)
+        self.policy_head = with_init(nn.Linear(self.width, spaces.action_count), _POLICY_GAIN)
+        self.value_head = with_init(nn.Linear(self.width, 1))
         # Models store it under this name.
         self.deviation = LogStd(net, self.width, spaces.action_count) if spaces.continuous else None
 
@@ -46,7 +46,7 @@ class LogStd(nn.Module):
         start = torch.full((size,), math.log(net.std_start))
         # Models store it under this name.
         self.log_deviation = nn.Parameter(start) if net.std == "learned" else nn.Buffer(start, persistent=False)
-        self.head = with_gain(nn.Linear(width, size), _POLICY_GAIN) if net.std == "state" else None
+        self.head = with_init(nn.Linear(width, size), _POLICY_GAIN) if net.std == "state" else None
         self._floor = -math.inf if net.std == "fixed" else math.log(net.std_floor)
 
     def forward(self, features: Tensor) -> Tensor:

@@ -72,7 +72,7 @@ class Gaussian:
         return self.log_std
 
     def outputs(self) -> dict[str, Tensor]:
-        return {"action_mean": self.mean, "action_std": self.log_std.exp()}
+        return {"action_mean": self.mean, "action_log_std": self.log_std}
 
     def sample(self, rng: np.random.Generator) -> Array:
         noise = rng.standard_normal(self.mean.shape, np.float32)
@@ -80,3 +80,10 @@ class Gaussian:
 
 
 Distribution: TypeAlias = Categorical | Gaussian
+
+
+def from_outputs(outputs: dict[str, Tensor]) -> Distribution:
+    """The reverse of a distribution's `outputs`."""
+    if "log_probs" in outputs:
+        return Categorical(outputs["log_probs"])
+    return Gaussian(outputs["action_mean"], outputs["action_log_std"])

@@ -1,12 +1,13 @@
 """Normalisation of pixels, vectors and rewards. Running statistics are buffers, so they are part of the weights."""
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..core.errors import InputError
 from ..core.spaces import Array
 
 _EPSILON = 1e-8
@@ -111,8 +112,24 @@ class RewardScaler(RunningMeanStd):
 
 
 def add_reward_scaler(network: nn.Module, around_zero: bool) -> None:
-    """Adds a `RewardScaler` to the network, so that it is sent with the weights: actors need it for priorities."""
-    network.add_module("rewards", RewardScaler(around_zero))
+    """Puts a `RewardScaler` in the network's `state_dict`, since actors need it for priorities.
+
+    It is not a submodule, which a container such as `nn.Sequential` would run as a layer. So `network.to` skips it.
+    """
+    if hasattr(network, "rewards"):
+        raise InputError("algo.normalize_rewards needs a network with nothing named 'rewards'; rename that")
+    vars(network)["rewards"] = RewardScaler(around_zero)
+    network.register_state_dict_post_hook(_save_scaler)  # type: ignore[no-untyped-call]
+    network.register_load_state_dict_pre_hook(_load_scaler)  # type: ignore[no-untyped-call]
+
+
+def _save_scaler(network: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    state.update(network.rewards.state_dict(prefix=f"{prefix}rewards."))
+
+
+def _load_scaler(network: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    keys = [key for key in state if key.startswith(f"{prefix}rewards.")]
+    network.rewards.load_state_dict({key.rpartition(".")[2]: state.pop(key) for key in keys})
 
 
 def reward_scaler(network: nn.Module) -> RewardScaler | None:

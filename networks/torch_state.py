@@ -29,3 +29,21 @@ def torch_seeded(rng: np.random.Generator, device: torch.device | None = None) -
         if gpus:
             torch.cuda.manual_seed(seed)
         yield
+
+
+class TorchStream:
+    """A state of torch's CPU generator, for code whose draws alternate with those of other code."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        """Draws nothing from `rng`."""
+        self._state = torch.Generator().manual_seed(seeds.draw_seed(rng.spawn(1)[0])).get_state()
+
+    @contextlib.contextmanager
+    def drawing(self) -> Iterator[None]:
+        outer = torch.get_rng_state()
+        torch.set_rng_state(self._state)
+        try:
+            yield
+        finally:
+            self._state = torch.get_rng_state()
+            torch.set_rng_state(outer)

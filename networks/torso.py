@@ -10,6 +10,7 @@ from ..core.protocols import Observation
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from .encoders import ACTIVATIONS, Norm, build_encoder
+from .initialization import linear_with_init, with_init
 from .normalization import NormalizedPixels, NormalizedVectors, RunningMeanStd, UnitPixels
 from .observations import named_parts, shifted
 
@@ -24,7 +25,7 @@ class Torso(nn.Module):
     """
 
     def __init__(
-        self, net: NetConfig, spaces: Spaces, linear: Linear = nn.Linear, convolution_norm: Norm | None = None
+        self, net: NetConfig, spaces: Spaces, linear: Linear = linear_with_init, convolution_norm: Norm | None = None
     ) -> None:
         super().__init__()
         self.spaces, self.has_custom_encoder = spaces, net.has_custom_encoder
@@ -33,6 +34,8 @@ class Torso(nn.Module):
         self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if net.normalize_vectors else nn.Identity()
         shape = (spaces.stack * image[0], *image[1:]) if image else (vector_size,)
         self.encoder, features = build_encoder(net, shape, convolution_norm)
+        if not net.has_custom_encoder:
+            self.encoder.apply(with_init)  # type: ignore[arg-type]
         features += vector_size if image else 0
 
         self.hidden, width = _hidden_layers(net, features, net.hidden, linear)

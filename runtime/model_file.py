@@ -15,7 +15,8 @@ from ..core.files import write_atomically
 from ..core.spaces import Spaces
 
 FORMAT_VERSION = 1
-_SAVED_KEY_PREFIXES = ("preset", "env.", "net.", "algo.", "eval.")  # no paths or addresses: model files get shared
+# No paths or addresses: model files get shared.
+_SAVED_KEY_PREFIXES = ("preset", "steps", "env.", "net.", "algo.", "eval.")
 
 
 @dataclass(frozen=True)

@@ -87,15 +87,11 @@ class ReplayTraining:
 
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
         learner, lanes = self._learner, [(lane_of(self._config, r.group), r.round_index) for r in results]
-        due, updates_before, busy_before = (
-            learner.schedule.due_in(round_index),
-            self.context.updates,
-            learner.busy_seconds,
-        )
+        due, calls_before, busy_before = learner.schedule.due_in(round_index), learner.calls, learner.busy_seconds
 
         def commit_and_update() -> None:
             self._replay.commit(round_index, lanes)
-            left = due[self.context.updates - updates_before :]
+            left = due[learner.calls - calls_before :]
             if left and any(shard.size for shard in self._replay.stats()):
                 with self._replicas.doing("learn", left):
                     learner.learn(self._source, left)

@@ -60,7 +60,7 @@ def build_actor(config: Config, environments: EnvironmentMaker) -> Actor:
 
 def build_evaluator(config: Config, environments: EnvironmentMaker, final: bool = False) -> Evaluator:
     network = build_network(config, environments.spaces)
-    return Evaluator(config.algo, network, environments, config.eval, config.seed, final)
+    return Evaluator(config.algo, network, environments, config.eval, config.seed, config.progress_at, final)
 
 
 def build_learner(

@@ -16,8 +16,8 @@ __all__ = ["accelerate", "release_torch_threads"]
 def accelerate(network: nn.Module) -> None:
     """Switches the network to the kernels, by changing its modules' classes. Parameters and names stay the same.
 
-    Each kernel falls back to the plain layer where that is faster, and on a GPU. The convolutions call no hooks and
-    have no second derivative.
+    Each kernel falls back to the plain layer where that is faster, on a GPU, and where it would skip a hook or a
+    parametrisation. The convolutions have no second derivative.
     """
     for module in modules_outside_custom_encoders(network).values():
         if type(module) is nn.Linear:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.spaces import Array
-from ..normalization import PixelScaling, Terms
+from ..normalization import NormalizedPixels, PixelScaling, Terms, UnitPixels
 from ..torso import Torso
 from .openmp import map_on_torch_threads
 
@@ -20,18 +20,20 @@ _ALL_MOVING_COST = 4.5
 _MIN_IMAGES_PER_THREAD = 8
 _SAMPLED_IMAGES = 8
 _CHANNEL_MULTIPLE = 16  # the narrowest vector of the kernels
+_PLAIN_TYPES = (nn.Sequential, nn.Conv2d, nn.ReLU, UnitPixels, NormalizedPixels)
 
 
 class BackgroundTorso(Torso):
     def encode_images(self, images: Tensor, shifts: Tensor | None) -> Tensor:
-        assert isinstance(self.encoder, nn.Sequential)
         features = encode_against_background(self.encoder, self.inputs, images) if shifts is None else None
         return super().encode_images(images, shifts) if features is None else features
 
 
-def encode_against_background(layers: nn.Sequential, scaling: PixelScaling, images: Tensor) -> Tensor | None:
+def encode_against_background(layers: nn.Module, scaling: PixelScaling, images: Tensor) -> Tensor | None:
     """`layers(scaling(images))` for [B, C, H, W], or None where the kernels do not apply or are no faster."""
     if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not images.is_cpu:
+        return None
+    if not (isinstance(layers, nn.Sequential) and _is_plain(layers) and _is_plain(scaling)):
         return None
     convolutions, rest = _split(list(layers))
     if not convolutions or images.dtype != torch.uint8 or len(images) <= _BACKGROUND_COST:
@@ -55,12 +57,28 @@ def encode_against_background(layers: nn.Sequential, scaling: PixelScaling, imag
 def _split(layers: list[nn.Module]) -> tuple[list[nn.Conv2d], list[nn.Module]]:
     """The first convolutions that the kernels can do, each with its ReLU, and the layers after them."""
     match layers:
-        case [nn.Conv2d() as first, nn.ReLU(), *others] if (
-            first.out_channels % _CHANNEL_MULTIPLE == 0 and first.weight.dtype == torch.float32
+        case [nn.Conv2d() as first, nn.ReLU() as relu, *others] if (
+            _is_plain(first) and _is_plain(relu) and _fits(first)
         ):
             convolutions, rest = _split(others)
             return [first, *convolutions], rest
     return [], layers
+
+
+def _is_plain(module: nn.Module) -> bool:
+    """Whether the kernels may stand in for a call of it. A parametrisation gives a module another class."""
+    hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks
+    return type(module) in _PLAIN_TYPES and not any(hooks) and "forward" not in vars(module)
+
+
+def _fits(layer: nn.Conv2d) -> bool:
+    return (
+        (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
+        and not isinstance(layer.padding, str)
+        and layer.bias is not None
+        and layer.out_channels % _CHANNEL_MULTIPLE == 0
+        and layer.weight.dtype == torch.float32
+    )
 
 
 def _is_faster(pixels: Array, background: Array) -> bool:

@@ -18,7 +18,8 @@ _BAND = 64  # the fewest columns that a kernel takes
 class SparseLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         is_eager_cpu = input.is_cpu and not torch.compiler.is_compiling()
-        if not is_eager_cpu or self.bias is None or torch.is_autocast_enabled("cpu"):
+        is_plain = "parametrizations" not in self._modules  # which would run at each reading of the weight
+        if not (is_eager_cpu and is_plain) or self.bias is None or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
         is_large = self.weight.numel() >= _MIN_LARGE_WEIGHTS and min(self.weight.shape) >= _BAND
         fits = input.shape[1:] == (self.in_features,) and input.dtype == self.weight.dtype == torch.float32

@@ -90,6 +90,14 @@ def test_two_learners_take_the_steps_of_one(tmp_path, ray_running, case):
     assert np.linalg.norm(together - alone) < 1e-3 * np.linalg.norm(alone - start)
 
 
+def test_means_and_logs_span_all_learners_and_torchs_draws_differ(tmp_path, ray_running):
+    given = SHORT | {"algo.name": "tests.algorithms.outside:Sharded", "replay.warmup_steps": 0}
+    train(tmp_path, "CartPole-v1", None, given, steps=64, actors=1, learners=2)
+    row = lines(tmp_path / "metrics.jsonl")[-1]
+    assert (row["rows"], row["odd"], row["mean"]) == pytest.approx((2.5, 1, row["position"]))
+    assert row["spread"] > 0.01
+
+
 @pytest.mark.parametrize("case", ["pqn", "qr-dqn"])
 def test_it_is_exported_and_recorded(tmp_path, case):
     env, preset, given = CASES[case]

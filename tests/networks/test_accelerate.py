@@ -13,6 +13,7 @@ from torch import nn
 from joyride.core.spaces import Spaces
 from joyride.networks.kernels import accelerate, loops
 from joyride.networks.noisy import resample_noise
+from joyride.networks.torch_state import torch_seeded
 from joyride.runtime.roles import build_network
 from tests.making import config_for, train
 
@@ -99,6 +100,43 @@ def test_a_copy_keeps_its_kernels_and_a_second_call_changes_nothing(kernels_run,
         kernels_run.clear()
         torch.testing.assert_close(output_and_gradients(each), expected, rtol=0, atol=0)
         assert kernels_run == CONVOLUTION | LINEAR
+
+
+class Doubling(nn.Conv2d):
+    def forward(self, input):
+        return 2 * super().forward(input)
+
+
+def double(module, inputs, output):
+    return 2 * output
+
+
+CHANGES = {
+    "spectral norm by a hook": lambda network: nn.utils.spectral_norm(network.encoder[0]),
+    "a parametrised convolution": lambda network: nn.utils.parametrizations.spectral_norm(network.encoder[2]),
+    "a parametrised linear layer": lambda network: nn.utils.parametrizations.spectral_norm(network.hidden[0]),
+    "a hook on an activation": lambda network: network.encoder[1].register_forward_hook(double),
+    "a hook on the encoder": lambda network: network.encoder.register_forward_hook(double),
+    "a hook on the scaling": lambda network: network.inputs.register_forward_hook(double),
+    "a subclass": lambda network: network.encoder.__setitem__(0, Doubling(4, 32, 8, 4)),
+    "no bias": lambda network: network.encoder.__setitem__(0, nn.Conv2d(4, 32, 8, 4, bias=False)),
+    "groups": lambda network: network.encoder.__setitem__(2, nn.Conv2d(32, 64, 4, 2, groups=2)),
+    "dilation": lambda network: network.encoder.__setitem__(4, nn.Conv2d(64, 64, 2, dilation=2)),
+    "reflection": lambda network: network.encoder.__setitem__(4, nn.Conv2d(64, 64, 5, 1, 1, padding_mode="reflect")),
+    "another encoder": lambda network: setattr(network, "encoder", nn.Conv2d(4, 64, 12, 12)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_layers_that_are_not_plain_do_what_they_would_without_the_kernels(change):
+    results = []
+    for given in ({}, OFF):
+        network = network_for("ppo", given).train()
+        with torch_seeded(np.random.default_rng(0)):
+            CHANGES[change](network)
+        results.append([*output_and_gradients(network), *network.buffers()])
+    for actual, exact in zip(*results, strict=True):
+        assert (actual - exact).norm() <= 1e-4 * exact.norm()
 
 
 def test_a_custom_encoder_is_left_alone(kernels_run):

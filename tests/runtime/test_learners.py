@@ -57,7 +57,7 @@ def test_learners_reduce_logged_terms_once_a_round_and_leave_their_group_togethe
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda tensor: calls.append("reduce") or all_reduce(tensor))
     monkeypatch.setattr(torch.distributed, "destroy_process_group", leave)
     result = train(tmp_path, "CartPole-v1", None, {"algo.normalize_advantages": False}, steps=512, actors=1, learners=2)
-    assert calls == ["reduce"] * (result.updates + 1) + [("learner", True)]
+    assert calls == ["reduce"] * (result.updates + 3) + [("learner", True)]
     assert not torch.distributed.is_initialized()
 
 
