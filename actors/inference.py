@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from ..core.errors import InputError
-from ..core.protocols import ActingPolicy, PolicyOutput, Progress, TimeStep
+from ..core.protocols import ActingPolicy, PolicyOutput, Progress, Tensors, TimeStep
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream
@@ -69,3 +69,20 @@ class EpisodeInference(Inference):
     def __call__(self, inputs: Inputs) -> PolicyOutput:
         with self._stream.drawing():
             return self._act(inputs, self._at)
+
+
+class Greedy(ActingPolicy):
+    """Always takes the `action` of another policy's outputs."""
+
+    def __init__(self, policy: ActingPolicy) -> None:
+        self._policy = policy
+
+    def initial_state(self, batch_size: int) -> Tensors:
+        return self._policy.initial_state(batch_size)
+
+    def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
+        return self._policy.outputs(step, state)
+
+    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+        outputs, state = self.outputs(step, state)
+        return PolicyOutput(outputs["action"].numpy(), state=state)

@@ -1,4 +1,4 @@
-"""The usual policies: sampling from a distribution, ε-greedy and greedy."""
+"""The two usual policies: sampling from a distribution, and ε-greedy."""
 
 from collections.abc import Callable
 
@@ -76,23 +76,6 @@ class EpsilonGreedy(ActingPolicy):
     def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
         outputs, state = self.outputs(step, state)
         return outputs["action"].numpy(), state
-
-
-class Greedy(ActingPolicy):
-    """Always takes the `action` of another policy's outputs."""
-
-    def __init__(self, policy: ActingPolicy) -> None:
-        self._policy = policy
-
-    def initial_state(self, batch_size: int) -> Tensors:
-        return self._policy.initial_state(batch_size)
-
-    def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
-        return self._policy.outputs(step, state)
-
-    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
-        outputs, state = self.outputs(step, state)
-        return PolicyOutput(outputs["action"].numpy(), state=state)
 
 
 def per_actor_epsilons(epsilon: float, alpha: float, envs: range, env_count: int) -> Array:

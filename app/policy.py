@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..actors.inference import EpisodeInference, Inputs
-from ..algorithms.policies import Greedy
+from ..actors.inference import EpisodeInference, Greedy, Inputs
 from ..core import seeds
 from ..core.errors import InputError
 from ..core.protocols import ActingPolicy, PolicyContext

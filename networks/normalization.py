@@ -119,8 +119,8 @@ def add_reward_scaler(network: nn.Module, around_zero: bool) -> None:
     if hasattr(network, "rewards"):
         raise InputError("algo.normalize_rewards needs a network with nothing named 'rewards'; rename that")
     vars(network)["rewards"] = RewardScaler(around_zero)
-    network.register_state_dict_post_hook(_save_scaler)  # type: ignore[no-untyped-call]
-    network.register_load_state_dict_pre_hook(_load_scaler)  # type: ignore[no-untyped-call]
+    network.register_state_dict_post_hook(_save_scaler)
+    network.register_load_state_dict_pre_hook(_load_scaler)
 
 
 def _save_scaler(network: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
