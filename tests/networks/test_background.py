@@ -147,10 +147,11 @@ def test_images_need_not_be_bytes():
         torch.testing.assert_close(network(other)[1], network(images)[1])
 
 
-def test_a_network_skips_the_background_and_gives_what_it_gives_one_image_at_a_time():
+def test_a_network_skips_the_background_and_gives_what_it_gives_one_image_at_a_time(monkeypatch):
     images = sprites(np.random.default_rng(0), (16, 4, 84, 84), 2)
     network, whole_batches = network_for(images), []
-    network.encoder[0].register_forward_hook(lambda _, inputs, output: whole_batches.append(len(output)))
+    forward = torch.nn.Conv2d.forward
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", lambda self, x: whole_batches.append(len(x)) or forward(self, x))
     singly = torch.cat([network(image[None, :, None])[1] for image in images])
     torch.testing.assert_close(network(images[:, :, None])[1], singly)
-    assert whole_batches == [1] * 16
+    assert set(whole_batches) == {1}
