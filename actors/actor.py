@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-import torch
 from torch import nn
 
 from ..core import seeds
@@ -16,6 +15,7 @@ from ..core.journal import Journal
 from ..core.protocols import PolicyContext, PolicyOutput
 from ..core.spaces import Array
 from ..envs.catalog import EnvironmentMaker
+from ..envs.environment import Environment
 from ..networks.torch_state import torch_seeded, torch_threads
 from ..networks.weights import borrow_weights
 from .group import Group
@@ -71,6 +71,8 @@ class Actor:
         )
         self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
         self._groups: dict[int, _GroupState] = {}
+        self._open: dict[int, list[Environment]] = {}  # by group, also if it could not be built to the end
+        self._repeats = True
         self._version: int | None = None
         # Other environments may be nondeterministic, which only a snapshot reveals; their snapshots are small.
         atari_rounds = -(-_ATARI_SNAPSHOT_EVERY_STEPS // algo.rollout_steps)
@@ -83,14 +85,20 @@ class Actor:
         replaying them would repeat.
         """
         maker, groups = self._environments, self._environments.config.groups
+        if 0 in journals and journals[0].snapshot is None and not reseed:
+            self._repeats = maker.repeat_themselves()
         for number, journal in journals.items():
             indices = groups[number]
             rngs = [seeds.generator(self._seed, seeds.Stream.ENVIRONMENT, index, *reseed) for index in indices]
-            group = Group(maker.config, maker.spaces, indices, [maker.make(rng) for rng in rngs])
+            self._open[number] = environments = []
+            for rng in rngs:
+                environments.append(maker.make(rng))
+            group = Group(maker.config, maker.spaces, indices, environments)
             writers = list(map(self._make_writer, indices)) if self._make_writer else []
             state = _GroupState(group, writers, journal.policy_state)
             if (snapshot := journal.snapshot) is not None:
                 state.load_state_dict(snapshot, restore_environments=not reseed)
+                self._repeats &= bool(reseed) or not state.truncated_episodes
             for actions in journal.actions:
                 state.write_chunks(_replay_actions(group, actions))
             self._groups[number] = state
@@ -103,7 +111,7 @@ class Actor:
             borrow_weights(self.network, weights.arrays)
             self._version = weights.version
         # One group at a time on one thread, so that results do not depend on how groups are spread over actors.
-        with torch_threads(1), torch.inference_mode():
+        with torch_threads(1):
             numbers = self._groups if only is None else [only]
             collected = [self._collect(number, round_index, weights.version) for number in numbers]
         if sink is not None:
@@ -112,10 +120,18 @@ class Actor:
 
     def release(self, groups: Iterable[int]) -> None:
         for number in groups:
-            self._groups.pop(number).group.close()
+            self._groups.pop(number, None)
+            for environment in self._open.pop(number):
+                environment.close()
+
+    def close_one(self) -> bool:
+        """Closes one environment, so that a slow close can be told from a hang. False once none is left."""
+        if environments := next(filter(None, self._open.values()), None):
+            environments.pop().close()
+        return any(self._open.values())
 
     def close(self) -> None:
-        self.release(list(self._groups))
+        self.release(list(self._open))
 
     def _collect(self, number: int, round_index: int, version: int) -> tuple[GroupResult, list[Chunk]]:
         state, spaces, started = self._groups[number], self._environments.spaces, time.perf_counter()
@@ -147,6 +163,7 @@ class Actor:
             policy_state=state.policy_state,
             snapshot=state.state_dict() if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
             seconds=time.perf_counter() - started,  # excludes the insert, so a stalled shard is not a slow round
+            repeats=self._repeats,
         )
         return result, chunks
 

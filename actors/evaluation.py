@@ -8,7 +8,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from ..core.algorithm import Algorithm
@@ -57,7 +56,7 @@ class Evaluator:
             load_weights(self._network, weights.arrays)
             self._steps = self._evaluate(weights.version)
         deadline = time.monotonic() + seconds
-        with torch_threads(1), torch.inference_mode():
+        with torch_threads(1):
             try:
                 next(self._steps)
                 while time.monotonic() < deadline:

@@ -9,7 +9,7 @@ from ..core.errors import InputError
 from ..core.protocols import ActingPolicy, PolicyOutput, Progress, Tensors, TimeStep
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
-from ..networks.torch_state import TorchStream
+from ..networks.torch_state import TorchStream, acting
 
 
 class Inputs(NamedTuple):
@@ -28,7 +28,9 @@ class Inference:
     ) -> None:
         """An empty `state` means the policy's initial state."""
         self.policy, self._spaces, self._budget = policy, spaces, budget
-        self.state = {name: torch.tensor(array) for name, array in state.items()} or policy.initial_state(batch_size)
+        with acting():
+            saved = {name: torch.tensor(array) for name, array in state.items()}
+            self.state = saved or policy.initial_state(batch_size)
 
     def __call__(self, inputs: Inputs) -> PolicyOutput:
         return self._act(inputs, Progress(inputs.agent_steps, self._budget))
@@ -46,7 +48,8 @@ class Inference:
         return {name: tensor.numpy().copy() for name, tensor in self.state.items()}
 
     def _act(self, inputs: Inputs, at: Progress) -> PolicyOutput:
-        output = self.policy.act(self.time_step(inputs), self.state, at)
+        with acting():  # only here, as an environment may take gradients
+            output = self.policy.act(self.time_step(inputs), self.state, at)
         if output.state.keys() != self.state.keys():
             raise InputError(
                 f"{type(self.policy).__name__} was given a state with the keys {sorted(self.state)}, and returned "

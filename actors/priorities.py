@@ -11,8 +11,10 @@ from ..core.protocols import TransitionBatch
 from ..core.spaces import Spaces
 from ..networks.normalization import reward_scaler
 from ..networks.observations import named_parts
+from ..networks.torch_state import acting
 
 
+@acting()
 def with_priorities(algo: Algorithm, network: nn.Module, spaces: Spaces, n_step: int, chunk: Chunk) -> Chunk:
     before, actions, returns, discounts, after = map(torch.tensor, decode_chunk(chunk, spaces, n_step))
     if scaler := reward_scaler(network):

@@ -6,7 +6,6 @@ from typing import Any
 import cv2
 import gymnasium
 import numpy as np
-import torch
 from ale_py import Action
 
 from ..core.errors import InputError
@@ -19,6 +18,7 @@ from ..envs.atari import Atari
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import Environment, Step
 from ..envs.gym_environment import GymEnvironment, wrap_errors
+from ..networks.torch_state import acting
 from .group import Group
 from .inference import Inference, Inputs
 from .panel import ActionScores, with_panel
@@ -109,7 +109,9 @@ class Recording:
         def act(inputs: Inputs) -> PolicyOutput:
             state, output = inference.state, inference(inputs)
             if explained:
-                scores.append(action_scores(inference.policy.outputs(inference.time_step(inputs), state)[0], output))
+                with acting():
+                    outputs = inference.policy.outputs(inference.time_step(inputs), state)[0]
+                scores.append(action_scores(outputs, output))
             return output
 
         def frame() -> Array:
@@ -119,8 +121,7 @@ class Recording:
             return with_panel(screen, self._recorded.action_names, scores) if scores else screen
 
         while self.episode is None and self.steps != max_steps:
-            with torch.inference_mode():
-                self.episode = next(iter(self._group.collect(act, 1)[1]), None)
+            self.episode = next(iter(self._group.collect(act, 1)[1]), None)
             self.steps += 1
             yield frame()
         yield frame()

@@ -1,8 +1,11 @@
 """The Python API. docs/usage.md describes it."""
 
+import os
+import platform
 import signal
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +13,16 @@ from ..core import user_code
 from ..core.errors import InputError
 from ..core.machine import no_garbage_collection
 from ..envs.catalog import EnvironmentMaker
+from ..runtime.run_folder import FolderTaken
+from ..runtime.run_request import RunRequest
 from ..runtime.signals import Interrupted
 from . import models, request
 
 if TYPE_CHECKING:
     from .policy import Policy
+
+# Runs in one process take turns: they share torch's settings, Ray, and the choice of a default folder.
+_TURN = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -33,13 +41,14 @@ def train(
     *,
     encoder: str | Callable[..., Any] | None = None,
     loss: str | Callable[..., Any] | None = None,
-    config: str | Path | None = None,
+    config: str | Path | Sequence[str | Path] | None = None,
     settings: Mapping[str, Any] | None = None,
     steps: int | float | str | None = None,
     seed: int | None = None,
     stop_at_score: float | None = None,
     init_from: str | Path | None = None,
     run_dir: str | Path | None = None,
+    overwrite: bool = False,
     actors: int | None = None,
     shards: int | None = None,
     learners: int | None = None,
@@ -58,11 +67,11 @@ def train(
         raise InputError(f"{min(twice)} is given both as an argument and in settings")
     flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
-    folder, file = (None if path is None else Path(path) for path in (run_dir, config))
-    name = user_code.path_of(env, "env")
-    return run_request(
-        request.to_train(name, folder, file, {**(settings or {}), **custom}, flags | layout.flags()), quiet
-    )
+    folder = None if run_dir is None else Path(run_dir)
+    files = [Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config or [])]
+    name, assignments = user_code.path_of(env, "env"), {**(settings or {}), **custom}
+    with _TURN:
+        return run_request(request.to_train(name, folder, files, assignments, flags | layout.flags(), overwrite), quiet)
 
 
 def resume(
@@ -82,7 +91,8 @@ def resume(
     """Continues a run from its newest complete checkpoint."""
     flags = {"steps": steps, "stop_at_score": stop_at_score}
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
-    return run_request(request.to_resume(Path(run_dir), settings or {}, flags | layout.flags()), quiet)
+    with _TURN:
+        return run_request(request.to_resume(Path(run_dir), settings or {}, flags | layout.flags()), quiet)
 
 
 def load(path: str | Path, *, allow_import: bool = False) -> "Policy":
@@ -110,7 +120,9 @@ def evaluate(
     return summary(config.env.id, finished)
 
 
-def run_request(run: request.Request, quiet: bool) -> Result:
+def run_request(run: RunRequest, quiet: bool) -> Result:
+    if platform.system() == "Windows":
+        raise InputError("training needs Linux or macOS; on Windows, install Joyride in WSL (`wsl --install`)")
     user_code.refuse_during_import()
     environments = EnvironmentMaker(run.config.env, run.entry)
 
@@ -118,7 +130,11 @@ def run_request(run: request.Request, quiet: bool) -> Result:
         from ..runtime.launch import launch
 
     try:
-        status = launch(run.config, run.stored, environments, run.folder, quiet)
+        status = launch(run, environments, quiet)
+    except FolderTaken:
+        if run.other_folder is None:
+            raise
+        return run_request(replace(run, folder=run.other_folder, other_folder=None), quiet)
     except Interrupted as stop:
         # Each signal's default effect, now that the checkpoint is written.
         if stop.signal_number == signal.SIGINT:
@@ -126,7 +142,7 @@ def run_request(run: request.Request, quiet: bool) -> Result:
         raise SystemExit(128 + stop.signal_number) from None
     assert status.weights_sha256 is not None
     return Result(
-        run.folder.path,
+        run.folder.name,
         status.agent_steps,
         status.updates,
         status.seconds,

@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import signal
@@ -38,6 +39,19 @@ app = typer.Typer(
 )
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"joyride {importlib.metadata.version('joyride')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def train(
     env: Annotated[str, typer.Argument(help="pong, ALE/Pong-v5, CartPole-v1, module:Id-v0 or my_env:make.")],
@@ -48,7 +62,8 @@ def train(
     seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
     stop_at_score: StopAtScore = None,
     init_from: InitFrom = None,
-    run_dir: Annotated[Path | None, typer.Option(help="Default: runs/ENV-PRESET-seedN.")] = None,
+    run_dir: Annotated[Path | None, typer.Option(help="Default: runs/ENV-PRESET-seedN, one for each command.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Delete the folder's run, and start again.")] = False,
     actors: Actors = None,
     shards: Shards = None,
     learners: Learners = None,
@@ -65,7 +80,7 @@ def train(
     flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     run = request.to_train(
-        env, run_dir, config, config_files.read_assignments(assignments or []), flags | layout.flags()
+        env, run_dir, config or [], config_files.read_assignments(assignments or []), flags | layout.flags(), overwrite
     )
     if dry_run:
         print(layers.to_toml(run.config), end="")

@@ -17,6 +17,6 @@ AllowImport = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="The learner's device.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: a private one on loopback.")]
-ConfigFile = Annotated[Path | None, typer.Option(help="A TOML or YAML file of settings.")]
+ConfigFile = Annotated[list[Path] | None, typer.Option(help="A TOML or YAML file of settings; a later one wins.")]
 InitFrom = Annotated[Path | None, typer.Option(help="Start from this model's weights.")]
 ModelPath = Annotated[Path, typer.Argument(metavar="DIR_OR_MODEL")]

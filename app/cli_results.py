@@ -83,7 +83,7 @@ def sweep(
     flags = {"steps": steps, "stop_at_score": stop_at_score, "init_from": init_from}
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     runs = sweep_plan.plan(
-        envs, presets or [], grid or [], seeds, out, config, assignments or [], flags | layout.flags()
+        envs, presets or [], grid or [], seeds, out, config or [], assignments or [], flags | layout.flags()
     )
     raise typer.Exit(run_sweep(runs, out, jobs, dry_run))
 

@@ -7,8 +7,9 @@ from ..config import layers
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..envs.catalog import EnvironmentMaker
+from ..runtime.checkpoints import steps_of
 from ..runtime.model_file import Model
 from ..runtime.run_folder import RunFolder
 
@@ -19,6 +20,10 @@ def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:
     The environment's code is needed only if `to_play` is set, and a custom loss is never needed.
     """
     model = Model.load(path)
+    if path.name == "final.safetensors":
+        steps = model.weights.version * model.config.round_steps
+        if (newest := max(map(steps_of, RunFolder(path.parent).checkpoints().paths()), default=0)) > steps:
+            warn(f"{path} is the model of step {steps:,}, and its run has since gone on to step {newest:,}")
     named = {"algorithm": model.config.algo.name, "encoder": model.config.net.encoder}
     named |= {"environment": model.config.env.id} if to_play else {}
     if code := [f"the {what} {name!r}" for what, name in named.items() if ":" in name]:

@@ -1,19 +1,21 @@
 """Resolves the user's arguments into a validated config and a run folder, before anything heavy is started."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..config import presets
+from ..config import layers, presets
 from ..config.files import read_file
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..envs.catalog import Entry, look_up
+from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
+from ..runtime.run_request import RunRequest
+from .default_folder import DefaultFolder, command_of
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
 
@@ -32,33 +34,55 @@ class Layout(NamedTuple):
         return self._asdict()
 
 
-@dataclass(frozen=True)
-class Request:
-    config: Config
-    stored: Config | None  # the folder's config, if the run is resumed
-    entry: Entry
-    folder: RunFolder
-
-
 def to_train(
-    env: str, run_dir: Path | None, config_file: Path | None, assignments: Mapping[str, Any], flags: Mapping[str, Any]
-) -> Request:
+    env: str,
+    run_dir: Path | None,
+    config_files: Sequence[Path],
+    assignments: Mapping[str, Any],
+    flags: Mapping[str, Any],
+    overwrite: bool = False,
+) -> RunRequest:
+    # Before any of the user's code runs, which may change the working folder.
+    within, chosen = Path.cwd(), user_layers(config_files, assignments, flags)
     if run_dir is not None:
         user_code.look_in(RunFolder(run_dir).import_folders())
-    entry, arguments = look_up(env), (env, config_file, assignments, flags)
-    if run_dir is None:
-        new = new_config(entry, *arguments)
-        run_dir = Path("runs") / re.sub(r"[^\w.-]+", "-", f"{entry.id}-{new.preset}-seed{new.seed}")
-    folder = RunFolder(run_dir)
-    stored = folder.stored_config()
-    config = continued_config(stored, run_dir, entry, *arguments) if stored else new_config(entry, *arguments)
-    return Request(config, stored, entry, folder)
+    entry = look_up(env)
+    given = _layers(entry, env, chosen)
+    folder = None if run_dir is None else RunFolder(run_dir, within)
+    if folder and not overwrite and (stored := folder.stored_config()):
+        config = presets.continued_config(stored, given, str(folder.name))
+        return _request(config, stored, entry, folder, within, _inherited(config, given, folder))
+
+    config = presets.new_config(given)
+    command = command_of(config, given, within / config.init_from if config.init_from else None)
+    warnings: list[str] = []
+    stored = other_folder = None
+    if folder is None:
+        default = DefaultFolder(config, command, Provenance.of(config.import_paths), within)
+        folder, warnings = default.choose(overwrite)
+        if not overwrite and (stored := folder.stored_config()):
+            config = presets.repeated_config(stored, config, given)
+        elif not overwrite and folder is default.plain:
+            other_folder = default.digested
+    if overwrite and config.init_from and (within / config.init_from).resolve().is_relative_to(folder.path.resolve()):
+        raise InputError(f"--overwrite would delete {config.init_from}, which the run starts from; copy it out first")
+    request = _request(config, stored, entry, folder, within, warnings)
+    return replace(request, overwrite=overwrite, command=command, other_folder=other_folder)
+
+
+def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> RunRequest:
+    folder, within = RunFolder(run_dir), Path.cwd()
+    user_code.look_in(folder.import_folders())
+    if (stored := folder.stored_config()) is None:
+        raise InputError(f"{run_dir} holds no run to resume")
+    config = presets.continued_config(stored, _command_line_layers(assignments, flags), str(run_dir))
+    return _request(config, stored, look_up(stored.env.id), folder, within, [])
 
 
 def new_config(
-    entry: Entry, env: str, config_file: Path | None, assignments: Mapping[str, Any], flags: Mapping[str, Any]
+    entry: Entry, env: str, config_files: Sequence[Path], assignments: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> Config:
-    return presets.new_config(_layers(entry, env, config_file, _command_line_layers(assignments, flags)))
+    return presets.new_config(_layers(entry, env, user_layers(config_files, assignments, flags)))
 
 
 def continued_config(
@@ -66,28 +90,44 @@ def continued_config(
     run_dir: Path,
     entry: Entry,
     env: str,
-    config_file: Path | None,
+    config_files: Sequence[Path],
     assignments: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> Config:
-    return presets.continued_config(
-        stored, _layers(entry, env, config_file, _command_line_layers(assignments, flags)), str(run_dir)
-    )
+    given = _layers(entry, env, user_layers(config_files, assignments, flags))
+    return presets.continued_config(stored, given, str(run_dir))
 
 
-def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> Request:
-    folder = RunFolder(run_dir)
-    user_code.look_in(folder.import_folders())
-    if (stored := folder.stored_config()) is None:
-        raise InputError(f"{run_dir} holds no run to resume")
-    config = presets.continued_config(stored, _command_line_layers(assignments, flags), str(run_dir))
-    return Request(config, stored, look_up(stored.env.id), folder)
+def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
+    return [*map(read_file, config_files), *_command_line_layers(assignments, flags)]
 
 
-def _layers(entry: Entry, env: str, config_file: Path | None, given: list[Layer]) -> list[Layer]:
+def _request(
+    config: Config, stored: Config | None, entry: Entry, folder: RunFolder, within: Path, warnings: Sequence[str]
+) -> RunRequest:
+    provenance = Provenance.of(config.import_paths)
+    stale = [
+        f"{name} was edited after it was imported, and its old code runs; reload it"
+        for name in provenance.stale_modules
+    ]
+    initial_model = within / config.init_from if config.init_from else None
+    return RunRequest(config, stored, entry, folder, provenance, initial_model, (*warnings, *stale))
+
+
+def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> list[str]:
+    """A warning that names each setting which the command takes from the folder, and would not have in a new one."""
+    values, chosen = layers.to_values(config), layers.merged(given)
+    try:
+        new = layers.to_values(presets.new_config(given))
+    except InputError:  # the command makes sense only with what it inherits
+        new = {}
+    named = [f"{key} = {value!r}" for key, value in values.items() if key not in chosen and value != new.get(key)]
+    return [f"these settings come from {folder.name}, not from the command: {', '.join(named)}"] if named else []
+
+
+def _layers(entry: Entry, env: str, chosen: list[Layer]) -> list[Layer]:
     found = {"env.id": entry.id, "env.actions": "discrete"} | entry.implied
-    identity = Layer(env, {key: found[key] for key in _IDENTITY})
-    return [Layer(env, entry.implied), *([read_file(config_file)] if config_file else []), *given, identity]
+    return [Layer(env, entry.implied), *chosen, Layer(env, {key: found[key] for key in _IDENTITY})]
 
 
 def _command_line_layers(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:

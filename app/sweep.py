@@ -19,6 +19,7 @@ from ..core.files import write_atomically
 from ..core.machine import usable_cpus, usable_memory
 from ..monitor.saved_runs import SWEEP_FILE, planned_folders, read_status
 from ..monitor.sweep_table import Row, SweepTable
+from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.signals import Interrupted, StopRequest
 from .sweep_plan import Planned
@@ -77,6 +78,11 @@ def _row(run: Planned) -> Row:
     )
     if status.get("state") == "finished" and (row.steps >= row.budget or stopped_at_target):
         row.state = "finished"
+        if changed := Provenance.of(run.config.import_paths).changed_modules(Provenance.stored_in(run.folder)):
+            row.state, row.problem = (
+                "failed",
+                f"it was trained with other code in {', '.join(changed)}; choose another --out",
+            )
     return row
 
 
@@ -88,7 +94,8 @@ def _update(row: Row, run: Planned, exit_status: int | None) -> bool:
     row.state = {None: "running", 0: "finished", 143: "stopped", -15: "stopped"}.get(exit_status, "failed")
     if row.state == "failed":
         last_lines = _log(run).read_text(errors="replace").splitlines()[-1:]
-        cause = f"killed by signal {-exit_status}" if exit_status and exit_status < 0 else "".join(last_lines)
+        cause = " ".join((status.get("error") or "").split()) or "".join(last_lines)
+        cause = f"killed by signal {-exit_status}" if exit_status and exit_status < 0 else cause
         row.problem = f"{cause.removeprefix('joyride: ')} (see {_log(run)})"
     return exit_status is not None
 

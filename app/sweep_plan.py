@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config import layers
-from ..config.files import read_assignments, read_file
+from ..config.files import read_assignments
 from ..config.schema import Config
 from ..core.errors import InputError, RunError
 from ..core.reference_scores import suites
@@ -38,17 +38,14 @@ def plan(
     grid: Sequence[str],
     seeds: str,
     out: Path,
-    config_file: Path | None,
+    config_files: Sequence[Path],
     assignments: Sequence[str],
     flags: Mapping[str, Any],
 ) -> list[Planned]:
     """The sweep's runs, ordered by seed, so that a sweep that is cut short has covered every combination."""
     env_names = [name for env in _split(envs) for name in suites().get(env.lower().replace("-", ""), [env])]
     axes, numbers = [_axis(text) for text in grid], _seeds(seeds)
-    given = {
-        **(read_file(config_file).values if config_file else {}),
-        **layers.Layer.of("--set", read_assignments(assignments)).values,
-    }
+    given = layers.merged(request.user_layers(config_files, read_assignments(assignments), {}))
     for key in [*read_assignments(assignments), *read_assignments([axis[0] for axis in axes])]:
         if key == "seed" or (key == "preset" and presets):
             raise InputError(f"{key} is set for each run by --{'seeds' if key == 'seed' else 'preset'}")
@@ -70,7 +67,7 @@ def plan(
     runs: dict[Path, Planned] = {}
     for seed, env, preset, point in combinations:
         run_flags = {**flags, "preset": preset or None, "seed": seed}
-        run = _planned(env, entries[env], point, out, config_file, with_defaults(point), run_flags)
+        run = _planned(env, entries[env], point, out, config_files, with_defaults(point), run_flags)
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         if len(runs) > _MAX_RUNS:
@@ -83,13 +80,13 @@ def _planned(
     entry: Entry | RunError,
     point: Sequence[str],
     out: Path,
-    config_file: Path | None,
+    config_files: Sequence[Path],
     assignments: Sequence[str],
     flags: Mapping[str, Any],
 ) -> Planned:
     if isinstance(entry, RunError):
         return Planned(out / _name(env, flags["preset"] or "", point, flags["seed"]), env, None, str(entry))
-    arguments = env, config_file, read_assignments(assignments), flags
+    arguments = env, config_files, read_assignments(assignments), flags
     new = request.new_config(entry, *arguments)
     sticky = [f"sticky={entry.implied['env.sticky']}"] if entry.implied.get("env.sticky") else []
     values = layers.to_values(new)  # so that 4e-4 and 0.0004 are one run
@@ -113,13 +110,8 @@ def _notes(name: str, stored: Config, continued: Config, new: Config) -> Iterato
         yield f"{name} keeps its own hyperparameters, in which {'; '.join(differences)}"
     if continued.steps != new.steps:
         yield f"{name} keeps its budget of {continued.steps:,} steps, where a new run gets {new.steps:,}"
-    if continued.steps > stored.steps and (spanning := _spanning_schedules(continued)):
+    if continued.steps > stored.steps and (spanning := layers.spanning_schedules(continued)):
         yield f"extending {name} stretches {spanning[0]}, so it differs from a run that had this budget from the start"
-
-
-def _spanning_schedules(config: Config) -> list[str]:
-    schedules = {key: value for key, value in layers.to_values(config).items() if isinstance(value, dict)}
-    return [key for key, value in schedules.items() if not value.keys() & {"over_steps", "over_updates"}]
 
 
 def _entry(env: str) -> Entry | RunError:

@@ -5,7 +5,6 @@ python -m benchmarks.memory pong --steps 2M --run-dir runs/memory    # the argum
 
 import argparse
 import contextlib
-import json
 import statistics
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from joyride.core.experience import State
+from joyride.monitor.saved_runs import read_status
 from joyride.runtime.run_folder import RunFolder
 
 
@@ -35,7 +35,7 @@ def main() -> None:
     samples = []
     with subprocess.Popen([sys.executable, "-m", "joyride", "train", *sys.argv[1:]], stdout=sys.stderr) as run:
         while run.poll() is None:
-            status: State = json.loads(folder.status.read_text()) if folder.status.exists() else {}
+            status: State = read_status(folder.path)
             if status.get("phase") == "training":
                 samples.append((status["agent_steps"], megabytes(psutil.Process(run.pid))))
             time.sleep(5)

@@ -22,7 +22,7 @@ def fill(folder: Path, game: str) -> None:
     flags = [part for setting in given for part in ("--set", setting)]
     command = f"-m joyride train {game} --preset rainbow --steps {PLAYED} --actors 0 --run-dir {folder}"
     subprocess.run([sys.executable, *command.split(), *flags], check=True, stdout=subprocess.DEVNULL)
-    checkpoints = Checkpoints(folder / "checkpoints", keep=1, warn=print)
+    checkpoints = Checkpoints(lambda: folder / "checkpoints", keep=1, warn=print)
     checkpoint = checkpoints.newest()
     assert checkpoint is not None
     pages = list(checkpoint.shards()[0]())

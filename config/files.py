@@ -18,6 +18,10 @@ MAX_DEPTH = 16
 MAX_VALUES = 20_000  # YAML aliases let a short file stand for billions of values
 
 
+class UnreadableFile(InputError):
+    """A file that gives no keys and values at all."""
+
+
 def read_file(path: Path, from_user: bool = True) -> Layer:
     parse = {".toml": _parse_toml, ".yaml": _parse_yaml, ".yml": _parse_yaml}.get(path.suffix.lower())
     try:
@@ -27,11 +31,11 @@ def read_file(path: Path, from_user: bool = True) -> Layer:
         if not isinstance(tree, dict):
             raise ValueError("expected keys and values at the top level")
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        raise UnreadableFile(f"{path}: {error.strerror}") from None
     except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
+        raise UnreadableFile(f"{path}: nested too deeply") from None
     except (ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from None
+        raise UnreadableFile(f"{path}: {' '.join(str(error).split())}") from None
     return Layer.of(str(path), tree, from_user)
 
 

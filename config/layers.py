@@ -107,6 +107,16 @@ def hyperparameter_differences(stored: Config, asked: Config) -> list[str]:
     ]
 
 
+def spanning_schedules(config: Config) -> list[str]:
+    """The keys of the schedules that last as long as the run."""
+    schedules = {key: value for key, value in to_values(config).items() if isinstance(value, dict) and "start" in value}
+    return [
+        key
+        for key, value in schedules.items()
+        if value["start"] != value.get("end") and not value.keys() & {"over_steps", "over_updates"}
+    ]
+
+
 def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for key, value in values.items():

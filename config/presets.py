@@ -8,6 +8,7 @@ from ..algorithms import registry
 from ..core.errors import InputError, unknown
 from ..core.machine import GPU_LEARNER_CORES, usable_cpus
 from . import layers
+from .keys import is_hyperparameter
 from .layers import Layer
 from .schema import Config
 
@@ -78,6 +79,15 @@ def continued_config(stored: Config, given: Sequence[Layer], folder: str) -> Con
     raise InputError(
         f"{folder} holds a run with other hyperparameters: {'; '.join(differences)}. Choose another --run-dir"
     )
+
+
+def repeated_config(stored: Config, new: Config, given: Sequence[Layer]) -> Config:
+    """The config with which a repeated command goes on. It takes from the run only what the weights depend on."""
+    kept = {key: value for key, value in layers.to_values(stored).items() if is_hyperparameter(key)}
+    asked = {key: value for key, value in layers.to_values(new).items() if not is_hyperparameter(key)}
+    if "learner.threads" not in layers.merged(given):
+        asked["learner.threads"] = stored.learner.threads
+    return layers.build([Layer("the run", kept | asked, False)])
 
 
 def _default_preset(values: Mapping[str, object]) -> str:

@@ -105,6 +105,8 @@ class Config(Section):
             raise ValueError(
                 f"replay.warmup_steps ({replay.warmup_steps:,}) is above replay.capacity ({replay.capacity:,})"
             )
+        if (spec := self.algo.replay_spec) and spec.steps_per_update < 1e-6:
+            raise ValueError("algo.steps_per_update asks for over a million updates in each step")
         if self.algo.is_asynchronous and (self.env.count % size or self.round_envs % size):
             raise ValueError("in asynchronous mode, env.group_size has to divide both env.count and algo.batch_envs")
         return self

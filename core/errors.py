@@ -1,7 +1,9 @@
 """Errors that Joyride reports as one message, without a traceback of its own."""
 
+import contextlib
 import difflib
 import importlib
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -12,6 +14,12 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run could not go on. The command line exits with status 1."""
+
+
+def warn(message: str) -> None:
+    """Shown also under `quiet`. A closed pipe or terminal is no reason to stop."""
+    with contextlib.suppress(OSError):
+        print(f"joyride: {message}", file=sys.stderr, flush=True)
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:

@@ -126,3 +126,4 @@ class GroupResult:
     policy_state: Mapping[str, Array]  # after this round
     snapshot: State | None  # the group's state after this round; taken only every few rounds
     seconds: float
+    repeats: bool = True  # false once the environments were seen not to repeat themselves for a seed

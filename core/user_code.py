@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from .errors import InputError, RunError, unknown
 # Code that the running script or notebook defined and passed in. Importing that script would run it again.
 FROM_MAIN: dict[str, Callable[..., Any]] = {}
 _being_imported: list[str] = []
+_sources: dict[Path, tuple[object, bytes]] = {}  # with the module's spec, which a reload replaces
 
 
 def path_of(code: str | Callable[..., Any], what: str) -> str:
@@ -52,6 +54,8 @@ def defined_in(module: ModuleType) -> list[str]:
 def import_module(name: str) -> ModuleType:
     if not _is_module_name(name):
         raise InputError(f"{name!r} is not a module name; write my_env:make for the function make in my_env.py")
+    if name.endswith(".py"):
+        raise InputError(f"leave out the .py: write {name[:-3]}:NAME, as in {name[:-3]}:make")
     look_in([])
     _being_imported.append(name)
     try:
@@ -88,6 +92,26 @@ def folders_of(paths: Iterable[str]) -> list[str]:
     return sorted(folders)
 
 
+def source_file(module: ModuleType) -> Path | None:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return Path(file) if isinstance(file, str) and file.endswith(".py") and Path(file).is_file() else None
+
+
+def source_as_imported(module: ModuleType) -> bytes:
+    """The module's file as it was first seen, since later edits take effect only when the module is reloaded."""
+    file, spec = Path(vars(module)["__file__"]), vars(module).get("__spec__")
+    if file not in _sources or _sources[file][0] is not spec:
+        _sources[file] = spec, file.read_bytes()
+    return _sources[file][1]
+
+
+def is_installed(module: ModuleType) -> bool:
+    """Whether the module is part of Python, of Joyride or of an installed package."""
+    file, folders = str(source_file(module)), (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+    is_ours = getattr(module, "__dict__", {}).get("__name__", "").partition(".")[0] == "joyride"
+    return is_ours or file.startswith(folders) or "-packages/" in file
+
+
 @contextlib.contextmanager
 def wrap_errors(who: str, failure: type[RunError] = RunError) -> Iterator[None]:
     """Re-raises an error in user code as `failure`, with the traceback in its message."""
@@ -95,9 +119,9 @@ def wrap_errors(who: str, failure: type[RunError] = RunError) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # or a sys.exit() would end the run with status 0
         lines = traceback.format_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
-        raise failure(f"{who} failed:\n{''.join(lines).rstrip()}") from None
+        raise failure(f"{who} failed:\n{''.join(lines).rstrip()}") from error
 
 
 def _is_module_name(name: str) -> bool:

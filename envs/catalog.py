@@ -20,6 +20,7 @@ from .adapter import Adapter, describe, kind_of
 from .atari import Atari
 from .environment import Environment
 from .gym_environment import Factory, GymEnvironment, wrap_errors
+from .repeatability import repeats_itself
 
 _STOCK_ATARI_ARGUMENTS = {
     "game",
@@ -55,6 +56,14 @@ class EnvironmentMaker:
         if self._factory is None:
             return Atari(config, rng)
         return GymEnvironment(config, self._factory, self.adapter, rng)
+
+    def repeat_themselves(self) -> bool:
+        """Whether episodes follow from their seeds and actions, as far as a short trial shows."""
+        if (factory := self._factory) is None:
+            return True
+        return repeats_itself(
+            lambda: GymEnvironment(self.config, factory, self.adapter, np.random.default_rng(0)), self.spaces
+        )
 
     def make_rendering(self) -> gymnasium.Env[Any, Any]:
         """A bare Gymnasium environment, which renders to arrays if it can be asked to."""

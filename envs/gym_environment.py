@@ -51,8 +51,9 @@ class GymEnvironment:
         self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
         return Step(frame, reward, bool(terminated), bool(truncated))
 
-    def state_dict(self) -> State:
+    def state_dict(self, complete: bool = False) -> State:
         """A snapshot. If the previous one was taken in this episode, only the actions since then are included."""
+        self._saved = 0 if complete else self._saved
         new = np.array(self._actions[self._saved :], np.float32 if self._adapter.spaces.continuous else np.uint16)
         actions, self._saved = Appended(new) if self._saved else new, len(self._actions)
         return {
@@ -69,7 +70,7 @@ class GymEnvironment:
         return not any(step.terminated or step.truncated for step in steps) and self._checksum == state["checksum"]
 
     def close(self) -> None:
-        with contextlib.suppress(Exception):  # it may be closed because it is broken
+        with contextlib.suppress(Exception, SystemExit):  # it may be closed because it is broken
             self._env.close()
 
     def _begin(self, seed: int) -> Array:

@@ -18,7 +18,7 @@ from ..core.machine import GPU_LEARNER_CORES
 from ..core.protocols import Arguments, Result
 from ..core.sections import LearnerConfig
 from ..core.spaces import Array, Spaces
-from ..networks.torch_state import torch_threads
+from ..networks.torch_state import torch_defaults, torch_threads
 
 _FEWEST_PARAMETERS_FOR_GPU = 250_000  # a smaller vector network takes less time to compute than its kernels to launch
 _ALIGNMENT = 512  # bytes, as CUDA's allocator aligns: which kernel runs can depend on it
@@ -121,7 +121,8 @@ class Device:
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
         """Sets torch's process-wide switches for the learner, and puts them back."""
-        with torch_threads(self.threads), _determinism(self._config.deterministic) if self.is_cuda else nullcontext():
+        determinism = _determinism(self._config.deterministic) if self.is_cuda else nullcontext()
+        with torch_threads(self.threads), torch_defaults(), determinism:
             yield
 
 

@@ -11,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from ..core import errors
 from ..core.machine import format_bytes
 from .status import RunInfo, Status
 
@@ -37,8 +38,7 @@ class Display:
                 print(message, flush=True)
 
     def warn(self, message: str) -> None:
-        with contextlib.suppress(OSError):
-            print(f"joyride: {message}", file=sys.stderr, flush=True)
+        errors.warn(message)
 
     def show(self, status: Status) -> None:
         rows = self._rows(status)

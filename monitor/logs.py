@@ -1,11 +1,13 @@
 """A run's logs: JSON lines and TensorBoard events. All are append-only, so a resume can truncate them."""
 
+import codecs
 import io
 import json
 import os
+import shutil
 import struct
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..core.experience import Episode, State
+from ..core.files import write_atomically
 from .wandb_mirror import WandbMirror
 
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
@@ -27,12 +30,20 @@ _TAGS = {name: f"{group}/{name}" for group, names in _TAG_GROUPS.items() for nam
 
 
 class Logs:
-    def __init__(self, folder: Path, sizes: Mapping[str, int], mirror: WandbMirror | None = None) -> None:
+    def __init__(
+        self,
+        locate: Callable[[], Path],
+        sizes: Mapping[str, int],
+        warn: Callable[[str], None],
+        mirror: WandbMirror | None,
+    ) -> None:
         """Truncates each log to its size at the checkpoint, since the later steps are about to be taken again."""
-        self._folder, self._mirror = folder, mirror
-        (folder / "tensorboard").mkdir(exist_ok=True)
-        for name in self._names():
-            with (folder / name).open("ab") as file:
+        self._locate, self._mirror = locate, mirror
+        (self._folder / "tensorboard").mkdir(exist_ok=True)
+        for name in _JSON_LOGS:
+            _cut_back(self._folder / name, sizes.get(name, 0), warn)
+        for name in self._names()[len(_JSON_LOGS) :]:
+            with (self._folder / name).open("ab") as file:
                 file.truncate(min(file.tell(), sizes.get(name, 0)))
         # A new file, because a running TensorBoard would not notice that an old one was truncated.
         self._events = f"tensorboard/events.out.tfevents.{time.time_ns()}.joyride"
@@ -67,6 +78,10 @@ class Logs:
                 sizes[name] = file.tell()
         return sizes
 
+    @property
+    def _folder(self) -> Path:
+        return self._locate()
+
     def _names(self) -> list[str]:
         events = (self._folder / "tensorboard").glob("events.out.tfevents.*.joyride")
         return [*_JSON_LOGS, *(f"tensorboard/{path.name}" for path in events)]
@@ -90,3 +105,19 @@ class Logs:
     def _append(self, name: str, data: bytes) -> None:
         with (self._folder / name).open("ab") as file:
             file.write(data)
+
+
+def _cut_back(path: Path, size: int, warn: Callable[[str], None]) -> None:
+    """Keeps the whole lines within `size` bytes, counted as they were written: before any change of line endings."""
+    path.touch()
+    found = path.read_bytes()
+    text = found.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    text += b"\n" if text.endswith(b"}") else b""
+    kept = text[: text.rfind(b"\n", 0, size) + 1]
+    if len(kept) != size:
+        copy = shutil.copy(path, path.with_name(f"{path.name}.damaged-{int(time.time())}"))
+        warn(f"{path} was edited or cut short since the checkpoint, so it may lack lines; {copy} is the file as found")
+    if found.startswith(kept):
+        os.truncate(path, len(kept))
+    else:
+        write_atomically(path, kept)

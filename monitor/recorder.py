@@ -1,6 +1,6 @@
 """Records each round's episodes, metrics and throughput."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ..core.experience import Episode, State
@@ -24,8 +24,8 @@ class Recorder:
         self._logged_steps = 0
         self._log_sizes: dict[str, int] = {}
 
-    def open(self, folder: Path, mirror: WandbMirror | None) -> None:
-        self.logs = Logs(folder, self._log_sizes, mirror)
+    def open(self, locate: Callable[[], Path], warn: Callable[[str], None], mirror: WandbMirror | None) -> None:
+        self.logs = Logs(locate, self._log_sizes, warn, mirror)
         self.episodes([])
 
     def episodes(self, episodes: Sequence[Episode]) -> None:

@@ -14,7 +14,9 @@ _EVERY_SECONDS = 1.0
 
 
 @contextlib.contextmanager
-def reporting(path: Path, display: Display, status: Callable[[], Status]) -> Iterator[Callable[[], None]]:
+def reporting(
+    folder: Callable[[], Path], display: Display, status: Callable[[], Status]
+) -> Iterator[Callable[[], None]]:
     """Yields a function that reports at once."""
     done, lock = threading.Event(), threading.Lock()
 
@@ -22,7 +24,7 @@ def reporting(path: Path, display: Display, status: Callable[[], Status]) -> Ite
         with lock:
             now = status()
             with contextlib.suppress(OSError):  # the training loop's writes report a full disk
-                write_atomically(path, json.dumps(now.to_dict(), indent=2).encode())
+                write_atomically(folder() / "status.json", json.dumps(now.to_dict(), indent=2).encode())
             display.show(now)
 
     def keep_reporting() -> None:

@@ -54,6 +54,8 @@ class Status:
     resumed_at_steps: int
     actor_restarts: int
     device: str
+    checkpoint_steps: int | None = None
+    error: str | None = None
     shard_restarts: int = 0
     replay_size: int = 0
     replay_bytes: int = 0
@@ -77,6 +79,8 @@ class Status:
             "resumed_at_steps": self.resumed_at_steps,
             "actor_restarts": self.actor_restarts,
             "device": self.device,
+            "checkpoint_steps": self.checkpoint_steps,
+            "error": self.error,
             "shard_restarts": self.shard_restarts,
             "replay_size": self.replay_size,
             "replay_bytes": self.replay_bytes,

@@ -1,7 +1,9 @@
 """The actor pool: assigns groups to actors, and replaces or adds actors. A subclass sets the mode."""
 
 import abc
+import contextlib
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,16 +11,18 @@ from dataclasses import dataclass, field
 
 from ..config.schema import Config
 from ..core.chunks import Sink
+from ..core.errors import RunError
 from ..core.experience import GroupResult, State, Weights
 from ..core.journal import Journal
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from ..monitor.status import ActorStats, Process
-from .faults import Faults
+from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
 from .roles import build_actor
-from .workers import Call, Host, Worker, WorkerLost
+from .workers import Call, Host, RayDied, Worker, WorkerLost
 
 _GROWTH_CHECK_SECONDS = 2.0
+_CLOSE_TICK_SECONDS = 0.2
 _MAX_POLL_GAP_SECONDS = 0.5  # a longer gap between polls means the driver was busy or paused, which is no actor's fault
 
 
@@ -42,7 +46,9 @@ class ActorSlot:
     process: Process | None = None
     usual_seconds: float | None = None
     unresponsive_seconds: float = 0.0
-    env_failures: int = 0  # since each of the actor's groups last completed a round
+    # Both since each of the actor's groups last completed a round.
+    env_failures: int = 0
+    crashes: int = 0
     failed_groups: set[int] = field(default_factory=set)  # the groups that have completed no round since a failure
     stats: ActorStats = field(default_factory=ActorStats)
 
@@ -67,6 +73,7 @@ class ActorPool(abc.ABC):
         self._slots: list[ActorSlot] = []
         self._starting: list[Worker] = []
         self._started_at = self._checked_at = self._polled_at = time.monotonic()
+        self._is_stopped = False
         self.restarts = 0
         self.acting_seconds = 0.0  # upper bound on the time that the last `gather` waited for actors to step
 
@@ -123,8 +130,9 @@ class ActorPool(abc.ABC):
             self._started_at = self._checked_at
 
     def stop(self) -> None:
-        if self._slots:
-            self._host.stop(*(slot.worker for slot in self._slots), *self._starting)
+        if workers := [slot.worker for slot in self._slots if not self._is_stopped]:
+            self._is_stopped = True
+            self._close_and_stop(*workers, *self._starting)
 
     def state_dict(self) -> State:
         return {
@@ -138,6 +146,20 @@ class ActorPool(abc.ABC):
             journal.load_state_dict(saved)
         self._versions = deque(map(Weights.from_state, state["versions"]), maxlen=self._versions.maxlen)
         self.restarts = state["restarts"]
+
+    def _close_and_stop(self, *workers: Worker) -> None:
+        """Waits for as long as environments keep closing: a simulator may take seconds, and leak if it is killed."""
+        in_flight = max((len(slot.requests) * (slot.usual_seconds or 0) for slot in self._slots), default=0)
+        ticks = range(math.ceil((CLOSE_SECONDS + in_flight) / _CLOSE_TICK_SECONDS))
+        closing = list(workers) if self._config.env.kind != "atari" else []
+        try:
+            with contextlib.suppress(RayDied):
+                while closing:
+                    calls = [worker.call("close_one") for worker in closing]
+                    any(all(self._host.ready(calls, len(calls), _CLOSE_TICK_SECONDS)) for _ in ticks)
+                    closing = list(itertools.compress(closing, map(_has_more_to_close, calls)))
+        finally:
+            self._host.stop(*workers)
 
     def _spawn(self, cpus: int) -> Worker:
         return self._host.spawn(build_actor, self._config, self._environments, cpus=cpus)
@@ -156,7 +178,7 @@ class ActorPool(abc.ABC):
     def _place_new_actor(self, worker: Worker) -> None:
         """Replaces an actor that has no reserved CPU, or else takes an even share of groups from the busiest actors."""
         if without_cpu := next((slot for slot in self._slots if not slot.has_cpu), None):
-            self._host.stop(without_cpu.worker)
+            self._close_and_stop(without_cpu.worker)
             self._assign_worker(without_cpu, worker, has_cpu=True)
             return
         taken: list[int] = []
@@ -202,7 +224,10 @@ class ActorPool(abc.ABC):
         seconds = sum(result.seconds for result in results)
         slot.usual_seconds = max(seconds, 0.99 * (slot.usual_seconds or 0))
         slot.failed_groups = slot.failed_groups.intersection(slot.groups) - {result.group for result in results}
-        slot.env_failures = slot.env_failures if slot.failed_groups else 0
+        if not slot.failed_groups:
+            slot.env_failures = slot.crashes = 0
+        if not all(result.repeats for result in results):
+            self._faults.not_repeatable(self._config.env.id)
         slot.stats.steps += sum(result.actions.shape[0] * result.actions.shape[1] for result in results)
         slot.stats.busy_seconds += seconds
 
@@ -210,17 +235,27 @@ class ActorPool(abc.ABC):
         return self._faults.timeout(slot.name, None if slot.setting_up else slot.usual_seconds)
 
     def _replace(self, slot: ActorSlot, cause: WorkerLost | EnvironmentFailure) -> None:
+        slot.failed_groups = set(slot.groups)
         if isinstance(cause, WorkerLost):
+            self._host.stop(slot.worker)
             self._faults.lost(slot.name, str(cause))
+            slot.crashes += slot.process is not None and self._config.env.kind != "atari"
         else:
             self._faults.environment_failed(slot.name, cause)
-            slot.env_failures, slot.failed_groups = slot.env_failures + 1, set(slot.groups)
-        # The first retry repeats the round exactly. If that fails too, the episodes themselves lead to the error.
-        reseed = (self.weights.version, self.restarts) if slot.env_failures > 1 else ()
+            self._close_and_stop(slot.worker)
+            slot.env_failures += 1
+        # A retry repeats the round exactly. If that fails too, the episodes themselves lead to the failure.
+        is_stuck = slot.env_failures > 1 or slot.crashes >= CRASHES_TO_BLAME_THE_EPISODE
+        reseed = (self.weights.version, self.restarts) if is_stuck else ()
         if reseed:
             self._faults.warn(f"{slot.name} starts new episodes; the weights will differ from an undisturbed run's")
-        self._host.stop(slot.worker)
         # The replacement reserves no CPU, since a cluster that has lost a node may have none to spare.
         self._assign_worker(slot, self._spawn(cpus=0), has_cpu=False, reseed=reseed)
         self.restarts += 1
         slot.stats.restarts += 1
+
+
+def _has_more_to_close(call: Call) -> bool:
+    with contextlib.suppress(RunError):
+        return call.ready(0) and call.result() is True
+    return False

@@ -10,7 +10,7 @@ import shutil
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..core import codec
@@ -56,7 +56,7 @@ class Checkpoint:
 
     @property
     def agent_steps(self) -> int:
-        return int(self.path.name.rpartition("-")[2])
+        return steps_of(self.path)
 
     def state(self) -> State:
         return codec.decode((self.path / "state.safetensors").read_bytes())
@@ -68,12 +68,21 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, keep: int, warn: Callable[[str], None]) -> None:
-        self._folder = folder
+    def __init__(self, locate: Callable[[], Path], keep: int, warn: Callable[[str], None]) -> None:
+        self._locate = locate  # the folder may be renamed while the run goes on
         self._keep = keep
         self._warn = warn
         self._damaged: set[str] = set()  # kept for the user to look at, and not counted among the newest
-        self.current: Checkpoint | None = None  # the last checkpoint that this run loaded or wrote
+        self._current: Checkpoint | None = None
+
+    @property
+    def current(self) -> Checkpoint | None:
+        """The last checkpoint that this run loaded or wrote."""
+        return self._current and replace(self._current, path=self._folder / self._current.path.name)
+
+    @property
+    def _folder(self) -> Path:
+        return self._locate()
 
     def newest(self) -> Checkpoint | None:
         """The newest complete checkpoint. A newer format is refused, since skipping it would discard its progress."""
@@ -88,7 +97,7 @@ class Checkpoints:
             for problem in problems:
                 self._warn(f"{problem}; using {path.name} instead")
             self._damaged.update(json.loads((path / "manifest.json").read_bytes()).get("damaged", []))
-            self.current = checkpoint
+            self._current = checkpoint
             return checkpoint
         if problems:
             raise InputError(f"no complete checkpoint to resume from: {'; '.join(problems)}")
@@ -112,7 +121,7 @@ class Checkpoints:
             self._folder.mkdir(exist_ok=True)
             complete = self._folder / f"{serial:06d}-step-{agent_steps}"
             shutil.move(partial, complete)
-            self.current = Checkpoint(complete, checksums)
+            self._current = Checkpoint(complete, checksums)
             sync_folder(self._folder)
             sync_folder(self._folder.parent)
             for old in [path for path in self.paths() if path.name not in self._damaged][: -self._keep]:
@@ -123,6 +132,10 @@ class Checkpoints:
 
     def paths(self) -> list[Path]:
         return sorted((path for path in self._folder.glob("*") if _NAME.fullmatch(path.name)), key=_serial)
+
+
+def steps_of(path: Path) -> int:
+    return int(path.name.rpartition("-")[2])
 
 
 def _serial(path: Path) -> int:

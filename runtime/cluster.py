@@ -14,10 +14,11 @@ import ray
 import ray.cloudpickle
 
 from ..config.schema import Config
-from ..core.errors import InputError
+from ..core.errors import InputError, RunError
 from ..core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
 from . import ray_compat
 from .cores import actor_count, local_actor_count
+from .ray_watch import RayWatch
 from .ray_workers import OnRay
 from .resources import hold_own_gpu, require_resources
 from .variables import variables_set
@@ -41,20 +42,21 @@ def connected(
     config: Config, bytes_in_flight: int, warn: Callable[[str], None], poll: Callable[[], None], cuda: bool = False
 ) -> Iterator[OnRay]:
     """Starts or joins Ray. A Ray that the calling program has already started is used as it is, and left running."""
-    layout = config.layout
+    layout, processes = config.layout, {}
     with contextlib.ExitStack() as stack:
         if layout.address == "local":
             actors = local_actor_count(config, usable_cpus(), cuda)
             others = layout.learners - 1 + layout.shards
             if not ray.is_initialized():
                 _start_local(stack, actors + others, bytes_in_flight, warn)
+                processes = ray_compat.own_processes()
         else:
             stack.enter_context(joined(layout.address))
             require_resources(stack, config, cuda, warn, poll)
             actors = actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
             if cuda and layout.learners > 1:
                 hold_own_gpu(stack)
-        yield OnRay(actors, is_cluster=layout.address != "local")
+        yield OnRay(actors, layout.address != "local", RayWatch(processes, _shut_down))
 
 
 @contextlib.contextmanager
@@ -78,6 +80,7 @@ def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int
     # be checkpointed. The reaper kills them when its stdin closes, which happens however the driver exits.
     reap = ["sh", "-c", 'read _; rm -rf "$0"; kill -KILL 0', folder]
     reaper = stack.enter_context(subprocess.Popen(reap, stdin=subprocess.PIPE, process_group=0))
+    stack.callback(ray_compat.forget_token)
     stack.callback(_shut_down)
     store_bytes = max(_MIN_OBJECT_STORE_BYTES, 3 * bytes_in_flight)
     free = free_shared_memory()
@@ -87,7 +90,7 @@ def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int
             f"/dev/shm has {format_bytes(free)} free and Ray needs {format_bytes(store_bytes)}, "
             f"so it uses the disk, which is slower; {SHARED_MEMORY_FIX}"
         )
-    with ray_compat.loopback_only(), ray_compat.in_process_group(reaper.pid):
+    with _failed_start_explained(), ray_compat.loopback_only(), ray_compat.in_process_group(reaper.pid):
         _init(
             address="local",
             num_cpus=workers,
@@ -97,6 +100,17 @@ def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int
             _temp_dir=folder,
             _plasma_directory=folder if on_disk else None,
         )
+
+
+@contextlib.contextmanager
+def _failed_start_explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Ray says only that one of its processes never answered
+        raise RunError(
+            f"Ray could not start ({' '.join(str(error).split())[:300]}). Check the limits on open files, threads and "
+            "memory (`ulimit -a`) and the space in the temporary folder, or train without Ray, by --actors 0"
+        ) from error
 
 
 def _join(address: str) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 from ..actors.evaluation import summary
 from ..actors.recording import Recording
 from ..config.schema import Config
+from ..core.errors import InputError, RunError
 from ..core.experience import Episode, State, Weights
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
-from .faults import Faults
+from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
 from .roles import build_evaluator
 from .workers import Call, Host, Worker, WorkerLost, wait_for
 
@@ -39,6 +40,7 @@ class Evaluations:
         self._worker: Worker | None = None
         self._slice: Call | None = None
         self._slice_requested = 0.0
+        self._crashes = 0  # in the current evaluation
         self.best: Weights | None = None
         self.best_score: float | None = None
         self._best_training_score: float | None = None
@@ -78,18 +80,20 @@ class Evaluations:
                 episodes = self._advance(must_wait, poll)
                 clip = self._record_clip(poll) if episodes and self._config.eval.clip_steps else None
             except WorkerLost as loss:
-                self._faults.lost(_WORKER_NAME, str(loss))
-                self.stop()
+                self.stop(is_lost=True)
+                self._crashes += 1
+                if self._crashes < CRASHES_TO_BLAME_THE_EPISODE or self._config.env.kind == "atari":
+                    self._faults.lost(_WORKER_NAME, str(loss))
+                else:
+                    self._skip(f"{_WORKER_NAME} {loss}, {self._crashes} times in one evaluation")
                 continue
             except EnvironmentFailure as failure:
                 self._faults.show_once(failure)
-                self._faults.warn("an environment failed in evaluation; training goes on without that result")
-                self._waiting.popleft()
+                self._skip("an environment failed in evaluation")
                 self.stop()
                 continue
             if episodes is not None:
-                self._faults.answered(_WORKER_NAME)
-                weights, result = self._waiting.popleft(), summary(self._config.env.id, episodes)
+                weights, result = self._take(), summary(self._config.env.id, episodes)
                 if self.best_score is None or result["mean"] >= self.best_score:
                     self.best_score = result["mean"]
                     self.best = weights if self._config.eval.best_by == "evaluation" else self.best
@@ -97,8 +101,11 @@ class Evaluations:
             elif not must_wait:
                 return
 
-    def stop(self) -> None:
+    def stop(self, is_lost: bool = False) -> None:
         if self._worker is not None:
+            if not is_lost and self._config.env.kind != "atari":  # a simulator may take seconds to close
+                with contextlib.suppress(RunError, InputError):
+                    wait_for(self._worker.call("close"), CLOSE_SECONDS + _SLICE_SECONDS)
             self._host.stop(self._worker)
         self._worker = self._slice = None
 
@@ -116,6 +123,15 @@ class Evaluations:
         self._newest_version = state["newest_version"]
         self.best, self.best_score = state["best"] and Weights.from_state(state["best"]), state["best_score"]
         self._best_training_score = state.get("best_training_score")
+
+    def _take(self) -> Weights:
+        self._faults.answered(_WORKER_NAME)
+        self._crashes = 0
+        return self._waiting.popleft()
+
+    def _skip(self, cause: str) -> None:
+        self._faults.warn(f"{cause}; training goes on without that result")
+        self._take()
 
     def _record_clip(self, poll: Callable[[], None]) -> bytes:
         assert self._worker is not None

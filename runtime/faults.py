@@ -8,7 +8,10 @@ from ..core.errors import RunError
 from ..core.sections import LayoutConfig
 from ..envs.environment import EnvironmentFailure
 
+CLOSE_SECONDS = 20  # for one environment
+CRASHES_TO_BLAME_THE_EPISODE = 3  # in a row; fewer may well be the machine's doing
 _MAX_LOSSES_IN_A_ROW = 5
+MAX_TIMEOUT_SECONDS = 1e6
 _START_UP_FACTOR = 4  # a new worker first imports torch and builds its environments
 _ENV_FAILURE_WINDOW_SECONDS = 3600
 
@@ -26,7 +29,7 @@ class Faults:
 
         It doubles with each consecutive loss, so a worker that is only slow eventually succeeds.
         """
-        floor = self._layout.actor_timeout_seconds
+        floor = min(self._layout.actor_timeout_seconds, MAX_TIMEOUT_SECONDS)
         seconds = _START_UP_FACTOR * floor if usual_seconds is None else max(floor, 10 * usual_seconds)
         return seconds * 2.0 ** self._losses_in_a_row[who]
 
@@ -47,12 +50,25 @@ class Faults:
         times = [then for then in self._env_failure_times[who] if now - then < _ENV_FAILURE_WINDOW_SECONDS] + [now]
         self._env_failure_times[who] = times
         if len(times) > self._layout.max_env_failures:
-            raise RunError(f"the environments of {who} failed {len(times)} times, over layout.max_env_failures")
+            raise RunError(
+                f"the environments of {who} failed {len(times)} times, over layout.max_env_failures; "
+                f"last with {str(failure).splitlines()[-1]}"
+            ) from failure
         self.warn(f"an environment of {who} failed; restarting it")
+
+    def not_repeatable(self, env_id: str) -> None:
+        self._warn_once(
+            env_id,
+            f"{env_id} does not repeat itself for one seed, so a seed does not fix the weights, and a resume cuts "
+            "episodes short. It should draw only from self.np_random, and carry nothing from one episode to the next",
+        )
 
     def show_once(self, failure: EnvironmentFailure) -> None:
         """Shows each distinct traceback once. Tracebacks are compared by their source lines, not their messages."""
         locations = "".join(line for line in str(failure).splitlines() if line.startswith("  File "))
-        if locations not in self._shown:
-            self._shown.add(locations)
-            self.warn(str(failure))
+        self._warn_once(locations, str(failure))
+
+    def _warn_once(self, key: str, message: str) -> None:
+        if key not in self._shown:
+            self._shown.add(key)
+            self.warn(message)

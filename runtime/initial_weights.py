@@ -4,20 +4,19 @@ from pathlib import Path
 
 from torch import nn
 
-from ..config.schema import Config
 from ..core.errors import InputError
 from ..networks.weights import load_weights
 from .model_file import Model
 
 
-def load_initial_weights(network: nn.Module, config: Config) -> None:
-    model = Model.load(Path(str(config.init_from)))
+def load_initial_weights(network: nn.Module, path: Path) -> None:
+    model = Model.load(path)
     given = {name: array.shape for name, array in model.weights.arrays.items()}
     needed = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
     for name in [*needed, *given]:
         if given.get(name) != needed.get(name):
             raise InputError(
-                f"{config.init_from} (preset {model.config.preset}, {model.config.env.id}) does not fit this run's "
+                f"{path} (preset {model.config.preset}, {model.config.env.id}) does not fit this run's "
                 f"network: {name} is {given.get(name, 'absent')} there and {needed.get(name, 'absent')} here"
             )
     load_weights(network, model.weights.arrays)

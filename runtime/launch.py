@@ -1,15 +1,15 @@
 """A run's life cycle: lock the folder, load a checkpoint, start the workers, train, and clean up however it ends."""
 
 import contextlib
-import errno
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from dataclasses import replace
 
-from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, RunError, import_extra
+from ..core.files import write_atomically
 from ..core.machine import keep_freed_memory
 from ..envs.catalog import EnvironmentMaker
 from ..learner.data_parallel import LearnerLost
@@ -18,99 +18,150 @@ from ..monitor.display import Display
 from ..monitor.reporter import reporting
 from ..monitor.status import Status
 from ..monitor.wandb_mirror import WandbMirror
+from . import limits, resuming
 from .notes import notes
 from .run import Run
-from .run_folder import RunFolder
+from .run_folder import FolderTaken
 from .run_info import run_info
+from .run_request import RunRequest
 from .signals import Interrupted, StopRequest
 from .workers import Host, InProcess
 
 _MAX_LEARNER_LOSSES = 3  # without a new checkpoint between them
 
 
-def launch(
-    config: Config, stored: Config | None, environments: EnvironmentMaker, folder: RunFolder, quiet: bool
-) -> Status:
+def launch(request: RunRequest, environments: EnvironmentMaker, quiet: bool) -> Status:
     """Runs training to its end.
 
     Losing a learner interrupts a round, which can be neither finished nor saved, so the run restarts from its last
     checkpoint.
     """
+    config, folder = request.config, request.folder
     keep_freed_memory()
+    limits.require_memory(config, environments.spaces)
     if config.log.wandb_project:
         import_extra("wandb", "wandb")
-    losses: Counter[Path | None] = Counter()
+    losses: Counter[int] = Counter()
     stop_request = StopRequest()
-    with stop_request.listening():
+    with stop_request.listening(), limits.explained(folder):
         while True:
-            display = Display(run_info(config), quiet)
+            display, is_new = Display(run_info(config), quiet), request.overwrite or not folder.checkpoints().paths()
+            run = Run(config, environments, folder, display, stop_request, request.initial_model if is_new else None)
             try:
-                return _launch_once(Run(config, environments, folder, display, stop_request), stored, display)
+                return _launch_once(run, request, display)
             except LearnerLost as loss:
                 stop_request.check()
-                losses[checkpoint := max(folder.checkpoints.glob("*"), default=None)] += 1
-                if losses[checkpoint] > _MAX_LEARNER_LOSSES:
+                losses[saved_steps := run.status().checkpoint_steps or 0] += 1
+                if losses[saved_steps] > _MAX_LEARNER_LOSSES:
                     raise
                 display.warn(f"{loss}; going back to the last checkpoint")
-                stored = folder.stored_config()
+                request = replace(request, stored=folder.stored_config(), overwrite=False, warnings=())
 
 
-def _launch_once(run: Run, stored: Config | None, display: Display) -> Status:
+def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
     config, folder = run.config, run.folder
-    with _full_disk_explained(folder), _metrics(run, display), folder.claimed() as run_id:
-        if folder.stored_config() != stored:
-            raise InputError(f"{folder.path} was just taken by another run; choose another --run-dir")
-        if checkpoint := run.checkpoints.newest():
-            run.load(checkpoint)
-        elif folder.final_model.exists():
-            raise InputError(f"{folder.path} holds a finished run but no checkpoint; use --init-from to build on it")
-
-        if run.is_trained and not run.evaluations.backlog:
-            limit = "--stop-at-score" if run.recorder.episode_stats.target_reached else "--steps"
-            display.say(f"{folder.path} is already finished; a larger {limit} continues it")
-            with reporting(folder.status, display, run.status):
-                _finish(run)
+    with _metrics(run, display), folder.claimed(display.warn) as run_id:
+        if not request.overwrite and folder.stored_config() != request.stored:
+            raise FolderTaken(f"{folder.name} was just taken by another run; choose another --run-dir")
+        for warning in request.warnings:
+            display.warn(warning)
+        if not request.overwrite and not resuming.load(run, request, display.warn):
+            _end_without_training(run, request, display)
             return run.status()
 
-        resuming = f", resuming at step {run.agent_steps:,}" if checkpoint else ""
+        at_step = f", resuming at step {run.agent_steps:,}" if run.checkpoints.current else ""
         what, device = f"{config.env.id} with {config.preset}, seed {config.seed}", run.training.context.device.name
-        display.say(f"{what}, learning on {device}, in {folder.path}{resuming}")
+        display.say(f"{what}, learning on {device}, in {folder.name}{at_step}")
         for note in notes(run):
             display.warn(note)
         with _host(run, display) as host, contextlib.ExitStack() as stack:
             stack.callback(run.stop)
-            run.start(host, run_id)
-            folder.store_config(config)
+            if request.overwrite:  # only now, so that a run that cannot start has cost nothing
+                run_id = folder.clear()
+            run.start(host, folder.instance_id(run_id))
+            _store(run, request, display)
             project = config.log.wandb_project
             if mirror := WandbMirror(project, run.info, folder.path, run_id) if project else None:
                 stack.callback(lambda: mirror.close(failed=run.state == "failed"))
-            run.recorder.open(folder.path, mirror)
-            with reporting(folder.status, display, run.status) as report:
+            run.recorder.open(lambda: folder.path, display.warn, mirror)
+            with reporting(lambda: folder.path, display, run.status) as report:
                 _train_or_save(run, display, report)
     return run.status()
 
 
+def _store(run: Run, request: RunRequest, display: Display) -> None:
+    """Writes what the run is made of, and the best model that its checkpoint holds."""
+    if request.command is not None and run.checkpoints.current is None:
+        write_atomically(run.folder.path / "command.json", json.dumps(request.command, indent=2).encode())
+    request.provenance.store(run.folder.path, run.agent_steps)
+    run.folder.store_config(run.config, display.warn)
+    if run.evaluations.best:
+        run.model(run.evaluations.best).save(run.folder.best_model)
+
+
+def _end_without_training(run: Run, request: RunRequest, display: Display) -> None:
+    folder = run.folder
+    if run.pool.weights.version > run.config.rounds:  # most likely a slip, such as 20 for 20M
+        display.warn(
+            f"{folder.name} has taken {run.agent_steps:,} steps, more than the {run.config.steps:,} asked for, so "
+            "it is left as it is; a larger --steps continues it"
+        )
+        run.state = "interrupted"
+        return
+    limit = "--stop-at-score" if run.recorder.episode_stats.target_reached else "--steps"
+    display.say(f"{folder.name} is already finished; a larger {limit} continues it")
+    assert request.stored is not None
+    ending = {"steps": run.config.steps, "stop_at_score": run.config.stop_at_score}
+    folder.store_config(request.stored.model_copy(update=ending), display.warn)
+    if run.evaluations.best:
+        run.model(run.evaluations.best).save(folder.best_model)
+    with reporting(lambda: folder.path, display, run.status):
+        _finish(run)
+
+
 def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> None:
     try:
-        if run.evaluations.best:
-            run.model(run.evaluations.best).save(run.folder.best_model)
-        run.train(report)
-        _finish(run)
-    except (Interrupted, Exception) as cause:
-        if run.between_rounds and not isinstance(cause, OSError):
-            # Saving the same step repeatedly would evict the older checkpoints.
-            if run.checkpoints.current is None or run.checkpoints.current.agent_steps != run.agent_steps:
-                run.save()
-            display.warn(f"saved at step {run.agent_steps:,}; continue with: joyride resume {run.folder.path}")
-        run.state = "interrupted" if isinstance(cause, Interrupted) else "failed"
+        with limits.explained(run.folder):
+            run.train(report)
+            _finish(run)
+    except Interrupted:
+        display.warn(_save_on_the_way_out(run))
+        run.state = "interrupted"
         raise
     except KeyboardInterrupt:
         run.state = "interrupted"
+        raise
+    except BaseException as cause:  # an algorithm or a loss may even call sys.exit()
+        limits.allow_more_open_files()
+        outcome = _save_on_the_way_out(run)
+        is_explained = isinstance(cause, RunError | InputError)
+        run.error = str(cause) if is_explained else repr(cause)
+        if isinstance(cause, SystemExit):
+            raise RunError(f"the run's own code called sys.exit({cause.code!r})\n{outcome}") from cause
+        if is_explained:
+            cause.args = (f"{cause}\n{outcome}",)
+        else:
+            cause.add_note(outcome)
         raise
     finally:
         run.phase = "stopped"
         if run.state == "running":
             run.state = "failed"
+
+
+def _save_on_the_way_out(run: Run) -> str:
+    """Saves if it can, and says where that leaves the run."""
+    current, failure = run.checkpoints.current, ""
+    # Saving the same step repeatedly would evict the older checkpoints.
+    if run.between_rounds and (current is None or current.agent_steps != run.agent_steps):
+        try:
+            run.save()
+        except Exception as error:
+            failure = f"could not save step {run.agent_steps:,} ({' '.join(str(error).split())}); "
+    if (current := run.checkpoints.current) is None:
+        return f"{failure}the run has no checkpoint"
+    where = "saved at" if current.agent_steps == run.agent_steps else "the last checkpoint is at"
+    return f"{failure}{where} step {current.agent_steps:,}; continue with: joyride resume {run.folder.name}"
 
 
 def _finish(run: Run) -> None:
@@ -144,16 +195,3 @@ def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]
         bytes_in_flight += (config.algo.policy_lag + 1) * config.env.count // config.round_envs * weight_bytes
     cuda = run.training.context.device.is_cuda
     return cluster.connected(config, bytes_in_flight, display.warn, run.stop_request.check, cuda)
-
-
-@contextlib.contextmanager
-def _full_disk_explained(folder: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise RunError(
-            f"cannot write to {folder.path}: the disk is full ({error.strerror}). Earlier checkpoints are intact; "
-            f"free some space, then continue with: joyride resume {folder.path}"
-        ) from None

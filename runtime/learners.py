@@ -24,6 +24,7 @@ from ..learner.device import Device
 from ..learner.replay_learner import ReplayLearner
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.status import Process
+from .faults import MAX_TIMEOUT_SECONDS
 from .roles import build_learner
 from .variables import variables_set
 from .workers import Host, Worker, WorkerLost, wait_for
@@ -145,7 +146,7 @@ class Replicas:
 
 
 def _timeout(config: Config) -> datetime.timedelta:
-    return datetime.timedelta(seconds=_TIMEOUT_FACTOR * config.layout.actor_timeout_seconds)
+    return datetime.timedelta(seconds=_TIMEOUT_FACTOR * min(config.layout.actor_timeout_seconds, MAX_TIMEOUT_SECONDS))
 
 
 def _node_address() -> str:

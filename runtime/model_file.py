@@ -9,10 +9,12 @@ import safetensors.numpy
 
 from ..config import layers
 from ..config.schema import Config
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
 from ..core.files import write_atomically
 from ..core.spaces import Spaces
+from .checkpoints import steps_of
+from .run_folder import RunFolder
 
 FORMAT_VERSION = 1
 # No paths or addresses: model files get shared.
@@ -43,15 +45,12 @@ class Model:
 
     @staticmethod
     def load(path: Path) -> "Model":
-        """Loads a model file, or from a run folder its best model or else its final one.
+        """Loads a model file, or from a run folder its best model, or else its newest weights.
 
         No code is imported: the settings of a custom algorithm stay plain data.
         """
         if path.is_dir():
-            found = [file for name in ("best", "final") if (file := path / f"{name}.safetensors").exists()]
-            if not found:
-                raise InputError(f"{path} holds no model: a run writes one when it is evaluated, and when it finishes")
-            path = found[0]
+            return _of_run(RunFolder(path))
         if not path.exists():
             raise InputError(f"{path}: no such model file or run folder")
         try:
@@ -59,7 +58,29 @@ class Model:
         except InputError:
             raise
         except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(f"{path} is not a Joyride model, or is damaged ({error})") from None
+            folder = RunFolder(path.parent)
+            is_restorable = path.absolute() in (folder.best_model, folder.final_model) and folder.checkpoints().paths()
+            remedy = f"; `joyride resume {path.parent}` restores it from a checkpoint" if is_restorable else ""
+            raise InputError(f"{path} is not a Joyride model, or is damaged ({error}){remedy}") from None
+
+
+def _of_run(folder: RunFolder) -> Model:
+    if folder.best_model.exists():
+        return Model.load(folder.name / folder.best_model.name)
+    final = Model.load(folder.name / folder.final_model.name) if folder.final_model.exists() else None
+    steps = final.weights.version * final.config.round_steps if final else -1
+    checkpoints = folder.checkpoints(warn=warn)
+    if any(steps_of(path) > steps for path in checkpoints.paths()) and (checkpoint := checkpoints.newest()):
+        state = checkpoint.state()
+        # The first release's checkpoints lack the environment's own spaces.
+        if checkpoint.agent_steps > steps and (raw_spaces := state.get("raw_spaces", final and final.raw_spaces)):
+            warn(f"{folder.name} is unfinished, so this is its checkpoint of step {checkpoint.agent_steps:,}")
+            config = layers.build([layers.Layer(str(checkpoint.path), state["config"], False)], import_algorithm=False)
+            weights = Weights.from_state(state["pool"]["versions"][-1])
+            return Model(config, Spaces.from_dict(state["spaces"]), raw_spaces, weights)
+    if final is None:
+        raise InputError(f"{folder.name} holds no model: a run writes one when it is evaluated, and when it finishes")
+    return final
 
 
 def _read(path: Path) -> Model:

@@ -7,6 +7,7 @@ import torch
 
 from ..config.schema import Config
 from ..core import machine
+from ..monitor.saved_runs import read_status
 from .cores import learner_cores
 from .run import Run
 
@@ -22,6 +23,12 @@ def notes(run: Run) -> Iterator[str]:
         )
     if idle := idle_hardware(config, machine.usable_cpus(), device.is_cuda):
         yield idle
+    if (
+        config.layout.actors == 0
+        and config.env.kind != "atari"
+        and read_status(run.folder.path).get("state") == "running"
+    ):
+        yield "the last attempt was killed; if its environment crashed it, --actors 1 gets past that episode"
     if (config.layout.actors or 0) > groups:
         yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
     yield from config.algo.warnings(config.env)

@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
+import secrets
+import subprocess
 from collections.abc import Iterator
 
-from ray._private import ray_constants, services, utils
+from ray._private import ray_constants, services, utils, worker
 from ray._private.node import Node
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from .variables import variables_set
 
@@ -25,8 +28,12 @@ _LOCAL = {
 @contextlib.contextmanager
 def loopback_only() -> Iterator[None]:
     """A Ray started in this context listens only on loopback and contacts no outside address."""
+    forget_token()
     with (
-        variables_set(QUIET | _LOCAL),
+        # Without a token, Ray would write one into the home folder, and say so.
+        variables_set(QUIET | _LOCAL | {"RAY_AUTH_TOKEN": secrets.token_hex()}),
+        # It would print Ray's own account of each fault, beside ours.
+        _replaced(worker, "listen_error_messages", _do_nothing),
         _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard off its process starts, and asks metadata addresses which cloud this is.
         _replaced(Node, "start_api_server", _do_nothing),
@@ -35,6 +42,17 @@ def loopback_only() -> Iterator[None]:
         _replaced(Node, "start_log_monitor", _do_nothing),
     ):
         yield
+
+
+def forget_token() -> None:
+    """Makes the next Ray that this process starts or joins read its token anew."""
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+def own_processes() -> dict[str, subprocess.Popen[bytes]]:
+    """The raylet and the GCS server of the Ray that this process has started."""
+    processes = worker.global_worker.node.all_processes  # type: ignore[union-attr]
+    return {name: processes[name][0].process for name in ("raylet", "gcs_server")}
 
 
 def in_process_group(leader: int) -> contextlib.AbstractContextManager[None]:

@@ -1,6 +1,7 @@
 """Workers as Ray actors."""
 
 import contextlib
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ from ray.exceptions import RayError, RayTaskError
 
 from ..core.errors import InputError, RunError
 from ..core.machine import keep_freed_memory, no_garbage_collection
+from .ray_watch import RayWatch
 from .shipping import UserCode
-from .workers import Call, Worker, WorkerLost, this_process
+from .workers import Call, RayDied, Worker, WorkerLost, this_process
 
 _CLOSE_SECONDS = 0.5
+_LOW_MEMORY = re.compile(r"low on memory|memory usage threshold|memory pressure", re.IGNORECASE)
 
 
 class OnRay:
@@ -21,8 +24,8 @@ class OnRay:
 
     is_remote = True
 
-    def __init__(self, actors: int, is_cluster: bool) -> None:
-        self.actors = actors
+    def __init__(self, actors: int, is_cluster: bool, watch: RayWatch) -> None:
+        self.actors, self._watch = actors, watch
         self._is_cluster = is_cluster  # a private Ray reserves nothing, so it takes more workers than it has cores
         self._code = ray.put(UserCode.of_this_process())
 
@@ -30,25 +33,28 @@ class OnRay:
         # Ray's own restarts stay off: a new process must first be given the state that the old one had.
         # Ray spreads only actors that request a resource, hence the token amount of memory.
         reserved = {"num_cpus": cpus, "num_gpus": gpus, "memory": 2**20} if self._is_cluster else {"num_cpus": 0}
-        actor = _Process.options(scheduling_strategy="SPREAD", **reserved).remote()  # type: ignore[attr-defined]
-        return _RayWorker(actor, _RayCall(actor.build.remote(self._code, ray.cloudpickle.dumps((role, arguments)))))
+        with self._watch.calling():
+            actor = _Process.options(scheduling_strategy="SPREAD", **reserved).remote()  # type: ignore[attr-defined]
+            started = actor.build.remote(self._code, ray.cloudpickle.dumps((role, arguments)))
+        return _RayWorker(actor, _RayCall(started, self._watch), self._watch)
 
     def free_cpus(self) -> int:
         return int(ray.available_resources().get("CPU", 0)) if self._is_cluster else 0
 
     def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
         references = [call.reference for call in calls if isinstance(call, _RayCall)]
-        done = set(ray.wait(references, num_returns=count, timeout=wait_seconds)[0])
-        if done and count < len(references):  # ray.wait returns at most num_returns references
-            done = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
+        with self._watch.calling():
+            done = set(ray.wait(references, num_returns=count, timeout=wait_seconds)[0])
+            if done and count < len(references):  # ray.wait returns at most num_returns references
+                done = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
         return [reference in done for reference in references]
 
     def share(self, value: Any) -> Any:
-        return ray.put(value)
+        return _sent(self._watch, lambda: ray.put(value))
 
     def stop(self, *workers: Worker) -> None:
         actors = [worker.actor for worker in workers if isinstance(worker, _RayWorker)]
-        with contextlib.suppress(RayError):
+        with contextlib.suppress(RayError, RayDied), self._watch.calling():
             ray.wait([actor.call.remote("close") for actor in actors], num_returns=len(actors), timeout=_CLOSE_SECONDS)
             for actor in actors:
                 ray.kill(actor)
@@ -73,27 +79,45 @@ class _Process:
 
 
 class _RayWorker:
-    def __init__(self, actor: Any, started: Call) -> None:
-        self.actor = actor
-        self.started = started
+    def __init__(self, actor: Any, started: Call, watch: RayWatch) -> None:
+        self.actor, self.started, self._watch = actor, started, watch
 
     def call(self, method: str, *arguments: Any) -> Call:
-        return _RayCall(self.actor.call.remote(method, *arguments))
+        return _RayCall(_sent(self._watch, lambda: self.actor.call.remote(method, *arguments)), self._watch)
 
 
 class _RayCall:
-    def __init__(self, reference: Any) -> None:
-        self.reference = reference
+    def __init__(self, reference: Any, watch: RayWatch) -> None:
+        self.reference, self._watch = reference, watch
 
     def ready(self, wait_seconds: float) -> bool:
-        return bool(ray.wait([self.reference], timeout=wait_seconds)[0])
+        with self._watch.calling():
+            return bool(ray.wait([self.reference], timeout=wait_seconds)[0])
 
     def result(self) -> Any:
         try:
-            return ray.get(self.reference)
+            with self._watch.calling():
+                return ray.get(self.reference)
         except RayTaskError as error:
             if isinstance(error.cause, RunError | InputError):
                 raise error.cause from None
             raise
         except RayError as error:
-            raise WorkerLost(f"died ({type(error).__name__})") from None
+            raise WorkerLost(_how_it_died(error)) from error
+
+
+def _sent(watch: RayWatch, send: Callable[[], Any]) -> Any:
+    """Ray's death is left for the next wait to raise, which comes between rounds, where the run can be saved."""
+    with contextlib.suppress(RayDied), watch.calling():
+        return send()
+    return None
+
+
+def _how_it_died(error: RayError) -> str:
+    if not _LOW_MEMORY.search(str(error)):
+        return f"died ({type(error).__name__})"
+    usage = re.search(r"[\d.]+ ?GB / [\d.]+ ?GB", str(error))
+    return (
+        f"was killed by Ray's memory monitor, as its node is low on memory{f' ({usage[0]} used)' if usage else ''}: "
+        "free some, or lower --actors, env.count or replay.capacity"
+    )

@@ -28,9 +28,10 @@ from ..learner.rollout_learner import RolloutLearner
 from ..networks import initialization
 from ..networks.kernels import accelerate
 from ..networks.normalization import add_reward_scaler
-from ..networks.torch_state import torch_seeded, torch_threads
+from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
 
 
+@torch_defaults()
 def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> nn.Module:
     """The network, in eval mode. Leave `initialize` off if weights will be loaded: orthogonal init is slow."""
     with torch_seeded(seeds.generator(config.seed, seeds.Stream.INITIAL_WEIGHTS)):
@@ -63,6 +64,7 @@ def build_evaluator(config: Config, environments: EnvironmentMaker, final: bool 
     return Evaluator(config.algo, network, environments, config.eval, config.seed, config.progress_at, final)
 
 
+@torch_defaults()
 def build_learner(
     config: Config, spaces: Spaces, rank: int = 0, warn: Callable[[str], None] = lambda _: None
 ) -> RolloutLearner | ReplayLearner:

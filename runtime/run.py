@@ -1,7 +1,9 @@
 """A run in progress: the training loop, and the state that a checkpoint holds."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from ..config import layers
 from ..config.schema import Config
@@ -17,7 +19,7 @@ from ..monitor.recorder import Recorder
 from ..monitor.status import Phase, Process, RunState, RunStats, Status
 from ..networks.kernels import release_torch_threads
 from .asynchronous import AsynchronousPool
-from .checkpoints import Checkpoint, Checkpoints
+from .checkpoints import Checkpoint
 from .evaluations import MAX_BACKLOG, Evaluations
 from .faults import Faults
 from .initial_weights import load_initial_weights
@@ -40,12 +42,13 @@ class Run:
         folder: RunFolder,
         display: Display,
         stop_request: StopRequest,
+        initial_model: Path | None,
     ) -> None:
         self.config, self.environments, self.folder = config, environments, folder
         self.info = run_info(config)
         self.recorder = Recorder(self.info, config.log.every_steps)
         self.stop_request = stop_request
-        self.checkpoints = Checkpoints(folder.checkpoints, config.checkpoint.keep, display.warn)
+        self.checkpoints = folder.checkpoints(config.checkpoint.keep, display.warn)
         faults, spaces = Faults(config.layout, display.warn), environments.spaces
         learner = build_learner(config, spaces, warn=display.warn)
         self.training: Training = (
@@ -53,13 +56,14 @@ class Run:
             if isinstance(learner, RolloutLearner)
             else ReplayTraining(config, spaces, learner, faults)
         )
-        if config.init_from and not self.checkpoints.paths():
-            load_initial_weights(self.training.context.network, config)
+        if initial_model:
+            load_initial_weights(self.training.context.network, initial_model)
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
         self.pool = pool(config, environments, faults, self.training.context.weights(version=0))
         self.evaluations = Evaluations(config, environments, faults)
         self.state: RunState = "running"
         self.phase: Phase = "starting"
+        self.error: str | None = None  # why it failed
         self.between_rounds = True  # only between rounds is the state consistent, and safe to save
         self._resumed_at_steps = self._resumed_at_updates = 0
         self.previous_device: str | None = None  # the device of the loaded checkpoint, if it records one
@@ -108,15 +112,16 @@ class Run:
             self.pool.start(host, self.training.sink)
 
     def stop(self) -> None:
-        self.pool.stop()
-        self.evaluations.stop()
-        self.training.stop()
+        with contextlib.ExitStack() as stack:  # each is stopped, even if another's stop is interrupted
+            for part in (self.training, self.evaluations, self.pool):
+                stack.callback(part.stop)
 
     def save(self) -> None:
         phase, self.phase = self.phase, "saving"
         state = {
             "config": layers.to_values(self.config),
             "spaces": self.environments.spaces.to_dict(),
+            "raw_spaces": self.environments.adapter.raw_spaces,
             "device": self.training.context.device.name,
             "pool": self.pool.state_dict(),
             "evaluations": self.evaluations.state_dict(),
@@ -162,6 +167,8 @@ class Run:
             resumed_at_steps=self._resumed_at_steps,
             actor_restarts=self.pool.restarts,
             device=self.training.context.device.name,
+            checkpoint_steps=checkpoint.agent_steps if (checkpoint := self.checkpoints.current) else None,
+            error=self.error,
             time_shares=throughput.shares,
             processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
             **self.training.status(),

@@ -3,92 +3,172 @@
 import contextlib
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
 
 from ..config import layers
-from ..config.files import read_file
+from ..config.files import UnreadableFile, read_file
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..core.files import write_atomically
+from .checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
 _IGNORED_NAMES = {"lost+found", ".DS_Store"}
+_MARKER = "run.json"
+# What a run writes beside the marker. The checkpoints come first, so that a half-cleared folder is never resumed.
+_CONTENTS = (
+    *("checkpoints", "final.safetensors", "best.safetensors", "metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"),
+    *("tensorboard", "status.json", "provenance.json", "code", "command.json", "imports.json", "config.toml"),
+)
+
+
+class FolderTaken(InputError):
+    """Another run has the folder."""
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.best_model = path / "best.safetensors"
-        self.final_model = path / "final.safetensors"
-        self.checkpoints = path / "checkpoints"
-        self.status = path / "status.json"
-        self._config = path / "config.toml"
-        self._marker = path / "run.json"
-        self._imports = path / "imports.json"
+    def __init__(self, path: Path, within: Path | None = None) -> None:
+        self._given = path
+        self._absolute = (within or Path.cwd()) / path  # an environment may change the working folder
+        self._descriptor: int | None = None
 
-    def stored_config(self) -> Config | None:
+    @property
+    def path(self) -> Path:
+        """Where the folder is now. On Linux, a claimed folder is followed when it is renamed."""
+        if self._descriptor is not None:
+            with contextlib.suppress(OSError):
+                return Path(f"/proc/self/fd/{self._descriptor}").readlink().parent
+        return self._absolute
+
+    @property
+    def name(self) -> Path:
+        """The path as the user gave it, for as long as that leads to the folder."""
+        return self._given if self._given.resolve() == self.path.resolve() else self.path
+
+    @property
+    def best_model(self) -> Path:
+        return self.path / "best.safetensors"
+
+    @property
+    def final_model(self) -> Path:
+        return self.path / "final.safetensors"
+
+    @property
+    def holds_run(self) -> bool:
+        return (self.path / _MARKER).exists()
+
+    def checkpoints(self, keep: int = 1, warn: Callable[[str], None] = lambda _: None) -> Checkpoints:
+        return Checkpoints(lambda: self.path / "checkpoints", keep, warn)
+
+    def stored_config(self, import_algorithm: bool = True) -> Config | None:
         """The folder's config, or None if the folder is free for a new run. Writes nothing."""
-        if self._run_id() is None or not self._config.exists():
+        if self._run_id() is None and not self.checkpoints().paths():
             return None
-        return self.read_config()
+        if not (self.path / "config.toml").exists() and not self.checkpoints().paths():
+            return None
+        return self.read_config(import_algorithm)
 
     def read_config(self, import_algorithm: bool = True) -> Config:
-        return layers.build([read_file(self._config, from_user=False)], import_algorithm)
+        """From config.toml, or where that is damaged, from the newest checkpoint."""
+        if not (damage := self._config_damage()):
+            return layers.build([read_file(self.path / "config.toml", from_user=False)], import_algorithm)
+        if (checkpoint := self.checkpoints().newest()) is None:
+            raise InputError(f"{damage}, and no checkpoint holds a copy")
+        return layers.build([layers.Layer(str(checkpoint.path), checkpoint.state()["config"], False)], import_algorithm)
 
-    def store_config(self, config: Config) -> None:
-        write_atomically(self._config, layers.to_toml(config).encode())
+    def store_config(self, config: Config, warn: Callable[[str], None]) -> None:
+        if self.checkpoints().paths() and (damage := self._config_damage()):
+            with contextlib.suppress(FileNotFoundError):
+                (self.path / "config.toml").replace(self.path / "config.toml.damaged")
+            warn(f"{damage}; restored it from the newest checkpoint")
+        write_atomically(self.path / "config.toml", layers.to_toml(config).encode())
         if folders := user_code.folders_of(config.import_paths):
-            write_atomically(self._imports, json.dumps({"folders": folders}).encode())
+            write_atomically(self.path / "imports.json", json.dumps({"folders": folders}).encode())
 
     def import_folders(self) -> list[str]:
         """The folders where custom code was last found. Only a hint, so an unreadable file gives an empty list."""
         try:
-            return [str(folder) for folder in json.loads(self._imports.read_bytes())["folders"]]
+            return [str(folder) for folder in json.loads((self.path / "imports.json").read_bytes())["folders"]]
         except (OSError, ValueError, KeyError, TypeError):
             return []
 
-    @property
-    def holds_run(self) -> bool:
-        return self._marker.exists()
-
     @contextlib.contextmanager
-    def claimed(self) -> Iterator[str]:
+    def claimed(self, warn: Callable[[str], None]) -> Iterator[str]:
         """Locks the folder and yields the run's id. The kernel drops the lock however the process ends."""
         self._run_id()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            marker = self._marker.open("ab", buffering=0)
+            marker = (self.path / _MARKER).open("ab", buffering=0)
         except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
+            raise InputError(f"cannot write to {self.name}: {error.strerror}") from None
         with marker:
-            if not filelock.lock_descriptor(marker.fileno(), blocking=False):
-                raise InputError(f"{self.path} is in use by another run; choose another --run-dir")
-            if (run_id := self._run_id()) is None:
-                run_id = uuid.uuid4().hex
-                marker.write(json.dumps({"joyride_format": FORMAT_VERSION, "id": run_id}).encode())
-                os.fsync(marker.fileno())
-            yield run_id
+            try:
+                if not filelock.lock_descriptor(marker.fileno(), blocking=False):
+                    raise FolderTaken(f"{self.name} is in use by another run; choose another --run-dir")
+            except OSError as error:
+                warn(f"{self.name} cannot be locked ({error.strerror}), so take care to start only one run in it")
+            self._descriptor = marker.fileno()
+            try:
+                if self._run_id() is None and self.checkpoints().paths():
+                    warn(f"{self.name / _MARKER} was missing or damaged; wrote a new one")
+                yield self._run_id() or self._write_marker()
+            finally:
+                self._absolute, self._descriptor = self.path, None
+
+    def clear(self) -> str:
+        """Deletes a claimed folder's run, but no file that the user put there. Returns the id of the next run."""
+        for path in (self.path / name for name in _CONTENTS):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+        return self._write_marker()
+
+    def instance_id(self, run_id: str) -> str:
+        """An id that a resume keeps, and that a copy of the folder does not share."""
+        return f"{run_id}-{(self.path / _MARKER).stat().st_ino:x}"
+
+    def _write_marker(self) -> str:
+        assert self._descriptor is not None
+        run_id = uuid.uuid4().hex
+        os.ftruncate(self._descriptor, 0)
+        os.write(self._descriptor, json.dumps({"joyride_format": FORMAT_VERSION, "id": run_id}).encode())
+        os.fsync(self._descriptor)
+        return run_id
+
+    def _config_damage(self) -> str | None:
+        """Why config.toml is no config at all. A wrong key or value is left to be refused, as an edit to correct."""
+        if not (file := self.path / "config.toml").exists():
+            return f"{file} is missing"
+        try:
+            values = read_file(file, from_user=False).values
+        except UnreadableFile as error:
+            return str(error)
+        return None if {"preset", "env.id", "algo.name"} <= values.keys() else f"{file} is empty or cut short"
 
     def _run_id(self) -> str | None:
+        """None for a free folder, and for a run that has lost its marker but not its checkpoints."""
         try:
             names = {entry.name for entry in self.path.iterdir()} - _IGNORED_NAMES if self.path.exists() else set()
-            text = self._marker.read_bytes() if self._marker.name in names else b""
+            text = (self.path / _MARKER).read_bytes() if _MARKER in names else b""
         except OSError as error:
-            raise InputError(f"cannot use {self.path} as a run folder: {error.strerror}") from None
-        if not text and names <= {self._marker.name}:
+            raise InputError(f"cannot use {self.name} as a run folder: {error.strerror}") from None
+        if not text and names <= {_MARKER}:
             return None
         try:
             marker = json.loads(text)
             version, run_id = int(marker["joyride_format"]), str(marker["id"])
         except (ValueError, KeyError, TypeError):
+            if "config.toml" in names and self.checkpoints().paths():
+                return None
+            if {_MARKER, "config.toml"} <= names:
+                raise InputError(f"{self.name / _MARKER} is damaged, and the run has no checkpoint") from None
             raise InputError(
-                f"{self.path} holds files that are not a Joyride run, such as {min(names)}; choose another --run-dir"
+                f"{self.name} holds files that are not a Joyride run, such as {min(names)}; choose another --run-dir"
             ) from None
         if version > FORMAT_VERSION:
-            raise InputError(f"{self.path} has format {version}, newer than this Joyride reads; upgrade Joyride")
+            raise InputError(f"{self.name} has format {version}, newer than this Joyride reads; upgrade Joyride")
         return run_id

@@ -3,7 +3,6 @@
 import importlib.abc
 import importlib.util
 import sys
-import sysconfig
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
@@ -28,18 +27,13 @@ class UserCode:
     def of_this_process() -> "UserCode":
         """Every loaded Python file that is not part of an installed package."""
         import_path = [str(Path(folder).resolve()) for folder in sys.path]
-        installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
         sources: dict[str, tuple[str, bytes]] = {}
         for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__")
-            if name.partition(".")[0] in ("joyride", "__main__") or not (
-                isinstance(file, str) and file.endswith(".py")
-            ):
-                continue
-            if not (file.startswith(installed) or "-packages/" in file) and _is_small(Path(file)):
+            file = user_code.source_file(module)
+            if file and name != "__main__" and not user_code.is_installed(module) and _is_small(file):
                 for package in _packages_above(name):  # folders without an __init__.py have no file
                     sources.setdefault(package, (f"{package}/__init__.py", b""))
-                sources[name] = file, Path(file).read_bytes()
+                sources[name] = str(file), user_code.source_as_imported(module)
         return UserCode(import_path, sources, ray.cloudpickle.dumps(user_code.FROM_MAIN))
 
     def install(self) -> None:
@@ -51,7 +45,7 @@ class UserCode:
 
 
 def _is_small(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
+    return path.stat().st_size <= _MAX_FILE_BYTES
 
 
 def _packages_above(name: str) -> list[str]:

@@ -18,8 +18,12 @@ class StopRequest:
     def __init__(self) -> None:
         self._signal: int | None = None
         self._since = 0.0
+        self._numbers: list[signal.Signals] = []
 
     def check(self) -> None:
+        for number in self._numbers:  # an environment in this process may have installed a handler of its own
+            if signal.getsignal(number) != self._handle:
+                signal.signal(number, self._handle)
         if self._signal is not None:
             raise Interrupted(self._signal)
 
@@ -27,11 +31,12 @@ class StopRequest:
     def listening(self) -> Iterator[None]:
         on_main_thread = threading.current_thread() is threading.main_thread()
         hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # ignored under nohup
-        numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if on_main_thread else []
-        previous = {number: signal.signal(number, self._handle) for number in numbers}
+        self._numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if on_main_thread else []
+        previous = {number: signal.signal(number, self._handle) for number in self._numbers}
         try:
             yield
         finally:
+            self._numbers = []
             for number, handler in previous.items():
                 signal.signal(number, handler or signal.SIG_DFL)
 

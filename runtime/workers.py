@@ -17,6 +17,10 @@ class WorkerLost(RunError):
         return WorkerLost(f"gave no answer in {seconds:.0f} s (layout.actor_timeout_seconds)")
 
 
+class RayDied(RunError):
+    """The run's own raylet or GCS server died, so no worker can be started or trusted to answer."""
+
+
 class Call(Protocol):
     """The future result of a call to a worker."""
 

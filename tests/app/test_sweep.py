@@ -9,7 +9,7 @@ FLAGS = dict.fromkeys(["steps", "address", "learners", "actors"])
 
 
 def planned(out, envs, presets=(), grid=(), seeds="0", assignments=(), **flags):
-    return plan(envs, presets, grid, seeds, out, None, assignments, FLAGS | flags)
+    return plan(envs, presets, grid, seeds, out, [], assignments, FLAGS | flags)
 
 
 def test_a_plan_has_every_combination_once(tmp_path):

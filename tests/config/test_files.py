@@ -13,7 +13,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n
 def resolve(tmp_path, name, content, assignments=None, flags=None):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     flags = {"preset": "dqn"} | (flags or {})
-    return request.to_train("pong", tmp_path / "run", tmp_path / name, assignments or {}, flags).config
+    return request.to_train("pong", tmp_path / "run", [tmp_path / name], assignments or {}, flags).config
 
 
 @pytest.mark.parametrize(

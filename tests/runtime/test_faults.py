@@ -227,8 +227,8 @@ def test_a_broken_environment_is_shown_once_restarts_are_bounded_and_progress_is
     (tmp_path / "fault.new").write_text(fault)
     (tmp_path / "fault.new").rename(tmp_path / "fault")
     status = run.finish(1).status()
-    assert (run.stderr.count(message), run.stderr.count("Traceback")) == (1, fault != "crash")
-    assert status["state"] == "failed"
+    assert run.stderr.count("Traceback") == (fault != "crash")
+    assert (status["state"], message in status["error"], status["error"] in run.stderr) == ("failed", True, True)
     assert status["actor_restarts"] in {"crash": [5], "raise": [1, 2]}.get(fault, [1])  # the bound is for each actor
 
     (tmp_path / "fault").unlink()

@@ -1,0 +1,98 @@
+"""The folder of a run that names none: the same for a repeated command, and another for one that learns otherwise."""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..config import layers
+from ..config.keys import is_hyperparameter
+from ..config.layers import Layer
+from ..config.schema import Config
+from ..core.errors import InputError
+from ..monitor.saved_runs import read_status
+from ..runtime.model_file import Model
+from ..runtime.provenance import Provenance
+from ..runtime.run_folder import RunFolder
+
+
+def command_of(config: Config, given: Sequence[Layer], initial_model: Path | None) -> dict[str, Any]:
+    """What the user chose of all that decides what is learned. It stays the same if a release retunes the preset."""
+    values, command = layers.to_values(config), {}
+    if initial_model and initial_model.exists():  # a resume does not need it
+        command["initial_weights"] = Model.load(initial_model).weights.sha256()
+    keys = sorted(
+        filter(is_hyperparameter, layers.merged(given).keys() - {"env.kind", "env.actions", "preset", "seed"})
+    )
+    return command | {"settings": {key: values.get(key) for key in keys}}
+
+
+class DefaultFolder:
+    """`runs/ENV-PRESET-seedN` goes to the first command, and each other one adds a digest of itself."""
+
+    def __init__(self, config: Config, command: dict[str, Any], provenance: Provenance, within: Path) -> None:
+        self._config, self._command, self._provenance = config, command, provenance
+        plain = Path("runs") / re.sub(r"[^\w.-]+", "-", f"{config.env.id}-{config.preset}-seed{config.seed}")
+        digest = hashlib.sha256(json.dumps([command, provenance.code, config.steps]).encode()).hexdigest()[:8]
+        self.plain, self.digested = RunFolder(plain, within), RunFolder(Path(f"{plain}-{digest}"), within)
+        others = sorted(path.relative_to(within) for path in within.glob(f"{plain}-{'[0-9a-f]' * 8}"))
+        self._candidates = [self.digested, self.plain, *(RunFolder(other, within) for other in others)]
+
+    def choose(self, overwrite: bool) -> tuple[RunFolder, list[str]]:
+        """The folder, and warnings. With `overwrite`, the command's earlier run is taken whatever its code."""
+        runs = [folder for folder in self._candidates if _stored_config(folder)]
+        same_settings = [folder for folder in runs if not self._other_settings(folder)]
+        matching = [folder for folder in same_settings if not self._other_results(folder)]
+        if found := matching + (same_settings if overwrite else []):
+            return found[0], []
+        if self.plain not in runs:
+            return self.plain, []
+        if not same_settings:
+            return self.digested, []
+        earlier = same_settings[0]
+        reason = self._other_results(earlier)
+        return self.digested, [f"{earlier.name} {reason}, so it is left as it is, and this is a new run"]
+
+    def _other_settings(self, folder: RunFolder) -> bool:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            if _stored_command(folder)["settings"] == self._command["settings"]:
+                return False
+        stored = _stored_config(folder)
+        assert stored is not None
+        before, now = layers.to_values(stored), layers.to_values(self._config)
+        differing = {key for key in before | now if is_hyperparameter(key) and before.get(key) != now.get(key)}
+        return bool(differing - (_first_release_defaults(stored) - self._command["settings"].keys()))
+
+    def _other_results(self, folder: RunFolder) -> str | None:
+        """Why a run with the same settings is still not this command's."""
+        if modules := self._provenance.changed_modules(Provenance.stored_in(folder.path)):
+            return f"was trained with other code in {', '.join(modules)}"
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            if _stored_command(folder)["initial_weights"] != self._command["initial_weights"]:
+                return f"started from other weights than {self._config.init_from} holds now"
+        status = read_status(folder.path)
+        taken = status.get("checkpoint_steps", status.get("agent_steps")) or 0
+        if taken > self._config.rounds * self._config.round_steps:
+            return f"has taken {taken:,} steps, more than the {self._config.steps:,} asked for"
+        return None
+
+
+def _stored_command(folder: RunFolder) -> Any:
+    return json.loads((folder.path / "command.json").read_bytes())
+
+
+def _stored_config(folder: RunFolder) -> Config | None:
+    """A folder that cannot be read counts as free: the command that then takes it reports its fault."""
+    with contextlib.suppress(InputError):
+        return folder.stored_config()
+    return None
+
+
+def _first_release_defaults(stored: Config) -> set[str]:
+    """The keys whose defaults have changed since the first release, whose folders do not record their command."""
+    return (
+        {"net.hidden"} if (stored.preset, stored.env.kind, stored.net.hidden) == ("dqn-parl", "vector", ()) else set()
+    )

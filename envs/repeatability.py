@@ -1,0 +1,44 @@
+"""Checks whether an environment's episode follows from its seed and its actions alone."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from ..core.spaces import Spaces
+from .environment import EnvironmentFailure
+from .gym_environment import GymEnvironment
+
+# Long episodes show randomness that ignores the seed, and many short ones what is carried over from the last episode.
+_EPISODE_STEPS = (50, 50, *[3] * 80)
+_SECONDS = 0.5  # for the first pass, after which a slow environment gets no further step
+
+
+def repeats_itself(make: Callable[[], GymEnvironment], spaces: Spaces) -> bool:
+    """Runs the same episodes in two new environments, in opposite orders. A failure is left for training to report."""
+    rng, deadline = np.random.default_rng(0), time.monotonic() + _SECONDS
+    episodes = []
+    with contextlib.suppress(EnvironmentFailure):
+        with contextlib.closing(make()) as environment:
+            for steps in itertools.takewhile(lambda _: time.monotonic() < deadline, _EPISODE_STEPS):
+                environment.reset()
+                before_the_end = environment.state_dict(complete=True)
+                for action in _random_actions(rng, spaces, steps):
+                    step = environment.step(action)
+                    if step.terminated or step.truncated:
+                        break
+                    before_the_end = environment.state_dict(complete=True)
+                    if time.monotonic() > deadline:
+                        break
+                episodes.append(before_the_end)
+        with contextlib.closing(make()) as environment:
+            return all(map(environment.restore, reversed(episodes)))
+    return True
+
+
+def _random_actions(rng: np.random.Generator, spaces: Spaces, count: int) -> list[object]:
+    if spaces.continuous:
+        return list(rng.uniform(-1, 1, (count, spaces.action_count)).astype(np.float32).tolist())
+    return list(rng.integers(spaces.action_count, size=count).tolist())

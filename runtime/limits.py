@@ -1,0 +1,74 @@
+"""The limits of the machine and the process: refusing a run that cannot fit, and explaining one that ran into them."""
+
+import contextlib
+import errno
+import itertools
+import math
+import re
+import resource
+from collections.abc import Iterator
+
+from ..config.schema import Config
+from ..core.chunks import frame_bytes
+from ..core.errors import InputError, RunError
+from ..core.machine import format_bytes, usable_memory
+from ..core.spaces import Spaces
+from .run_folder import RunFolder
+
+_BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
+_BYTES_PER_STEP = 64  # in a rollout, beside the frame
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|out of memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
+_LESS_MEMORY = "lower env.count, algo.rollout_steps, algo.minibatch_size, net.hidden or replay.capacity, or allow more"
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def require_memory(config: Config, spaces: Spaces) -> None:
+    """Lower bounds. The kernel would promise the memory, and then kill the process without a word."""
+    weights = sum(map(math.prod, itertools.pairwise(config.net.hidden + config.net.stream_hidden)))
+    needs = {
+        "the layers of net.hidden need": weights * _BYTES_PER_WEIGHT,
+        "a round of env.count × algo.rollout_steps needs": config.round_steps * (frame_bytes(spaces) + _BYTES_PER_STEP),
+    }
+    for what, needed in needs.items():
+        if needed > usable_memory():
+            raise InputError(
+                f"{what} at least {format_bytes(needed)} of memory, and this process may use "
+                f"{format_bytes(usable_memory())}"
+            )
+
+
+def allow_more_open_files() -> None:
+    """So that a run that has used them up can still be saved."""
+    _, highest = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):  # macOS reports a limit that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (highest, highest))
+
+
+@contextlib.contextmanager
+def explained(folder: RunFolder) -> Iterator[None]:
+    """Turns a failure of the machine into a RunError that gives its cause and its remedy."""
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except (MemoryError, OSError, RuntimeError) as error:
+        if (explanation := _explanation(error, folder)) is None:
+            raise
+        raise RunError(explanation) from error
+
+
+def _explanation(error: Exception, folder: RunFolder) -> str | None:
+    number, text = getattr(error, "errno", None), " ".join(str(error).split())[:300] or type(error).__name__
+    if number in _FULL_DISK:
+        return f"cannot write to {folder.name}: the disk is full ({text}); free some space. Checkpoints are intact"
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
+        return f"out of memory ({text}); {_LESS_MEMORY}"
+    if number in (errno.EMFILE, errno.ENFILE) or "Too many open files" in text:
+        return f"the limit on open files is reached ({text}); raise it with `ulimit -n`, or use fewer --actors"
+    if number == errno.EAGAIN or "can't start new thread" in text:
+        return f"the limit on threads is reached ({text}); raise `ulimit -u` or the container's, or use fewer --actors"
+    if isinstance(error, FileNotFoundError) and not folder.holds_run:
+        return f"the run's folder {folder.name} was moved or deleted; if it still exists, resume it where it is now"
+    if isinstance(error, OSError) and str(error.filename).startswith(str(folder.path)):
+        return f"cannot write to {folder.name} ({text})"
+    return None

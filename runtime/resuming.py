@@ -1,0 +1,59 @@
+"""The checks before a run goes on in a folder, so that no earlier work is lost or passed off as this run's."""
+
+from collections.abc import Callable
+
+from ..config import layers
+from ..core.errors import InputError
+from ..monitor.saved_runs import read_status
+from .provenance import Provenance
+from .run import Run
+from .run_request import RunRequest
+
+
+def load(run: Run, request: RunRequest, warn: Callable[[str], None]) -> bool:
+    """Loads the folder's newest checkpoint, if it has one. Returns whether the run has work left."""
+    if (checkpoint := run.checkpoints.newest()) is None:
+        _refuse_without_checkpoint(run, warn)
+        return True
+    run.load(checkpoint)
+    has_work = not run.is_trained or bool(run.evaluations.backlog)
+    _check_provenance(run, request.provenance, has_work, warn)
+    if request.stored and not run.is_trained and request.stored.steps != run.config.steps:
+        for key in layers.spanning_schedules(run.config):
+            warn(f"{key} spans the run, so with its new length the run differs from one that had it from the start")
+    return has_work and run.pool.weights.version <= run.config.rounds
+
+
+def _refuse_without_checkpoint(run: Run, warn: Callable[[str], None]) -> None:
+    """A run that was killed before its first checkpoint starts again. One that has lost its checkpoints must not."""
+    folder, status = run.folder, read_status(run.folder.path)
+    if folder.final_model.exists():
+        raise InputError(f"{folder.name} holds a finished run but no checkpoint; use --init-from to build on it")
+    logs = [path for path in folder.path.glob("*.jsonl") if path.stat().st_size]
+    if "checkpoint_steps" in status:
+        had_checkpoint = status["checkpoint_steps"] is not None
+    else:  # the status is damaged, or of the first release
+        was_early = status.get("state") == "running" and status.get("seconds", 0) < run.config.checkpoint.every_seconds
+        had_checkpoint = folder.best_model.exists() or (bool(logs) and not was_early)
+    if had_checkpoint:
+        raise InputError(
+            f"{folder.name} holds a run's results, but its checkpoints are gone. Put them back "
+            "to resume it, choose another --run-dir, or pass --overwrite to train it again from the start"
+        )
+    if logs:
+        warn(f"{folder.name} stopped before its first checkpoint, so it starts again from step 0")
+        folder.best_model.unlink(missing_ok=True)
+
+
+def _check_provenance(run: Run, provenance: Provenance, has_work: bool, warn: Callable[[str], None]) -> None:
+    stored, name = Provenance.stored_in(run.folder.path), run.folder.name
+    modules = ", ".join(provenance.changed_modules(stored))
+    if modules and not has_work:
+        raise InputError(
+            f"the code of {modules} has changed since {name} was trained, so its result is the old code's, which is in "
+            f"{name / 'code'}. Choose another --run-dir, or pass --overwrite to train it again"
+        )
+    if modules:
+        warn(f"the code of {modules} has changed; the first {run.agent_steps:,} steps were taken with the old code")
+    if has_work and (versions := provenance.changed_versions(stored)):
+        warn(f"versions have changed ({', '.join(versions)}), so the weights may differ from an uninterrupted run's")

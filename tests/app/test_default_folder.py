@@ -1,0 +1,219 @@
+"""A run is what its command says."""
+
+import importlib
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import joyride
+from joyride.app import api, request
+from joyride.app.sweep import sweep
+from joyride.config import presets
+from tests.app.test_sweep import planned
+from tests.making import QUIET, lines, status_of
+from tests.processes import ROOT
+
+TINY = QUIET | {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8}
+LOSS = "def loss(batch):\n    return batch.default_loss()['loss'] + {} * batch.values.square().mean()\n"
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    for name in ("my_loss", "my_weight"):
+        sys.modules.pop(name, None)
+
+
+def train(settings=None, **flags):
+    flags = {"steps": 32, "actors": 0, "quiet": True} | flags
+    return joyride.train("CartPole-v1", "a2c", settings=TINY | (settings or {}), **flags)
+
+
+def write_module(name, text):
+    Path(f"{name}.py").write_text(text)
+    importlib.invalidate_caches()
+    sys.modules.pop(name, None)
+
+
+def test_a_baseline_does_not_inherit_the_treatment_and_each_command_finds_its_own_run_again():
+    treatment, baseline = train({"algo.lr": 0.01}), train()
+    assert treatment.run_dir == Path("runs/CartPole-v1-a2c-seed0") != baseline.run_dir
+    assert baseline.weights_sha256 == train(run_dir="alone").weights_sha256 != treatment.weights_sha256
+    for settings, first in (({"algo.lr": "1e-2"}, treatment), ({"algo.gamma": 0.99, "eval.episodes": 3}, baseline)):
+        assert train(settings, steps=64).run_dir == first.run_dir
+        assert status_of(first.run_dir)["resumed_at_steps"] == 32
+
+
+def test_a_shorter_run_is_not_given_a_longer_ones_result(capsys):
+    long, short = train(steps=64), train(steps=32)
+    assert (long.agent_steps, short.agent_steps) == (64, 32)
+    assert "has taken 64 steps, more than the 32 asked for" in capsys.readouterr().err
+    assert (train(steps=64).run_dir, train(steps=32).run_dir) == (long.run_dir, short.run_dir)
+
+
+def test_a_repeated_command_takes_no_stopping_rule_from_the_folder():
+    stopped = train(steps=2000, stop_at_score=1)
+    again = train(steps=2000)
+    assert (again.run_dir, stopped.agent_steps < 2000, again.agent_steps) == (stopped.run_dir, True, 2000)
+
+
+def test_a_repeated_command_resumes_after_its_preset_was_retuned(monkeypatch):
+    first, text = train(), presets.preset_text
+    monkeypatch.setattr(presets, "preset_text", lambda name: text(name) + "\n[icm]\nenabled = true\n")
+    assert train(steps=64).run_dir == first.run_dir
+    assert "enabled = true" not in (first.run_dir / "config.toml").read_text()
+
+
+def test_the_last_releases_command_resumes_its_folder_and_no_other_command_does():
+    folder = shutil.copytree(ROOT / "tests/runtime/released/format-1/a2c-cartpole", "runs/CartPole-v1-a2c-seed0")
+    given = {"net.hidden": 4, "env.count": 2}
+    assert request.to_train("CartPole-v1", None, [], given, {"preset": "a2c"}).folder.name == Path(folder)
+    assert request.to_train("CartPole-v1", None, [], {}, {"preset": "a2c"}).stored is None
+
+
+def test_a_command_whose_folder_another_process_takes_first_goes_to_its_own():
+    late = request.to_train("CartPole-v1", None, [], TINY, {"preset": "a2c", "steps": 32, "actors": 0})
+    first = train({"algo.lr": 0.01})
+    assert late.folder.name == first.run_dir
+    assert api.run_request(late, quiet=True).run_dir == train().run_dir != first.run_dir
+
+
+def test_a_named_folder_names_each_setting_that_it_hands_down_also_when_quiet(capsys):
+    train({"algo.lr": 0.01, "algo.entropy_weight": 0.5}, run_dir="run")
+    assert capsys.readouterr().err == ""
+    train({"algo.lr": 0.01}, run_dir="run", steps=None, stop_at_score=-1)
+    assert "come from run, not from the command: steps = 32, algo.entropy_weight = 0.5\n" in capsys.readouterr().err
+
+
+def test_edited_code_gets_a_new_run_and_each_run_keeps_its_code(capsys):
+    write_module("my_loss", LOSS.format(1))
+    old = train(loss="my_loss:loss")
+    write_module("my_loss", "# Only a comment is new.\r\n" + LOSS.format(1))
+    assert (train(loss="my_loss:loss").run_dir, capsys.readouterr().err) == (old.run_dir, "")
+
+    write_module("my_loss", LOSS.format(2))
+    new = train(loss="my_loss:loss")
+    assert new.weights_sha256 != old.weights_sha256
+    assert "was trained with other code in my_loss" in capsys.readouterr().err
+    assert [file.read_text() for run in (old, new) for file in run.run_dir.glob("code/*")] == [
+        LOSS.format(1),
+        LOSS.format(2),
+    ]
+
+
+def test_a_named_folder_refuses_to_pass_off_old_code_and_records_from_where_new_code_ran(capsys):
+    write_module("my_weight", "WEIGHT = 1\n")
+    write_module("my_loss", "from my_weight import WEIGHT\n" + LOSS.format("WEIGHT"))
+    train(loss="my_loss:loss", run_dir="run")
+    write_module("my_weight", "WEIGHT = 2\n")
+    del sys.modules["my_loss"]
+    with pytest.raises(joyride.InputError, match=r"the code of my_weight has changed.*--overwrite"):
+        train(loss="my_loss:loss", run_dir="run")
+
+    train(loss="my_loss:loss", run_dir="run", steps=64)
+    assert "the first 32 steps were taken with the old code" in capsys.readouterr().err
+    records = json.loads(Path("run/provenance.json").read_text())
+    assert [record["agent_steps"] for record in records] == [0, 32]
+    assert {"python", "joyride", "torch", "gymnasium", "ale-py", "ray"} <= records[0]["versions"].keys()
+
+
+def test_an_edit_that_was_not_reloaded_is_not_taken_for_the_code_that_runs(capsys):
+    write_module("my_loss", LOSS.format(1))
+    first = train(loss="my_loss:loss")
+    Path("my_loss.py").write_text(LOSS.format(2))
+    assert train(loss="my_loss:loss").run_dir == first.run_dir
+    assert "my_loss was edited after it was imported" in capsys.readouterr().err
+
+
+def test_code_typed_at_the_prompt_is_told_apart():
+    script = "import joyride\n" + "".join(
+        f"{LOSS.format(weight)}print(joyride.train('CartPole-v1', 'a2c', loss=loss, settings={TINY}, steps=32, "
+        "actors=0, quiet=True).weights_sha256)\n"
+        for weight in (1, 2)
+    )
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert len(set(output.split())) == 2
+
+
+def test_a_sweep_does_not_count_a_run_of_old_code_as_finished(tmp_path, capsys):
+    write_module("my_loss", LOSS.format(1))
+    given = [f"{key}={value}" for key, value in (TINY | {"algo.custom_loss": "my_loss:loss"}).items()]
+    (run,) = planned(tmp_path, ["CartPole-v1"], ["a2c"], assignments=given, steps=32)
+    train(loss="my_loss:loss", run_dir=run.folder)
+    assert sweep([run], tmp_path / "sweep", 1, dry_run=False) == 0
+    write_module("my_loss", LOSS.format(2))
+    assert sweep([run], tmp_path / "sweep", 1, dry_run=False) == 1
+    assert "other code in my_loss" in "".join(capsys.readouterr())
+
+
+def test_changed_versions_are_named(capsys):
+    record = train(run_dir="run").run_dir / "provenance.json"
+    (first,) = json.loads(record.read_text())
+    record.write_text(json.dumps([first | {"versions": first["versions"] | {"torch": "1.0"}}]))
+    train(run_dir="run", steps=64)
+    assert "versions have changed (torch 1.0 to 2." in capsys.readouterr().err
+
+
+def test_a_replaced_initial_model_gets_a_new_run_and_a_deleted_one_does_not():
+    shutil.copy(train(run_dir="a", seed=1).run_dir / "final.safetensors", "start.safetensors")
+    first = train(init_from="start.safetensors")
+    shutil.copy(train(run_dir="b", seed=2).run_dir / "final.safetensors", "start.safetensors")
+    second = train(init_from="start.safetensors")
+    assert first.weights_sha256 != second.weights_sha256
+    Path("start.safetensors").unlink()
+    assert train(init_from="start.safetensors").run_dir in (first.run_dir, second.run_dir)
+
+
+def test_overwrite_starts_again_and_spares_the_users_files():
+    train({"algo.lr": 0.01, "eval.every_steps": 32}, run_dir="run", steps=128)
+    Path("run/notes.txt").write_text("mine")
+    with pytest.raises(joyride.InputError, match="--overwrite would delete"):
+        train(run_dir="run", overwrite=True, init_from="run/final.safetensors")
+    with pytest.raises(joyride.InputError, match="no such model"):
+        train(run_dir="run", overwrite=True, init_from="nowhere")
+    assert Path("run/best.safetensors").exists()
+
+    assert train(run_dir="run", overwrite=True).weights_sha256 == train(run_dir="fresh").weights_sha256
+    assert {path.name for path in Path("run").iterdir()} == {"notes.txt", *(p.name for p in Path("fresh").iterdir())}
+    assert lines(Path("run/metrics.jsonl"))[-1]["agent_steps"] == 32
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["000001-step-32"]
+
+
+def test_overwrite_takes_the_commands_own_folder_whatever_its_code_and_never_a_strangers():
+    other = train({"algo.lr": 0.01})
+    write_module("my_loss", LOSS.format(1))
+    old = train(loss="my_loss:loss")
+    write_module("my_loss", LOSS.format(2))
+    new = train(loss="my_loss:loss", overwrite=True)
+    assert (new.run_dir, new.weights_sha256 == old.weights_sha256) == (old.run_dir, False)
+    assert status_of(other.run_dir)["weights_sha256"] == other.weights_sha256
+    with pytest.raises(joyride.InputError, match="not a Joyride run"):
+        train(run_dir=".", overwrite=True)
+
+
+def test_runs_in_threads_have_the_weights_that_they_have_in_series():
+    def weights(lr, **flags):
+        settings = {"algo.lr": lr, "net.encoder": "tests.plugins:Unruly"}
+        return train(settings, steps=640, **flags).weights_sha256
+
+    rates = [0.001, 0.002, 0.003]
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(weights, rates)) == [weights(lr, run_dir=f"series{lr}") for lr in rates]
+
+
+def test_config_files_are_layered_and_the_version_is_printed(launcher, tmp_path):
+    Path("a.toml").write_text("[algo]\ngamma = 0.5\nlr = 0.25\n")
+    Path("b.yaml").write_text("algo:\n  lr: 0.125\n")
+    printed = launcher.run("train", "CartPole-v1", "--config", "a.toml", "--config", "b.yaml", "--dry-run").stdout
+    assert ("gamma = 0.5\n" in printed, "lr = 0.125\n" in printed) == (True, True)
+    stored = (train(config=["a.toml", Path("b.yaml")]).run_dir / "config.toml").read_text()
+    assert ("gamma = 0.5\n" in stored, "lr = 0.125\n" in stored) == (True, True)
+    assert launcher.run("--version").stdout == f"joyride {importlib.metadata.version('joyride')}\n"

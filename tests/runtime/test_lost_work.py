@@ -1,0 +1,157 @@
+"""Earlier work is neither lost nor passed off as later work."""
+
+import errno
+import fcntl
+import json
+import shutil
+
+import pytest
+
+import joyride
+from joyride.replay.service import serve
+from joyride.runtime.model_file import Model
+from joyride.runtime.run_folder import RunFolder
+from tests.making import SMALL_Q, lines, resume, status_of, train
+
+TINY = {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8, "log.every_steps": 64}
+EVALUATED = TINY | {"eval.every_steps": 64, "eval.episodes": 1}
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def run(tmp_path):
+    return train(tmp_path / "run", "CartPole-v1", "a2c", EVALUATED, steps=256).run_dir
+
+
+@pytest.fixture
+def stopped(tmp_path, monkeypatch):
+    """Finished at step 64, extended, and stopped by its environment at a later step."""
+    monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
+    folder = train(tmp_path / "run", "tests.envs:Faulty", "a2c", TINY, steps=64).run_dir
+    early = (folder / "final.safetensors").read_bytes()
+    resume(folder, steps=256)
+    (folder / "final.safetensors").write_bytes(early)
+    (tmp_path / "fault").write_text("raise")
+    with pytest.raises(joyride.RunError):
+        resume(folder, steps=10_000)
+    (tmp_path / "fault").unlink()
+    return folder
+
+
+@pytest.mark.parametrize("status", ["as written", "of the first release", "missing"])
+def test_a_run_that_has_lost_its_checkpoints_is_refused_and_left_whole(stopped, status):
+    shutil.rmtree(stopped / "checkpoints")
+    (stopped / "final.safetensors").unlink()
+    written = status_of(stopped)
+    if status != "as written":
+        del written["checkpoint_steps"]
+        (stopped / "status.json").write_text(json.dumps(written) if status != "missing" else "")
+    before = contents(stopped)
+    with pytest.raises(joyride.InputError, match="its checkpoints are gone"):
+        resume(stopped)
+    assert contents(stopped) == before
+
+
+def test_a_run_that_was_killed_before_its_first_checkpoint_starts_again(run, capsys):
+    finished = status_of(run)
+    shutil.rmtree(run / "checkpoints")
+    (run / "final.safetensors").unlink()
+    (run / "status.json").write_text(json.dumps(finished | {"state": "running", "checkpoint_steps": None}))
+    assert resume(run).weights_sha256 == finished["weights_sha256"]
+    assert "stopped before its first checkpoint" in capsys.readouterr().err
+
+
+def test_an_extended_run_is_not_represented_by_its_old_final_model(stopped, capsys):
+    capsys.readouterr()
+    assert Model.load(stopped).weights.sha256() == status_of(stopped)["weights_sha256"]
+    assert "is unfinished, so this is its checkpoint of step 256" in capsys.readouterr().err
+    joyride.load(stopped / "final.safetensors")
+    assert "the model of step 64, and its run has since gone on to step 256" in capsys.readouterr().err
+
+
+def test_a_budget_below_the_steps_taken_changes_nothing(stopped, capsys):
+    before = contents(stopped)
+    assert resume(stopped, steps=20).agent_steps == 256
+    assert "more than the 20 asked for" in capsys.readouterr().err
+    assert contents(stopped) == before
+
+
+def test_a_run_that_is_ended_where_it_stands_stores_that_budget(stopped):
+    resume(stopped, steps=256)
+    assert (status_of(stopped)["state"], RunFolder(stopped).read_config().steps) == ("finished", 256)
+
+
+@pytest.mark.parametrize(
+    ("change", "loses_lines"),
+    [
+        (lambda text: text.replace(b"\n", b"\r\n"), False),
+        (lambda text: b"\xef\xbb\xbf" + text.rstrip(), False),
+        (lambda text: text + b'{"agent_steps": 27', False),
+        (lambda text: text[:-20], True),
+        (lambda text: text.replace(b", ", b",   "), True),
+    ],
+    ids=["CRLF", "a BOM and no last newline", "half a later line", "cut short", "reformatted"],
+)
+def test_a_resume_splices_no_lines(run, tmp_path, capsys, change, loses_lines):
+    untouched = shutil.copytree(run, tmp_path / "untouched")
+    changed = change((run / "episodes.jsonl").read_bytes())
+    (run / "episodes.jsonl").write_bytes(changed)
+    expected, found = (
+        [row | {"seconds": 0} for row in lines(resume(folder, steps=512).run_dir / "episodes.jsonl")]
+        for folder in (untouched, run)
+    )
+    assert (found != expected, "episodes.jsonl was edited" in capsys.readouterr().err) == (loses_lines, loses_lines)
+    assert [row for row in expected if row in found] == found
+    assert [path.read_bytes() for path in run.glob("episodes.jsonl.damaged*")] == [changed] * loses_lines
+
+
+@pytest.mark.parametrize("name", ["config.toml", "run.json"])
+@pytest.mark.parametrize("content", [None, b"", b"\0\0\xff junk", b'preset = "a2c"\n'])
+def test_a_damaged_file_is_named_and_restored(run, tmp_path, capsys, name, content):
+    expected = resume(shutil.copytree(run, tmp_path / "untouched"), steps=320).weights_sha256
+    (run / name).unlink() if content is None else (run / name).write_bytes(content)
+    assert resume(run, steps=320).weights_sha256 == expected
+    assert name in capsys.readouterr().err
+    resume(run)
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("name", ["best.safetensors", "final.safetensors"])
+def test_a_damaged_model_is_named_and_a_resume_restores_it(run, name):
+    weights = Model.load(run / name).weights.sha256()
+    (run / name).write_bytes((run / name).read_bytes()[:-9])
+    with pytest.raises(joyride.InputError, match=f"{name} is not a Joyride model.*joyride resume"):
+        joyride.load(run / name)
+    resume(run)
+    assert Model.load(run / name).weights.sha256() == weights
+
+
+def test_a_copy_of_a_run_cannot_take_the_replay_server_that_the_original_holds(tmp_path, launcher):
+    server = serve("127.0.0.1", 0, None)
+    try:
+        given = TINY | SMALL_Q | {"layout.replay_servers": server.address}
+        folder = train(tmp_path / "run", "CartPole-v1", "dqn", given, steps=256).run_dir
+        copy = shutil.copytree(folder, tmp_path / "copy")
+        original = launcher.start("resume", folder, "--steps", "100M", "--actors", 0)
+        original.run_dir = folder
+        original.wait_for(lambda status: status["agent_steps"] > 256)
+        with pytest.raises(joyride.InputError, match="another run holds it"):
+            resume(copy, steps=512)
+        original.process.kill()
+        original.process.wait()
+        assert status_of(folder)["replay_lost"] == 0
+        assert resume(folder, steps=512).agent_steps == 512  # though the killed run never gave the server up
+    finally:
+        server.stop()
+
+
+def test_a_file_system_without_locks_gets_a_warning(tmp_path, monkeypatch, capsys):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    assert train(tmp_path, "CartPole-v1", "a2c", TINY, steps=16).agent_steps == 16
+    assert "cannot be locked" in capsys.readouterr().err
