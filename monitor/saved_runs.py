@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from .status import RunInfo
 
 SWEEP_FILE = "sweep.json"
 ACTIVITIES = ("acting", "learning", "waiting")
+_EPISODE_KEYS = ("agent_steps", "seconds", "score", "env")
 ScoreKind = Literal["training", "evaluation"]
 InfoReader = Callable[[Path], RunInfo]  # takes a run folder
 
@@ -43,7 +45,7 @@ class SavedRun:
 
 
 def load_runs(folders: Sequence[Path], kind: ScoreKind, read_info: InfoReader) -> tuple[list[SavedRun], list[str]]:
-    """All runs in or under the folders, and a warning for each that was planned but cannot be read."""
+    """All runs in or under the folders, and a warning for each run, or log, that is missing or damaged."""
     paths: dict[Path, Path] = {}
     for folder in folders:
         if not folder.is_dir():
@@ -51,10 +53,11 @@ def load_runs(folders: Sequence[Path], kind: ScoreKind, read_info: InfoReader) -
         if not (found := list(_run_folders(folder))):
             raise InputError(f"{folder} holds no run")
         paths |= {path.resolve(): path for path in found}
-    runs, warnings = [], []
+    runs: list[SavedRun] = []
+    warnings: list[str] = []
     for path in sorted(paths.values()):
         try:
-            runs.append(_load(path, kind, read_info(path)))
+            runs.append(_load(path, kind, read_info(path), warnings.append))
         except (InputError, OSError, KeyError, TypeError, ValueError) as error:
             reason = (
                 f"cannot be read ({error})" if (path / "config.toml").exists() else "is missing: it has not started"
@@ -91,39 +94,53 @@ def _run_folders(top: Path) -> Iterator[Path]:
         seen.add(folder.resolve())
 
 
-def _load(path: Path, kind: ScoreKind, info: RunInfo) -> SavedRun:
+def _load(path: Path, kind: ScoreKind, info: RunInfo, warn: Callable[[str], None]) -> SavedRun:
     status = read_status(path)
-    metrics = _rows(path / "metrics.jsonl")
+    metrics = _rows(path / "metrics.jsonl", ("agent_steps", "seconds"), warn)
     steps, seconds = (np.array([0, *(row[key] for row in metrics)], float) for key in ("agent_steps", "seconds"))
     if kind == "evaluation":
-        at, scores = (
-            np.array([[row["agent_steps"], row["mean"]] for row in _rows(path / "evaluations.jsonl")]).reshape(-1, 2).T
-        )
+        evaluations = _rows(path / "evaluations.jsonl", ("agent_steps", "mean"), warn)
+        at, scores = np.array([[row["agent_steps"], row["mean"]] for row in evaluations]).reshape(-1, 2).T
         curve = Curve(at, np.interp(at, steps, seconds), scores)
     else:
-        curve = _training_curve(_rows(path / "episodes.jsonl"), info.scored_envs)
+        episodes = _rows(path / "episodes.jsonl", _EPISODE_KEYS, warn)
+        curve = _training_curve([episode for episode in episodes if episode["env"] in info.scored_envs])
     spent = {name: float(np.diff(seconds) @ [row.get(name, 0) for row in metrics]) for name in ACTIVITIES}
     agent_steps = int(max(status.get("agent_steps", 0), steps[-1], *curve.steps[-1:]))
     elapsed = float(max(status.get("seconds", 0), seconds[-1], *curve.seconds[-1:]))
     return SavedRun(path, info, str(status.get("state", "starting")), agent_steps, elapsed, curve, spent)
 
 
-def _training_curve(episodes: Sequence[dict[str, Any]], envs: range) -> Curve:
-    """The mean of the last 20 episodes, as each ended."""
-    table = [
-        [episode["agent_steps"], episode["seconds"], episode["score"]] for episode in episodes if episode["env"] in envs
-    ]
-    steps, seconds, scores = np.array(table, float).reshape(-1, 3).T
+def _training_curve(episodes: Sequence[dict[str, Any]]) -> Curve:
+    """The mean of the last 20 episodes, as each ended.
+
+    Environments start together, so their short episodes end first, and the mean moves as the longer ones follow, with
+    no learning at all. So the curve starts with the first 20 that end after the longest first episode.
+    """
+    table = [[episode[key] for key in _EPISODE_KEYS] for episode in episodes]
+    steps, seconds, scores, envs = np.array(table, float).reshape(-1, len(_EPISODE_KEYS)).T
     if not len(scores):
         return Curve(steps, seconds, scores)
-    sums = np.convolve(scores, np.ones(WINDOW))[: len(scores)]
-    return Curve(steps, seconds, sums / np.minimum(np.arange(1, len(scores) + 1), WINDOW))
+    means = np.convolve(scores, np.ones(WINDOW))[: len(scores)] / np.minimum(np.arange(1, len(scores) + 1), WINDOW)
+    firsts = np.unique(envs, return_index=True)[1]
+    start = min(firsts.max() + WINDOW, len(scores) - 1) if len(firsts) > 1 else 0
+    return Curve(steps[start:], seconds[start:], means[start:])
 
 
-def _rows(path: Path) -> list[dict[str, Any]]:
-    """The rows of a JSON lines file, whose last line may be half written."""
-    *complete, last = path.read_bytes().split(b"\n") if path.exists() else [b""]
-    rows = [json.loads(line) for line in complete if line.strip()]
-    with contextlib.suppress(ValueError):
-        rows.append(json.loads(last))
-    return rows
+def _rows(path: Path, keys: Sequence[str], warn: Callable[[str], None]) -> list[dict[str, Any]]:
+    """The rows of a JSON lines file that have a number under each key. Its last line may be half written."""
+    lines = path.read_bytes().split(b"\n") if path.exists() else []
+    rows = [_row(line, keys) for line in lines]
+    if damaged := [n for n, line in enumerate(lines[:-1], 1) if rows[n - 1] is None and line.strip()]:
+        others = f" and {len(damaged) - 1} more are" if len(damaged) > 1 else " is"
+        warn(f"{path}: line {damaged[0]}{others} damaged, and left out.")
+    return [row for row in rows if row is not None]
+
+
+def _row(line: bytes, keys: Sequence[str]) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        row: dict[str, Any] = json.loads(line)
+        numbers = [*(row[key] for key in keys), *(row.get(name, 0) for name in ACTIVITIES)]
+        if all(map(math.isfinite, numbers)):
+            return row
+    return None

@@ -149,6 +149,38 @@ def test_scores_can_be_the_last_evaluations_and_with_per_actor_epsilon_count_onl
     assert [compared(tmp_path, kind).runs[0].score for kind in ("training", "evaluation")] == [None, 7]
 
 
+def test_a_curve_does_not_climb_only_because_short_episodes_end_first(tmp_path):
+    lengths = np.random.default_rng(0).geometric(0.01, (64, 40))  # a policy that never changes, paid 1 a step
+    ends = sorted((end, env, n) for env, row in enumerate(lengths) for end, n in zip(row.cumsum(), row, strict=True))
+    rows = [{"agent_steps": int(t), "seconds": int(t), "env": env, "score": int(n)} for t, env, n in ends[:1500]]
+    log = saved(tmp_path / "a", [], {"env.count": 64}) / "episodes.jsonl"
+    log.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (run,) = compared(tmp_path).runs
+    assert np.mean([row["score"] for row in rows[:20]]) < 20 < 40 < run.curve.scores.min()
+    assert len(run.curve.scores) > 1000
+
+    log.write_text("".join(json.dumps(row) + "\n" for row in rows[:3]))
+    assert compared(tmp_path).runs[0].curve.scores.tolist() == [np.mean([row["score"] for row in rows[:3]])]
+
+
+@pytest.mark.parametrize("name", ["episodes.jsonl", "metrics.jsonl", "evaluations.jsonl"])
+def test_a_damaged_line_is_named_and_left_out(tmp_path, name):
+    folder = saved(tmp_path / "a", [1, 3])
+    (folder / "evaluations.jsonl").write_text('{"agent_steps": 100, "mean": 2}\n')
+    not_numbers = b'{"agent_steps": null, "seconds": 1, "env": 3, "score": 9, "mean": 9}'
+    damage = [
+        b'{"agent_st{"agent_steps": 1}',
+        b"\xff\0",
+        b"[]",
+        b"{}",
+        not_numbers,
+        not_numbers.replace(b"null", b"NaN"),
+    ]
+    (folder / name).write_bytes(b"\n".join([*damage, (folder / name).read_bytes()]))
+    (run,), warnings = load_runs([folder], "evaluation" if name == "evaluations.jsonl" else "training", read_info)
+    assert (run.score, warnings) == (2, [f"{folder / name}: line 1 and 5 more are damaged, and left out."])
+
+
 def test_released_run_folders_are_read():
     runs, warnings = load_runs([ROOT / "tests/runtime/released"], "training", read_info)
     assert (len(runs) >= 3, warnings) == (True, [])
