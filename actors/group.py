@@ -54,7 +54,7 @@ class Group:
             self._observations[:, :-1] = self._observations[:, 1:]
             for b, step in enumerate(results):
                 self._observations[b, -1] = step.frame
-                self._scores[b] += step.reward
+                self._scores[b] = self._scores[b] + step.reward if step.score is None else step.score
                 self._lengths[b] += 1
                 terminated[t, b] = step.terminated or step.life_lost
                 episode_over[t, b] = step.terminated or step.truncated

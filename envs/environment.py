@@ -13,6 +13,7 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     life_lost: bool = False
+    score: float | None = None  # the episode's return so far, where that may not be the sum of its rewards
 
 
 class Environment(Protocol):

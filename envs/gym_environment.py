@@ -1,7 +1,6 @@
 """Wraps any Gymnasium environment. A snapshot is the seed and the actions of the current episode."""
 
 import contextlib
-import math
 import zlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -17,6 +16,7 @@ from ..core.seeds import draw_seed
 from ..core.spaces import Array
 from .adapter import Adapter
 from .environment import EnvironmentFailure, Step
+from .scores import EpisodeRecord, as_reward
 
 Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
 
@@ -42,14 +42,16 @@ class GymEnvironment:
 
     def step(self, action: Any) -> Step:
         with wrap_errors(self._config.id):
-            observation, raw_reward, terminated, truncated, _ = self._env.step(self._adapter.action(action))
-            frame, reward = self._adapter.frame(observation), float(np.asarray(raw_reward).item())
-            if not math.isfinite(reward):
-                raise ValueError(f"a reward is {reward}")
+            observation, raw_reward, terminated, truncated, info = self._env.step(self._adapter.action(action))
+            frame, reward = self._adapter.frame(observation), as_reward(raw_reward)
+            score = self._record.score(info, terminated or truncated)
+            next_life = self._record.next_life() if terminated and not truncated else None
+            if life_lost := next_life is not None:
+                frame, terminated = self._adapter.frame(next_life), False
             self._actions.append(action)
             truncated = not terminated and (truncated or len(self._actions) >= self._config.max_episode_frames)
         self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
-        return Step(frame, reward, bool(terminated), bool(truncated))
+        return Step(frame, reward, bool(terminated), bool(truncated), life_lost, score)
 
     def state_dict(self, complete: bool = False) -> State:
         """A snapshot. If the previous one was taken in this episode, only the actions since then are included."""
@@ -76,6 +78,6 @@ class GymEnvironment:
     def _begin(self, seed: int) -> Array:
         with wrap_errors(self._config.id):
             observation, _ = self._env.reset(seed=seed)
-            frame = self._adapter.frame(observation)
+            frame, self._record = self._adapter.frame(observation), EpisodeRecord(self._env)
         self._seed, self._actions, self._saved, self._checksum = seed, [], 0, zlib.crc32(frame.tobytes())
         return frame

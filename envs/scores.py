@@ -1,0 +1,51 @@
+"""An episode's true return, which wrappers that scale rewards, or end an episode with each life, hide."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import RecordEpisodeStatistics
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+class EpisodeRecord:
+    """What an environment's own statistics say of the episode that it has just begun."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        self._env = env
+        self._wrapper: RecordEpisodeStatistics[Any, Any] | None = None
+        while isinstance(env, gymnasium.Wrapper):  # the innermost one sees the rawest rewards
+            self._wrapper = env if isinstance(env, RecordEpisodeStatistics) else self._wrapper
+            env = env.env
+        self._started = self._wrapper and self._wrapper.episode_start_time
+
+    def score(self, info: Any, is_over: bool) -> float | None:
+        """The return so far, or None if the environment does not say."""
+        statistics = info.get("episode") if is_over and isinstance(info, Mapping) else None
+        if isinstance(statistics, Mapping) and "r" in statistics:
+            return as_reward(statistics["r"], 'info["episode"]["r"]')
+        # An episode that is cut from outside, as by a cap or a resume, gets no such info.
+        return None if self._wrapper is None else as_reward(self._wrapper.episode_returns, "an episode's return")
+
+    def next_life(self) -> Any | None:
+        """After a termination: the next observation if only a life has ended, and None if the episode has.
+
+        A wrapper that ends an episode with each life passes on neither that end nor the reset after it.
+        """
+        if not self._goes_on():
+            return None
+        observation, _ = self._env.reset()
+        return observation if self._goes_on() else None
+
+    def _goes_on(self) -> bool:
+        return self._wrapper is not None and self._wrapper.episode_start_time == self._started
+
+
+def as_reward(value: Any, what: str = "a reward") -> float:
+    number = float(np.asarray(value).item())
+    if not abs(number) <= _LARGEST_FLOAT32:
+        raise ValueError(f"{what} is {number}" + ", which float32 cannot hold" * math.isfinite(number))
+    return number
