@@ -13,7 +13,6 @@ from ..core.experience import Episode
 from ..core.protocols import PolicyOutput, Tensors
 from ..core.sections import EnvConfig
 from ..core.spaces import Array
-from ..envs.adapter import images_in
 from ..envs.atari import Atari
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import Environment, Step
@@ -60,7 +59,7 @@ class _RecordedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env[Any, Any], environments: EnvironmentMaker, name: str) -> None:
         super().__init__(env)
-        self._name, self._space = name, environments.adapter.raw_spaces["observation"]
+        self._name, self._adapter = name, environments.adapter
         spaces = environments.spaces
         self.action_names = [
             str(i if spaces.continuous else environments.adapter.action(i)) for i in range(spaces.action_count)
@@ -79,7 +78,7 @@ class _RecordedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
             images: list[Any] = [self.env.render()] if self.env.render_mode == "rgb_array" else []
         except gymnasium.error.DependencyNotInstalled as error:
             raise InputError(f"cannot record {self._name}: {error}") from None
-        if not (images := images or images_in(self._space, result[0])):
+        if not (images := images or self._adapter.images(result[0])):
             raise InputError(f"cannot record {self._name}: it shows no image, and takes no render_mode='rgb_array'")
         image = np.array(images[0], np.uint8)
         self.screens.append(image[:, :, :3] if image.shape[2] >= 3 else image[:, :, -1:].repeat(3, 2))

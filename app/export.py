@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..core.errors import InputError, RunError, import_extra
 from ..core.files import output_file
 from ..core.protocols import Tensors, TimeStep
+from ..envs.actions import BoxActions
 from ..envs.adapter import Adapter
 from ..networks.weights import load_weights
 from ..runtime.model_file import Model
@@ -24,21 +25,21 @@ class _Greedy(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self._spaces, self._adapter = model.spaces, Adapter(model.config.env, model.raw_spaces)
+        self._spaces = model.spaces
         plain = model.config.model_copy(update={"net": model.config.net.model_copy(update={"kernels": False})})
         self.network = build_network(plain, model.spaces)
         load_weights(self.network, model.weights.arrays)
         self._policy = greedy_policy(model, self.network)
         if self._policy.initial_state(1):
             raise InputError(f"the policy of {model.config.algo.name} has a state, which ONNX export does not support")
-        if model.spaces.continuous:
-            bounds = self._adapter.bounds
-            self.bounds = nn.Buffer(
-                torch.tensor(np.stack([bounds.centre, bounds.radius, bounds.low, bounds.high])).float()
-            )
+        self._action = action = Adapter(model.config.env, model.raw_spaces).action
+        self._dtype = getattr(torch, action.dtype.name)
+        if isinstance(action, BoxActions):
+            bounds = torch.tensor(np.stack([action.centre, action.radius, action.low, action.high]))
+            # Rounded to float32, a bound of a wider type could lie outside the space.
+            self.bounds = nn.Buffer(bounds.float() if np.can_cast(action.dtype, np.float32) else bounds)
         else:
-            actions = [self._adapter.action(index) for index in range(model.spaces.action_count)]
-            self.actions = nn.Buffer(torch.tensor(np.array(actions, np.int64)))
+            self.actions = nn.Buffer(torch.tensor(np.array(list(map(action, range(action.count))), np.int64)))
 
     def forward(self, picture: Tensor | None = None, vector: Tensor | None = None) -> Tensors:
         """The arguments' names are those of the graph's inputs."""
@@ -47,16 +48,17 @@ class _Greedy(nn.Module):
         first = torch.ones(next(iter(parts.values())).shape[0], dtype=torch.bool)
         outputs, _ = self._policy.outputs(TimeStep(observation, first, None, None), {})
         if not self._spaces.continuous:
-            return outputs | {"action": self.actions[outputs["action"]]}
-        (centre, radius, low, high), bounds = self.bounds, self._adapter.bounds
-        action = torch.minimum(torch.maximum(centre + radius * outputs["action"], low), high).reshape(-1, *bounds.shape)
-        scaled = {}
+            return outputs | {"action": self.actions[outputs["action"]].to(self._dtype)}
+        centre, radius, low, high = self.bounds
+        action = torch.minimum(torch.maximum(centre + radius * outputs["action"], low), high)
+        action = (action if self._dtype.is_floating_point else action.round()).to(self._dtype)
+        centre, radius, scaled = centre.float(), radius.float(), {}
         for name, output in outputs.items():
             if name == "action_log_std":
                 scaled["action_deviation"] = radius * output.exp()
             else:
                 scaled[name] = centre + radius * output if name == "action_mean" else output
-        return scaled | {"action": action if bounds.dtype.kind == "f" else action.round().long()}
+        return scaled | {"action": action.reshape(-1, *self._action.shape)}
 
 
 def export_onnx(model: Model, path: Path) -> None:
@@ -65,7 +67,7 @@ def export_onnx(model: Model, path: Path) -> None:
     onnx, _ = import_extra("onnx", "onnx"), import_extra("onnxscript", "onnx")
     spaces, graph, inputs = model.spaces, _Greedy(model).eval(), {}
     if shape := spaces.image_shape:
-        inputs["picture"] = torch.zeros(2, spaces.stack * shape[0], *shape[1:], dtype=torch.uint8)
+        inputs["picture"] = torch.from_numpy(np.zeros((2, spaces.stack * shape[0], *shape[1:]), spaces.image_dtype))
     if spaces.vector_size:
         inputs["vector"] = torch.zeros(2, spaces.stack * spaces.vector_size)
     batch = torch.export.Dim("batch")

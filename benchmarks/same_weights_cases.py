@@ -78,6 +78,7 @@ CASES: dict[str, Case] = {
     "preset-ppo-drq": case("tests.envs:SlidingCatch", "ppo-drq", 256, _CONTINUOUS | {"env.size": 36}),
     "preset-ppo-fast": _pong("ppo-fast", 512, 8, {"algo.rollout_steps": 32}),
     "preset-ppo-gpu": _pong("ppo-gpu", 128, 8, {"algo.rollout_steps": 8, "algo.epochs": 2}),
+    "preset-ppo-grid": case("tests.envs:Catch", "ppo-grid", 256, _ROUNDS),
     "preset-ppo-icm": case("MountainCarContinuous-v0", "ppo-icm", 512, _CONTINUOUS),
     "preset-ppo-vector": case("CartPole-v1", "ppo-vector", 1024, {}),
     "preset-pqn": _pong("pqn", 128, 4, {"algo.rollout_steps": 16, "algo.epochs": 2}),

@@ -19,6 +19,7 @@ _ADAPTATIONS: dict[str, dict[str, object]] = {
     "mixed": {"env.clip_rewards": False},
     "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp", "icm.features": 6},
 }
+_FOR_GRIDS = {"env.stack": 1, "net.encoder": "grid"}
 # A resume may well be on another machine.
 _OF_THE_MACHINE = (
     "layout.actors",
@@ -57,6 +58,9 @@ def new_config(given: Sequence[Layer]) -> Config:
     base.append(Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False))
     if values["env.kind"] == "vector" and layers.merged(base).get("net.hidden") == []:
         base.append(Layer("defaults", {"net.hidden": 512}, False))  # without its convolutions it would be linear
+    if values.get("env.observation") == "grid":
+        is_flat = layers.merged(base).get("net.encoder") == "mlp"
+        base.append(Layer("defaults", _FOR_GRIDS | ({"net.encoder": "mlp"} if is_flat else {}), False))
     threads = Layer("defaults", {"learner.threads": _learner_threads(layers.build([*base, *given]))}, False)
     return layers.build([threads, *base, *given])
 
@@ -95,6 +99,8 @@ def _default_preset(values: Mapping[str, object]) -> str:
         return preset
     if values.get("env.actions") == "continuous":
         return "ppo-continuous"
+    if values.get("env.observation") == "grid":
+        return "ppo-grid"
     return "ppo-vector" if values["env.kind"] == "vector" else "ppo-fast"
 
 

@@ -80,6 +80,8 @@ class Config(Section):
         env, net = self.env, self.net
         if env.kind == "vector" and net.encoder != "mlp" and not net.has_custom_encoder:
             raise ValueError(f"net.encoder = {net.encoder!r} needs images, but {env.id} gives vectors")
+        if env.kind == "atari" and env.observation != "auto":
+            raise ValueError(f"env.observation = {env.observation!r} is not for Atari games, which give images")
         if env.kind == "vector" and self.drq.enabled:
             raise ValueError(f"DrQ (drq.enabled) needs images, but {env.id} gives vectors")
         if env.actions == "continuous" and not self.algo.takes_box_actions:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Tensors: TypeAlias = dict[str, "Tensor"]
 # Named parts: `image`, uint8 [B, stack, channels, height, width], and `vector`, float32 [B, stack, size].
+# A grid is an `image` too, and float32 if its values do not fit in bytes.
 Observation: TypeAlias = Mapping[str, "Tensor"]
 Module = TypeVar("Module", bound="nn.Module")
 Arguments = ParamSpec("Arguments")

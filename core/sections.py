@@ -10,6 +10,7 @@ from .section import Only, Section, listed, name_or_path, option, stored_as
 
 ATARI = Only("to Atari games", lambda env: env.kind == "atari", "env")
 IMAGES = Only("to image observations", lambda env: env.kind != "vector", "env")
+RESIZED = Only("to images, and not to a grid, unless env.observation = 'image'", lambda env: not env.is_grid)
 VECTORS = Only("to observations that hold a vector", lambda env: env.kind in ("vector", "mixed"), "env")
 DISCRETE = Only("to discrete actions", lambda env: env.actions == "discrete", "env")
 CONTINUOUS = Only("to Box actions", lambda env: env.actions == "continuous", "env")
@@ -31,7 +32,7 @@ NO_SERVERS = Only("without layout.replay_servers", lambda layout: not layout.rep
 SERVERS = Only("with layout.replay_servers", lambda layout: bool(layout.replay_servers))
 
 _TWO_HEADS = "with two heads, as in an actor-critic or with algo.dueling on"
-_ENCODERS = ("nature", "small", "mlp", "convolutions")
+_ENCODERS = ("nature", "small", "grid", "mlp", "convolutions")
 
 
 def _height_and_width(value: Any) -> Any:
@@ -49,13 +50,14 @@ class EnvConfig(Section):
     id: str
     kind: Annotated[Literal["atari", "image", "vector", "mixed"], *stored_as(image="picture")]
     actions: Literal["discrete", "continuous"] = "discrete"
+    observation: Literal["auto", "image", "grid", "vector"] = "auto"
     count: Annotated[PositiveCount, Field(le=100_000)] = 8
     group_size: PositiveCount = 4
     stack: Annotated[PositiveCount, Field(le=64)] = 4
     clip_rewards: bool = True
     max_episode_frames: PositiveCount = 108_000
-    size: Annotated[Size, IMAGES] = (84, 84)
-    resize: Annotated[Literal["area", "linear"], IMAGES] = "area"
+    size: Annotated[Size, IMAGES, RESIZED] = (84, 84)
+    resize: Annotated[Literal["area", "linear"], IMAGES, RESIZED] = "area"
     frame_skip: Annotated[PositiveCount, ATARI] = 4
     max_pool: Annotated[bool, ATARI, SKIPPING] = True
     noop_max: Annotated[Count, ATARI] = 30
@@ -68,6 +70,10 @@ class EnvConfig(Section):
     def groups(self) -> list[range]:
         """The global environment indices of each group."""
         return [range(self.count)[first : first + self.group_size] for first in range(0, self.count, self.group_size)]
+
+    @property
+    def is_grid(self) -> bool:
+        return self.observation == "grid"
 
     @property
     def frames_per_step(self) -> int:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +16,12 @@ from ..core import user_code
 from ..core.errors import InputError, unknown
 from ..core.experience import State
 from ..core.sections import EnvConfig
-from .adapter import Adapter, describe, kind_of
+from . import reading
+from .adapter import Adapter
 from .atari import Atari
 from .environment import Environment
 from .gym_environment import Factory, GymEnvironment, wrap_errors
+from .raw_spaces import describe
 from .repeatability import repeats_itself
 
 _STOCK_ATARI_ARGUMENTS = {
@@ -38,6 +40,12 @@ class Entry:
     implied: dict[str, object]  # the settings that the name stands for
     factory: Factory | None = None  # None for Atari
     raw_spaces: State | None = None
+
+    def reading_for(self, given: Mapping[str, Any]) -> dict[str, object]:
+        """The settings that say how a new run reads observations. `implied` alone gives the first release's reading."""
+        if self.raw_spaces is None:
+            return {"env.observation": "auto"} if given.get("env.observation") in (None, "image") else {}
+        return reading.chosen(self.raw_spaces["observation"], given)
 
 
 class EnvironmentMaker:
@@ -127,7 +135,8 @@ def _inspect(name: str, factory: Factory) -> Entry:
         env.close()
     raw_spaces = describe(*gym_spaces)
     actions = "continuous" if raw_spaces["action"]["type"] == "box" else "discrete"
-    return Entry(name, {"env.kind": kind_of(raw_spaces["observation"]), "env.actions": actions}, factory, raw_spaces)
+    implied: dict[str, object] = {"env.kind": reading.kind_of(raw_spaces["observation"]), "env.actions": actions}
+    return Entry(name, implied, factory, raw_spaces)
 
 
 def _atari_spaces(config: EnvConfig) -> State:

@@ -23,7 +23,8 @@ class Diverged(RunError):
     def __init__(self, what: str, updates: int) -> None:
         super().__init__(
             f"training diverged by update {updates:,}: {what} became NaN or infinite. "
-            "Those weights were neither published nor saved; try a lower algo.lr"
+            "Those weights were neither published nor saved; check the size of the environment's rewards and "
+            "observations, or try a lower algo.lr"
         )
 
 

@@ -16,6 +16,7 @@ _CONVOLUTIONS = {
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "small": [(16, 4, 2), (32, 4, 2)],
 }
+_LARGEST_GRID_FEATURES = 8  # the side to which the grid encoder shrinks a board
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": lambda: nn.ReLU(inplace=True), "tanh": nn.Tanh}
 # Makes a layer for features of the shape [channels, height, width].
 Norm: TypeAlias = Callable[[list[int]], nn.Module]
@@ -38,15 +39,17 @@ def build_encoder(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) 
 
 
 def _built_in(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tuple[nn.Module, int]:
-    named = [Convolution(channels=c, kernel=k, stride=s) for c, k, s in _CONVOLUTIONS.get(config.encoder, [])]
     channels, *sides = shape
     layers: list[nn.Module] = []
-    for layer in named or config.convolutions:
+    for layer in _convolutions(config, max(sides, default=0)):
         height, width = padding = [_padding(layer, side) for side in sides]
         sides = [(side + sum(pad) - layer.kernel) // layer.stride + 1 for side, pad in zip(sides, padding, strict=True)]
         sides = [side // layer.pool for side in sides]
         if min(sides) < 1:
-            raise InputError(f"env.size = {list(shape[1:])} is too small for the {config.encoder} encoder")
+            raise InputError(
+                f"a size of {list(shape[1:])} is too small for the {config.encoder} encoder; "
+                "net.encoder = 'grid' takes any size, and env.size enlarges an image"
+            )
         if is_uneven := height[0] != height[1] or width[0] != width[1]:
             layers.append(nn.ZeroPad2d((*width, *height)))
         even_padding = 0 if is_uneven else (height[0], width[0])
@@ -57,6 +60,16 @@ def _built_in(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> t
         layers.append(ACTIVATIONS[config.activation]())
         channels = layer.channels
     return nn.Sequential(*layers, FlattenChannelsLast()), channels * math.prod(sides)
+
+
+def _convolutions(config: NetConfig, side: int) -> list[Convolution]:
+    if config.encoder != "grid":
+        named = [Convolution(channels=c, kernel=k, stride=s) for c, k, s in _CONVOLUTIONS.get(config.encoder, [])]
+        return named or list(config.convolutions)
+    # The first layer sees every cell, and padding keeps the edges.
+    halvings = max(math.ceil(math.log2(side / _LARGEST_GRID_FEATURES)), 0)
+    later = [Convolution(channels=32, kernel=3, stride=stride, padding=1) for stride in [2] * halvings or [1]]
+    return [Convolution(channels=16, kernel=3, padding=1), *later]
 
 
 def _padding(layer: Convolution, side: int) -> tuple[int, int]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import InputError
-from ..core.spaces import Array
+from ..core.spaces import Array, Spaces
 
 _EPSILON = 1e-8
 
@@ -49,18 +49,39 @@ class UnitPixels(nn.Module):
         return offset, offset + 1 / 255, math.inf
 
 
+class UnitCells(nn.Module):
+    """Scales each channel of a grid, in place, so that its bounds are 0 and 1."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        low, span = _channel_ranges(spaces)
+        self.offset = nn.Buffer(low.repeat(spaces.stack, 1, 1), persistent=False)
+        self.gain = nn.Buffer(span.reciprocal().repeat(spaces.stack, 1, 1), persistent=False)
+
+    def forward(self, cells: Tensor) -> Tensor:
+        return cells.sub_(self.offset).mul_(self.gain)
+
+    def terms(self, shape: tuple[int, ...]) -> Terms:
+        offset, gain = (each[:, 0].numpy().repeat(math.prod(shape[1:]), 1) for each in (self.offset, self.gain))
+        return offset, gain, math.inf
+
+
 class NormalizedPixels(RunningMeanStd):
     """Standardises each pixel, in place.
 
     This removes the static background and amplifies small objects, like a ball.
     """
 
-    MIN_STD = 4.0  # grey levels
+    MIN_STD = 4.0  # grey levels, or 255ths of a grid's range
     LIMIT = 5.0
 
-    def __init__(self, shape: tuple[int, ...], stack: int) -> None:
-        super().__init__(shape, 255.0**2)
+    def __init__(self, spaces: Spaces) -> None:
+        shape, stack, (low, span) = spaces.image_shape, spaces.stack, _channel_ranges(spaces)
+        super().__init__(shape)
+        self.mean.copy_(low)
+        self.variance.copy_(span**2)
         self._stack = stack
+        self.min_std = nn.Buffer(self.MIN_STD * span / 255, persistent=False)
         stacked = torch.zeros(1, stack * shape[0], *shape[1:])
         self.offset = nn.Buffer(stacked.clone(memory_format=torch.channels_last), persistent=False)
         self.gain = nn.Buffer(stacked.clone(memory_format=torch.channels_last), persistent=False)
@@ -80,10 +101,22 @@ class NormalizedPixels(RunningMeanStd):
 
     def _refresh(self) -> None:
         self.offset.copy_(self.mean.repeat(self._stack, 1, 1))
-        self.gain.copy_(self.variance.sqrt().clamp(min=self.MIN_STD).reciprocal().repeat(self._stack, 1, 1))
+        self.gain.copy_(self.variance.sqrt().clamp(min=self.min_std).reciprocal().repeat(self._stack, 1, 1))
 
 
-PixelScaling: TypeAlias = UnitPixels | NormalizedPixels
+PixelScaling: TypeAlias = UnitPixels | UnitCells | NormalizedPixels
+
+
+def pixel_scaling(spaces: Spaces, normalize: bool) -> PixelScaling:
+    if normalize:
+        return NormalizedPixels(spaces)
+    return UnitCells(spaces) if spaces.grid_bounds else UnitPixels()
+
+
+def _channel_ranges(spaces: Spaces) -> tuple[Tensor, Tensor]:
+    """Each channel's lowest value and its range, as [C, 1, 1]."""
+    low, high = torch.tensor(spaces.grid_bounds or [(0, 255)], dtype=torch.float32).T[:, :, None, None]
+    return low, torch.where(high > low, high - low, 1)
 
 
 class NormalizedVectors(RunningMeanStd):

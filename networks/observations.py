@@ -1,7 +1,5 @@
 """Converts between observations as they travel, one tensor [B, stack, *frame_shape], and their named parts."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -12,15 +10,22 @@ from ..core.spaces import Spaces
 def named_parts(observations: Tensor, spaces: Spaces) -> Tensors:
     if not (image := spaces.packed_image):
         return {"image" if spaces.is_image else "vector": observations}
-    flat, size = observations.flatten(2), math.prod(image)
-    vector = flat[:, :, size:].clone(memory_format=torch.contiguous_format).view(torch.float32)
-    return {"image": flat[:, :, :size].unflatten(2, image), "vector": vector}
+    flat, size = observations.flatten(2), spaces.image_bytes
+    planes = flat[:, :, :size] if spaces.image_dtype == "uint8" else _floats(flat[:, :, :size])
+    return {"image": planes.unflatten(2, image)} | (
+        {"vector": _floats(flat[:, :, size:])} if spaces.vector_size else {}
+    )
 
 
 def packed(observation: Observation) -> Tensor:
-    if "image" not in observation or "vector" not in observation:
-        return observation["image" if "image" in observation else "vector"]
-    return torch.cat([observation["image"].flatten(2), observation["vector"].view(torch.uint8)], 2)[:, :, None, None]
+    parts = [observation[name] for name in ("image", "vector") if name in observation]
+    if "image" not in observation or (len(parts) == 1 and parts[0].dtype == torch.uint8):
+        return parts[0]
+    return torch.cat([part.flatten(2).view(torch.uint8) for part in parts], 2)[:, :, None, None]
+
+
+def _floats(data: Tensor) -> Tensor:
+    return data.clone(memory_format=torch.contiguous_format).view(torch.float32)
 
 
 def shifted(pixels: Tensor, shifts: Tensor) -> Tensor:

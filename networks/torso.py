@@ -11,7 +11,7 @@ from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from .encoders import ACTIVATIONS, Norm, build_encoder
 from .initialization import linear_with_init, with_init
-from .normalization import NormalizedPixels, NormalizedVectors, RunningMeanStd, UnitPixels
+from .normalization import NormalizedVectors, RunningMeanStd, pixel_scaling
 from .observations import named_parts, shifted
 
 Linear: TypeAlias = Callable[[int, int], nn.Module]
@@ -30,7 +30,7 @@ class Torso(nn.Module):
         super().__init__()
         self.spaces, self.has_custom_encoder = spaces, net.has_custom_encoder
         image, vector_size = spaces.image_shape, spaces.stack * spaces.vector_size
-        self.inputs = NormalizedPixels(image, spaces.stack) if net.normalize_pixels else UnitPixels()
+        self.inputs = pixel_scaling(spaces, net.normalize_pixels)
         self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if net.normalize_vectors else nn.Identity()
         shape = (spaces.stack * image[0], *image[1:]) if image else (vector_size,)
         self.encoder, features = build_encoder(net, shape, convolution_norm)
@@ -63,7 +63,7 @@ class Torso(nn.Module):
         return torch.cat([features, *vectors], 1) if vectors else features
 
     def encode_images(self, images: Tensor, shifts: Tensor | None) -> Tensor:
-        """Takes bytes [B, C, H, W]. DrQ's shifts follow the scaling, which is for each pixel's own place."""
+        """Takes unscaled images [B, C, H, W]. DrQ's shifts follow the scaling, which is for each pixel's own place."""
         # Channels last, which convolutions are fastest on. Stacking gets there faster than a strided copy does.
         pixels = self.inputs(torch.stack(images.unbind(1), -1).float().permute(0, 3, 1, 2))
         return self.encoder(pixels if shifts is None else shifted(pixels, shifts))  # type: ignore[no-any-return]

@@ -21,7 +21,7 @@ SMALL_Q = {"net.hidden": 32, "replay.capacity": 2000, "replay.warmup_steps": 128
 def config_for(env, preset=None, settings=None):
     entry = look_up(env)
     given = {"env.id": entry.id, **entry.implied, **({"preset": preset} if preset else {}), **(settings or {})}
-    return presets.new_config([Layer.of("test", given)])
+    return presets.new_config([Layer.of("test", given | entry.reading_for(given))])
 
 
 def environment(env, settings=None, seed=0):

@@ -43,10 +43,11 @@ def test_every_preset_survives_toml_and_trains_on_every_kind_of_environment_or_i
         with pytest.raises(InputError, match=message):
             config_for(env, preset)
         return
-    config = config_for(env, preset)
+    reading = {"env.observation": "image"} if env == "tests.envs:Mirror" else {}  # Catch is read as a grid
+    config = config_for(env, preset, reading)
     assert layers.build([layers.Layer.of("file", tomllib.loads(layers.to_toml(config)))]) == config
 
-    given = {key: TINY[key] for key in layers.to_values(config) if key in TINY}
+    given = reading | {key: TINY[key] for key in layers.to_values(config) if key in TINY}
     assert train(tmp_path, env, preset, given, steps=24).updates > 0
     model = Model.load(tmp_path / "final.safetensors")
     untrained = build_network(model.config, model.spaces, initialize=True)

@@ -5,7 +5,9 @@ import torch
 from gymnasium import spaces
 
 from joyride.core import codec
-from joyride.envs.adapter import Adapter, describe, kind_of
+from joyride.envs.adapter import Adapter
+from joyride.envs.raw_spaces import describe
+from joyride.envs.reading import kind_of
 from joyride.runtime.roles import build_network
 from tests.making import always, config_for, group_of
 

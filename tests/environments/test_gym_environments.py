@@ -5,9 +5,10 @@ from gymnasium import spaces
 
 from joyride import InputError
 from joyride.core import codec
-from joyride.envs.adapter import Adapter, describe, is_image
+from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import look_up
 from joyride.envs.environment import EnvironmentFailure
+from joyride.envs.raw_spaces import describe
 from tests.making import always, config_for, environment, group_of
 
 
@@ -121,6 +122,5 @@ def test_an_atari_id_that_a_user_registered_keeps_its_arguments():
 def test_images_work_in_either_channel_order(axes, channels):
     image = np.random.default_rng(0).integers(256, size=(channels, 8, 12), dtype=np.uint8)
     raw = describe(spaces.Box(0, 255, image.transpose(axes).shape, np.uint8), spaces.Discrete(2))
-    assert is_image(raw["observation"])
     adapter = Adapter(config_for("tests.envs:Catch", None, {"env.size": (8, 12)}).env, raw)
     np.testing.assert_array_equal(adapter.frame(image.transpose(axes)), image)

@@ -48,7 +48,7 @@ def test_an_image_too_small_for_the_encoder_is_refused():
 def test_pixel_statistics_are_those_of_all_frames_seen_and_travel_with_the_weights():
     frames = np.random.default_rng(0).integers(256, size=(100, 3, 2, 2), dtype=np.uint8)
     frames[:, 0, 0, 0] = 7
-    inputs, copy = NormalizedPixels((3, 2, 2), 2), NormalizedPixels((3, 2, 2), 2)
+    inputs, copy = (NormalizedPixels(Spaces((3, 2, 2), 2, 1)) for _ in range(2))
     for part in np.split(frames, [3, 40]):
         inputs.update(torch.tensor(part))
     copy.load_state_dict(inputs.state_dict())

@@ -10,6 +10,7 @@ _COMMON = _ROUNDS | {"net.hidden": 16, "algo.lr": 1e-3}  # no schedule may span 
 
 IMAGE, IMAGE_BOX, MIXED = "tests.envs:QuickCatch", "tests.envs:SlidingCatch", "tests.envs:Mirror"
 VECTOR, VECTOR_BOX = "CartPole-v1", "Pendulum-v1"
+FLOAT_GRID = "tests.environments.grids:Heights"
 
 PPO = {"algo.epochs": 2, "algo.minibatch_size": 16}
 IMPALA = {"algo.pacing": "synchronous", "algo.policy_lag": 1}  # asynchronous mode never repeats bit for bit
@@ -39,7 +40,7 @@ class Case(NamedTuple):
 
     @property
     def settings(self):
-        images = {} if self.env in (VECTOR, VECTOR_BOX) else SMALL_IMAGES
+        images = {} if self.env in (VECTOR, VECTOR_BOX, FLOAT_GRID) else SMALL_IMAGES
         return images | _COMMON | self.options
 
 
@@ -50,6 +51,7 @@ CASES = {
     "ppo-image-box-drq": Case(IMAGE_BOX, "ppo-drq", PPO, waits=1, uploads=2),
     "ppo-vector-box-icm": Case(VECTOR_BOX, "ppo-icm", PPO | ICM_BATCHES, waits=2, uploads=2),
     "ppo-mixed-drac-bfloat16": Case(MIXED, "ppo", PPO | DRAC | VECTORS | BFLOAT16, waits=1, uploads=2),
+    "ppo-float-grid": Case(FLOAT_GRID, "ppo", PPO, waits=1, uploads=1),
     "impala-image": Case(IMAGE, "impala", IMPALA, waits=4, uploads=4),
     "impala-mixed-rewards": Case(MIXED, "impala", IMPALA | REWARDS, waits=5, uploads=5),
     "dqn-vector-rmsprop": Case(VECTOR, "dqn", DQN | RMSPROP, waits=1, uploads=2),

@@ -4,13 +4,12 @@ import contextlib
 import shutil
 from unittest import mock
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
 
 import joyride
-from tests import envs
+from joyride.envs.catalog import look_up
 from tests.making import resume, train
 from tests.simulated_gpu.cases import CASES, ROUND_STEPS
 from tests.simulated_gpu.simulation import simulated_gpu
@@ -29,7 +28,7 @@ def uncompiled():
 
 
 def act(folder, env):
-    made = getattr(envs, env.partition(":")[2])() if ":" in env else gymnasium.make(env)
+    made = look_up(env).factory()
     policy = joyride.load(folder)
     actions = [policy.act(made.reset(seed=seed)[0]) for seed in range(5)]
     return joyride.evaluate(folder, episodes=1)["scores"], np.array(actions).tolist()
