@@ -30,6 +30,16 @@ def command_of(config: Config, given: Sequence[Layer], initial_model: Path | Non
     return command | {"settings": {key: values.get(key) for key in keys}}
 
 
+def holds_command(config: Config, given: Sequence[Layer], within: Path) -> bool:
+    """Whether the folder without a digest holds this very command's run, and not just one with the same settings."""
+    command = command_of(config, given, within / config.init_from if config.init_from else None)
+    default = DefaultFolder(config, command, Provenance.of(config.import_paths), within)
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        if _stored_command(default.plain)["settings"] != command["settings"]:
+            return False
+    return _stored_config(default.plain) is not None and default.choose(overwrite=False)[0].path == default.plain.path
+
+
 class DefaultFolder:
     """`runs/ENV-PRESET-seedN` goes to the first command, and each other one adds a digest of itself."""
 

@@ -1,6 +1,7 @@
 """Resolves the user's arguments into a validated config and a run folder, before anything heavy is started."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from ..envs.catalog import Entry, look_up
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.run_request import RunRequest
-from .default_folder import DefaultFolder, command_of
+from .default_folder import DefaultFolder, command_of, holds_command
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
 
@@ -50,9 +51,11 @@ def to_train(
     given = _layers(entry, env, chosen)
     folder = None if run_dir is None else RunFolder(run_dir, within)
     if folder and not overwrite and (stored := folder.stored_config()):
-        config = presets.continued_config(stored, given, str(folder.name))
+        config = presets.continued_config(stored, _layers(entry, env, chosen, stored.env.observation), str(folder.name))
         return _request(config, stored, entry, folder, within, _inherited(config, given, folder))
 
+    if folder is None and not overwrite:
+        given = _as_released(entry, env, chosen, lambda *run: holds_command(*run, within)) or given
     config = presets.new_config(given)
     command = command_of(config, given, within / config.init_from if config.init_from else None)
     warnings: list[str] = []
@@ -85,6 +88,17 @@ def new_config(
     return presets.new_config(_layers(entry, env, user_layers(config_files, assignments, flags)))
 
 
+def released_config(entry: Entry, env: str, chosen: list[Layer], folder_of: Callable[[Config], Path]) -> Config | None:
+    """The config that the first release made of this command, if its folder holds that run."""
+
+    def exists(config: Config, _: Sequence[Layer]) -> bool:
+        stored = RunFolder(folder_of(config)).stored_config()
+        return stored is not None and not layers.hyperparameter_differences(stored, config)
+
+    given = _as_released(entry, env, chosen, exists)
+    return presets.new_config(given) if given else None
+
+
 def continued_config(
     stored: Config,
     run_dir: Path,
@@ -94,7 +108,7 @@ def continued_config(
     assignments: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> Config:
-    given = _layers(entry, env, user_layers(config_files, assignments, flags))
+    given = _layers(entry, env, user_layers(config_files, assignments, flags), stored.env.observation)
     return presets.continued_config(stored, given, str(run_dir))
 
 
@@ -116,7 +130,7 @@ def _request(
 
 def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> list[str]:
     """A warning that names each setting which the command takes from the folder, and would not have in a new one."""
-    values, chosen = layers.to_values(config), layers.merged(given)
+    values, chosen = layers.to_values(config), layers.merged(given).keys() - {"env.observation"}
     try:
         new = layers.to_values(presets.new_config(given))
     except InputError:  # the command makes sense only with what it inherits
@@ -125,9 +139,23 @@ def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> lis
     return [f"these settings come from {folder.name}, not from the command: {', '.join(named)}"] if named else []
 
 
-def _layers(entry: Entry, env: str, chosen: list[Layer]) -> list[Layer]:
+def _as_released(
+    entry: Entry, env: str, chosen: list[Layer], exists: Callable[[Config, Sequence[Layer]], bool]
+) -> list[Layer] | None:
+    """The layers with the reading of the first release, which had no grids, if that differs and its run exists."""
+    given = _layers(entry, env, chosen, kept="auto")
+    with contextlib.suppress(InputError):
+        if given != _layers(entry, env, chosen) and exists(presets.new_config(given), given):
+            return given
+    return None
+
+
+def _layers(entry: Entry, env: str, chosen: list[Layer], kept: str | None = None) -> list[Layer]:
+    """`kept` is the `env.observation` of a run that exists. There `auto` is a reading, and is not decided anew."""
+    values = {"env.observation": kept} | layers.merged(chosen)
+    reading = {"env.observation": kept} if kept == values["env.observation"] == "auto" else entry.reading_for(values)
     found = {"env.id": entry.id, "env.actions": "discrete"} | entry.implied
-    return [Layer(env, entry.implied), *chosen, Layer(env, {key: found[key] for key in _IDENTITY})]
+    return [Layer(env, entry.implied), *chosen, Layer(env, {key: found[key] for key in _IDENTITY} | reading)]
 
 
 def _command_line_layers(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:

@@ -95,7 +95,11 @@ def _planned(
         for key in sorted(read_assignments(point))
         if key != "preset"
     ]
-    folder = out / _name(entry.id, new.preset, [*sticky, *named], new.seed)
+
+    def folder_of(config: Config) -> Path:
+        return out / _name(entry.id, config.preset, [*sticky, *named], config.seed)
+
+    folder = folder_of(request.released_config(entry, env, request.user_layers(*arguments[1:]), folder_of) or new)
     try:
         stored = RunFolder(folder).stored_config()
     except InputError as damage:
