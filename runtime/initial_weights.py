@@ -5,12 +5,18 @@ from pathlib import Path
 from torch import nn
 
 from ..core.errors import InputError
+from ..core.spaces import Spaces
 from ..networks.weights import load_weights
 from .model_file import Model
 
 
-def load_initial_weights(network: nn.Module, path: Path) -> None:
+def load_initial_weights(network: nn.Module, path: Path, spaces: Spaces) -> None:
     model = Model.load(path)
+    if (model.spaces.grid_bounds, bool(model.spaces.image_shape)) != (spaces.grid_bounds, bool(spaces.image_shape)):
+        raise InputError(
+            f"{path} reads observations as {_reading(model.spaces)}, but this run as {_reading(spaces)}; "
+            "env.observation chooses"
+        )
     given = {name: array.shape for name, array in model.weights.arrays.items()}
     needed = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
     for name in [*needed, *given]:
@@ -20,3 +26,9 @@ def load_initial_weights(network: nn.Module, path: Path) -> None:
                 f"network: {name} is {given.get(name, 'absent')} there and {needed.get(name, 'absent')} here"
             )
     load_weights(network, model.weights.arrays)
+
+
+def _reading(spaces: Spaces) -> str:
+    if spaces.grid_bounds:
+        return f"a grid with the bounds {list(spaces.grid_bounds)}"
+    return "an image" if spaces.image_shape else "a vector"

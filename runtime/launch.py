@@ -25,6 +25,7 @@ from .run_folder import FolderTaken
 from .run_info import run_info
 from .run_request import RunRequest
 from .signals import Interrupted, StopRequest
+from .start_line import start_line
 from .workers import Host, InProcess
 
 _MAX_LEARNER_LOSSES = 3  # without a new checkpoint between them
@@ -72,6 +73,7 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
         at_step = f", resuming at step {run.agent_steps:,}" if run.checkpoints.current else ""
         what, device = f"{config.env.id} with {config.preset}, seed {config.seed}", run.training.context.device.name
         display.say(f"{what}, learning on {device}, in {folder.name}{at_step}")
+        display.say(start_line(run.environments, config.net, run.training.context.network))
         for note in notes(run):
             display.warn(note)
         with _host(run, display) as host, contextlib.ExitStack() as stack:

@@ -10,6 +10,7 @@ from ..core import machine
 from ..monitor.saved_runs import read_status
 from .cores import learner_cores
 from .run import Run
+from .start_line import reading_warnings
 
 
 def notes(run: Run) -> Iterator[str]:
@@ -31,6 +32,7 @@ def notes(run: Run) -> Iterator[str]:
         yield "the last attempt was killed; if its environment crashed it, --actors 1 gets past that episode"
     if (config.layout.actors or 0) > groups:
         yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
+    yield from reading_warnings(run.environments)
     yield from config.algo.warnings(config.env)
     if run.training.warmup_steps >= config.steps:
         yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"

@@ -57,7 +57,7 @@ class Run:
             else ReplayTraining(config, spaces, learner, faults)
         )
         if initial_model:
-            load_initial_weights(self.training.context.network, initial_model)
+            load_initial_weights(self.training.context.network, initial_model, spaces)
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
         self.pool = pool(config, environments, faults, self.training.context.weights(version=0))
         self.evaluations = Evaluations(config, environments, faults)

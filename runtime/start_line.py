@@ -1,0 +1,51 @@
+"""What a run says at its start about how it sees its environment."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+from torch import nn
+
+from ..core.sections import NetConfig
+from ..envs.catalog import EnvironmentMaker
+from ..envs.environment import EnvironmentFailure
+from ..networks.torso import Torso
+
+_DARK = 16  # grey levels
+_TRIAL_STEPS = 20
+
+
+def start_line(environments: EnvironmentMaker, net: NetConfig, network: nn.Module) -> str:
+    what = type(network).__name__
+    if any(isinstance(module, Torso) for module in network.modules()):
+        what = f"{net.encoder} encoder, hidden {[*net.hidden, *net.stream_hidden]}"
+    size = sum(parameter.numel() for parameter in network.parameters())
+    return f"{environments.adapter.summary()}; network: {what}, {size:,} parameters"
+
+
+def reading_warnings(environments: EnvironmentMaker) -> Iterator[str]:
+    """Boards of small codes are often declared as 0 to 255, so only their frames tell them from images."""
+    env = environments.config
+    if env.kind not in ("image", "mixed") or env.is_grid:
+        return
+    with contextlib.suppress(EnvironmentFailure):  # left for training to report
+        if (brightest := _brightest(environments)) < _DARK:
+            yield (
+                f"the first images of {env.id} are nearly black at env.size, with no value above {brightest} of 255; "
+                "if they hold codes, which resizing erases, use env.observation=grid and give the space its true bounds"
+            )
+
+
+def _brightest(environments: EnvironmentMaker) -> int:
+    """The highest pixel at the start of an episode, or the first that is not dark."""
+    spaces = environments.spaces
+    with contextlib.closing(environments.make(np.random.default_rng(0))) as environment:
+        brightest = environment.reset().ravel()[: spaces.image_bytes].max()
+        for action in spaces.zero_actions(_TRIAL_STEPS).tolist():
+            if brightest >= _DARK:
+                break
+            step = environment.step(action)
+            brightest = max(brightest, step.frame.ravel()[: spaces.image_bytes].max())
+            if step.terminated or step.truncated:
+                break
+    return int(brightest)
