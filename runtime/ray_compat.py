@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import secrets
 import subprocess
 from collections.abc import Iterator
@@ -29,9 +30,10 @@ _LOCAL = {
 def loopback_only() -> Iterator[None]:
     """A Ray started in this context listens only on loopback and contacts no outside address."""
     forget_token()
+    # Without a token, Ray would write one into the home folder, and say so.
+    has_token = os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
     with (
-        # Without a token, Ray would write one into the home folder, and say so.
-        variables_set(QUIET | _LOCAL | {"RAY_AUTH_TOKEN": secrets.token_hex()}),
+        variables_set(QUIET | _LOCAL | ({} if has_token else {"RAY_AUTH_TOKEN": secrets.token_hex()})),
         # It would print Ray's own account of each fault, beside ours.
         _replaced(worker, "listen_error_messages", _do_nothing),
         _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
