@@ -3,14 +3,14 @@
 Most of an Atari screen is the same in every image. Outputs and gradients match the plain layers', up to rounding.
 """
 
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ...core.spaces import Array
-from ..normalization import NormalizedPixels, PixelScaling, Terms, UnitPixels
+from ..normalization import PixelScaling, Terms
 from ..torso import Torso
 from .openmp import map_on_torch_threads
 
@@ -20,7 +20,7 @@ _ALL_MOVING_COST = 4.5
 _MIN_IMAGES_PER_THREAD = 8
 _SAMPLED_IMAGES = 8
 _CHANNEL_MULTIPLE = 16  # the narrowest vector of the kernels
-_PLAIN_TYPES = (nn.Sequential, nn.Conv2d, nn.ReLU, UnitPixels, NormalizedPixels)
+_PLAIN_TYPES = (nn.Sequential, nn.Conv2d, nn.ReLU, *get_args(PixelScaling))
 
 
 class BackgroundTorso(Torso):
