@@ -1,6 +1,7 @@
 """Resolves the user's arguments into a validated config and a run folder, before anything heavy is started."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -55,7 +56,7 @@ def to_train(
         return _request(config, stored, entry, folder, within, _inherited(config, given, folder))
 
     if folder is None and not overwrite:
-        given = _as_released(entry, env, chosen, lambda *run: holds_command(*run, within)) or given
+        given = _as_released(entry, env, chosen, functools.partial(holds_command, within=within)) or given
     config = presets.new_config(given)
     command = command_of(config, given, within / config.init_from if config.init_from else None)
     warnings: list[str] = []
