@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .algorithms.custom_loss import PolicyBatch, QBatch
     from .algorithms.policies import EpsilonGreedy
-    from .app.api import Result, evaluate, load, resume, train
+    from .app.api import Result, resume, train
+    from .app.api_results import curves, evaluate, load, play, record, report
+    from .app.api_sweep import sweep
     from .app.policy import Policy
     from .core.algorithm import Algorithm, RolloutSpec, TransitionSpec
     from .core.errors import InputError, RunError
@@ -24,17 +26,20 @@ if TYPE_CHECKING:
     from .core.sections import NetConfig
     from .core.spaces import Spaces
     from .networks.torso import Torso
+    from .runtime.events import Event
 
 __all__ = [
-    "ActingPolicy", "Algorithm", "EpsilonGreedy", "InputError", "LearnerContext", "NetConfig", "Policy", "PolicyBatch",
-    "PolicyContext", "PolicyOutput", "Progress", "QBatch", "Result", "RolloutBatch", "RolloutSpec", "RunError",
-    "Schedule", "Spaces", "TimeStep", "Torso", "TransitionBatch", "TransitionSpec", "evaluate", "load", "resume",
-    "train",
+    "ActingPolicy", "Algorithm", "EpsilonGreedy", "Event", "InputError", "LearnerContext", "NetConfig", "Policy",
+    "PolicyBatch", "PolicyContext", "PolicyOutput", "Progress", "QBatch", "Result", "RolloutBatch", "RolloutSpec",
+    "RunError", "Schedule", "Spaces", "TimeStep", "Torso", "TransitionBatch", "TransitionSpec", "curves", "evaluate",
+    "load", "play", "record", "report", "resume", "sweep", "train",
 ]  # fmt: skip
 _NAMES = {
     "algorithms.custom_loss": ("PolicyBatch", "QBatch"),
     "algorithms.policies": ("EpsilonGreedy",),
-    "app.api": ("Result", "evaluate", "load", "resume", "train"),
+    "app.api": ("Result", "resume", "train"),
+    "app.api_results": ("curves", "evaluate", "load", "play", "record", "report"),
+    "app.api_sweep": ("sweep",),
     "app.policy": ("Policy",),
     "core.algorithm": ("Algorithm", "RolloutSpec", "TransitionSpec"),
     "core.errors": ("InputError", "RunError"),
@@ -46,6 +51,7 @@ _NAMES = {
     "core.sections": ("NetConfig",),
     "core.spaces": ("Spaces",),
     "networks.torso": ("Torso",),
+    "runtime.events": ("Event",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 

@@ -1,7 +1,6 @@
 """Evaluation episodes, seeded separately from training."""
 
 import contextlib
-import functools
 import io
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -12,7 +11,7 @@ from torch import nn
 
 from ..core.algorithm import Algorithm
 from ..core.experience import Episode, Weights
-from ..core.protocols import PolicyContext, Progress
+from ..core.protocols import ActingPolicy, PolicyContext, Progress
 from ..core.reference_scores import human_normalized
 from ..core.sections import EvalConfig
 from ..core.seeds import Stream, generator
@@ -21,7 +20,7 @@ from ..envs.catalog import EnvironmentMaker
 from ..networks.torch_state import TorchStream, torch_threads
 from ..networks.weights import load_weights
 from .group import Group
-from .inference import EpisodeInference, Inference
+from .inference import EpisodeInference, Greedy, Inference
 from .recording import Recording
 from .video_files import write_gif
 
@@ -41,9 +40,11 @@ class Evaluator:
         seed: int,
         progress_at: Callable[[int], Progress],
         final: bool = False,
+        greedy: bool = False,
     ) -> None:
         """A `final` evaluation uses other seeds than those that selected the best model, to avoid selection bias."""
         self._algo, self._network, self._environments, self._config = algo, network, environments, config
+        self._greedy = greedy
         self._progress_at = progress_at  # of a weights version
         self._seed = seed if config.seed is None else config.seed
         self._environment_stream = Stream.FINAL_EVALUATION_ENVIRONMENT if final else Stream.EVALUATION_ENVIRONMENT
@@ -92,7 +93,11 @@ class Evaluator:
         """An episode's policy, and its environment's random generator."""
         spaces, rng = self._environments.spaces, generator(self._seed, self._action_stream, number)
         context = PolicyContext(spaces, rng, range(1), 1, self._config)
-        make_policy = functools.partial(self._algo.policy, self._network, context)
+
+        def make_policy() -> ActingPolicy:
+            policy = self._algo.policy(self._network, context)
+            return Greedy(policy) if self._greedy else policy
+
         inference = EpisodeInference(make_policy, spaces, self._progress_at(version), TorchStream(rng))
         return inference, generator(self._seed, self._environment_stream, number)
 
@@ -114,6 +119,7 @@ def summary(env_id: str, episodes: Sequence[Episode]) -> dict[str, Any]:
     return {
         "scores": scores,
         "mean": mean,
+        "std": float(np.std(scores)),
         "human_normalized": human_normalized(env_id, mean),
         "truncated": sum(episode.truncated for episode in episodes),
     }

@@ -1,25 +1,23 @@
-"""The Python API. docs/usage.md describes it."""
+"""The Python API for training. docs/usage.md describes it."""
 
 import os
 import platform
 import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..core import user_code
 from ..core.errors import InputError
 from ..core.machine import no_garbage_collection
 from ..envs.catalog import EnvironmentMaker
+from ..runtime.events import Callback
 from ..runtime.run_folder import FolderTaken
 from ..runtime.run_request import RunRequest
 from ..runtime.signals import Interrupted
-from . import models, request
-
-if TYPE_CHECKING:
-    from .policy import Policy
+from . import request
 
 # Runs in one process take turns: they share torch's settings, Ray, and the choice of a default folder.
 _TURN = threading.RLock()
@@ -33,6 +31,11 @@ class Result:
     seconds: float
     score_last20: float | None
     weights_sha256: str
+    best_eval_score: float | None = None
+
+    @staticmethod
+    def of(run_dir: Path, status: Mapping[str, Any]) -> "Result":
+        return Result(run_dir, *(status[field.name] for field in fields(Result)[1:]))
 
 
 def train(
@@ -46,6 +49,7 @@ def train(
     steps: int | float | str | None = None,
     seed: int | None = None,
     stop_at_score: float | None = None,
+    stop_after_seconds: float | None = None,
     init_from: str | Path | None = None,
     run_dir: str | Path | None = None,
     overwrite: bool = False,
@@ -55,23 +59,20 @@ def train(
     device: str | None = None,
     address: str | None = None,
     metrics_port: int | None = None,
+    callback: Callback | None = None,
     quiet: bool = False,
 ) -> Result:
     """Trains as `joyride train` does, and resumes if `run_dir` holds the run. `settings` is its `--set`."""
-    custom = {
-        key: user_code.path_of(code, what)
-        for key, what, code in (("net.encoder", "encoder", encoder), ("algo.custom_loss", "loss", loss))
-        if code is not None
-    }
-    if twice := custom.keys() & (settings or {}).keys():
-        raise InputError(f"{min(twice)} is given both as an argument and in settings")
-    flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
+    flags = {"preset": preset, "seed": seed, "init_from": init_from}
+    flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     folder = None if run_dir is None else Path(run_dir)
-    files = [Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config or [])]
-    name, assignments = user_code.path_of(env, "env"), {**(settings or {}), **custom}
+    files = as_files(config)
+    name, assignments = user_code.path_of(env, "env"), with_custom_code(settings, encoder, loss)
     with _TURN:
-        return run_request(request.to_train(name, folder, files, assignments, flags | layout.flags(), overwrite), quiet)
+        return run_request(
+            request.to_train(name, folder, files, assignments, flags | layout.flags(), overwrite), quiet, callback
+        )
 
 
 def resume(
@@ -80,49 +81,45 @@ def resume(
     settings: Mapping[str, Any] | None = None,
     steps: int | float | str | None = None,
     stop_at_score: float | None = None,
+    stop_after_seconds: float | None = None,
     actors: int | None = None,
     shards: int | None = None,
     learners: int | None = None,
     device: str | None = None,
     address: str | None = None,
     metrics_port: int | None = None,
+    callback: Callback | None = None,
     quiet: bool = False,
 ) -> Result:
     """Continues a run from its newest complete checkpoint."""
-    flags = {"steps": steps, "stop_at_score": stop_at_score}
+    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     with _TURN:
-        return run_request(request.to_resume(Path(run_dir), settings or {}, flags | layout.flags()), quiet)
+        return run_request(request.to_resume(Path(run_dir), settings or {}, flags | layout.flags()), quiet, callback)
 
 
-def load(path: str | Path, *, allow_import: bool = False) -> "Policy":
-    """The policy in a model file or a run folder. Needs no Ray and no GPU."""
-    model = models.open_model(Path(path), allow_import, to_play=False)
-
-    from .policy import Policy
-
-    return Policy(model)
+def as_files(config: str | Path | Sequence[str | Path] | None) -> list[Path]:
+    return [Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config or [])]
 
 
-def evaluate(
-    path: str | Path, *, episodes: int | None = None, seed: int = 0, allow_import: bool = False
+def with_custom_code(
+    settings: Mapping[str, Any] | None, encoder: str | Callable[..., Any] | None, loss: str | Callable[..., Any] | None
 ) -> dict[str, Any]:
-    """Runs complete episodes, and returns `scores`, `mean`, `human_normalized` and `truncated`."""
-    model = models.open_model(Path(path), allow_import, to_play=True)
-    config, environments = models.evaluation_setup(model, seed, episodes)
-
-    from ..actors.evaluation import summary
-    from ..runtime.roles import build_evaluator
-
-    evaluator = build_evaluator(config, environments, final=True)
-    while (finished := evaluator.advance(model.weights, seconds=60)) is None:
-        pass
-    return summary(config.env.id, finished)
+    custom = {
+        key: user_code.path_of(code, what)
+        for key, what, code in (("net.encoder", "encoder", encoder), ("algo.custom_loss", "loss", loss))
+        if code is not None
+    }
+    if twice := custom.keys() & (settings or {}).keys():
+        raise InputError(f"{min(twice)} is given both as an argument and in settings")
+    return {**(settings or {}), **custom}
 
 
-def run_request(run: RunRequest, quiet: bool) -> Result:
+def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) -> Result:
     if platform.system() == "Windows":
         raise InputError("training needs Linux or macOS; on Windows, install Joyride in WSL (`wsl --install`)")
+    if not (callback is None or callable(callback)):
+        raise InputError(f"callback should be a function of one event, not {callback!r:.80}")
     user_code.refuse_during_import()
     environments = EnvironmentMaker(run.config.env, run.entry)
 
@@ -130,22 +127,14 @@ def run_request(run: RunRequest, quiet: bool) -> Result:
         from ..runtime.launch import launch
 
     try:
-        status = launch(run, environments, quiet)
+        status = launch(run, environments, quiet, callback)
     except FolderTaken:
         if run.other_folder is None:
             raise
-        return run_request(replace(run, folder=run.other_folder, other_folder=None), quiet)
+        return run_request(replace(run, folder=run.other_folder, other_folder=None), quiet, callback)
     except Interrupted as stop:
         # Each signal's default effect, now that the checkpoint is written.
         if stop.signal_number == signal.SIGINT:
             raise KeyboardInterrupt from None
         raise SystemExit(128 + stop.signal_number) from None
-    assert status.weights_sha256 is not None
-    return Result(
-        run.folder.name,
-        status.agent_steps,
-        status.updates,
-        status.seconds,
-        status.score_last20,
-        status.weights_sha256,
-    )
+    return Result.of(run.folder.name, status.to_dict())

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import json
 import os
 import signal
 import sys
@@ -17,16 +16,15 @@ from . import cli_results
 from .cli_options import (
     Actors,
     Address,
-    AllowImport,
     Assignments,
     ConfigFile,
     Device,
     InitFrom,
     Learners,
     MetricsPort,
-    ModelPath,
     Shards,
     Steps,
+    StopAfterSeconds,
     StopAtScore,
 )
 
@@ -61,6 +59,7 @@ def train(
     steps: Steps = None,
     seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
     stop_at_score: StopAtScore = None,
+    stop_after_seconds: StopAfterSeconds = None,
     init_from: InitFrom = None,
     run_dir: Annotated[Path | None, typer.Option(help="Default: runs/ENV-PRESET-seedN, one for each command.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Delete the folder's run, and start again.")] = False,
@@ -77,7 +76,8 @@ def train(
     from ..config import layers
     from . import api, request
 
-    flags = {"preset": preset, "steps": steps, "seed": seed, "stop_at_score": stop_at_score, "init_from": init_from}
+    flags = {"preset": preset, "seed": seed, "init_from": init_from}
+    flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     run = request.to_train(
         env, run_dir, config or [], config_files.read_assignments(assignments or []), flags | layout.flags(), overwrite
@@ -94,6 +94,7 @@ def resume(
     assignments: Assignments = None,
     steps: Steps = None,
     stop_at_score: StopAtScore = None,
+    stop_after_seconds: StopAfterSeconds = None,
     actors: Actors = None,
     shards: Shards = None,
     learners: Learners = None,
@@ -105,34 +106,14 @@ def resume(
     from ..config import files as config_files
     from . import api, request
 
-    flags = {"steps": steps, "stop_at_score": stop_at_score}
+    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     run = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout.flags())
     api.run_request(run, quiet=False)
 
 
-@app.command("eval")
-def evaluate(
-    path: ModelPath,
-    episodes: Annotated[int | None, typer.Option(help="Default: the run's eval.episodes.")] = None,
-    seed: int = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    allow_import: AllowImport = False,
-) -> None:
-    """Evaluate on complete episodes, with a run's best model, or with a model file."""
-    from . import api
-
-    result = api.evaluate(path, episodes=episodes, seed=seed, allow_import=allow_import)
-    if as_json:
-        print(json.dumps(result))
-        return
-    print("scores:", ", ".join(f"{score:g}" for score in result["scores"]))
-    print(f"mean: {result['mean']:,.2f} over {len(result['scores'])} episodes, {result['truncated']} truncated")
-    if result["human_normalized"] is not None:
-        print(f"human-normalised: {result['human_normalized']:.1%}")
-
-
-for command in (cli_results.play, cli_results.export, cli_results.sweep, cli_results.report):
+app.command("eval")(cli_results.evaluate)
+for command in (cli_results.play, cli_results.record, cli_results.export, cli_results.sweep, cli_results.report):
     app.command()(command)
 
 

@@ -8,6 +8,9 @@ import typer
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")]
 Steps = Annotated[str | None, typer.Option(metavar="N", help="Total agent steps: 500k, 2M, 2e6.")]
 StopAtScore = Annotated[float | None, typer.Option(help="Stop when the mean of the last 20 episodes reaches this.")]
+StopAfterSeconds = Annotated[
+    float | None, typer.Option(metavar="N", help="Stop after this much wall time, over all resumes.")
+]
 Actors = Annotated[int | None, typer.Option(help="Actor processes; 0 runs in one process. Default: fits the CPUs.")]
 Shards = Annotated[int | None, typer.Option(help="Replay shards, for the Q-learning presets.")]
 Learners = Annotated[int | None, typer.Option(help="Data-parallel learners, one per GPU. Default: 1.")]
@@ -19,4 +22,7 @@ Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="The l
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: a private one on loopback.")]
 ConfigFile = Annotated[list[Path] | None, typer.Option(help="A TOML or YAML file of settings; a later one wins.")]
 InitFrom = Annotated[Path | None, typer.Option(help="Start from this model's weights.")]
+Episodes = Annotated[int | None, typer.Option(metavar="N", help="Default: the run's eval.episodes.")]
+OtherEnv = Annotated[str | None, typer.Option("--env", metavar="ENV", help="Another environment with the same spaces.")]
+Greedy = Annotated[bool, typer.Option("--greedy", help="Always take the best action.")]
 ModelPath = Annotated[Path, typer.Argument(metavar="DIR_OR_MODEL")]

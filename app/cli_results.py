@@ -1,8 +1,8 @@
-"""The commands `play`, `export`, `sweep` and `report`."""
+"""The commands `eval`, `play`, `record`, `export`, `sweep` and `report`."""
 
-import sys
+import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -12,13 +12,70 @@ from .cli_options import (
     Assignments,
     ConfigFile,
     Device,
+    Episodes,
+    Greedy,
     InitFrom,
     Learners,
     ModelPath,
+    OtherEnv,
     Shards,
     Steps,
+    StopAfterSeconds,
     StopAtScore,
 )
+
+
+def evaluate(
+    path: ModelPath,
+    episodes: Episodes = None,
+    seed: int = 0,
+    env: OtherEnv = None,
+    assignments: Assignments = None,
+    greedy: Greedy = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    allow_import: AllowImport = False,
+) -> None:
+    """Evaluate a run, a model or a checkpoint."""
+    from ..config.files import read_assignments
+    from .models import Trial
+
+    trial = Trial.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
+    if as_json:
+        print(json.dumps(trial.summary()))
+        return
+    print(f"model: {trial.model.source}, from step {trial.agent_steps:,}, on {trial.config.env.id}", flush=True)
+    _print_summary(trial.summary())
+
+
+def record(
+    path: ModelPath,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The dataset's folder, which must not exist yet.")],
+    episodes: Episodes = None,
+    seed: int = 0,
+    env: OtherEnv = None,
+    assignments: Assignments = None,
+    greedy: Greedy = False,
+    allow_import: AllowImport = False,
+) -> None:
+    """Write episodes as a Minari dataset."""
+    from ..config.files import read_assignments
+    from .dataset import record_dataset
+    from .models import Trial
+
+    trial = Trial.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
+    _print_summary(record_dataset(trial, out))
+    print(f"wrote {out}; load it with minari.MinariDataset({str(out / 'data')!r})")
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    scores = summary["scores"]
+    print("scores:", ", ".join(f"{score:g}" for score in scores))
+    print(f"mean: {summary['mean']:,.2f} over {len(scores)} episodes, {summary['truncated']} truncated")
+    print(f"spread: std {summary['std']:,.2f}, from {min(scores):g} to {max(scores):g}")
+    if summary["human_normalized"] is not None:
+        print(f"human-normalised: {summary['human_normalized']:.1%}")
+    for key, mean in summary.get("info", {}).items():
+        print(f"{key}: {mean:g}")
 
 
 def play(
@@ -30,12 +87,10 @@ def play(
     allow_import: AllowImport = False,
 ) -> None:
     """Record an episode as a video."""
-    from . import models
-    from .play import record
+    from .models import Trial
+    from .play import record_video
 
-    model = models.open_model(path, allow_import, to_play=True)
-    outcome = record(*models.evaluation_setup(model, seed, episodes=None), model.weights, out, explain, max_steps)
-    print(f"wrote {out}: {outcome}")
+    print(f"wrote {out}: {record_video(Trial.of(path, allow_import, seed), out, explain, max_steps)}")
 
 
 def export(
@@ -64,6 +119,7 @@ def sweep(
     assignments: Assignments = None,
     steps: Steps = None,
     stop_at_score: StopAtScore = None,
+    stop_after_seconds: StopAfterSeconds = None,
     init_from: InitFrom = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: as many as fit.")] = None,
     actors: Annotated[int | None, typer.Option(help="For each run. Default: 0, or 1 on a cluster.")] = None,
@@ -77,15 +133,16 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and stop.")] = False,
 ) -> None:
     """Train every combination of environments, presets, settings and seeds. Run it again to resume or extend it."""
-    from . import request, sweep_plan
+    from ..config.files import read_assignments
+    from . import request
     from .sweep import sweep as run_sweep
+    from .sweep_plan import plan, read_grid, read_seeds, split
 
-    flags = {"steps": steps, "stop_at_score": stop_at_score, "init_from": init_from}
-    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
-    runs = sweep_plan.plan(
-        envs, presets or [], grid or [], seeds, out, config or [], assignments or [], flags | layout.flags()
-    )
-    raise typer.Exit(run_sweep(runs, out, jobs, dry_run))
+    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
+    flags |= request.Layout(actors, shards, learners, device, address, metrics_port).flags()
+    axes, given = read_grid(grid or []), read_assignments(assignments or [])
+    runs = plan(split(envs), split(presets or []), axes, read_seeds(seeds), out, config or [], given, flags)
+    raise typer.Exit(run_sweep(runs, out, jobs, dry_run).exit_status)
 
 
 def report(
@@ -94,13 +151,6 @@ def report(
     score: Annotated[Literal["training", "evaluation"], typer.Option(help="Which episodes to score by.")] = "training",
 ) -> None:
     """Compare runs on one page."""
-    from ..monitor.report import write_report
-    from ..runtime.run_folder import RunFolder
-    from ..runtime.run_info import run_info
+    from . import api_results
 
-    files, warnings = write_report(
-        folders, out, score, lambda folder: run_info(RunFolder(folder).read_config(import_algorithm=False))
-    )
-    for warning in warnings:
-        print(f"joyride: {warning}", file=sys.stderr)
-    print("\n".join(f"wrote {file}" for file in files))
+    print("\n".join(f"wrote {file}" for file in api_results.report(folders, out, score=score)))

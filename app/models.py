@@ -1,21 +1,32 @@
 """Opens a saved model. Custom code that the model names is imported only with the user's consent."""
 
-from dataclasses import replace
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..config import layers
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
-from ..envs.catalog import EnvironmentMaker
+from ..envs.catalog import EnvironmentMaker, look_up
 from ..runtime.checkpoints import steps_of
 from ..runtime.model_file import Model
 from ..runtime.run_folder import RunFolder
 
+if TYPE_CHECKING:
+    from ..actors.evaluation import Evaluator
+
+_NOT_FOR_EVALUATION = (
+    *("env.id", "env.kind", "env.actions", "env.count", "env.group_size"),
+    *("eval.seed", "eval.every_steps", "eval.best_by", "eval.clip_steps"),
+)
+
 
 def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:
-    """Loads a model. A run folder is the user's own, so its code is trusted.
+    """Loads a model. A run folder is the user's own, so its code is trusted, also in its checkpoints.
 
     The environment's code is needed only if `to_play` is set, and a custom loss is never needed.
     """
@@ -27,20 +38,70 @@ def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:
     named = {"algorithm": model.config.algo.name, "encoder": model.config.net.encoder}
     named |= {"environment": model.config.env.id} if to_play else {}
     if code := [f"the {what} {name!r}" for what, name in named.items() if ":" in name]:
-        if not (allow_import or RunFolder(path).holds_run):
+        # A checkpoint's run is two folders up.
+        run = next((each for each in map(RunFolder, [path, *path.absolute().parents[:2]]) if each.holds_run), None)
+        if not (allow_import or (run and path.is_dir())):
             raise InputError(
                 f"{path} needs {' and '.join(code)}, and importing runs that code; "
                 "pass --allow-import, or in Python allow_import=True, to agree"
             )
-        user_code.look_in(RunFolder(path if path.is_dir() else path.parent).import_folders())
+        user_code.look_in(run.import_folders() if run else [])
     return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
 
 
-def evaluation_setup(model: Model, seed: int, episodes: int | None) -> tuple[Config, EnvironmentMaker]:
-    """The config and the environments with which to evaluate a model as its run did."""
-    given = [Layer("the model", layers.to_values(model.config), False), Layer("--seed", {"eval.seed": seed})]
-    config = layers.build(given if episodes is None else [*given, Layer("--episodes", {"eval.episodes": episodes})])
-    environments = EnvironmentMaker(config.env)
-    if environments.spaces != model.spaces:
-        raise InputError(f"{config.env.id} now has {environments.spaces}, but the model was made for {model.spaces}")
-    return config, environments
+@dataclass(frozen=True)
+class Trial:
+    """A model, with the config and the environments in which it is evaluated: by default, its run's."""
+
+    model: Model
+    config: Config
+    environments: EnvironmentMaker
+    greedy: bool
+
+    @staticmethod
+    def of(
+        path: Path,
+        allow_import: bool,
+        seed: int,
+        episodes: int | None = None,
+        env: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        greedy: bool = False,
+    ) -> "Trial":
+        model, chosen = open_model(path, allow_import, to_play=env is None), Layer.of("--set", settings or {})
+        for key in chosen.values:
+            if not key.startswith(("env.", "eval.", "net.kernels")) or key in _NOT_FOR_EVALUATION:
+                raise InputError(f"--set: {key} cannot be changed in an evaluation, which takes env.* and eval.* keys")
+        given = [Layer("the model", layers.to_values(model.config), False), Layer("--seed", {"eval.seed": seed})]
+        given += [] if episodes is None else [Layer("--episodes", {"eval.episodes": episodes})]
+        entry = None if env is None else look_up(env)
+        if entry:
+            if (entry.implied["env.kind"] == "atari") != (model.config.env.kind == "atari"):
+                raise InputError(f"only one of {env} and the model's {model.config.env.id} is an Atari game")
+            implied = {key: value for key, value in entry.implied.items() if key != "env.kind"}
+            given.append(Layer("--env", implied | {"env.id": entry.id}, False))
+        config = layers.build([*given, chosen])
+        environments = EnvironmentMaker(config.env, entry)
+        if environments.spaces != model.spaces:
+            raise InputError(
+                f"{config.env.id} now has {environments.spaces}, but the model was made for {model.spaces}"
+            )
+        return Trial(model, config, environments, greedy)
+
+    @property
+    def agent_steps(self) -> int:
+        return self.model.weights.version * self.model.config.round_steps
+
+    def evaluator(self) -> "Evaluator":
+        from ..runtime.roles import build_evaluator
+
+        return build_evaluator(self.config, self.environments, final=True, greedy=self.greedy)
+
+    def summary(self) -> dict[str, Any]:
+        """Runs the episodes."""
+        from ..actors.evaluation import summary
+
+        with contextlib.closing(self.evaluator()) as evaluator:
+            while (finished := evaluator.advance(self.model.weights, seconds=60)) is None:
+                pass
+        return summary(self.config.env.id, finished) | {"agent_steps": self.agent_steps}

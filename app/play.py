@@ -3,27 +3,20 @@
 from pathlib import Path
 
 from ..actors.video_files import write_gif, write_mp4
-from ..config.schema import Config
 from ..core.errors import InputError
-from ..core.experience import Weights
 from ..core.files import output_file
-from ..envs.catalog import EnvironmentMaker
+from .models import Trial
 
 _WRITERS = {".gif": write_gif, ".mp4": write_mp4}
 
 
-def record(
-    config: Config, environments: EnvironmentMaker, weights: Weights, out: Path, explain: bool, max_steps: int | None
-) -> str:
+def record_video(trial: Trial, out: Path, explain: bool, max_steps: int | None) -> str:
     """Records the first episode that `joyride eval` runs with this seed, and returns a one-line summary."""
     if (write := _WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"--out {out} should end in .mp4 or .gif")
 
-    from ..runtime.roles import build_evaluator
-
-    evaluator = build_evaluator(config, environments, final=True)
     with (
-        evaluator.recording(weights, explain, max_steps, zoom=2) as (recording, frames),
+        trial.evaluator().recording(trial.model.weights, explain, max_steps, zoom=2) as (recording, frames),
         output_file(out) as partial,
         partial.open("wb") as file,
     ):

@@ -22,6 +22,14 @@ from .default_folder import DefaultFolder, command_of, holds_command
 _IDENTITY = ("env.id", "env.kind", "env.actions")
 
 
+class Limits(NamedTuple):
+    """The flags that end a run. None where one is not given."""
+
+    steps: int | float | str | None
+    stop_at_score: float | None
+    stop_after_seconds: float | None
+
+
 class Layout(NamedTuple):
     """The flags that set `layout.*` keys. None where one is not given."""
 
@@ -52,7 +60,7 @@ def to_train(
     given = _layers(entry, env, chosen)
     folder = None if run_dir is None else RunFolder(run_dir, within)
     if folder and not overwrite and (stored := folder.stored_config()):
-        config = presets.continued_config(stored, _layers(entry, env, chosen, stored.env.observation), str(folder.name))
+        config = continued_config(stored, folder.name, entry, env, chosen)
         return _request(config, stored, entry, folder, within, _inherited(config, given, folder))
 
     if folder is None and not overwrite:
@@ -83,10 +91,8 @@ def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str,
     return _request(config, stored, look_up(stored.env.id), folder, within, [])
 
 
-def new_config(
-    entry: Entry, env: str, config_files: Sequence[Path], assignments: Mapping[str, Any], flags: Mapping[str, Any]
-) -> Config:
-    return presets.new_config(_layers(entry, env, user_layers(config_files, assignments, flags)))
+def new_config(entry: Entry, env: str, chosen: list[Layer]) -> Config:
+    return presets.new_config(_layers(entry, env, chosen))
 
 
 def released_config(entry: Entry, env: str, chosen: list[Layer], folder_of: Callable[[Config], Path]) -> Config | None:
@@ -100,17 +106,8 @@ def released_config(entry: Entry, env: str, chosen: list[Layer], folder_of: Call
     return presets.new_config(given) if given else None
 
 
-def continued_config(
-    stored: Config,
-    run_dir: Path,
-    entry: Entry,
-    env: str,
-    config_files: Sequence[Path],
-    assignments: Mapping[str, Any],
-    flags: Mapping[str, Any],
-) -> Config:
-    given = _layers(entry, env, user_layers(config_files, assignments, flags), stored.env.observation)
-    return presets.continued_config(stored, given, str(run_dir))
+def continued_config(stored: Config, run_dir: Path, entry: Entry, env: str, chosen: list[Layer]) -> Config:
+    return presets.continued_config(stored, _layers(entry, env, chosen, stored.env.observation), str(run_dir))
 
 
 def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:

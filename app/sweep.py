@@ -3,18 +3,23 @@
 import contextlib
 import itertools
 import json
+import operator
+import os
+import shlex
 import subprocess
 import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import filelock
 
 from ..config import layers
 from ..config.schema import Config
-from ..core.errors import InputError
+from ..core import user_code
+from ..core.errors import InputError, warn
 from ..core.files import write_atomically
 from ..core.machine import usable_cpus, usable_memory
 from ..monitor.saved_runs import SWEEP_FILE, planned_folders, read_status
@@ -29,16 +34,21 @@ _TRANSITION_BYTES = 700  # above what the worst-compressing of eight Atari games
 _TICK_SECONDS = 0.5
 
 
-def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool) -> int:
-    """Executes the runs that are not finished, and returns the exit status."""
+class Outcome(NamedTuple):
+    exit_status: int
+    problems: list[str]
+
+
+def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool, quiet: bool = False) -> Outcome:
+    """Executes the runs that are not finished."""
     rows = {run.folder: _row(run) for run in runs}
     waiting = deque(run for run in runs if rows[run.folder].state == "waiting")
-    table = SweepTable(list(rows.values()))
+    table = SweepTable(list(rows.values()), quiet)
     for note in (note for run in runs for note in run.notes):
-        print(f"joyride: {note}", file=sys.stderr)
+        warn(note)
     if dry_run:
         table.close()
-        return 0
+        return Outcome(0, [])
     jobs = jobs or min((_capacity(config) for config in _distinct_demands(waiting)), default=1)
     stop, running = StopRequest(), dict[int, tuple[Planned, subprocess.Popen[bytes]]]()
 
@@ -63,20 +73,28 @@ def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool) -
                 process.terminate()
             while running:
                 poll()
-            return 128 + interruption.signal_number
-    return int(any(row.state != "finished" for row in rows.values()))
+            return Outcome(128 + interruption.signal_number, [])
+    table.show_means()
+    table.say(f"next: joyride report {shlex.quote(str(out))}")
+    problems = [f"{row.name}: {row.problem or row.state}" for row in rows.values() if row.state != "finished"]
+    return Outcome(int(bool(problems)), problems)
 
 
 def _row(run: Planned) -> Row:
     if run.config is None:
         return Row(run.folder.name, "failed", 0, problem=run.problem)
-    status, target = read_status(run.folder), run.config.stop_at_score
-    row = Row(run.folder.name, "waiting", run.config.steps, status.get("agent_steps", 0), status.get("score_last20"))
-    stored = RunFolder(run.folder).stored_config()
-    stopped_at_target = (
-        target is not None and stored is not None and (stored.stop_at_score, stored.steps) == (target, row.budget)
+    status = read_status(run.folder)
+    row = Row(
+        run.folder.name,
+        "waiting",
+        run.config.rounds * run.config.round_steps,
+        status.get("agent_steps", 0),
+        status.get("score_last20"),
     )
-    if status.get("state") == "finished" and (row.steps >= row.budget or stopped_at_target):
+    stored = RunFolder(run.folder).stored_config()
+    limits = operator.attrgetter("steps", "stop_at_score", "stop_after_seconds")
+    has_same_limits = stored is not None and limits(stored) == limits(run.config)
+    if status.get("state") == "finished" and (row.steps >= row.budget or has_same_limits):
         row.state = "finished"
         if changed := Provenance.of(run.config.import_paths).changed_modules(Provenance.stored_in(run.folder)):
             row.state, row.problem = (
@@ -117,9 +135,14 @@ def _start(run: Planned, slot: int) -> subprocess.Popen[bytes]:
         f"--run-dir={run.folder}",
         *([f"--metrics-port={port + slot}"] if port else []),
     ]
+    # The caller's script may define the environment or the loss, and lie outside the working folder.
+    path = [*filter(None, [os.environ.get("PYTHONPATH")]), *user_code.folders_of(run.config.import_paths)]
+    variables = os.environ | ({"PYTHONPATH": os.pathsep.join(path)} if path else {})
     with _log(run).open("ab") as log:
         command = [sys.executable, "-P", "-m", "joyride.app.sweep_run", "train", *options, "--", run.env]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True, env=variables
+        )
 
 
 def _distinct_demands(runs: Sequence[Planned]) -> list[Config]:

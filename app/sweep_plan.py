@@ -3,13 +3,14 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..config import layers
 from ..config.files import read_assignments
+from ..config.layers import Layer
 from ..config.schema import Config
 from ..core.errors import InputError, RunError
 from ..core.reference_scores import suites
@@ -35,77 +36,97 @@ class Planned:
 def plan(
     envs: Sequence[str],
     presets: Sequence[str],
-    grid: Sequence[str],
-    seeds: str,
+    grid: Mapping[str, Sequence[Any]],
+    seeds: Sequence[int],
     out: Path,
     config_files: Sequence[Path],
-    assignments: Sequence[str],
+    assignments: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> list[Planned]:
     """The sweep's runs, ordered by seed, so that a sweep that is cut short has covered every combination."""
-    env_names = [name for env in _split(envs) for name in suites().get(env.lower().replace("-", ""), [env])]
-    axes, numbers = [_axis(text) for text in grid], _seeds(seeds)
-    given = layers.merged(request.user_layers(config_files, read_assignments(assignments), {}))
-    for key in [*read_assignments(assignments), *read_assignments([axis[0] for axis in axes])]:
+    env_names = [name for env in envs for name in suites().get(env.lower().replace("-", ""), [env])]
+    points = [Layer.of("--grid", dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())]
+    if not (env_names and seeds and points):
+        raise InputError("a sweep needs an environment, a seed, and a value for each key of its grid")
+    for key in [*Layer.of("--set", assignments).values, *points[0].values]:
         if key == "seed" or (key == "preset" and presets):
             raise InputError(f"{key} is set for each run by --{'seeds' if key == 'seed' else 'preset'}")
         if flags.get(key.removeprefix("layout.")) is not None:
             raise InputError(f"{key} is given both as a flag and as a setting")
-    if init_from := flags.get("init_from") or given.get("init_from"):
+    shared = request.user_layers(config_files, assignments, flags)
+    if init_from := layers.merged(shared).get("init_from"):
         Model.load(Path(init_from))
-    settled = {**given, **{f"layout.{name}": flags[name] for name in ("address", "learners") if flags[name]}}
 
-    def with_defaults(point: Sequence[str]) -> list[str]:
-        """Adds a sweep's defaults: concurrent runs do best with one core each, and without Ray if possible."""
-        values = settled | read_assignments(point)
-        needs_ray = values.get("layout.address", "local") != "local" or str(values.get("layout.learners", 1)) != "1"
-        defaults = {"layout.actors": int(needs_ray), "learner.threads": 1}
-        return [*(f"{key}={value}" for key, value in defaults.items() if key not in values), *assignments, *point]
-
-    combinations = itertools.product(numbers, env_names, _split(presets) or [""], itertools.product(*axes))
     entries: dict[str, Entry | RunError] = {env: _entry(env) for env in env_names}
     runs: dict[Path, Planned] = {}
-    for seed, env, preset, point in combinations:
-        run_flags = {**flags, "preset": preset or None, "seed": seed}
-        run = _planned(env, entries[env], point, out, config_files, with_defaults(point), run_flags)
+    used: set[str] = set()
+    for seed, env, preset, point in itertools.product(seeds, env_names, presets or [""], points):
+        chosen = [*shared, point, *request.user_layers([], {}, {"preset": preset or None, "seed": seed})]
+        run = _planned(env, entries[env], point, out, [_defaults(chosen), *_strict_in(chosen, set())])
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         if len(runs) > _MAX_RUNS:
             raise InputError(f"that is more than {_MAX_RUNS:,} runs")
+        used |= (layers.to_values(run.config) if run.config else layers.merged(chosen)).keys()
+    if unused := layers.merged(chosen).keys() - used:  # the last run says why it has no use for them
+        _planned(env, entries[env], point, out, _strict_in(chosen, unused))
     return list(runs.values())
 
 
-def _planned(
-    env: str,
-    entry: Entry | RunError,
-    point: Sequence[str],
-    out: Path,
-    config_files: Sequence[Path],
-    assignments: Sequence[str],
-    flags: Mapping[str, Any],
-) -> Planned:
-    if isinstance(entry, RunError):
-        return Planned(out / _name(env, flags["preset"] or "", point, flags["seed"]), env, None, str(entry))
-    arguments = env, config_files, read_assignments(assignments), flags
-    new = request.new_config(entry, *arguments)
-    sticky = [f"sticky={entry.implied['env.sticky']}"] if entry.implied.get("env.sticky") else []
-    values = layers.to_values(new)  # so that 4e-4 and 0.0004 are one run
-    named = [
-        f"{key}={as_text(values.get(key)).removeprefix('[').removesuffix(']')}"
-        for key in sorted(read_assignments(point))
-        if key != "preset"
+def read_grid(texts: Sequence[str]) -> dict[str, list[Any]]:
+    """The values of each `KEY=A,B`."""
+    grid: dict[str, list[Any]] = {}
+    for text in texts:
+        key, _, values = text.partition("=")
+        if not (choices := [read_assignments([f"{key}={choice}"]) for choice in split([values])]):
+            raise InputError(f"--grid {text}: write KEY=VALUE,VALUE, as in algo.lr=1e-4,3e-4")
+        for choice in choices:
+            for name, value in choice.items():
+                grid.setdefault(name, []).append(value)
+    return grid
+
+
+def _strict_in(chosen: Sequence[Layer], keys: Set[str]) -> list[Layer]:
+    """The layers, of which only `keys` have to have an effect: another run of the sweep may use the others."""
+    return [
+        Layer(layer.origin, {key: value for key, value in layer.values.items() if (key in keys) == strict}, strict)
+        for layer in chosen
+        for strict in (False, True)
     ]
+
+
+def _defaults(chosen: Sequence[Layer]) -> Layer:
+    """Concurrent runs do best with one core each, and without Ray if possible."""
+    values = layers.merged(chosen)
+    needs_ray = values.get("layout.address", "local") != "local" or str(values.get("layout.learners", 1)) != "1"
+    return Layer("the sweep", {"layout.actors": int(needs_ray), "learner.threads": 1})
+
+
+def _planned(env: str, entry: Entry | RunError, point: Layer, out: Path, chosen: list[Layer]) -> Planned:
+    if isinstance(entry, RunError):
+        given = layers.merged(chosen)
+        name = _name(env, given.get("preset", ""), _labels(point, point.values), given["seed"])
+        return Planned(out / name, env, None, str(entry))
+    new = request.new_config(entry, env, chosen)
+    sticky = [f"sticky={entry.implied['env.sticky']}"] if entry.implied.get("env.sticky") else []
+    named = _labels(point, layers.to_values(new))  # so that 4e-4 and 0.0004 are one run
 
     def folder_of(config: Config) -> Path:
         return out / _name(entry.id, config.preset, [*sticky, *named], config.seed)
 
-    folder = folder_of(request.released_config(entry, env, request.user_layers(*arguments[1:]), folder_of) or new)
+    folder = folder_of(request.released_config(entry, env, chosen, folder_of) or new)
     try:
         stored = RunFolder(folder).stored_config()
     except InputError as damage:
         return Planned(folder, env, None, str(damage))
-    config = request.continued_config(stored, folder, entry, *arguments) if stored else new
+    config = request.continued_config(stored, folder, entry, env, chosen) if stored else new
     return Planned(folder, env, config, notes=tuple(_notes(folder.name, stored, config, new)) if stored else ())
+
+
+def _labels(point: Layer, values: Mapping[str, Any]) -> list[str]:
+    """`KEY=VALUE` for each key of the grid that the run uses."""
+    keys = sorted(point.values.keys() & values.keys() - {"preset"})
+    return [f"{key}={as_text(values[key]).removeprefix('[').removesuffix(']')}" for key in keys]
 
 
 def _notes(name: str, stored: Config, continued: Config, new: Config) -> Iterator[str]:
@@ -135,7 +156,7 @@ def _name(env: str, preset: str, point: Sequence[str], seed: int) -> str:
     return f"{name}-seed{seed}"
 
 
-def _split(texts: Sequence[str]) -> list[str]:
+def split(texts: Sequence[str]) -> list[str]:
     """Splits at the commas that are outside any brackets."""
     parts = []
     for text in texts:
@@ -150,16 +171,9 @@ def _split(texts: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, parts)))
 
 
-def _axis(text: str) -> list[str]:
-    key, _, values = text.partition("=")
-    if not (choices := _split([values])):
-        raise InputError(f"--grid {text}: write KEY=VALUE,VALUE, as in algo.lr=1e-4,3e-4")
-    return [f"{key.strip()}={choice}" for choice in choices]
-
-
-def _seeds(text: str) -> list[int]:
+def read_seeds(text: str) -> list[int]:
     seeds: list[int] = []
-    for part in _split([text]) or [""]:
+    for part in split([text]) or [""]:
         match = re.fullmatch(r"(\d{1,18})(?: ?- ?(\d{1,18}))?", part)
         if not match or not 0 < len(span := range(int(match[1]), int(match[2] or match[1]) + 1)) <= _MAX_RUNS:
             raise InputError(f"--seeds {text}: write whole numbers or rising ranges, as in 1,2,3 or 1-5")

@@ -45,7 +45,9 @@ def start_seconds(preset: str) -> float:
 
 def actor_share() -> float:
     """Of the bare emulator's rate. The actor acts at random, and makes 84×84 frames and compressed chunks of them."""
-    config = request.new_config(look_up("pong"), "pong", [], {"algo.epsilon": 1}, {"preset": "dqn"})
+    config = request.new_config(
+        look_up("pong"), "pong", request.user_layers([], {"algo.epsilon": 1}, {"preset": "dqn"})
+    )
     actor = build_actor(config, EnvironmentMaker(config.env))
     actor.restore({0: Journal()})
     weights, bare = Weights(0, export_weights(actor.network)), bare_emulation(config, config.round_steps)

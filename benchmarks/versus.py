@@ -83,7 +83,9 @@ def run(game: str, toml: str, side: str, first: int, last: int) -> Rates:
 def compare(game: str, preset: str, repeats: int, arrangements: list[str]) -> list[str]:
     marks, given = TRIALS[preset]
     given = given | {"log.every_steps": marks.step}
-    config = request.new_config(look_up(game), game, [], given, {"preset": preset, "device": "cpu"})
+    config = request.new_config(
+        look_up(game), game, request.user_layers([], given, {"preset": preset, "device": "cpu"})
+    )
     toml = layers.to_toml(config)
 
     def measure(side: str, last: int) -> Rates:

@@ -27,6 +27,7 @@ ALIASES = {
 _NOT_HYPERPARAMETERS = (
     "steps",
     "stop_at_score",
+    "stop_after_seconds",
     "layout.",
     "eval.",
     "log.",

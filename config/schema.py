@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import SerializeAsAny, model_validator
 
 from ..core.algorithm import Algorithm
-from ..core.numbers import Count, PositiveCount, Real
+from ..core.numbers import Count, Positive, PositiveCount, Real
 from ..core.protocols import Progress
 from ..core.section import Section
 from ..core.sections import (
@@ -27,6 +27,7 @@ class Config(Section):
     seed: Count = 0
     steps: PositiveCount = 10_000_000
     stop_at_score: Real | None = None
+    stop_after_seconds: Positive | None = None
     init_from: str | None = None
     env: EnvConfig
     net: NetConfig = NetConfig()

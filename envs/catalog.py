@@ -58,12 +58,15 @@ class EnvironmentMaker:
         self.adapter = Adapter(config, entry.raw_spaces or _atari_spaces(config))
         self.spaces = self.adapter.spaces
 
-    def make(self, rng: np.random.Generator, max_frames: int | None = None) -> Environment:
+    def make(
+        self, rng: np.random.Generator, max_frames: int | None = None, wrap: Callable[[Any], Any] = lambda env: env
+    ) -> Environment:
+        """`wrap` is applied last to a Gymnasium environment."""
         cv2.setNumThreads(0)
         config = self.config.model_copy(update={"max_episode_frames": max_frames}) if max_frames else self.config
-        if self._factory is None:
+        if (factory := self._factory) is None:
             return Atari(config, rng)
-        return GymEnvironment(config, self._factory, self.adapter, rng)
+        return GymEnvironment(config, lambda: wrap(factory()), self.adapter, rng)
 
     def repeat_themselves(self) -> bool:
         """Whether episodes follow from their seeds and actions, as far as a short trial shows."""

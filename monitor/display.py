@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import math
 import sys
 import time
 
@@ -13,7 +14,7 @@ from rich.text import Text
 
 from ..core import errors
 from ..core.machine import format_bytes
-from .status import RunInfo, Status
+from .status import MAIN_TERMS, RunInfo, Status
 
 _LINE_EVERY_SECONDS = 10.0
 _CURVE_WIDTH = 40
@@ -59,17 +60,23 @@ class Display:
 
     def _rows(self, status: Status) -> dict[str, str]:
         info = self._info
-        goal = info.replay.warmup_steps if info.replay and status.phase == "warm-up" else info.steps
+        goal = info.in_whole_rounds(
+            info.replay.warmup_steps if info.replay and status.phase == "warm-up" else info.steps
+        )
         label = status.phase if status.state == "running" else status.state
         rows: dict[str, str] = {label: f"{status.agent_steps:,} of {goal:,} steps in {_duration(status.seconds)}"}
         if status.steps_per_second:
             rows["speed"] = f"{status.steps_per_second:,.0f} steps/s"
             if status.phase in ("warm-up", "training"):
                 at_most = "at most " if info.stop_at_score is not None and status.phase == "training" else ""
-                rows["speed"] += f", {at_most}{_duration((goal - status.agent_steps) / status.steps_per_second)} left"
+                allowed = (info.settings.get("stop_after_seconds") or math.inf) - status.seconds
+                left = min((goal - status.agent_steps) / status.steps_per_second, allowed)
+                rows["speed"] += f", {at_most}{_duration(left)} left"
         rows["score"] = "no episode finished yet" if status.score_last20 is None else f"{status.score_last20:,.2f}"
         if status.best_eval_score is not None:
             rows["best eval"] = f"{status.best_eval_score:,.2f}"
+        if terms := [f"{name} {status.losses[name]:.3g}" for name in MAIN_TERMS if name in status.losses]:
+            rows["learner"] = ", ".join(terms)
         if status.time_shares:
             rows["time"] = ", ".join(f"{name} {share:.0%}" for name, share in status.time_shares.items())
         if info.replay:

@@ -56,9 +56,13 @@ class Logs:
         ]
         self._lines("episodes.jsonl", [row | {"seconds": seconds} for row in rows])
 
-    def metrics(self, agent_steps: int, seconds: float, updates: int, values: Mapping[str, float]) -> None:
-        self._lines("metrics.jsonl", [{"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}])
+    def metrics(self, agent_steps: int, seconds: float, updates: int, values: Mapping[str, float]) -> dict[str, float]:
+        """Returns the line."""
+        self._lines(
+            "metrics.jsonl", [line := {"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}]
+        )
         self._scalars(agent_steps, {_TAGS.get(name, f"train/{name}"): value for name, value in values.items()})
+        return line
 
     def evaluation(self, agent_steps: int, summary: Mapping[str, Any], clip: bytes | None) -> None:
         self._lines("evaluations.jsonl", [{"agent_steps": agent_steps, **summary}])

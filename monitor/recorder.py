@@ -21,6 +21,7 @@ class Recorder:
         self._means = Means()
         self._gauges: dict[str, float] = {}
         self.latest: dict[str, float] = {}
+        self.last_line: dict[str, float] = {}
         self._logged_steps = 0
         self._log_sizes: dict[str, int] = {}
 
@@ -34,20 +35,21 @@ class Recorder:
         for episode in filter(self.episode_stats.counts, added):
             self._means.add({"score": episode.score, "length": episode.length})
 
-    def metrics(self, agent_steps: int, updates: int, metrics: Mapping[str, float], is_last: bool) -> None:
+    def metrics(self, agent_steps: int, updates: int, metrics: Mapping[str, float], is_last: bool) -> bool:
+        """Returns whether a line was logged."""
         self._means.add({name: value for name, value in metrics.items() if name not in _GAUGES})
         self._gauges |= {name: value for name, value in metrics.items() if name in _GAUGES}
         self.latest = self.latest | dict(metrics)  # a new dict, since another thread reads it
         every = self._every_steps
-        if is_last or agent_steps // every > self._logged_steps // every:
+        if is_due := is_last or agent_steps // every > self._logged_steps // every:
             score = {} if self.episode_stats.score is None else {"score_last20": self.episode_stats.score}
             speed = {"steps_per_second": self.throughput.steps_per_second, **self.throughput.shares}
             if rate := self.throughput.steps_per_second:
                 speed["seconds_left"] = max(0, self._budget - agent_steps) / rate
-            self.logs.metrics(
-                agent_steps, self.throughput.seconds, updates, self._means.take() | self._gauges | score | speed
-            )
+            values = self._means.take() | self._gauges | score | speed
+            self.last_line = self.logs.metrics(agent_steps, self.throughput.seconds, updates, values)
             self._logged_steps = agent_steps
+        return is_due
 
     def state_dict(self) -> State:
         return {

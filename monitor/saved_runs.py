@@ -75,6 +75,20 @@ def read_status(folder: Path) -> dict[str, Any]:
     return {}
 
 
+def read_curves(folder: Path, warn: Callable[[str], None]) -> dict[str, dict[str, Array]]:
+    """The numbers of each log, by column. A line that lacks one has NaN there."""
+    tables = {}
+    for name in ("episodes", "metrics", "evaluations"):
+        rows = [
+            row | {f"info/{key}": value for key, value in row.get("info", {}).items()}
+            for row in _rows(folder / f"{name}.jsonl", ["agent_steps"], warn)
+        ]
+        keys = {key: None for row in rows for key, value in row.items() if isinstance(value, int | float)}
+        columns = {key: [row.get(key) for row in rows] for key in keys or ["agent_steps"]}
+        tables[name] = {key: np.array(column, float if None in column else None) for key, column in columns.items()}
+    return tables
+
+
 def planned_folders(sweep: Path) -> list[Path]:
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
         return [sweep / Path(name).name for name in json.loads((sweep / SWEEP_FILE).read_bytes())["runs"]]

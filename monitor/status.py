@@ -8,6 +8,7 @@ from ..core.sections import EnvConfig, EvalConfig
 
 RunState: TypeAlias = Literal["running", "finished", "interrupted", "failed"]
 Phase: TypeAlias = Literal["starting", "warm-up", "training", "evaluating", "saving", "stopped"]
+MAIN_TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "q_value", "td_error")  # on the display
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class RunInfo:
     preset: str
     seed: int
     steps: int
+    round_steps: int
     stop_at_score: float | None
     env: EnvConfig
     eval: EvalConfig
@@ -30,6 +32,9 @@ class RunInfo:
     replay: ReplayInfo | None
     settings: Mapping[str, Any]  # every active setting, as plain data
     hyperparameters: frozenset[str]  # the keys of the settings that affect what is learned
+
+    def in_whole_rounds(self, steps: int) -> int:
+        return -(-steps // self.round_steps) * self.round_steps
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Status:
     replay_size: int = 0
     replay_bytes: int = 0
     replay_lost: int = 0
+    losses: dict[str, float] = field(default_factory=dict)
     time_shares: dict[str, float] = field(default_factory=dict)
     processes: list[Process] = field(default_factory=list)
 

@@ -1,6 +1,7 @@
 """A sweep's progress: a live table on a terminal, plain lines anywhere else, and the whole table at the end."""
 
 import contextlib
+import statistics
 import sys
 import time
 from collections import Counter
@@ -34,16 +35,17 @@ class Row:
 class SweepTable:
     """Shows a sweep's progress. A closed pipe or terminal ends the display, never the sweep."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows = rows
-        on_terminal = sys.stdout.isatty() and Console().is_interactive
+    def __init__(self, rows: Sequence[Row], quiet: bool) -> None:
+        self._rows, self._quiet = rows, quiet
+        on_terminal = not quiet and sys.stdout.isatty() and Console().is_interactive
         self._console = Console(width=None if on_terminal else 300)
         self._live = Live(console=self._console, auto_refresh=False, transient=True) if on_terminal else None
         self._printed = {row.name: (row.state, 0.0) for row in rows}
 
     def say(self, line: str) -> None:
         with contextlib.suppress(OSError):
-            print(line, flush=True)
+            if not self._quiet:
+                print(line, flush=True)
 
     def show(self) -> None:
         if self._live is not None:
@@ -62,12 +64,30 @@ class SweepTable:
         with contextlib.suppress(OSError):
             if self._live is not None:
                 self._live.stop()
-            with self._console.capture() as captured:
-                self._console.print(self._table(self._rows))
-            self.say("\n".join(line.rstrip() for line in captured.get().splitlines()))
+            self._print(self._table(self._rows))
             for row in self._rows:
                 if row.problem:
                     print(f"joyride: {row.name} failed: {row.problem}", file=sys.stderr)
+
+    def show_means(self) -> None:
+        """The finished runs' scores, over the seeds of each variant."""
+        scores: dict[str, list[float]] = {}
+        for row in self._rows:
+            if row.state == "finished" and row.score is not None:
+                scores.setdefault(row.name.rpartition("-seed")[0], []).append(row.score)
+        table = Table("variant", "seeds", "mean", "lowest", "highest", box=None)
+        table.columns[0].overflow = "fold"
+        for name, each in scores.items():
+            numbers = (f"{number:,.2f}" for number in (statistics.fmean(each), min(each), max(each)))
+            table.add_row(Text(name), str(len(each)), *numbers)
+        if scores:
+            self.say("")
+            self._print(table)
+
+    def _print(self, table: Table) -> None:
+        with self._console.capture() as captured:
+            self._console.print(table)
+        self.say("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
     def _table(self, rows: Sequence[Row]) -> Table:
         counts = Counter(row.state for row in self._rows)

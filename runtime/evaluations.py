@@ -67,6 +67,12 @@ class Evaluations:
             self._waiting.append(weights)
             self._newest_version = weights.version
 
+    def ensure_one(self, weights: Weights) -> None:
+        """Queues the weights if no evaluation has been due yet, so that a run that stops early has a best model."""
+        if self._config.eval.every_steps and not self._newest_version:
+            self._waiting.append(weights)
+            self._newest_version = weights.version
+
     def offer_training_score(self, weights: Weights, score: float) -> None:
         best = self._best_training_score
         if self._config.eval.best_by == "training" and (best is None or score >= best):

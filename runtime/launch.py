@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -19,6 +20,8 @@ from ..monitor.reporter import reporting
 from ..monitor.status import Status
 from ..monitor.wandb_mirror import WandbMirror
 from . import limits, resuming
+from .closing_lines import closing_lines
+from .events import Callback
 from .notes import notes
 from .run import Run
 from .run_folder import FolderTaken
@@ -31,7 +34,9 @@ from .workers import Host, InProcess
 _MAX_LEARNER_LOSSES = 3  # without a new checkpoint between them
 
 
-def launch(request: RunRequest, environments: EnvironmentMaker, quiet: bool) -> Status:
+def launch(
+    request: RunRequest, environments: EnvironmentMaker, quiet: bool, callback: Callback | None = None
+) -> Status:
     """Runs training to its end.
 
     Losing a learner interrupts a round, which can be neither finished nor saved, so the run restarts from its last
@@ -47,7 +52,9 @@ def launch(request: RunRequest, environments: EnvironmentMaker, quiet: bool) -> 
     with stop_request.listening(), limits.explained(folder):
         while True:
             display, is_new = Display(run_info(config), quiet), request.overwrite or not folder.checkpoints().paths()
-            run = Run(config, environments, folder, display, stop_request, request.initial_model if is_new else None)
+            run = Run(
+                config, environments, folder, display, stop_request, request.initial_model if is_new else None, callback
+            )
             try:
                 return _launch_once(run, request, display)
             except LearnerLost as loss:
@@ -88,6 +95,7 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
             run.recorder.open(lambda: folder.path, display.warn, mirror)
             with reporting(lambda: folder.path, display, run.status) as report:
                 _train_or_save(run, display, report)
+        display.say(closing_lines(run))
     return run.status()
 
 
@@ -110,15 +118,15 @@ def _end_without_training(run: Run, request: RunRequest, display: Display) -> No
         )
         run.state = "interrupted"
         return
-    limit = "--stop-at-score" if run.recorder.episode_stats.target_reached else "--steps"
-    display.say(f"{folder.name} is already finished; a larger {limit} continues it")
+    display.say(f"{folder.name} is already finished; a larger {run.limit_reached} continues it")
     assert request.stored is not None
-    ending = {"steps": run.config.steps, "stop_at_score": run.config.stop_at_score}
+    ending = {key: getattr(run.config, key) for key in ("steps", "stop_at_score", "stop_after_seconds")}
     folder.store_config(request.stored.model_copy(update=ending), display.warn)
     if run.evaluations.best:
         run.model(run.evaluations.best).save(folder.best_model)
     with reporting(lambda: folder.path, display, run.status):
         _finish(run)
+    display.say(closing_lines(run))
 
 
 def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> None:
@@ -163,12 +171,13 @@ def _save_on_the_way_out(run: Run) -> str:
     if (current := run.checkpoints.current) is None:
         return f"{failure}the run has no checkpoint"
     where = "saved at" if current.agent_steps == run.agent_steps else "the last checkpoint is at"
-    return f"{failure}{where} step {current.agent_steps:,}; continue with: joyride resume {run.folder.name}"
+    command = shlex.join(["joyride", "resume", str(run.folder.name)])
+    return f"{failure}{where} step {current.agent_steps:,}; continue with: {command}"
 
 
 def _finish(run: Run) -> None:
     run.model(run.pool.weights).save(run.folder.final_model)
-    run.state, run.phase = "finished", "stopped"
+    run.state, run.phase = "finished" if run.is_trained else "interrupted", "stopped"
 
 
 @contextlib.contextmanager

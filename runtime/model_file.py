@@ -1,7 +1,7 @@
 """A model file: weights as safetensors, with everything needed to act with them in the metadata."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import safetensors
@@ -13,7 +13,7 @@ from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
 from ..core.files import write_atomically
 from ..core.spaces import Spaces
-from .checkpoints import steps_of
+from .checkpoints import Checkpoint, Damaged, steps_of
 from .run_folder import RunFolder
 
 FORMAT_VERSION = 1
@@ -27,6 +27,7 @@ class Model:
     spaces: Spaces
     raw_spaces: State  # the environment's own observation and action spaces
     weights: Weights
+    source: Path | None = field(default=None, compare=False)  # the file or checkpoint that it was read from
 
     def save(self, path: Path) -> None:
         description = {
@@ -45,10 +46,15 @@ class Model:
 
     @staticmethod
     def load(path: Path) -> "Model":
-        """Loads a model file, or from a run folder its best model, or else its newest weights.
+        """Loads a model file or a checkpoint, or from a run folder its best model, or else its newest weights.
 
         No code is imported: the settings of a custom algorithm stay plain data.
         """
+        if (path / "state.safetensors").exists():
+            try:
+                return _of_checkpoint(Checkpoint.open(path))
+            except Damaged as damage:
+                raise InputError(f"{path} is damaged: {damage}") from None
         if path.is_dir():
             return _of_run(RunFolder(path))
         if not path.exists():
@@ -70,17 +76,24 @@ def _of_run(folder: RunFolder) -> Model:
     final = Model.load(folder.name / folder.final_model.name) if folder.final_model.exists() else None
     steps = final.weights.version * final.config.round_steps if final else -1
     checkpoints = folder.checkpoints(warn=warn)
-    if any(steps_of(path) > steps for path in checkpoints.paths()) and (checkpoint := checkpoints.newest()):
-        state = checkpoint.state()
-        # The first release's checkpoints lack the environment's own spaces.
-        if checkpoint.agent_steps > steps and (raw_spaces := state.get("raw_spaces", final and final.raw_spaces)):
-            warn(f"{folder.name} is unfinished, so this is its checkpoint of step {checkpoint.agent_steps:,}")
-            config = layers.build([layers.Layer(str(checkpoint.path), state["config"], False)], import_algorithm=False)
-            weights = Weights.from_state(state["pool"]["versions"][-1])
-            return Model(config, Spaces.from_dict(state["spaces"]), raw_spaces, weights)
+    is_newer = any(steps_of(path) > steps for path in checkpoints.paths())
+    if is_newer and (checkpoint := checkpoints.newest()) and checkpoint.agent_steps > steps:
+        warn(f"{folder.name} is unfinished, so this is its checkpoint of step {checkpoint.agent_steps:,}")
+        return _of_checkpoint(checkpoint)
     if final is None:
         raise InputError(f"{folder.name} holds no model: a run writes one when it is evaluated, and when it finishes")
     return final
+
+
+def _of_checkpoint(checkpoint: Checkpoint) -> Model:
+    state, path = checkpoint.state(), checkpoint.path
+    config = layers.build([layers.Layer(str(path), state["config"], from_user=False)], import_algorithm=False)
+    if (raw_spaces := state.get("raw_spaces")) is None:  # the first release has them only in its model files
+        if (file := next(path.parent.parent.glob("*.safetensors"), None)) is None:
+            raise InputError(f"{path} is of the first release, and gives a model only once its run has been resumed")
+        raw_spaces = Model.load(file).raw_spaces
+    weights = Weights.from_state(state["pool"]["versions"][-1])
+    return Model(config, Spaces.from_dict(state["spaces"]), raw_spaces, weights, path)
 
 
 def _read(path: Path) -> Model:
@@ -94,4 +107,4 @@ def _read(path: Path) -> Model:
     if weights.sha256() != description["weights_sha256"]:
         raise ValueError("its weights do not match their checksum")
     config = layers.build([layers.Layer.of(str(path), description["config"], from_user=False)], import_algorithm=False)
-    return Model(config, Spaces.from_dict(description["spaces"]), description["raw_spaces"], weights)
+    return Model(config, Spaces.from_dict(description["spaces"]), description["raw_spaces"], weights, path)

@@ -59,9 +59,11 @@ def build_actor(config: Config, environments: EnvironmentMaker) -> Actor:
     return actor(make_writer)
 
 
-def build_evaluator(config: Config, environments: EnvironmentMaker, final: bool = False) -> Evaluator:
+def build_evaluator(
+    config: Config, environments: EnvironmentMaker, final: bool = False, greedy: bool = False
+) -> Evaluator:
     network = build_network(config, environments.spaces)
-    return Evaluator(config.algo, network, environments, config.eval, config.seed, config.progress_at, final)
+    return Evaluator(config.algo, network, environments, config.eval, config.seed, config.progress_at, final, greedy)
 
 
 @torch_defaults()

@@ -1,9 +1,12 @@
 """A run in progress: the training loop, and the state that a checkpoint holds."""
 
 import contextlib
+import copy
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ..config import layers
 from ..config.schema import Config
@@ -16,11 +19,12 @@ from ..learner.metrics import check_names
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.display import Display
 from ..monitor.recorder import Recorder
-from ..monitor.status import Phase, Process, RunState, RunStats, Status
+from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
 from ..networks.kernels import release_torch_threads
 from .asynchronous import AsynchronousPool
 from .checkpoints import Checkpoint
 from .evaluations import MAX_BACKLOG, Evaluations
+from .events import Callback, Event, EventKind
 from .faults import Faults
 from .initial_weights import load_initial_weights
 from .model_file import Model
@@ -43,11 +47,14 @@ class Run:
         display: Display,
         stop_request: StopRequest,
         initial_model: Path | None,
+        callback: Callback | None,
     ) -> None:
         self.config, self.environments, self.folder = config, environments, folder
         self.info = run_info(config)
         self.recorder = Recorder(self.info, config.log.every_steps)
-        self.stop_request = stop_request
+        self.stop_request, self._callback = stop_request, callback
+        self._is_called_off = False  # by the callback
+        self._trained_seconds = 0.0  # at the end of the last round
         self.checkpoints = folder.checkpoints(config.checkpoint.keep, display.warn)
         faults, spaces = Faults(config.layout, display.warn), environments.spaces
         learner = build_learner(config, spaces, warn=display.warn)
@@ -70,7 +77,7 @@ class Run:
         self._saved_at = time.monotonic()
 
     def train(self, report: Callable[[], None]) -> None:
-        while not self.is_trained:
+        while not (self.is_trained or self._is_called_off):
             round_index, warming_up = self.pool.weights.version, self.agent_steps < self.training.warmup_steps
             results, acting_seconds = self._gather()
             self.between_rounds = False
@@ -78,18 +85,25 @@ class Run:
             learned = self.training.learn(round_index, results)
             self._publish(self.training.context.weights(round_index + 1))
             self.recorder.throughput.round_done(self.config.round_steps, acting_seconds, learned.seconds, warming_up)
-            self._record(round_index, results, learned.metrics)
+            self._trained_seconds = self.recorder.throughput.seconds
+            is_logged = self._record(round_index, results, learned.metrics)
             self.between_rounds = True
 
+            if is_logged:
+                self._tell("progress", self.agent_steps, self.recorder.last_line)
             self.pool.use_new_nodes()
             self._apply_evaluations(MAX_BACKLOG)
-            if self._is_checkpoint_due and not self.is_trained:
-                self.save()
+            if self._is_checkpoint_due and not (self.is_trained or self._is_called_off):
+                self._save_and_tell()
 
         self.pool.stop()
-        self._enter("evaluating" if self.evaluations.backlog else "saving", report)
-        self._apply_evaluations(backlog=0)
-        self.save()
+        if self.pool.weights.version < self.config.rounds:
+            self.evaluations.ensure_one(self.pool.weights)
+        # A run that is called off leaves its other evaluations to a resume.
+        left = 0 if self.is_trained else max(0, self.evaluations.backlog - (self.evaluations.best_score is None))
+        self._enter("evaluating" if self.evaluations.backlog > left else "saving", report)
+        self._apply_evaluations(backlog=left)
+        self._save_and_tell()
 
     @property
     def agent_steps(self) -> int:
@@ -97,7 +111,16 @@ class Run:
 
     @property
     def is_trained(self) -> bool:
-        return self.pool.weights.version >= self.config.rounds or self.recorder.episode_stats.target_reached
+        return self.limit_reached is not None
+
+    @property
+    def limit_reached(self) -> str | None:
+        """The flag of the limit at which training has ended."""
+        if self.recorder.episode_stats.target_reached:
+            return "--stop-at-score"
+        if self.pool.weights.version >= self.config.rounds:
+            return "--steps"
+        return "--stop-after-seconds" if self._trained_seconds >= (self.config.stop_after_seconds or math.inf) else None
 
     @property
     def _is_checkpoint_due(self) -> bool:
@@ -145,6 +168,7 @@ class Run:
         self.pool.load_state_dict(state["pool"])
         self.evaluations.load_state_dict(state["evaluations"])
         self.recorder.load_state_dict(state["recorder"])
+        self._trained_seconds = self.recorder.throughput.seconds
         self.previous_device = state.get("device")
         self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.context.updates
 
@@ -169,6 +193,7 @@ class Run:
             device=self.training.context.device.name,
             checkpoint_steps=checkpoint.agent_steps if (checkpoint := self.checkpoints.current) else None,
             error=self.error,
+            losses={name: value for name, value in self.recorder.latest.items() if name in MAIN_TERMS},
             time_shares=throughput.shares,
             processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
             **self.training.status(),
@@ -207,7 +232,8 @@ class Run:
             release_torch_threads()
         self.pool.publish(weights)
 
-    def _record(self, round_index: int, results: Sequence[GroupResult], metrics: dict[str, float]) -> None:
+    def _record(self, round_index: int, results: Sequence[GroupResult], metrics: dict[str, float]) -> bool:
+        """Returns whether a line of metrics was logged."""
         episodes = [episode for result in results for episode in result.episodes]
         self.recorder.episodes(episodes)
         if episodes and (score := self.recorder.episode_stats.full_score) is not None:
@@ -216,11 +242,23 @@ class Run:
         at = Progress(round_index * self.config.round_steps, self.config.steps)
         check_names((logged := self.config.algo.metrics(at)).keys() - {"epsilon"})
         metrics = metrics | logged | {"policy_lag": lag}
-        self.recorder.metrics(self.agent_steps, self.training.context.updates, metrics, self.is_trained)
         self.evaluations.offer(self.pool.weights, self.is_trained)
+        return self.recorder.metrics(self.agent_steps, self.training.context.updates, metrics, self.is_trained)
 
     def _apply_evaluations(self, backlog: int) -> None:
         for weights, summary, clip in self.evaluations.results(backlog, self.stop_request.check):
-            self.recorder.logs.evaluation(weights.version * self.config.round_steps, summary, clip)
+            self.recorder.logs.evaluation(steps := weights.version * self.config.round_steps, summary, clip)
             if weights is self.evaluations.best:
                 self.model(weights).save(self.folder.best_model)
+            self._tell("evaluation", steps, {"agent_steps": steps, **summary})
+
+    def _save_and_tell(self) -> None:
+        self.save()
+        self._tell("checkpoint", self.agent_steps, self.recorder.last_line)
+
+    def _tell(self, kind: EventKind, agent_steps: int, metrics: Mapping[str, Any]) -> None:
+        if self._callback:
+            self._callback(Event(kind, agent_steps, copy.deepcopy(metrics), self._call_off))
+
+    def _call_off(self) -> None:
+        self._is_called_off = True

@@ -12,6 +12,7 @@ def run_info(config: Config) -> RunInfo:
         preset=config.preset,
         seed=config.seed,
         steps=config.steps,
+        round_steps=config.round_steps,
         stop_at_score=config.stop_at_score,
         env=config.env,
         eval=config.eval,

@@ -148,9 +148,9 @@ def test_a_sweep_does_not_count_a_run_of_old_code_as_finished(tmp_path, capsys):
     given = [f"{key}={value}" for key, value in (TINY | {"algo.custom_loss": "my_loss:loss"}).items()]
     (run,) = planned(tmp_path, ["CartPole-v1"], ["a2c"], assignments=given, steps=32)
     train(loss="my_loss:loss", run_dir=run.folder)
-    assert sweep([run], tmp_path / "sweep", 1, dry_run=False) == 0
+    assert sweep([run], tmp_path / "sweep", 1, dry_run=False).exit_status == 0
     write_module("my_loss", LOSS.format(2))
-    assert sweep([run], tmp_path / "sweep", 1, dry_run=False) == 1
+    assert sweep([run], tmp_path / "sweep", 1, dry_run=False).exit_status == 1
     assert "other code in my_loss" in "".join(capsys.readouterr())
 
 

@@ -1,7 +1,11 @@
+import subprocess
+import sys
+
 import pytest
 
 from joyride import InputError
-from joyride.app.sweep_plan import plan
+from joyride.app.sweep_plan import plan, read_grid, read_seeds, split
+from joyride.config.files import read_assignments
 from tests.making import status_of, train
 from tests.processes import wait_until
 
@@ -9,7 +13,9 @@ FLAGS = dict.fromkeys(["steps", "address", "learners", "actors"])
 
 
 def planned(out, envs, presets=(), grid=(), seeds="0", assignments=(), **flags):
-    return plan(envs, presets, grid, seeds, out, [], assignments, FLAGS | flags)
+    return plan(
+        envs, split(presets), read_grid(grid), read_seeds(seeds), out, [], read_assignments(assignments), FLAGS | flags
+    )
 
 
 def test_a_plan_has_every_combination_once(tmp_path):
@@ -43,7 +49,10 @@ def test_a_grid_takes_either_spelling_of_a_key_or_a_value_and_gives_the_same_run
     [
         ({"envs": ["pong", "brekout"]}, "did you mean 'breakout'"),
         ({"envs": ["Pendulum-v1"], "presets": ["ppo", "dqn"]}, "DQN needs discrete actions"),
-        ({"presets": ["ppo", "dqn"], "grid": ["algo.clip=0.1,0.2"]}, "algo.clip would be ignored"),
+        ({"presets": ["a2c", "dqn"], "grid": ["algo.clip=0.1,0.2"]}, "algo.clip would be ignored"),
+        ({"grid": ["algo.lr=1,2"], "assignments": ["icm.bonus_weight=1"]}, "icm.bonus_weight would be ignored"),
+        ({"presets": ["ppo", "a2c"], "shards": 2}, "--shards: layout.shards would be ignored"),
+        ({"assignments": ["algo.lrr=1"]}, "did you mean 'algo.lr'"),
         ({"grid": ["algo.lr"]}, "write KEY=VALUE,VALUE"),
         ({"grid": ["net.hidden=[1,2"]}, "brackets"),
         ({"grid": ["seed=1,2"]}, "set for each run by --seeds"),
@@ -56,6 +65,43 @@ def test_a_grid_takes_either_spelling_of_a_key_or_a_value_and_gives_the_same_run
 def test_bad_input_is_refused_before_any_run(tmp_path, arguments, message):
     with pytest.raises(InputError, match=message):
         planned(tmp_path, **{"envs": ["pong"]} | arguments)
+
+
+def test_a_setting_has_to_be_used_by_only_one_of_the_runs(tmp_path):
+    off, on = planned(tmp_path, ["pong"], grid=["icm.enabled=false,true"], assignments=["icm.bonus_weight=3"])
+    assert (on.config.icm.bonus_weight, off.config) == (
+        3,
+        planned(tmp_path, ["pong"], grid=["icm.enabled=false"])[0].config,
+    )
+    runs = planned(tmp_path, ["pong"], ["ppo,dqn"], ["algo.clip=0.1,0.2"], shards=2)
+    assert [(run.folder.name, run.config.layout.shards) for run in runs] == [
+        ("pong-ppo-algo.clip=0.1-seed0", 1),
+        ("pong-ppo-algo.clip=0.2-seed0", 1),
+        ("pong-dqn-seed0", 2),
+    ]
+
+
+def test_a_script_sweeps_its_own_environment_and_gets_results_means_and_a_report(tmp_path):
+    (script := tmp_path / "code/study.py").parent.mkdir()
+    script.write_text(
+        """
+import gymnasium, joyride
+
+def make():
+    return gymnasium.make("CartPole-v1")
+
+if __name__ == "__main__":
+    results = joyride.sweep(make, "out", preset="a2c", seeds=[1, 2], grid={"net.hidden": [[4, 4]]}, steps=400, jobs=2)
+    print("mean", f"{sum(result.score_last20 for result in results) / 2:.2f}", results[1].weights_sha256)
+    print(joyride.report("out")[0])
+"""
+    )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    *_, means, next_command, returned, page = map(str.split, done.stdout.splitlines())
+    assert (means[1:3], next_command) == (["2", returned[1]], ["next:", "joyride", "report", "out"])
+    alone = train(tmp_path / "alone", "CartPole-v1", "a2c", {"net.hidden": [4, 4]}, seed=2, steps=400)
+    assert (returned[2], (tmp_path / page[0]).exists()) == (alone.weights_sha256, True)
 
 
 def test_a_rerun_cannot_mix_hyperparameters_unawares(tmp_path):

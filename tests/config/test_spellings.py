@@ -34,7 +34,9 @@ TINY = SMALL_IMAGES | {"env.count": 2, "env.group_size": 2, "algo.rollout_steps"
 
 
 def resolve(env, preset, file=None, assignments=None):
-    return request.new_config(look_up(env), env, [file] if file else [], assignments or {}, {"preset": preset})
+    return request.new_config(
+        look_up(env), env, request.user_layers([file] if file else [], assignments or {}, {"preset": preset})
+    )
 
 
 def flat(toml):

@@ -1,0 +1,111 @@
+"""The Python API for what training leaves behind. docs/usage.md describes it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..core import user_code
+from ..core.errors import InputError, warn
+from ..core.spaces import Array
+from ..monitor.saved_runs import ScoreKind, read_curves
+from ..runtime.run_folder import RunFolder
+from ..runtime.run_info import run_info
+from .models import Trial, open_model
+
+if TYPE_CHECKING:
+    from .policy import Policy
+
+
+def load(path: str | Path, *, allow_import: bool = False) -> "Policy":
+    """The policy in a model file, a run folder or a checkpoint. Needs no Ray and no GPU."""
+    model = open_model(Path(path), allow_import, to_play=False)
+
+    from .policy import Policy
+
+    return Policy(model)
+
+
+def evaluate(
+    path: str | Path,
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    env: str | Callable[[], Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    greedy: bool = False,
+    allow_import: bool = False,
+) -> dict[str, Any]:
+    """Runs complete episodes, and returns what `joyride eval --json` prints."""
+    return _trial(path, allow_import, seed, episodes, env, settings, greedy).summary()
+
+
+def play(
+    path: str | Path,
+    out: str | Path = "game.mp4",
+    *,
+    seed: int = 0,
+    explain: bool = False,
+    max_steps: int | None = None,
+    allow_import: bool = False,
+) -> Path:
+    """Records an episode as a video, and returns the file."""
+    from .play import record_video
+
+    if max_steps is not None and max_steps < 1:
+        raise InputError(f"max_steps should be at least 1, not {max_steps}")
+    record_video(Trial.of(Path(path), allow_import, seed), Path(out), explain, max_steps)
+    return Path(out)
+
+
+def record(
+    path: str | Path,
+    out: str | Path,
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    env: str | Callable[[], Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    greedy: bool = False,
+    allow_import: bool = False,
+) -> dict[str, Any]:
+    """Writes the episodes that `evaluate` runs as a Minari dataset, and returns what `evaluate` does."""
+    from .dataset import record_dataset
+
+    return record_dataset(_trial(path, allow_import, seed, episodes, env, settings, greedy), Path(out))
+
+
+def report(
+    folders: str | Path | Sequence[str | Path], out: str | Path = "report.html", *, score: ScoreKind = "training"
+) -> list[Path]:
+    """Compares runs on one page, and returns the files written."""
+    from ..monitor.report import write_report
+
+    if score not in ("training", "evaluation"):
+        raise InputError(f"score should be 'training' or 'evaluation', not {score!r}")
+    paths = [Path(folder) for folder in ([folders] if isinstance(folders, str | Path) else folders)]
+    files, warnings = write_report(
+        paths, Path(out), score, lambda folder: run_info(RunFolder(folder).read_config(import_algorithm=False))
+    )
+    for warning in warnings:
+        warn(warning)
+    return files
+
+
+def curves(run_dir: str | Path) -> dict[str, dict[str, Array]]:
+    """The columns of a run's `episodes`, `metrics` and `evaluations`, also while it is going."""
+    if not RunFolder(Path(run_dir)).holds_run:
+        raise InputError(f"{run_dir} holds no run")
+    return read_curves(Path(run_dir), warn)
+
+
+def _trial(
+    path: str | Path,
+    allow_import: bool,
+    seed: int,
+    episodes: int | None,
+    env: str | Callable[[], Any] | None,
+    settings: Mapping[str, Any] | None,
+    greedy: bool,
+) -> Trial:
+    name = None if env is None else user_code.path_of(env, "env")
+    return Trial.of(Path(path), allow_import, seed, episodes, name, settings, greedy)

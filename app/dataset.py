@@ -1,0 +1,151 @@
+"""`joyride record`: writes a model's episodes as a Minari dataset."""
+
+import copy
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from ..core.errors import InputError, import_extra
+from ..core.spaces import Array
+from ..envs.catalog import EnvironmentMaker
+from ..envs.environment import Step
+from .models import Trial
+
+
+def record_dataset(trial: Trial, out: Path) -> dict[str, Any]:
+    """Returns the episodes' summary. The folder appears only once it is complete."""
+    minari, _ = import_extra("minari", "minari"), import_extra("h5py", "minari")
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise InputError(f"{out} exists already; choose another --out")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        partial = Path(tempfile.mkdtemp(prefix=f".{out.name}", dir=out.parent))
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from None
+    try:
+        (partial / "dataset").mkdir()
+        writer = _Writer(minari, partial / "dataset/data")
+        environments = _LoggingMaker(trial.environments, writer.write)
+        summary = replace(trial, environments=environments).summary()  # type: ignore[arg-type]
+        writer.describe(out.absolute().name, trial)
+        (partial / "dataset").replace(out)
+    finally:
+        shutil.rmtree(partial)
+    return summary
+
+
+class _RawLog(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Keeps an environment's latest observation and action, as it gave and took them."""
+
+    def reset(self, **options: Any) -> Any:
+        observation, info = self.env.reset(**options)
+        self.observation, self.seed = copy.deepcopy(observation), options.get("seed") or getattr(self, "seed", None)
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        self.action = copy.deepcopy(action)
+        observation, *rest = self.env.step(action)
+        self.observation = copy.deepcopy(observation)
+        return observation, *rest
+
+
+class _LoggedEpisode:
+    """An environment that hands over its first episode. For Atari, the observations are the agent's frames."""
+
+    def __init__(
+        self,
+        maker: EnvironmentMaker,
+        done: Callable[["_LoggedEpisode"], None],
+        rng: np.random.Generator,
+        max_frames: int | None,
+    ) -> None:
+        self._raw: _RawLog | None = None
+        self._environment, self._done = maker.make(rng, max_frames, self._wrap), done
+        self.observation_space: spaces.Space[Any] = spaces.Box(0, 255, maker.spaces.frame_shape, np.uint8)
+        self.action_space: spaces.Space[Any] = spaces.Discrete(maker.spaces.action_count)
+        if self._raw:
+            self.observation_space, self.action_space = self._raw.observation_space, self._raw.action_space
+        self.seed: int | None = None
+        self.observations: list[Any] = []
+        self.actions: list[Any] = []
+        self.steps: list[tuple[float, bool, bool]] = []
+
+    def reset(self) -> Array:
+        frame = self._environment.reset()
+        self.seed = self._raw.seed if self._raw else None
+        self.observations, self.actions, self.steps = [self._observation(frame)], [], []
+        return frame
+
+    def step(self, action: Any) -> Step:
+        step = self._environment.step(action)
+        self.observations.append(self._observation(step.frame))
+        self.actions.append(self._raw.action if self._raw else action)
+        self.steps.append((step.reward, step.terminated, step.truncated))
+        if step.terminated or step.truncated:
+            self._done(self)
+        return step
+
+    def close(self) -> None:
+        self._environment.close()
+
+    def _wrap(self, env: gymnasium.Env[Any, Any]) -> _RawLog:
+        self._raw = _RawLog(env)
+        return self._raw
+
+    def _observation(self, frame: Array) -> Any:
+        return self._raw.observation if self._raw else frame.copy()
+
+
+class _LoggingMaker:
+    def __init__(self, maker: EnvironmentMaker, done: Callable[[_LoggedEpisode], None]) -> None:
+        self._maker, self._done = maker, done
+        self.config, self.spaces = maker.config, maker.spaces
+
+    def make(self, rng: np.random.Generator, max_frames: int | None = None) -> _LoggedEpisode:
+        return _LoggedEpisode(self._maker, self._done, rng, max_frames)
+
+
+class _Writer:
+    def __init__(self, minari: Any, folder: Path) -> None:
+        self._minari, self._folder = minari, folder
+        self._storage: Any = None
+
+    def write(self, episode: _LoggedEpisode) -> None:
+        self._storage = self._storage or self._minari.dataset.minari_storage.MinariStorage.new(
+            self._folder, episode.observation_space, episode.action_space, jpeg_encoding=False
+        )
+        rewards, terminations, truncations = map(list, zip(*episode.steps, strict=True))
+        buffer = self._minari.data_collector.EpisodeBuffer(
+            seed=episode.seed,
+            observations=_stacked(episode.observation_space, episode.observations),
+            actions=_stacked(episode.action_space, episode.actions),
+            rewards=rewards,
+            terminations=terminations,
+            truncations=truncations,
+            infos={},
+        )
+        self._storage.update_episodes([buffer])
+
+    def describe(self, name: str, trial: Trial) -> None:
+        what = f"{trial.config.env.id}, by a model of {trial.config.preset} after {trial.agent_steps:,} steps"
+        self._storage.update_metadata(
+            {
+                "dataset_id": re.sub(r"[^\w.-]+", "-", name),
+                "minari_version": self._minari.__version__,
+                "algorithm_name": trial.config.algo.name,
+                "description": f"Episodes of {what}.",
+            }
+        )
+
+
+def _stacked(space: spaces.Space[Any], values: Sequence[Any]) -> Any:
+    batch: Any = gymnasium.vector.utils.create_empty_array(space, len(values))
+    return gymnasium.vector.utils.concatenate(space, values, batch)
