@@ -3,7 +3,7 @@
     pip install cpprb
     python benchmarks/replay.py [--quick]
 
-The full run needs about 9 GB of memory, for cpprb. docs/results.md describes the method.
+The full run needs about 9 GB of memory, for cpprb. docs/performance.md describes the method.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from ale_py import roms
 
 from joyride.core.chunk_writer import ChunkWriter
 from joyride.core.chunks import Chunk, decode_chunk
+from joyride.core.machine import keep_freed_memory
 from joyride.core.spaces import Array, Spaces
 from joyride.replay.client import Replay
 from joyride.replay.connection import Endpoint, connect
@@ -179,6 +180,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="small buffers: shows that it runs, and little more")
     plan = QUICK if parser.parse_args().quick else FULL
+    keep_freed_memory()  # as a run's driver does
     try:
         import cpprb
     except ImportError:
