@@ -1,6 +1,7 @@
 """The Python API for what training leaves behind. docs/usage.md describes it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,8 @@ from ..core import user_code
 from ..core.errors import InputError, warn
 from ..core.spaces import Array
 from ..monitor.saved_runs import ScoreKind, read_curves
+from ..monitor.status import RunInfo
+from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.run_info import run_info
 from .models import Trial, open_model
@@ -83,9 +86,7 @@ def report(
     if score not in ("training", "evaluation"):
         raise InputError(f"score should be 'training' or 'evaluation', not {score!r}")
     paths = [Path(folder) for folder in ([folders] if isinstance(folders, str | Path) else folders)]
-    files, warnings = write_report(
-        paths, Path(out), score, lambda folder: run_info(RunFolder(folder).read_config(import_algorithm=False))
-    )
+    files, warnings = write_report(paths, Path(out), score, _saved_info)
     for warning in warnings:
         warn(warning)
     return files
@@ -96,6 +97,13 @@ def curves(run_dir: str | Path) -> dict[str, dict[str, Array]]:
     if not RunFolder(Path(run_dir)).holds_run:
         raise InputError(f"{run_dir} holds no run")
     return read_curves(Path(run_dir), warn)
+
+
+def _saved_info(folder: Path) -> RunInfo:
+    """Custom code counts as a hyperparameter, so that two versions of it are two variants."""
+    info, stored = run_info(RunFolder(folder).read_config(import_algorithm=False)), Provenance.stored_in(folder)
+    code = {f"code of {name}": digest[:8] for name, digest in (stored.code if stored else {}).items()}
+    return replace(info, settings={**info.settings, **code}, hyperparameters=info.hyperparameters | set(code))
 
 
 def _trial(

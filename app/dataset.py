@@ -25,9 +25,10 @@ def record_dataset(trial: Trial, out: Path) -> dict[str, Any]:
     minari, _ = import_extra("minari", "minari"), import_extra("h5py", "minari")
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists already; choose another --out")
+    target = out.absolute()  # an environment may change the working folder
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(prefix=f".{out.name}", dir=out.parent))
+        partial = Path(tempfile.mkdtemp(prefix=f".{out.name}", dir=out.parent)).absolute()  # as Minari needs
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None
     try:
@@ -35,8 +36,8 @@ def record_dataset(trial: Trial, out: Path) -> dict[str, Any]:
         writer = _Writer(minari, partial / "dataset/data")
         environments = _LoggingMaker(trial.environments, writer.write)
         summary = replace(trial, environments=environments).summary()  # type: ignore[arg-type]
-        writer.describe(out.absolute().name, trial)
-        (partial / "dataset").replace(out)
+        writer.describe(target.name, trial)
+        (partial / "dataset").replace(target)
     finally:
         shutil.rmtree(partial)
     return summary
@@ -47,7 +48,7 @@ class _RawLog(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **options: Any) -> Any:
         observation, info = self.env.reset(**options)
-        self.observation, self.seed = copy.deepcopy(observation), options.get("seed") or getattr(self, "seed", None)
+        self.first_observation, self.seed = copy.deepcopy(observation), options.get("seed")
         return observation, info
 
     def step(self, action: Any) -> Any:
@@ -81,12 +82,12 @@ class _LoggedEpisode:
     def reset(self) -> Array:
         frame = self._environment.reset()
         self.seed = self._raw.seed if self._raw else None
-        self.observations, self.actions, self.steps = [self._observation(frame)], [], []
+        self.observations, self.actions, self.steps = [self._observation(frame, is_first=True)], [], []
         return frame
 
     def step(self, action: Any) -> Step:
         step = self._environment.step(action)
-        self.observations.append(self._observation(step.frame))
+        self.observations.append(self._observation(step.frame, is_first=step.life_lost))
         self.actions.append(self._raw.action if self._raw else action)
         self.steps.append((step.reward, step.terminated, step.truncated))
         if step.terminated or step.truncated:
@@ -100,8 +101,11 @@ class _LoggedEpisode:
         self._raw = _RawLog(env)
         return self._raw
 
-    def _observation(self, frame: Array) -> Any:
-        return self._raw.observation if self._raw else frame.copy()
+    def _observation(self, frame: Array, is_first: bool) -> Any:
+        """`is_first` of an episode, or of a life."""
+        if self._raw is None:
+            return frame.copy()
+        return self._raw.first_observation if is_first else self._raw.observation
 
 
 class _LoggingMaker:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -33,7 +34,7 @@ def command_of(config: Config, given: Sequence[Layer], initial_model: Path | Non
 def holds_command(config: Config, given: Sequence[Layer], within: Path) -> bool:
     """Whether the folder without a digest holds this very command's run, and not just one with the same settings."""
     command = command_of(config, given, within / config.init_from if config.init_from else None)
-    default = DefaultFolder(config, command, Provenance.of(config.import_paths), within)
+    default = DefaultFolder(config, command, Provenance.of(config), within)
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         if _stored_command(default.plain)["settings"] != command["settings"]:
             return False
@@ -46,48 +47,75 @@ class DefaultFolder:
     def __init__(self, config: Config, command: dict[str, Any], provenance: Provenance, within: Path) -> None:
         self._config, self._command, self._provenance = config, command, provenance
         plain = Path("runs") / re.sub(r"[^\w.-]+", "-", f"{config.env.id}-{config.preset}-seed{config.seed}")
-        digest = hashlib.sha256(json.dumps([command, provenance.code, config.steps]).encode()).hexdigest()[:8]
-        self.plain, self.digested = RunFolder(plain, within), RunFolder(Path(f"{plain}-{digest}"), within)
+        self.plain = RunFolder(plain, within)
+        digests = (
+            hashlib.sha256(json.dumps([command, provenance.code, n]).encode()).hexdigest() for n in itertools.count()
+        )
+        folders = (RunFolder(Path(f"{plain}-{digest[:8]}"), within) for digest in digests)
+        self.digested = next(folder for folder in folders if _is_free(folder))
         others = sorted(path.relative_to(within) for path in within.glob(f"{plain}-{'[0-9a-f]' * 8}"))
-        self._candidates = [self.digested, self.plain, *(RunFolder(other, within) for other in others)]
+        self._candidates = [self.plain, *(RunFolder(other, within) for other in others)]
 
     def choose(self, overwrite: bool) -> tuple[RunFolder, list[str]]:
         """The folder, and warnings. With `overwrite`, the command's earlier run is taken whatever its code."""
-        runs = [folder for folder in self._candidates if _stored_config(folder)]
-        same_settings = [folder for folder in runs if not self._other_settings(folder)]
-        matching = [folder for folder in same_settings if not self._other_results(folder)]
-        if found := matching + (same_settings if overwrite else []):
+        same_settings = [
+            folder for folder in self._candidates if not (_is_free(folder) or self._other_settings(folder))
+        ]
+        # The furthest first, so that a longer run is not begun again beside a shorter one.
+        same_settings.sort(key=lambda folder: -_steps_taken(folder))
+        usable = [folder for folder in same_settings if not self._other_results(folder)]
+        if found := [folder for folder in usable if not self._other_code(folder)] + (usable if overwrite else []):
             return found[0], []
-        if self.plain not in runs:
-            return self.plain, []
-        if not same_settings:
-            return self.digested, []
-        earlier = same_settings[0]
-        reason = self._other_results(earlier)
-        return self.digested, [f"{earlier.name} {reason}, so it is left as it is, and this is a new run"]
+        free = self.plain if _is_free(self.plain) else self.digested
+        reasons = [(folder, self._other_code(folder) or self._other_results(folder)) for folder in same_settings[:1]]
+        if free is not self.plain and not same_settings and _stored_config(self.plain) is None:
+            reasons = [(self.plain, "cannot be read")]
+        return free, [f"{folder.name} {why}, so it is left as it is, and this is a new run" for folder, why in reasons]
 
     def _other_settings(self, folder: RunFolder) -> bool:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             if _stored_command(folder)["settings"] == self._command["settings"]:
                 return False
-        stored = _stored_config(folder)
-        assert stored is not None
+        if (stored := _stored_config(folder)) is None:
+            return True
         before, now = layers.to_values(stored), layers.to_values(self._config)
         differing = {key for key in before | now if is_hyperparameter(key) and before.get(key) != now.get(key)}
         return bool(differing - (_first_release_defaults(stored) - self._command["settings"].keys()))
 
+    def _other_code(self, folder: RunFolder) -> str | None:
+        modules = self._provenance.changed_modules(Provenance.stored_in(folder.path))
+        return f"was trained with other code in {', '.join(modules)}" if modules else None
+
     def _other_results(self, folder: RunFolder) -> str | None:
         """Why a run with the same settings is still not this command's."""
-        if modules := self._provenance.changed_modules(Provenance.stored_in(folder.path)):
-            return f"was trained with other code in {', '.join(modules)}"
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            if _stored_command(folder)["initial_weights"] != self._command["initial_weights"]:
-                return f"started from other weights than {self._config.init_from} holds now"
-        status = read_status(folder.path)
-        taken = status.get("checkpoint_steps", status.get("agent_steps")) or 0
-        if taken > self._config.rounds * self._config.round_steps:
-            return f"has taken {taken:,} steps, more than the {self._config.steps:,} asked for"
+        config, status = self._config, read_status(folder.path)
+        if started_from_other_weights(folder, self._command):
+            return f"started from other weights than {config.init_from} holds now"
+        if (taken := _steps_taken(folder)) > config.rounds * config.round_steps:
+            return f"has taken {taken:,} steps, more than the {config.steps:,} asked for"
+        stored = _stored_config(folder) if status.get("state") == "finished" else None
+        for key in ("stop_at_score", "stop_after_seconds") if stored else ():
+            before, now = getattr(stored, key), getattr(config, key)
+            if now is not None and (before is None or now < before):
+                return f"was trained to its end without {key} = {now:g}"
         return None
+
+
+def started_from_other_weights(folder: RunFolder, command: dict[str, Any]) -> bool:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        return bool(_stored_command(folder)["initial_weights"] != command["initial_weights"])
+    return False
+
+
+def _steps_taken(folder: RunFolder) -> int:
+    status = read_status(folder.path)
+    return status.get("checkpoint_steps", status.get("agent_steps")) or 0
+
+
+def _is_free(folder: RunFolder) -> bool:
+    with contextlib.suppress(InputError):
+        return folder.stored_config(import_algorithm=False) is None
+    return False
 
 
 def _stored_command(folder: RunFolder) -> Any:
@@ -95,9 +123,9 @@ def _stored_command(folder: RunFolder) -> Any:
 
 
 def _stored_config(folder: RunFolder) -> Config | None:
-    """A folder that cannot be read counts as free: the command that then takes it reports its fault."""
+    """None also for a folder that cannot be read. Another command's algorithm is not imported."""
     with contextlib.suppress(InputError):
-        return folder.stored_config()
+        return folder.stored_config(import_algorithm=False)
     return None
 
 

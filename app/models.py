@@ -14,6 +14,7 @@ from ..core.errors import InputError, warn
 from ..envs.catalog import EnvironmentMaker, look_up
 from ..runtime.checkpoints import steps_of
 from ..runtime.model_file import Model
+from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -46,6 +47,10 @@ def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:
                 "pass --allow-import, or in Python allow_import=True, to agree"
             )
         user_code.look_in(run.import_folders() if run else [])
+        if run and (stored := Provenance.stored_in(run.path)):
+            now = Provenance.of(model.config, [name for name in named.values() if ":" in name]).code
+            if changed := [name for name, digest in now.items() if stored.code.get(name, digest) != digest]:
+                warn(f"the code of {', '.join(changed)} has changed since {run.name} was trained")
     return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
 
 

@@ -17,7 +17,7 @@ from ..envs.catalog import Entry, look_up
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.run_request import RunRequest
-from .default_folder import DefaultFolder, command_of, holds_command
+from .default_folder import DefaultFolder, command_of, holds_command, started_from_other_weights
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
 
@@ -61,6 +61,8 @@ def to_train(
     folder = None if run_dir is None else RunFolder(run_dir, within)
     if folder and not overwrite and (stored := folder.stored_config()):
         config = continued_config(stored, folder.name, entry, env, chosen)
+        if config.init_from and "init_from" in layers.merged(chosen):
+            _refuse_other_initial_weights(folder, config, within / config.init_from)
         return _request(config, stored, entry, folder, within, _inherited(config, given, folder))
 
     if folder is None and not overwrite:
@@ -70,7 +72,7 @@ def to_train(
     warnings: list[str] = []
     stored = other_folder = None
     if folder is None:
-        default = DefaultFolder(config, command, Provenance.of(config.import_paths), within)
+        default = DefaultFolder(config, command, Provenance.of(config), within)
         folder, warnings = default.choose(overwrite)
         if not overwrite and (stored := folder.stored_config()):
             config = presets.repeated_config(stored, config, given)
@@ -117,13 +119,21 @@ def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], fl
 def _request(
     config: Config, stored: Config | None, entry: Entry, folder: RunFolder, within: Path, warnings: Sequence[str]
 ) -> RunRequest:
-    provenance = Provenance.of(config.import_paths)
+    provenance = Provenance.of(config)
     stale = [
         f"{name} was edited after it was imported, and its old code runs; reload it"
         for name in provenance.stale_modules
     ]
     initial_model = within / config.init_from if config.init_from else None
     return RunRequest(config, stored, entry, folder, provenance, initial_model, (*warnings, *stale))
+
+
+def _refuse_other_initial_weights(folder: RunFolder, config: Config, model: Path) -> None:
+    if started_from_other_weights(folder, command_of(config, [], model)):
+        raise InputError(
+            f"{folder.name} started from other weights than {config.init_from} holds now. Leave out --init-from to go "
+            "on with it, choose another --run-dir, or pass --overwrite"
+        )
 
 
 def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> list[str]:

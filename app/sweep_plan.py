@@ -16,7 +16,9 @@ from ..core.errors import InputError, RunError
 from ..core.reference_scores import suites
 from ..envs.catalog import Entry, look_up
 from ..monitor.comparison import text as as_text
+from ..monitor.saved_runs import read_status
 from ..runtime.model_file import Model
+from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from . import request
 
@@ -120,7 +122,7 @@ def _planned(env: str, entry: Entry | RunError, point: Layer, out: Path, chosen:
     except InputError as damage:
         return Planned(folder, env, None, str(damage))
     config = request.continued_config(stored, folder, entry, env, chosen) if stored else new
-    return Planned(folder, env, config, notes=tuple(_notes(folder.name, stored, config, new)) if stored else ())
+    return Planned(folder, env, config, notes=tuple(_notes(folder, stored, config, new)) if stored else ())
 
 
 def _labels(point: Layer, values: Mapping[str, Any]) -> list[str]:
@@ -129,10 +131,15 @@ def _labels(point: Layer, values: Mapping[str, Any]) -> list[str]:
     return [f"{key}={as_text(values[key]).removeprefix('[').removesuffix(']')}" for key in keys]
 
 
-def _notes(name: str, stored: Config, continued: Config, new: Config) -> Iterator[str]:
+def _notes(folder: Path, stored: Config, continued: Config, new: Config) -> Iterator[str]:
     """Notes on how an existing run will differ from the new seeds beside it."""
+    name = folder.name
     if differences := layers.hyperparameter_differences(stored, new):
         yield f"{name} keeps its own hyperparameters, in which {'; '.join(differences)}"
+    if changed := Provenance.of(continued).changed_modules(Provenance.stored_in(folder)):
+        yield f"{name} was trained with other code in {', '.join(changed)}"
+    if (taken := read_status(folder).get("agent_steps", 0)) > continued.rounds * continued.round_steps:
+        yield f"{name} has taken {taken:,} steps, where a new run gets {new.steps:,}"
     if continued.steps != new.steps:
         yield f"{name} keeps its budget of {continued.steps:,} steps, where a new run gets {new.steps:,}"
     if continued.steps > stored.steps and (spanning := layers.spanning_schedules(continued)):

@@ -29,21 +29,28 @@ def path_of(code: str | Callable[..., Any], what: str) -> str:
             f"{what} should be a name, or a function or class at the top level of a file, "
             f"where a resume can find it again; {code!r:.80} is not"
         )
-    if module.__name__ != "__main__":
-        return f"{module.__name__}:{name}"
-    script = module.__spec__.name if module.__spec__ else Path(getattr(module, "__file__", "")).stem
-    path = f"{script if _is_module_name(script) else '__main__'}:{name}"
-    FROM_MAIN[path] = code
+    path = f"{module_name(code)}:{name}"
+    if module.__name__ == "__main__":
+        FROM_MAIN[path] = code
     return path
+
+
+def module_name(code: Any) -> str:
+    """The name under which another process imports the code's module. For a notebook it stays `__main__`."""
+    module = sys.modules[code.__module__]
+    if module.__name__ != "__main__":
+        return module.__name__
+    script = module.__spec__.name if module.__spec__ else Path(getattr(module, "__file__", "")).stem
+    return script if _is_module_name(script) else "__main__"
 
 
 def find(path: str) -> Callable[..., Any]:
     if path in FROM_MAIN:
         return FROM_MAIN[path]
-    module_name, _, name = path.partition(":")
-    module = import_module(module_name)
+    owner, _, name = path.partition(":")
+    module = import_module(owner)
     if not callable(code := _member(module, name)):
-        raise InputError(unknown(f"function or class in {module_name}:", name, defined_in(module)))
+        raise InputError(unknown(f"function or class in {owner}:", name, defined_in(module)))
     return code  # type: ignore[no-any-return]
 
 

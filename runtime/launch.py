@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from ..config import layers
 from ..core import user_code
 from ..core.errors import InputError, RunError, import_extra
 from ..core.files import write_atomically
@@ -17,6 +18,7 @@ from ..learner.data_parallel import LearnerLost
 from ..monitor import prometheus
 from ..monitor.display import Display
 from ..monitor.reporter import reporting
+from ..monitor.saved_runs import read_status
 from ..monitor.status import Status
 from ..monitor.wandb_mirror import WandbMirror
 from . import limits, resuming
@@ -86,6 +88,8 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
         with _host(run, display) as host, contextlib.ExitStack() as stack:
             stack.callback(run.stop)
             if request.overwrite:  # only now, so that a run that cannot start has cost nothing
+                if folder.checkpoints().paths():
+                    display.say(f"deleting the earlier run in {folder.name}")
                 run_id = folder.clear()
             run.start(host, folder.instance_id(run_id))
             _store(run, request, display)
@@ -120,7 +124,13 @@ def _end_without_training(run: Run, request: RunRequest, display: Display) -> No
         return
     display.say(f"{folder.name} is already finished; a larger {run.limit_reached} continues it")
     assert request.stored is not None
+    stored, asked = layers.to_values(request.stored), layers.to_values(run.config)
+    unused = [key for key in asked if key.startswith(("eval.", "stop_")) and asked[key] != stored.get(key)]
     ending = {key: getattr(run.config, key) for key in ("steps", "stop_at_score", "stop_after_seconds")}
+    if read_status(folder.path).get("state") == "finished":  # so it is not these limits that end it
+        ending = {}
+        if unused:
+            display.warn(f"{folder.name} is already finished, so the change of {', '.join(unused)} has no effect")
     folder.store_config(request.stored.model_copy(update=ending), display.warn)
     if run.evaluations.best:
         run.model(run.evaluations.best).save(folder.best_model)

@@ -1,25 +1,21 @@
 """What a run was trained with beside its settings: the user's code, and the versions of Joyride and its libraries."""
 
-import ast
 import contextlib
-import hashlib
 import importlib.metadata
-import importlib.util
-import inspect
 import json
 import platform
-import sys
-import textwrap
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
 
+import gymnasium
+
+from ..config.schema import Config
 from ..core import user_code
 from ..core.files import write_atomically
+from .named_code import NamedCode, Source
 
 _LIBRARIES = ("joyride", "torch", "numpy", "gymnasium", "ale-py", "opencv-python-headless", "numba", "ray")
-_MAIN_GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
 _FILE = "provenance.json"
 
 
@@ -27,41 +23,37 @@ _FILE = "provenance.json"
 class Provenance:
     code: dict[str, str]  # each module's digest
     versions: dict[str, str]
-    sources: dict[str, bytes]  # empty once stored
+    sources: dict[str, Source] = field(default_factory=dict)  # empty once stored
 
     @property
     def stale_modules(self) -> list[str]:
-        """The modules whose files have changed since this process imported them."""
-        files = {name: user_code.source_file(module) for name in self.code if (module := sys.modules.get(name))}
-        return [name for name, file in files.items() if file and _digest(file.read_bytes()) != self.code[name]]
+        return [name for name, source in self.sources.items() if source.is_stale]
 
     @staticmethod
-    def of(import_paths: Iterable[str]) -> "Provenance":
-        """Covers the named modules, and the modules that they import from outside installed packages."""
-        sources: dict[str, bytes] = {}
-        packages: set[str] = set()
-        for path in import_paths:
-            name = path.partition(":")[0]
-            module = sys.modules["__main__"] if path in user_code.FROM_MAIN else user_code.import_module(name)
-            if user_code.is_installed(module):
-                packages.add(name.partition(".")[0])
-            elif user_code.source_file(module):
-                _collect(name, module, sources)
-            elif path in user_code.FROM_MAIN:  # a notebook has no file
-                sources[path.replace(":", ".")] = _source_of(user_code.FROM_MAIN[path]).encode()
+    def of(config: Config, import_paths: Iterable[str] | None = None) -> "Provenance":
+        """Of all the code that the config names, or of its environment and `import_paths`."""
+        code = NamedCode()
+        for path in config.import_paths if import_paths is None else import_paths:
+            code.add(path)
+        spec = gymnasium.registry.get(config.env.id.rpartition(":")[2])
+        if isinstance(creator := spec and spec.entry_point, str):
+            code.add(creator)
+        elif hasattr(creator, "__qualname__"):
+            code.add_object(user_code.module_name(creator), creator)
+        packages = code.packages - {"joyride", "gymnasium"}
         owners = importlib.metadata.packages_distributions() if packages else {}
         versions = {"python": platform.python_version()}
         for name in [*_LIBRARIES, *(owner for package in sorted(packages) for owner in owners.get(package, []))]:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
-        return Provenance({name: _digest(source) for name, source in sorted(sources.items())}, versions, sources)
+        return Provenance({name: code.sources[name].digest for name in sorted(code.sources)}, versions, code.sources)
 
     @staticmethod
     def stored_in(folder: Path) -> "Provenance | None":
         """The latest. None in a folder that has no readable record, as those of the first release have not."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             latest = json.loads((folder / _FILE).read_bytes())[-1]
-            return Provenance(dict(latest["code"]), dict(latest["versions"]), {})
+            return Provenance(dict(latest["code"]), dict(latest["versions"]))
         return None
 
     def store(self, folder: Path, agent_steps: int) -> None:
@@ -71,7 +63,7 @@ class Provenance:
             return
         for name, source in self.sources.items():
             (folder / "code").mkdir(exist_ok=True)
-            write_atomically(folder / "code" / f"{name}.{self.code[name][:8]}.py", source)
+            write_atomically(folder / "code" / f"{name}.{self.code[name][:8]}.py", source.text)
         records = json.loads((folder / _FILE).read_bytes()) if latest else []
         records.append({"agent_steps": agent_steps, "code": self.code, "versions": self.versions})
         write_atomically(folder / _FILE, json.dumps(records, indent=2).encode())
@@ -85,54 +77,3 @@ class Provenance:
         return [
             f"{name} {before[name]} to {now}" for name, now in self.versions.items() if before.get(name, now) != now
         ]
-
-
-def _collect(name: str, module: ModuleType, sources: dict[str, bytes]) -> None:
-    file = user_code.source_file(module)
-    if file is None or name in sources or user_code.is_installed(module):
-        return
-    sources[name] = user_code.source_as_imported(module)
-    for imported in _imported_names(sources[name], module.__package__):
-        if imported in sys.modules:
-            _collect(imported, sys.modules[imported], sources)
-
-
-def _imported_names(source: bytes, package: str | None) -> Iterator[str]:
-    """Only imports at the top level, since the others may or may not have run yet."""
-    for node in _statements(source):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield (parent := importlib.util.resolve_name("." * node.level + (node.module or ""), package))
-            yield from (f"{parent}.{alias.name}" for alias in node.names)
-
-
-def _statements(source: bytes) -> list[ast.stmt]:
-    """All but a script's main block, which starts runs and is no part of one."""
-    try:
-        body = ast.parse(source).body
-    except SyntaxError:  # edited since it was imported
-        return [ast.Expr(ast.Constant(source))]
-    return [node for node in body if not (isinstance(node, ast.If) and ast.unparse(node.test) in _MAIN_GUARDS)]
-
-
-def _digest(source: bytes) -> str:
-    """Comments, layout and line endings do not change it."""
-    return hashlib.sha256("\n".join(map(ast.unparse, _statements(source))).encode()).hexdigest()
-
-
-def _source_of(code: object) -> str:
-    functions = filter(inspect.isfunction, vars(code).values() if isinstance(code, type) else [code])
-    return "\n".join(map(_function_source, functions))
-
-
-def _function_source(function: FunctionType) -> str:
-    try:
-        return textwrap.dedent(inspect.getsource(function))
-    except OSError:  # typed at Python's prompt, which keeps only the bytecode
-        return f"{function.__name__} = {_bytecode(function.__code__)!r}, {function.__defaults__!r}\n"
-
-
-def _bytecode(code: CodeType) -> object:
-    constants = [_bytecode(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts]
-    return code.co_code, code.co_names, constants

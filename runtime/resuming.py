@@ -48,6 +48,8 @@ def _refuse_without_checkpoint(run: Run, warn: Callable[[str], None]) -> None:
 def _check_provenance(run: Run, provenance: Provenance, has_work: bool, warn: Callable[[str], None]) -> None:
     stored, name = Provenance.stored_in(run.folder.path), run.folder.name
     modules = ", ".join(provenance.changed_modules(stored))
+    if stored is None and provenance.code:
+        warn(f"{name} has no record of its code, so a change in {', '.join(provenance.code)} cannot be noticed")
     if modules and not has_work:
         raise InputError(
             f"the code of {modules} has changed since {name} was trained, so its result is the old code's, which is in "

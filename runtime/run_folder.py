@@ -24,7 +24,7 @@ _MARKER = "run.json"
 # What a run writes beside the marker. The checkpoints come first, so that a half-cleared folder is never resumed.
 _CONTENTS = (
     *("checkpoints", "final.safetensors", "best.safetensors", "metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"),
-    *("tensorboard", "status.json", "provenance.json", "code", "command.json", "imports.json", "config.toml"),
+    *("tensorboard", "status.json", "provenance.json", "command.json", "imports.json", "config.toml"),
 )
 
 
@@ -125,6 +125,8 @@ class RunFolder:
         """Deletes a claimed folder's run, but no file that the user put there. Returns the id of the next run."""
         for path in (self.path / name for name in _CONTENTS):
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+        for copy in self.path.glob(f"code/*.{'[0-9a-f]' * 8}.py"):
+            copy.unlink()
         return self._write_marker()
 
     def instance_id(self, run_id: str) -> str:

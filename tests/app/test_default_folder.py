@@ -2,24 +2,38 @@
 
 import importlib
 import json
+import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import joyride
 from joyride.app import api, request
 from joyride.app.sweep import sweep
 from joyride.config import presets
+from joyride.runtime.provenance import Provenance
 from tests.app.test_sweep import planned
-from tests.making import QUIET, lines, status_of
+from tests.making import QUIET, config_for, lines, status_of
 from tests.processes import ROOT
 
 TINY = QUIET | {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8}
 LOSS = "def loss(batch):\n    return batch.default_loss()['loss'] + {} * batch.values.square().mean()\n"
+ENV = """
+from tests.envs import Counter
+PAY, steps = {}, 0
+class Env(Counter):
+    def step(self, action):
+        global steps
+        steps += 1
+        observation, _, *rest = super().step(action)
+        return observation, PAY, *rest
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +42,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield
-    for name in ("my_loss", "my_weight"):
+    gymnasium.registry.pop("Mine-v0", None)
+    for name in ("my_loss", "my_weight", "my_env"):
         sys.modules.pop(name, None)
 
 
@@ -57,6 +72,25 @@ def test_a_shorter_run_is_not_given_a_longer_ones_result(capsys):
     assert (long.agent_steps, short.agent_steps) == (64, 32)
     assert "has taken 64 steps, more than the 32 asked for" in capsys.readouterr().err
     assert (train(steps=64).run_dir, train(steps=32).run_dir) == (long.run_dir, short.run_dir)
+    assert train(steps=48).run_dir == short.run_dir
+    assert (train(steps=32).agent_steps, train(steps=16, overwrite=True).agent_steps) == (32, 16)
+    assert [status_of(run.run_dir)["agent_steps"] for run in (long, short)] == [64, 48]
+
+
+def test_a_finished_run_is_not_given_to_a_command_that_would_have_stopped_it_sooner(capsys):
+    long = train(steps=2000)
+    assert train(steps=2000, stop_at_score=1).agent_steps < 2000
+    train({"eval.every_steps": 500}, steps=2000, stop_at_score=1, run_dir=long.run_dir)
+    assert "the change of stop_at_score, eval.every_steps" in capsys.readouterr().err
+    assert "stop_at_score" not in (long.run_dir / "config.toml").read_text()
+
+
+def test_another_commands_unreadable_folder_is_neither_in_the_way_nor_overwritten():
+    other = train({"algo.lr": 0.01}).run_dir
+    (other / "config.toml").write_text((other / "config.toml").read_text().replace("gamma", "gama"))
+    assert train(overwrite=True).run_dir != other
+    with pytest.raises(joyride.InputError, match="gama"):
+        train({"algo.lr": 0.01})
 
 
 def test_a_repeated_command_takes_no_stopping_rule_from_the_folder():
@@ -107,6 +141,55 @@ def test_edited_code_gets_a_new_run_and_each_run_keeps_its_code(capsys):
         LOSS.format(1),
         LOSS.format(2),
     ]
+    joyride.report("runs")
+    assert Path("report.csv").read_text().count("code of my_loss=") == 2
+
+
+def test_a_registered_environment_and_its_variables_are_code_too(capsys):
+    write_module("my_env", ENV.format(1))
+    sys.path.append(str(Path.cwd()))
+    gymnasium.register("Mine-v0", "my_env:Env")
+    flags = {"settings": TINY, "steps": 32, "actors": 0, "quiet": True}
+    first, again = (joyride.train("Mine-v0", "a2c", **flags) for _ in range(2))
+    sys.modules["my_env"].PAY = 2
+    assigned = joyride.train("Mine-v0", "a2c", **flags)
+    write_module("my_env", ENV.format(3))
+    edited = joyride.train("Mine-v0", "a2c", **flags)
+    assert [run.score_last20 for run in (first, assigned, edited)] == [2, 4, 6]
+    assert again.run_dir == first.run_dir
+
+
+def test_evaluating_with_edited_code_gets_a_warning(capsys):
+    write_module("my_env", ENV.format(1))
+    folder = joyride.train("my_env:Env", "a2c", settings=TINY, steps=32, actors=0, quiet=True).run_dir
+    assert (joyride.evaluate(folder)["mean"], capsys.readouterr().err) == (2, "")
+    write_module("my_env", ENV.format(3))
+    assert joyride.evaluate(folder)["mean"] == 6
+    assert "the code of my_env has changed" in capsys.readouterr().err
+
+
+def test_an_edit_between_the_import_and_the_first_run_is_noticed(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    write_module("my_loss", LOSS.format(1))
+    os.utime("my_loss.py", (0, time.time() - 60))
+    monkeypatch.syspath_prepend(Path.cwd())
+    module = importlib.import_module("my_loss")
+    Path("my_loss.py").write_text(LOSS.format(2))
+    old = train(loss="my_loss:loss")
+    assert "my_loss was edited after it was imported" in capsys.readouterr().err
+    with pytest.raises(joyride.InputError, match="reload it"):
+        joyride.sweep("CartPole-v1", "out", loss="my_loss:loss")
+    importlib.reload(module)
+    assert train(loss="my_loss:loss").weights_sha256 != old.weights_sha256
+
+
+def test_a_scripts_main_is_no_part_of_its_code():
+    def digests(weight, steps):
+        start = f"def main():\n    joyride.train(steps={steps}, loss=loss)\nif __name__ == '__main__':\n    main()\n"
+        write_module("my_loss", LOSS.format(weight) + start)
+        return Provenance.of(config_for("CartPole-v1", "a2c", {"algo.custom_loss": "my_loss:loss"})).code
+
+    assert digests(1, steps=40) == digests(1, steps=80) != digests(2, steps=40)
 
 
 def test_a_named_folder_refuses_to_pass_off_old_code_and_records_from_where_new_code_ran(capsys):
@@ -115,7 +198,7 @@ def test_a_named_folder_refuses_to_pass_off_old_code_and_records_from_where_new_
     train(loss="my_loss:loss", run_dir="run")
     write_module("my_weight", "WEIGHT = 2\n")
     del sys.modules["my_loss"]
-    with pytest.raises(joyride.InputError, match=r"the code of my_weight has changed.*--overwrite"):
+    with pytest.raises(joyride.InputError, match=r"the code of my_loss, my_weight has changed.*--overwrite"):
         train(loss="my_loss:loss", run_dir="run")
 
     train(loss="my_loss:loss", run_dir="run", steps=64)
@@ -134,13 +217,16 @@ def test_an_edit_that_was_not_reloaded_is_not_taken_for_the_code_that_runs(capsy
 
 
 def test_code_typed_at_the_prompt_is_told_apart():
-    script = "import joyride\n" + "".join(
-        f"{LOSS.format(weight)}print(joyride.train('CartPole-v1', 'a2c', loss=loss, settings={TINY}, steps=32, "
-        "actors=0, quiet=True).weights_sha256)\n"
-        for weight in (1, 2)
-    )
+    run = f"print(joyride.train('CartPole-v1', 'a2c', loss=loss, settings={TINY}, steps=32, actors=0, quiet=True))"
+    cells = [
+        LOSS.format(1),
+        "def weight(): return 2\n" + LOSS.format("weight()"),
+        "def weight(): return K\nK = 3",
+        "K = 4",
+    ]
+    script = "import joyride\n" + "".join(f"{cell}\n{run}\n" for cell in cells)
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert len(set(output.split())) == 2
+    assert len({line.partition("weights_sha256")[2] for line in output.splitlines()}) == 4
 
 
 def test_a_sweep_does_not_count_a_run_of_old_code_as_finished(tmp_path, capsys):
@@ -168,6 +254,8 @@ def test_a_replaced_initial_model_gets_a_new_run_and_a_deleted_one_does_not():
     shutil.copy(train(run_dir="b", seed=2).run_dir / "final.safetensors", "start.safetensors")
     second = train(init_from="start.safetensors")
     assert first.weights_sha256 != second.weights_sha256
+    with pytest.raises(joyride.InputError, match="started from other weights"):
+        train(init_from="start.safetensors", run_dir=first.run_dir)
     Path("start.safetensors").unlink()
     assert train(init_from="start.safetensors").run_dir in (first.run_dir, second.run_dir)
 

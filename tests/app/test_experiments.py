@@ -123,6 +123,15 @@ def test_eval_takes_another_environment_and_other_settings(run):
     assert joyride.evaluate(run.run_dir, env=paid_twice)["mean"] == 2 * joyride.evaluate(run.run_dir)["mean"]
 
 
+def ended_from_outside():
+    class Strict(gymnasium.Wrapper):
+        def step(self, action):
+            observation, reward, _, *rest = self.env.step(action)
+            return observation, reward, bool(abs(observation[2]) > 0.1), *rest
+
+    return Strict(gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("CartPole-v1")))
+
+
 def paid_twice():
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: 2 * reward)
 
@@ -147,12 +156,14 @@ def test_an_evaluation_that_makes_no_sense_is_refused(run, arguments, message):
         ("CartPole-v1", "a2c", TINY),
         ("CartPole-v1", "dqn", TINY | SMALL_Q | {"eval.epsilon": 0.9}),
         ("Pendulum-v1", "a2c", TINY),
+        (f"{__name__}:ended_from_outside", "a2c", TINY),
         ("tests.envs:Mirror", "a2c", TINY | SMALL_IMAGES),
     ],
 )
 def test_minari_loads_a_record_whose_greedy_actions_repeat_its_episodes(tmp_path, monkeypatch, env, preset, given):
     folder = train(tmp_path / "run", env, preset, given, steps=32).run_dir
-    summary = joyride.record(folder, tmp_path / "data/mine-v0", episodes=3, seed=4, greedy=True)
+    monkeypatch.chdir(tmp_path)
+    summary = joyride.record(folder, "data/mine-v0", episodes=3, seed=4, greedy=True)
     assert summary == joyride.evaluate(folder, episodes=3, seed=4, greedy=True)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
     assert list(minari.list_local_datasets()) == ["mine-v0"]

@@ -187,8 +187,8 @@ def test_the_command_of_a_run_from_before_grids_still_resumes_it(tmp_path, monke
     folder = joyride.train(env, settings=given | as_before, steps=128, actors=0, quiet=True).run_dir.resolve()
     assert request.to_train(env, None, [], given, {}).config.preset == "ppo-grid"  # that was another command
     as_released(folder)
-    assignments, flags = [f"{key}={value}" for key, value in given.items()], {"address": None, "learners": None}
-    sweep = sweep_plan.plan([env], [], [], "0", tmp_path / "runs", [], assignments, flags)
+    flags = {"address": None, "learners": None}
+    sweep = sweep_plan.plan([env], [], {}, [0], tmp_path / "runs", [], given, flags)
     assert [run.folder for run in sweep] == [folder]
     straight = joyride.resume(shutil.copytree(folder, tmp_path / "copy"), steps=256, actors=0, quiet=True)
     again = joyride.train(env, settings=given, steps=256, actors=0, quiet=True)
