@@ -10,8 +10,10 @@ from typing import Any
 import yaml
 
 from ..core.errors import InputError
+from ..core.keywords import Unquoted
 from .keys import ALIASES
 from .layers import TOML_NONE, Layer, replaced
+from .tables import entries, merged_values
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
@@ -48,9 +50,10 @@ def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
         try:
-            values[key] = replaced(tomllib.loads(f"value = {text}")["value"], TOML_NONE, None)
+            value = replaced(tomllib.loads(f"value = {text}")["value"], TOML_NONE, None)
         except (ValueError, RecursionError):
-            values[key] = None if text.lower() in ("none", "null") else text
+            value = None if text.lower() in ("none", "null") else Unquoted(text)
+        values = merged_values([values, dict(entries(key, value))])
     return values
 
 
@@ -100,7 +103,7 @@ def _parse_yaml(text: str) -> Any:
         if len(path) > MAX_DEPTH or values_left < 0:
             raise RecursionError
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag.endswith(":null") else node.value
+            return None if node.tag.endswith(":null") else node.value if node.style else Unquoted(node.value)
         if isinstance(node, yaml.SequenceNode):
             return [convert(item, (*path, "item")) for item in node.value]
         table: dict[str, Any] = {}

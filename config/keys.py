@@ -9,14 +9,10 @@ from pydantic.fields import FieldInfo
 from ..algorithms.registry import Unimported
 from ..core.algorithm import Algorithm
 from ..core.errors import unknown
-from ..core.section import Only, Section
-from .schema import Config
+from ..core.section import Only
+from .schema import SECTIONS, Config
+from .tables import table_of
 
-SECTIONS = {
-    name: field.annotation
-    for name, field in Config.model_fields.items()
-    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
-}
 # The usual words for keys that are stored under others.
 ALIASES = {
     "net.std": "net.deviation",
@@ -57,6 +53,7 @@ def is_hyperparameter(key: str) -> bool:
 
 def unmet_condition(config: Config, key: str) -> Only | None:
     """The reason why a setting has no effect in this config, if there is one."""
+    key = table_of(key) or key
     field, (section, _, name) = fields_of(type(config.algo)).get(key), key.partition(".")
     for only in [each for each in field.metadata if isinstance(each, Only)] if field else []:
         if only.section == "algo" and isinstance(config.algo, Unimported):

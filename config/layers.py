@@ -1,5 +1,8 @@
 """Builds a config from layers of flat `section.key` settings, and writes one back."""
 
+import functools
+import pprint
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +15,9 @@ from ..core.algorithm import Algorithm
 from ..core.errors import InputError, unknown
 from ..core.schedules import RateSchedule, Schedule
 from ..core.sections import Convolution
-from .keys import ALIASES, SECTIONS, fields_of, is_hyperparameter, unknown_key, unmet_condition
-from .schema import Config
+from .keys import ALIASES, fields_of, is_hyperparameter, unknown_key, unmet_condition
+from .schema import SECTIONS, Config
+from .tables import TABLES, entries, merged_values, overlapping, table_of
 
 TOML_NONE = {"none": True}  # TOML has no null
 
@@ -34,18 +38,21 @@ class Layer:
             if name in SECTIONS and not isinstance(content, Mapping | None):
                 raise InputError(f"{origin}: {name} is a section; set its keys, as in {name}.KEY")
             pairs = {f"{name}.{k}": v for k, v in (content or {}).items()} if name in SECTIONS else {name: content}
-            for given, value in pairs.items():
-                key = ALIASES.get(given, str(given))
+            named = [(ALIASES.get(given, str(given)), value) for given, value in pairs.items()]
+            for key, value in [entry for pair in named for entry in entries(*pair)]:
                 # Which `algo` keys exist is known only once all layers are.
-                if key not in fields_of(Algorithm) and not key.startswith("algo."):
+                if (table_of(key) or key) not in fields_of(Algorithm) and not key.startswith("algo."):
                     raise InputError(f"{origin}: {unknown_key(key, value, built_in_keys())}")
-                if key in values:
+                if table_of(key) and "" in key.split("."):
+                    raise InputError(f"{origin}: {key!r} lacks a name, as in {table_of(key)}.NAME")
+                if overlapping(key, values):
                     raise InputError(f"{origin}: duplicate key {key}")
                 values[key] = value
         return Layer(origin, values, from_user)
 
     def without(self, keys: Collection[str]) -> "Layer":
-        return Layer(self.origin, {key: self.values[key] for key in self.values if key not in keys}, self.from_user)
+        kept = {key: value for key, value in self.values.items() if (table_of(key) or key) not in keys}
+        return Layer(self.origin, kept, self.from_user)
 
 
 def built_in_keys() -> list[str]:
@@ -53,7 +60,7 @@ def built_in_keys() -> list[str]:
 
 
 def merged(layers: Sequence[Layer]) -> dict[str, Any]:
-    return {key: value for layer in layers for key, value in layer.values.items()}
+    return merged_values(layer.values for layer in layers)
 
 
 def build(layers: Sequence[Layer], import_algorithm: bool = True) -> Config:
@@ -62,7 +69,8 @@ def build(layers: Sequence[Layer], import_algorithm: bool = True) -> Config:
     source = {key: layer for layer in layers for key in layer.values}
     values = merged(layers)
     algorithm = registry.find(values.get("algo.name"), import_algorithm)
-    for key in [key for key in values if key not in fields_of(algorithm) and algorithm is not registry.Unimported]:
+    foreign = [key for key in values if (table_of(key) or key) not in fields_of(algorithm)]
+    for key in [] if algorithm is registry.Unimported else foreign:
         if source[key].from_user or not (registry.owners(key) or ":" in values["algo.name"]):
             raise InputError(f"{source[key].origin}: {_foreign_key(key, values[key], algorithm)}")
         del values[key]
@@ -80,7 +88,7 @@ def to_values(config: Config) -> dict[str, Any]:
     return {
         key: value
         for key, value in values.items()
-        if (value is not None or key in given) and not unmet_condition(config, key)
+        if (value is not None or key in given) and key not in TABLES and not unmet_condition(config, key)
     }
 
 
@@ -100,16 +108,18 @@ def replaced(tree: Any, old: object, new: object) -> Any:
 def hyperparameter_differences(stored: Config, asked: Config) -> list[str]:
     """What `asked` changes of the settings that decide what is learned."""
     before, after = to_values(stored), to_values(asked)
+    shown = {key: [_shown(key, values) for values in (before, after)] for key in after | before}
     return [
-        f"{key} is {before.get(key)!r}, not {after.get(key)!r}"
-        for key in after | before
-        if is_hyperparameter(key) and after.get(key) != before.get(key)
+        f"{key} is {old}, not {new}"
+        for key, (old, new) in shown.items()
+        if is_hyperparameter(key) and (old != new if table_of(key) else before.get(key) != after.get(key))
     ]
 
 
 def spanning_schedules(config: Config) -> list[str]:
     """The keys of the schedules that last as long as the run."""
-    schedules = {key: value for key, value in to_values(config).items() if isinstance(value, dict) and "start" in value}
+    values = {key: value for key, value in to_values(config).items() if not table_of(key)}
+    schedules = {key: value for key, value in values.items() if isinstance(value, dict) and "start" in value}
     return [
         key
         for key, value in schedules.items()
@@ -117,11 +127,16 @@ def spanning_schedules(config: Config) -> list[str]:
     ]
 
 
+def _shown(key: str, values: Mapping[str, Any]) -> str:
+    """The user's code can tell a keyword that is None from one that is left out, and 1 from 1.0 and True."""
+    return "unset" if table_of(key) and key not in values else pprint.pformat(values.get(key), width=sys.maxsize)
+
+
 def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for key, value in values.items():
-        section, _, name = key.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[name] = value
+        *outer, name = key.split(".")
+        functools.reduce(lambda table, part: table.setdefault(part, {}), outer, tree)[name] = value
     return tree
 
 
@@ -145,6 +160,10 @@ def _explain(error: ValidationError, within: Sequence[str], source: Mapping[str,
     problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
     location = [*within, *map(str, first["loc"])] if first["loc"] else []
     key = ".".join(location[: 2 if location and location[0] in SECTIONS else 1])
+    if key in TABLES and len(location) > 2:
+        entry = f"{key}.{location[2]}"
+        origins = {source[name].origin for name in overlapping(entry, source)}
+        return f"{', '.join(sorted(origins))}: {entry}: {problem}"
     if key not in source:
         origins = {layer.origin for name, layer in source.items() if layer.from_user and name in problem}
         return ": ".join(filter(None, [", ".join(sorted(origins)), key, problem]))

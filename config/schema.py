@@ -124,3 +124,10 @@ class Config(Section):
         if layout.learners > (batch_size := replay.batch_size if replay else self.round_steps):
             raise ValueError(f"layout.learners is above the {batch_size} samples of a batch")
         return self
+
+
+SECTIONS = {
+    name: field.annotation
+    for name, field in Config.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}

@@ -12,7 +12,7 @@ from .errors import unknown
 class Section(BaseModel):
     """A field's name is its key, unless it has an alias. Keys are stored, so renaming a field needs one."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True, ser_json_inf_nan="constants")
 
 
 @dataclass(frozen=True)

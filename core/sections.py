@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from .keywords import Keywords
 from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
 from .schedules import FractionSchedule, Schedule
 from .section import Only, Section, listed, name_or_path, option, stored_as
@@ -51,6 +52,7 @@ class EnvConfig(Section):
     kind: Annotated[Literal["atari", "image", "vector", "mixed"], *stored_as(image="picture")]
     actions: Literal["discrete", "continuous"] = "discrete"
     observation: Literal["auto", "image", "grid", "vector"] = "auto"
+    kwargs: Keywords
     count: Annotated[PositiveCount, Field(le=100_000)] = 8
     group_size: PositiveCount = 4
     stack: Annotated[PositiveCount, Field(le=64)] = 4
