@@ -70,7 +70,7 @@ class A2C(ActorCriticAlgorithm):
         return vtrace(*steps, ratios, self.gae_lambda, self.vtrace_rho, self.vtrace_c)
 
     def learner(self, network: ActorCritic, context: LearnerContext) -> Update:
-        objective, compiled_loss = Objective(self.custom_loss, network, context), context.compiled(self.loss)
+        objective, compiled_loss = Objective(self, network, context), context.compiled(self.loss)
 
         def update(rollout: RolloutBatch, at: Progress) -> None:
             observation = rollout.observations()

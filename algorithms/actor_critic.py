@@ -57,9 +57,9 @@ class ActorCriticAlgorithm(Algorithm):
 class Objective:
     """An algorithm's loss, replaced by `algo.custom_loss` and extended by DrQ where those are set."""
 
-    def __init__(self, custom_loss: str | None, network: ActorCritic, context: LearnerContext) -> None:
+    def __init__(self, algo: Algorithm, network: ActorCritic, context: LearnerContext) -> None:
         self._network, self._context = network, context
-        self._custom = CustomLoss(custom_loss, context) if custom_loss else None
+        self._custom = CustomLoss(algo, network, context) if algo.custom_loss else None
 
     def __call__(
         self, loss: Loss, observation: Observation, output: Output, columns: Mapping[str, Tensor], at: Progress
@@ -68,7 +68,10 @@ class Objective:
             default = functools.partial(loss, *output, minibatch := Minibatch(**columns))
             if self._custom is None:
                 return default()
-            batch = PolicyBatch(self._network, packed(observation), *output, *minibatch, at.agent_steps, default)
+            features = self._custom.latest_features()
+            batch = PolicyBatch(
+                self._network, packed(observation), *output, *minibatch, at.agent_steps, default, features
+            )
             return {name: term.mean() for name, term in self._custom(batch).items()}
 
         terms, drq = terms_of(output), self._context.drq

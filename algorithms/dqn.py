@@ -28,7 +28,7 @@ from ..core.spaces import Array, Spaces
 from ..networks.initialization import with_init
 from ..networks.noisy import NoisyLinear, resample_noise
 from ..networks.torso import Torso
-from .custom_loss import CustomLoss, QBatch
+from .custom_loss import CustomLoss, QBatch, SharedPass
 from .policies import EpsilonGreedy, per_actor_epsilons
 from .value_losses import categorical_loss, categorical_projection, clamped_mass, mean_terms
 
@@ -111,6 +111,7 @@ class DQN(Algorithm):
     epsilon: FractionSchedule = Field(default_factory=_default_epsilon)
     target_every_steps: Annotated[PositiveCount, _BY_STEPS] = 1000
     target_every_updates: Count = 0
+    target_tau: Annotated[Positive, Field(le=1)] = 1.0
 
     def experience(self) -> TransitionSpec:
         return TransitionSpec(self.minibatch_size, self.steps_per_update, self.n_step)
@@ -135,9 +136,9 @@ class DQN(Algorithm):
         mass = next_value.exp(), batch.returns[:, None] + batch.discounts[:, None] * online.support, online.support
         return {"target": categorical_projection(*mass), "clamped_mass": clamped_mass(*mass)}
 
-    def td_loss(self, online: QNetwork, actions: Tensor, before: Observation, target: Tensor) -> Tensors:
+    def td_loss(self, online: QNetwork, actions: Tensor, output: Tensor, target: Tensor) -> Tensors:
         """The error, which is the priority, is the size of the TD error, or with C51 the KL divergence."""
-        prediction = online(before)[torch.arange(len(actions), device=actions.device), actions]
+        prediction = output[torch.arange(len(actions), device=actions.device), actions]
         q_values = online.q_values(prediction.detach())
         if self.distributional:
             losses, errors = categorical_loss(prediction, target)
@@ -153,16 +154,18 @@ class DQN(Algorithm):
         batch: TransitionBatch,
         befores: Sequence[Observation],
         afters: Sequence[Observation],
+        shared: SharedPass | None = None,  # a custom loss's pass over the one of `befores`
     ) -> Tensors:
         """DrQ (Kostrikov et al. 2020) averages the target over shifted copies of s', and the loss over those of s."""
         targets = mean_terms([self.td_target(online, target, batch, after) for after in afters])
         td_target = targets.pop("target")
-        return mean_terms([self.td_loss(online, batch.actions, before, td_target) for before in befores]) | targets
+        outputs = (shared.output() if shared else online(before) for before in befores)
+        return mean_terms([self.td_loss(online, batch.actions, output, td_target) for output in outputs]) | targets
 
     def learner(self, network: QNetwork, context: LearnerContext) -> Update:
         target = context.target_network()
         assert isinstance(target, QNetwork)
-        custom_loss = CustomLoss(self.custom_loss, context) if self.custom_loss else None
+        custom_loss = CustomLoss(self, network, context) if self.custom_loss else None
         default_terms = context.compiled(self.terms)
 
         def update(batch: TransitionBatch, at: Progress) -> Tensor:
@@ -178,15 +181,16 @@ class DQN(Algorithm):
             else:
                 each = []
                 for before, after in zip(befores, afters, strict=True):
-                    default = functools.partial(default_terms, network, target, batch, [before], afters)
-                    each.append(custom_loss(QBatch.of(batch, network, before, target, after, at, default)))
+                    shared = SharedPass(network, before, custom_loss.latest_features)
+                    default = functools.partial(self.terms, network, target, batch, [before], afters, shared)
+                    each.append(custom_loss(QBatch.of(batch, shared, target, after, at, default)))
                 terms = mean_terms(each)
             priorities = terms.get("td_error", terms["loss"]).detach().abs()
             context.minimize(terms | {"loss": batch.weights * terms["loss"]})
 
             every = self.target_every_updates
             if (at.index + 1) % every == 0 if every else at.is_due(self.target_every_steps):
-                context.update_target()
+                context.update_target(self.target_tau)
             return priorities
 
         return update

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ..core.algorithm import RolloutSpec
-from ..core.numbers import PositiveCount
+from ..core.numbers import Positive, PositiveCount
 from ..core.protocols import LearnerContext, PolicyContext, Progress, RolloutBatch, Tensors, Update
 from ..core.schedules import FractionSchedule, constant
 from ..core.sections import NetConfig
@@ -19,12 +19,15 @@ from .policies import Sampling
 from .policy_losses import approximate_kl, clipped_surrogate, clipped_value_loss, value_loss
 from .returns import explained_variance, generalized_advantages
 
+_KL_MARGIN = 1.5  # as in Spinning Up and Stable-Baselines3, so that their values of target_kl carry over
+
 
 class PPO(ActorCriticAlgorithm):
     epochs: PositiveCount = 4
     minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
     clip: FractionSchedule = constant(0.2)
     clip_value: bool = False
+    target_kl: Positive | None = None
 
     def experience(self) -> RolloutSpec:
         return RolloutSpec()
@@ -55,7 +58,7 @@ class PPO(ActorCriticAlgorithm):
         }
 
     def learner(self, network: ActorCritic, context: LearnerContext) -> Update:
-        objective, compiled_loss = Objective(self.custom_loss, network, context), context.compiled(self.loss)
+        objective, compiled_loss = Objective(self, network, context), context.compiled(self.loss)
 
         def update(rollout: RolloutBatch, at: Progress) -> None:
             values = rollout.extras["values"]
@@ -69,7 +72,13 @@ class PPO(ActorCriticAlgorithm):
             loss = functools.partial(compiled_loss, at.value(self.clip), at.value(self.entropy_weight))
             columns = Minibatch.columns(rollout, advantages, returns)
             minibatches = rollout.minibatches(columns, self.epochs, self.minibatch_size, self.standardized_columns)
-            for observation, minibatch in minibatches:
-                context.minimize(objective(loss, observation, network(observation), minibatch, at))
+            for index, (observation, minibatch) in enumerate(minibatches):
+                policy, _ = output = network(observation)
+                # The first update is always made, or a round from a stale policy would teach nothing.
+                if self.target_kl and index:
+                    kl = approximate_kl(policy.log_prob(minibatch["actions"]) - minibatch["log_probs"])
+                    if context.mean(kl) > _KL_MARGIN * self.target_kl:
+                        break
+                context.minimize(objective(loss, observation, output, minibatch, at))
 
         return update

@@ -170,6 +170,8 @@ def _explain(error: ValidationError, within: Sequence[str], source: Mapping[str,
     if first["type"] == "extra_forbidden":
         kind = {"net.convolutions": Convolution, "algo.lr": RateSchedule}.get(key, Schedule)
         problem = unknown("part", location[-1], kind.model_fields)  # type: ignore[attr-defined]
+    elif location[-1] == "shape":
+        problem = f"shape {problem}"
     elif key == "net.convolutions" and len(location) > 3:
         problem = f"{location[3]}: {problem}"
     return f"{source[key].origin}: {key} = {source[key].values[key]!r:.80}: {problem}"

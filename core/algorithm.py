@@ -5,10 +5,11 @@ from __future__ import annotations
 import abc
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
+from .keywords import Keywords
 from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
 from .protocols import ActingPolicy, LearnerContext, PolicyContext, Progress, TransitionBatch, Update
 from .schedules import RateSchedule
@@ -20,13 +21,42 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 _OPTIMIZERS = ("adam", "radam", "rmsprop", "muon")
-_BUILT_IN = Only("to the built-in optimisers", lambda algo: algo.optimizer in _OPTIMIZERS)
+# The rest of `torch.optim`, but for LBFGS, which needs a closure, and SparseAdam.
+TORCH_OPTIMIZERS = {
+    name.lower(): name
+    for name in ("Adadelta", "Adafactor", "Adagrad", "Adamax", "AdamW", "ASGD", "NAdam", "Rprop", "SGD")
+}
+_BUILT_IN = Only(
+    "to adam, radam, rmsprop and muon; the others take algo.optimizer_kwargs.eps",
+    lambda algo: algo.optimizer in _OPTIMIZERS,
+)
+_NO_EPS = Only("without algo.optimizer_kwargs.eps", lambda algo: "eps" not in algo.optimizer_kwargs)
+_NO_BETAS = Only("without algo.optimizer_kwargs.betas", lambda algo: "betas" not in algo.optimizer_kwargs)
+_TAKES_KEYWORDS = Only(
+    "to torch's optimisers and your own, such as torch.optim:RMSprop",
+    lambda algo: algo.optimizer not in ("rmsprop", "muon"),
+)
+_CUSTOM_LOSS = Only("with algo.custom_loss", lambda algo: algo.custom_loss is not None)
 _ADAM = Only("to Adam, RAdam and Muon", lambda algo: algo.optimizer in ("adam", "radam", "muon"))
 _MUON = Only("to Muon", lambda algo: algo.optimizer == "muon")
 _RMSPROP = Only("to RMSProp", lambda algo: algo.optimizer == "rmsprop")
 _ASYNCHRONOUS = Only("with algo.pacing = 'asynchronous'", lambda algo: algo.is_asynchronous)
 _Decay = Annotated[Real, Field(ge=0, lt=1)]
 _Pacing = Literal["synchronous", "asynchronous"]
+
+
+def _optimizer_name(value: Any) -> Any:
+    """Takes the names of torch's classes too. Its RMSprop and Muon are not Joyride's `rmsprop` and `muon`."""
+    if value in ("RMSprop", "Muon"):
+        return f"torch.optim:{value}"
+    return value.lower() if isinstance(value, str) and value.lower() in ("adam", "radam", *TORCH_OPTIMIZERS) else value
+
+
+_Optimizer = Annotated[
+    str,
+    BeforeValidator(_optimizer_name),
+    name_or_path("optimiser", (*_OPTIMIZERS, *TORCH_OPTIMIZERS), "my_file:MyOptimizer"),
+]
 
 
 @dataclass(frozen=True)
@@ -58,9 +88,10 @@ class Algorithm(Section):
     pacing: Annotated[_Pacing, *stored_as(synchronous="lockstep", asynchronous="free")] = "synchronous"
     batch_envs: Annotated[PositiveCount | None, _ASYNCHRONOUS] = None
     policy_lag: Annotated[Count, Field(le=8)] = 0
-    optimizer: Annotated[str, name_or_path("optimiser", _OPTIMIZERS, "torch.optim:AdamW")] = "adam"
-    optimizer_eps: Annotated[Positive, _BUILT_IN] = 1e-5
-    adam_betas: Annotated[tuple[_Decay, _Decay], BeforeValidator(listed), _ADAM] = (0.9, 0.999)
+    optimizer: _Optimizer = "adam"
+    optimizer_kwargs: Annotated[Keywords, _TAKES_KEYWORDS]
+    optimizer_eps: Annotated[Positive, _BUILT_IN, _NO_EPS] = 1e-5
+    adam_betas: Annotated[tuple[_Decay, _Decay], BeforeValidator(listed), _ADAM, _NO_BETAS] = (0.9, 0.999)
     rmsprop_start: Annotated[NonNegative, _RMSPROP] = 1.0
     muon_scale: Annotated[Positive, _MUON] = 1.0
     lr: RateSchedule = RateSchedule.model_validate(2.5e-4)
@@ -69,6 +100,7 @@ class Algorithm(Section):
     custom_loss: Annotated[
         Annotated[str, AfterValidator(import_path)] | None, option("algo.custom_loss", "whose loss can be replaced")
     ] = None
+    loss_kwargs: Annotated[Keywords, _CUSTOM_LOSS]
 
     @abc.abstractmethod
     def experience(self) -> RolloutSpec | TransitionSpec: ...
@@ -112,3 +144,9 @@ class Algorithm(Section):
     def replay_spec(self) -> TransitionSpec | None:
         """None where the experience goes straight to the learner."""
         return None if isinstance(experience := self.experience(), RolloutSpec) else experience
+
+    @model_validator(mode="after")
+    def _check_optimizer(self) -> Self:
+        if "lr" in self.optimizer_kwargs:
+            raise ValueError("algo.optimizer_kwargs.lr would be ignored: the learning rate is algo.lr")
+        return self

@@ -1,12 +1,17 @@
 """Keyword tables: settings such as `env.kwargs`, whose entries are keyword arguments for the user's code."""
 
 import ast
+import copy
+import functools
+import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field
+
+from .errors import InputError, unknown
 
 _WORDS: dict[str, object] = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _WORDS |= {"inf": math.inf, "-inf": -math.inf, ".inf": math.inf, "-.inf": -math.inf}
@@ -50,3 +55,16 @@ def _literal(text: str) -> Any:
 
 
 Keywords = Annotated[dict[str, Annotated[Any, BeforeValidator(plain_data)]], Field(default_factory=dict)]
+
+
+def with_keywords(function: Callable[..., Any], keywords: Mapping[str, Any], table: str) -> Callable[..., Any]:
+    """The function with a copy of the table's entries bound. An entry that it does not take is an error."""
+    if not keywords:
+        return function
+    parameters = inspect.signature(function).parameters.values()
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
+    if not takes_any and (extra := [name for name in keywords if name not in names]):
+        owner = getattr(function, "__qualname__", repr(function))
+        raise InputError(f"{table}.{extra[0]}: {unknown(f'argument of {owner}:', extra[0], names)}")
+    return functools.partial(function, **copy.deepcopy(dict(keywords)))

@@ -1,7 +1,8 @@
 """Settings that change as a run goes on. A schedule is a pure function of the step, so it has no state to save."""
 
+import math
 from itertools import pairwise
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_serializer, model_validator
@@ -11,16 +12,21 @@ from .numbers import Count, NonNegative, PositiveCount
 
 class Schedule(BaseModel):
     """Constant: `0.1`. Linear: `{start = 1, end = 0.1, over_steps = "1M"}`, over the whole run where `over_steps`
-    is left out. Piecewise linear: `[[0, 1], ["1M", 0.1], ["5M", 0.01]]`. The last value holds from then on."""
+    is left out. With `shape = "cosine"`, half a cosine wave takes the line's place. Piecewise linear:
+    `[[0, 1], ["1M", 0.1], ["5M", 0.01]]`. The last value holds from then on."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     start: NonNegative | None = None
     end: NonNegative | None = None
     over_steps: PositiveCount | None = None
+    shape: Literal["linear", "cosine"] = "linear"
     points: tuple[tuple[Count, NonNegative], ...] = ()
 
     def at(self, step: int, run_steps: int) -> float:
+        if self.shape == "cosine":
+            done = min(step / (self.over_steps or run_steps), 1)
+            return float(np.interp(math.cos(math.pi * done), (-1, 1), np.array([self.end, self.start])))
         points = self.points or ((0, self.start), (self.over_steps or run_steps, self.end))
         return float(np.interp(step, *np.array(points, dtype=np.float64).T))
 
@@ -38,7 +44,7 @@ class Schedule(BaseModel):
     @model_validator(mode="after")
     def _check_form(self) -> Self:
         linear = self.start is not None and self.end is not None and not self.points
-        piecewise = self.points and (self.start, self.end, self.over_steps) == (None, None, None)
+        piecewise = self.points and (self.start, self.end, self.over_steps, self.shape) == (None, None, None, "linear")
         if not (linear or piecewise):
             raise ValueError("should be a number, {start, end, over_steps} or a list of [step, value] pairs")
         if any(later <= earlier for (earlier, _), (later, _) in pairwise(self.points)):
@@ -49,7 +55,7 @@ class Schedule(BaseModel):
     def _shortest_form(self) -> Any:
         if self.points:
             return self.points[0][1] if len(self.points) == 1 else [list(point) for point in self.points]
-        return {name: value for name, value in self if value not in (None, ())}
+        return {name: value for name, value in self if value not in (None, (), "linear")}
 
 
 class RateSchedule(Schedule):

@@ -21,6 +21,7 @@ REPLAY = Only("to algorithms with replay", lambda algo: algo.replay_spec is not 
 SKIPPING = Only("with env.frame_skip above 1", lambda env: env.frame_skip > 1)
 TRAINED_STD = Only("where net.std is not fixed", lambda net: net.std != "fixed")
 CONVOLUTIONS = Only("with net.encoder = 'convolutions'", lambda net: net.encoder == "convolutions")
+CUSTOM_ENCODER = Only("to a custom net.encoder", lambda net: net.has_custom_encoder)
 HIDDEN = Only("where net.hidden has a layer", lambda net: bool(net.hidden))
 PRIORITIZED = Only("with replay.prioritized on", lambda replay: replay.prioritized)
 ICM = Only("with icm.enabled on", lambda icm: icm.enabled)
@@ -92,6 +93,7 @@ class Convolution(Section):
 
 class NetConfig(Section):
     encoder: Annotated[str, name_or_path("encoder", _ENCODERS, "my_file:MyEncoder")] = "nature"
+    encoder_kwargs: Annotated[Keywords, CUSTOM_ENCODER] = Field(default_factory=dict)
     convolutions: Annotated[tuple[Convolution, ...], CONVOLUTIONS] = ()
     hidden: Widths = (512,)
     stream_hidden: Annotated[Widths, option("net.stream_hidden", _TWO_HEADS)] = ()

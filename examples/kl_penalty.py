@@ -4,12 +4,10 @@ from torch import Tensor
 
 import joyride
 
-WEIGHT = 1.0
 
-
-def loss(batch: joyride.PolicyBatch) -> dict[str, Tensor]:
+def loss(batch: joyride.PolicyBatch, weight: float = 1.0) -> dict[str, Tensor]:
     """The default loss, plus a KL penalty towards the behaviour policy. Every term is logged."""
     log_ratio = batch.policy.log_prob(batch.actions) - batch.actor_log_probs
     penalty = (log_ratio.expm1() - log_ratio).mean()
     terms = batch.default_loss()
-    return terms | {"loss": terms["loss"] + WEIGHT * penalty, "kl_penalty": penalty}
+    return terms | {"loss": terms["loss"] + weight * penalty, "kl_penalty": penalty}

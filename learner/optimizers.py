@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..core import user_code
-from ..core.algorithm import Algorithm
+from ..core.algorithm import TORCH_OPTIMIZERS, Algorithm
 from ..core.errors import InputError
 from ..core.experience import State
+from ..core.keywords import with_keywords
 from ..networks.initialization import is_head
 from ..networks.weights import to_arrays
 
@@ -133,21 +134,34 @@ def build_optimizers(algo: Algorithm, modules: Mapping[str, nn.Module]) -> Optim
     betas, eps = algo.adam_betas, algo.optimizer_eps
     match algo.optimizer:
         case "adam":
-            optimizers: list[Optimizer] = [torch.optim.Adam(parameters, lr, betas, eps, fused=True)]
+            optimizers: list[Optimizer] = [_of_torch("Adam", parameters, algo, betas=betas, eps=eps, fused=True)]
         case "radam":
-            optimizers = [torch.optim.RAdam(parameters, lr, betas, eps, foreach=True)]
+            optimizers = [_of_torch("RAdam", parameters, algo, betas=betas, eps=eps, foreach=True)]
         case "rmsprop":
             optimizers = [TensorFlowRMSProp(parameters, lr, eps, algo.rmsprop_start)]
         case "muon":
             hidden = _hidden_weights(modules.values())
             optimizers = [torch.optim.Adam([p for p in parameters if p not in hidden], lr, betas, eps, fused=True)]
             optimizers += [Muon(list(hidden), lr, betas[0], algo.muon_scale)] if hidden else []
+        case name if name in TORCH_OPTIMIZERS:
+            optimizers = [_of_torch(TORCH_OPTIMIZERS[name], parameters, algo)]
         case path:
+            make = with_keywords(user_code.find(path), algo.optimizer_kwargs, "algo.optimizer_kwargs")
             with user_code.wrap_errors(f"the optimiser {path}"):
-                optimizers = [user_code.find(path)(parameters, lr=lr)]
+                optimizers = [make(parameters, lr=lr)]
             if not isinstance(optimizers[0], Optimizer):
                 raise InputError(f"algo.optimizer: {path} gave a {type(optimizers[0]).__name__}, not a torch optimiser")
+            if isinstance(optimizers[0], torch.optim.LBFGS | torch.optim.SparseAdam):
+                raise InputError(f"algo.optimizer: {path} needs a closure or sparse gradients, and gets neither")
     return Optimizers(named, optimizers, lr)
+
+
+def _of_torch(name: str, parameters: Sequence[Tensor], algo: Algorithm, **defaults: Any) -> Optimizer:
+    make = with_keywords(getattr(torch.optim, name), defaults | algo.optimizer_kwargs, "algo.optimizer_kwargs")
+    try:
+        return make(parameters, lr=algo.lr.highest)  # type: ignore[no-any-return]
+    except (ValueError, TypeError, LookupError, RuntimeError) as error:
+        raise InputError(f"algo.optimizer_kwargs = {algo.optimizer_kwargs}: torch's {name} says: {error}") from None
 
 
 def _hidden_weights(modules: Iterable[nn.Module]) -> dict[Tensor, None]:

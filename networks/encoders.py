@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..core import user_code
 from ..core.errors import InputError
+from ..core.keywords import with_keywords
 from ..core.sections import Convolution, NetConfig
 
 # (channels, kernel, stride)
@@ -81,7 +82,7 @@ def _padding(layer: Convolution, side: int) -> tuple[int, int]:
 
 
 def _custom(config: NetConfig, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
-    make = user_code.find(config.encoder)
+    make = with_keywords(user_code.find(config.encoder), config.encoder_kwargs, "net.encoder_kwargs")
     with user_code.wrap_errors(f"the encoder {config.encoder}, given inputs of shape {shape},"), torch.no_grad():
         encoder = make(shape)
         if not isinstance(encoder, nn.Module):

@@ -38,6 +38,7 @@ class Torso(nn.Module):
             self.encoder.apply(with_init)  # type: ignore[arg-type]
         features += vector_size if image else 0
 
+        self.feature_size = features  # of what `encode` gives
         self.hidden, width = _hidden_layers(net, features, net.hidden, linear)
         self.value_hidden = None if net.shared else _hidden_layers(net, features, net.hidden, linear)[0]
         self.action_stream, self.width = _hidden_layers(net, width, net.stream_hidden, linear)

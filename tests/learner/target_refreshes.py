@@ -24,7 +24,7 @@ def target_refreshes(config, updates):
     update, batch = config.algo.learner(network, context), TransitionBatch(*[torch.zeros(1)] * 6)
     refreshes = []
     for at in map(schedule.progress, range(updates)):
-        context.update_target = lambda at=at: refreshes.append(at)
+        context.update_target = lambda tau, at=at: refreshes.append(at)
         update(batch, at)
     return refreshes
 

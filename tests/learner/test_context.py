@@ -3,13 +3,14 @@ import torch
 
 from joyride import InputError, RunError
 from joyride.core import codec
+from joyride.core.algorithm import TORCH_OPTIMIZERS
 from joyride.core.protocols import Progress
 from joyride.core.spaces import Spaces
 from joyride.runtime.roles import build_learner
 from tests.making import config_for
 
 SPACES = Spaces((1, 20, 20), 4, 3)
-IMPORTED = ["torch.optim:AdamW", "torch.optim:SGD", "tests.plugins:GroupStateSGD"]
+IMPORTED = ["torch.optim:RMSprop", "tests.plugins:GroupStateSGD"]
 
 
 def context_for(given=None):
@@ -33,7 +34,7 @@ def test_gradients_are_clipped_and_the_norm_before_that_is_logged():
     assert metrics["lr"] == pytest.approx(7.5e-4)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "radam", "rmsprop", "muon", *IMPORTED])
+@pytest.mark.parametrize("optimizer", ["adam", "radam", "rmsprop", "muon", *TORCH_OPTIMIZERS, *IMPORTED])
 def test_a_restored_optimiser_takes_the_same_steps(optimizer):
     original, copy = context_for({"algo.optimizer": optimizer}), context_for({"algo.optimizer": optimizer, "seed": 1})
     step(original)

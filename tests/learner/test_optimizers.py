@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from joyride import InputError, RunError
+from joyride.core.algorithm import TORCH_OPTIMIZERS
 from joyride.core.spaces import Spaces
 from joyride.learner.optimizers import TensorFlowRMSProp, build_optimizers, orthogonalized
 from joyride.networks.weights import export_weights
@@ -12,6 +13,7 @@ from joyride.runtime.roles import build_network
 from tests.making import SMALL_IMAGES, SMALL_Q, config_for, resume, train
 
 SPACES = Spaces((1, 20, 20), 4, 3)
+KWARGS = "algo.optimizer_kwargs"
 MOMENTS = {"algo.adam_betas": (0.8, 0.9), "algo.optimizer_eps": 1e-3}
 
 
@@ -22,6 +24,18 @@ MOMENTS = {"algo.adam_betas": (0.8, 0.9), "algo.optimizer_eps": 1e-3}
         ("radam", MOMENTS, lambda parameters: torch.optim.RAdam(parameters, 0.01, (0.8, 0.9), 1e-3)),
         ("torch.optim:AdamW", {}, lambda parameters: torch.optim.AdamW(parameters, 0.01)),
         ("torch.optim:SGD", {}, lambda parameters: torch.optim.SGD(parameters, 0.01)),
+        (
+            "AdamW",
+            {KWARGS: {"weight_decay": 2}},
+            lambda parameters: torch.optim.AdamW(parameters, 0.01, weight_decay=2),
+        ),
+        ("sgd", {KWARGS: {"momentum": 0.9}}, lambda parameters: torch.optim.SGD(parameters, 0.01, 0.9)),
+        ("RMSprop", {KWARGS: {"alpha": 0.5}}, lambda parameters: torch.optim.RMSprop(parameters, 0.01, 0.5)),
+        (
+            "adam",
+            {KWARGS: {"eps": 0.1, "betas": (0.5, 0.6), "amsgrad": True}},
+            lambda parameters: torch.optim.Adam(parameters, 0.01, (0.5, 0.6), 0.1, amsgrad=True),
+        ),
     ],
 )
 def test_the_steps_are_those_of_torchs_own(name, given, make_oracle):
@@ -151,9 +165,31 @@ def test_a_run_trains_every_parameter_and_resumes_exactly(tmp_path, preset, give
         ("tests.plugins:no_optimizer", InputError, "no_optimizer gave a str, not a torch optimiser"),
         ("torch.nn:Linear", RunError, r"(?s)the optimiser torch.nn:Linear failed.*'lr'"),
         ("torch.optim:AdamV", InputError, "AdamV"),
-        ("adamw", InputError, "unknown optimiser 'adamw'.*torch.optim:AdamW"),
+        ("adamww", InputError, "unknown optimiser 'adamww'; did you mean 'adamw'.*my_file:MyOptimizer"),
     ],
 )
 def test_what_is_no_optimiser_is_refused(tmp_path, name, error, message):
     with pytest.raises(error, match=message):
         train(tmp_path, "CartPole-v1", "a2c", {"algo.optimizer": name}, steps=80)
+
+
+def test_each_of_torchs_optimisers_has_a_name_or_is_refused():
+    classes = {name for name in torch.optim.__all__ if name[0].isupper()} - {"Optimizer", "LBFGS", "SparseAdam"}
+    assert classes == {*TORCH_OPTIMIZERS.values(), "Adam", "RAdam", "RMSprop", "Muon"}
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "message"),
+    [
+        ("adamw", {KWARGS: {"weight_decy": 1}}, "argument of AdamW: 'weight_decy'; did you mean 'weight_decay'"),
+        ("sgd", {KWARGS: {"momentum": -1}}, "torch's SGD says: Invalid momentum"),
+        ("adam", {KWARGS: {"lr": 1}}, "the learning rate is algo.lr"),
+        ("adam", {KWARGS: {"eps": 1}, "algo.optimizer_eps": 1}, "algo.optimizer_eps would be ignored"),
+        ("adamw", {"algo.optimizer_eps": 1}, "the others take algo.optimizer_kwargs.eps"),
+        ("rmsprop", {KWARGS: {"alpha": 0.9}}, "algo.optimizer_kwargs.alpha would be ignored"),
+        ("torch.optim:LBFGS", {}, "needs a closure"),
+    ],
+)
+def test_no_argument_of_an_optimiser_is_misread_or_ignored(name, given, message):
+    with pytest.raises(InputError, match=message):
+        build_optimizers(config_for("pong", "ppo", given | {"algo.optimizer": name}).algo, {"": nn.Linear(1, 1)})
