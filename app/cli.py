@@ -12,7 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from ..core.errors import InputError, RunError
-from . import cli_results
+from . import cli_results, cli_settings
+from .cli_help import PlainCommand
 from .cli_options import (
     Actors,
     Address,
@@ -90,7 +91,7 @@ def train(
 
 @app.command()
 def resume(
-    run_dir: Annotated[Path, typer.Argument(metavar="DIR")],
+    run_dir: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")],
     assignments: Assignments = None,
     steps: Steps = None,
     stop_at_score: StopAtScore = None,
@@ -127,6 +128,9 @@ def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's
         return
     for preset, text in presets.presets().items():
         print(f"{preset:<19}{text.splitlines()[0].removeprefix('# ')}")
+
+
+app.command()(cli_settings.settings)
 
 
 @app.command()
@@ -171,6 +175,10 @@ def replay_server(
             lines.append(f"metrics at {stack.enter_context(prometheus.serving(metrics_host, metrics_port, collect))}")
         print("\n".join(lines), flush=True)
         server.wait()
+
+
+for registered in app.registered_commands:
+    registered.cls = PlainCommand
 
 
 def main() -> None:

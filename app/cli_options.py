@@ -7,7 +7,9 @@ import typer
 
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")]
 Steps = Annotated[str | None, typer.Option(metavar="N", help="Total agent steps: 500k, 2M, 2e6.")]
-StopAtScore = Annotated[float | None, typer.Option(help="Stop when the mean of the last 20 episodes reaches this.")]
+StopAtScore = Annotated[
+    float | None, typer.Option(metavar="SCORE", help="Stop when the mean of the last 20 episodes reaches this.")
+]
 StopAfterSeconds = Annotated[
     float | None, typer.Option(metavar="N", help="Stop after this much wall time, over all resumes.")
 ]
@@ -20,9 +22,11 @@ AllowImport = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="The learner's device.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: a private one on loopback.")]
-ConfigFile = Annotated[list[Path] | None, typer.Option(help="A TOML or YAML file of settings; a later one wins.")]
-InitFrom = Annotated[Path | None, typer.Option(help="Start from this model's weights.")]
+ConfigFile = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A TOML or YAML file of settings; a later one wins.")
+]
+InitFrom = Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this model's weights.")]
 Episodes = Annotated[int | None, typer.Option(metavar="N", help="Default: the run's eval.episodes.")]
 OtherEnv = Annotated[str | None, typer.Option("--env", metavar="ENV", help="Another environment with the same spaces.")]
 Greedy = Annotated[bool, typer.Option("--greedy", help="Always take the best action.")]
-ModelPath = Annotated[Path, typer.Argument(metavar="DIR_OR_MODEL")]
+ModelPath = Annotated[Path, typer.Argument(metavar="DIR_OR_MODEL", help="A run folder, a model file or a checkpoint.")]

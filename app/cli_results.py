@@ -148,7 +148,10 @@ def sweep(
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders with runs under them.")],
     out: Annotated[Path, typer.Option(help="The HTML page. CSV files and figures go beside it.")] = Path("report.html"),
-    score: Annotated[Literal["training", "evaluation"], typer.Option(help="Which episodes to score by.")] = "training",
+    score: Annotated[
+        Literal["training", "evaluation"],
+        typer.Option(metavar="training|evaluation", help="Which episodes to score by."),
+    ] = "training",
 ) -> None:
     """Compare runs on one page."""
     from . import api_results

@@ -1,15 +1,16 @@
 """The flat `section.key` names of settings: which exist, their aliases, and when each has an effect."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic.fields import FieldInfo
 
 from ..algorithms.registry import Unimported
 from ..core.algorithm import Algorithm
-from ..core.errors import unknown
+from ..core.errors import closest, unknown
 from ..core.section import Only
+from .other_tools import counterpart
 from .schema import SECTIONS, Config
 from .tables import table_of
 
@@ -66,8 +67,27 @@ def unmet_condition(config: Config, key: str) -> Only | None:
 
 
 def unknown_key(key: str, value: Any, known: Iterable[str]) -> str:
+    known, parts = [*known, *ALIASES], key.split(".")
+    if other := next(filter(None, map(counterpart, parts)), None):
+        in_section = f"{parts[0]}.{other.key.rpartition('.')[2]}"  # as for icm.learning_rate
+        meant = in_section if in_section in known else other.key
+        if meant not in known:
+            return f"unknown key {key!r}; Joyride calls that {meant!r}, which this algorithm does not have"
+        return f"unknown key {key!r}; did you mean {meant!r}? {other.note}".rstrip()
     if isinstance(value, Mapping) and "." not in key:
         return unknown("section", key, SECTIONS)
-    candidates = [*known, *ALIASES]
-    in_another_section = [other for other in candidates if other.rpartition(".")[2] == key.rpartition(".")[2]]
-    return unknown("key", key, in_another_section or candidates)
+    if (outer := ".".join(parts[:2])) in known:
+        return f"unknown key {key!r}; {outer} is set as a whole, as in {outer}={{{parts[2]} = ...}}"
+    if near := _closest_key(outer, known):
+        return f"unknown key {key!r}; did you mean {'.'.join([near, *parts[2:]]) if table_of(near) else near!r}?"
+    return f"unknown key {key!r}; `joyride settings` lists all keys"
+
+
+def _closest_key(key: str, known: Sequence[str]) -> str | None:
+    """Compares names without their sections, which would make all keys of one look alike."""
+    section, _, name = key.rpartition(".")
+    by_name: dict[str, str] = {}
+    for other in sorted(known, key=lambda other: not other.startswith(f"{section}.")):
+        by_name.setdefault(other.rpartition(".")[2], other)
+        by_name.setdefault(other.replace(".", "_"), other)
+    return by_name.get(closest(name, by_name) or "")

@@ -16,6 +16,7 @@ from ..core.errors import InputError, unknown
 from ..core.schedules import RateSchedule, Schedule
 from ..core.sections import Convolution
 from .keys import ALIASES, fields_of, is_hyperparameter, unknown_key, unmet_condition
+from .other_tools import counterpart
 from .schema import SECTIONS, Config
 from .tables import TABLES, entries, merged_values, overlapping, table_of
 
@@ -151,7 +152,9 @@ def _validated(algorithm: type[Algorithm], values: Mapping[str, Any], source: Ma
 
 def _foreign_key(key: str, value: Any, algorithm: type[Algorithm]) -> str:
     if owners := registry.owners(key):
-        return f"{key} would be ignored: it applies only to {' and '.join(owners)}"
+        other = counterpart(key.removeprefix("algo."))
+        hint = f"; did you mean {other.key!r}? {other.note}" if other and other.key in fields_of(algorithm) else ""
+        return f"{key} would be ignored: it applies only to {' and '.join(owners)}{hint}".rstrip()
     return unknown_key(key, value, fields_of(algorithm))
 
 

@@ -3,9 +3,14 @@
 import contextlib
 import difflib
 import importlib
+import operator
 import sys
 from collections.abc import Iterable
 from types import ModuleType
+
+_MIN_LIKENESS = 0.72
+_MIN_LIKENESS_OF_OTHER_START = 0.8  # few misspell the first letter
+_MAX_LISTED = 16
 
 
 class InputError(ValueError):
@@ -23,10 +28,31 @@ def warn(message: str) -> None:
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """The error message for an unknown name, suggesting the closest known name."""
-    by_lowercase = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0)
-    return f"unknown {what} {name!r}" + "".join(f"; did you mean {by_lowercase[match]!r}?" for match in nearest)
+    """The error message for an unknown name, as a sentence. It suggests a close name, or else lists a few."""
+    names = list(known)
+    if match := closest(name, names):
+        return f"unknown {what} {name!r}; did you mean {match!r}?"
+    return f"unknown {what} {name!r}" + (f"; choose from {', '.join(names)}." if 0 < len(names) <= _MAX_LISTED else ".")
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name of which `name` could be a misspelling, or the first words."""
+    name = name.lower()
+
+    def likeness(candidate: str) -> float:
+        candidate = candidate.lower()
+        ratio = difflib.SequenceMatcher(None, name, candidate).ratio()
+        if name[:1] != candidate[:1] and ratio < _MIN_LIKENESS_OF_OTHER_START:
+            ratio = 0
+        # The ratio is low for a slip in a short name.
+        is_slip = len(name) == len(candidate) > 2 and (
+            sorted(name) == sorted(candidate) or sum(map(operator.ne, name, candidate)) == 1
+        )
+        is_start = candidate.startswith((f"{name}_", f"{name}-"))
+        return max(ratio, _MIN_LIKENESS) if is_slip or is_start else ratio
+
+    best = max(known, key=likeness, default=None)
+    return best if best is not None and likeness(best) >= _MIN_LIKENESS else None
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

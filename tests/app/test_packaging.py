@@ -40,6 +40,7 @@ def test_an_install_outside_the_checkout_trains_pong(tmp_path, form):
 
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import joyride; print(joyride.__file__)", **options)
+    assert "The discount." in run(site / "bin/joyride", "settings", "gamma", **options)
     run(site / "bin/joyride", "train", "pong", "--steps", "1", "--set", "env.count=2", **options)
     assert status_of(tmp_path / "runs/pong-ppo-fast-seed0")["state"] == "finished"
 

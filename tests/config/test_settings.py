@@ -3,7 +3,7 @@ import re
 import pytest
 
 from joyride import InputError
-from joyride.config import layers, presets
+from joyride.config import layers, presets, reference
 from joyride.config.files import read_assignments
 from joyride.core.numbers import parse_count
 from joyride.core.schedules import Schedule
@@ -116,8 +116,8 @@ def test_learner_threads_do_not_depend_on_the_actors():
 
 
 def test_the_docs_list_exactly_the_settings_that_exist():
-    documented = re.findall(r"^\| `([a-z0-9_.]+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
-    assert sorted(documented) == sorted(layers.built_in_keys())
+    assert (ROOT / "config/settings.md").read_text() == (ROOT / "docs/settings.md").read_text()
+    assert sorted(setting.key for setting in reference.settings()) == sorted(layers.built_in_keys())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,37 @@
+import re
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from joyride import InputError
+from joyride.app.cli import app
+from joyride.config import layers
+
+
+def output(*arguments):
+    return CliRunner().invoke(app, arguments, catch_exceptions=False).output
+
+
+@pytest.mark.parametrize("command", ["", *get_command(app).commands])
+def test_help_has_no_cut_off_summary_and_no_name_of_a_type(command):
+    text = output(*command.split(), "--help")
+    assert text.startswith("Usage:")
+    assert not re.search(r"[a-z,]\.\.\.|[<{](?!start)", text)
+
+
+def test_settings_prints_every_key_as_plain_text():
+    text = output("settings")
+    assert sorted(re.findall(r"^  (\S+)", text, re.MULTILINE)) == sorted(layers.built_in_keys())
+    assert not re.search(r"`|\]\(|\*", text)
+
+
+@pytest.mark.parametrize("word", ["gamma", "DISCOUNT"])
+def test_settings_looks_in_keys_and_meanings(word):
+    assert output("settings", word) == "The algorithm\n  algo.gamma (default: 0.99)\n      The discount.\n"
+
+
+def test_settings_knows_other_tools_names_and_misspellings():
+    assert "for A2C and PPO\n  algo.entropy_weight" in output("settings", "ent_coef")
+    with pytest.raises(InputError, match="no setting mentions 'gamam'; did you mean 'gamma'"):
+        output("settings", "gamam")
