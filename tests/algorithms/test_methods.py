@@ -161,7 +161,8 @@ def test_all_of_them_together_are_stored_and_resume_exactly(tmp_path, preset):
 def test_remote_actors_and_a_second_learner_learn_the_same(tmp_path, preset):
     def run(name, **layout):
         result = train(tmp_path / name, "CartPole-v1", preset, RUNS[preset], steps=128, **layout)
-        return result, RunFolder(result.run_dir).checkpoints().newest().state()["learner"]["modules"]["custom_loss"]
+        state = RunFolder(result.run_dir).checkpoints().newest().state()
+        return result, state["training"]["learner"]["modules"]["custom_loss"]
 
     (alone, head), (remote, _), (two, shared_head) = run("0"), run("1", actors=2), run("2", actors=1, learners=2)
     assert remote.weights_sha256 == alone.weights_sha256
