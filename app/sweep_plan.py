@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config import layers
-from ..config.files import read_assignments
+from ..config.files import read_value
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core.errors import InputError, RunError
@@ -80,11 +80,9 @@ def read_grid(texts: Sequence[str]) -> dict[str, list[Any]]:
     grid: dict[str, list[Any]] = {}
     for text in texts:
         key, _, values = text.partition("=")
-        if not (choices := [read_assignments([f"{key}={choice}"]) for choice in split([values])]):
+        if not (choices := [read_value(choice) for choice in split([values])]):
             raise InputError(f"--grid {text}: write KEY=VALUE,VALUE, as in algo.lr=1e-4,3e-4")
-        for choice in choices:
-            for name, value in choice.items():
-                grid.setdefault(name, []).append(value)
+        grid.setdefault(key.strip(), []).extend(choices)
     return grid
 
 

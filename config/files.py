@@ -42,19 +42,22 @@ def read_file(path: Path, from_user: bool = True) -> Layer:
 
 
 def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """A value is TOML where it reads as that, and otherwise text, which the setting's own type then parses."""
     values: dict[str, Any] = {}
     for assignment in assignments:
         given, equals, text = (part.strip() for part in assignment.partition("="))
         key = ALIASES.get(given, given)
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
-        try:
-            value = replaced(tomllib.loads(f"value = {text}")["value"], TOML_NONE, None)
-        except (ValueError, RecursionError):
-            value = None if text.lower() in ("none", "null") else Unquoted(text)
-        values = merged_values([values, dict(entries(key, value))])
+        values = merged_values([values, dict(entries(key, read_value(text)))])
     return values
+
+
+def read_value(text: str) -> Any:
+    """TOML where it reads as that, and otherwise text, which the setting's own type then parses."""
+    try:
+        return replaced(tomllib.loads(f"value = {text}")["value"], TOML_NONE, None)
+    except (ValueError, RecursionError):
+        return None if text.lower() in ("none", "null") else Unquoted(text)
 
 
 def _read_text(path: Path) -> str:

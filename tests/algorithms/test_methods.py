@@ -9,6 +9,7 @@ from torch import nn
 
 import joyride
 from joyride import InputError
+from joyride.app import sweep_plan
 from joyride.core.protocols import Progress, TransitionBatch
 from joyride.core.spaces import Spaces
 from joyride.networks.weights import export_weights
@@ -168,6 +169,12 @@ def test_remote_actors_and_a_second_learner_learn_the_same(tmp_path, preset):
     assert remote.weights_sha256 == alone.weights_sha256
     assert two.updates == alone.updates < 48
     np.testing.assert_allclose(shared_head["head.weight"], head["head.weight"], atol=1e-5)
+
+
+def test_a_table_in_a_grid_is_one_value(tmp_path):
+    grid = sweep_plan.read_grid(["algo.loss_kwargs={a=1,b=2},{a=3,b=4},{b=5},{}"])
+    runs = sweep_plan.plan(["CartPole-v1"], [], grid, [0], tmp_path, [], {"algo.custom_loss": f"{HERE}:Decoder"}, {})
+    assert [run.config.algo.loss_kwargs for run in runs] == [{"a": 1, "b": 2}, {"a": 3, "b": 4}, {"b": 5}, {}]
 
 
 def test_the_auxiliary_head_example_learns_only_with_a_weight(tmp_path):

@@ -90,8 +90,8 @@ def test_what_cannot_be_stored_is_refused(given, message):
 
 
 def test_a_grid_names_its_runs_by_their_keywords(tmp_path):
-    grid, flags = ["env.kwargs.a=1,2", "env.kwargs.b={c=true}"], {"address": None, "learners": None}
-    runs = sweep_plan.plan(["CartPole-v1"], [], grid, "0", tmp_path, [], ["env.kwargs.d=x"], flags)
+    grid = sweep_plan.read_grid(["env.kwargs.a=1,2", "env.kwargs.b={c=true}"])
+    runs = sweep_plan.plan(["CartPole-v1"], [], grid, [0], tmp_path, [], {"env.kwargs.d": "x"}, {})
     assert [run.config.env.kwargs for run in runs] == [{"a": a, "b": {"c": True}, "d": "x"} for a in (1, 2)]
     assert "env.kwargs.a=2-env.kwargs.b.c=true" in runs[1].folder.name.lower()
 
