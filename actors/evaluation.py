@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from ..core.algorithm import Algorithm
-from ..core.experience import Episode, Weights
+from ..core.experience import Episode, Weights, info_means
 from ..core.protocols import ActingPolicy, PolicyContext, Progress
 from ..core.reference_scores import human_normalized
 from ..core.sections import EvalConfig
@@ -116,10 +116,12 @@ class Evaluator:
 def summary(env_id: str, episodes: Sequence[Episode]) -> dict[str, Any]:
     scores = [episode.score for episode in episodes]
     mean = sum(scores) / len(scores)
+    info = info_means(episode.info for episode in episodes)
     return {
         "scores": scores,
         "mean": mean,
         "std": float(np.std(scores)),
         "human_normalized": human_normalized(env_id, mean),
         "truncated": sum(episode.truncated for episode in episodes),
+        **({"info": info} if info else {}),
     }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..core.experience import Episode, Rollout, State
+from ..core.experience import Episode, Info, Rollout, State
 from ..core.protocols import PolicyOutput
 from ..core.sections import EnvConfig
 from ..core.spaces import Spaces
@@ -59,7 +59,7 @@ class Group:
                 terminated[t, b] = step.terminated or step.life_lost
                 episode_over[t, b] = step.terminated or step.truncated
                 if episode_over[t, b]:
-                    episodes.append(self._next_episode(b, step.truncated))
+                    episodes.append(self._next_episode(b, step.truncated, step.info))
                     current[b] = len(frames)
                     frames.append(self._observations[b, -1].copy())
 
@@ -108,9 +108,9 @@ class Group:
         for environment in self._environments:
             environment.close()
 
-    def _next_episode(self, b: int, truncated: bool) -> Episode:
+    def _next_episode(self, b: int, truncated: bool, info: Info | None = None) -> Episode:
         finished = Episode(
-            self._steps * self._config.count, self.indices[b], self._scores[b], self._lengths[b], truncated
+            self._steps * self._config.count, self.indices[b], self._scores[b], self._lengths[b], truncated, info or {}
         )
         self._observations[b] = self._environments[b].reset()
         self._previous_actions[b], self._previous_rewards[b] = 0, 0

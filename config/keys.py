@@ -25,6 +25,7 @@ _NOT_HYPERPARAMETERS = (
     "steps",
     "stop_at_score",
     "stop_after_seconds",
+    "env.info_keys",
     "layout.",
     "eval.",
     "log.",

@@ -1,7 +1,8 @@
 """The data that actors and the learner exchange: weights, episodes and rollouts."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from .spaces import Array
 
 # A tree of dicts, lists, numbers, text, bytes and arrays: what `codec` can store.
 State: TypeAlias = dict[str, Any]
+Info: TypeAlias = Mapping[str, float | str]  # what is logged of an episode's last `info`
 # Decompressing would be half of what a rollout costs the learner's thread. Threads start only when there is work.
 _UNPACKERS = ThreadPoolExecutor(8, thread_name_prefix="joyride-unpack")
 
@@ -48,6 +50,17 @@ class Episode:
     score: float
     length: int
     truncated: bool
+    info: Info = field(default_factory=dict)
+
+
+def info_means(infos: Iterable[Info]) -> dict[str, float]:
+    """Each key's mean over the episodes in which it is a number."""
+    numbers = defaultdict(list)
+    for info in infos:
+        for key, value in info.items():
+            if isinstance(value, int | float):
+                numbers[key].append(value)
+    return {key: sum(values) / len(values) for key, values in numbers.items()}
 
 
 @dataclass(frozen=True)

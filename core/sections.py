@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from .keywords import Keywords
 from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
@@ -42,6 +42,13 @@ def _height_and_width(value: Any) -> Any:
     return [*sides, *sides] if len(sides) == 1 else sides
 
 
+def _printable(key: str) -> str:
+    if not key or not key.isprintable():
+        raise ValueError("a key should be printable text")
+    return key
+
+
+InfoKeys = Annotated[tuple[Annotated[str, AfterValidator(_printable)], ...], BeforeValidator(listed)]
 Width = Annotated[PositiveCount, Field(le=65_536)]
 Widths = Annotated[tuple[Width, ...], BeforeValidator(listed)]
 Side = Annotated[PositiveCount, Field(le=1024)]
@@ -59,6 +66,7 @@ class EnvConfig(Section):
     stack: Annotated[PositiveCount, Field(le=64)] = 4
     clip_rewards: bool = True
     max_episode_frames: PositiveCount = 108_000
+    info_keys: InfoKeys = ()
     size: Annotated[Size, IMAGES, RESIZED] = (84, 84)
     resize: Annotated[Literal["area", "linear"], IMAGES, RESIZED] = "area"
     frame_skip: Annotated[PositiveCount, ATARI] = 4

@@ -9,6 +9,7 @@ from ..core.sections import EnvConfig
 from ..core.seeds import draw_seed
 from ..core.spaces import Array
 from .environment import Step
+from .info import logged_info
 from .resizing import ScreenResizer
 
 
@@ -58,7 +59,10 @@ class Atari:
                 break
         # Some games show 0 lives for a few frames before they end, which is one loss and not two.
         life_lost = config.life_loss and 0 < ale.lives() < lives
-        return Step(self._observe(pooled), float(reward), terminated, truncated, life_lost)
+        info = None
+        if terminated or truncated:
+            info = logged_info({"lives": ale.lives(), "episode_frame_number": self._frames}, config.info_keys)
+        return Step(self._observe(pooled), float(reward), terminated, truncated, life_lost, info=info)
 
     def state_dict(self) -> State:
         return {

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from ..core.errors import RunError
-from ..core.experience import State
+from ..core.experience import Info, State
 from ..core.spaces import Array
 
 
@@ -14,6 +14,7 @@ class Step(NamedTuple):
     truncated: bool
     life_lost: bool = False
     score: float | None = None  # the episode's return so far, where that may not be the sum of its rewards
+    info: Info | None = None  # at an episode's end
 
 
 class Environment(Protocol):

@@ -16,6 +16,7 @@ from ..core.seeds import draw_seed
 from ..core.spaces import Array
 from .adapter import Adapter
 from .environment import EnvironmentFailure, Step
+from .info import logged_info
 from .scores import EpisodeRecord, as_reward
 
 Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
@@ -51,7 +52,8 @@ class GymEnvironment:
             self._actions.append(action)
             truncated = not terminated and (truncated or len(self._actions) >= self._config.max_episode_frames)
         self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
-        return Step(frame, reward, bool(terminated), bool(truncated), life_lost, score)
+        logged = logged_info(info, self._config.info_keys) if terminated or truncated else None
+        return Step(frame, reward, bool(terminated), bool(truncated), life_lost, score, logged)
 
     def state_dict(self, complete: bool = False) -> State:
         """A snapshot. If the previous one was taken in this episode, only the actions since then are included."""

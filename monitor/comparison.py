@@ -38,6 +38,7 @@ class Comparison:
             self.variants[name] = self._without_repeats(members)
         self.runs = [run for members in self.variants.values() for run in members]
         self.games = sorted({run.info.env.id for run in runs})
+        self.info_keys = sorted({key for run in self.runs for key in run.episode_info})
         self.warnings += [*self._unfair(), *self._incomplete()]
         on_atari = [name for name, members in self.variants.items() if any(map(_has_reference, members))]
         self.common_games = [
@@ -52,6 +53,9 @@ class Comparison:
 
     def scores(self, variant: str, game: str) -> list[float]:
         return [run.score for run in self.runs_of(variant, game) if run.score is not None]
+
+    def info_values(self, variant: str, game: str, key: str) -> list[float]:
+        return [run.episode_info[key] for run in self.runs_of(variant, game) if key in run.episode_info]
 
     def differing_settings(self) -> dict[str, list[str]]:
         """For each setting that is not the same in all runs, its values in each variant."""

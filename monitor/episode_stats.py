@@ -1,9 +1,9 @@
-"""The recent score, and whether it has reached the target."""
+"""The recent score and `info`, and whether the score has reached the target."""
 
 from collections import deque
 from collections.abc import Iterable
 
-from ..core.experience import Episode, State
+from ..core.experience import Episode, Info, State, info_means
 
 WINDOW = 20
 
@@ -12,7 +12,9 @@ class EpisodeStats:
     def __init__(self, target: float | None, scored_envs: range) -> None:
         self._target, self._scored_envs = target, scored_envs
         self._recent: deque[float] = deque(maxlen=WINDOW)
+        self._recent_infos: deque[Info] = deque(maxlen=WINDOW)
         self._held_back: deque[Episode] = deque()
+        self.info: dict[str, float] = {}
         self.score: float | None = None
 
     @property
@@ -40,13 +42,20 @@ class EpisodeStats:
             if self.counts(episode):
                 self._recent.append(episode.score)
                 self.score = sum(self._recent) / len(self._recent)
+                self._recent_infos.append(episode.info)
+        self.info = info_means(self._recent_infos)
         return added
 
     def state_dict(self) -> State:
-        held_back = [[e.agent_steps, e.env, e.score, e.length, e.truncated] for e in self._held_back]
-        return {"recent": list(self._recent), "score": self.score, "held_back": held_back}
+        held_back = [[e.agent_steps, e.env, e.score, e.length, e.truncated, *e.info.items()] for e in self._held_back]
+        infos = [list(info.items()) for info in self._recent_infos]  # pairs, since the codec reserves some keys
+        return {"recent": list(self._recent), "score": self.score, "held_back": held_back, "recent_infos": infos}
 
     def load_state_dict(self, state: State) -> None:
         self._recent = deque(state["recent"], maxlen=WINDOW)
         self.score = state["score"]
-        self._held_back = deque(Episode(*values) for values in state["held_back"])
+        self._held_back = deque(
+            Episode(steps, env, score, length, truncated, dict(info))
+            for steps, env, score, length, truncated, *info in state["held_back"]
+        )
+        self._recent_infos = deque(map(dict, state.get("recent_infos", [])), maxlen=WINDOW)

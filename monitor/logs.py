@@ -19,6 +19,7 @@ from ..core.experience import Episode, State
 from ..core.files import write_atomically
 from .wandb_mirror import WandbMirror
 
+INFO = "info/"  # starts the name of each metric that comes from `info`
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
 _TAG_GROUPS = {
     "episode": ("score", "score_last20", "length"),
@@ -52,21 +53,24 @@ class Logs:
     def episodes(self, episodes: Sequence[Episode], seconds: float) -> None:
         rows = [
             {"agent_steps": e.agent_steps, "env": e.env, "score": e.score, "length": e.length, "truncated": e.truncated}
+            | {"seconds": seconds}
+            | ({"info": e.info} if e.info else {})
             for e in episodes
         ]
-        self._lines("episodes.jsonl", [row | {"seconds": seconds} for row in rows])
+        self._lines("episodes.jsonl", rows)
 
     def metrics(self, agent_steps: int, seconds: float, updates: int, values: Mapping[str, float]) -> dict[str, float]:
         """Returns the line."""
         self._lines(
             "metrics.jsonl", [line := {"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}]
         )
-        self._scalars(agent_steps, {_TAGS.get(name, f"train/{name}"): value for name, value in values.items()})
+        self._scalars(agent_steps, {_tag(name): value for name, value in values.items()})
         return line
 
     def evaluation(self, agent_steps: int, summary: Mapping[str, Any], clip: bytes | None) -> None:
         self._lines("evaluations.jsonl", [{"agent_steps": agent_steps, **summary}])
-        self._scalars(agent_steps, {"eval/score": summary["mean"]})
+        info = {f"eval/{INFO}{key}": mean for key, mean in summary.get("info", {}).items()}
+        self._scalars(agent_steps, {"eval/score": summary["mean"], **info})
         if clip is not None:
             width, height = struct.unpack_from("<HH", clip, len("GIF89a"))
             image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=clip)
@@ -109,6 +113,10 @@ class Logs:
     def _append(self, name: str, data: bytes) -> None:
         with (self._folder / name).open("ab") as file:
             file.write(data)
+
+
+def _tag(name: str) -> str:
+    return name if name.startswith(INFO) else _TAGS.get(name, f"train/{name}")
 
 
 def _cut_back(path: Path, size: int, warn: Callable[[str], None]) -> None:

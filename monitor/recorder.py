@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ..core.experience import Episode, State
-from .episode_stats import EpisodeStats
-from .logs import Logs
+from ..core.experience import Episode, State, info_means
+from .episode_stats import WINDOW, EpisodeStats
+from .logs import INFO, Logs
 from .meters import Means, Throughput
 from .status import RunInfo
 from .wandb_mirror import WandbMirror
@@ -24,22 +24,32 @@ class Recorder:
         self.last_line: dict[str, float] = {}
         self._logged_steps = 0
         self._log_sizes: dict[str, int] = {}
+        self._unseen_keys, self._episode_count = list(info.env.info_keys), 0
 
     def open(self, locate: Callable[[], Path], warn: Callable[[str], None], mirror: WandbMirror | None) -> None:
-        self.logs = Logs(locate, self._log_sizes, warn, mirror)
+        self.logs, self._warn = Logs(locate, self._log_sizes, warn, mirror), warn
         self.episodes([])
 
     def episodes(self, episodes: Sequence[Episode]) -> None:
         added = self.episode_stats.add(episodes)
         self.logs.episodes(added, self.throughput.seconds)
         for episode in filter(self.episode_stats.counts, added):
-            self._means.add({"score": episode.score, "length": episode.length})
+            info = {INFO + key: value for key, value in info_means([episode.info]).items()}
+            self._means.add({"score": episode.score, "length": episode.length, **info})
+        self._unseen_keys = [key for key in self._unseen_keys if not any(key in episode.info for episode in added)]
+        self._episode_count += len(added)
 
     def metrics(self, agent_steps: int, updates: int, metrics: Mapping[str, float], is_last: bool) -> bool:
         """Returns whether a line was logged."""
         self._means.add({name: value for name, value in metrics.items() if name not in _GAUGES})
         self._gauges |= {name: value for name, value in metrics.items() if name in _GAUGES}
         self.latest = self.latest | dict(metrics)  # a new dict, since another thread reads it
+        if self._unseen_keys and self._episode_count >= (1 if is_last else WINDOW):
+            self._warn(
+                f"env.info_keys: the last info of {self._episode_count:,} episodes had no finite number or text under "
+                f"{', '.join(map(repr, self._unseen_keys))}"
+            )
+            self._unseen_keys = []
         every = self._every_steps
         if is_due := is_last or agent_steps // every > self._logged_steps // every:
             score = {} if self.episode_stats.score is None else {"score_last20": self.episode_stats.score}

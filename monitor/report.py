@@ -20,6 +20,7 @@ from ..core.reference_scores import human_normalized
 from . import figures
 from .aggregates import RESAMPLES
 from .comparison import Comparison
+from .logs import INFO
 from .saved_runs import ACTIVITIES, InfoReader, ScoreKind, load_runs
 
 _AXES: tuple[figures.Axis, ...] = ("steps", "seconds")
@@ -93,7 +94,8 @@ def _number(value: float | None) -> str:
 
 
 def _runs(comparison: Comparison) -> Iterator[list[Any]]:
-    yield ["variant", "env", "seed", "state", "agent_steps", "seconds", "score", "human_normalized", "run"]
+    info = [INFO + key for key in comparison.info_keys]
+    yield ["variant", "env", "seed", "state", "agent_steps", "seconds", "score", "human_normalized", "run", *info]
     for variant, runs in comparison.variants.items():
         for run in runs:
             env_id = run.info.env.id
@@ -108,6 +110,7 @@ def _runs(comparison: Comparison) -> Iterator[list[Any]]:
                 run.score,
                 normalized,
                 str(run.path),
+                *map(run.episode_info.get, comparison.info_keys),
             ]
 
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.experience import info_means
 from ..core.spaces import Array
 from .episode_stats import WINDOW
 from .status import RunInfo
@@ -38,6 +39,7 @@ class SavedRun:
     seconds: float
     curve: Curve
     seconds_spent: dict[str, float]
+    episode_info: dict[str, float]  # means over the episodes that make the score
 
     @property
     def score(self) -> float | None:
@@ -116,13 +118,16 @@ def _load(path: Path, kind: ScoreKind, info: RunInfo, warn: Callable[[str], None
         evaluations = _rows(path / "evaluations.jsonl", ("agent_steps", "mean"), warn)
         at, scores = np.array([[row["agent_steps"], row["mean"]] for row in evaluations]).reshape(-1, 2).T
         curve = Curve(at, np.interp(at, steps, seconds), scores)
+        last = evaluations[-1:]
     else:
         episodes = _rows(path / "episodes.jsonl", _EPISODE_KEYS, warn)
-        curve = _training_curve([episode for episode in episodes if episode["env"] in info.scored_envs])
+        scored = [episode for episode in episodes if episode["env"] in info.scored_envs]
+        curve, last = _training_curve(scored), scored[-WINDOW:]
+    episode_info = info_means(row.get("info", {}) for row in last)
     spent = {name: float(np.diff(seconds) @ [row.get(name, 0) for row in metrics]) for name in ACTIVITIES}
     agent_steps = int(max(status.get("agent_steps", 0), steps[-1], *curve.steps[-1:]))
     elapsed = float(max(status.get("seconds", 0), seconds[-1], *curve.seconds[-1:]))
-    return SavedRun(path, info, str(status.get("state", "starting")), agent_steps, elapsed, curve, spent)
+    return SavedRun(path, info, str(status.get("state", "starting")), agent_steps, elapsed, curve, spent, episode_info)
 
 
 def _training_curve(episodes: Sequence[dict[str, Any]]) -> Curve:
@@ -152,9 +157,10 @@ def _rows(path: Path, keys: Sequence[str], warn: Callable[[str], None]) -> list[
 
 
 def _row(line: bytes, keys: Sequence[str]) -> dict[str, Any] | None:
-    with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
+    with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         row: dict[str, Any] = json.loads(line)
         numbers = [*(row[key] for key in keys), *(row.get(name, 0) for name in ACTIVITIES)]
+        numbers += info_means([row.get("info", {})]).values()
         if all(map(math.isfinite, numbers)):
             return row
     return None

@@ -129,3 +129,4 @@ class RunStats:
     checkpoint_age_seconds: float
     checkpoint_interval_seconds: float
     gpu_memory_bytes: int
+    episode_info: Mapping[str, float] = field(default_factory=dict)  # means over the last episodes

@@ -210,6 +210,7 @@ class Run:
             checkpoint_age_seconds=time.monotonic() - self._saved_at,
             checkpoint_interval_seconds=self.config.checkpoint.every_seconds,
             gpu_memory_bytes=self.training.context.device.memory_bytes,
+            episode_info=self.recorder.episode_stats.info,
         )
 
     def _enter(self, phase: Phase, report: Callable[[], None]) -> None:
