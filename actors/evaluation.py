@@ -13,7 +13,7 @@ from ..core.algorithm import Algorithm
 from ..core.experience import Episode, Weights, info_means
 from ..core.protocols import ActingPolicy, PolicyContext, Progress
 from ..core.reference_scores import human_normalized
-from ..core.sections import EvalConfig
+from ..core.sections import EnvConfig, EvalConfig
 from ..core.seeds import Stream, generator
 from ..core.spaces import Array
 from ..envs.catalog import EnvironmentMaker
@@ -113,7 +113,7 @@ class Evaluator:
         return episodes
 
 
-def summary(env_id: str, episodes: Sequence[Episode]) -> dict[str, Any]:
+def summary(env: EnvConfig, episodes: Sequence[Episode]) -> dict[str, Any]:
     scores = [episode.score for episode in episodes]
     mean = sum(scores) / len(scores)
     info = info_means(episode.info for episode in episodes)
@@ -121,7 +121,7 @@ def summary(env_id: str, episodes: Sequence[Episode]) -> dict[str, Any]:
         "scores": scores,
         "mean": mean,
         "std": float(np.std(scores)),
-        "human_normalized": human_normalized(env_id, mean),
+        "human_normalized": human_normalized(env, mean),
         "truncated": sum(episode.truncated for episode in episodes),
         **({"info": info} if info else {}),
     }

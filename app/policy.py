@@ -59,14 +59,15 @@ class Policy:
 
     def _stacked(self, observation: Any) -> Array:
         env = self._config.env
-        if env.kind == "atari" and np.shape(observation) == (env.stack, *env.size):
+        takes_stacks = env.kind == "atari" and env.has_images
+        if takes_stacks and np.shape(observation) == (env.stack, *env.size):
             if np.asarray(observation).dtype != np.uint8:
                 raise InputError("a stack of frames should be uint8, from 0 to 255")
             return np.array(observation)[:, None]
         try:
             frame = self._adapter.frame(observation)
         except (ValueError, TypeError, LookupError) as error:
-            also = f" (or give a stack of shape {(env.stack, *env.size)})" if env.kind == "atari" else ""
+            also = f" (or give a stack of shape {(env.stack, *env.size)})" if takes_stacks else ""
             raise InputError(f"not an observation of {env.id}: {error}{also}") from None
         self._frames = [*self._frames[1:], frame] if self._frames else [frame] * env.stack
         return np.stack(self._frames)

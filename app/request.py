@@ -13,6 +13,7 @@ from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
+from ..envs.atari import check_game
 from ..envs.catalog import Entry, look_up
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
@@ -67,7 +68,7 @@ def to_train(
 
     if folder is None and not overwrite:
         given = _as_released(entry, env, chosen, functools.partial(holds_command, within=within)) or given
-    config = presets.new_config(given)
+    config = _new_config(given)
     command = command_of(config, given, within / config.init_from if config.init_from else None)
     warnings: list[str] = []
     stored = other_folder = None
@@ -94,7 +95,7 @@ def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str,
 
 
 def new_config(entry: Entry, env: str, chosen: list[Layer]) -> Config:
-    return presets.new_config(_layers(entry, env, chosen))
+    return _new_config(_layers(entry, env, chosen))
 
 
 def released_config(entry: Entry, env: str, chosen: list[Layer], folder_of: Callable[[Config], Path]) -> Config | None:
@@ -114,6 +115,13 @@ def continued_config(stored: Config, run_dir: Path, entry: Entry, env: str, chos
 
 def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
     return [*map(read_file, config_files), *_command_line_layers(assignments, flags)]
+
+
+def _new_config(given: Sequence[Layer]) -> Config:
+    config = presets.new_config(given)
+    if config.env.kind == "atari":
+        check_game(config.env)
+    return config
 
 
 def _request(

@@ -19,6 +19,7 @@ _ADAPTATIONS: dict[str, dict[str, object]] = {
     "mixed": {"env.clip_rewards": False},
     "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp", "icm.features": 6},
 }
+_FOR_RAM = {"env.stack": 1, "net.encoder": "mlp", "net.normalize_vectors": True}
 _FOR_GRIDS = {"env.stack": 1, "net.encoder": "grid"}
 # A resume may well be on another machine.
 _OF_THE_MACHINE = (
@@ -56,7 +57,9 @@ def new_config(given: Sequence[Layer]) -> Config:
     own = registry.own_defaults(values["algo.name"]) if "algo.name" in values and not values.get("preset") else set()
     base = [layer.without(own) for layer in _preset_layers(name)]
     base.append(Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False))
-    if values["env.kind"] == "vector" and layers.merged(base).get("net.hidden") == []:
+    if is_ram := values.get("env.observation") == "ram":
+        base.append(Layer("defaults", _FOR_RAM, False))
+    if (values["env.kind"] == "vector" or is_ram) and layers.merged(base).get("net.hidden") == []:
         base.append(Layer("defaults", {"net.hidden": 512}, False))  # without its convolutions it would be linear
     if values.get("env.observation") == "grid":
         is_flat = layers.merged(base).get("net.encoder") == "mlp"
@@ -114,7 +117,7 @@ def _preset_layers(name: str) -> list[Layer]:
 
 
 def _learner_threads(config: Config) -> int:
-    if config.env.kind == "vector":
+    if not config.env.has_images:
         return 1
     return min(max(_learner_cores(config, usable_cpus()) // config.layout.learners, 1), _MAX_LEARNER_THREADS)
 

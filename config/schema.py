@@ -79,11 +79,15 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_environment(self) -> Self:
         env, net = self.env, self.net
-        if env.kind == "vector" and net.encoder != "mlp" and not net.has_custom_encoder:
+        if not env.has_images and net.encoder != "mlp" and not net.has_custom_encoder:
             raise ValueError(f"net.encoder = {net.encoder!r} needs images, but {env.id} gives vectors")
-        if env.kind == "atari" and env.observation != "auto":
-            raise ValueError(f"env.observation = {env.observation!r} is not for Atari games, which give images")
-        if env.kind == "vector" and self.drq.enabled:
+        if env.kind == "atari" and env.observation not in ("auto", "ram"):
+            raise ValueError(
+                f"env.observation = {env.observation!r} is not for Atari games, which give images or 'ram'"
+            )
+        if env.kind != "atari" and env.observation == "ram":
+            raise ValueError(f"env.observation = 'ram' is only for Atari games, and {env.id} is none")
+        if not env.has_images and self.drq.enabled:
             raise ValueError(f"DrQ (drq.enabled) needs images, but {env.id} gives vectors")
         if env.actions == "continuous" and not self.algo.takes_box_actions:
             name = type(self.algo).__name__

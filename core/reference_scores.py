@@ -10,9 +10,19 @@ from importlib import resources
 
 import numpy as np
 
+from .sections import EnvConfig
 from .spaces import Array
 
 ATARI5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.3108, "phoenix": 0.1241, "qbert": 0.0805}
+# Every other game's is 0.
+_DEFAULT_MODES = {
+    "battle_zone": 1,
+    "berzerk": 1,
+    "centipede": 22,
+    "defender": 1,
+    "demon_attack": 1,
+    "name_this_game": 8,
+}
 _ATARI100K = """alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command crazy_climber
 demon_attack freeway frostbite gopher hero jamesbond kangaroo krull kung_fu_master ms_pacman pong private_eye qbert
 road_runner seaquest up_n_down"""
@@ -24,11 +34,16 @@ def reference_scores() -> dict[str, tuple[float, float]]:
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
 
 
-def human_normalized(game: str, score: float) -> float | None:
-    """The human-normalised score: 0 is a random agent and 1 the human tester. None for games outside the 57."""
-    if (scores := reference_scores().get(game)) is None:
+def has_reference(env: EnvConfig) -> bool:
+    """Whether it is one of the 57 games, in the mode and at the difficulty that the human tester played."""
+    return env.id in reference_scores() and env.mode in (None, _DEFAULT_MODES.get(env.id, 0)) and not env.difficulty
+
+
+def human_normalized(env: EnvConfig, score: float) -> float | None:
+    """The human-normalised score: 0 is a random agent and 1 the human tester. None where there is no reference."""
+    if not has_reference(env):
         return None
-    random, human = scores
+    random, human = reference_scores()[env.id]
     return (score - random) / (human - random)
 
 

@@ -10,9 +10,9 @@ from .schedules import FractionSchedule, Schedule
 from .section import Only, Section, listed, name_or_path, option, stored_as
 
 ATARI = Only("to Atari games", lambda env: env.kind == "atari", "env")
-IMAGES = Only("to image observations", lambda env: env.kind != "vector", "env")
+IMAGES = Only("to image observations", lambda env: env.has_images, "env")
 RESIZED = Only("to images, and not to a grid, unless env.observation = 'image'", lambda env: not env.is_grid)
-VECTORS = Only("to observations that hold a vector", lambda env: env.kind in ("vector", "mixed"), "env")
+VECTORS = Only("to observations that hold a vector", lambda env: env.kind == "mixed" or not env.has_images, "env")
 DISCRETE = Only("to discrete actions", lambda env: env.actions == "discrete", "env")
 CONTINUOUS = Only("to Box actions", lambda env: env.actions == "continuous", "env")
 ROLLOUTS = Only("to algorithms without replay", lambda algo: algo.replay_spec is None, "algo")
@@ -59,7 +59,7 @@ class EnvConfig(Section):
     id: str
     kind: Annotated[Literal["atari", "image", "vector", "mixed"], *stored_as(image="picture")]
     actions: Literal["discrete", "continuous"] = "discrete"
-    observation: Literal["auto", "image", "grid", "vector"] = "auto"
+    observation: Literal["auto", "image", "grid", "vector", "ram"] = "auto"
     kwargs: Keywords
     count: Annotated[PositiveCount, Field(le=100_000)] = 8
     group_size: PositiveCount = 4
@@ -70,17 +70,24 @@ class EnvConfig(Section):
     size: Annotated[Size, IMAGES, RESIZED] = (84, 84)
     resize: Annotated[Literal["area", "linear"], IMAGES, RESIZED] = "area"
     frame_skip: Annotated[PositiveCount, ATARI] = 4
-    max_pool: Annotated[bool, ATARI, SKIPPING] = True
+    max_pool: Annotated[bool, ATARI, IMAGES, SKIPPING] = True
     noop_max: Annotated[Count, ATARI] = 30
     sticky: Annotated[Real, Field(ge=0, lt=1), ATARI] = 0.0
     life_loss: Annotated[bool, ATARI] = True
     fire_on_reset: Annotated[bool, ATARI] = True
     full_action_set: Annotated[bool, ATARI] = False
+    mode: Annotated[Count | None, ATARI] = None
+    difficulty: Annotated[Count | None, ATARI] = None
 
     @property
     def groups(self) -> list[range]:
         """The global environment indices of each group."""
         return [range(self.count)[first : first + self.group_size] for first in range(0, self.count, self.group_size)]
+
+    @property
+    def has_images(self) -> bool:
+        """Whether observations hold images or grids."""
+        return self.kind != "vector" and self.observation != "ram"
 
     @property
     def is_grid(self) -> bool:

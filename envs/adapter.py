@@ -24,7 +24,7 @@ class Adapter:
         self.raw_spaces, self._config = raw_spaces, config
         observation, action = raw_spaces["observation"], raw_spaces["action"]
         self.action = BoxActions(action) if action["type"] == "box" else DiscreteActions(action)
-        self._plane_leaves = [] if config.kind == "vector" else plane_leaves(observation, config.observation)
+        self._plane_leaves = plane_leaves(observation, config.observation) if config.has_images else []
         reader = AtariScreen if config.kind == "atari" else Planes if config.is_grid else Image
         self._planes = [reader(leaf, config) for leaf in self._plane_leaves]
         self._vector_leaves = [leaf for leaf in leaves(observation) if leaf not in self._plane_leaves]
@@ -79,7 +79,7 @@ class Adapter:
     def _joined(self, image: Array, vector: Array) -> Array:
         if self._is_packed:
             return packed_frame(image, vector)
-        return vector if self._config.kind == "vector" else image
+        return image if self._config.has_images else vector
 
 
 def _listed(parts: Sequence[Leaf]) -> str:

@@ -1,9 +1,12 @@
 """Atari games on the bare emulator, which is as fast as ale-py's vector environment and can be snapshotted."""
 
+import functools
+
 import ale_py
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState
 
+from ..core.errors import InputError
 from ..core.experience import State
 from ..core.sections import EnvConfig
 from ..core.seeds import draw_seed
@@ -12,17 +15,19 @@ from .environment import Step
 from .info import logged_info
 from .resizing import ScreenResizer
 
+_MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
+
 
 class Atari:
     def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
         self._config = config
         self._rng = rng
-        ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self.ale = ALEInterface()
-        self.ale.setInt("random_seed", draw_seed(rng))
-        # The emulator's snapshot omits its last sticky action, so stickiness is done here.
-        self.ale.setFloat("repeat_action_probability", 0.0)
-        self.ale.loadROM(str(ale_py.roms.get_rom_path(config.id)))
+        self.ale = _emulator(config.id, draw_seed(rng))
+        if config.mode is not None:
+            self.ale.setMode(config.mode)
+        if config.difficulty is not None:
+            self.ale.setDifficulty(config.difficulty)
+        self._pools = config.max_pool and config.has_images
         minimal = self.ale.getMinimalActionSet()
         self.actions = self.ale.getLegalActionSet() if config.full_action_set else minimal
         self._fires_on_reset = config.fire_on_reset and Action.FIRE in minimal
@@ -48,7 +53,7 @@ class Atari:
         lives = ale.lives()
         reward, pooled = 0, False
         for frame in range(config.frame_skip):
-            if config.max_pool and frame > 0 and frame == config.frame_skip - 1:
+            if self._pools and frame > 0 and frame == config.frame_skip - 1:
                 ale.getScreenGrayscale(self._previous_screen)
                 pooled = True
             sticks = config.sticky > 0 and self._rng.random() < config.sticky
@@ -92,7 +97,34 @@ class Atari:
         return self.ale.act(action)
 
     def _observe(self, pooled: bool) -> Array:
+        if not self._config.has_images:
+            return self.ale.getRAM().astype(np.float32)
         self.ale.getScreenGrayscale(self._screen)
         if pooled:
             np.maximum(self._screen, self._previous_screen, out=self._screen)
         return self._resized(self._screen)[None]
+
+
+def check_game(config: EnvConfig) -> None:
+    # The emulator exits the process when given a game that has no single-player mode.
+    if config.id in _MULTIPLAYER:
+        raise InputError(f"{config.id} has no single-player mode in the emulator")
+    for key, value in (("mode", config.mode), ("difficulty", config.difficulty)):
+        if value is not None and value not in (valid := _choices(config.id)[key]):
+            raise InputError(f"env.{key} = {value} is no {key} of {config.id}, which has {', '.join(map(str, valid))}")
+
+
+@functools.cache
+def _choices(game: str) -> dict[str, list[int]]:
+    ale = _emulator(game, seed=0)
+    return {"mode": ale.getAvailableModes(), "difficulty": ale.getAvailableDifficulties()}
+
+
+def _emulator(game: str, seed: int) -> ALEInterface:
+    ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    ale = ALEInterface()
+    ale.setInt("random_seed", seed)
+    # The emulator's snapshot omits its last sticky action, so `Atari` does stickiness itself.
+    ale.setFloat("repeat_action_probability", 0.0)
+    ale.loadROM(str(ale_py.roms.get_rom_path(game)))
+    return ale

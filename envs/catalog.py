@@ -18,7 +18,7 @@ from ..core.experience import State
 from ..core.sections import EnvConfig
 from . import reading
 from .adapter import Adapter
-from .atari import Atari
+from .atari import Atari, check_game
 from .environment import Environment
 from .gym_environment import Factory, GymEnvironment, wrap_errors
 from .raw_spaces import describe
@@ -31,7 +31,6 @@ _STOCK_ATARI_ARGUMENTS = {
     "frameskip",
     "max_num_frames_per_episode",
 }
-_MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
 
 
 @dataclass(frozen=True)
@@ -143,9 +142,7 @@ def _inspect(name: str, factory: Factory) -> Entry:
 
 
 def _atari_spaces(config: EnvConfig) -> State:
-    # The emulator exits the process when given a game that has no single-player mode.
-    if config.id in _MULTIPLAYER:
-        raise InputError(f"{config.id} has no single-player mode in the emulator")
+    check_game(config)
     game = Atari(config, np.random.default_rng(0))
-    screen = gymnasium.spaces.Box(0, 255, (*game.ale.getScreenDims(), 3), np.uint8)
-    return describe(screen, gymnasium.spaces.Discrete(len(game.actions)))
+    shape = (*game.ale.getScreenDims(), 3) if config.has_images else (game.ale.getRAMSize(),)
+    return describe(gymnasium.spaces.Box(0, 255, shape, np.uint8), gymnasium.spaces.Discrete(len(game.actions)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.reference_scores import human_normalized, reference_scores
+from ..core.reference_scores import has_reference
 from .aggregates import Estimate, estimates
 from .saved_runs import SavedRun
 from .status import RunInfo
@@ -23,6 +23,8 @@ _PROTOCOL: dict[str, Callable[[RunInfo], Any]] = {
     "frame skip": lambda c: c.env.frame_skip if c.env.kind == "atari" else None,
     "no-op starts": lambda c: c.env.noop_max if c.env.kind == "atari" else None,
     "full action set": lambda c: c.env.full_action_set if c.env.kind == "atari" else None,
+    "game mode": lambda c: _or_default(c.env.mode) if c.env.kind == "atari" else None,
+    "difficulty": lambda c: (c.env.difficulty or 0) if c.env.kind == "atari" else None,
 }
 _NOT_COMPARED = ("seed", "preset", "env.id", "env.kind", "env.actions")
 
@@ -41,11 +43,10 @@ class Comparison:
         self.info_keys = sorted({key for run in self.runs for key in run.episode_info})
         self.warnings += [*self._unfair(), *self._incomplete()]
         on_atari = [name for name, members in self.variants.items() if any(map(_has_reference, members))]
-        self.common_games = [
-            game for game in self.games if game in reference_scores() and all(self.scores(v, game) for v in on_atari)
-        ]
+        referenced = sorted({run.info.env.id for run in self.runs if _has_reference(run)})
+        self.common_games = [game for game in referenced if all(self.normalized_scores(v, game) for v in on_atari)]
         self.aggregates = {name: self._aggregated(name) for name in on_atari} if self.common_games else {}
-        if left_out := [game for game in self.games if game in reference_scores() and game not in self.common_games]:
+        if left_out := [game for game in referenced if game not in self.common_games]:
             self.warnings.append(f"The aggregates leave out {', '.join(left_out)}, where some variant has no score.")
 
     def runs_of(self, variant: str, game: str) -> list[SavedRun]:
@@ -53,6 +54,9 @@ class Comparison:
 
     def scores(self, variant: str, game: str) -> list[float]:
         return [run.score for run in self.runs_of(variant, game) if run.score is not None]
+
+    def normalized_scores(self, variant: str, game: str) -> list[float]:
+        return [run.normalized_score for run in self.runs_of(variant, game) if run.normalized_score is not None]
 
     def info_values(self, variant: str, game: str, key: str) -> list[float]:
         return [run.episode_info[key] for run in self.runs_of(variant, game) if key in run.episode_info]
@@ -126,9 +130,7 @@ class Comparison:
 
     def _aggregated(self, variant: str) -> dict[str, Estimate]:
         """A variant's aggregate scores. Every game contributes the same number of seeds, so all weigh equally."""
-        columns = [
-            [human_normalized(game, score) for score in self.scores(variant, game)] for game in self.common_games
-        ]
+        columns = [self.normalized_scores(variant, game) for game in self.common_games]
         seeds = min(map(len, columns))
         if seeds < max(map(len, columns)):
             self.warnings.append(
@@ -148,7 +150,11 @@ def _abbreviated(names: Sequence[str]) -> str:
 
 
 def _has_reference(run: SavedRun) -> bool:
-    return run.info.env.id in reference_scores()
+    return has_reference(run.info.env)
+
+
+def _or_default(mode: int | None) -> int | str:
+    return "default" if mode is None else mode
 
 
 def _evaluation(run: SavedRun) -> str:

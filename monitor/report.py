@@ -16,7 +16,6 @@ from matplotlib.figure import Figure
 
 from ..core.errors import InputError
 from ..core.files import output_file
-from ..core.reference_scores import human_normalized
 from . import figures
 from .aggregates import RESAMPLES
 from .comparison import Comparison
@@ -85,7 +84,6 @@ def _page(comparison: Comparison, warnings: Sequence[str], kind: ScoreKind) -> s
         intervals={name: embedded(figures.intervals, [name]) for name in _statistics(comparison)},
         spent=spent,
         resamples=RESAMPLES,
-        human_normalized=human_normalized,
     )
 
 
@@ -98,17 +96,15 @@ def _runs(comparison: Comparison) -> Iterator[list[Any]]:
     yield ["variant", "env", "seed", "state", "agent_steps", "seconds", "score", "human_normalized", "run", *info]
     for variant, runs in comparison.variants.items():
         for run in runs:
-            env_id = run.info.env.id
-            normalized = None if run.score is None else human_normalized(env_id, run.score)
             yield [
                 variant,
-                env_id,
+                run.info.env.id,
                 run.info.seed,
                 run.state,
                 run.agent_steps,
                 run.seconds,
                 run.score,
-                normalized,
+                run.normalized_score,
                 str(run.path),
                 *map(run.episode_info.get, comparison.info_keys),
             ]

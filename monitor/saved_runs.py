@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.experience import info_means
+from ..core.reference_scores import human_normalized
 from ..core.spaces import Array
 from .episode_stats import WINDOW
 from .status import RunInfo
@@ -44,6 +45,10 @@ class SavedRun:
     @property
     def score(self) -> float | None:
         return float(self.curve.scores[-1]) if len(self.curve.scores) else None
+
+    @property
+    def normalized_score(self) -> float | None:
+        return None if self.score is None else human_normalized(self.info.env, self.score)
 
 
 def load_runs(folders: Sequence[Path], kind: ScoreKind, read_info: InfoReader) -> tuple[list[SavedRun], list[str]]:

@@ -99,7 +99,7 @@ class Evaluations:
                 self.stop()
                 continue
             if episodes is not None:
-                weights, result = self._take(), summary(self._config.env.id, episodes)
+                weights, result = self._take(), summary(self._config.env, episodes)
                 if self.best_score is None or result["mean"] >= self.best_score:
                     self.best_score = result["mean"]
                     self.best = weights if self._config.eval.best_by == "evaluation" else self.best

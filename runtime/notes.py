@@ -49,7 +49,7 @@ def idle_hardware(config: Config, cpus: int, cuda: bool) -> str | None:
     advice = ["a larger env.count or a smaller env.group_size makes more groups"]
     if cuda and not config.acts_while_learning:
         advice.append("algo.policy_lag=1 lets the GPU learn while actors step")
-    if cuda and config.env.kind != "vector":
+    if cuda and config.env.has_images:
         advice.append("the presets ppo-gpu, impala and apex are made for such a machine")
     idle = "the other cores and the GPU" if cuda else "the other cores"
     return f"environments step on {groups} of {cpus} cores, one a group, and {idle} mostly wait; {'; '.join(advice)}"

@@ -111,7 +111,7 @@ def test_evaluation_does_not_favour_short_episodes():
     config, lengths = config_for("tests.envs:Counter", None, {"eval.episodes": 2}), iter([1, 100])
     entry = Entry("of-length", {}, lambda: OfLength(next(lengths)), look_up("tests.envs:Counter").raw_spaces)
     episodes = evaluate(config, weights_for(config), EnvironmentMaker(config.env, entry))
-    assert summary("of-length", episodes) == {
+    assert summary(config.env, episodes) == {
         "scores": [1, 100],
         "mean": 50.5,
         "human_normalized": None,
@@ -123,7 +123,7 @@ def test_a_policy_that_never_fires_ends_at_the_cap_as_truncated():
     config = config_for("breakout", None, {"eval.episodes": 1, "eval.greedy": True, "env.max_episode_frames": 2000})
     weights = weights_for(config)
     weights.arrays["policy_head.bias"][0] = 100
-    result = summary("breakout", evaluate(config, weights))
+    result = summary(config.env, evaluate(config, weights))
     assert result["truncated"] == 1
     assert result["human_normalized"] == pytest.approx((0 - 1.7) / (30.5 - 1.7))
 
