@@ -80,7 +80,9 @@ class _RecordedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise InputError(f"cannot record {self._name}: {error}") from None
         if not (images := images or self._adapter.images(result[0])):
             raise InputError(f"cannot record {self._name}: it shows no image, and takes no render_mode='rgb_array'")
-        image = np.array(images[0], np.uint8)
+        image = np.asarray(images[0])
+        is_unit = image.dtype.kind == "f" and image.max() <= 1  # as MinAtar renders
+        image = np.array(image * 255 if is_unit else image, np.uint8)
         self.screens.append(image[:, :, :3] if image.shape[2] >= 3 else image[:, :, -1:].repeat(3, 2))
         return result
 

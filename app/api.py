@@ -18,6 +18,7 @@ from ..runtime.run_folder import FolderTaken
 from ..runtime.run_request import RunRequest
 from ..runtime.signals import Interrupted
 from . import request
+from .passed_code import with_custom_code, with_environment
 
 # Runs in one process take turns: they share torch's settings, Ray, and the choice of a default folder.
 _TURN = threading.RLock()
@@ -68,7 +69,7 @@ def train(
     layout = request.Layout(actors, shards, learners, device, address, metrics_port)
     folder = None if run_dir is None else Path(run_dir)
     files = as_files(config)
-    name, assignments = user_code.path_of(env, "env"), with_custom_code(settings, encoder, loss)
+    name, assignments = with_environment(with_custom_code(settings, encoder, loss), env)
     with _TURN:
         return run_request(
             request.to_train(name, folder, files, assignments, flags | layout.flags(), overwrite), quiet, callback
@@ -100,19 +101,6 @@ def resume(
 
 def as_files(config: str | Path | Sequence[str | Path] | None) -> list[Path]:
     return [Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config or [])]
-
-
-def with_custom_code(
-    settings: Mapping[str, Any] | None, encoder: str | Callable[..., Any] | None, loss: str | Callable[..., Any] | None
-) -> dict[str, Any]:
-    custom = {
-        key: user_code.path_of(code, what)
-        for key, what, code in (("net.encoder", "encoder", encoder), ("algo.custom_loss", "loss", loss))
-        if code is not None
-    }
-    if twice := custom.keys() & (settings or {}).keys():
-        raise InputError(f"{min(twice)} is given both as an argument and in settings")
-    return {**(settings or {}), **custom}
 
 
 def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) -> Result:

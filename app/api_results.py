@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core import user_code
 from ..core.errors import InputError, warn
 from ..core.spaces import Array
 from ..monitor.saved_runs import ScoreKind, read_curves
@@ -14,6 +13,7 @@ from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.run_info import run_info
 from .models import Trial, open_model
+from .passed_code import with_environment
 
 if TYPE_CHECKING:
     from .policy import Policy
@@ -115,5 +115,5 @@ def _trial(
     settings: Mapping[str, Any] | None,
     greedy: bool,
 ) -> Trial:
-    name = None if env is None else user_code.path_of(env, "env")
+    name, settings = (None, settings) if env is None else with_environment(settings, env)
     return Trial.of(Path(path), allow_import, seed, episodes, name, settings, greedy)

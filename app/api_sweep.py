@@ -10,7 +10,8 @@ from ..core.errors import InputError, RunError
 from ..monitor.saved_runs import read_status
 from ..runtime.provenance import Provenance
 from . import request, sweep_plan
-from .api import Result, as_files, with_custom_code
+from .api import Result, as_files
+from .passed_code import with_custom_code, with_environment
 from .sweep import sweep as run_sweep
 
 
@@ -45,7 +46,12 @@ def sweep(
     for key, values in (grid or {}).items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise InputError(f"grid[{key!r}] should be a list of values, not {values!r:.80}")
-    names = [user_code.path_of(env, "env") for env in ([envs] if isinstance(envs, str) or callable(envs) else envs)]
+    named = [with_environment(settings, env) for env in ([envs] if isinstance(envs, str) or callable(envs) else envs)]
+    names, settings = [name for name, _ in named], named[0][1] if named else settings
+    if any(each != settings for _, each in named):
+        raise InputError(
+            "a sweep's environments share their keywords; to vary one, use grid={'env.kwargs.NAME': [...]}"
+        )
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
     runs = sweep_plan.plan(
         names,

@@ -104,7 +104,7 @@ class _LoggedEpisode:
     def _observation(self, frame: Array, is_first: bool) -> Any:
         """`is_first` of an episode, or of a life."""
         if self._raw is None:
-            return frame.copy()
+            return frame.astype(np.uint8)
         return self._raw.first_observation if is_first else self._raw.observation
 
 

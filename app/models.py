@@ -11,11 +11,12 @@ from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
-from ..envs.catalog import EnvironmentMaker, look_up
+from ..envs.catalog import EnvironmentMaker
 from ..runtime.checkpoints import steps_of
 from ..runtime.model_file import Model
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
+from .request import environment_of
 
 if TYPE_CHECKING:
     from ..actors.evaluation import Evaluator
@@ -26,19 +27,20 @@ _NOT_FOR_EVALUATION = (
 )
 
 
-def open_model(path: Path, allow_import: bool, to_play: bool) -> Model:
+def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool = False) -> Model:
     """Loads a model. A run folder is the user's own, so its code is trusted, also in its checkpoints.
 
-    The environment's code is needed only if `to_play` is set, and a custom loss is never needed.
+    Wrappers are needed only `to_play`, and the environment only if it plays in its own. A custom loss never is.
     """
     model = Model.load(path)
     if path.name == "final.safetensors":
         steps = model.weights.version * model.config.round_steps
         if (newest := max(map(steps_of, RunFolder(path.parent).checkpoints().paths()), default=0)) > steps:
             warn(f"{path} is the model of step {steps:,}, and its run has since gone on to step {newest:,}")
-    named = {"algorithm": model.config.algo.name, "encoder": model.config.net.encoder}
-    named |= {"environment": model.config.env.id} if to_play else {}
-    if code := [f"the {what} {name!r}" for what, name in named.items() if ":" in name]:
+    named = [("algorithm", model.config.algo.name), ("encoder", model.config.net.encoder)]
+    named += [("environment", model.config.env.id)] if to_play and not in_other_env else []
+    named += [("wrapper", wrapper.name) for wrapper in model.config.env.wrappers if to_play]
+    if code := [f"the {what} {name!r}" for what, name in named if ":" in name]:
         # A checkpoint's run is two folders up.
         run = next((each for each in map(RunFolder, [path, *path.absolute().parents[:2]]) if each.holds_run), None)
         if not (allow_import or (run and path.is_dir())):
@@ -73,13 +75,14 @@ class Trial:
         settings: Mapping[str, Any] | None = None,
         greedy: bool = False,
     ) -> "Trial":
-        model, chosen = open_model(path, allow_import, to_play=env is None), Layer.of("--set", settings or {})
+        model = open_model(path, allow_import, to_play=True, in_other_env=env is not None)
+        chosen = Layer.of("--set", settings or {})
         for key in chosen.values:
             if not key.startswith(("env.", "eval.", "net.kernels")) or key in _NOT_FOR_EVALUATION:
                 raise InputError(f"--set: {key} cannot be changed in an evaluation, which takes env.* and eval.* keys")
         given = [Layer("the model", layers.to_values(model.config), False), Layer("--seed", {"eval.seed": seed})]
         given += [] if episodes is None else [Layer("--episodes", {"eval.episodes": episodes})]
-        entry = None if env is None else look_up(env)
+        entry = None if env is None else environment_of(env, [*given, chosen])
         if entry:
             if (entry.implied["env.kind"] == "atari") != (model.config.env.kind == "atari"):
                 raise InputError(f"only one of {env} and the model's {model.config.env.id} is an Atari game")

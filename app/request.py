@@ -21,6 +21,7 @@ from ..runtime.run_request import RunRequest
 from .default_folder import DefaultFolder, command_of, holds_command, started_from_other_weights
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
+_SHAPING = ("env.kwargs", "env.wrappers")
 
 
 class Limits(NamedTuple):
@@ -57,10 +58,12 @@ def to_train(
     within, chosen = Path.cwd(), user_layers(config_files, assignments, flags)
     if run_dir is not None:
         user_code.look_in(RunFolder(run_dir).import_folders())
-    entry = look_up(env)
-    given = _layers(entry, env, chosen)
     folder = None if run_dir is None else RunFolder(run_dir, within)
-    if folder and not overwrite and (stored := folder.stored_config()):
+    stored = folder.stored_config() if folder and not overwrite else None
+    inherited = [Layer(str(run_dir), layers.to_values(stored))] if stored and stored.env.id == env else []
+    entry = environment_of(env, [*inherited, *chosen])
+    given = _layers(entry, env, chosen)
+    if folder and stored:
         config = continued_config(stored, folder.name, entry, env, chosen)
         if config.init_from and "init_from" in layers.merged(chosen):
             _refuse_other_initial_weights(folder, config, within / config.init_from)
@@ -71,7 +74,7 @@ def to_train(
     config = _new_config(given)
     command = command_of(config, given, within / config.init_from if config.init_from else None)
     warnings: list[str] = []
-    stored = other_folder = None
+    other_folder = None
     if folder is None:
         default = DefaultFolder(config, command, Provenance.of(config), within)
         folder, warnings = default.choose(overwrite)
@@ -91,7 +94,20 @@ def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str,
     if (stored := folder.stored_config()) is None:
         raise InputError(f"{run_dir} holds no run to resume")
     config = presets.continued_config(stored, _command_line_layers(assignments, flags), str(run_dir))
-    return _request(config, stored, look_up(stored.env.id), folder, within, [])
+    return _request(config, stored, look_up(stored.env.id, stored.env), folder, within, [])
+
+
+def environment_of(env: str, chosen: Sequence[Layer]) -> Entry:
+    """The environment as `env.kwargs` and `env.wrappers` make it. All other settings wait for its spaces."""
+    return look_up(env, presets.new_config([Layer(env, {"env.id": env, "env.kind": "vector"}), *shaping(chosen)]).env)
+
+
+def shaping(chosen: Sequence[Layer]) -> list[Layer]:
+    """The part of the layers that decides which environment is made."""
+    return [
+        Layer(layer.origin, {key: value for key, value in layer.values.items() if key.startswith(_SHAPING)})
+        for layer in chosen
+    ]
 
 
 def new_config(entry: Entry, env: str, chosen: list[Layer]) -> Config:

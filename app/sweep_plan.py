@@ -14,7 +14,7 @@ from ..config.layers import Layer
 from ..config.schema import Config
 from ..core.errors import InputError, RunError
 from ..core.reference_scores import suites
-from ..envs.catalog import Entry, look_up
+from ..envs.catalog import Entry
 from ..monitor.comparison import text as as_text
 from ..monitor.saved_runs import read_status
 from ..runtime.model_file import Model
@@ -59,19 +59,21 @@ def plan(
     if init_from := layers.merged(shared).get("init_from"):
         Model.load(Path(init_from))
 
-    entries: dict[str, Entry | RunError] = {env: _entry(env) for env in env_names}
+    entries: dict[str, Entry | RunError] = {}
     runs: dict[Path, Planned] = {}
     used: set[str] = set()
     for seed, env, preset, point in itertools.product(seeds, env_names, presets or [""], points):
         chosen = [*shared, point, *request.user_layers([], {}, {"preset": preset or None, "seed": seed})]
-        run = _planned(env, entries[env], point, out, [_defaults(chosen), *_strict_in(chosen, set())])
+        if (made := repr((env, request.shaping(chosen)))) not in entries:
+            entries[made] = _entry(env, chosen)
+        run = _planned(env, entries[made], point, out, [_defaults(chosen), *_strict_in(chosen, set())])
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         if len(runs) > _MAX_RUNS:
             raise InputError(f"that is more than {_MAX_RUNS:,} runs")
         used |= (layers.to_values(run.config) if run.config else layers.merged(chosen)).keys()
     if unused := layers.merged(chosen).keys() - used:  # the last run says why it has no use for them
-        _planned(env, entries[env], point, out, _strict_in(chosen, unused))
+        _planned(env, entries[made], point, out, _strict_in(chosen, unused))
     return list(runs.values())
 
 
@@ -144,9 +146,9 @@ def _notes(folder: Path, stored: Config, continued: Config, new: Config) -> Iter
         yield f"extending {name} stretches {spanning[0]}, so it differs from a run that had this budget from the start"
 
 
-def _entry(env: str) -> Entry | RunError:
+def _entry(env: str, chosen: Sequence[Layer]) -> Entry | RunError:
     try:
-        return look_up(env)
+        return request.environment_of(env, chosen)
     except RunError as failure:
         return failure
 

@@ -14,7 +14,7 @@ from ..algorithms import registry
 from ..core.algorithm import Algorithm
 from ..core.errors import InputError, unknown
 from ..core.schedules import RateSchedule, Schedule
-from ..core.sections import Convolution
+from ..core.sections import Convolution, Wrapper
 from .keys import ALIASES, fields_of, is_hyperparameter, unknown_key, unmet_condition
 from .other_tools import counterpart
 from .schema import SECTIONS, Config
@@ -171,10 +171,10 @@ def _explain(error: ValidationError, within: Sequence[str], source: Mapping[str,
         origins = {layer.origin for name, layer in source.items() if layer.from_user and name in problem}
         return ": ".join(filter(None, [", ".join(sorted(origins)), key, problem]))
     if first["type"] == "extra_forbidden":
-        kind = {"net.convolutions": Convolution, "algo.lr": RateSchedule}.get(key, Schedule)
+        kind = {"net.convolutions": Convolution, "env.wrappers": Wrapper, "algo.lr": RateSchedule}.get(key, Schedule)
         problem = unknown("part", location[-1], kind.model_fields)  # type: ignore[attr-defined]
     elif location[-1] == "shape":
         problem = f"shape {problem}"
-    elif key == "net.convolutions" and len(location) > 3:
+    elif key in ("net.convolutions", "env.wrappers") and len(location) > 3:
         problem = f"{location[3]}: {problem}"
     return f"{source[key].origin}: {key} = {source[key].values[key]!r:.80}: {problem}"

@@ -67,7 +67,7 @@ class Config(Section):
     def import_paths(self) -> list[str]:
         """The user's code that the run names."""
         names = self.env.id, self.net.encoder, self.algo.name, self.algo.optimizer, self.algo.custom_loss or ""
-        return [name for name in names if ":" in name]
+        return [name for name in names if ":" in name] + [wrapper.name for wrapper in self.env.wrappers]
 
     def progress_at(self, weights_version: int) -> Progress:
         return Progress(weights_version * self.round_steps, self.steps)

@@ -2,14 +2,20 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
+from . import user_code
 from .keywords import Keywords
 from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
 from .schedules import FractionSchedule, Schedule
-from .section import Only, Section, listed, name_or_path, option, stored_as
+from .section import Only, Section, import_path, listed, name_or_path, option, stored_as
 
 ATARI = Only("to Atari games", lambda env: env.kind == "atari", "env")
+GYMNASIUM = Only(
+    "to Gymnasium environments; an Atari game has settings of its own, such as env.mode, and ale_py.env:AtariEnv "
+    "with env.kwargs.game runs one as a Gymnasium environment",
+    lambda env: env.kind != "atari",
+)
 IMAGES = Only("to image observations", lambda env: env.has_images, "env")
 RESIZED = Only("to images, and not to a grid, unless env.observation = 'image'", lambda env: not env.is_grid)
 VECTORS = Only("to observations that hold a vector", lambda env: env.kind == "mixed" or not env.has_images, "env")
@@ -55,12 +61,35 @@ Side = Annotated[PositiveCount, Field(le=1024)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
 
 
+class Wrapper(Section):
+    """Without arguments it is written, and stored, as its name alone."""
+
+    name: Annotated[str, AfterValidator(import_path)]
+    kwargs: Keywords
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_code(cls, value: Any) -> Any:
+        if not (isinstance(value, str) or callable(value)):
+            return value
+        name, kwargs = user_code.path_and_keywords(value, "a wrapper")
+        return {"name": name, "kwargs": kwargs}
+
+    @model_serializer
+    def _stored(self) -> Any:
+        return {"name": self.name, "kwargs": self.kwargs} if self.kwargs else self.name
+
+
+Wrappers = Annotated[tuple[Wrapper, ...], BeforeValidator(lambda value: () if value is None else listed(value))]
+
+
 class EnvConfig(Section):
     id: str
     kind: Annotated[Literal["atari", "image", "vector", "mixed"], *stored_as(image="picture")]
     actions: Literal["discrete", "continuous"] = "discrete"
     observation: Literal["auto", "image", "grid", "vector", "ram"] = "auto"
-    kwargs: Keywords
+    kwargs: Annotated[Keywords, GYMNASIUM]
+    wrappers: Annotated[Wrappers, GYMNASIUM] = ()
     count: Annotated[PositiveCount, Field(le=100_000)] = 8
     group_size: PositiveCount = 4
     stack: Annotated[PositiveCount, Field(le=64)] = 4

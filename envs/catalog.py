@@ -1,7 +1,9 @@
 """Finds the environment that a name stands for."""
 
-import functools
-import inspect
+import importlib.metadata
+import importlib.util
+import re
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +12,6 @@ import ale_py
 import cv2
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
 
 from ..core import user_code
 from ..core.errors import InputError, unknown
@@ -22,6 +23,7 @@ from .atari import Atari, check_game
 from .environment import Environment
 from .gym_environment import Factory, GymEnvironment, wrap_errors
 from .raw_spaces import describe
+from .recipe import Recipe
 from .repeatability import repeats_itself
 
 _STOCK_ATARI_ARGUMENTS = {
@@ -51,7 +53,7 @@ class EnvironmentMaker:
     """Makes a run's environments. It is sent to remote actors, and carries what only the driver has registered."""
 
     def __init__(self, config: EnvConfig, entry: Entry | None = None) -> None:
-        entry = entry or look_up(config.id)
+        entry = entry or look_up(config.id, config)
         self.config = config
         self._factory = entry.factory
         self.adapter = Adapter(config, entry.raw_spaces or _atari_spaces(config))
@@ -76,25 +78,20 @@ class EnvironmentMaker:
         )
 
     def make_rendering(self) -> gymnasium.Env[Any, Any]:
-        """A bare Gymnasium environment, which renders to arrays if it can be asked to."""
-        assert self._factory is not None
-        factory: Callable[..., gymnasium.Env[Any, Any]] = self._factory
-        creator: Any = factory
-        if isinstance(factory, functools.partial) and factory.func is gymnasium.make:
-            creator = factory.args[0].entry_point
-            creator = load_env_creator(creator) if isinstance(creator, str) else creator
-        modes = getattr(creator, "metadata", {}).get("render_modes")
-        is_registered = creator is not factory
-        takes_mode = "render_mode" in inspect.signature(creator).parameters
-        can_render = ("rgb_array" in modes and (is_registered or takes_mode)) if modes else takes_mode
-        return factory(render_mode="rgb_array") if can_render else factory()
+        """A Gymnasium environment, which renders to arrays if it can be asked to."""
+        assert isinstance(self._factory, Recipe)
+        return self._factory.rendering()()
 
 
-def look_up(name: str) -> Entry:
+def look_up(name: str, config: EnvConfig | None = None) -> Entry:
+    """Of `config`, only the keyword arguments and the wrappers count, since they may change the spaces."""
+    shaping = (config.kwargs, config.wrappers) if config else ({}, ())
     if name in user_code.FROM_MAIN:
-        return _inspect(name, user_code.find(name))
+        return _inspect(Recipe(name, user_code.find(name), *shaping))
     module_name, colon, member = name.rpartition(":")
     module = user_code.import_module(module_name) if colon else None
+    if module and member not in gymnasium.registry and not hasattr(module, member):
+        _register_plugins(module_name)
     spec = gymnasium.registry.get(member)
     # A user's id may set more than the game, such as a difficulty; it then runs as a plain Gymnasium environment.
     if spec and spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.keys() == _STOCK_ATARI_ARGUMENTS:
@@ -103,10 +100,10 @@ def look_up(name: str) -> Entry:
             spec.kwargs["game"], implied | ({"env.full_action_set": True} if spec.kwargs["full_action_space"] else {})
         )
     if spec:
-        return _inspect(name, functools.partial(gymnasium.make, spec, disable_env_checker=True))
+        return _inspect(Recipe(name, spec, *shaping))
     if module is not None:
         if callable(factory := getattr(module, member, None)):
-            return _inspect(name, factory)
+            return _inspect(Recipe(name, factory, *shaping))
         defined = user_code.defined_in(module)
         raise InputError(
             unknown(f"factory or environment id in {module_name}:", member, [*defined, *gymnasium.registry])
@@ -115,23 +112,35 @@ def look_up(name: str) -> Entry:
     for game in games:
         if _letters(game) == _letters(name):
             return Entry(game, {"env.kind": "atari"})
-    raise InputError(unknown("environment", name, [*games, *gymnasium.registry]))
+    package = re.split(r"\W", name)[0].lower()
+    if package != name.lower() and package.isidentifier() and importlib.util.find_spec(package):
+        raise InputError(f"unknown environment {name!r}; if {package} registers it, write {package}:{name}")
+    hint = f"An id that a module registers is written with it, as module:{name}"
+    raise InputError(f"{unknown('environment', name, [*games, *gymnasium.registry])} {hint}")
+
+
+def _register_plugins(package: str) -> None:
+    """Some packages, such as MinAtar, leave their ids to an entry point, which Gymnasium 1.0 stopped loading."""
+    for plugin in importlib.metadata.entry_points(group="gymnasium.envs"):
+        if plugin.module.partition(".")[0] == package:
+            with user_code.wrap_errors(f"importing {plugin.value}"), warnings.catch_warnings(action="ignore"):
+                if callable(register := plugin.load()):
+                    register()
 
 
 def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name)).lower()
 
 
-def _inspect(name: str, factory: Factory) -> Entry:
+def _inspect(factory: Recipe) -> Entry:
+    name = factory.name
     with wrap_errors(name):
         try:
-            env: object = factory()
+            env: gymnasium.Env[Any, Any] | Exception = factory()
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
             env = error
     if isinstance(env, Exception):
         raise InputError(f"cannot make {name}: {' '.join(str(env).split())}")
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f"{name} returned a {type(env).__name__}, not a Gymnasium environment")
     with wrap_errors(name):
         gym_spaces = env.observation_space, env.action_space
         env.close()

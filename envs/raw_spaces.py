@@ -28,7 +28,10 @@ class Leaf(NamedTuple):
 
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> State:
     if not isinstance(action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise InputError(f"the action space {action_space} is not supported: it has to be discrete, or one Box")
+        raise InputError(
+            f"the action space {action_space} is not supported: it has to be discrete, or one Box; "
+            "an ActionWrapper in env.wrappers can convert it"
+        )
     action = _describe(action_space)
     if isinstance(action_space, spaces.Box):
         action |= {"low": action_space.low.ravel().tolist(), "high": action_space.high.ravel().tolist()}
@@ -68,10 +71,10 @@ def as_planes(array: Array, channels_first: bool) -> Array:
     return array if channels_first else np.atleast_3d(array).transpose(2, 0, 1)
 
 
-def _describe(space: spaces.Space[Any]) -> State:
+def _describe(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> State:
     if isinstance(space, spaces.Tuple | spaces.Dict):
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        return {"type": "parts", "parts": [[key, _describe(part)] for key, part in parts]}
+        return {"type": "parts", "parts": [[key, _describe(part, (*path, key))] for key, part in parts]}
     array = {"shape": list(space.shape or ()), "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         return {"type": "box", **array, **_channel_bounds(space.low, space.high)}
@@ -83,7 +86,8 @@ def _describe(space: spaces.Space[Any]) -> State:
     if isinstance(space, spaces.MultiBinary):
         return {"type": "bits", **array, **_channel_bounds(np.zeros(space.shape), np.ones(space.shape))}
     raise InputError(
-        f"the observation space {space} is not supported; leave it out with a wrapper, such as FilterObservation"
+        f"{Leaf(path, {}).name} has a {type(space).__name__} space, which is not supported; convert it or leave it out "
+        """with env.wrappers, as in [{name = "gymnasium.wrappers:FilterObservation", kwargs = {filter_keys = [...]}}]"""
     )
 
 

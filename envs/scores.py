@@ -1,6 +1,7 @@
 """An episode's true return, which wrappers that scale rewards, or end an episode with each life, hide."""
 
 import math
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,6 +43,31 @@ class EpisodeRecord:
 
     def _goes_on(self) -> bool:
         return self._wrapper is not None and self._wrapper.episode_start_time == self._started
+
+
+class RawReturns(RecordEpisodeStatistics[Any, Any]):
+    """Sums the rewards inside `env.wrappers`, unseen by them: it adds nothing to `info`, and hides no attribute."""
+
+    _is_new = True
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        # The sum stays until the next step, since a wrapper may reset as part of an episode's last one.
+        self._is_new, self.episode_start_time = True, time.perf_counter()
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        _, reward, terminated, truncated, _ = result = self.env.step(action)
+        self.episode_returns = (0.0 if self._is_new else self.episode_returns) + as_reward(reward)
+        self._is_new = False
+        if terminated or truncated:
+            self.episode_start_time = time.perf_counter()
+        return result
+
+    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> bool:
+        return self.env.set_wrapper_attr(name, value, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "env"), name)
 
 
 def as_reward(value: Any, what: str = "a reward") -> float:

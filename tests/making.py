@@ -7,11 +7,12 @@ import numpy as np
 import joyride
 from joyride.actors.group import Group
 from joyride.actors.inference import Inference, Inputs
+from joyride.app.request import environment_of
 from joyride.config import presets
 from joyride.config.layers import Layer
 from joyride.core import seeds
 from joyride.core.protocols import PolicyContext, PolicyOutput
-from joyride.envs.catalog import EnvironmentMaker, look_up
+from joyride.envs.catalog import EnvironmentMaker
 
 QUIET = {"eval.every_steps": 0, "learner.threads": 1}
 SMALL_IMAGES = {"env.size": 10, "env.stack": 1, "net.encoder": "small", "net.hidden": 64}
@@ -19,7 +20,7 @@ SMALL_Q = {"net.hidden": 32, "replay.capacity": 2000, "replay.warmup_steps": 128
 
 
 def config_for(env, preset=None, settings=None):
-    entry = look_up(env)
+    entry = environment_of(env, [Layer.of("test", settings or {})])
     given = {"env.id": entry.id, **entry.implied, **({"preset": preset} if preset else {}), **(settings or {})}
     return presets.new_config([Layer.of("test", given | entry.reading_for(given))])
 

@@ -11,6 +11,7 @@ from joyride.config.files import read_assignments
 from joyride.runtime.model_file import Model
 from tests.making import config_for, resume, train
 
+ANY = "tests.environments.configurable:with_any_keywords"
 KWARGS = {"size": 8, "rate": 1e-4, "map": "4x4", "id": "7", "wet": False, "goal": None, "top": math.inf}
 KWARGS |= {"shape": [2, 3.0], "reward": {"win": 1, "by": {"a.b": 2}}}
 TOML = """[env.kwargs]
@@ -39,7 +40,7 @@ def resolve(tmp_path, files=None, flags=()):
     for name, text in (files or {}).items():
         (tmp_path / name).write_text(text)
     paths = [tmp_path / name for name in files or {}]
-    return request.to_train("CartPole-v1", tmp_path / "run", paths, read_assignments(flags), {}).config
+    return request.to_train(ANY, tmp_path / "run", paths, read_assignments(flags), {}).config
 
 
 def test_every_way_to_give_keywords_gives_the_same_values_and_types(tmp_path):
@@ -47,8 +48,8 @@ def test_every_way_to_give_keywords_gives_the_same_values_and_types(tmp_path):
         resolve(tmp_path, {"a.toml": TOML}),
         resolve(tmp_path, {"a.yaml": YAML}),
         resolve(tmp_path, flags=[f"env.kwargs.{flag}" for flag in FLAGS]),
-        config_for("CartPole-v1", None, {"env.kwargs": KWARGS | {"size": np.int64(8), "shape": (2, 3.0)}}),
-        config_for("CartPole-v1", None, {"env": {"kwargs": KWARGS}}),
+        config_for(ANY, None, {"env.kwargs": KWARGS | {"size": np.int64(8), "shape": (2, 3.0)}}),
+        config_for(ANY, None, {"env": {"kwargs": KWARGS}}),
     ]
     configs.append(resolve(tmp_path, {"b.toml": layers.to_toml(configs[0])}))
     assert [repr(config.env.kwargs) for config in configs[:-1]] == [repr(KWARGS)] * 5
@@ -86,12 +87,12 @@ def test_a_later_layer_replaces_only_the_entries_that_it_names(tmp_path, flags, 
 )
 def test_what_cannot_be_stored_is_refused(given, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        config_for("CartPole-v1", None, given)
+        config_for(ANY, None, given)
 
 
 def test_a_grid_names_its_runs_by_their_keywords(tmp_path):
     grid = sweep_plan.read_grid(["env.kwargs.a=1,2", "env.kwargs.b={c=true}"])
-    runs = sweep_plan.plan(["CartPole-v1"], [], grid, [0], tmp_path, [], {"env.kwargs.d": "x"}, {})
+    runs = sweep_plan.plan([ANY], [], grid, [0], tmp_path, [], {"env.kwargs.d": "x"}, {})
     assert [run.config.env.kwargs for run in runs] == [{"a": a, "b": {"c": True}, "d": "x"} for a in (1, 2)]
     assert "env.kwargs.a=2-env.kwargs.b.c=true" in runs[1].folder.name.lower()
 

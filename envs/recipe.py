@@ -1,0 +1,64 @@
+"""How a Gymnasium environment is made: its id or factory, `env.kwargs` and `env.wrappers`."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.wrappers import RecordEpisodeStatistics
+
+from ..core import user_code
+from ..core.errors import InputError
+from ..core.sections import Wrapper
+from .scores import RawReturns
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    source: EnvSpec | Callable[..., Any]
+    kwargs: Mapping[str, Any]
+    wrappers: Sequence[Wrapper]
+
+    def __call__(self) -> gymnasium.Env[Any, Any]:
+        make = self.source
+        if isinstance(make, EnvSpec):
+            make = functools.partial(gymnasium.make, make, disable_env_checker=True)
+        env = _made(self.name, "env.kwargs", make, self.kwargs)
+        wraps = [user_code.find(wrapper.name) for wrapper in self.wrappers]
+        if wraps and RecordEpisodeStatistics not in wraps:
+            env = RawReturns(env)
+        for wrapper, wrap in zip(self.wrappers, wraps, strict=True):
+            env = _made(f"the wrapper {wrapper.name}", "its kwargs in env.wrappers", wrap, wrapper.kwargs, env)
+        return env
+
+    def rendering(self) -> "Recipe":
+        """One whose environment renders to arrays, if it can be asked to."""
+        creator: Any = self.source
+        if is_registered := isinstance(creator, EnvSpec):
+            creator = creator.entry_point
+            creator = load_env_creator(creator) if isinstance(creator, str) else creator
+        modes = getattr(creator, "metadata", {}).get("render_modes")
+        takes_mode = "render_mode" in inspect.signature(creator).parameters
+        can_render = ("rgb_array" in modes and (is_registered or takes_mode)) if modes else takes_mode
+        return replace(self, kwargs={**self.kwargs, "render_mode": "rgb_array"}) if can_render else self
+
+
+def _made(
+    who: str, setting: str, make: Callable[..., Any], kwargs: Mapping[str, Any], *inner: object
+) -> gymnasium.Env[Any, Any]:
+    try:
+        env = make(*inner, **copy.deepcopy(kwargs))  # a shared list would tie together the environments of an actor
+    except TypeError as error:
+        is_at_the_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
+        if is_at_the_call or any(f"unexpected keyword argument {name!r}" in str(error) for name in kwargs):
+            problem = str(error).partition(" was raised from the environment creator")[0]
+            raise InputError(f"cannot make {who}: {problem}; check {setting}") from None
+        raise
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"{who} returned a {type(env).__name__}, not a Gymnasium environment")
+    return env
