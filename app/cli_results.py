@@ -74,7 +74,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     print(f"spread: std {summary['std']:,.2f}, from {min(scores):g} to {max(scores):g}")
     if summary["human_normalized"] is not None:
         print(f"human-normalised: {summary['human_normalized']:.1%}")
-    for key, mean in result.get("info", {}).items():
+    for key, mean in summary.get("info", {}).items():
         print(f"{key}: {mean:g}")
     for key, mean in summary.get("info", {}).items():
         print(f"{key}: {mean:g}")

@@ -92,7 +92,7 @@ def test_a_partial_and_wrappers_are_stored_with_the_run_and_need_consent(tmp_pat
     train(run, env, None, settings, steps=32)
     resume(run, steps=64)
     assert train(run, f"{HERE}:Corridor", steps=96).weights_sha256 == whole.weights_sha256
-    with pytest.raises(InputError, match="other hyperparameters: env.wrappers"):
+    with pytest.raises(InputError, match=r"other hyperparameters: env\.wrappers"):
         resume(run, settings={"env.wrappers": []})
     assert joyride.evaluate(run)["mean"] == 3
     assert joyride.evaluate(run, settings={"env.kwargs.length": 5})["mean"] == 5
