@@ -76,8 +76,6 @@ def _print_summary(summary: dict[str, Any]) -> None:
         print(f"human-normalised: {summary['human_normalized']:.1%}")
     for key, mean in summary.get("info", {}).items():
         print(f"{key}: {mean:g}")
-    for key, mean in summary.get("info", {}).items():
-        print(f"{key}: {mean:g}")
 
 
 def play(
