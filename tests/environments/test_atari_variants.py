@@ -10,7 +10,6 @@ import joyride
 from joyride import InputError
 from joyride.app import models, request
 from joyride.app.export import export_onnx
-from joyride.app.play import record
 from joyride.config.presets import presets
 from joyride.core.reference_scores import has_reference, reference_scores
 from tests.environments.test_atari import PLAIN, goes_on_identically
@@ -92,11 +91,9 @@ def test_a_ram_run_resumes_exactly_and_is_evaluated_played_loaded_and_exported(t
     assert resume(run, steps=1536).weights_sha256 == whole.weights_sha256
     assert joyride.evaluate(run)["human_normalized"] is None
 
-    model = models.open_model(run, False, True)
-    record(*models.evaluation_setup(model, 0, 1), model.weights, tmp_path / "a.gif", False, 3)
-    with Image.open(tmp_path / "a.gif") as video:
+    with Image.open(joyride.play(run, tmp_path / "a.gif", max_steps=3)) as video:
         assert video.size == (320, 420)
-    export_onnx(model, tmp_path / "a.onnx")
+    export_onnx(models.open_model(run, False, False), tmp_path / "a.onnx")
     rams, policy = np.random.default_rng(0).integers(256, size=(20, 128), dtype=np.uint8), joyride.load(run)
     (actions,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(["action"], {"vector": rams.astype(np.float32)})
     assert actions.tolist() == [policy.act(ram, greedy=True) for ram in rams]
