@@ -1,6 +1,5 @@
 """How a Gymnasium environment is made: its id or factory, `env.kwargs` and `env.wrappers`."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,7 @@ from gymnasium.wrappers import RecordEpisodeStatistics
 
 from ..core import user_code
 from ..core.errors import InputError
+from ..core.keywords import with_keywords
 from ..core.sections import Wrapper
 from .scores import RawReturns
 
@@ -33,7 +33,7 @@ class Recipe:
         if wraps and RecordEpisodeStatistics not in wraps:
             env = RawReturns(env)
         for wrapper, wrap in zip(self.wrappers, wraps, strict=True):
-            env = _made(f"the wrapper {wrapper.name}", "its kwargs in env.wrappers", wrap, wrapper.kwargs, env)
+            env = _made(f"the wrapper {wrapper.name}", "env.wrappers: kwargs", wrap, wrapper.kwargs, env)
         return env
 
     def rendering(self) -> "Recipe":
@@ -52,8 +52,8 @@ def _made(
     who: str, setting: str, make: Callable[..., Any], kwargs: Mapping[str, Any], *inner: object
 ) -> gymnasium.Env[Any, Any]:
     try:
-        env = make(*inner, **copy.deepcopy(kwargs))  # a shared list would tie together the environments of an actor
-    except TypeError as error:
+        env = with_keywords(make, kwargs, setting)(*inner)
+    except TypeError as error:  # an argument is missing, or was passed on to code that does not take it
         is_at_the_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
         if is_at_the_call or any(f"unexpected keyword argument {name!r}" in str(error) for name in kwargs):
             problem = str(error).partition(" was raised from the environment creator")[0]
