@@ -50,7 +50,7 @@ def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool
             )
         user_code.look_in(run.import_folders() if run else [])
         if run and (stored := Provenance.stored_in(run.path)):
-            now = Provenance.of(model.config, [name for name in named.values() if ":" in name]).code
+            now = Provenance.of(model.config, [name for _, name in named if ":" in name]).code
             if changed := [name for name, digest in now.items() if stored.code.get(name, digest) != digest]:
                 warn(f"the code of {', '.join(changed)} has changed since {run.name} was trained")
     return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))

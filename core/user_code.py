@@ -42,6 +42,8 @@ def module_name(code: Any) -> str:
         return module.__name__
     script = module.__spec__.name if module.__spec__ else Path(getattr(module, "__file__", "")).stem
     return script if _is_module_name(script) else "__main__"
+
+
 def path_and_keywords(code: str | Callable[..., Any], what: str) -> tuple[str, dict[str, Any]]:
     """As `path_of`, but it also takes a `functools.partial`, whose keywords can be stored beside the path."""
     if not isinstance(code, functools.partial):
