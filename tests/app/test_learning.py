@@ -43,10 +43,13 @@ def annealed(lr):
 
 GREEDY = {"eval.greedy": True}
 PPO_CARTPOLE = Task("CartPole-v1", "ppo-vector", GREEDY | annealed(1e-3), 20_000)
+STEADY_A2C = {"net.hidden": [64, 64], "net.shared": False, "net.activation": "tanh", "algo.optimizer": "adam"}
+STEADY_A2C |= {"algo.rollout_steps": 16, "algo.gae_lambda": 0.9, "algo.gamma": 0.98}
+STEADY_A2C |= {"algo.normalize_advantages": True, "algo.normalize_rewards": True}
 CARTPOLE = {
     "ppo": PPO_CARTPOLE,
     "ppo with a lag": PPO_CARTPOLE.with_settings({"algo.policy_lag": 1})._replace(steps=40_000),
-    "a2c": Task("CartPole-v1", "a2c", GREEDY | annealed(3e-3) | {"net.hidden": [64, 64], "net.shared": False}, 150_000),
+    "a2c": Task("CartPole-v1", "a2c", GREEDY | annealed(2e-3) | STEADY_A2C, 80_000),
 }
 
 
