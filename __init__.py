@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .core.schedules import Schedule
     from .core.sections import NetConfig
     from .core.spaces import Spaces
+    from .networks.observations import masked
     from .networks.torso import Torso
     from .runtime.events import Event
 
@@ -32,13 +33,13 @@ __all__ = [
     "ActingPolicy", "Algorithm", "EpsilonGreedy", "Event", "InputError", "LearnerContext", "NetConfig", "Policy",
     "PolicyBatch", "PolicyContext", "PolicyOutput", "Progress", "QBatch", "Result", "RolloutBatch", "RolloutSpec",
     "RunError", "Schedule", "Spaces", "TimeStep", "Torso", "TransitionBatch", "TransitionSpec", "curves", "evaluate",
-    "load", "play", "record", "report", "resume", "sweep", "train",
+    "load", "masked", "play", "record", "report", "resume", "sweep", "train",
 ]  # fmt: skip
 _NAMES = {
     "algorithms.custom_loss": ("PolicyBatch", "QBatch"),
     "algorithms.policies": ("EpsilonGreedy",),
     "app.api": ("Result", "resume", "train"),
-    "app.api_results": ("curves", "evaluate", "load", "play", "record", "report"),
+    "app.api_results": ("curves", "evaluate", "load", "masked", "play", "record", "report"),
     "app.api_sweep": ("sweep",),
     "app.policy": ("Policy",),
     "core.algorithm": ("Algorithm", "RolloutSpec", "TransitionSpec"),
@@ -50,6 +51,7 @@ _NAMES = {
     "core.schedules": ("Schedule",),
     "core.sections": ("NetConfig",),
     "core.spaces": ("Spaces",),
+    "networks.observations": ("masked",),
     "networks.torso": ("Torso",),
     "runtime.events": ("Event",),
 }

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from ..core.errors import InputError
+from ..core.masks import allows, masks_of
 from ..core.protocols import ActingPolicy, PolicyOutput, Progress, Tensors, TimeStep
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
@@ -55,19 +56,33 @@ class Inference:
                 f"{type(self.policy).__name__} was given a state with the keys {sorted(self.state)}, and returned "
                 f"{sorted(output.state)}; a policy has to return the keys of its initial_state"
             )
+        if self._spaces.masked:
+            self._check_allowed(inputs, output)
         self.state = output.state
         return output
 
+    def _check_allowed(self, inputs: Inputs, output: PolicyOutput) -> None:
+        if not allows(masks_of(inputs.observations[:, -1], self._spaces), output.actions, self._spaces).all():
+            raise InputError(
+                f"{type(self.policy).__name__} chose an action that the mask forbids; under env.action_mask a policy "
+                'has to obey step.observation["action_mask"], as with joyride.masked'
+            )
+
 
 class EpisodeInference(Inference):
-    """For one episode outside training. The run's progress stands still, and torch draws from `stream`."""
+    """For episodes outside training. The run's progress stands still, and torch draws from `stream`."""
 
     def __init__(
-        self, make_policy: Callable[[], ActingPolicy], spaces: Spaces, at: Progress, stream: TorchStream
+        self,
+        make_policy: Callable[[], ActingPolicy],
+        spaces: Spaces,
+        at: Progress,
+        stream: TorchStream,
+        batch_size: int = 1,
     ) -> None:
         self._at, self._stream = at, stream
         with stream.drawing():
-            super().__init__(make_policy(), spaces, 1, {})
+            super().__init__(make_policy(), spaces, batch_size, {})
 
     def __call__(self, inputs: Inputs) -> PolicyOutput:
         with self._stream.drawing():

@@ -17,6 +17,7 @@ from ..envs.atari import Atari
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import Environment, Step
 from ..envs.gym_environment import GymEnvironment, wrap_errors
+from ..networks.observations import FORBIDDEN
 from ..networks.torch_state import acting
 from .group import Group
 from .inference import Inference, Inputs
@@ -60,10 +61,7 @@ class _RecordedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], environments: EnvironmentMaker, name: str) -> None:
         super().__init__(env)
         self._name, self._adapter = name, environments.adapter
-        spaces = environments.spaces
-        self.action_names = [
-            str(i if spaces.continuous else environments.adapter.action(i)) for i in range(spaces.action_count)
-        ]
+        self.action_names = environments.adapter.action.names()
         self.per_second = float(env.metadata.get("render_fps") or _DEFAULT_FPS)
         self.screens: list[Array] = []
 
@@ -135,13 +133,13 @@ def action_scores(outputs: Tensors, chosen: PolicyOutput) -> ActionScores:
     """The scores to display, from whichever of `q_values`, `log_probs` and `action_mean` the policy outputs."""
     row = {name: output[0].numpy() for name, output in outputs.items()}
     value = float(row["value"] if "value" in row else row["q_values"].max() if "q_values" in row else 0)
+    index = None if np.ndim(chosen.actions[0]) else int(chosen.actions[0])
     if "q_values" in row:
-        shares = (row["q_values"] - row["q_values"].min()) / (np.ptp(row["q_values"]) or 1)
-        return ActionScores("Q-value", row["q_values"], shares, int(chosen.actions[0]), value)
+        allowed = row["q_values"][is_allowed := row["q_values"] > FORBIDDEN]
+        shares = ((row["q_values"] - allowed.min()) / (np.ptp(allowed) or 1)).clip(0)
+        return ActionScores("Q-value", np.where(is_allowed, row["q_values"], -np.inf), shares, index, value)
     if "log_probs" in row:
-        return ActionScores(
-            "probability", np.exp(row["log_probs"]), np.exp(row["log_probs"]), int(chosen.actions[0]), value
-        )
+        return ActionScores("probability", np.exp(row["log_probs"]), np.exp(row["log_probs"]), index, value)
     if "action_mean" in row:
         return ActionScores("mean, -1 to 1", row["action_mean"], (row["action_mean"].clip(-1, 1) + 1) / 2, None, value)
     raise InputError("to be explained, a policy needs an output named q_values, log_probs or action_mean")

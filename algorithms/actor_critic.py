@@ -20,7 +20,7 @@ from .policy_losses import drac_regularizer
 
 
 class Minibatch(NamedTuple):
-    """Actions, behaviour log-probabilities and values, advantages and returns. All [B], but for Box actions."""
+    """Actions, behaviour log-probabilities and values, advantages and returns. All [B], but for some actions."""
 
     actions: Tensor
     log_probs: Tensor
@@ -47,7 +47,8 @@ class ActorCriticAlgorithm(Algorithm):
     random_env_steps: Annotated[Count, DISCRETE] = 0
 
     def options(self) -> set[str]:
-        return {"algo.custom_loss", "net.shared", "net.stream_hidden", "drq.enabled", "drq.mode", "eval.greedy"}
+        options = {"algo.custom_loss", "net.shared", "net.stream_hidden", "drq.enabled", "drq.mode", "eval.greedy"}
+        return options | {"env.action_mask", "env.action_heads"}
 
     @property
     def standardized_columns(self) -> list[str]:

@@ -17,6 +17,7 @@ from ..core.protocols import LearnerContext, Observation, Progress, Tensors, Tra
 from ..networks.distributions import Distribution
 from ..networks.observations import named_parts, packed
 from ..networks.torso import Torso
+from .value_losses import masked_output
 
 _LOGGED_BY_ACTOR_CRITICS = {"explained_variance", "augmented_loss", "drac_loss"}
 
@@ -105,12 +106,12 @@ class QBatch:
 
         def online(observations: Tensor) -> Any:
             if observations is own:
-                return shared.output()
-            return network({**before, **named_parts(observations, network.spaces)})
+                return masked_output(lambda _: shared.output(), before)
+            return masked_output(network, {**before, **named_parts(observations, network.spaces)})
 
         return QBatch(
             online,
-            lambda observations: target({**after, **named_parts(observations, target.spaces)}),
+            lambda observations: masked_output(target, {**after, **named_parts(observations, target.spaces)}),
             own,
             batch.actions,
             batch.returns,

@@ -27,6 +27,7 @@ from ..core.sections import EnvConfig, NetConfig
 from ..core.spaces import Array, Spaces
 from ..networks.initialization import with_init
 from ..networks.noisy import NoisyLinear, resample_noise
+from ..networks.observations import masked
 from ..networks.torso import Torso
 from .custom_loss import CustomLoss, QBatch, SharedPass
 from .policies import EpsilonGreedy, per_actor_epsilons
@@ -126,10 +127,11 @@ class DQN(Algorithm):
     def td_target(self, online: QNetwork, target: nn.Module, batch: TransitionBatch, after: Observation) -> Tensors:
         """return + discount × Q_target(s', a'), or with C51 that distribution, projected onto the support.
 
-        a' is the target network's best action, or with double Q-learning (van Hasselt et al. 2016) the online one's.
+        a' is the target network's best allowed action, or with double Q-learning (van Hasselt et al. 2016) the online
+        one's.
         """
         output = target(after)
-        best = online.q_values(online(after) if self.double else output).argmax(-1)
+        best = masked(online.q_values(online(after) if self.double else output), after).argmax(-1)
         next_value = output[torch.arange(len(best), device=best.device), best]
         if not self.distributional:
             return {"target": batch.returns + batch.discounts * next_value}
@@ -203,7 +205,7 @@ class DQN(Algorithm):
     def options(self) -> set[str]:
         options = {"algo.custom_loss", "drq.enabled", "drq.copies", "eval.epsilon", "replay.actor_priorities"}
         two_heads = {"net.shared", "net.stream_hidden"} if self.dueling else set()
-        return options | two_heads | ({"eval.noisy"} if self.noisy else set())
+        return options | {"env.action_mask"} | two_heads | ({"eval.noisy"} if self.noisy else set())
 
     def metrics(self, at: Progress) -> dict[str, float]:
         return {"epsilon": at.value(self.epsilon)}

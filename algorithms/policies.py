@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.masks import random_allowed
 from ..core.protocols import (
     ActingPolicy,
     Observation,
@@ -17,7 +18,8 @@ from ..core.protocols import (
 )
 from ..core.spaces import Array
 from ..networks.actor_critic import ActorCritic
-from ..networks.distributions import Categorical, from_outputs
+from ..networks.distributions import categorical, from_outputs
+from ..networks.observations import masked
 
 
 class Sampling(ActingPolicy):
@@ -33,9 +35,10 @@ class Sampling(ActingPolicy):
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
         outputs, state = self.outputs(step, state)
-        policy = from_outputs(outputs)
+        parts = self._context.spaces.action_parts
+        policy = from_outputs(outputs, parts)
         if at.agent_steps < self._random_steps:
-            policy = Categorical(torch.zeros_like(outputs["log_probs"]).log_softmax(-1))
+            policy = categorical(masked(torch.zeros_like(outputs["log_probs"]), step.observation), parts)
         is_greedy = self._context.evaluation and self._context.evaluation.greedy
         actions = policy.mode().numpy() if is_greedy else policy.sample(self._context.rng)
         log_probs = policy.log_prob(torch.from_numpy(actions))
@@ -43,7 +46,7 @@ class Sampling(ActingPolicy):
 
 
 class EpsilonGreedy(ActingPolicy):
-    """Takes a random action with probability ε, and otherwise the one with the highest Q-value.
+    """Takes a random action with probability ε, and otherwise the one with the highest Q-value. Both obey a mask.
 
     `epsilon` gives one value, or one for each environment. Evaluation uses `eval.epsilon` instead.
     """
@@ -57,21 +60,24 @@ class EpsilonGreedy(ActingPolicy):
         self._q_values, self._epsilon, self.context = q_values, epsilon, context
 
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
-        q_values = self._q_values(step.observation)
+        q_values = masked(self._q_values(step.observation), step.observation)
         return {"action": q_values.argmax(1), "q_values": q_values}, state
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
-        explores, random_actions = self.explore(at)
+        explores, random_actions = self.explore(step, at)
         if explores.all() and not state:  # saves the forward pass
             return PolicyOutput(random_actions)
         greedy_actions, state = self.greedy_actions(step, state)
         return PolicyOutput(np.where(explores, random_actions, greedy_actions), state=state)
 
-    def explore(self, at: Progress) -> tuple[Array, Array]:
+    def explore(self, step: TimeStep, at: Progress) -> tuple[Array, Array]:
         """Whether each environment explores, and its action if so."""
         context, count = self.context, len(self.context.envs)
         epsilon = context.evaluation.epsilon if context.evaluation else self._epsilon(at)
-        return context.rng.random(count) < epsilon, context.rng.integers(context.spaces.action_count, size=count)
+        explores = context.rng.random(count) < epsilon
+        if context.spaces.masked:
+            return explores, random_allowed(context.rng, step.observation["action_mask"].numpy(), context.spaces)
+        return explores, context.rng.integers(context.spaces.action_count, size=count)
 
     def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
         outputs, state = self.outputs(step, state)

@@ -25,6 +25,7 @@ from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from ..networks.initialization import with_init
+from ..networks.observations import masked
 from ..networks.torso import Torso
 from .policies import EpsilonGreedy
 from .returns import lambda_returns
@@ -48,7 +49,7 @@ class ValueRecording(EpsilonGreedy):
     """Records each step's highest Q-value as `values`, so that the targets need no second forward pass."""
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
-        explores, random_actions = self.explore(at)
+        explores, random_actions = self.explore(step, at)
         outputs, state = self.outputs(step, state)
         actions = np.where(explores, random_actions, outputs["action"].numpy())
         return PolicyOutput(actions, {"values": outputs["q_values"].numpy().max(1)}, state)
@@ -85,7 +86,8 @@ class PQN(Algorithm):
 
         def update(rollout: RolloutBatch, at: Progress) -> None:
             # The targets are computed once a round, and an exploratory action does not cut the trace.
-            next_values = rollout.next_values(rollout.extras["values"], lambda after: network(after).amax(1))
+            values = rollout.extras["values"]
+            next_values = rollout.next_values(values, lambda after: masked(network(after), after).amax(1))
             returns = lambda_returns(
                 rollout.rewards, rollout.discounts, next_values, rollout.episode_over, self.q_lambda
             )
@@ -96,7 +98,7 @@ class PQN(Algorithm):
         return update
 
     def options(self) -> set[str]:
-        return {"eval.epsilon"}
+        return {"eval.epsilon", "env.action_mask"}
 
     def metrics(self, at: Progress) -> dict[str, float]:
         return {"epsilon": self.epsilon_at(at)}

@@ -1,9 +1,12 @@
 """Targets and losses of Q-learning, with one value for each transition."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+
+from ..core.protocols import Observation
+from ..networks.observations import FORBIDDEN, masked
 
 
 def categorical_projection(probabilities: Tensor, atoms: Tensor, support: Tensor) -> Tensor:
@@ -26,6 +29,15 @@ def categorical_loss(log_probs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]
     """The cross-entropy to a target distribution [B, N], and the KL divergence, which has no gradient."""
     cross_entropy = -(target * log_probs).sum(-1)
     return cross_entropy, (cross_entropy.detach() + torch.xlogy(target, target).sum(-1)).clamp(min=0)
+
+
+def masked_output(network: Callable[[Observation], Tensor], observation: Observation) -> Tensor:
+    """Q-values with forbidden actions ruled out. Under C51 those get all their mass on the lowest atom."""
+    output = network(observation)
+    if output.ndim == 2 or "action_mask" not in observation:
+        return masked(output, observation)
+    lowest = torch.arange(output.shape[2], device=output.device).clamp(max=1) * FORBIDDEN
+    return torch.where(observation["action_mask"][:, :, None], output, lowest)
 
 
 def mean_of(tensors: Sequence[Tensor]) -> Tensor:

@@ -25,9 +25,8 @@ def command_of(config: Config, given: Sequence[Layer], initial_model: Path | Non
     values, command = layers.to_values(config), {}
     if initial_model and initial_model.exists():  # a resume does not need it
         command["initial_weights"] = Model.load(initial_model).weights.sha256()
-    keys = sorted(
-        filter(is_hyperparameter, layers.merged(given).keys() - {"env.kind", "env.actions", "preset", "seed"})
-    )
+    chosen = layers.merged([layer for layer in given if layer.from_user])
+    keys = sorted(filter(is_hyperparameter, chosen.keys() - {"env.kind", "env.actions", "preset", "seed"}))
     return command | {"settings": {key: values.get(key) for key in keys}}
 
 

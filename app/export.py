@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..core.errors import InputError, RunError, import_extra
 from ..core.files import output_file
@@ -38,15 +38,19 @@ class _Greedy(nn.Module):
             bounds = torch.tensor(np.stack([action.centre, action.radius, action.low, action.high]))
             # Rounded to float32, a bound of a wider type could lie outside the space.
             self.bounds = nn.Buffer(bounds.float() if np.can_cast(action.dtype, np.float32) else bounds)
+        elif action.parts:
+            self.starts = nn.Buffer(torch.tensor(action.starts))
         else:
             self.actions = nn.Buffer(torch.tensor(np.array(list(map(action, range(action.count))), np.int64)))
 
-    def forward(self, picture: Tensor | None = None, vector: Tensor | None = None) -> Tensors:
-        """The arguments' names are those of the graph's inputs."""
-        parts = {name: part for name, part in {"image": picture, "vector": vector}.items() if part is not None}
-        observation = {name: part.unflatten(1, (self._spaces.stack, -1)) for name, part in parts.items()}
-        first = torch.ones(next(iter(parts.values())).shape[0], dtype=torch.bool)
+    def forward(self, parts: Tensors) -> Tensors:
+        """Each part has its stack joined along its first axis."""
+        stacks = {part.name: parts[part.name].unflatten(1, (self._spaces.stack, -1)) for part in self._spaces.parts}
+        observation, first = parts | stacks, torch.ones(next(iter(parts.values())).shape[0], dtype=torch.bool)
         outputs, _ = self._policy.outputs(TimeStep(observation, first, None, None), {})
+        if self._spaces.action_parts:
+            action = (outputs["action"] + self.starts).to(self._dtype)
+            return outputs | {"action": action.reshape(-1, *self._action.shape)}
         if not self._spaces.continuous:
             return outputs | {"action": self.actions[outputs["action"]].to(self._dtype)}
         centre, radius, low, high = self.bounds
@@ -66,19 +70,20 @@ def export_onnx(model: Model, path: Path) -> None:
         raise InputError(f"--onnx {path} is the name of a Joyride model; end it in .onnx")
     onnx, _ = import_extra("onnx", "onnx"), import_extra("onnxscript", "onnx")
     spaces, graph, inputs = model.spaces, _Greedy(model).eval(), {}
-    if shape := spaces.image_shape:
-        inputs["picture"] = torch.from_numpy(np.zeros((2, spaces.stack * shape[0], *shape[1:]), spaces.image_dtype))
-    if spaces.vector_size:
-        inputs["vector"] = torch.zeros(2, spaces.stack * spaces.vector_size)
+    for name, shape, dtype, _ in spaces.parts:
+        inputs[name] = torch.from_numpy(np.zeros((2, spaces.stack * shape[0], *shape[1:]), dtype))
+    if spaces.masked:
+        inputs["action_mask"] = torch.ones(2, spaces.action_count, dtype=torch.bool)
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
                 graph,
-                kwargs=inputs,
-                output_names=list(graph(**inputs)),
-                dynamic_shapes={name: {0: batch} for name in inputs},
+                kwargs={"parts": inputs},
+                input_names=["picture" if name == "image" else name for name in inputs],
+                output_names=list(graph(inputs)),
+                dynamic_shapes={"parts": {name: {0: batch} for name in inputs}},
                 dynamo=True,
                 verbose=False,
             )

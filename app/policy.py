@@ -1,5 +1,6 @@
 """A trained policy, for use in the user's own loop."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ from torch import nn
 from ..actors.inference import EpisodeInference, Greedy, Inputs
 from ..core import seeds
 from ..core.errors import InputError
-from ..core.protocols import ActingPolicy, PolicyContext
+from ..core.experience import State
+from ..core.protocols import ActingPolicy, PolicyContext, Tensors
 from ..core.sections import EvalConfig
 from ..core.spaces import Array
+from ..envs.actions import BoxActions
 from ..envs.adapter import Adapter
-from ..networks.torch_state import TorchStream
+from ..envs.masks import Offer, offer
+from ..networks.torch_state import TorchStream, acting
 from ..networks.weights import load_weights
 from ..runtime.model_file import Model
 from ..runtime.roles import build_network
@@ -37,37 +41,111 @@ class Policy:
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
-        """Clears the frame stack and policy state; call it when an episode starts. A seed also reseeds sampling."""
+        """Clears the frame stacks and policy state; call it when an episode starts. A seed also reseeds sampling."""
         if seed is not None:
-            rng = seeds.generator(seed, seeds.Stream.EVALUATION_ACTIONS)
-            self._context = PolicyContext(self._spaces, rng, range(1), 1, self._config.eval)
-            self._stream = TorchStream(rng)
-        self._inference = EpisodeInference(
-            lambda: self._config.algo.policy(self._network, self._context), self._spaces, self._at, self._stream
-        )
-        self._policy = self._inference.policy
-        self._frames: list[Array] = []
-        self._first, self._previous_action = True, self._spaces.zero_actions(1)
+            self._rng = seeds.generator(seed, seeds.Stream.EVALUATION_ACTIONS)
+            self._stream = TorchStream(self._rng)
+        self._last: tuple[Inputs, Tensors] | None = None  # with the state before that step
 
-    def act(self, obs: Any, *, greedy: bool = False) -> Any:
+    def act(self, obs: Any, *, greedy: bool = False, action_mask: Any = None) -> Any:
         """The action for one observation as the environment gives it, or for a ready stack of Atari frames."""
-        inputs = Inputs(self._stacked(obs)[None], np.array([self._first]), self._previous_action, None, 0)
+        actions = self._act([obs], [action_mask], np.zeros(1, bool), greedy)
+        self._rows: int | slice = 0
+        return actions[0]
+
+    def act_batch(self, obs: Any, *, first: Any = None, greedy: bool = False, action_mask: Any = None) -> Array:
+        """The actions for a vector environment's observations, or for a list of observations.
+
+        Each row has its own frame stack and state. `first` is true for the rows whose episode starts here.
+        """
+        try:
+            rows = _split(obs, self._adapter.raw_spaces["observation"])
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(f"not a batch of observations of {self._config.env.id}: {error!r}") from None
+        if not rows:
+            raise InputError("the batch holds no observation")
+        starts = np.zeros(len(rows), bool) if first is None else np.array(first)
+        if starts.shape != (len(rows),) or not np.isin(starts, (0, 1)).all():
+            raise InputError(f"first should be true or false for each of the {len(rows)} rows, but is {first!r:.80}")
+        masks = [None] * len(rows) if action_mask is None else action_mask
+        if not hasattr(masks, "__len__") or len(masks) != len(rows):
+            raise InputError(f"action_mask should hold a mask for each of the {len(rows)} rows")
+        actions = self._act(rows, masks, starts.astype(bool), greedy)
+        self._rows = slice(None)
+        return np.array(actions)
+
+    def outputs(self) -> dict[str, Array]:
+        """What the network gave for the last `act` or `act_batch`, by name. docs/usage.md lists the names."""
+        if self._last is None:
+            raise InputError(
+                "outputs() are those of the last act() or act_batch(), and there has been none since reset"
+            )
+        inputs, state = self._last
+        with acting():
+            tensors, _ = self._inference.policy.outputs(self._inference.time_step(inputs), state)
+        outputs = {name: tensor.numpy().copy() for name, tensor in tensors.items() if name != "action"}
+        if "log_probs" in outputs:
+            outputs["probabilities"] = np.exp(outputs["log_probs"])
+        if "q_values" in outputs:
+            outputs.setdefault("value", outputs["q_values"].max(1))
+        if isinstance(box := self._adapter.action, BoxActions) and outputs.keys() >= {"action_mean", "action_log_std"}:
+            outputs["action_mean"] = box.centre + box.radius * outputs["action_mean"]
+            outputs["action_deviation"] = box.radius * np.exp(outputs.pop("action_log_std"))
+        return {name: output[self._rows] for name, output in outputs.items()}
+
+    def _act(self, rows: Sequence[Any], masks: Sequence[Any], first: Array, greedy: bool) -> list[Any]:
+        frames = [self._frames(row, mask) for row, mask in zip(rows, masks, strict=True)]
+        if self._last is None:
+            self._begin(len(rows))
+            first = np.ones(len(rows), bool)
+            stacks = np.empty((len(rows), self._spaces.stack, *self._spaces.frame_shape), self._spaces.frame_dtype)
+        elif len(stacks := self._last[0].observations.copy()) != len(rows):
+            raise InputError(
+                f"the policy holds the frames of {len(stacks)} rows, and got {len(rows)}; call reset() first"
+            )
+        for stack, new, starts in zip(stacks, frames, first, strict=True):
+            stack[:] = new if starts else np.concatenate([stack[len(new) :], new])
+        self._previous_actions[first] = 0
+        inputs = Inputs(stacks, first, self._previous_actions, None, 0)
+        self._last = inputs, {name: part.clone() for name, part in self._inference.state.items()}
         self._inference.policy = self._greedy if greedy else self._policy
         with torch.inference_mode():
-            self._first, self._previous_action = False, self._inference(inputs).actions
-        return self._adapter.action(self._previous_action[0])
+            self._previous_actions: Array = np.array(self._inference(inputs).actions)
+        return list(map(self._adapter.action, self._previous_actions))
 
-    def _stacked(self, observation: Any) -> Array:
+    def _begin(self, count: int) -> None:
+        context = PolicyContext(self._spaces, self._rng, range(count), count, self._config.eval)
+        self._inference = EpisodeInference(
+            lambda: self._config.algo.policy(self._network, context), self._spaces, self._at, self._stream, count
+        )
+        self._policy, self._previous_actions = self._inference.policy, self._spaces.zero_actions(count)
+
+    def _frames(self, observation: Any, action_mask: Any) -> Array:
+        """[1, *frame_shape], or a whole stack."""
         env = self._config.env
+        mask = offer(observation) if action_mask is None else Offer("the argument action_mask", lambda: action_mask)
+        if env.action_mask and mask is None:
+            raise InputError("this policy was trained with env.action_mask, so it needs the argument action_mask")
+        if not env.action_mask and action_mask is not None:
+            raise InputError("this policy was trained without env.action_mask, so it takes no action_mask")
         takes_stacks = env.kind == "atari" and env.has_images
         if takes_stacks and np.shape(observation) == (env.stack, *env.size):
             if np.asarray(observation).dtype != np.uint8:
                 raise InputError("a stack of frames should be uint8, from 0 to 255")
             return np.array(observation)[:, None]
         try:
-            frame = self._adapter.frame(observation)
+            return self._adapter.frame(observation, mask)[None]
+        except InputError:
+            raise
         except (ValueError, TypeError, LookupError) as error:
             also = f" (or give a stack of shape {(env.stack, *env.size)})" if takes_stacks else ""
-            raise InputError(f"not an observation of {env.id}: {error}{also}") from None
-        self._frames = [*self._frames[1:], frame] if self._frames else [frame] * env.stack
-        return np.stack(self._frames)
+            hint = "act takes one observation, and act_batch several"
+            raise InputError(f"not an observation of {env.id}: {error}{also}; {hint}") from None
+
+
+def _split(batch: Any, space: State) -> list[Any]:
+    """A batch's rows. A vector environment batches each part of a Dict or Tuple by itself."""
+    if space["type"] != "parts" or not isinstance(batch, Mapping | tuple):
+        return list(batch)
+    columns = {key: _split(batch[key], part) for key, part in space["parts"]}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -18,6 +18,7 @@ from ..envs.catalog import Entry, look_up
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.run_request import RunRequest
+from .action_heads import default_heads
 from .default_folder import DefaultFolder, command_of, holds_command, started_from_other_weights
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
@@ -174,7 +175,7 @@ def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> lis
 def _as_released(
     entry: Entry, env: str, chosen: list[Layer], exists: Callable[[Config, Sequence[Layer]], bool]
 ) -> list[Layer] | None:
-    """The layers with the reading of the first release, which had no grids, if that differs and its run exists."""
+    """The layers of the first release, which had no grids or separate heads, if they differ and its run exists."""
     given = _layers(entry, env, chosen, kept="auto")
     with contextlib.suppress(InputError):
         if given != _layers(entry, env, chosen) and exists(presets.new_config(given), given):
@@ -187,7 +188,8 @@ def _layers(entry: Entry, env: str, chosen: list[Layer], kept: str | None = None
     values = {"env.observation": kept} | layers.merged(chosen)
     reading = {"env.observation": kept} if kept == values["env.observation"] == "auto" else entry.reading_for(values)
     found = {"env.id": entry.id, "env.actions": "discrete"} | entry.implied
-    return [Layer(env, entry.implied), *chosen, Layer(env, {key: found[key] for key in _IDENTITY} | reading)]
+    defaults = [Layer("defaults", heads, False)] if kept is None and (heads := default_heads(entry, values)) else []
+    return [*defaults, Layer(env, entry.implied), *chosen, Layer(env, {key: found[key] for key in _IDENTITY} | reading)]
 
 
 def _command_line_layers(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:

@@ -61,7 +61,7 @@ def new_config(given: Sequence[Layer]) -> Config:
         base.append(Layer("defaults", _FOR_RAM, False))
     if (values["env.kind"] == "vector" or is_ram) and layers.merged(base).get("net.hidden") == []:
         base.append(Layer("defaults", {"net.hidden": 512}, False))  # without its convolutions it would be linear
-    if values.get("env.observation") == "grid":
+    if _has_grids(values):
         is_flat = layers.merged(base).get("net.encoder") == "mlp"
         base.append(Layer("defaults", _FOR_GRIDS | ({"net.encoder": "mlp"} if is_flat else {}), False))
     threads = Layer("defaults", {"learner.threads": _learner_threads(layers.build([*base, *given]))}, False)
@@ -102,9 +102,13 @@ def _default_preset(values: Mapping[str, object]) -> str:
         return preset
     if values.get("env.actions") == "continuous":
         return "ppo-continuous"
-    if values.get("env.observation") == "grid":
+    if _has_grids(values):
         return "ppo-grid"
     return "ppo-vector" if values["env.kind"] == "vector" else "ppo-fast"
+
+
+def _has_grids(values: Mapping[str, object]) -> bool:
+    return values.get("env.observation") in ("grid", "dict") and values["env.kind"] != "vector"
 
 
 def _preset_layers(name: str) -> list[Layer]:

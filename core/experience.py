@@ -70,7 +70,7 @@ class Rollout:
     frames: Array  # [N, *frame_shape]
     index: Array  # [T, B, stack]
     next_index: Array  # [T, B, stack]; where an episode ended, its final observation and not the next one's first
-    actions: Array  # [T, B], or [T, B, size] where they are continuous
+    actions: Array  # [T, B], or [T, B, size] where they are continuous or have a head for each part
     rewards: Array  # [T, B], like every field down to `extras`
     terminated: Array  # no bootstrapping: the episode reached a terminal state, or a life was lost
     episode_over: Array  # the environment was reset; without `terminated`, by a time limit

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 Tensors: TypeAlias = dict[str, "Tensor"]
 # Named parts: `image`, uint8 [B, stack, channels, height, width], and `vector`, float32 [B, stack, size].
-# A grid is an `image` too, and float32 if its values do not fit in bytes.
+# A grid is an `image` too, and float32 if its values do not fit in bytes. Under `env.observation = "dict"` each key
+# is a part instead, `observation/KEY`. Under `env.action_mask` there is also `action_mask`, bool [B, actions].
 Observation: TypeAlias = Mapping[str, "Tensor"]
 Module = TypeVar("Module", bound="nn.Module")
 Arguments = ParamSpec("Arguments")
@@ -55,7 +56,7 @@ class TimeStep:
 
 @dataclass(frozen=True)
 class PolicyOutput:
-    actions: Array  # indices [B], or [B, size] with -1 and 1 for a Box's bounds
+    actions: Array  # indices [B] or, with separate heads, [B, parts]; or [B, size] with -1 and 1 for a Box's bounds
     extras: Mapping[str, Array] = field(default_factory=dict)  # each [B, ...], for the update to read from the rollout
     state: Tensors = field(default_factory=dict)  # for the next step
 

@@ -87,9 +87,13 @@ class EnvConfig(Section):
     id: str
     kind: Annotated[Literal["atari", "image", "vector", "mixed"], *stored_as(image="picture")]
     actions: Literal["discrete", "continuous"] = "discrete"
-    observation: Literal["auto", "image", "grid", "vector", "ram"] = "auto"
+    observation: Literal["auto", "image", "grid", "vector", "dict", "ram"] = "auto"
     kwargs: Annotated[Keywords, GYMNASIUM]
     wrappers: Annotated[Wrappers, GYMNASIUM] = ()
+    action_mask: Annotated[bool, DISCRETE, GYMNASIUM] = False
+    action_heads: Annotated[
+        Literal["joint", "separate"], DISCRETE, GYMNASIUM, ROLLOUTS, option("env.action_heads", "with a policy head")
+    ] = "joint"
     count: Annotated[PositiveCount, Field(le=100_000)] = 8
     group_size: PositiveCount = 4
     stack: Annotated[PositiveCount, Field(le=64)] = 4
@@ -120,7 +124,8 @@ class EnvConfig(Section):
 
     @property
     def is_grid(self) -> bool:
-        return self.observation == "grid"
+        """Whether planes keep their own size."""
+        return self.observation in ("grid", "dict")
 
     @property
     def frames_per_step(self) -> int:

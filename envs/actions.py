@@ -5,33 +5,55 @@ from typing import Any
 
 import numpy as np
 
+from ..core.errors import InputError
 from ..core.experience import State
 from ..core.spaces import Array
 from .raw_spaces import choices, dtype_of
 
+MAX_CHOICES = 4096  # of one head
 _UNBOUNDED = 1e18  # environments write the largest float for no bound, as well as infinity
 
 
 class DiscreteActions:
-    """Numbers all combinations of a Discrete, MultiDiscrete or MultiBinary."""
+    """Numbers all combinations of a Discrete, MultiDiscrete or MultiBinary, or if `separate` each part's values."""
 
-    def __init__(self, space: State) -> None:
+    def __init__(self, space: State, separate: bool) -> None:
         self.shape, self.dtype = tuple(space["shape"]), dtype_of(space)
-        self._choices, self._starts = choices(space), space.get("starts", 0)
-        self.count = math.prod(self._choices)
+        self.choices = choices(space)
+        self.starts: list[int] = space.get("starts", [0] * len(self.choices))
+        self.parts = tuple(self.choices) if separate else ()
+        self.count = sum(self.parts) or math.prod(self.choices)
+        if max(self.choices) > MAX_CHOICES:
+            raise InputError(f"the action space has a choice among {max(self.choices):,}, more than {MAX_CHOICES:,}")
+        if not separate and self.count > MAX_CHOICES:
+            raise InputError(
+                f"the {len(self.choices)} parts of an action make more than {MAX_CHOICES:,} combinations, too many for "
+                "the joint head that Q-learning needs. A2C and PPO have a head for each part, with "
+                "env.action_heads = 'separate'; try --preset ppo"
+            )
 
-    def __call__(self, index: Any) -> Any:
+    def __call__(self, chosen: Any) -> Any:
         if not self.shape:
-            return int(index) + self._starts[0]
-        parts = np.array(np.unravel_index(index, self._choices)) + self._starts
+            return int(chosen) + self.starts[0]
+        parts = np.array(chosen if self.parts else np.unravel_index(chosen, self.choices)) + self.starts
         return parts.reshape(self.shape).astype(self.dtype)
 
+    def names(self) -> list[str]:
+        """One for each of a network's outputs."""
+        if self.parts:
+            return [f"{part}: {self.starts[part] + i}" for part, count in enumerate(self.parts) for i in range(count)]
+        return [str(self(index)) for index in range(self.count)]
+
     def __str__(self) -> str:
-        return f"one of {self.count}" + f" combinations of {len(self._choices)} parts" * bool(self.shape)
+        if self.parts:
+            return f"{len(self.parts)} parts with a head each, {self.count} values in all"
+        return f"one of {self.count}" + f" combinations of {len(self.choices)} parts" * bool(self.shape)
 
 
 class BoxActions:
     """Maps -1 and 1 to a Box's bounds, and clips. A dimension that lacks a bound is not scaled."""
+
+    parts = ()
 
     def __init__(self, space: State) -> None:
         self.shape, self.dtype = tuple(space["shape"]), dtype_of(space)
@@ -45,6 +67,15 @@ class BoxActions:
         action: Array = (self.centre + self.radius * np.asarray(chosen)).clip(self.low, self.high)
         return (action if self.dtype.kind == "f" else action.round()).astype(self.dtype).reshape(self.shape)
 
+    def names(self) -> list[str]:
+        return list(map(str, range(self.count)))
+
     def __str__(self) -> str:
         scaled = "scaled to its bounds" if self._is_bounded.all() else "scaled where it has bounds"
         return f"a Box of {self.count} {self.dtype}, {scaled}"
+
+
+def actions_for(space: State, separate: bool) -> DiscreteActions | BoxActions:
+    if separate and not space["shape"]:
+        raise InputError("env.action_heads = 'separate' needs MultiDiscrete or MultiBinary actions")
+    return BoxActions(space) if space["type"] == "box" else DiscreteActions(space, separate)

@@ -11,12 +11,14 @@ import numpy as np
 from ..core import user_code
 from ..core.experience import State
 from ..core.journal import Appended
+from ..core.masks import allows, masks_of
 from ..core.sections import EnvConfig
 from ..core.seeds import draw_seed
 from ..core.spaces import Array
 from .adapter import Adapter
 from .environment import EnvironmentFailure, Step
 from .info import logged_info
+from .masks import offer
 from .scores import EpisodeRecord, as_reward
 
 Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
@@ -44,11 +46,12 @@ class GymEnvironment:
     def step(self, action: Any) -> Step:
         with wrap_errors(self._config.id):
             observation, raw_reward, terminated, truncated, info = self._env.step(self._adapter.action(action))
-            frame, reward = self._adapter.frame(observation), as_reward(raw_reward)
+            frame, reward = self._observe(observation, info, terminated, truncated), as_reward(raw_reward)
             score = self._record.score(info, terminated or truncated)
             next_life = self._record.next_life() if terminated and not truncated else None
-            if life_lost := next_life is not None:
-                frame, terminated = self._adapter.frame(next_life), False
+            life_lost = next_life is not None
+            if next_life is not None:
+                frame, terminated = self._observe(*next_life), False
             self._actions.append(action)
             truncated = not terminated and (truncated or len(self._actions) >= self._config.max_episode_frames)
         self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
@@ -70,8 +73,7 @@ class GymEnvironment:
     def restore(self, state: State) -> bool:
         self._rng.bit_generator.state = state["rng"]
         self._begin(state["seed"])
-        steps = (self.step(action) for action in state["actions"].tolist())
-        return not any(step.terminated or step.truncated for step in steps) and self._checksum == state["checksum"]
+        return all(map(self._replays, state["actions"].tolist())) and self._checksum == state["checksum"]
 
     def close(self) -> None:
         with contextlib.suppress(Exception, SystemExit):  # it may be closed because it is broken
@@ -79,7 +81,21 @@ class GymEnvironment:
 
     def _begin(self, seed: int) -> Array:
         with wrap_errors(self._config.id):
-            observation, _ = self._env.reset(seed=seed)
-            frame, self._record = self._adapter.frame(observation), EpisodeRecord(self._env)
+            observation, info = self._env.reset(seed=seed)
+            frame, self._record = self._observe(observation, info), EpisodeRecord(self._env)
+            self.first_mask = offer(observation, info, self._env)
         self._seed, self._actions, self._saved, self._checksum = seed, [], 0, zlib.crc32(frame.tobytes())
         return frame
+
+    def _observe(self, observation: Any, info: Any, terminated: bool = False, truncated: bool = False) -> Array:
+        mask = offer(observation, info, self._env) if self._config.action_mask else None
+        self._frame = self._adapter.frame(observation, mask, terminated, truncated)
+        return self._frame
+
+    def _replays(self, action: Any) -> bool:
+        """Whether the episode goes on after a saved action. One that does not repeat itself may now forbid it."""
+        spaces = self._adapter.spaces
+        if spaces.masked and not allows(masks_of(self._frame[None], spaces), np.array(action), spaces)[0]:
+            return False
+        step = self.step(action)
+        return not (step.terminated or step.truncated)

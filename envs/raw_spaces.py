@@ -11,7 +11,6 @@ from ..core.errors import InputError
 from ..core.experience import State
 from ..core.spaces import Array
 
-_MAX_ACTIONS = 4096
 _LARGEST_BOUND = 2**24  # float32 counts exactly up to here; a larger bound, such as a dtype's own, stands for none
 
 
@@ -35,8 +34,6 @@ def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[An
     action = _describe(action_space)
     if isinstance(action_space, spaces.Box):
         action |= {"low": action_space.low.ravel().tolist(), "high": action_space.high.ravel().tolist()}
-    elif math.prod(choices(action)) > _MAX_ACTIONS:
-        raise InputError(f"the action space {action_space} has more than {_MAX_ACTIONS} combinations")
     return {"observation": _describe(observation_space), "action": action}
 
 

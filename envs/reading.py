@@ -31,6 +31,10 @@ def kind_of(space: State, observation: str = "auto") -> Literal["image", "vector
 def plane_leaves(space: State, observation: str) -> list[Leaf]:
     """The parts that are read as planes. All others are flattened."""
     parts = list(leaves(space))
+    if observation == "dict":
+        if space["type"] != "parts":
+            raise InputError("env.observation = 'dict' needs a Dict or Tuple observation space")
+        return [leaf for leaf in parts if _looks_like_planes(leaf.space)]
     if observation not in ("image", "grid"):
         return [leaf for leaf in parts if observation == "auto" and _is_byte_image(leaf.space)]
     possible = [leaf for leaf in parts if "channel_bounds" in leaf.space]

@@ -4,10 +4,12 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..core.spaces import Spaces
+from ..core.masks import masks_of, random_allowed
+from ..core.spaces import Array, Spaces
 from .environment import EnvironmentFailure
 from .gym_environment import GymEnvironment
 
@@ -23,10 +25,11 @@ def repeats_itself(make: Callable[[], GymEnvironment], spaces: Spaces) -> bool:
     with contextlib.suppress(EnvironmentFailure):
         with contextlib.closing(make()) as environment:
             for steps in itertools.takewhile(lambda _: time.monotonic() < deadline, _EPISODE_STEPS):
-                environment.reset()
+                frame = environment.reset()
                 before_the_end = environment.state_dict(complete=True)
-                for action in _random_actions(rng, spaces, steps):
-                    step = environment.step(action)
+                for _ in range(steps):
+                    step = environment.step(random_action(rng, spaces, frame))
+                    frame = step.frame
                     if step.terminated or step.truncated:
                         break
                     before_the_end = environment.state_dict(complete=True)
@@ -38,7 +41,9 @@ def repeats_itself(make: Callable[[], GymEnvironment], spaces: Spaces) -> bool:
     return True
 
 
-def _random_actions(rng: np.random.Generator, spaces: Spaces, count: int) -> list[object]:
+def random_action(rng: np.random.Generator, spaces: Spaces, frame: Array) -> Any:
+    """For a trial step: one that the frame's mask allows."""
     if spaces.continuous:
-        return list(rng.uniform(-1, 1, (count, spaces.action_count)).astype(np.float32).tolist())
-    return list(rng.integers(spaces.action_count, size=count).tolist())
+        return rng.uniform(-1, 1, spaces.action_count).astype(np.float32).tolist()
+    masks = masks_of(frame[None], spaces) if spaces.masked else np.ones((1, spaces.action_count), bool)
+    return random_allowed(rng, masks, spaces)[0].tolist()

@@ -31,15 +31,15 @@ class EpisodeRecord:
         # An episode that is cut from outside, as by a cap or a resume, gets no such info.
         return None if self._wrapper is None else as_reward(self._wrapper.episode_returns, "an episode's return")
 
-    def next_life(self) -> Any | None:
-        """After a termination: the next observation if only a life has ended, and None if the episode has.
+    def next_life(self) -> tuple[Any, Any] | None:
+        """After a termination: the next observation and info if only a life has ended, and None if the episode has.
 
         A wrapper that ends an episode with each life passes on neither that end nor the reset after it.
         """
         if not self._goes_on():
             return None
-        observation, _ = self._env.reset()
-        return observation if self._goes_on() else None
+        start = self._env.reset()
+        return start if self._goes_on() else None
 
     def _goes_on(self) -> bool:
         return self._wrapper is not None and self._wrapper.episode_start_time == self._started

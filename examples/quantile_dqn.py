@@ -58,7 +58,7 @@ class QuantileDQN(joyride.Algorithm):
         def update(batch: joyride.TransitionBatch, at: joyride.Progress) -> Tensor:
             rows = torch.arange(len(batch.actions), device=batch.actions.device)
             next_quantiles = target_network(batch.next_observation)
-            best = next_quantiles[rows, next_quantiles.mean(2).argmax(1)]
+            best = next_quantiles[rows, joyride.masked(next_quantiles.mean(2), batch.next_observation).argmax(1)]
             target = batch.returns[:, None] + batch.discounts[:, None] * best
 
             predicted = network(batch.observation)[rows, batch.actions]
@@ -72,7 +72,7 @@ class QuantileDQN(joyride.Algorithm):
         return update
 
     def options(self) -> set[str]:
-        return {"eval.epsilon"}
+        return {"eval.epsilon", "env.action_mask"}
 
     def metrics(self, at: joyride.Progress) -> dict[str, float]:
         return {"epsilon": at.value(self.epsilon)}

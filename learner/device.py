@@ -28,7 +28,7 @@ def wants_gpu(choice: str, network: nn.Module, spaces: Spaces) -> bool:
     """Takes `layout.device`."""
     if choice == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda needs 1 GPU, and torch finds none here; `joyride doctor` says why")
-    is_tiny = not spaces.is_image and sum(each.numel() for each in network.parameters()) < _FEWEST_PARAMETERS_FOR_GPU
+    is_tiny = not spaces.has_planes and sum(each.numel() for each in network.parameters()) < _FEWEST_PARAMETERS_FOR_GPU
     return choice == "cuda" or (choice == "auto" and not is_tiny and torch.cuda.is_available())
 
 

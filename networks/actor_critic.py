@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from ..core.protocols import Observation
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
-from .distributions import Categorical, Distribution, Gaussian
+from .distributions import Distribution, Gaussian, categorical
 from .initialization import with_init
+from .observations import masked
 from .torso import Torso
 
 _POLICY_GAIN = 0.01  # so that the first policy is close to uniform
@@ -26,10 +27,11 @@ class ActorCritic(Torso):
 
     def forward(self, observation: Observation | Tensor) -> tuple[Distribution, Tensor]:
         """The policy, and values [B], in float32."""
+        observation = self.parts_of(observation)
         policy_features, value_features = self.towers(observation)
         output = self.policy_head(policy_features).float()
         if self.deviation is None:
-            policy: Distribution = Categorical(output.log_softmax(-1))
+            policy: Distribution = categorical(masked(output, observation), self.spaces.action_parts)
         else:
             policy = Gaussian(output, self.deviation(policy_features).expand_as(output))
         return policy, self.value_head(value_features).float().squeeze(-1)

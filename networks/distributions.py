@@ -6,9 +6,10 @@ from typing import Self, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..core.spaces import Array
+from .observations import FORBIDDEN
 
 _HALF_LOG_TAU = math.log(math.tau) / 2
 
@@ -39,6 +40,44 @@ class Categorical:
     def sample(self, rng: np.random.Generator) -> Array:
         """Samples actions with the Gumbel-max trick."""
         return np.asarray((self.log_probs.numpy() + rng.gumbel(size=self.log_probs.shape)).argmax(-1))
+
+
+@dataclass(frozen=True)
+class MultiCategorical(Categorical):
+    """Independent choices, one for each part of an action [B, parts]. `log_probs` holds the parts side by side.
+
+    So the sums that give one part's entropy and KL divergence give those of the whole.
+    """
+
+    parts: tuple[int, ...]  # how many values each has
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self._table().gather(2, actions[:, :, None]).sum((1, 2))
+
+    def mode(self) -> Tensor:
+        return self._table().argmax(-1)
+
+    likeliest = mode
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return Categorical(self._table()).sample(rng)
+
+    def _table(self) -> Tensor:
+        """[B, parts, values], with the shorter parts padded."""
+        width = max(self.parts)
+        if min(self.parts) == width:
+            return self.log_probs.reshape(-1, len(self.parts), width)
+        each = torch.split(self.log_probs, list(self.parts), 1)
+        return torch.stack([nn.functional.pad(part, (0, width - part.shape[1]), value=FORBIDDEN) for part in each], 1)
+
+
+def categorical(logits: Tensor, parts: tuple[int, ...]) -> Categorical:
+    """From logits [B, actions], or with `parts` from those of each part side by side."""
+    if not parts:
+        return Categorical(logits.log_softmax(-1))
+    if min(parts) == max(parts):  # in one call, however many they are
+        return MultiCategorical(logits.reshape(-1, len(parts), parts[0]).log_softmax(-1).flatten(1), parts)
+    return MultiCategorical(torch.cat([part.log_softmax(-1) for part in torch.split(logits, list(parts), 1)], 1), parts)
 
 
 @dataclass(frozen=True)
@@ -82,8 +121,8 @@ class Gaussian:
 Distribution: TypeAlias = Categorical | Gaussian
 
 
-def from_outputs(outputs: dict[str, Tensor]) -> Distribution:
+def from_outputs(outputs: dict[str, Tensor], parts: tuple[int, ...] = ()) -> Distribution:
     """The reverse of a distribution's `outputs`."""
     if "log_probs" in outputs:
-        return Categorical(outputs["log_probs"])
+        return MultiCategorical(outputs["log_probs"], parts) if parts else Categorical(outputs["log_probs"])
     return Gaussian(outputs["action_mean"], outputs["action_log_std"])

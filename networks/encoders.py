@@ -18,9 +18,12 @@ _CONVOLUTIONS = {
     "small": [(16, 4, 2), (32, 4, 2)],
 }
 _LARGEST_GRID_FEATURES = 8  # the side to which the grid encoder shrinks a board
+_EXAMPLE_ROWS = 2
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": lambda: nn.ReLU(inplace=True), "tanh": nn.Tanh}
 # Makes a layer for features of the shape [channels, height, width].
 Norm: TypeAlias = Callable[[list[int]], nn.Module]
+# Of one input, or of each key's.
+Shape: TypeAlias = tuple[int, ...] | dict[str, tuple[int, ...]]
 
 
 class FlattenChannelsLast(nn.Module):
@@ -30,9 +33,12 @@ class FlattenChannelsLast(nn.Module):
         return features.permute(0, 2, 3, 1).flatten(1) if features.ndim == 4 else features
 
 
-def build_encoder(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tuple[nn.Module, int]:
+def build_encoder(config: NetConfig, shape: Shape, norm: Norm | None) -> tuple[nn.Module, int]:
     """The encoder for inputs of that shape, and the number of features that it gives."""
-    encoder, features = _custom(config, shape) if config.has_custom_encoder else _built_in(config, shape, norm)
+    if config.has_custom_encoder or isinstance(shape, dict):
+        encoder, features = _custom(config, shape)
+    else:
+        encoder, features = _built_in(config, shape, norm)
     for parameter in encoder.parameters():
         if parameter.ndim == 4:
             parameter.data = parameter.data.to(memory_format=torch.channels_last)
@@ -81,14 +87,19 @@ def _padding(layer: Convolution, side: int) -> tuple[int, int]:
     return total // 2, total - total // 2
 
 
-def _custom(config: NetConfig, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+def _example(shape: tuple[int, ...]) -> Tensor:
+    zeros = torch.zeros(_EXAMPLE_ROWS, *shape)
+    return zeros.to(memory_format=torch.channels_last) if len(shape) == 3 else zeros
+
+
+def _custom(config: NetConfig, shape: Shape) -> tuple[nn.Module, int]:
     make = with_keywords(user_code.find(config.encoder), config.encoder_kwargs, "net.encoder_kwargs")
     with user_code.wrap_errors(f"the encoder {config.encoder}, given inputs of shape {shape},"), torch.no_grad():
         encoder = make(shape)
         if not isinstance(encoder, nn.Module):
             raise InputError(f"net.encoder: {config.encoder} gave a {type(encoder).__name__}, not a torch module")
-        example = torch.zeros(2, *shape)
-        features = encoder.eval()(example.to(memory_format=torch.channels_last) if len(shape) == 3 else example)
-    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != len(example):
+        example = {key: _example(each) for key, each in shape.items()} if isinstance(shape, dict) else _example(shape)
+        features = encoder.eval()(example)
+    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != _EXAMPLE_ROWS:
         raise InputError(f"net.encoder: {config.encoder} should give one tensor, [batch, features]")
     return encoder, features[0].numel()

@@ -6,13 +6,15 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, nn
 
+from ..core.errors import InputError
 from ..core.protocols import Observation
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from .encoders import ACTIVATIONS, Norm, build_encoder
 from .initialization import linear_with_init, with_init
+from .keyed import KeyedInputs
 from .normalization import NormalizedVectors, RunningMeanStd, pixel_scaling
-from .observations import named_parts, shifted
+from .observations import channels_last, named_parts, shifted
 
 Linear: TypeAlias = Callable[[int, int], nn.Module]
 
@@ -30,10 +32,18 @@ class Torso(nn.Module):
         super().__init__()
         self.spaces, self.has_custom_encoder = spaces, net.has_custom_encoder
         image, vector_size = spaces.image_shape, spaces.stack * spaces.vector_size
-        self.inputs = pixel_scaling(spaces, net.normalize_pixels)
-        self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if net.normalize_vectors else nn.Identity()
+        if spaces.keyed and not net.has_custom_encoder:
+            raise InputError(
+                "env.observation = 'dict' needs an encoder of your own, as net.encoder = 'my_file:Encoder'"
+            )
+        self.keyed_inputs = KeyedInputs(net, spaces) if spaces.keyed else None
+        self.inputs = pixel_scaling(spaces, net.normalize_pixels and bool(image))
+        is_normalized = net.normalize_vectors and vector_size
+        self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if is_normalized else nn.Identity()
         shape = (spaces.stack * image[0], *image[1:]) if image else (vector_size,)
-        self.encoder, features = build_encoder(net, shape, convolution_norm)
+        self.encoder, features = build_encoder(
+            net, self.keyed_inputs.shapes if self.keyed_inputs else shape, convolution_norm
+        )
         if not net.has_custom_encoder:
             self.encoder.apply(with_init)  # type: ignore[arg-type]
         features += vector_size if image else 0
@@ -54,8 +64,13 @@ class Torso(nn.Module):
         value_hidden = hidden if self.value_hidden is None else self.value_hidden(features)
         return self.action_stream(hidden), self.value_stream(value_hidden)
 
+    def parts_of(self, observation: Observation | Tensor) -> Observation:
+        return named_parts(observation, self.spaces) if isinstance(observation, Tensor) else observation
+
     def encode(self, observation: Observation | Tensor) -> Tensor:
-        parts = named_parts(observation, self.spaces) if isinstance(observation, Tensor) else observation
+        parts = self.parts_of(observation)
+        if self.keyed_inputs is not None:
+            return self.encoder(self.keyed_inputs(parts)).flatten(1)  # type: ignore[no-any-return]
         # Copied, since how the input is aligned in memory can change the last bit of a matrix product.
         vectors = [self.vector_inputs(parts["vector"]).flatten(1).clone()] if "vector" in parts else []
         if "image" not in parts:
@@ -65,15 +80,15 @@ class Torso(nn.Module):
 
     def encode_images(self, images: Tensor, shifts: Tensor | None) -> Tensor:
         """Takes unscaled images [B, C, H, W]. DrQ's shifts follow the scaling, which is for each pixel's own place."""
-        # Channels last, which convolutions are fastest on. Stacking gets there faster than a strided copy does.
-        pixels = self.inputs(torch.stack(images.unbind(1), -1).float().permute(0, 3, 1, 2))
+        pixels = self.inputs(channels_last(images))
         return self.encoder(pixels if shifts is None else shifted(pixels, shifts))  # type: ignore[no-any-return]
 
 
 def update_input_statistics(network: nn.Module, frames: Tensor) -> None:
     """Shows frames [N, *frame_shape] to the running statistics of each torso in the network."""
     for torso in (module for module in network.modules() if isinstance(module, Torso)):
-        for scaling, part in ((torso.inputs, "image"), (torso.vector_inputs, "vector")):
+        joined = {"image": torso.inputs, "vector": torso.vector_inputs}
+        for part, scaling in (torso.keyed_inputs.statistics() if torso.keyed_inputs else joined).items():
             if isinstance(scaling, RunningMeanStd):
                 scaling.update(named_parts(frames[:, None], torso.spaces)[part][:, 0])
 

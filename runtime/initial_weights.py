@@ -12,11 +12,14 @@ from .model_file import Model
 
 def load_initial_weights(network: nn.Module, path: Path, spaces: Spaces) -> None:
     model = Model.load(path)
-    if (model.spaces.grid_bounds, bool(model.spaces.image_shape)) != (spaces.grid_bounds, bool(spaces.image_shape)):
+    if _reading(model.spaces) != _reading(spaces):
         raise InputError(
             f"{path} reads observations as {_reading(model.spaces)}, but this run as {_reading(spaces)}; "
             "env.observation chooses"
         )
+    if model.spaces.action_parts != spaces.action_parts:  # the two kinds of head can be of one size
+        heads = [list(each.action_parts) or [each.action_count] for each in (model.spaces, spaces)]
+        raise InputError(f"{path} has action heads of {heads[0]}, but this run of {heads[1]}; env.action_heads chooses")
     given = {name: array.shape for name, array in model.weights.arrays.items()}
     needed = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
     for name in [*needed, *given]:
@@ -29,6 +32,8 @@ def load_initial_weights(network: nn.Module, path: Path, spaces: Spaces) -> None
 
 
 def _reading(spaces: Spaces) -> str:
+    if spaces.keyed:
+        return "a dict"
     if spaces.grid_bounds:
         return f"a grid with the bounds {list(spaces.grid_bounds)}"
     return "an image" if spaces.image_shape else "a vector"

@@ -10,7 +10,7 @@ from ..core import machine
 from ..monitor.saved_runs import read_status
 from .cores import learner_cores
 from .run import Run
-from .start_line import reading_warnings
+from .start_line import mask_warnings, reading_warnings
 
 
 def notes(run: Run) -> Iterator[str]:
@@ -33,6 +33,7 @@ def notes(run: Run) -> Iterator[str]:
     if (config.layout.actors or 0) > groups:
         yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
     yield from reading_warnings(run.environments)
+    yield from mask_warnings(run.environments, config.algo)
     yield from config.algo.warnings(config.env)
     if run.training.warmup_steps >= config.steps:
         yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"

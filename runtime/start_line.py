@@ -6,9 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 from torch import nn
 
+from ..core.algorithm import Algorithm
 from ..core.sections import NetConfig
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
+from ..envs.gym_environment import GymEnvironment
+from ..envs.repeatability import random_action
 from ..networks.torso import Torso
 
 _DARK = 16  # grey levels
@@ -36,16 +39,36 @@ def reading_warnings(environments: EnvironmentMaker) -> Iterator[str]:
             )
 
 
+def mask_warnings(environments: EnvironmentMaker, algo: Algorithm) -> Iterator[str]:
+    env = environments.config
+    if env.action_mask and "env.action_mask" not in algo.options():
+        yield (
+            f"{algo.name} does not list env.action_mask among its options, so its update may learn from the values of "
+            "forbidden actions; joyride.masked rules them out"
+        )
+    if env.action_mask or env.kind == "atari" or env.actions != "discrete":
+        return
+    with (
+        contextlib.suppress(EnvironmentFailure),
+        contextlib.closing(environments.make(np.random.default_rng(0))) as trial,
+    ):
+        trial.reset()
+        if isinstance(trial, GymEnvironment) and trial.first_mask:
+            yield f"{env.id} offers an action mask in {trial.first_mask.source}; env.action_mask=true obeys it"
+
+
 def _brightest(environments: EnvironmentMaker) -> int:
     """The highest pixel at the start of an episode, or the first that is not dark."""
-    spaces = environments.spaces
+    spaces, rng = environments.spaces, np.random.default_rng(0)
     with contextlib.closing(environments.make(np.random.default_rng(0))) as environment:
-        brightest = environment.reset().ravel()[: spaces.image_bytes].max()
+        frame = environment.reset()
+        brightest = frame.ravel()[: spaces.image_bytes].max()
         for action in spaces.zero_actions(_TRIAL_STEPS).tolist():
             if brightest >= _DARK:
                 break
-            step = environment.step(action)
-            brightest = max(brightest, step.frame.ravel()[: spaces.image_bytes].max())
+            step = environment.step(random_action(rng, spaces, frame) if spaces.masked else action)
+            frame = step.frame
+            brightest = max(brightest, frame.ravel()[: spaces.image_bytes].max())
             if step.terminated or step.truncated:
                 break
     return int(brightest)

@@ -65,7 +65,7 @@ def test_the_reading_follows_from_the_space_and_the_settings(space, given, expec
     [
         ("CartPole-v1", {"env.observation": "grid"}, "needs an observation, or a part of one, with two or three"),
         ("pong", {"env.observation": "vector"}, "not for Atari"),
-        (f"{GRIDS}:Piece", {"env.observation": "gird"}, "'auto', 'image', 'grid' or 'vector'"),
+        (f"{GRIDS}:Piece", {"env.observation": "gird"}, "'auto', 'image', 'grid', 'vector'"),
         (f"{GRIDS}:Piece", {"env.observation": "grid", "env.size": 8}, "env.size would be ignored"),
     ],
 )

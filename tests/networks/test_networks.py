@@ -110,7 +110,7 @@ def test_per_actor_epsilons_are_those_of_ape_x(factor, explores):
     draws = factor * 0.4 ** np.arange(5, 9)
     rng = SimpleNamespace(random=lambda _: draws, integers=np.random.default_rng(0).integers)
     policy = config.algo.policy(build_network(config, VECTORS), PolicyContext(VECTORS, rng, range(4, 8), 8, None))
-    assert policy.explore(Progress(0, config.steps))[0].tolist() == [explores] * 4
+    assert policy.explore(None, Progress(0, config.steps))[0].tolist() == [explores] * 4
 
 
 def test_borrowed_weights_act_as_loaded_ones_wherever_they_lie_and_are_never_written_to(tmp_path):

@@ -11,6 +11,7 @@ _COMMON = _ROUNDS | {"net.hidden": 16, "algo.lr": 1e-3}  # no schedule may span 
 IMAGE, IMAGE_BOX, MIXED = "tests.envs:QuickCatch", "tests.envs:SlidingCatch", "tests.envs:Mirror"
 VECTOR, VECTOR_BOX = "CartPole-v1", "Pendulum-v1"
 FLOAT_GRID = "tests.environments.grids:Heights"
+DOORS, HOUSE = "tests.environments.choosing:Corridors", "tests.environments.choosing:House"
 
 PPO = {"algo.epochs": 2, "algo.minibatch_size": 16}
 IMPALA = {"algo.pacing": "synchronous", "algo.policy_lag": 1}  # asynchronous mode never repeats bit for bit
@@ -28,6 +29,8 @@ VECTORS = {"net.normalize_vectors": True}
 MUON, RMSPROP = {"algo.optimizer": "muon"}, {"algo.optimizer": "rmsprop"}
 COMPILED, BFLOAT16 = {"learner.compile": True}, {"learner.bfloat16": True}
 OWN_CODE = {"net.encoder": "tests.plugins:Unruly", "algo.custom_loss": "tests.plugins:standard"}
+MASKED = {"env.action_mask": True}
+BY_KEY = {"env.observation": "dict", "net.encoder": "tests.environments.choosing:ByKey"}
 
 
 class Case(NamedTuple):
@@ -40,7 +43,7 @@ class Case(NamedTuple):
 
     @property
     def settings(self):
-        images = {} if self.env in (VECTOR, VECTOR_BOX, FLOAT_GRID) else SMALL_IMAGES
+        images = {} if self.env in (VECTOR, VECTOR_BOX, FLOAT_GRID, DOORS, HOUSE) else SMALL_IMAGES
         return images | _COMMON | self.options
 
 
@@ -52,12 +55,16 @@ CASES = {
     "ppo-vector-box-icm": Case(VECTOR_BOX, "ppo-icm", PPO | ICM_BATCHES, waits=2, uploads=2),
     "ppo-mixed-drac-bfloat16": Case(MIXED, "ppo", PPO | DRAC | VECTORS | BFLOAT16, waits=1, uploads=2),
     "ppo-float-grid": Case(FLOAT_GRID, "ppo", PPO, waits=1, uploads=1),
+    "ppo-keys-masked-parts-icm": Case(
+        HOUSE, "ppo-icm", PPO | ICM_BATCHES | MASKED | BY_KEY | PIXELS, waits=2, uploads=2
+    ),
     "impala-image": Case(IMAGE, "impala", IMPALA, waits=4, uploads=4),
     "impala-mixed-rewards": Case(MIXED, "impala", IMPALA | REWARDS, waits=5, uploads=5),
     "dqn-vector-rmsprop": Case(VECTOR, "dqn", DQN | RMSPROP, waits=1, uploads=2),
     "dqn-image-drq-icm": Case(IMAGE, "dqn", DQN | DRQ | ICM | PIXELS, waits=1, uploads=3),
     "rainbow-image-compiled": Case(IMAGE, "rainbow", RAINBOW | COMPILED, waits=2, uploads=3),
     "rainbow-mixed-normalised": Case(MIXED, "rainbow", RAINBOW | REWARDS | VECTORS, waits=2, uploads=3),
+    "rainbow-masked": Case(DOORS, "rainbow", RAINBOW | MASKED, waits=2, uploads=3),
     "pqn-image": Case(IMAGE, "pqn", PQN, waits=1, uploads=1),
     "pqn-image-compiled": Case(IMAGE, "pqn", PQN | COMPILED, waits=1, uploads=1),
     "quantile-dqn-vector-prioritized": Case(VECTOR, "dqn", QUANTILE_DQN | PRIORITIZED, waits=2, uploads=2),

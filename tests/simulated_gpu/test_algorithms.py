@@ -30,7 +30,8 @@ def uncompiled():
 def act(folder, env):
     made = look_up(env).factory()
     policy = joyride.load(folder)
-    actions = [policy.act(made.reset(seed=seed)[0]) for seed in range(5)]
+    starts = (made.reset(seed=seed) for seed in range(5))
+    actions = [policy.act(observation, action_mask=info.get("action_mask")) for observation, info in starts]
     return joyride.evaluate(folder, episodes=1)["scores"], np.array(actions).tolist()
 
 

@@ -1,0 +1,105 @@
+"""The two ways to make a frame of an observation: its parts joined into an image and a vector, or kept by key."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.experience import State
+from ..core.sections import EnvConfig
+from ..core.spaces import KEY_PREFIX, Array, FramePart, Spaces, packed_frame
+from .parts import AtariScreen, Image, Planes, Vector
+from .raw_spaces import Leaf, dtype_of, leaves
+from .reading import plane_leaves
+
+
+class JoinedFrames:
+    """Images, or grids, are joined along their channels. Everything else is flattened into one vector."""
+
+    def __init__(self, config: EnvConfig, space: State) -> None:
+        self._config = config
+        self._plane_leaves = plane_leaves(space, config.observation) if config.has_images else []
+        reader = AtariScreen if config.kind == "atari" else Planes if config.is_grid else Image
+        self.planes = [reader(leaf, config) for leaf in self._plane_leaves]
+        self._vector_leaves = [leaf for leaf in leaves(space) if leaf not in self._plane_leaves]
+        self._vectors = list(map(Vector, self._vector_leaves))
+
+        grids = self.planes if config.is_grid else []
+        bounds = tuple(each for grid in grids for each in grid.bounds)
+        is_float = not all(grid.fits_bytes for grid in grids)
+        sides = np.max([grid.shape[1:] for grid in grids], 0).tolist() if grids else config.size
+        shape = (sum(planes.shape[0] for planes in self.planes), *sides)
+        self._blank = np.zeros(shape, np.float32 if is_float else np.uint8)
+        if grids:  # a grid that is smaller than another is padded with its lowest value
+            self._blank[:] = np.array(bounds)[:, :1, None]
+        self._is_packed = config.kind == "mixed" or is_float or (config.kind == "image" and config.action_mask)
+        vector = np.zeros(sum(each.size for each in self._vectors), np.float32)
+        self.spaces = Spaces(
+            frame_shape=self._joined(self._blank, vector).shape,
+            stack=config.stack,
+            action_count=0,
+            packed_image=shape if self._is_packed else (),
+            grid_bounds=bounds,
+            image_dtype="float32" if is_float else "uint8",
+        )
+
+    def __call__(self, observation: Any) -> Array:
+        image, channel = self._blank.copy(), 0
+        for planes in (read(observation) for read in self.planes):
+            image[channel : channel + len(planes), : planes.shape[1], : planes.shape[2]] = planes
+            channel += len(planes)
+        vectors = [read(observation) for read in self._vectors]
+        return self._joined(image, np.concatenate(vectors) if vectors else np.empty(0, np.float32))
+
+    def __str__(self) -> str:
+        parts = []
+        if self.planes:
+            channels, height, width = self._blank.shape
+            bounds = [each for planes in self.planes for each in planes.bounds]
+            span = f"{min(low for low, _ in bounds):g} to {max(high for _, high in bounds):g}"
+            what = "a grid of" if self._config.is_grid else "an image resized to"
+            layout = f"{height}x{width} with {channels} channel{'s' * (channels > 1)}"
+            parts.append(f"{_listed(self._plane_leaves)} from {span} as {what} {layout}")
+        if self._vectors:
+            parts.append(f"{_listed(self._vector_leaves)} as a vector of {self.spaces.vector_size:,}")
+        return " and ".join(parts)
+
+    def _joined(self, image: Array, vector: Array) -> Array:
+        if self._is_packed:
+            return packed_frame(image, vector)
+        return image if self._config.has_images else vector
+
+
+class KeyedFrames:
+    """Each part of a Dict or Tuple keeps its own size."""
+
+    def __init__(self, config: EnvConfig, space: State) -> None:
+        self._leaves, planes = list(leaves(space)), plane_leaves(space, config.observation)
+        self._readers = [Planes(leaf, config) if leaf in planes else Vector(leaf) for leaf in self._leaves]
+        self.planes = [reader for reader in self._readers if isinstance(reader, Planes)]
+        keyed = tuple(map(_keyed_part, self._leaves, self._readers))
+        self.spaces = Spaces((1, 1, sum(part.bytes for part in keyed)), config.stack, action_count=0, keyed=keyed)
+
+    def __call__(self, observation: Any) -> Array:
+        pairs = zip(self._readers, self.spaces.keyed, strict=True)
+        return packed_frame(*(read(observation).astype(part.dtype, copy=False) for read, part in pairs))
+
+    def __str__(self) -> str:
+        return f"{_listed(self._leaves)} by key"
+
+
+def _keyed_part(leaf: Leaf, reader: Planes | Vector) -> FramePart:
+    name = KEY_PREFIX + "/".join(map(str, leaf.path))
+    if isinstance(reader, Planes):
+        return FramePart(name, reader.shape, "uint8" if reader.fits_bytes else "float32", tuple(reader.bounds))
+    keeps_shape = leaf.space["type"] != "choice" and leaf.space["shape"]
+    return FramePart(name, tuple(leaf.space["shape"]) if keeps_shape else (reader.size,), "float32")
+
+
+def _listed(parts: Sequence[Leaf]) -> str:
+    def text(path: tuple[Any, ...], space: State) -> str:
+        what = "discrete" if space["type"] == "choice" else dtype_of(space)
+        shape = f"[{','.join(map(str, space['shape']))}]" if space["shape"] else ""
+        return f"{'.'.join(map(str, path))} {what}{shape}".strip()
+
+    return ", ".join(text(*leaf) for leaf in parts[:4]) + f" and {len(parts) - 4} more" * (len(parts) > 4)
