@@ -115,7 +115,8 @@ class DQN(Algorithm):
     target_tau: Annotated[Positive, Field(le=1)] = 1.0
 
     def experience(self) -> TransitionSpec:
-        return TransitionSpec(self.minibatch_size, self.steps_per_update, self.n_step)
+        is_static = not (self.noisy or self.custom_loss)
+        return TransitionSpec(self.minibatch_size, self.steps_per_update, self.n_step, static_target=is_static)
 
     def network(self, net: NetConfig, spaces: Spaces) -> QNetwork:
         return QNetwork(net, spaces, self)

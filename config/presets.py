@@ -31,7 +31,6 @@ _OF_THE_MACHINE = (
     "layout.metrics_host",
 )
 _MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
-_FEW_SAMPLES_PER_STEP = 4  # with more images drawn from replay, acting is a small part of the work
 
 
 def presets() -> dict[str, str]:
@@ -132,6 +131,6 @@ def _learner_cores(config: Config, cpus: int) -> int:
         return min(cpus // 2, GPU_LEARNER_CORES * config.layout.learners)
     if not config.acts_while_learning:
         return cpus
-    if (replay := config.algo.replay_spec) and replay.batch_size / replay.steps_per_update > _FEW_SAMPLES_PER_STEP:
-        return cpus - 1 if cpus > 2 else cpus
+    if config.is_bound_by_updates:
+        return cpus - 1 if cpus > 2 or config.can_look_ahead else cpus
     return cpus // 2

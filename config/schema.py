@@ -59,6 +59,21 @@ class Config(Section):
         return self.algo.policy_lag > 0 or self.algo.is_asynchronous
 
     @property
+    def is_bound_by_updates(self) -> bool:
+        """Whether so many images are drawn from replay for each step that acting is a small part of the work."""
+        replay = self.algo.replay_spec
+        return bool(replay and self.env.has_images and replay.batch_size / replay.steps_per_update > 4)
+
+    @property
+    def can_look_ahead(self) -> bool:
+        """Whether it pays, and changes nothing, to run the target network a batch ahead on a second thread."""
+        is_static = (replay := self.algo.replay_spec) is not None and replay.static_target
+        varies = self.drq.enabled or self.net.has_custom_encoder or self.replay.prioritized
+        return (
+            self.is_bound_by_updates and is_static and not (varies or self.learner.compile or self.layout.learners > 1)
+        )
+
+    @property
     def uses_kernels(self) -> bool:
         """Off by default under a custom loss, which may take second derivatives."""
         return not self.algo.custom_loss if self.net.kernels is None else self.net.kernels

@@ -72,6 +72,8 @@ class TransitionSpec:
     steps_per_update: float
     n_step: int = 1
     drops_policy_state: bool = False  # allows a policy with a state that the update does not need, as for exploration
+    # The update gives `next_observation` to the target network, and changes that network only by `update_target`.
+    static_target: bool = False
 
 
 class Algorithm(Section):

@@ -51,13 +51,13 @@ class Context:
         self._rng: np.random.Generator | None = None
         self._lr: float | None = None  # of the last step since the metrics were taken
         self._has_stepped = False  # in this process
-        self._target: nn.Module | None = None
+        self.target: nn.Module | None = None
         self._kept: dict[str, nn.Module] = {}
 
         with device.computing(), torch_seeded(seeds.generator(seed, seeds.Stream.LEARNER_WEIGHTS)):
             self._update: Callable[[Any, Progress], Any] = algo.learner(self.network, self)
         self._optimizers = build_optimizers(algo, {"": self.network, **self._kept})
-        for module in filter(None, [self.network, self._target]):
+        for module in filter(None, [self.network, self.target]):
             device.prepare(module)
 
     @property
@@ -93,18 +93,18 @@ class Context:
 
     def target_network(self) -> nn.Module:
         self._check_setting_up("target_network")
-        if self._target is None:
-            self._target = copy.deepcopy(self.network).requires_grad_(False).eval()
-        return self._target
+        if self.target is None:
+            self.target = copy.deepcopy(self.network).requires_grad_(False).eval()
+        return self.target
 
     def update_target(self, tau: float = 1.0) -> None:
-        if self._target is None:
+        if self.target is None:
             raise InputError(f"{self.algo.name} calls context.update_target, but not context.target_network before")
         state = self.network.state_dict()
         if tau != 1:
-            parameters = self._target.named_parameters(remove_duplicate=False)
+            parameters = self.target.named_parameters(remove_duplicate=False)
             state.update({name: parameter.lerp(state[name], tau) for name, parameter in parameters})
-        self._target.load_state_dict(state)
+        self.target.load_state_dict(state)
 
     def keep(self, name: str, module: Module) -> Module:
         self._check_setting_up("keep")
@@ -132,7 +132,7 @@ class Context:
 
     def update(self, batch: object, at: Progress) -> Any:
         """Calls the algorithm's update."""
-        if self.updates == 0 and self._target is not None:  # now the network has any initial model and statistics
+        if self.updates == 0 and self.target is not None:  # now the network has any initial model and statistics
             self.update_target()
         self._at, self._rng = at, None
         return self._update(batch, at)
@@ -158,12 +158,12 @@ class Context:
     def state_dict(self) -> State:
         state = {"network": export_weights(self.network), "updates": self.updates, **self._optimizers.state_dict()}
         state["modules"] = {name: export_weights(module) for name, module in self._kept.items()}
-        return state | ({} if self._target is None else {"target": export_weights(self._target)})
+        return state | ({} if self.target is None else {"target": export_weights(self.target)})
 
     def load_state_dict(self, state: State) -> None:
         load_weights(self.network, state["network"])
-        if self._target is not None:
-            load_weights(self._target, state["target"])
+        if self.target is not None:
+            load_weights(self.target, state["target"])
         for name, module in self._kept.items():
             if name in (saved := state.get("modules", {})):
                 load_weights(module, saved[name])

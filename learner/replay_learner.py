@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..core.errors import InputError
 from ..core.experience import State
-from ..core.protocols import Progress, TransitionBatch
+from ..core.protocols import Observation, Progress, TransitionBatch
 from ..core.sections import ReplayConfig
 from ..core.spaces import Array, Spaces
 from ..core.transitions import Priorities, Sample, Source
@@ -22,6 +22,7 @@ from ..networks.observations import named_parts
 from ..networks.torso import update_input_statistics
 from .context import Context
 from .curiosity import Curiosity
+from .lookahead import Lookahead
 from .metrics import Diverged
 from .shared_source import ReceivingSource
 
@@ -54,20 +55,26 @@ class ReplayLearner:
         batch_size: int,
         schedule: UpdateSchedule,
         curiosity: Curiosity | None,
+        looks_ahead: bool = False,
     ) -> None:
         self.context, self.schedule = context, schedule
         self._spaces, self._replay, self._batch_size, self._curiosity = spaces, replay, batch_size, curiosity
+        self._lookahead = Lookahead(context.target, self._next_observation) if looks_ahead and context.target else None
         self.busy_seconds = 0.0  # spent on updates, and not waiting for batches
         self.calls = 0  # of the update, in this process; one may make any number of optimiser steps
 
     def learn(self, source: Source, updates: range) -> None:
         beta = self.schedule.progress(updates.start).value(self._replay.beta)
-        with self.context.learning(), contextlib.closing(source.samples(updates, self._batch_size, beta)) as samples:
-            for offset, sample in enumerate(samples):
+        samples = source.samples(updates, self._batch_size, beta)
+        pairs = self._lookahead.over(samples) if self._lookahead else ((sample, None) for sample in samples)
+        with self.context.learning(), contextlib.closing(samples), contextlib.closing(pairs):
+            for offset, (sample, next_observation) in enumerate(pairs):
                 started = time.perf_counter()
                 if offset == 0:
                     self._update_input_statistics(sample)
-                priorities = self.context.update(self._batch(sample), self.schedule.progress(updates[offset]))
+                priorities = self.context.update(
+                    self._batch(sample, next_observation), self.schedule.progress(updates[offset])
+                )
                 self.calls += 1
                 if self._replay.prioritized:
                     source.update_priorities(sample, self._gathered(priorities))
@@ -91,7 +98,10 @@ class ReplayLearner:
         if self._curiosity:
             update_input_statistics(self._curiosity.network, frames)
 
-    def _batch(self, sample: Sample) -> TransitionBatch:
+    def _next_observation(self, sample: Sample) -> Observation:
+        return named_parts(self.context.device.upload(sample.transitions.next_observations), self._spaces)
+
+    def _batch(self, sample: Sample, next_observation: Observation | None) -> TransitionBatch:
         """This rank's shard, with the curiosity bonus in its returns, and those normalised."""
         context = self.context
         count = context.batch_size = len(sample.weights)
@@ -104,7 +114,8 @@ class ReplayLearner:
         if scaler := reward_scaler(context.network):
             scaler.update(context.parallel.all_gather(returns, count)[:, None])
             returns = scaler(returns)
-        observation, next_observation = named_parts(before, self._spaces), named_parts(after, self._spaces)
+        observation = named_parts(before, self._spaces)
+        next_observation = next_observation or named_parts(after, self._spaces)
         return TransitionBatch(observation, actions, returns, discounts, next_observation, weights)
 
     def _gathered(self, priorities: object) -> Priorities:

@@ -83,7 +83,8 @@ def build_learner(
         return RolloutLearner(context, spaces, rewards, config.steps)
     steps_per_update = Fraction(str(replay.steps_per_update))
     schedule = UpdateSchedule(steps_per_update, config.replay.warmup_steps, config.round_steps, config.steps)
-    return ReplayLearner(context, spaces, config.replay, replay.batch_size, schedule, curiosity)
+    looks_ahead = config.can_look_ahead and config.learner.threads == 1 and not device.is_cuda
+    return ReplayLearner(context, spaces, config.replay, replay.batch_size, schedule, curiosity, looks_ahead)
 
 
 def _build_curiosity(config: Config, spaces: Spaces, context: Context) -> Curiosity:

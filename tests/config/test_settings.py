@@ -122,7 +122,7 @@ def test_the_docs_list_exactly_the_settings_that_exist():
 
 @pytest.mark.parametrize(
     ("preset", "threads"),
-    [("ppo", [1, 2, 6]), ("dqn", [1, 2, 5]), ("rainbow", [1, 2, 5]), ("dqn-fast", [1, 1, 3]), ("apex", [1, 1, 3])],
+    [("ppo", [1, 2, 6]), ("dqn", [1, 1, 5]), ("rainbow", [1, 2, 5]), ("dqn-fast", [1, 1, 3]), ("apex", [1, 1, 3])],
 )
 def test_the_learner_leaves_actors_the_cores_that_they_need(monkeypatch, preset, threads):
     for cpus, expected in zip((1, 2, 6), threads, strict=True):

@@ -1,12 +1,16 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
 
+from joyride.algorithms.dqn import QNetwork
+from joyride.config.schema import Config
 from joyride.core.spaces import Spaces
 from joyride.core.transitions import Sample, Transitions
 from joyride.runtime.roles import build_learner
 from tests.learner.target_refreshes import schedule_of, target_refreshes
-from tests.making import config_for
+from tests.making import SMALL_IMAGES, config_for, train
 
 SPACES = Spaces((4,), 1, 2)
 
@@ -53,7 +57,7 @@ def test_the_target_network_follows_only_when_its_period_ends(period):
         state = learner.state_dict()
         same.append(all(np.array_equal(array, state["target"][name]) for name, array in state["network"].items()))
     assert same == [False, False, True, False, False, True]
-    assert all(parameter.grad is None for parameter in learner.context._target.parameters())
+    assert all(parameter.grad is None for parameter in learner.context.target.parameters())
 
 
 def test_importance_weights_apply_per_sample_and_priorities_are_unweighted():
@@ -70,6 +74,24 @@ def test_online_and_target_networks_get_noise_of_their_own_at_each_update():
     learner, outputs = build_learner(config_for("CartPole-v1", "rainbow", given), SPACES), []
     for update in range(2):
         learner.learn(OneBatch(), range(update, update + 1))
-        for network in (learner.context.network, learner.context._target):
+        for network in (learner.context.network, learner.context.target):
             outputs.append(network(torch.ones(1, 1, 4)).detach().numpy().tobytes())
     assert len(set(outputs)) == 4
+
+
+@pytest.mark.parametrize("given", [{}, {"algo.double": True, "algo.target_tau": 0.5, "net.normalize_pixels": True}])
+def test_looking_ahead_changes_no_bit_also_across_target_updates(tmp_path, monkeypatch, given):
+    given |= SMALL_IMAGES | {"replay.capacity": 500, "replay.warmup_steps": 64, "algo.target_every_steps": 20}
+    threads, forward = set(), QNetwork.forward
+
+    def watched(network, observation):
+        threads.add(threading.current_thread().name.partition("_")[0])
+        return forward(network, observation)
+
+    monkeypatch.setattr(QNetwork, "forward", watched)
+    ahead = train(tmp_path / "ahead", "tests.envs:Catch", "dqn", given, steps=256)
+    assert "lookahead" in threads
+    threads.clear()
+    monkeypatch.setattr(Config, "can_look_ahead", False)
+    assert train(tmp_path / "plain", "tests.envs:Catch", "dqn", given, steps=256).weights_sha256 == ahead.weights_sha256
+    assert "lookahead" not in threads
