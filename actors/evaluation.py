@@ -120,7 +120,6 @@ def summary(env: EnvConfig, episodes: Sequence[Episode]) -> dict[str, Any]:
     return {
         "scores": scores,
         "mean": mean,
-        "std": float(np.std(scores)),
         "human_normalized": human_normalized(env, mean),
         "truncated": sum(episode.truncated for episode in episodes),
         **({"info": info} if info else {}),

@@ -1,6 +1,7 @@
 """The commands `eval`, `play`, `record`, `export`, `sweep` and `report`."""
 
 import json
+import statistics
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -71,7 +72,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     scores = summary["scores"]
     print("scores:", ", ".join(f"{score:g}" for score in scores))
     print(f"mean: {summary['mean']:,.2f} over {len(scores)} episodes, {summary['truncated']} truncated")
-    print(f"spread: std {summary['std']:,.2f}, from {min(scores):g} to {max(scores):g}")
+    print(f"spread: std {statistics.pstdev(scores):,.2f}, from {min(scores):g} to {max(scores):g}")
     if summary["human_normalized"] is not None:
         print(f"human-normalised: {summary['human_normalized']:.1%}")
     for key, mean in summary.get("info", {}).items():

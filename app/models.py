@@ -112,4 +112,4 @@ class Trial:
         with contextlib.closing(self.evaluator()) as evaluator:
             while (finished := evaluator.advance(self.model.weights, seconds=60)) is None:
                 pass
-        return summary(self.config.env, finished) | {"agent_steps": self.agent_steps}
+        return summary(self.config.env, finished)

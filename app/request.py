@@ -100,7 +100,8 @@ def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str,
 
 def environment_of(env: str, chosen: Sequence[Layer]) -> Entry:
     """The environment as `env.kwargs` and `env.wrappers` make it. All other settings wait for its spaces."""
-    return look_up(env, presets.new_config([Layer(env, {"env.id": env, "env.kind": "vector"}), *shaping(chosen)]).env)
+    bare = {"preset": "", "env.id": env, "env.kind": "vector", "net.encoder": "mlp", "algo.name": "not:known"}
+    return look_up(env, layers.build([Layer(env, bare, False), *shaping(chosen)], import_algorithm=False).env)
 
 
 def shaping(chosen: Sequence[Layer]) -> list[Layer]:

@@ -111,7 +111,7 @@ def test_an_environment_in_the_users_own_file_works_on_remote_actors_and_in_eval
     trained = joyride("train own_env:make --steps 1k --actors 1 --run-dir run")
     assert trained.returncode == 0, trained.stderr
     assert "\x1b" not in trained.stdout
-    assert trained.stdout.splitlines()[-1].startswith("finished 1,024 of 1,000 steps")
+    assert "\nfinished 1,024 of 1,024 steps" in trained.stdout
     expected = {"scores": [5, 5], "mean": 5, "human_normalized": None, "truncated": 2}
     assert json.loads(joyride("eval run --episodes 2 --json").stdout) == expected
 

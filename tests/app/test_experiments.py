@@ -111,11 +111,10 @@ def test_eval_takes_any_checkpoint_and_says_which_model_and_the_spread(run, tmp_
     shorter = train(tmp_path, "CartPole-v1", "a2c", TINY | {"eval.episodes": 3}, steps=256)
     result = joyride.evaluate(checkpoint)
     assert result == joyride.evaluate(shorter.run_dir)
-    assert (result["agent_steps"], result["std"]) == (256, pytest.approx(np.std(result["scores"])))
     cli_results.evaluate(checkpoint)
     printed = capsys.readouterr().out
     assert f"model: {checkpoint}, from step 256" in printed
-    assert f"std {result['std']:.2f}, from {min(result['scores']):g} to" in printed
+    assert f"std {np.std(result['scores']):.2f}, from {min(result['scores']):g} to" in printed
 
 
 def test_eval_takes_another_environment_and_other_settings(run):

@@ -205,7 +205,7 @@ def test_a_full_disk_gets_a_clear_message_and_earlier_checkpoints_stay_intact(st
     assert "Traceback" not in run.stderr
     assert not list(tmp_path.glob("run/.*partial"))
     steps = int(max(tmp_path.glob("run/checkpoints/*")).name.rpartition("-")[2]) + 100
-    resumed = start(steps=steps, actors=0).finish()
+    resumed = start(given=CARTPOLE | OFTEN, steps=steps, actors=0).finish()
     assert (resumed.stderr, resumed.status()["weights_sha256"]) == ("", undisturbed(tmp_path, steps))
 
 
