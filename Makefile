@@ -13,10 +13,10 @@ train: install-base
 	$(BIN)/joyride train pong --steps 1500k --stop-at-score 18 $(ARGS)
 
 test: lint tools
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-slow: install tools
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 bench: install
 	$(PIP) --no-build-isolation --editable '.[benchmarks]'

@@ -216,6 +216,7 @@ def test_an_edit_that_was_not_reloaded_is_not_taken_for_the_code_that_runs(capsy
     assert "my_loss was edited after it was imported" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_code_typed_at_the_prompt_is_told_apart():
     run = f"print(joyride.train('CartPole-v1', 'a2c', loss=loss, settings={TINY}, steps=32, actors=0, quiet=True))"
     cells = [

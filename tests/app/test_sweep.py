@@ -81,6 +81,7 @@ def test_a_setting_has_to_be_used_by_only_one_of_the_runs(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_script_sweeps_its_own_environment_and_gets_results_means_and_a_report(tmp_path):
     (script := tmp_path / "code/study.py").parent.mkdir()
     script.write_text(
