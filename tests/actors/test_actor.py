@@ -114,7 +114,6 @@ def test_evaluation_does_not_favour_short_episodes():
     assert summary(config.env, episodes) == {
         "scores": [1, 100],
         "mean": 50.5,
-        "std": 49.5,
         "human_normalized": None,
         "truncated": 0,
     }
