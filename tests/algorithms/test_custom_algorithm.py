@@ -39,6 +39,7 @@ def ray_running():
     [({"algo.name": "pqn"}, 150_000), (QUANTILE | {"algo.quantiles": 32, "algo.steps_per_update": 16}, 60_000)],
     ids=["pqn", "qr-dqn"],
 )
+@pytest.mark.slow
 def test_it_learns_cartpole(tmp_path, given, steps):
     """Random actions score 22."""
     assert train(tmp_path, "CartPole-v1", None, given, steps=steps).score_last20 >= 120
@@ -77,6 +78,7 @@ def test_the_weights_are_the_same_with_two_actors_and_after_a_resume(tmp_path, r
 
 
 @pytest.mark.parametrize("case", ["pqn", "qr-dqn"])
+@pytest.mark.slow
 def test_two_learners_take_the_steps_of_one(tmp_path, ray_running, case):
     env, preset, given = CASES[case]
 

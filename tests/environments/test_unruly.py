@@ -60,6 +60,7 @@ def test_one_that_crashes_in_a_seeded_episode_is_got_past_in_training_and_in_eva
     assert run.status()["state"] == "finished"
 
 
+@pytest.mark.slow
 def test_each_is_closed_however_slowly(tmp_path, launcher):
     (leases := tmp_path / "leases").mkdir()
     given = QUIET | TINY | {"env.count": 2, "env.group_size": 1}
