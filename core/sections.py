@@ -27,6 +27,8 @@ REPLAY = Only("to algorithms with replay", lambda algo: algo.replay_spec is not 
 SKIPPING = Only("with env.frame_skip above 1", lambda env: env.frame_skip > 1)
 TRAINED_STD = Only("where net.std is not fixed", lambda net: net.std != "fixed")
 CONVOLUTIONS = Only("with net.encoder = 'convolutions'", lambda net: net.encoder == "convolutions")
+RESNET = Only("with net.encoder = 'resnet'", lambda net: net.encoder == "resnet")
+RECURRENT = Only("with net.recurrent", lambda net: net.recurrent is not None)
 CUSTOM_ENCODER = Only("to a custom net.encoder", lambda net: net.has_custom_encoder)
 HIDDEN = Only("where net.hidden has a layer", lambda net: bool(net.hidden))
 PRIORITIZED = Only("with replay.prioritized on", lambda replay: replay.prioritized)
@@ -40,7 +42,7 @@ NO_SERVERS = Only("without layout.replay_servers", lambda layout: not layout.rep
 SERVERS = Only("with layout.replay_servers", lambda layout: bool(layout.replay_servers))
 
 _TWO_HEADS = "with two heads, as in an actor-critic or with algo.dueling on"
-_ENCODERS = ("nature", "small", "grid", "mlp", "convolutions")
+_ENCODERS = ("nature", "small", "resnet", "grid", "mlp", "convolutions")
 
 
 def _height_and_width(value: Any) -> Any:
@@ -144,7 +146,12 @@ class NetConfig(Section):
     encoder: Annotated[str, name_or_path("encoder", _ENCODERS, "my_file:MyEncoder")] = "nature"
     encoder_kwargs: Annotated[Keywords, CUSTOM_ENCODER] = Field(default_factory=dict)
     convolutions: Annotated[tuple[Convolution, ...], CONVOLUTIONS] = ()
+    resnet_channels: Annotated[Widths, Field(min_length=1), RESNET] = (16, 32, 32)
+    resnet_pool: Annotated[Side | None, RESNET] = None
+    spectral_norm: Annotated[bool, RESNET] = False
     hidden: Widths = (512,)
+    recurrent: Annotated[Literal["lstm"] | None, option("net.recurrent", "that learn from sequences")] = None
+    recurrent_size: Annotated[Width, option("net.recurrent", "that learn from sequences"), RECURRENT] = 128
     stream_hidden: Annotated[Widths, option("net.stream_hidden", _TWO_HEADS)] = ()
     activation: Literal["relu", "tanh"] = "relu"
     layer_norm: bool = False
