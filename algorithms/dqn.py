@@ -1,16 +1,15 @@
 """DQN (Mnih et al. 2015). Each part of Rainbow (Hessel et al. 2018) and of Ape-X (Horgan et al. 2018) is a switch."""
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from ..core.algorithm import Algorithm, TransitionSpec
-from ..core.numbers import Count, NonNegative, Positive, PositiveCount, Real
+from ..core.numbers import Count, Positive, Real
 from ..core.protocols import (
     LearnerContext,
     Observation,
@@ -21,7 +20,6 @@ from ..core.protocols import (
     TransitionBatch,
     Update,
 )
-from ..core.schedules import FractionSchedule, Schedule, constant
 from ..core.section import Only
 from ..core.sections import EnvConfig, NetConfig
 from ..core.spaces import Array, Spaces
@@ -30,21 +28,14 @@ from ..networks.noisy import NoisyLinear, resample_noise
 from ..networks.observations import masked
 from ..networks.torso import Torso
 from .custom_loss import CustomLoss, QBatch, SharedPass
-from .policies import EpsilonGreedy, per_actor_epsilons
+from .policies import EpsilonGreedy
+from .q_learning import QLearning
 from .value_losses import categorical_loss, categorical_projection, clamped_mass, mean_terms
 
 _C51 = Only("with algo.distributional on", lambda algo: algo.distributional)
 _NOT_C51 = Only("with algo.distributional off", lambda algo: not algo.distributional)
 _NOISY = Only("with algo.noisy on", lambda algo: algo.noisy)
-_BY_STEPS = Only("where algo.target_every_updates is 0", lambda algo: not algo.target_every_updates)
 _ATARI_SUPPORT = (-10.0, 10.0)  # for clipped rewards
-_SCORED_SHARE = 0.25  # with per-actor ε, the other environments explore too much to show what was learned
-
-
-def _default_epsilon(settings: dict[str, Any]) -> Schedule:
-    if settings.get("per_actor_epsilon"):
-        return constant(0.4)
-    return constant(0.0) if settings.get("noisy") else Schedule(start=1.0, end=0.01, over_steps=1_000_000)
 
 
 class QNetwork(Torso):
@@ -77,9 +68,7 @@ class NoisyEpsilonGreedy(EpsilonGreedy):
     """Draws fresh noise for each step, if the network has noisy layers."""
 
     def __init__(self, network: QNetwork, algo: "DQN", context: PolicyContext) -> None:
-        def epsilons(at: Progress) -> Array:
-            return per_actor_epsilons(at.value(algo.epsilon), algo.per_actor_epsilon, context.envs, context.env_count)
-
+        epsilons = functools.partial(algo.epsilons, context)
         super().__init__(lambda observation: network.q_values(network(observation)), epsilons, context)
         self._layers = network.noisy_layers
         self._is_noisy = context.evaluation is None or context.evaluation.noisy
@@ -95,24 +84,19 @@ class NoisyEpsilonGreedy(EpsilonGreedy):
         return super().greedy_actions(step, state)
 
 
-class DQN(Algorithm):
-    minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
-    steps_per_update: Positive = 4.0
-    n_step: Annotated[PositiveCount, Field(le=64)] = 1
-    double: bool = False
-    dueling: bool = False
+class _NoiseSettings(Algorithm):
+    """A base of its own, which puts these fields before `epsilon`, whose default depends on them."""
+
+    noisy: bool = False
+    noisy_sigma: Annotated[Positive, _NOISY] = 0.5
+
+
+class DQN(QLearning, _NoiseSettings):
     loss: Annotated[Literal["huber", "squared"], _NOT_C51] = "huber"
     distributional: bool = False
     atoms: Annotated[Count, Field(ge=2, le=1024), _C51] = 51
     value_min: Annotated[Real, _C51] = _ATARI_SUPPORT[0]
     value_max: Annotated[Real, _C51] = _ATARI_SUPPORT[1]
-    noisy: bool = False
-    noisy_sigma: Annotated[Positive, _NOISY] = 0.5
-    per_actor_epsilon: Annotated[NonNegative, Field(alias="epsilon_ladder")] = 0.0
-    epsilon: FractionSchedule = Field(default_factory=_default_epsilon)
-    target_every_steps: Annotated[PositiveCount, _BY_STEPS] = 1000
-    target_every_updates: Count = 0
-    target_tau: Annotated[Positive, Field(le=1)] = 1.0
 
     def experience(self) -> TransitionSpec:
         is_static = not (self.noisy or self.custom_loss)
@@ -190,10 +174,7 @@ class DQN(Algorithm):
                 terms = mean_terms(each)
             priorities = terms.get("td_error", terms["loss"]).detach().abs()
             context.minimize(terms | {"loss": batch.weights * terms["loss"]})
-
-            every = self.target_every_updates
-            if (at.index + 1) % every == 0 if every else at.is_due(self.target_every_steps):
-                context.update_target(self.target_tau)
+            self.refresh_target(context, at)
             return priorities
 
         return update
@@ -204,15 +185,8 @@ class DQN(Algorithm):
         return self.terms(network, network, batch, [batch.observation], [batch.next_observation])["td_error"]
 
     def options(self) -> set[str]:
-        options = {"algo.custom_loss", "drq.enabled", "drq.copies", "eval.epsilon", "replay.actor_priorities"}
-        two_heads = {"net.shared", "net.stream_hidden"} if self.dueling else set()
-        return options | {"env.action_mask"} | two_heads | ({"eval.noisy"} if self.noisy else set())
-
-    def metrics(self, at: Progress) -> dict[str, float]:
-        return {"epsilon": at.value(self.epsilon)}
-
-    def scored_envs(self, env_count: int) -> range:
-        return range(env_count - math.ceil(env_count * _SCORED_SHARE) if self.per_actor_epsilon else 0, env_count)
+        options = {"algo.custom_loss", "drq.enabled", "drq.copies", "replay.actor_priorities"}
+        return super().options() | options | ({"eval.noisy"} if self.noisy else set())
 
     def warnings(self, env: EnvConfig) -> Iterator[str]:
         is_scaled = env.clip_rewards or self.normalize_rewards
