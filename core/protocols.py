@@ -142,7 +142,11 @@ class LearnerContext(Protocol):
     @property
     def rng(self) -> np.random.Generator:
         """A generator for the current call of the update. It is the same on all learners, so it is for what the whole
-        batch shares, such as parameter noise. Draws for each row come from torch's generator."""
+        batch shares, such as parameter noise."""
+
+    def draw(self, sample: Callable[[np.random.Generator, int], Array]) -> Tensor:
+        """Random numbers for each row of the batch, the same on any device and for any number of learners.
+        `sample(rng, batch_size)` gives them for the whole batch, and each learner keeps its own rows."""
 
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
         """One optimiser step on the mean of `terms["loss"]`, for every parameter that it gives a gradient. The mean
@@ -154,11 +158,12 @@ class LearnerContext(Protocol):
     def log(self, **values: float) -> None:
         """Logs each value's mean over the round and the learners."""
 
-    def target_network(self) -> nn.Module:
-        """A frozen copy of the network, which is checkpointed. It starts from the weights before the first update."""
+    def target_network(self, kept: nn.Module | None = None) -> nn.Module:
+        """A frozen copy of the network, or of a kept module. It starts from the weights before the first update, and
+        is checkpointed."""
 
     def update_target(self, tau: float = 1.0) -> None:
-        """Moves the target network's parameters by `tau` of the way to the network's, and copies its buffers."""
+        """Moves each target network's parameters by `tau` of the way to the trained ones, and copies the buffers."""
 
     def keep(self, name: str, module: Module) -> Module:
         """Has a module trained and checkpointed with the network. Actors and model files do not get it."""

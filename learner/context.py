@@ -16,6 +16,7 @@ from ..core.errors import InputError
 from ..core.experience import State, Weights
 from ..core.protocols import Arguments, Module, Observation, Progress, Result
 from ..core.sections import DrqConfig
+from ..core.spaces import Array
 from ..networks.normalization import reward_scaler
 from ..networks.torch_state import torch_seeded
 from ..networks.torso import update_input_statistics
@@ -51,12 +52,12 @@ class Context:
         self._rng: np.random.Generator | None = None
         self._lr: float | None = None  # of the last step since the metrics were taken
         self._has_stepped = False  # in this process
-        self.target: nn.Module | None = None
+        self._targets: dict[str, nn.Module] = {}  # by the kept module's name; the network's has an empty one
         self._kept: dict[str, nn.Module] = {}
 
         with device.computing(), torch_seeded(seeds.generator(seed, seeds.Stream.LEARNER_WEIGHTS)):
             self._update: Callable[[Any, Progress], Any] = algo.learner(self.network, self)
-        self._optimizers = build_optimizers(algo, {"": self.network, **self._kept})
+        self._optimizers = build_optimizers(algo, self._trained)
         for module in filter(None, [self.network, self.target]):
             device.prepare(module)
 
@@ -64,6 +65,13 @@ class Context:
     def rng(self) -> np.random.Generator:
         self._rng = self._rng or seeds.generator(self.seed, seeds.Stream.LEARNER_NOISE, self._at.index)
         return self._rng
+
+    @property
+    def target(self) -> nn.Module | None:
+        return self._targets.get("")
+
+    def draw(self, sample: Callable[[np.random.Generator, int], Array]) -> Tensor:
+        return self.device.upload(sample(self.rng, self.batch_size)[self.parallel.shard(self.batch_size)])
 
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
         check_names(terms)
@@ -91,20 +99,25 @@ class Context:
         check_names(values)
         self.metrics.add_values(values)
 
-    def target_network(self) -> nn.Module:
+    def target_network(self, kept: nn.Module | None = None) -> nn.Module:
         self._check_setting_up("target_network")
-        if self.target is None:
-            self.target = copy.deepcopy(self.network).requires_grad_(False).eval()
-        return self.target
+        original = self.network if kept is None else kept
+        name = next((name for name, module in self._trained.items() if module is original), None)
+        if name is None:
+            raise InputError(f"{self.algo.name} asks for the target network of a module that it has not kept")
+        if name not in self._targets:
+            self._targets[name] = copy.deepcopy(original).requires_grad_(False).eval()
+        return self._targets[name]
 
     def update_target(self, tau: float = 1.0) -> None:
-        if self.target is None:
+        if not self._targets:
             raise InputError(f"{self.algo.name} calls context.update_target, but not context.target_network before")
-        state = self.network.state_dict()
-        if tau != 1:
-            parameters = self.target.named_parameters(remove_duplicate=False)
-            state.update({name: parameter.lerp(state[name], tau) for name, parameter in parameters})
-        self.target.load_state_dict(state)
+        for name, target in self._targets.items():
+            state = self._trained[name].state_dict()
+            if tau != 1:
+                parameters = target.named_parameters(remove_duplicate=False)
+                state.update({key: parameter.lerp(state[key], tau) for key, parameter in parameters})
+            target.load_state_dict(state)
 
     def keep(self, name: str, module: Module) -> Module:
         self._check_setting_up("keep")
@@ -132,14 +145,14 @@ class Context:
 
     def update(self, batch: object, at: Progress) -> Any:
         """Calls the algorithm's update."""
-        if self.updates == 0 and self.target is not None:  # now the network has any initial model and statistics
+        if self.updates == 0 and self._targets:  # now the network has any initial model and statistics
             self.update_target()
         self._at, self._rng = at, None
         return self._update(batch, at)
 
     def update_input_statistics(self, frames: Tensor) -> None:
         # In one call, so that a torso that several modules share sees the frames once.
-        update_input_statistics(nn.ModuleList([self.network, *self._kept.values()]), frames)
+        update_input_statistics(nn.ModuleList(self._trained.values()), frames)
 
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call. All ranks have to call it together."""
@@ -158,6 +171,7 @@ class Context:
     def state_dict(self) -> State:
         state = {"network": export_weights(self.network), "updates": self.updates, **self._optimizers.state_dict()}
         state["modules"] = {name: export_weights(module) for name, module in self._kept.items()}
+        state["module_targets"] = {name: export_weights(target) for name, target in self._targets.items() if name}
         return state | ({} if self.target is None else {"target": export_weights(self.target)})
 
     def load_state_dict(self, state: State) -> None:
@@ -171,15 +185,21 @@ class Context:
                 self._warn(
                     f"the checkpoint does not hold the module {name!r}, which so starts from its initial weights"
                 )
+        for name in filter(None, self._targets):
+            load_weights(self._targets[name], state["module_targets"][name])
         self._optimizers.load_state_dict(state)
         self.updates = state["updates"]
+
+    @property
+    def _trained(self) -> dict[str, nn.Module]:
+        return {"": self.network, **self._kept}
 
     def _check_setting_up(self, method: str) -> None:
         if hasattr(self, "_optimizers"):
             raise InputError(f"{self.algo.name} calls context.{method} in its update; call it in learner() instead")
 
     def _warn_of_untrained_parameters(self, loss: Tensor) -> None:
-        trained = {parameter for module in (self.network, *self._kept.values()) for parameter in module.parameters()}
+        trained = {parameter for module in self._trained.values() for parameter in module.parameters()}
         if shapes := [tuple(leaf.shape) for leaf in _parameters_behind(loss) if leaf not in trained]:
             self._warn(
                 f"the loss depends on parameters that are neither trained nor saved, of shapes {sorted(shapes)}. To "
