@@ -25,6 +25,7 @@ RUNS = frozen.ROOT / "runs" / "baselines"
 CURVES = frozen.ROOT / "benchmarks" / "curves"
 _POINTS = [100_000, 200_000, 400_000, *range(500_000, 10_000_001, 500_000)]
 _POLL_SECONDS = 1.0
+_ATARI_100K = {"sticky": "false", "agent_steps": "100000"}  # for a published table without these columns
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Baseline:
     env: str
     until: int  # the run stops here, and keeps the preset's budget, which its schedules follow
     settings: tuple[str, ...] = ()
+    is_evaluated: bool = False  # `until` is the whole budget, and the score is that of the evaluation after it
 
     @property
     def name(self) -> str:
@@ -45,6 +47,7 @@ class Baseline:
 
 
 QUEUE = [
+    *(Baseline("der", game, 100_000, is_evaluated=True) for game in ("freeway", "road_runner", "kung_fu_master")),
     Baseline("ppo", "breakout", 10_000_000),
     Baseline("a2c-yarlp", "breakout", 10_000_000, ("algo.lr={start=7e-4,end=0}", "algo.max_grad_norm=1")),
     Baseline("dqn", "pong", 2_000_000),
@@ -60,7 +63,21 @@ def status_of(folder: Path) -> dict[str, Any]:
 def is_done(baseline: Baseline, runs: Path) -> bool:
     """A run that was killed still says `running`, and its last steps are in no checkpoint."""
     status = status_of(runs / baseline.name)
+    if baseline.is_evaluated and not final_evaluation(baseline, runs):
+        return False
     return status["agent_steps"] >= baseline.until and status["state"] in ("finished", "interrupted")
+
+
+def final_evaluation(baseline: Baseline, runs: Path) -> dict[int, tuple[float, int]]:
+    """As a curve of one point, or of none before it is over."""
+    evaluations = _lines(runs / baseline.name / "evaluations.jsonl")
+    final = [each for each in evaluations if each["agent_steps"] >= baseline.until]
+    return {baseline.until: (final[0]["mean"], len(final[0]["scores"]))} if final else {}
+
+
+def _lines(file: Path) -> list[dict[str, Any]]:
+    text = file.read_text() if file.exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]  # the last may be half written
 
 
 def train(baseline: Baseline, runs: Path, environment: Mapping[str, str]) -> bool:
@@ -77,7 +94,8 @@ def train(baseline: Baseline, runs: Path, environment: Mapping[str, str]) -> boo
             while not _has_ended(process):
                 status = status_of(folder)
                 is_its_own = any(each["pid"] == process.pid for each in status.get("processes", []))
-                if is_its_own and status["agent_steps"] >= baseline.until and status["phase"] == "training":
+                is_there = status["agent_steps"] >= baseline.until and not baseline.is_evaluated
+                if is_its_own and is_there and status["phase"] == "training":
                     break
         finally:
             process.terminate()  # which saves a checkpoint
@@ -121,16 +139,19 @@ def reduced(episodes: Sequence[Mapping[str, float]], agent_steps: int) -> dict[i
     return curve
 
 
-def write_curves(published: Path | None) -> None:
-    theirs = list(csv.DictReader(published.read_text().splitlines())) if published else []
+def write_curves(published: Sequence[Path]) -> None:
+    theirs = [_ATARI_100K | row for file in published for row in csv.DictReader(file.read_text().splitlines())]
     for baseline in QUEUE:
         if not (file := RUNS / baseline.name / "episodes.jsonl").exists():
             continue
-        episodes = [json.loads(line) for line in file.read_text().split("\n")[:-1]]  # the last may be half written
-        curve = reduced(episodes, min(status_of(file.parent)["agent_steps"], baseline.until))
+        if baseline.is_evaluated:
+            curve = final_evaluation(baseline, RUNS)
+        else:
+            curve = reduced(_lines(file), min(status_of(file.parent)["agent_steps"], baseline.until))
         lines = [
             f"# commit {(RUNS / f'{baseline.name}.commit').read_text()}",
             f"# joyride {shlex.join(baseline.arguments)}",
+            *(["# the evaluation after training"] if baseline.is_evaluated else []),
             "agent_steps,score,episodes",
             *(f"{point},{score:.1f},{count}" for point, (score, count) in curve.items()),
         ]
@@ -151,7 +172,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["run", "curves"])
     parser.add_argument(
-        "--published", type=Path, help="a CSV of source, algorithm, game, sticky, agent_steps and mean to print beside"
+        "--published",
+        type=Path,
+        action="append",
+        default=[],
+        help="a CSV of source, algorithm, game, mean and, unless it is of Atari-100k, sticky and agent_steps, to print "
+        "beside; may be repeated",
     )
     options = parser.parse_args()
     sys.exit(run_queue() if options.action == "run" else write_curves(options.published))

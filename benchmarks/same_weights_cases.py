@@ -69,6 +69,7 @@ CASES: dict[str, Case] = {
         _replay(128)
         | {"algo.batch_envs": 8, "algo.rollout_steps": 8, "algo.minibatch_size": 64, "algo.steps_per_update": 64},
     ),
+    "preset-der": _pong("der", 48, 1, _replay(40)),
     "preset-dqn": _pong("dqn", 96, 4, _replay(64) | {"algo.rollout_steps": 4, "algo.epsilon": 0.5}),
     "preset-dqn-fast": _pong("dqn-fast", 256, 4, _replay(128) | {"algo.epsilon": 0.5, "algo.target_every_steps": 80}),
     "preset-dqn-parl": _pong("dqn-parl", 48, 4, _replay(40) | {"algo.rollout_steps": 4, "algo.epsilon": 0.5}),
