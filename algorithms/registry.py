@@ -16,6 +16,8 @@ BUILT_IN = {
     "a2c": "joyride.algorithms.a2c:A2C",
     "ppo": "joyride.algorithms.ppo:PPO",
     "dqn": "joyride.algorithms.dqn:DQN",
+    "qr-dqn": "joyride.algorithms.qr_dqn:QRDQN",
+    "iqn": "joyride.algorithms.iqn:IQN",
     "pqn": "joyride.algorithms.pqn:PQN",
 }
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..core.protocols import Observation
 from ..networks.observations import FORBIDDEN, masked
@@ -29,6 +29,35 @@ def categorical_loss(log_probs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]
     """The cross-entropy to a target distribution [B, N], and the KL divergence, which has no gradient."""
     cross_entropy = -(target * log_probs).sum(-1)
     return cross_entropy, (cross_entropy.detach() + torch.xlogy(target, target).sum(-1)).clamp(min=0)
+
+
+def midpoints(count: int, device: torch.device) -> Tensor:
+    """The levels [1, count] in the middle of that many equal shares of probability."""
+    return (torch.arange(count, device=device)[None] + 0.5) / count
+
+
+def quantile_loss(predicted: Tensor, levels: Tensor, target: Tensor, kappa: float) -> tuple[Tensor, Tensor]:
+    """|level - 1[u < 0]| × Huber(u) / κ, for u = target - predicted (Dabney et al. 2018). κ = 0 takes |u| instead.
+
+    It is summed over the predicted quantiles [B, N] and averaged over the target's samples [B, M]. The second result is
+    the mean of |u|, which has no gradient.
+    """
+    errors = target[:, None, :] - predicted[:, :, None]
+    distances = nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=kappa)
+    weights = torch.where(errors < 0, 1 - levels[:, :, None], levels[:, :, None])
+    return (weights * distances).mean(2).sum(1), errors.detach().abs().mean((1, 2))
+
+
+def soft_policy(q_values: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """π = softmax(Q / τ), and τ log π, which stays finite where π is 0."""
+    advantages = q_values - q_values.amax(1, keepdim=True)
+    logits = advantages / temperature
+    return logits.softmax(1), advantages - temperature * logits.logsumexp(1, keepdim=True)
+
+
+def of_actions(output: Tensor, actions: Tensor) -> Tensor:
+    """From `output` [B, actions, ...], what belongs to each row's action."""
+    return output[torch.arange(len(actions), device=actions.device), actions]
 
 
 def masked_output(network: Callable[[Observation], Tensor], observation: Observation) -> Tensor:

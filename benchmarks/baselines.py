@@ -121,7 +121,8 @@ def run_queue() -> int:
         if not (commit := RUNS / f"{baseline.name}.commit").exists():
             commit.write_text(frozen.full_hash("HEAD"))
         print(f"training {baseline.name} with commit {commit.read_text():.7}", flush=True)
-        if not train(baseline, RUNS, frozen.environment(commit.read_text())):
+        # On a busy machine, torch's threads wait for each other even to copy weights.
+        if not train(baseline, RUNS, frozen.environment(commit.read_text()) | {"OMP_NUM_THREADS": "1"}):
             print(f"{baseline.name} stopped early; see {RUNS / baseline.name}.log", file=sys.stderr)
             return 1
     return 0

@@ -37,6 +37,7 @@ _Q = _ROUNDS | {
 }
 _C51 = {"algo.distributional": True, "algo.atoms": 11, "algo.value_min": -5, "algo.value_max": 5}
 _PRIORITIZED = {"replay.prioritized": True}
+_RAINBOW_PARTS = _PRIORITIZED | {"algo.double": True, "algo.dueling": True, "algo.noisy": True, "algo.n_step": 3}
 _ASYNC = {"algo.pacing": "free", "algo.batch_envs": 2}
 _VTRACE = {"algo.vtrace": True, "algo.policy_lag": 2, "algo.lr": 0.05}  # so that the ratios are far from 1
 _ICM = {"icm.enabled": True, "icm.bonus_weight": 1}
@@ -69,11 +70,15 @@ CASES: dict[str, Case] = {
         _replay(128)
         | {"algo.batch_envs": 8, "algo.rollout_steps": 8, "algo.minibatch_size": 64, "algo.steps_per_update": 64},
     ),
+    "preset-btr": _pong(
+        "btr", 32, 4, _replay(24) | {"algo.rollout_steps": 4, "algo.minibatch_size": 4, "algo.steps_per_update": 4}
+    ),
     "preset-der": _pong("der", 48, 1, _replay(40)),
     "preset-dqn": _pong("dqn", 96, 4, _replay(64) | {"algo.rollout_steps": 4, "algo.epsilon": 0.5}),
     "preset-dqn-fast": _pong("dqn-fast", 256, 4, _replay(128) | {"algo.epsilon": 0.5, "algo.target_every_steps": 80}),
     "preset-dqn-parl": _pong("dqn-parl", 48, 4, _replay(40) | {"algo.rollout_steps": 4, "algo.epsilon": 0.5}),
     "preset-impala": _pong("impala", 240, 16, {"algo.batch_envs": 16, "algo.rollout_steps": 5}),
+    "preset-iqn": _pong("iqn", 48, 4, _replay(40) | {"algo.rollout_steps": 4, "algo.epsilon": 0.5}),
     "preset-ppo": _pong("ppo", 128, 4, {"algo.rollout_steps": 16, "algo.epochs": 2}),
     "preset-ppo-continuous": case("Pendulum-v1", "ppo-continuous", 256, _CONTINUOUS),
     "preset-ppo-drq": case("tests.envs:SlidingCatch", "ppo-drq", 256, _CONTINUOUS | {"env.size": 36}),
@@ -83,6 +88,7 @@ CASES: dict[str, Case] = {
     "preset-ppo-icm": case("MountainCarContinuous-v0", "ppo-icm", 512, _CONTINUOUS),
     "preset-ppo-vector": case("CartPole-v1", "ppo-vector", 1024, {}),
     "preset-pqn": _pong("pqn", 128, 4, {"algo.rollout_steps": 16, "algo.epochs": 2}),
+    "preset-qr-dqn": _pong("qr-dqn", 48, 4, _replay(40) | {"algo.rollout_steps": 4, "algo.epsilon": 0.5}),
     "preset-rainbow": _pong("rainbow", 80, 4, _replay(60) | {"algo.rollout_steps": 4}),
     "preset-rainbow-chainerrl": _pong("rainbow-chainerrl", 48, 4, _replay(36) | {"algo.rollout_steps": 4}),
     # With input normalisation off, as a change to that would hide any other in ppo-fast.
@@ -190,12 +196,18 @@ CASES: dict[str, Case] = {
     "rainbow-images-drq": variant(_RAINBOW, _DRQ),
     "rainbow-images-actor-priorities": variant(_RAINBOW, {"replay.actor_priorities": True}),
     "rainbow-images-resume": variant(_RAINBOW, {}, steps=192, resume_steps=320),
+    "dqn-munchausen": variant(_DQN, {"algo.munchausen": True}),
+    # Quantiles
+    "qr-dqn-rainbow": variant(_DQN, _RAINBOW_PARTS, preset="qr-dqn"),
+    "iqn-rainbow": variant(_DQN, _RAINBOW_PARTS | {"replay.actor_priorities": True}, preset="iqn"),
+    "iqn-images-munchausen-drq": variant(_DQN_IMAGES, _DRQ | {"algo.munchausen": True}, preset="iqn"),
     # PQN
     "pqn": _PQN,
     "pqn-one-step": variant(_PQN, {"algo.q_lambda": 0}),
     "pqn-truncation": variant(_PQN, {"env.max_episode_frames": 7}),
     "pqn-resume": variant(_PQN, {}, steps=128, resume_steps=256),
     "pqn-images": variant(_PQN, _IMAGES | {"algo.lr": 1e-3}, env=_CHASE),
+    "pqn-images-resnet": variant(_PQN, _IMAGES | {"algo.lr": 1e-3, "net.encoder": "resnet"}, env=_CHASE),
     # These start Ray, and are by far the slowest. Their batches are odd, so the learners' shares differ.
     "two-learners-ppo": variant(_PPO_IMAGES, _ON_POLICY_ICM | _DRQ | {"algo.normalize_rewards": True}, **_TWO_LEARNERS),
     "two-learners-vtrace": variant(

@@ -1,5 +1,6 @@
 """Encoders, from scaled inputs to features: the built-in convolutions, or a user's module."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeAlias
@@ -11,6 +12,7 @@ from ..core import user_code
 from ..core.errors import InputError
 from ..core.keywords import with_keywords
 from ..core.sections import Convolution, NetConfig
+from .resnet import AdaptiveMaxPool, Stage
 
 # (channels, kernel, stride)
 _CONVOLUTIONS = {
@@ -37,12 +39,43 @@ def build_encoder(config: NetConfig, shape: Shape, norm: Norm | None) -> tuple[n
     """The encoder for inputs of that shape, and the number of features that it gives."""
     if config.has_custom_encoder or isinstance(shape, dict):
         encoder, features = _custom(config, shape)
+    elif config.encoder == "resnet":
+        encoder, features = _resnet(config, shape, norm)
     else:
         encoder, features = _built_in(config, shape, norm)
     for parameter in encoder.parameters():
         if parameter.ndim == 4:
             parameter.data = parameter.data.to(memory_format=torch.channels_last)
     return encoder, features
+
+
+def refuse_recurrent_encoder(config: NetConfig, network: nn.Module) -> None:
+    """For a new run only: models and runs that already have such an encoder still open."""
+    encoders = [module for name, module in network.named_modules() if name.rpartition(".")[2] == "encoder"]
+    for layer in (layer for encoder in encoders for layer in encoder.modules()):
+        if config.has_custom_encoder and isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+            raise InputError(
+                f"net.encoder: {config.encoder} holds a recurrent layer, {type(layer).__name__}. An encoder is given "
+                "observations out of order and never learns where an episode starts, so it can keep no state. "
+                "Remove the layer, and for memory set net.recurrent = 'lstm'"
+            )
+
+
+def _resnet(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tuple[nn.Module, int]:
+    channels, *sides = shape
+    activation, norm = getattr(torch, config.activation), norm or nn.Identity  # not in place, for the skip connections
+    layers: list[nn.Module] = []
+    for width in config.resnet_channels:
+        sides = [math.ceil(side / 2) for side in sides]
+        layers.append(
+            Stage(channels, width, activation, functools.partial(norm, [width, *sides]), config.spectral_norm)
+        )
+        channels = width
+    layers += [norm([channels, *sides]), ACTIVATIONS[config.activation]()]
+    if config.resnet_pool:
+        layers.append(AdaptiveMaxPool(config.resnet_pool))
+        sides = [min(side, config.resnet_pool) for side in sides]
+    return nn.Sequential(*layers, FlattenChannelsLast()), channels * math.prod(sides)
 
 
 def _built_in(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tuple[nn.Module, int]:

@@ -19,6 +19,9 @@ DQN = {"replay.capacity": 500, "replay.warmup_steps": 32, "algo.steps_per_update
 RAINBOW = DQN | {"replay.beta": 0.5, "algo.atoms": 11}
 PQN = PPO | {"algo.epsilon": {"start": 1, "end": 0.1, "over_steps": 64}}
 QUANTILE_DQN = DQN | {"algo.name": "examples.quantile_dqn:QuantileDQN", "algo.quantiles": 8}
+QUANTILES, MUNCHAUSEN = {"algo.quantiles": 8}, {"algo.munchausen": True}
+RESNET = {"net.encoder": "resnet", "net.resnet_channels": 4, "net.resnet_pool": 3}
+BTR = DQN | RESNET | {"algo.minibatch_size": 8, "algo.target_every_updates": 0, "algo.steps_per_update": 16}
 
 PRIORITIZED = {"replay.prioritized": True, "replay.beta": 0.5}
 ICM = {"icm.enabled": True}
@@ -65,6 +68,8 @@ CASES = {
     "rainbow-image-compiled": Case(IMAGE, "rainbow", RAINBOW | COMPILED, waits=2, uploads=3),
     "rainbow-mixed-normalised": Case(MIXED, "rainbow", RAINBOW | REWARDS | VECTORS, waits=2, uploads=3),
     "rainbow-masked": Case(DOORS, "rainbow", RAINBOW | MASKED, waits=2, uploads=3),
+    "qr-dqn-masked-munchausen": Case(DOORS, "qr-dqn", DQN | MASKED | MUNCHAUSEN | QUANTILES, waits=1, uploads=2),
+    "btr-image-drq-compiled": Case(IMAGE, "btr", BTR | DRQ | COMPILED, waits=2, uploads=5),
     "pqn-image": Case(IMAGE, "pqn", PQN, waits=1, uploads=1),
     "pqn-image-compiled": Case(IMAGE, "pqn", PQN | COMPILED, waits=1, uploads=1),
     "quantile-dqn-vector-prioritized": Case(VECTOR, "dqn", QUANTILE_DQN | PRIORITIZED, waits=2, uploads=2),

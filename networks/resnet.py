@@ -1,0 +1,74 @@
+"""The stages of IMPALA's ResNet (Espeholt et al. 2018), and what BTR (Clark et al. 2025) adds to them."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+_BLOCKS = 2
+_SQUARINGS = 8
+
+
+def spectral_norms(matrices: Tensor) -> Tensor:
+    """The largest singular value of each of `matrices` [N, rows, columns], to within about half a percent.
+
+    The usual power iteration carries a vector from call to call. This depends on the weights alone, so it is the same
+    in actors, target networks and exports. Squaring W Wᵀ again and again leaves only its top eigenvectors.
+    """
+    gram = matrices @ matrices.mT
+    top = gram.detach()
+    for _ in range(_SQUARINGS):
+        top = top / torch.linalg.vector_norm(top, dim=(1, 2), keepdim=True).clamp(min=1e-30)
+        top = top @ top  # whose trace is 1
+    return (top * gram).sum((1, 2)).clamp(min=1e-24).sqrt()
+
+
+class Stage(nn.Module):
+    """A convolution, a max-pool that halves the sides, and two residual blocks. `norm` goes before each activation."""
+
+    def __init__(
+        self,
+        inputs: int,
+        channels: int,
+        activation: Callable[[Tensor], Tensor],
+        norm: Callable[[], nn.Module],
+        spectral_norm: bool,
+    ) -> None:
+        super().__init__()
+        self.activation, self.spectral_norm = activation, spectral_norm
+        self.convolution = nn.Conv2d(inputs, channels, 3, padding=1)
+        self.residuals = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2 * _BLOCKS))
+        self.norms = nn.ModuleList(norm() for _ in self.residuals)
+
+    def forward(self, features: Tensor) -> Tensor:
+        layers: list[nn.Conv2d] = list(self.residuals)  # type: ignore[arg-type]
+        weights: list[Tensor] = [layer.weight for layer in layers]
+        if self.spectral_norm:
+            norms = spectral_norms(torch.stack(weights).flatten(2))
+            weights = [weight / norm for weight, norm in zip(weights, norms.unbind(), strict=True)]
+
+        def convolved(index: int, inputs: Tensor) -> Tensor:
+            inputs = self.activation(self.norms[index](inputs))
+            return nn.functional.conv2d(inputs, weights[index], layers[index].bias, padding=1)
+
+        features = nn.functional.max_pool2d(self.convolution(features), 3, 2, 1)
+        for first in range(0, len(layers), 2):
+            features = features + convolved(first + 1, convolved(first, features))
+        return features
+
+
+class AdaptiveMaxPool(nn.Module):
+    """As torch's, which has no deterministic gradient on CUDA. It leaves a side of at most `side` as it is."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = features.permute(0, 2, 3, 1)  # as they lie in memory
+        for axis in (1, 2):
+            if (length := features.shape[axis]) > self.side:
+                windows = [(i * length // self.side, math.ceil((i + 1) * length / self.side)) for i in range(self.side)]
+                features = torch.stack([features.narrow(axis, a, b - a).amax(axis) for a, b in windows], axis)
+        return features.permute(0, 3, 1, 2)
