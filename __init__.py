@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .app.api_results import curves, evaluate, load, play, record, report
     from .app.api_sweep import sweep
     from .app.policy import Policy
-    from .core.algorithm import Algorithm, RolloutSpec, TransitionSpec
+    from .core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpec
     from .core.errors import InputError, RunError
     from .core.protocols import (
         ActingPolicy,
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         PolicyOutput,
         Progress,
         RolloutBatch,
+        SequenceBatch,
         TimeStep,
         TransitionBatch,
     )
@@ -32,8 +33,8 @@ if TYPE_CHECKING:
 __all__ = [
     "ActingPolicy", "Algorithm", "EpsilonGreedy", "Event", "InputError", "LearnerContext", "NetConfig", "Policy",
     "PolicyBatch", "PolicyContext", "PolicyOutput", "Progress", "QBatch", "Result", "RolloutBatch", "RolloutSpec",
-    "RunError", "Schedule", "Spaces", "TimeStep", "Torso", "TransitionBatch", "TransitionSpec", "curves", "evaluate",
-    "load", "masked", "play", "record", "report", "resume", "sweep", "train",
+    "RunError", "Schedule", "SequenceBatch", "SequenceSpec", "Spaces", "TimeStep", "Torso", "TransitionBatch",
+    "TransitionSpec", "curves", "evaluate", "load", "masked", "play", "record", "report", "resume", "sweep", "train",
 ]  # fmt: skip
 _NAMES = {
     "algorithms.custom_loss": ("PolicyBatch", "QBatch"),
@@ -42,11 +43,11 @@ _NAMES = {
     "app.api_results": ("curves", "evaluate", "load", "masked", "play", "record", "report"),
     "app.api_sweep": ("sweep",),
     "app.policy": ("Policy",),
-    "core.algorithm": ("Algorithm", "RolloutSpec", "TransitionSpec"),
+    "core.algorithm": ("Algorithm", "RolloutSpec", "SequenceSpec", "TransitionSpec"),
     "core.errors": ("InputError", "RunError"),
     "core.protocols": (
         *("ActingPolicy", "LearnerContext", "PolicyContext", "PolicyOutput"),
-        *("Progress", "RolloutBatch", "TimeStep", "TransitionBatch"),
+        *("Progress", "RolloutBatch", "SequenceBatch", "TimeStep", "TransitionBatch"),
     ),
     "core.schedules": ("Schedule",),
     "core.sections": ("NetConfig",),

@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from torch import nn
 
 from ..core import seeds
-from ..core.algorithm import Algorithm
+from ..core.algorithm import Algorithm, TransitionSpec
 from ..core.chunks import Chunk, RecordWriter, Sink
 from ..core.errors import InputError
 from ..core.experience import Episode, GroupResult, Rollout, State, Weights
@@ -19,7 +20,7 @@ from ..envs.environment import Environment
 from ..networks.torch_state import torch_seeded, torch_threads
 from ..networks.weights import borrow_weights
 from .group import Group
-from .inference import Inference
+from .inference import Inference, Inputs
 
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
 _ATARI_SNAPSHOT_EVERY_STEPS = 512
@@ -60,15 +61,14 @@ class Actor:
         make_writer: Callable[[int], RecordWriter] | None = None,
         prioritize: Callable[[Chunk], Chunk] = lambda chunk: chunk,
         compresses: bool = False,
+        keeps_states: bool = False,
     ) -> None:
-        """With `make_writer`, experience goes to replay. Otherwise it is returned, compressed if asked."""
-        self._algo, self.network, self._environments, self._seed, self._budget = (
-            algo,
-            network,
-            environments,
-            seed,
-            budget,
-        )
+        """With `make_writer`, experience goes to replay. Otherwise it is returned, compressed if asked.
+
+        `keeps_states` is for an algorithm that learns from sequences, and so needs the policy's state within a rollout.
+        """
+        self._algo, self.network, self._environments = algo, network, environments
+        self._seed, self._budget, self._keeps_states = seed, budget, keeps_states
         self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
         self._groups: dict[int, _GroupState] = {}
         self._open: dict[int, list[Environment]] = {}  # by group, also if it could not be built to the end
@@ -76,7 +76,9 @@ class Actor:
         self._version: int | None = None
         # Other environments may be nondeterministic, which only a snapshot reveals; their snapshots are small.
         atari_rounds = -(-_ATARI_SNAPSHOT_EVERY_STEPS // algo.rollout_steps)
-        self._snapshot_every_rounds = atari_rounds if environments.config.kind == "atari" else 1
+        # A writer of sequences holds policy states, which replaying the actions would not give back.
+        can_replay = environments.config.kind == "atari" and not (keeps_states and make_writer)
+        self._snapshot_every_rounds = atari_rounds if can_replay else 1
 
     def restore(self, journals: Mapping[int, Journal], reseed: tuple[int, ...] = ()) -> None:
         """Restores each group to the end of its journal.
@@ -142,14 +144,15 @@ class Actor:
             context = PolicyContext(spaces, rng, envs, self._environments.config.count, evaluation=None)
             policy = self._algo.policy(self.network, context)
             inference = Inference(policy, spaces, len(envs), state.policy_state, self._budget)
-            initial_state = inference.state_arrays()
-            if initial_state and (replay := self._algo.replay_spec) and not replay.drops_policy_state:
+            replay = self._algo.replay_spec
+            if inference.state and isinstance(replay, TransitionSpec) and not replay.drops_policy_state:
                 raise InputError(
-                    f"the policy of {self._algo.name} has a state, which replay does not store. Use RolloutSpec, or, "
-                    "if the update does not need the state, TransitionSpec(..., drops_policy_state=True)"
+                    f"the policy of {self._algo.name} has a state, which transitions do not store. Use "
+                    "RolloutSpec or SequenceSpec, or, if the update does not need the state, "
+                    "TransitionSpec(..., drops_policy_state=True)"
                 )
-            rollout, episodes = state.group.collect(inference, self._algo.rollout_steps)
-            rollout, state.policy_state = replace(rollout, policy_state=initial_state), inference.state_arrays()
+            rollout, episodes = self._roll_out(state.group, inference)
+            state.policy_state = inference.state_arrays()
             chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))
         episodes, state.truncated_episodes, state.truncated_chunks = state.truncated_episodes + episodes, [], []
         result = GroupResult(
@@ -166,6 +169,21 @@ class Actor:
             repeats=self._repeats,
         )
         return result, chunks
+
+    def _roll_out(self, group: Group, inference: Inference) -> tuple[Rollout, list[Episode]]:
+        before, after = inference.state_arrays(), []
+
+        def act(inputs: Inputs) -> PolicyOutput:
+            output = inference(inputs)
+            after.append(inference.state_arrays())
+            return output
+
+        rollout, episodes = group.collect(act if self._keeps_states else inference, self._algo.rollout_steps)
+        states = {name: np.stack([each[name] for each in after]) for name in before if after}
+        if self._make_writer:
+            return replace(rollout, policy_state=before, next_states=states), episodes
+        needed = {name: each.swapaxes(0, 1)[rollout.bootstraps.T] for name, each in states.items()}
+        return replace(rollout, policy_state=before, bootstrap_states=needed), episodes
 
 
 def _replay_actions(group: Group, actions: Array) -> Rollout:

@@ -46,7 +46,7 @@ class Inference:
         )
 
     def state_arrays(self) -> dict[str, Array]:
-        return {name: tensor.numpy().copy() for name, tensor in self.state.items()}
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state.items()}
 
     def _act(self, inputs: Inputs, at: Progress) -> PolicyOutput:
         with acting():  # only here, as an environment may take gradients

@@ -48,7 +48,7 @@ class ActorCriticAlgorithm(Algorithm):
 
     def options(self) -> set[str]:
         options = {"algo.custom_loss", "net.shared", "net.stream_hidden", "drq.enabled", "drq.mode", "eval.greedy"}
-        return options | {"env.action_mask", "env.action_heads"}
+        return options | {"env.action_mask", "env.action_heads", "net.recurrent"}
 
     @property
     def standardized_columns(self) -> list[str]:

@@ -20,6 +20,7 @@ from ..core.spaces import Array
 from ..networks.actor_critic import ActorCritic
 from ..networks.distributions import categorical, from_outputs
 from ..networks.observations import masked
+from ..networks.torso import Torso
 
 
 class Sampling(ActingPolicy):
@@ -29,8 +30,12 @@ class Sampling(ActingPolicy):
         self._network, self._context = network, context
         self._random_steps = 0 if context.evaluation else random_env_steps * context.env_count
 
+    def initial_state(self, batch_size: int) -> Tensors:
+        return self._network.initial_state(batch_size)
+
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
-        policy, values = self._network(step.observation)
+        observation, state = _remembering(self._network, step, state)
+        policy, values = self._network(observation)
         return {"action": policy.mode(), **policy.outputs(), "value": values}, state
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
@@ -48,7 +53,8 @@ class Sampling(ActingPolicy):
 class EpsilonGreedy(ActingPolicy):
     """Takes a random action with probability ε, and otherwise the one with the highest Q-value. Both obey a mask.
 
-    `epsilon` gives one value, or one for each environment. Evaluation uses `eval.epsilon` instead.
+    `epsilon` gives one value, or one for each environment. Evaluation uses `eval.epsilon` instead. Give the network's
+    `torso` if it may be recurrent.
     """
 
     def __init__(
@@ -56,11 +62,16 @@ class EpsilonGreedy(ActingPolicy):
         q_values: Callable[[Observation], Tensor],
         epsilon: Callable[[Progress], float | Array],
         context: PolicyContext,
+        torso: Torso | None = None,
     ) -> None:
-        self._q_values, self._epsilon, self.context = q_values, epsilon, context
+        self._q_values, self._epsilon, self.context, self._torso = q_values, epsilon, context, torso
+
+    def initial_state(self, batch_size: int) -> Tensors:
+        return {} if self._torso is None else self._torso.initial_state(batch_size)
 
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
-        q_values = masked(self._q_values(step.observation), step.observation)
+        observation, state = _remembering(self._torso, step, state)
+        q_values = masked(self._q_values(observation), step.observation)
         return {"action": q_values.argmax(1), "q_values": q_values}, state
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
@@ -82,6 +93,14 @@ class EpsilonGreedy(ActingPolicy):
     def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
         outputs, state = self.outputs(step, state)
         return outputs["action"].numpy(), state
+
+
+def _remembering(torso: Torso | None, step: TimeStep, state: Tensors) -> tuple[Observation, Tensors]:
+    """What to give the network, and the next state."""
+    if torso is None or not torso.is_recurrent:
+        return step.observation, state
+    observation, changed = torso.unroll(step.with_state(state))
+    return observation, state | changed
 
 
 def per_actor_epsilons(epsilon: float, alpha: float, envs: range, env_count: int) -> Array:

@@ -71,7 +71,7 @@ class PQN(Algorithm):
         return QNetwork(net, spaces)
 
     def policy(self, network: QNetwork, context: PolicyContext) -> ValueRecording:
-        return ValueRecording(network, self.epsilon_at, context)
+        return ValueRecording(network, self.epsilon_at, context, network)
 
     def epsilon_at(self, at: Progress) -> float:
         return self.epsilon.at(at.agent_steps, max(1, round(self.exploration_fraction * at.budget)))
@@ -98,7 +98,7 @@ class PQN(Algorithm):
         return update
 
     def options(self) -> set[str]:
-        return {"eval.epsilon", "env.action_mask"}
+        return {"eval.epsilon", "env.action_mask", "net.recurrent"}
 
     def metrics(self, at: Progress) -> dict[str, float]:
         return {"epsilon": self.epsilon_at(at)}

@@ -19,6 +19,8 @@ BUILT_IN = {
     "qr-dqn": "joyride.algorithms.qr_dqn:QRDQN",
     "iqn": "joyride.algorithms.iqn:IQN",
     "pqn": "joyride.algorithms.pqn:PQN",
+    "r2d2": "joyride.algorithms.r2d2:R2D2",
+    "sac": "joyride.algorithms.sac:SAC",
 }
 
 

@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,8 +31,7 @@ class _Greedy(nn.Module):
         self.network = build_network(plain, model.spaces)
         load_weights(self.network, model.weights.arrays)
         self._policy = greedy_policy(model, self.network)
-        if self._policy.initial_state(1):
-            raise InputError(f"the policy of {model.config.algo.name} has a state, which ONNX export does not support")
+        self._clips_rewards = model.config.env.clip_rewards
         self._action = action = Adapter(model.config.env, model.raw_spaces).action
         self._dtype = getattr(torch, action.dtype.name)
         if isinstance(action, BoxActions):
@@ -43,11 +43,27 @@ class _Greedy(nn.Module):
         else:
             self.actions = nn.Buffer(torch.tensor(np.array(list(map(action, range(action.count))), np.int64)))
 
-    def forward(self, parts: Tensors) -> Tensors:
-        """Each part has its stack joined along its first axis."""
+    def initial_state(self, batch_size: int) -> Tensors:
+        """What the caller carries from step to step. Where there is a state, the previous action is part of it."""
+        state = self._policy.initial_state(batch_size)
+        return state and state | {"previous_action": torch.from_numpy(self._spaces.zero_actions(batch_size))}
+
+    def forward(self, parts: Tensors, state: Tensors) -> Tensors:
+        """Each part of the observation has its stack joined along its first axis."""
         stacks = {part.name: parts[part.name].unflatten(1, (self._spaces.stack, -1)) for part in self._spaces.parts}
-        observation, first = parts | stacks, torch.ones(next(iter(parts.values())).shape[0], dtype=torch.bool)
-        outputs, _ = self._policy.outputs(TimeStep(observation, first, None, None), {})
+        observation = stacks | {name: parts[name] for name in parts.keys() & {"action_mask"}}
+        if not state:
+            first = torch.ones(next(iter(parts.values())).shape[0], dtype=torch.bool)
+            return self._in_action_space(self._policy.outputs(TimeStep(observation, first, None, None), {})[0])
+        first, state = parts["first"], dict(state)
+        action, reward = state.pop("previous_action"), parts["reward"]
+        action = action * (~first).view(-1, *[1] * (action.ndim - 1))
+        reward = torch.where(first, 0, reward.clamp(-1, 1) if self._clips_rewards else reward)
+        outputs, state = self._policy.outputs(TimeStep(observation, first, action, reward), state)
+        carried = state | {"previous_action": outputs["action"].clone()}
+        return self._in_action_space(outputs) | {f"next_{name}": part for name, part in carried.items()}
+
+    def _in_action_space(self, outputs: Tensors) -> Tensors:
         if self._spaces.action_parts:
             action = (outputs["action"] + self.starts).to(self._dtype)
             return outputs | {"action": action.reshape(-1, *self._action.shape)}
@@ -74,16 +90,19 @@ def export_onnx(model: Model, path: Path) -> None:
         inputs[name] = torch.from_numpy(np.zeros((2, spaces.stack * shape[0], *shape[1:]), dtype))
     if spaces.masked:
         inputs["action_mask"] = torch.ones(2, spaces.action_count, dtype=torch.bool)
+    if state := graph.initial_state(2):
+        inputs |= {"first": torch.zeros(2, dtype=torch.bool), "reward": torch.zeros(2)}
+    arguments = {"parts": inputs, "state": state}
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
                 graph,
-                kwargs={"parts": inputs},
-                input_names=["picture" if name == "image" else name for name in inputs],
-                output_names=list(graph(inputs)),
-                dynamic_shapes={"parts": {name: {0: batch} for name in inputs}},
+                kwargs=arguments,
+                input_names=["picture" if name == "image" else name for name in (*inputs, *state)],
+                output_names=list(graph(**arguments)),
+                dynamic_shapes={key: {name: {0: batch} for name in each} for key, each in arguments.items()},
                 dynamo=True,
                 verbose=False,
             )
@@ -93,7 +112,11 @@ def export_onnx(model: Model, path: Path) -> None:
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    described = {"env": model.config.env.model_dump(mode="json"), "raw_spaces": model.raw_spaces}
+    described: dict[str, Any] = {"env": model.config.env.model_dump(mode="json"), "raw_spaces": model.raw_spaces}
+    if state:
+        _drop_unread_inputs(proto.graph)
+        names = {each.name for each in proto.graph.input}
+        described["initial_state"] = {name: part[0].tolist() for name, part in state.items() if name in names}
     proto.metadata_props.add(
         key="joyride", value=json.dumps(json.loads(json.dumps(described), parse_constant=lambda _: None))
     )
@@ -103,3 +126,12 @@ def export_onnx(model: Model, path: Path) -> None:
         raise RunError(f"the network cannot be written as valid ONNX: {error}") from None
     with output_file(path) as partial:
         partial.write_bytes(proto.SerializeToString())
+
+
+def _drop_unread_inputs(graph: Any) -> None:
+    """So that a caller need not give a reward or carry an action that the policy does not read."""
+    read = {name for node in graph.node for name in node.input}
+    unread = {"first", "reward", "previous_action"} - read
+    for values, names in ((graph.input, unread), (graph.output, {f"next_{name}" for name in unread})):
+        for value in [value for value in values if value.name in names]:
+            values.remove(value)

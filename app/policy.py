@@ -47,13 +47,18 @@ class Policy:
             self._stream = TorchStream(self._rng)
         self._last: tuple[Inputs, Tensors] | None = None  # with the state before that step
 
-    def act(self, obs: Any, *, greedy: bool = False, action_mask: Any = None) -> Any:
-        """The action for one observation as the environment gives it, or for a ready stack of Atari frames."""
-        actions = self._act([obs], [action_mask], np.zeros(1, bool), greedy)
+    def act(self, obs: Any, *, greedy: bool = False, action_mask: Any = None, reward: Any = None) -> Any:
+        """The action for one observation as the environment gives it, or for a ready stack of Atari frames.
+
+        `reward` came with the observation. Only a policy that reads rewards needs it, and not at an episode's start.
+        """
+        actions = self._act([obs], [action_mask], np.zeros(1, bool), greedy, None if reward is None else [reward])
         self._rows: int | slice = 0
         return actions[0]
 
-    def act_batch(self, obs: Any, *, first: Any = None, greedy: bool = False, action_mask: Any = None) -> Array:
+    def act_batch(
+        self, obs: Any, *, first: Any = None, greedy: bool = False, action_mask: Any = None, reward: Any = None
+    ) -> Array:
         """The actions for a vector environment's observations, or for a list of observations.
 
         Each row has its own frame stack and state. `first` is true for the rows whose episode starts here.
@@ -70,7 +75,7 @@ class Policy:
         masks = [None] * len(rows) if action_mask is None else action_mask
         if not hasattr(masks, "__len__") or len(masks) != len(rows):
             raise InputError(f"action_mask should hold a mask for each of the {len(rows)} rows")
-        actions = self._act(rows, masks, starts.astype(bool), greedy)
+        actions = self._act(rows, masks, starts.astype(bool), greedy, reward)
         self._rows = slice(None)
         return np.array(actions)
 
@@ -93,7 +98,7 @@ class Policy:
             outputs["action_deviation"] = box.radius * np.exp(outputs.pop("action_log_std"))
         return {name: output[self._rows] for name, output in outputs.items()}
 
-    def _act(self, rows: Sequence[Any], masks: Sequence[Any], first: Array, greedy: bool) -> list[Any]:
+    def _act(self, rows: Sequence[Any], masks: Sequence[Any], first: Array, greedy: bool, rewards: Any) -> list[Any]:
         frames = [self._frames(row, mask) for row, mask in zip(rows, masks, strict=True)]
         if self._last is None:
             self._begin(len(rows))
@@ -106,12 +111,22 @@ class Policy:
         for stack, new, starts in zip(stacks, frames, first, strict=True):
             stack[:] = new if starts else np.concatenate([stack[len(new) :], new])
         self._previous_actions[first] = 0
-        inputs = Inputs(stacks, first, self._previous_actions, None, 0)
-        self._last = inputs, {name: part.clone() for name, part in self._inference.state.items()}
+        inputs = Inputs(stacks, first, self._previous_actions, self._rewards(rewards, first), 0)
+        state = {name: part.clone() for name, part in self._inference.state.items()}
         self._inference.policy = self._greedy if greedy else self._policy
         with torch.inference_mode():
             self._previous_actions: Array = np.array(self._inference(inputs).actions)
+        self._last = inputs, state
         return list(map(self._adapter.action, self._previous_actions))
+
+    def _rewards(self, given: Any, first: Array) -> Array | None:
+        """As training showed them to the policy."""
+        if given is None:
+            return np.zeros(len(first), np.float32) if first.all() else None
+        rewards = np.asarray(given)
+        if rewards.shape != first.shape or rewards.dtype.kind not in "biuf" or not np.isfinite(rewards).all():
+            raise InputError(f"reward should be one finite number for each observation, but is {given!r:.80}")
+        return np.where(first, 0, rewards.clip(-1, 1) if self._config.env.clip_rewards else rewards).astype(np.float32)
 
     def _begin(self, count: int) -> None:
         context = PolicyContext(self._spaces, self._rng, range(count), count, self._config.eval)

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import SerializeAsAny, model_validator
 
-from ..core.algorithm import Algorithm
+from ..core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpec
 from ..core.numbers import Count, Positive, PositiveCount, Real
 from ..core.protocols import Progress
 from ..core.section import Section
@@ -62,12 +62,19 @@ class Config(Section):
     def is_bound_by_updates(self) -> bool:
         """Whether so many images are drawn from replay for each step that acting is a small part of the work."""
         replay = self.algo.replay_spec
-        return bool(replay and self.env.has_images and replay.batch_size / replay.steps_per_update > 4)
+        steps = replay.burn_in + replay.length if isinstance(replay, SequenceSpec) else 1
+        return bool(replay and self.env.has_images and steps * replay.batch_size / replay.steps_per_update > 4)
+
+    @property
+    def learns_from_sequences(self) -> bool:
+        if isinstance(experience := self.algo.experience(), RolloutSpec):
+            return experience.sequences or self.net.recurrent is not None
+        return isinstance(experience, SequenceSpec)
 
     @property
     def can_look_ahead(self) -> bool:
         """Whether it pays, and changes nothing, to run the target network a batch ahead on a second thread."""
-        is_static = (replay := self.algo.replay_spec) is not None and replay.static_target
+        is_static = isinstance(replay := self.algo.replay_spec, TransitionSpec) and replay.static_target
         varies = self.drq.enabled or self.net.has_custom_encoder or self.replay.prioritized
         return (
             self.is_bound_by_updates and is_static and not (varies or self.learner.compile or self.layout.learners > 1)
@@ -107,10 +114,10 @@ class Config(Section):
         if env.actions == "continuous" and not self.algo.takes_box_actions:
             name = type(self.algo).__name__
             raise ValueError(
-                f"{name} needs discrete actions, but {env.id} has Box actions; try --preset ppo-continuous"
+                f"{name} needs discrete actions, but {env.id} has Box actions; try --preset ppo-continuous or sac"
             )
-        if env.actions == "continuous" and self.algo.replay_spec:
-            raise ValueError(f"replay holds only discrete actions, but {env.id} has Box actions")
+        if env.actions == "discrete" and not self.algo.takes_discrete_actions:
+            raise ValueError(f"{type(self.algo).__name__} needs Box actions, but {env.id} has discrete ones")
         for section, cap in (("env", env.max_episode_frames), ("eval", self.eval.max_episode_frames)):
             if env.kind == "atari" and cap and cap <= env.noop_max + 2 * env.frame_skip:
                 raise ValueError(f"{section}.max_episode_frames leaves no room for a step after env.noop_max no-ops")
@@ -129,6 +136,9 @@ class Config(Section):
             )
         if (spec := self.algo.replay_spec) and spec.steps_per_update < 1e-6:
             raise ValueError("algo.steps_per_update asks for over a million updates in each step")
+        if isinstance(spec, SequenceSpec) and (self.icm.enabled or replay.actor_priorities):
+            key = "icm.enabled" if self.icm.enabled else "replay.actor_priorities"
+            raise ValueError(f"{key} does not work with sequences in replay")
         if self.algo.is_asynchronous and (self.env.count % size or self.round_envs % size):
             raise ValueError("in asynchronous mode, env.group_size has to divide both env.count and algo.batch_envs")
         return self

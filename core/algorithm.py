@@ -63,6 +63,8 @@ _Optimizer = Annotated[
 class RolloutSpec:
     """The update is called once a round, with a `RolloutBatch`."""
 
+    sequences: bool = False  # keeps each environment's steps together and in order, as `net.recurrent` does by itself
+
 
 @dataclass(frozen=True)
 class TransitionSpec:
@@ -76,6 +78,23 @@ class TransitionSpec:
     static_target: bool = False
 
 
+@dataclass(frozen=True)
+class SequenceSpec:
+    """The update is called once every `steps_per_update` agent steps, with a `SequenceBatch` from replay.
+
+    A sequence starts every `length` steps, so only its burn-in overlaps with the one before.
+    """
+
+    batch_size: int
+    steps_per_update: float
+    length: int
+    burn_in: int = 0
+
+    def __post_init__(self) -> None:
+        if self.length < 1 or self.burn_in < 0:
+            raise ValueError(f"sequences need a length from 1 and a burn-in from 0, not {self.length}, {self.burn_in}")
+
+
 class Algorithm(Section):
     """An algorithm's fields are its `algo.*` settings. Those here are the ones that every algorithm has."""
 
@@ -83,6 +102,7 @@ class Algorithm(Section):
 
     default_preset: ClassVar[str | None] = None  # for a run that names the algorithm and no preset
     takes_box_actions: ClassVar[bool] = False
+    takes_discrete_actions: ClassVar[bool] = True
 
     name: str
     gamma: Fraction = 0.99
@@ -105,7 +125,7 @@ class Algorithm(Section):
     loss_kwargs: Annotated[Keywords, _CUSTOM_LOSS]
 
     @abc.abstractmethod
-    def experience(self) -> RolloutSpec | TransitionSpec: ...
+    def experience(self) -> RolloutSpec | TransitionSpec | SequenceSpec: ...
 
     @abc.abstractmethod
     def network(self, net: NetConfig, spaces: Spaces) -> nn.Module:
@@ -143,7 +163,7 @@ class Algorithm(Section):
         return self.pacing == "asynchronous"
 
     @property
-    def replay_spec(self) -> TransitionSpec | None:
+    def replay_spec(self) -> TransitionSpec | SequenceSpec | None:
         """None where the experience goes straight to the learner."""
         return None if isinstance(experience := self.experience(), RolloutSpec) else experience
 

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import zstandard
 
-from .chunks import CHUNK_STEPS, TRANSITION, Chunk, encode_chunk, frame_bytes
+from .chunks import CHUNK_STEPS, Chunk, encode_chunk, frame_bytes, transition_dtype
 from .experience import Rollout
 from .spaces import Array, Spaces
 
 
 class _Step(NamedTuple):
-    action: int
+    action: int | list[float]
     reward: float
     terminated: bool
 
@@ -19,7 +19,7 @@ class _Step(NamedTuple):
 class ChunkWriter:
     def __init__(self, env: int, spaces: Spaces, n_step: int, gamma: float) -> None:
         self._env = env
-        self._spaces = spaces
+        self._spaces, self._dtype = spaces, transition_dtype(spaces)
         self._n_step = n_step
         self._gamma = gamma
         self._sequence = 0
@@ -31,7 +31,7 @@ class ChunkWriter:
         for t in range(len(rollout.actions)):
             chunks += self.add(
                 rollout.frames[rollout.index[t, column, -1]],
-                int(rollout.actions[t, column]),
+                rollout.actions[t, column].tolist(),
                 float(rollout.rewards[t, column]),
                 rollout.frames[rollout.next_index[t, column, -1]],
                 terminated=bool(rollout.terminated[t, column]),
@@ -40,7 +40,13 @@ class ChunkWriter:
         return chunks
 
     def add(
-        self, frame: Array, action: int, reward: float, next_frame: Array, terminated: bool, episode_over: bool
+        self,
+        frame: Array,
+        action: int | list[float],
+        reward: float,
+        next_frame: Array,
+        terminated: bool,
+        episode_over: bool,
     ) -> list[Chunk]:
         """Record a step, and return the chunks that it completes.
 
@@ -51,7 +57,7 @@ class ChunkWriter:
         if not self._frames:
             self._frames = [self._copy(frame)] * self._spaces.stack
         self._frames.append(self._copy(next_frame))
-        self._steps.append(_Step(int(action), float(reward), bool(terminated)))
+        self._steps.append(_Step(action, float(reward), bool(terminated)))
         if episode_over:
             return self.cut()
         return [self._take_chunk()] if len(self._steps) >= CHUNK_STEPS + self._n_step - 1 else []
@@ -83,14 +89,14 @@ class ChunkWriter:
 
     def _take_chunk(self) -> Chunk:
         length = min(CHUNK_STEPS, len(self._steps))
-        records = np.array([self._transition(start) for start in range(length)], TRANSITION)
+        records = np.array([self._transition(start) for start in range(length)], self._dtype)
         frame_count = self._spaces.stack + length - 1 + int(records["steps"][-1])
         chunk = encode_chunk(self._env, self._sequence, records, self._frames[:frame_count])
         self._sequence += 1
         del self._steps[:length], self._frames[:length]
         return chunk
 
-    def _transition(self, start: int) -> tuple[int, int, float, float]:
+    def _transition(self, start: int) -> tuple[int | list[float], int, float, float]:
         """The action, steps, return and discount of up to n steps from `start`."""
         steps, n_step_return, discount = 0, 0.0, 1.0
         for step in self._steps[start : start + self._n_step]:

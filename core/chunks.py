@@ -3,7 +3,7 @@
 A chunk's data is one Zstandard frame that declares its size. It holds, little-endian and without padding:
 
     uint32      the number of transitions
-    TRANSITION  one record for each
+    records     one for each: its action, steps, return and discount
     frames      oldest first
 
 Transition i sees frames [i, i + stack), and its next observation is the same window moved on by its `steps`.
@@ -28,9 +28,10 @@ from .transitions import Transitions
 # Checkpoints hold chunks of this length, so it must never shrink.
 CHUNK_STEPS = 8
 _LEVEL = -1  # no entropy coding of literals: a little larger than level 1, and faster to decompress
-TRANSITION = np.dtype([("action", "<u4"), ("steps", "<u4"), ("return", "<f4"), ("discount", "<f4")])
 _LENGTH = struct.Struct("<I")
-_RECORD = struct.Struct("<IIff")  # TRANSITION again: for one record at a time, struct is faster than NumPy
+# For one record at a time, struct is faster than NumPy.
+_DISCRETE_RECORD = struct.Struct("<IIff")
+_STEPS = struct.Struct("<I8x")  # the end of any record
 
 
 class MalformedChunk(RunError):
@@ -39,7 +40,7 @@ class MalformedChunk(RunError):
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive n-step transitions of one environment, inside one episode."""
+    """Consecutive n-step transitions of one environment, inside one episode. Or one sequence."""
 
     env: int  # the environment's global index
     sequence: int  # how many chunks that environment made before this one
@@ -73,10 +74,28 @@ class Sink(Protocol):
         """
 
 
+def action_field(spaces: Spaces) -> tuple[str, tuple[int, ...]]:
+    """The type and shape of a stored action."""
+    return ("<f4", (spaces.action_count,)) if spaces.continuous else ("<u4", ())
+
+
+def transition_dtype(spaces: Spaces) -> np.dtype[np.void]:
+    return np.dtype([("action", *action_field(spaces)), ("steps", "<u4"), ("return", "<f4"), ("discount", "<f4")])
+
+
+def empty_transitions(spaces: Spaces, count: int) -> Transitions:
+    before, after = (np.empty((count, spaces.stack, *spaces.frame_shape), spaces.frame_dtype) for _ in range(2))
+    returns, discounts = (np.empty(count, np.float32) for _ in range(2))
+    return Transitions(before, spaces.zero_actions(count), returns, discounts, after)
+
+
+def compressed_chunk(env: int, sequence: int, length: int, parts: Sequence[bytes]) -> Chunk:
+    return Chunk(env, sequence, length, zstandard.compress(b"".join(parts), level=_LEVEL))
+
+
 def encode_chunk(env: int, sequence: int, records: Array, frames: Sequence[bytes]) -> Chunk:
-    """`records` has the dtype TRANSITION."""
-    plain = b"".join([_LENGTH.pack(len(records)), records.tobytes(), *frames])
-    return Chunk(env, sequence, len(records), zstandard.compress(plain, level=_LEVEL))
+    """`records` has the `transition_dtype`."""
+    return compressed_chunk(env, sequence, len(records), [_LENGTH.pack(len(records)), records.tobytes(), *frames])
 
 
 def decode_chunk(chunk: Chunk, spaces: Spaces, n_step: int) -> Transitions:
@@ -88,58 +107,21 @@ def frame_bytes(spaces: Spaces) -> int:
     return math.prod(spaces.frame_shape) * np.dtype(spaces.frame_dtype).itemsize
 
 
-class ChunkReader:
-    """Checks and decodes the data of one run's chunks. Not to be shared between threads."""
+class RecordReader:
+    """Checks chunks without knowing their layout, as a shard does for all but transitions with discrete actions.
 
-    def __init__(self, spaces: Spaces, n_step: int) -> None:
-        self._spaces = spaces
-        self._n_step = n_step
-        self._frame_bytes = frame_bytes(spaces)
+    No reader may be shared between threads.
+    """
+
+    record = ""  # names the layout, unless it is of those transitions
+
+    def __init__(self, max_plain_bytes: int) -> None:
+        self.max_plain_bytes = max_plain_bytes
         self._decompressor = zstandard.ZstdDecompressor()
-        self.max_plain_bytes = self._frame_start(CHUNK_STEPS, spaces.stack + CHUNK_STEPS - 1 + n_step)
-
-    def gather(self, chunks: Sequence[bytes], offsets: Sequence[int]) -> Transitions:
-        """Transition `offsets[i]` of `chunks[i]`, for each i."""
-        shape = (len(chunks), self._spaces.stack, *self._spaces.frame_shape)
-        observations, next_observations = (np.empty(shape, self._spaces.frame_dtype) for _ in range(2))
-        out, next_out = observations.data.cast("B"), next_observations.data.cast("B")
-        width = self._spaces.stack * self._frame_bytes
-        records, previous = [], None
-        for row, (data, offset) in enumerate(zip(chunks, offsets, strict=True)):
-            if data is not previous:
-                plain, previous = memoryview(self._decompress(data)), data
-            (length,) = _LENGTH.unpack_from(plain)
-            record = _RECORD.unpack_from(plain, _LENGTH.size + offset * _RECORD.size)
-            start = self._frame_start(length, offset)
-            next_start = start + record[1] * self._frame_bytes
-            out[row * width : (row + 1) * width] = plain[start : start + width]
-            next_out[row * width : (row + 1) * width] = plain[next_start : next_start + width]
-            records.append(record)
-        table = np.array(records, TRANSITION)
-        return Transitions(
-            observations=observations,
-            actions=table["action"].astype(np.int64),
-            returns=table["return"].copy(),
-            discounts=table["discount"].copy(),
-            next_observations=next_observations,
-        )
 
     def check(self, data: bytes, length: int) -> None:
-        """Raise MalformedChunk unless `gather` can read `length` sound transitions from `data`."""
         self.check_envelope(data, length)
-        plain = self._decompress(data)
-        if len(plain) < self._frame_start(length, 0) or _LENGTH.unpack_from(plain) != (length,):
-            raise MalformedChunk(f"a chunk does not hold the {length} transitions that it claims")
-        frame_count = 0
-        for offset, record in enumerate(_RECORD.iter_unpack(plain[_LENGTH.size : self._frame_start(length, 0)])):
-            action, steps, n_step_return, discount = record
-            if action >= self._spaces.action_count or not 1 <= steps <= self._n_step:
-                raise MalformedChunk(f"a chunk holds action {action} over {steps} steps, which is out of range")
-            if not (math.isfinite(n_step_return) and 0 <= discount <= 1):
-                raise MalformedChunk(f"a chunk holds a return of {n_step_return} with a discount of {discount}")
-            frame_count = max(frame_count, offset + steps + self._spaces.stack)
-        if len(plain) != self._frame_start(length, frame_count):
-            raise MalformedChunk(f"a chunk does not hold {frame_count} frames of shape {self._spaces.frame_shape}")
+        self._decompress(data)
 
     def check_envelope(self, data: bytes, length: int) -> None:
         """The part of `check` that needs no decompression."""
@@ -164,5 +146,53 @@ class ChunkReader:
         except zstandard.ZstdError as error:
             raise MalformedChunk(f"a chunk is damaged: {error}") from error
 
+
+class ChunkReader(RecordReader):
+    """Checks and decodes chunks of transitions."""
+
+    def __init__(self, spaces: Spaces, n_step: int) -> None:
+        self._spaces, self._n_step = spaces, n_step
+        self._frame_bytes, self._dtype = frame_bytes(spaces), transition_dtype(spaces)
+        self.record = "transitions with continuous actions" if spaces.continuous else ""
+        super().__init__(self._frame_start(CHUNK_STEPS, spaces.stack + CHUNK_STEPS - 1 + n_step))
+
+    def gather(self, chunks: Sequence[bytes], offsets: Sequence[int]) -> Transitions:
+        """Transition `offsets[i]` of `chunks[i]`, for each i."""
+        batch = empty_transitions(self._spaces, len(chunks))
+        out, next_out = batch.observations.data.cast("B"), batch.next_observations.data.cast("B")
+        width, size = self._spaces.stack * self._frame_bytes, self._dtype.itemsize
+        records, previous = bytearray(), None
+        for row, (data, offset) in enumerate(zip(chunks, offsets, strict=True)):
+            if data is not previous:
+                plain, previous = memoryview(self._decompress(data)), data
+            (length,), end = _LENGTH.unpack_from(plain), _LENGTH.size + (offset + 1) * size
+            start = self._frame_start(length, offset)
+            next_start = start + _STEPS.unpack_from(plain, end - _STEPS.size)[0] * self._frame_bytes
+            out[row * width : (row + 1) * width] = plain[start : start + width]
+            next_out[row * width : (row + 1) * width] = plain[next_start : next_start + width]
+            records += plain[end - size : end]
+        table = np.frombuffer(records, self._dtype)
+        batch.actions[:], batch.returns[:], batch.discounts[:] = table["action"], table["return"], table["discount"]
+        return batch
+
+    def check(self, data: bytes, length: int) -> None:
+        """Raise MalformedChunk unless `gather` can read `length` sound transitions of discrete actions from `data`."""
+        self.check_envelope(data, length)
+        plain = self._decompress(data)
+        if len(plain) < self._frame_start(length, 0) or _LENGTH.unpack_from(plain) != (length,):
+            raise MalformedChunk(f"a chunk does not hold the {length} transitions that it claims")
+        frame_count = 0
+        for offset, record in enumerate(
+            _DISCRETE_RECORD.iter_unpack(plain[_LENGTH.size : self._frame_start(length, 0)])
+        ):
+            action, steps, n_step_return, discount = record
+            if action >= self._spaces.action_count or not 1 <= steps <= self._n_step:
+                raise MalformedChunk(f"a chunk holds action {action} over {steps} steps, which is out of range")
+            if not (math.isfinite(n_step_return) and 0 <= discount <= 1):
+                raise MalformedChunk(f"a chunk holds a return of {n_step_return} with a discount of {discount}")
+            frame_count = max(frame_count, offset + steps + self._spaces.stack)
+        if len(plain) != self._frame_start(length, frame_count):
+            raise MalformedChunk(f"a chunk does not hold {frame_count} frames of shape {self._spaces.frame_shape}")
+
     def _frame_start(self, length: int, frame: int) -> int:
-        return _LENGTH.size + length * _RECORD.size + frame * self._frame_bytes
+        return _LENGTH.size + length * self._dtype.itemsize + frame * self._frame_bytes

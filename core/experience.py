@@ -80,6 +80,17 @@ class Rollout:
     extras: Mapping[str, Array]  # what the policy recorded
     envs: Array  # [B]: global indices
     policy_state: Mapping[str, Array] = field(default_factory=dict)  # [B, ...], before the first step
+    # Only for an algorithm that learns from sequences. Replay's writer gets the state after each step, [T, B, ...]. A
+    # learner gets only those after the steps that it bootstraps from, environment by environment.
+    next_states: Mapping[str, Array] = field(default_factory=dict)
+    bootstrap_states: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def bootstraps(self) -> Array:
+        """Whether a step's next observation is no later step's observation, and needs a value."""
+        needed: Array = self.episode_over & ~self.terminated
+        needed[-1] = True
+        return needed
 
     def packed(self) -> "PackedRollout":
         data = zstandard.compress(np.ascontiguousarray(self.frames).data, level=1)
@@ -100,7 +111,8 @@ class Rollout:
                 place[:] = part.frames
         joined: dict[str, Any] = {"frames": frames}
         for name in (each.name for each in fields(Rollout)[1:]):
-            parts, axis = [getattr(rollout, name) for rollout in rollouts], 0 if name in ("envs", "policy_state") else 1
+            parts = [getattr(rollout, name) for rollout in rollouts]
+            axis = 0 if name in ("envs", "policy_state", "bootstrap_states") else 1
             if name.endswith("index"):
                 parts = [part + offset for part, offset in zip(parts, offsets, strict=True)]
             if isinstance(parts[0], Mapping):
@@ -135,7 +147,7 @@ class GroupResult:
     actions: Array
     episodes: list[Episode]
     rollout: Rollout | PackedRollout | None  # None where the experience went to replay instead
-    inserted: int  # transitions sent to replay
+    inserted: int  # transitions or sequences sent to replay
     policy_state: Mapping[str, Array]  # after this round
     snapshot: State | None  # the group's state after this round; taken only every few rounds
     seconds: float

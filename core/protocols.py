@@ -46,12 +46,21 @@ class Progress:
 @dataclass(frozen=True)
 class TimeStep:
     """The input of a policy, for B environments. The last two fields are 0 where `first` is true, and None where the
-    caller does not know them: `joyride.Policy` has no reward, and an ONNX graph has neither."""
+    caller does not know them: `joyride.Policy` may get no reward, and the ONNX graph of a stateless policy has neither.
+    """
 
     observation: Observation
     first: Tensor  # whether this observation starts an episode
     previous_action: Tensor | None
     previous_reward: Tensor | None
+
+    def with_state(self, state: Mapping[str, Tensor]) -> Observation:
+        """What a recurrent network takes: the observation, with the other fields and the state as further parts.
+
+        With more rows than the state has, they are that many sequences, one after the other.
+        """
+        fields = {"first": self.first, "previous_action": self.previous_action, "previous_reward": self.previous_reward}
+        return {**self.observation, **{name: part for name, part in fields.items() if part is not None}, **state}
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,8 @@ class RolloutBatch(Protocol):
     """A round's rollouts. Its arrays are NumPy's, [T, B, ...]. Its methods give tensors with one row a step.
 
     Every learner has the whole arrays, but only its share of the rows. So rows cannot be reshaped to [T, B].
+    With `net.recurrent` or `RolloutSpec(sequences=True)`, rows come as whole sequences, one for each environment, and
+    observations are as `TimeStep.with_state` gives them.
     """
 
     actions: Array
@@ -109,8 +120,8 @@ class RolloutBatch(Protocol):
     def minibatches(
         self, columns: Mapping[str, Array], epochs: int, size: int, standardize: Collection[str] = ()
     ) -> Iterator[tuple[Observation, Tensors]]:
-        """Shuffled steps, with their rows of each column [T, B, ...]. The columns named in `standardize` get a mean of
-        0 and a std of 1 in each minibatch."""
+        """Shuffled steps or sequences, with their rows of each column [T, B, ...]. The columns named in `standardize`
+        get a mean of 0 and a std of 1 in each minibatch."""
 
     def observations(self) -> Observation:
         """This learner's share of all steps, for an algorithm that makes one update a round."""
@@ -127,11 +138,25 @@ class TransitionBatch:
     """N-step transitions from replay. The usual target is return + discount × the next observation's value."""
 
     observation: Observation
-    actions: Tensor  # [B], like all but the observations
+    actions: Tensor  # [B], like all but the observations; or [B, size] for a Box
     returns: Tensor  # the discounted sum of the n rewards
     discounts: Tensor  # γ^n, or 0 after a termination
     next_observation: Observation
     weights: Tensor  # importance weights, by which each transition's loss is to be multiplied
+
+
+@dataclass(frozen=True)
+class SequenceBatch:
+    """B sequences from replay, each of T steps after its burn-in. An episode may start at any step."""
+
+    policy_state: Tensors  # the actor's, before the burn-in
+    burn_in: TimeStep | None  # B sequences of rows, one after the other
+    steps: TimeStep  # likewise, with T + 1 rows each: the last is there to bootstrap from
+    actions: Tensor  # [B, T], like the next three
+    rewards: Tensor
+    discounts: Tensor  # γ, or 0 after a termination
+    is_step: Tensor  # false for the final observation at a time limit, which is also only there to bootstrap from
+    weights: Tensor  # [B], importance weights
 
 
 class LearnerContext(Protocol):
@@ -145,7 +170,8 @@ class LearnerContext(Protocol):
         batch shares, such as parameter noise."""
 
     def draw(self, sample: Callable[[np.random.Generator, int], Array]) -> Tensor:
-        """Random numbers for each row of the batch, the same on any device and for any number of learners.
+        """Random numbers for each row or sequence of the batch, the same on any device and for any number of learners.
+
         `sample(rng, batch_size)` gives them for the whole batch, and each learner keeps its own rows."""
 
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
@@ -175,5 +201,9 @@ class LearnerContext(Protocol):
         """Marks a loss that `learner.compile` may compile, as it does the network. Floats may reach it as tensors."""
 
 
-# An algorithm's update. From transitions, it returns their new priorities [B].
-Update: TypeAlias = Callable[[RolloutBatch, Progress], None] | Callable[[TransitionBatch, Progress], "Tensor"]
+# An algorithm's update. With replay, it returns the batch's new priorities [B].
+Update: TypeAlias = (
+    Callable[[RolloutBatch, Progress], None]
+    | Callable[[TransitionBatch, Progress], "Tensor"]
+    | Callable[[SequenceBatch, Progress], "Tensor"]
+)

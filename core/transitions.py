@@ -1,8 +1,8 @@
-"""Sampled transitions, and the learner's interface to replay."""
+"""Sampled transitions and sequences, and the learner's interface to replay."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from .spaces import Array
 
@@ -14,15 +14,26 @@ class Transitions(NamedTuple):
     """N-step transitions. The target for Q(observation, action) is return + discount * V(next observation)."""
 
     observations: Array  # [B, stack, *frame_shape]
-    actions: Array  # [B] int64
+    actions: Array  # [B] int64, or [B, size] float32 for a Box
     returns: Array  # [B] float32
     discounts: Array  # [B] float32: γ^steps, or 0 after a termination
     next_observations: Array  # [B, stack, *frame_shape]
 
 
+class Sequences(NamedTuple):
+    """Laid out as `sequences.py` says."""
+
+    frames: Array  # [B, stack - 1 + rows, *frame_shape]
+    rows: Array  # [B, rows], with named fields
+    states: Array  # [B], with named fields
+
+
+Records = TypeVar("Records", Transitions, Sequences)
+
+
 @dataclass(frozen=True)
-class Sample:
-    transitions: Transitions
+class Sample(Generic[Records]):
+    records: Records
     weights: Array  # [B] float32 importance weights; ones under uniform sampling
     keys: Array  # meaningful only to the source
 
@@ -30,8 +41,8 @@ class Sample:
 class Source(Protocol):
     """A source of sampled batches, such as the replay client."""
 
-    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
+    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
         """One batch for each update, fetched and decoded ahead of need. Nothing is in flight once it ends."""
 
-    def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
+    def update_priorities(self, sample: Sample[Any], priorities: Priorities) -> None:
         """Under prioritized sampling, call this once for each batch before asking for the next."""

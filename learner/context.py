@@ -131,6 +131,10 @@ class Context:
         rng = seeds.generator(self.seed, seeds.Stream.AUGMENTATION, self.updates)
         drawn = rng.integers(-self.drq.pad, self.drq.pad + 1, (len(observations), self.batch_size, 2))
         shifts = self.device.upload(drawn[:, self.parallel.shard(self.batch_size)])
+        if (
+            steps := len(next(iter(observations[0].values()))) // shifts.shape[1]
+        ) > 1:  # a sequence's frames all move together
+            shifts = shifts[:, :, None].expand(-1, -1, steps, -1).flatten(1, 2)
         return [{**observation, "shift": shift} for observation, shift in zip(observations, shifts, strict=True)]
 
     def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -52,7 +52,7 @@ class Device:
     def upload_all(self, arrays: Sequence[Array]) -> list[Tensor]:
         """In one copy, and with their dtypes, so pixels cross as bytes. From pinned memory, on a stream of its own, the
         copy overlaps with the host's work and with earlier updates."""
-        if self._uploads is None:
+        if self._uploads is None or not arrays:
             return [torch.from_numpy(np.require(array, requirements=["C", "W"])) for array in arrays]
         *starts, size = itertools.accumulate((-(-a.nbytes // _ALIGNMENT) * _ALIGNMENT for a in arrays), initial=0)
         places = [slice(start, start + array.nbytes) for start, array in zip(starts, arrays, strict=True)]

@@ -17,13 +17,13 @@ class Lookahead:
     Each thread computes on one core, so no bit changes.
     """
 
-    def __init__(self, target: nn.Module, next_observation: Callable[[Sample], Observation]) -> None:
+    def __init__(self, target: nn.Module, next_observation: Callable[[Sample[Any]], Observation]) -> None:
         self._forward, self._next_observation = target.forward, next_observation
         self._waiting: list[tuple[Observation, Future[Any]]] = []  # of this batch and the next
         target.forward = self._take
         target.register_load_state_dict_pre_hook(lambda *_: self._discard())
 
-    def over(self, samples: Iterator[Sample]) -> Generator[tuple[Sample, Observation], None, None]:
+    def over(self, samples: Iterator[Sample[Any]]) -> Generator[tuple[Sample[Any], Observation], None, None]:
         """Each sample with its next observation. It draws one ahead, so priorities would come a batch late."""
         with ThreadPoolExecutor(1, "lookahead", torch.set_num_threads, (1,)) as helper:
             try:

@@ -7,23 +7,23 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from ..core.errors import InputError
 from ..core.experience import State
-from ..core.protocols import Observation, Progress, TransitionBatch
+from ..core.protocols import Progress
 from ..core.sections import ReplayConfig
-from ..core.spaces import Array, Spaces
+from ..core.spaces import Array
 from ..core.transitions import Priorities, Sample, Source
-from ..networks.normalization import reward_scaler
-from ..networks.observations import named_parts
 from ..networks.torso import update_input_statistics
 from .context import Context
 from .curiosity import Curiosity
 from .lookahead import Lookahead
 from .metrics import Diverged
+from .replay_batches import SequenceBatches, TransitionBatches
 from .shared_source import ReceivingSource
 
 
@@ -50,7 +50,7 @@ class ReplayLearner:
     def __init__(
         self,
         context: Context,
-        spaces: Spaces,
+        batches: TransitionBatches | SequenceBatches,
         replay: ReplayConfig,
         batch_size: int,
         schedule: UpdateSchedule,
@@ -58,8 +58,10 @@ class ReplayLearner:
         looks_ahead: bool = False,
     ) -> None:
         self.context, self.schedule = context, schedule
-        self._spaces, self._replay, self._batch_size, self._curiosity = spaces, replay, batch_size, curiosity
-        self._lookahead = Lookahead(context.target, self._next_observation) if looks_ahead and context.target else None
+        self._batches, self._replay, self._batch_size, self._curiosity = batches, replay, batch_size, curiosity
+        self._lookahead = None
+        if looks_ahead and context.target and isinstance(batches, TransitionBatches):
+            self._lookahead = Lookahead(context.target, batches.next_observation)
         self.busy_seconds = 0.0  # spent on updates, and not waiting for batches
         self.calls = 0  # of the update, in this process; one may make any number of optimiser steps
 
@@ -72,9 +74,9 @@ class ReplayLearner:
                 started = time.perf_counter()
                 if offset == 0:
                     self._update_input_statistics(sample)
-                priorities = self.context.update(
-                    self._batch(sample, next_observation), self.schedule.progress(updates[offset])
-                )
+                self.context.batch_size = len(sample.weights)
+                batch = self._batches.batch(sample, next_observation)
+                priorities = self.context.update(batch, self.schedule.progress(updates[offset]))
                 self.calls += 1
                 if self._replay.prioritized:
                     source.update_priorities(sample, self._gathered(priorities))
@@ -82,7 +84,7 @@ class ReplayLearner:
 
     def follow(self, updates: range) -> None:
         """Makes the updates of rank 0, with the batches that it passes on."""
-        self.learn(ReceivingSource(self._spaces, self.context.parallel), updates)
+        self.learn(ReceivingSource(self._batches.empty, self.context.parallel), updates)
 
     def state_dict(self) -> State:
         return self.context.state_dict() | ({"curiosity": self._curiosity.state_dict()} if self._curiosity else {})
@@ -92,37 +94,18 @@ class ReplayLearner:
         if self._curiosity:
             self._curiosity.load_state_dict(state["curiosity"])
 
-    def _update_input_statistics(self, sample: Sample) -> None:
-        frames = self.context.device.upload(sample.transitions.observations[:, -1])
+    def _update_input_statistics(self, sample: Sample[Any]) -> None:
+        frames = self.context.device.upload(self._batches.frames(sample))
         self.context.update_input_statistics(frames)
         if self._curiosity:
             update_input_statistics(self._curiosity.network, frames)
-
-    def _next_observation(self, sample: Sample) -> Observation:
-        return named_parts(self.context.device.upload(sample.transitions.next_observations), self._spaces)
-
-    def _batch(self, sample: Sample, next_observation: Observation | None) -> TransitionBatch:
-        """This rank's shard, with the curiosity bonus in its returns, and those normalised."""
-        context = self.context
-        count = context.batch_size = len(sample.weights)
-        shard = [column[context.parallel.shard(count)] for column in (*sample.transitions, sample.weights)]
-        before, actions, returns, discounts, after, weights = context.device.upload_all(shard)
-        if self._curiosity:
-            bonuses = self._curiosity.update(before, actions, after, count)
-            context.metrics.add_terms({"icm_bonus": bonuses.mean()}, count)
-            returns = returns + bonuses
-        if scaler := reward_scaler(context.network):
-            scaler.update(context.parallel.all_gather(returns, count)[:, None])
-            returns = scaler(returns)
-        observation = named_parts(before, self._spaces)
-        next_observation = next_observation or named_parts(after, self._spaces)
-        return TransitionBatch(observation, actions, returns, discounts, next_observation, weights)
 
     def _gathered(self, priorities: object) -> Priorities:
         context, shard = self.context, self.context.parallel.shard(self.context.batch_size)
         if not isinstance(priorities, Tensor) or priorities.shape != (shard.stop - shard.start,):
             raise InputError(
-                f"replay.prioritized needs the update of {context.algo.name} to return a priority for each transition"
+                f"replay.prioritized needs the update of {context.algo.name} to return a priority for each "
+                "transition or sequence"
             )
         arriving = context.device.download(context.parallel.all_gather(priorities, context.batch_size).abs().float())
         return functools.partial(_finite, arriving, context.updates)

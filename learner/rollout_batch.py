@@ -32,14 +32,13 @@ class DeviceRollout:
     @torch.no_grad()
     def next_values(self, values: Array, value_of: Callable[[Observation], Tensor]) -> Array:
         device, network = self._context.device, self._context.network
-        needs_bootstrap = self.episode_over & ~self._rollout.terminated
-        needs_bootstrap[-1] = True
+        steps = self._bootstrap_steps()
         network.eval()  # these few must not move a batch norm
         with device.eager():  # their number varies, and each would be compiled anew
-            bootstrap_values = value_of(self._observation(device.upload(self._rollout.next_index[needs_bootstrap])))
+            bootstrap_values = value_of(self._next_observation(steps))
         network.train()
         next_values = np.roll(values, -1, axis=0)
-        next_values[needs_bootstrap] = bootstrap_values.cpu().numpy()
+        next_values[steps] = bootstrap_values.cpu().numpy()
         return next_values
 
     def minibatches(
@@ -50,17 +49,23 @@ class DeviceRollout:
             for rows in order.tensor_split(-(-self._count // size)):
                 shard = self._shard(len(rows))
                 minibatch = {name: column[rows] for name, column in uploaded.items()}
-                yield self._observation(self._index[rows[shard]]), _sharded(minibatch, standardize, shard)
+                yield self._observation(self._index[rows[shard]]), sharded(minibatch, standardize, shard)
 
     def observations(self) -> Observation:
         return self._observation(self._index[self._shard(self._count)])
 
     def tensors(self, columns: Mapping[str, Array], standardize: Collection[str] = ()) -> Tensors:
-        return _sharded(self._uploaded(columns), standardize, self._shard(self._count))
+        return sharded(self._uploaded(columns), standardize, self._shard(self._count))
 
     def arrays(self, *tensors: Tensor) -> list[Array]:
         gathered = self._context.parallel.all_gather(torch.stack(tensors, 1), self._count)
         return list(gathered.cpu().numpy().T.reshape(len(tensors), *self.rewards.shape))
+
+    def _bootstrap_steps(self) -> tuple[Array, ...]:
+        return self._rollout.bootstraps.nonzero()
+
+    def _next_observation(self, steps: tuple[Array, ...]) -> Observation:
+        return self._observation(self._context.device.upload(self._rollout.next_index[steps]))
 
     def _shard(self, batch_size: int) -> slice:
         self._context.batch_size = batch_size
@@ -73,8 +78,13 @@ class DeviceRollout:
         for name, column in columns.items():
             if column.shape[:2] != self.rewards.shape:
                 raise InputError(f"the column {name!r} is {column.shape}, but the rollout is {self.rewards.shape}")
-        tensors = self._context.device.upload_all(list(columns.values()))
-        return {name: tensor.flatten(0, 1) for name, tensor in zip(columns, tensors, strict=True)}
+        return {name: self._rows(tensor) for name, tensor in self._on_device(columns).items()}
+
+    def _on_device(self, arrays: Mapping[str, Array]) -> Tensors:
+        return dict(zip(arrays, self._context.device.upload_all(list(arrays.values())), strict=True))
+
+    def _rows(self, column: Tensor) -> Tensor:
+        return column.flatten(0, 1)
 
 
 def stacks(frames: Tensor, index: Tensor) -> Tensor:
@@ -86,7 +96,7 @@ def standardized(values: Tensor) -> Tensor:
     return values if len(values) < 2 else (values - values.mean()) / (values.std() + 1e-8)
 
 
-def _sharded(batch: Tensors, standardize: Collection[str], shard: slice) -> Tensors:
+def sharded(batch: Tensors, standardize: Collection[str], shard: slice) -> Tensors:
     """Statistics are those of the whole batch, so the number of ranks does not change them."""
     batch = batch | {name: standardized(batch[name]) for name in standardize}
     return {name: column[shard] for name, column in batch.items()}

@@ -8,18 +8,20 @@ from ..core.spaces import Spaces
 from .context import Context
 from .rewards import RolloutRewards
 from .rollout_batch import DeviceRollout
+from .sequence_rollout import SequenceRollout
 
 
 class RolloutLearner:
-    def __init__(self, context: Context, spaces: Spaces, rewards: RolloutRewards, budget: int) -> None:
+    def __init__(self, context: Context, spaces: Spaces, rewards: RolloutRewards, budget: int, sequences: bool) -> None:
         self.context, self._spaces, self._rewards, self._budget = context, spaces, rewards, budget
+        self._make_batch = SequenceRollout if sequences else DeviceRollout
 
     def learn(self, rollouts: Sequence[Rollout | PackedRollout], round_index: int) -> dict[str, float]:
         """Returns the round's metrics."""
         context, rollout = self.context, Rollout.concatenate(rollouts)
         steps = rollout.rewards.size
         with context.learning():
-            batch = DeviceRollout(rollout, round_index, self._spaces, context)
+            batch = self._make_batch(rollout, round_index, self._spaces, context)
             batch.rewards = self._rewards.of(rollout, batch.frames, round_index)
             context.update(batch, Progress(round_index * steps, self._budget, round_index, (round_index - 1) * steps))
             # Only now, so that the updates saw the inputs that the actors saw.

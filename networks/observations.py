@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from ..core.protocols import Observation, Tensors
-from ..core.spaces import Spaces
+from ..core.spaces import KEY_PREFIX, Spaces
 
 # Its probability is exactly 0. Minus infinity would make NaN of 0 × log 0 in an entropy, and of a discount of 0.
 FORBIDDEN = -1e9
+LSTM_STATE, LSTM_OUTPUT = "lstm_state", "lstm_output"
 
 
 def named_parts(observations: Tensor, spaces: Spaces) -> Tensors:
@@ -24,7 +25,9 @@ def named_parts(observations: Tensor, spaces: Spaces) -> Tensors:
 
 def packed(observation: Observation) -> Tensor:
     """The reverse of `named_parts`. Each frame of a stack gets the newest one's mask."""
-    parts = {name: part for name, part in observation.items() if name not in ("shift", "action_mask")}
+    parts = {
+        name: part for name, part in observation.items() if name in ("image", "vector") or name.startswith(KEY_PREFIX)
+    }
     first, mask = next(iter(parts.values())), observation.get("action_mask")
     is_vector = list(parts) == ["vector"]
     if mask is None and (is_vector or (list(parts) == ["image"] and first.dtype == torch.uint8)):

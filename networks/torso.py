@@ -1,4 +1,4 @@
-"""The part of a network that the `net.*` settings describe: input scaling, an encoder, and hidden layers."""
+"""The part of a network that the `net.*` settings describe: input scaling, an encoder, hidden layers, an LSTM."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -7,14 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import InputError
-from ..core.protocols import Observation
+from ..core.protocols import Observation, Tensors
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from .encoders import ACTIVATIONS, Norm, build_encoder
 from .initialization import linear_with_init, with_init
 from .keyed import KeyedInputs
 from .normalization import NormalizedVectors, RunningMeanStd, pixel_scaling
-from .observations import channels_last, named_parts, shifted
+from .observations import LSTM_OUTPUT, LSTM_STATE, channels_last, named_parts, shifted
+from .recurrent import LSTM
 
 Linear: TypeAlias = Callable[[int, int], nn.Module]
 
@@ -23,11 +24,17 @@ class Torso(nn.Module):
     """Takes observations to features [B, `width`]. A network holds one, or extends one with its heads.
 
     The encoder takes the image, and a vector beside an image joins its features. `linear` makes the hidden layers, and
-    `convolution_norm` a layer to follow each built-in convolution. The names of the submodules are stored in models.
+    `convolution_norm` a layer to follow each built-in convolution. With `feedback`, an LSTM also takes the previous
+    action and reward. The names of the submodules are stored in models.
     """
 
     def __init__(
-        self, net: NetConfig, spaces: Spaces, linear: Linear = linear_with_init, convolution_norm: Norm | None = None
+        self,
+        net: NetConfig,
+        spaces: Spaces,
+        linear: Linear = linear_with_init,
+        convolution_norm: Norm | None = None,
+        feedback: bool = False,
     ) -> None:
         super().__init__()
         self.spaces, self.has_custom_encoder = spaces, net.has_custom_encoder
@@ -49,20 +56,46 @@ class Torso(nn.Module):
         features += vector_size if image else 0
 
         self.feature_size = features  # of what `encode` gives
-        self.hidden, width = _hidden_layers(net, features, net.hidden, linear)
-        self.value_hidden = None if net.shared else _hidden_layers(net, features, net.hidden, linear)[0]
-        self.action_stream, self.width = _hidden_layers(net, width, net.stream_hidden, linear)
-        self.value_stream, _ = _hidden_layers(net, width, net.stream_hidden, linear)
+        self.hidden, width = hidden_layers(net, features, net.hidden, linear)
+        self.value_hidden = None if net.shared else hidden_layers(net, features, net.hidden, linear)[0]
+        self.lstms, self._feedback = nn.ModuleList(), feedback
+        if net.recurrent:
+            inputs, width = width + (spaces.action_count + 1 if feedback else 0), net.recurrent_size
+            self.lstms.extend(LSTM(inputs, width) for _ in range(1 if net.shared else 2))
+        self.is_recurrent, self._state_shape = net.recurrent is not None, (2 * len(self.lstms), width)
+        self.action_stream, self.width = hidden_layers(net, width, net.stream_hidden, linear)
+        self.value_stream, _ = hidden_layers(net, width, net.stream_hidden, linear)
 
     def forward(self, observation: Observation | Tensor) -> Any:
+        if self.is_recurrent:
+            return self.action_stream(self._lstm_outputs(observation)[0])
         return self.action_stream(self.hidden(self.encode(observation)))
 
     def towers(self, observation: Observation | Tensor) -> tuple[Tensor, Tensor]:
         """The features for an action head and for a value head, set apart by `net.shared` and `net.stream_hidden`."""
-        features = self.encode(observation)
-        hidden = self.hidden(features)
-        value_hidden = hidden if self.value_hidden is None else self.value_hidden(features)
-        return self.action_stream(hidden), self.value_stream(value_hidden)
+        features = self._lstm_outputs(observation) if self.is_recurrent else self._hidden_features(observation)
+        return self.action_stream(features[0]), self.value_stream(features[-1])
+
+    def initial_state(self, batch_size: int) -> Tensors:
+        """Empty without `net.recurrent`."""
+        return {LSTM_STATE: torch.zeros(batch_size, *self._state_shape)} if self.is_recurrent else {}
+
+    def unroll(self, observation: Observation) -> tuple[Observation, Tensors]:
+        """Runs all up to the LSTM, on what `TimeStep.with_state` gives. Returns an observation with which the network
+        goes on from there, and the state after the last step."""
+        if not self.is_recurrent:
+            return observation, {}
+        if LSTM_STATE not in observation:
+            raise InputError("with net.recurrent the network needs a state; give it step.with_state(state)")
+        features, before = self._hidden_features(observation), observation[LSTM_STATE]
+        if self._feedback:
+            features = [torch.cat([each, *self._action_and_reward(observation)], 1) for each in features]
+        first, outputs, after = observation["first"].view(before.shape[0], -1), [], []
+        for lstm, inputs, state in zip(self.lstms, features, before.split(2, 1), strict=True):
+            output, state = lstm(inputs.unflatten(0, first.shape), first, state)
+            outputs.append(output.flatten(0, 1))
+            after.append(state)
+        return {**observation, LSTM_OUTPUT: torch.stack(outputs)}, {LSTM_STATE: torch.cat(after, 1)}
 
     def parts_of(self, observation: Observation | Tensor) -> Observation:
         return named_parts(observation, self.spaces) if isinstance(observation, Tensor) else observation
@@ -83,6 +116,28 @@ class Torso(nn.Module):
         pixels = self.inputs(channels_last(images))
         return self.encoder(pixels if shifts is None else shifted(pixels, shifts))  # type: ignore[no-any-return]
 
+    def _hidden_features(self, observation: Observation | Tensor) -> list[Tensor]:
+        """Of one tower, or of two without `net.shared`."""
+        features = self.encode(observation)
+        return [self.hidden(features)] + ([] if self.value_hidden is None else [self.value_hidden(features)])
+
+    def _lstm_outputs(self, observation: Observation | Tensor) -> list[Tensor]:
+        parts = self.parts_of(observation)
+        return list((parts if LSTM_OUTPUT in parts else self.unroll(parts)[0])[LSTM_OUTPUT])
+
+    def _action_and_reward(self, observation: Observation) -> tuple[Tensor, Tensor]:
+        if "previous_reward" not in observation:
+            raise InputError("this policy reads the reward of each step, so it needs the argument reward")
+        action = observation["previous_action"]
+        if not self.spaces.continuous:
+            parts = zip(
+                action.view(action.shape[0], -1, 1).unbind(1),
+                self.spaces.action_parts or [self.spaces.action_count],
+                strict=True,
+            )
+            action = torch.cat([part == torch.arange(count, device=part.device) for part, count in parts], 1)
+        return action.float(), observation["previous_reward"][:, None]
+
 
 def update_input_statistics(network: nn.Module, frames: Tensor) -> None:
     """Shows frames [N, *frame_shape] to the running statistics of each torso in the network."""
@@ -100,7 +155,7 @@ def modules_outside_custom_encoders(network: nn.Module) -> dict[str, nn.Module]:
     return {name: module for name, module in network.named_modules() if module not in custom}
 
 
-def _hidden_layers(net: NetConfig, features: int, widths: Sequence[int], linear: Linear) -> tuple[nn.Sequential, int]:
+def hidden_layers(net: NetConfig, features: int, widths: Sequence[int], linear: Linear) -> tuple[nn.Sequential, int]:
     """The layers, and the number of features that they give."""
     layers: list[nn.Module] = []
     for width in widths:

@@ -66,6 +66,7 @@ class Buffer:
             least_mass=self._minima.root if self._minima else np.inf,
             highest_priority=self.highest_priority,
             generation=self._generation,
+            knows_records=True,
         )
 
     def _to_masses(self, priorities: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -37,11 +38,12 @@ class Replay:
 
     def __init__(self, settings: ReplaySettings, connections: Sequence[Connection]) -> None:
         if not 1 <= len(connections) <= settings.capacity:
-            raise InputError(f"a replay capacity of {settings.capacity} cannot be split over {len(connections)} shards")
+            steps = settings.capacity * settings.record_steps
+            raise InputError(f"a replay capacity of {steps} cannot be split over {len(connections)} shards")
         if settings.prioritized and settings.priority_delay_updates < 1:
             raise InputError("the priority delay must be at least 1 update")
         self._settings = settings
-        self._format = chunk_format(settings.spaces, settings.n_step)
+        self._format = chunk_format(settings)
         self._shards = ShardSet(settings.run_id, connections)
         self._prefetcher = Prefetcher(settings, Sampler(settings, self._shards))
 
@@ -93,11 +95,11 @@ class Replay:
             for state, timed in zip(self._shards.states, self._shards.connections, strict=True)
         ]
 
-    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
+    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
         """A batch for each update. Batch k sees the priorities of batches up to k - `priority_delay_updates`."""
         return self._prefetcher.samples(updates, batch_size, beta)
 
-    def update_priorities(self, sample: Sample, priorities: Priorities) -> None:
+    def update_priorities(self, sample: Sample[Any], priorities: Priorities) -> None:
         """Set a batch's raw priorities. Does nothing under uniform sampling."""
 
         def checked() -> PriorityUpdate:
@@ -147,3 +149,5 @@ class Replay:
             track_least_mass=self._settings.normalize == "memory",
         )
         self._shards.states[index] = self._shards.connections[index].call(Shard.open, request)
+        if self._format.record and not self._shards.states[index].knows_records:
+            raise InputError(f"replay server {index} is of an older release, which cannot hold {self._format.record}")

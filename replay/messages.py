@@ -5,8 +5,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.spaces import Array, Spaces
+from ..core.spaces import Array
 from . import shard_pb2 as pb
+from .settings import ReplaySettings
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Shard"]
 TOKEN_HEADER = "joyride-token-bin"
@@ -55,7 +56,13 @@ def are_priorities(values: Array) -> bool:
     return len(values) == 0 or bool(values.min() >= 0 and values.max() <= MAX_PRIORITY)
 
 
-def chunk_format(spaces: Spaces, n_step: int) -> pb.Format:
+def chunk_format(settings: ReplaySettings) -> pb.Format:
+    spaces, reader = settings.spaces, settings.reader()
     return pb.Format(
-        frame_shape=spaces.frame_shape, stack=spaces.stack, action_count=spaces.action_count, n_step=n_step
+        frame_shape=spaces.frame_shape,
+        stack=spaces.stack,
+        action_count=spaces.action_count,
+        n_step=settings.n_step,
+        record=reader.record,
+        max_chunk_bytes=reader.max_plain_bytes if reader.record else 0,
     )

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from ..core.chunks import ChunkReader, frame_bytes
+from ..core.chunks import frame_bytes
 from ..core.errors import RunError
 from ..core.transitions import Sample
 from .sampler import CompressedBatch, PriorityUpdate, Sampler
@@ -35,24 +35,25 @@ class Prefetcher:
         else:
             self._unsent.append(update)
 
-    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample, None, None]:
+    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
         if self._unsent is not None:
             raise RuntimeError("finish or close one call of samples() before the next")
-        per_call = max(1, _DRAWS_PER_CALL // batch_size)
+        batch_steps = batch_size * self._settings.record_steps
+        per_call = max(1, _DRAWS_PER_CALL // batch_steps)
         # `ahead` batches are asked for at the start, and `stride` more each time that many have been used.
         if self._settings.prioritized:
             ahead, stride = self._settings.priority_delay_updates, 1
         else:
             ahead, stride = max(2 * per_call, _DECODE_THREADS + 1), per_call
-        is_large = batch_size * self._settings.spaces.stack * frame_bytes(self._settings.spaces) >= _LARGE_BATCH_BYTES
+        is_large = batch_steps * self._settings.spaces.stack * frame_bytes(self._settings.spaces) >= _LARGE_BATCH_BYTES
         decoder = self._decoders if is_large else self._fetcher
-        fetches: deque[Future[list[Future[Sample]]]] = deque()
-        decodes: deque[Future[Sample]] = deque()
+        fetches: deque[Future[list[Future[Sample[Any]]]]] = deque()
+        decodes: deque[Future[Sample[Any]]] = deque()
         failures: list[Exception] = []
         unsent: list[PendingUpdate] = []
         self._unsent = unsent
 
-        def fetch(wanted: range, pending: Sequence[PendingUpdate]) -> list[Future[Sample]]:
+        def fetch(wanted: range, pending: Sequence[PendingUpdate]) -> list[Future[Sample[Any]]]:
             if failures:
                 raise failures[0]  # instead of waiting for an unresponsive shard once more for each queued call
             try:
@@ -89,6 +90,6 @@ class Prefetcher:
             wait(fetches)
             wait([*decodes, *(decode for done in fetches if not done.exception() for decode in done.result())])
 
-    def _decode(self, batch: CompressedBatch) -> Sample:
-        reader = ChunkReader(self._settings.spaces, self._settings.n_step)
-        return Sample(reader.gather(batch.chunks, batch.offsets), batch.weights, batch.keys)
+    def _decode(self, batch: CompressedBatch) -> Sample[Any]:
+        records: Any = self._settings.reader().gather(batch.chunks, batch.offsets)
+        return Sample(records, batch.weights, batch.keys)

@@ -26,7 +26,7 @@ def reshard(saved: Sequence[Iterator[bytes]], count: int, run_format: pb.Format)
     """Pages for `count` shards, each with its shard's index. Counters keep their sums, and chunks their priorities."""
     headers = [pb.Page.FromString(next(pages, b"")).header for pages in saved]
     if any(header.version != PAGE_VERSION or header.format != run_format for header in headers):
-        raise RunError("the saved replay has another version, other spaces or another n_step than this run")
+        raise RunError("the saved replay has another version, other spaces or records, or another n_step")
     for index in range(count):
         header = pb.Header(
             version=PAGE_VERSION,

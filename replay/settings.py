@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..core.chunks import frame_bytes
+from ..core.chunks import ChunkReader, frame_bytes
+from ..core.sequences import SequenceLayout, SequenceReader
 from ..core.spaces import Spaces
 
 _INDEX_BYTES = 16  # a transition's slot and its share of a chunk's overhead
@@ -18,11 +19,20 @@ class ReplaySettings:
     seed: int
     spaces: Spaces
     n_step: int
-    capacity: int  # transitions, over all shards
+    capacity: int  # records, which are transitions or sequences, over all shards
     prioritized: bool
     alpha: float
     normalize: Literal["batch", "memory"]  # whose largest importance weight becomes 1
     priority_delay_updates: int  # batch k sees the priorities from batches up to k minus this
+    sequences: SequenceLayout | None = None  # None for transitions
+
+    @property
+    def record_steps(self) -> int:
+        """How many agent steps a record stands for."""
+        return self.sequences.length if self.sequences else 1
+
+    def reader(self) -> ChunkReader | SequenceReader:
+        return SequenceReader(self.sequences) if self.sequences else ChunkReader(self.spaces, self.n_step)
 
 
 def estimate_bytes(settings: ReplaySettings) -> int:
@@ -30,7 +40,7 @@ def estimate_bytes(settings: ReplaySettings) -> int:
 
     A low estimate, since how well frames compress is known only once some are stored.
     """
-    return settings.capacity * transition_bytes(settings.spaces, settings.prioritized)
+    return settings.capacity * settings.record_steps * transition_bytes(settings.spaces, settings.prioritized)
 
 
 def transition_bytes(spaces: Spaces, prioritized: bool) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ..core.chunks import Chunk, ChunkReader, MalformedChunk
+from ..core.chunks import Chunk, ChunkReader, MalformedChunk, RecordReader
 from ..core.machine import usable_memory
 from ..core.spaces import Array, Spaces
 from . import shard_pb2 as pb
@@ -34,7 +34,7 @@ class _Run:
     """A shard's state for the run that holds it."""
 
     options: pb.OpenRequest
-    reader: ChunkReader
+    reader: RecordReader
     staging: Staging
     buffer: Buffer
 
@@ -188,15 +188,16 @@ def _priorities(data: bytes, count: int | None = None) -> Array:
     return priorities
 
 
-def _check_options(options: pb.OpenRequest) -> ChunkReader:
+def _check_options(options: pb.OpenRequest) -> RecordReader:
     shape, stack, n_step = tuple(options.format.frame_shape), options.format.stack, options.format.n_step
     spaces = Spaces(shape, stack, options.format.action_count)
     _require(bool(options.caller.run_id), "the run id is empty")
     _require(len(shape) in (1, 3), "a frame must have 1 or 3 dimensions")
     _require(min(*shape, stack, spaces.action_count, n_step, options.capacity) >= 1, "every size must be at least 1")
     _require(0 <= options.alpha <= 1, f"alpha must lie between 0 and 1, not {options.alpha}")
-    reader = ChunkReader(spaces, n_step)
-    _require(reader.max_plain_bytes <= MAX_REQUEST_BYTES - 2 * PAGE_BYTES, f"frames of shape {shape} are too large")
+    reader = RecordReader(options.format.max_chunk_bytes) if options.format.record else ChunkReader(spaces, n_step)
+    too_large = f"frames of shape {shape} are too large" + (options.format.record and f" for {options.format.record}")
+    _require(reader.max_plain_bytes <= MAX_REQUEST_BYTES - 2 * PAGE_BYTES, too_large)
     needed, memory = options.capacity * transition_bytes(spaces, options.prioritized), usable_memory()
     if needed > memory:
         reason = f"{options.capacity:,} transitions need {needed / 1e9:,.1f} GB or more, and it has {memory / 1e9:.1f}"
@@ -206,6 +207,6 @@ def _check_options(options: pb.OpenRequest) -> ChunkReader:
 
 def _check_header(header: pb.Header, options: pb.OpenRequest) -> None:
     _require(header.version == PAGE_VERSION, f"the saved replay has version {header.version}, not {PAGE_VERSION}")
-    _require(header.format == options.format, "the saved replay has other spaces or another n_step than this run")
+    _require(header.format == options.format, "the saved replay has other spaces or records, or another n_step")
     counters_fit = header.first_id >= 0 and max(header.first_id, header.stale_updates) < 2**62
     _require(counters_fit and 0 <= header.highest_priority <= MAX_PRIORITY, "the saved counters are out of range")

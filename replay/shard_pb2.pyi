@@ -16,19 +16,23 @@ class Caller(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., shard: _Optional[int] = ...) -> None: ...
 
 class Format(_message.Message):
-    __slots__ = ("frame_shape", "stack", "action_count", "n_step")
+    __slots__ = ("frame_shape", "stack", "action_count", "n_step", "record", "max_chunk_bytes")
     FRAME_SHAPE_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
     ACTION_COUNT_FIELD_NUMBER: _ClassVar[int]
     N_STEP_FIELD_NUMBER: _ClassVar[int]
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    MAX_CHUNK_BYTES_FIELD_NUMBER: _ClassVar[int]
     frame_shape: _containers.RepeatedScalarFieldContainer[int]
     stack: int
     action_count: int
     n_step: int
-    def __init__(self, frame_shape: _Optional[_Iterable[int]] = ..., stack: _Optional[int] = ..., action_count: _Optional[int] = ..., n_step: _Optional[int] = ...) -> None: ...
+    record: str
+    max_chunk_bytes: int
+    def __init__(self, frame_shape: _Optional[_Iterable[int]] = ..., stack: _Optional[int] = ..., action_count: _Optional[int] = ..., n_step: _Optional[int] = ..., record: _Optional[str] = ..., max_chunk_bytes: _Optional[int] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("size", "memory_bytes", "inserted", "stale_updates", "total_mass", "least_mass", "highest_priority", "generation")
+    __slots__ = ("size", "memory_bytes", "inserted", "stale_updates", "total_mass", "least_mass", "highest_priority", "generation", "knows_records")
     SIZE_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     INSERTED_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +41,7 @@ class State(_message.Message):
     LEAST_MASS_FIELD_NUMBER: _ClassVar[int]
     HIGHEST_PRIORITY_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
+    KNOWS_RECORDS_FIELD_NUMBER: _ClassVar[int]
     size: int
     memory_bytes: int
     inserted: int
@@ -45,7 +50,8 @@ class State(_message.Message):
     least_mass: float
     highest_priority: float
     generation: int
-    def __init__(self, size: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., inserted: _Optional[int] = ..., stale_updates: _Optional[int] = ..., total_mass: _Optional[float] = ..., least_mass: _Optional[float] = ..., highest_priority: _Optional[float] = ..., generation: _Optional[int] = ...) -> None: ...
+    knows_records: bool
+    def __init__(self, size: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., inserted: _Optional[int] = ..., stale_updates: _Optional[int] = ..., total_mass: _Optional[float] = ..., least_mass: _Optional[float] = ..., highest_priority: _Optional[float] = ..., generation: _Optional[int] = ..., knows_records: _Optional[bool] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
     __slots__ = ("caller", "format", "capacity", "prioritized", "alpha", "track_least_mass")

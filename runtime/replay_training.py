@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..config.schema import Config
+from ..core.algorithm import TransitionSpec
 from ..core.chunks import Sink
 from ..core.errors import InputError, RunError
 from ..core.experience import GroupResult, State
 from ..core.machine import format_bytes, usable_memory
+from ..core.sequences import SequenceLayout
 from ..core.spaces import Spaces
 from ..learner.replay_learner import ReplayLearner
 from ..learner.shared_source import BroadcastingSource
@@ -20,17 +22,20 @@ from ..replay.settings import ReplaySettings, estimate_bytes
 from .checkpoints import Checkpoints
 from .faults import Faults
 from .learners import Replicas
+from .roles import sequence_layout
 from .shards import Shards, lane_of
 from .training import Learned
 from .workers import Host
 
 _PING_AFTER_SECONDS = 3.0
-_MIN_SIZE_TO_PROJECT = 2000  # transitions
+_MIN_SIZE_TO_PROJECT = 2000  # steps
 
 
 @dataclass
 class _Counters:
-    sent: int = 0  # transitions that actors ever sent
+    """Sizes are in agent steps, also where replay holds sequences."""
+
+    sent: int = 0  # by actors, ever
     shard_restarts: int = 0
     replay_size: int = 0
     replay_bytes: int = 0
@@ -52,7 +57,7 @@ class ReplayTraining:
     def __init__(self, config: Config, spaces: Spaces, learner: ReplayLearner, faults: Faults) -> None:
         self._config = config
         self._faults = faults
-        self._settings = _replay_settings(config, spaces)
+        self._settings = _replay_settings(config, spaces, sequence_layout(config, spaces, learner.context.network))
         self._learner, self.warmup_steps = learner, config.replay.warmup_steps
         self._replicas = Replicas(config, spaces, self._learner)
         self.context = self._learner.context
@@ -97,7 +102,7 @@ class ReplayTraining:
                     learner.learn(self._source, left)
 
         self._retry_on_lost_shards(commit_and_update)
-        self._account(sum(result.inserted for result in results))
+        self._account(self._settings.record_steps * sum(result.inserted for result in results))
         self._project_memory()
         sizes = {name: value for name, value in self.status().items() if name.startswith("replay")}
         with self._replicas.doing("metrics"):
@@ -124,8 +129,9 @@ class ReplayTraining:
         return [*self._replicas.processes, *(self._running.processes if self._running else [])]
 
     def shard_health(self) -> list[ShardHealth]:
+        steps = self._settings.record_steps
         return [
-            ShardHealth(i not in self._missing, s.size, s.bytes, s.calls, s.call_seconds, self._restarts[i])
+            ShardHealth(i not in self._missing, steps * s.size, s.bytes, s.calls, s.call_seconds, self._restarts[i])
             for i, s in enumerate(self._running.replay.stats() if self._running else [])
         ]
 
@@ -180,34 +186,33 @@ class ReplayTraining:
         counters = self._counters
         if self._empty_bytes is not None and counters.replay_size >= _MIN_SIZE_TO_PROJECT:
             transition_bytes = (counters.replay_bytes - self._empty_bytes) / counters.replay_size
-            _require_memory(
-                self._config, self._empty_bytes + transition_bytes * min(self._settings.capacity, self._config.steps)
-            )
+            steps = min(self._config.replay.capacity, self._config.steps)
+            _require_memory(self._config, self._empty_bytes + transition_bytes * steps)
             self._empty_bytes = None
 
     def _refresh_counters(self) -> None:
-        shards, counters = self._replay.stats(), self._counters
-        counters.replay_size = sum(shard.size for shard in shards)
+        shards, counters, steps = self._replay.stats(), self._counters, self._settings.record_steps
+        counters.replay_size = steps * sum(shard.size for shard in shards)
         counters.replay_bytes = sum(shard.bytes for shard in shards)
         # A round that came out differently when it was collected again leaves the chunks of both attempts.
-        inserted = sum(shard.inserted for shard in shards)
+        inserted = steps * sum(shard.inserted for shard in shards)
         counters.replay_lost = max(counters.replay_lost, counters.sent - inserted)
         counters.sent = inserted + counters.replay_lost
 
 
-def _replay_settings(config: Config, spaces: Spaces) -> ReplaySettings:
+def _replay_settings(config: Config, spaces: Spaces, sequences: SequenceLayout | None) -> ReplaySettings:
     replay, spec = config.replay, config.algo.replay_spec
-    assert spec is not None
     settings = ReplaySettings(
         run_id="",
         seed=config.seed,
         spaces=spaces,
-        n_step=spec.n_step,
-        capacity=replay.capacity,
+        n_step=spec.n_step if isinstance(spec, TransitionSpec) else 1,
+        capacity=-(-replay.capacity // sequences.length) if sequences else replay.capacity,
         prioritized=replay.prioritized,
         alpha=replay.alpha,
         normalize=replay.normalize,
         priority_delay_updates=replay.priority_delay_updates,
+        sequences=sequences,
     )
     _require_memory(config, estimate_bytes(settings))
     return settings

@@ -7,21 +7,28 @@ import functools
 from collections.abc import Callable
 from fractions import Fraction
 
+import numpy as np
 from torch import nn
 
 from ..actors.actor import Actor
 from ..actors.evaluation import Evaluator
+from ..actors.inference import Inference
 from ..actors.priorities import with_priorities
 from ..config.schema import Config
 from ..core import seeds
+from ..core.algorithm import SequenceSpec, TransitionSpec
 from ..core.chunk_writer import ChunkWriter
 from ..core.errors import InputError
+from ..core.protocols import PolicyContext
+from ..core.sequence_writer import SequenceWriter
+from ..core.sequences import SequenceLayout, state_dtype
 from ..core.spaces import Spaces
 from ..envs.catalog import EnvironmentMaker
 from ..learner.context import Context
 from ..learner.curiosity import Curiosity, CuriosityNetwork
 from ..learner.data_parallel import DataParallel
 from ..learner.device import Device, wants_gpu
+from ..learner.replay_batches import SequenceBatches, TransitionBatches
 from ..learner.replay_learner import ReplayLearner, UpdateSchedule
 from ..learner.rewards import RolloutRewards
 from ..learner.rollout_learner import RolloutLearner
@@ -51,12 +58,23 @@ def build_actor(config: Config, environments: EnvironmentMaker) -> Actor:
     algo, spaces = config.algo, environments.spaces
     network = build_network(config, spaces)
     actor = functools.partial(Actor, algo, network, environments, config.seed, config.steps)
-    if (replay := algo.replay_spec) is None:
-        return actor(compresses=config.layout.address != "local")
+    if layout := sequence_layout(config, spaces, network):
+        return actor(functools.partial(SequenceWriter, layout=layout), keeps_states=True)
+    if not isinstance(replay := algo.replay_spec, TransitionSpec):
+        return actor(compresses=config.layout.address != "local", keeps_states=config.learns_from_sequences)
     make_writer = functools.partial(ChunkWriter, spaces=spaces, n_step=replay.n_step, gamma=algo.gamma)
     if config.replay.actor_priorities:
         return actor(make_writer, functools.partial(with_priorities, algo, network, spaces, replay.n_step))
     return actor(make_writer)
+
+
+def sequence_layout(config: Config, spaces: Spaces, network: nn.Module) -> SequenceLayout | None:
+    """None unless replay holds sequences."""
+    if not isinstance(spec := config.algo.replay_spec, SequenceSpec):
+        return None
+    context = PolicyContext(spaces, np.random.default_rng(0), range(1), config.env.count, evaluation=None)
+    state = Inference(config.algo.policy(network, context), spaces, 1, {}).state_arrays()
+    return SequenceLayout(spaces, spec.burn_in, spec.length, state_dtype(state))
 
 
 def build_evaluator(
@@ -80,16 +98,18 @@ def build_learner(
     curiosity = _build_curiosity(config, spaces, context) if config.icm.enabled else None
     if (replay := config.algo.replay_spec) is None:
         rewards = RolloutRewards(context, spaces, curiosity, config.env.count, config.round_steps)
-        return RolloutLearner(context, spaces, rewards, config.steps)
+        return RolloutLearner(context, spaces, rewards, config.steps, config.learns_from_sequences)
     steps_per_update = Fraction(str(replay.steps_per_update))
     schedule = UpdateSchedule(steps_per_update, config.replay.warmup_steps, config.round_steps, config.steps)
     looks_ahead = config.can_look_ahead and config.learner.threads == 1 and not device.is_cuda
-    return ReplayLearner(context, spaces, config.replay, replay.batch_size, schedule, curiosity, looks_ahead)
+    layout = sequence_layout(config, spaces, network)
+    batches = SequenceBatches(context, layout) if layout else TransitionBatches(context, spaces, curiosity)
+    return ReplayLearner(context, batches, config.replay, replay.batch_size, schedule, curiosity, looks_ahead)
 
 
 def _build_curiosity(config: Config, spaces: Spaces, context: Context) -> Curiosity:
     with torch_seeded(seeds.generator(config.seed, seeds.Stream.CURIOSITY_WEIGHTS)):
-        network = CuriosityNetwork(config.net, spaces, config.icm.features)
+        network = CuriosityNetwork(config.net.model_copy(update={"recurrent": None}), spaces, config.icm.features)
     if config.uses_kernels:
         accelerate(network)
     return Curiosity(config.icm, network, context)

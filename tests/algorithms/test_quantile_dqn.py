@@ -41,7 +41,7 @@ def test_the_loss_and_the_priorities_match_a_slow_oracle():
     given = {"algo.name": "examples.quantile_dqn:QuantileDQN", "algo.quantiles": 7, "replay.prioritized": True}
     learner = build_learner(config_for("CartPole-v1", None, given | {"algo.lr": 0.3}), Spaces((4,), 1, 2))
     source = OneBatch(np.random.default_rng(0))
-    before, actions, returns, discounts, after = source.sample.transitions
+    before, actions, returns, discounts, after = source.sample.records
     with torch.no_grad():
         next_quantiles = learner.context.network({"vector": torch.tensor(after)}).numpy()
     learner.learn(source, range(1))  # after which the online network differs from the target network

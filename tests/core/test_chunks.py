@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import zstandard
 
-from joyride.core.chunks import CHUNK_STEPS, TRANSITION, ChunkReader, MalformedChunk, decode_chunk, encode_chunk
+from joyride.core.chunks import CHUNK_STEPS, ChunkReader, MalformedChunk, decode_chunk, encode_chunk, transition_dtype
 from joyride.core.spaces import Spaces
 
 SPACES = Spaces(frame_shape=(1, 1, 2), stack=2, action_count=3)
@@ -12,7 +12,7 @@ STORED = b"\x28\xb5\x2f\xfd\x20\x2c\x61\x01\x00" + PLAIN  # a Zstandard frame of
 
 
 def data_of(record=(0, 1, 0.0, 0.5), frames=3):
-    return encode_chunk(0, 0, np.array([record], TRANSITION), [b"ab"] * frames).data
+    return encode_chunk(0, 0, np.array([record], transition_dtype(SPACES)), [b"ab"] * frames).data
 
 
 def test_the_stored_format_stays_readable():
@@ -27,14 +27,14 @@ def test_the_stored_format_stays_readable():
 
 
 def test_encoding_writes_the_documented_layout():
-    records = np.array([(2, 2, 1.5, 0.25), (0, 1, -1, 0)], TRANSITION)
+    records = np.array([(2, 2, 1.5, 0.25), (0, 1, -1, 0)], transition_dtype(SPACES))
     chunk = encode_chunk(7, 9, records, [bytes([value, value]) for value in (1, 2, 3, 4)])
     assert (chunk.env, chunk.sequence, len(chunk), chunk.priorities) == (7, 9, 2, None)
     assert zstandard.decompress(chunk.data) == PLAIN
 
 
 def test_decoded_arrays_are_writable_contiguous_and_typed():
-    chunk = encode_chunk(0, 0, np.array([(0, 1, 0, 0)] * 2, TRANSITION), [b"ab"] * 4)
+    chunk = encode_chunk(0, 0, np.array([(0, 1, 0, 0)] * 2, transition_dtype(SPACES)), [b"ab"] * 4)
     arrays = list(decode_chunk(chunk, SPACES, 1))
     assert [array.dtype.name for array in arrays] == ["uint8", "int64", "float32", "float32", "uint8"]
     assert all(array.flags.writeable and array.flags.c_contiguous for array in arrays)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from joyride.core.chunks import CHUNK_STEPS, TRANSITION, Chunk, encode_chunk
+from joyride.core.chunks import CHUNK_STEPS, Chunk, encode_chunk, transition_dtype
 from joyride.core.spaces import Array, Spaces
 from joyride.core.transitions import Sample
 from joyride.replay.client import Replay
@@ -32,17 +32,17 @@ def labelled_chunk(
     labels: Sequence[int], priorities: Sequence[float] | None = None, env: int = 0, sequence: int = 0
 ) -> Chunk:
     """Each transition's observation and return are its label."""
-    records = np.array([(0, 1, label, 0.5) for label in labels], TRANSITION)
+    records = np.array([(0, 1, label, 0.5) for label in labels], transition_dtype(SPACES))
     chunk = encode_chunk(env, sequence, records, [np.float32(label).tobytes() for label in [*labels, -1]])
     return dataclasses.replace(chunk, priorities=None if priorities is None else np.array(priorities))
 
 
 def labels_of(sample: Sample) -> Array:
-    return sample.transitions.returns.astype(int)
+    return sample.records.returns.astype(int)
 
 
 def fingerprint(sample: Sample) -> bytes:
-    return b"".join(array.tobytes() for array in [*sample.transitions, sample.weights])
+    return b"".join(array.tobytes() for array in [*sample.records, sample.weights])
 
 
 class Rig:

@@ -51,7 +51,7 @@ def test_sampled_stacks_are_what_the_actor_saw_across_wraps_restarts_and_resumes
         for t in range(start, start + 50):
             rig.add(*(chunk for env in range(2) for chunk in writers[env].add(*steps[env][t])))
             if rig.total("size") and t % 5 == 0:
-                assert all(t - 200 < times[row] <= t for row in rows_of(rig.draw(40).transitions))
+                assert all(t - 200 < times[row] <= t for row in rows_of(rig.draw(40).records))
         saved = rig.save()
     assert rig.total("inserted") == 1200
 

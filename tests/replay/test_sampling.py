@@ -128,7 +128,7 @@ def test_batches_that_are_kept_are_not_overwritten_by_later_ones():
     rig = Rig(prioritized=False)
     rig.add(labelled_chunk(range(8)))
     samples = rig.replay.samples(range(60), 512, 1)
-    views = [(s.transitions.observations[::2, 0, 0], labels_of(s)[::2]) for k, s in enumerate(samples) if k % 3 == 0]
+    views = [(s.records.observations[::2, 0, 0], labels_of(s)[::2]) for k, s in enumerate(samples) if k % 3 == 0]
     assert all((view == labels).all() for view, labels in views)
 
 

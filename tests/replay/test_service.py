@@ -109,7 +109,7 @@ def test_a_batch_of_512_incompressible_transitions_arrives(start_server):
     rig, writer = Rig([Endpoint(start_server().address)], spaces=spaces, n_step=3), ChunkWriter(0, spaces, 3, 0.9)
     steps = play(np.random.default_rng(0), spaces, 100)
     rig.add(*(chunk for step in steps for chunk in writer.add(*step)))
-    rows = rows_of(rig.draw(512).transitions)
+    rows = rows_of(rig.draw(512).records)
     assert len(rows) == 512
     assert set(rows) <= set(expected_rows(steps, spaces, 3, 0.9))
 

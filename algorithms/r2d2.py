@@ -1,0 +1,124 @@
+"""R2D2 (Kapturowski et al. 2019): recurrent Q-learning on sequences from replay, with stored state and burn-in."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ..core.algorithm import SequenceSpec
+from ..core.numbers import Count, Fraction, PositiveCount
+from ..core.protocols import LearnerContext, Observation, PolicyContext, Progress, SequenceBatch, Tensors, Update
+from ..core.section import Only
+from ..core.sections import NetConfig
+from ..core.spaces import Spaces
+from ..networks.initialization import linear_with_init
+from ..networks.observations import masked
+from ..networks.torso import Torso
+from .policies import EpsilonGreedy
+from .q_learning import QLearning
+
+_RESCALING_EPS = 1e-3
+_RECURRENT = Only("with net.recurrent", lambda net: net.recurrent is not None, "net")
+
+
+def rescaled(values: Tensor) -> Tensor:
+    """h(x) = sign(x) (√(|x| + 1) - 1) + εx (Pohlen et al. 2018), which takes the place of reward clipping."""
+    return values.sign() * ((values.abs() + 1).sqrt() - 1) + _RESCALING_EPS * values
+
+
+def unscaled(values: Tensor) -> Tensor:
+    """The inverse of h. The usual formula subtracts two numbers near 1, and loses three digits."""
+    shifted = values.abs() + 1 + _RESCALING_EPS
+    root = 2 * shifted / ((1 + 4 * _RESCALING_EPS * shifted).sqrt() + 1)
+    return values.sign() * (root.square() - 1)
+
+
+def n_step_returns(batch: SequenceBatch, values: Tensor, n_step: int) -> Tensor:
+    """[B, T], from the rows' values [B, T + 1]. A return ends early at the end of its episode or its sequence."""
+    returns = values
+    for _ in range(n_step):
+        longer = torch.where(batch.is_step, batch.rewards + batch.discounts * returns[:, 1:], values[:, :-1])
+        returns = torch.cat([longer, values[:, -1:]], 1)
+    return returns[:, :-1]
+
+
+class QNetwork(Torso):
+    def __init__(self, net: NetConfig, spaces: Spaces, algo: "R2D2") -> None:
+        super().__init__(net, spaces, feedback=algo.feedback)
+        self.action_head = linear_with_init(self.width, spaces.action_count)
+        self.value_head = linear_with_init(self.width, 1) if algo.dueling else None
+
+    def forward(self, observation: Observation | Tensor) -> Tensor:
+        """Q-values, after the value rescaling."""
+        action_features, value_features = self.towers(observation)
+        output: Tensor = self.action_head(action_features).float()
+        if self.value_head is not None:
+            output = self.value_head(value_features).float() + output - output.mean(1, keepdim=True)
+        return output
+
+
+class R2D2(QLearning):
+    default_preset = "r2d2"
+
+    sequence_length: Annotated[PositiveCount, Field(le=4096)] = 80
+    burn_in: Annotated[Count, Field(le=4096)] = 40
+    feedback: Annotated[bool, _RECURRENT] = True
+    value_rescaling: bool = True
+    priority_max_weight: Fraction = 0.9
+
+    def experience(self) -> SequenceSpec:
+        return SequenceSpec(self.minibatch_size, self.steps_per_update, self.sequence_length, self.burn_in)
+
+    def network(self, net: NetConfig, spaces: Spaces) -> QNetwork:
+        return QNetwork(net, spaces, self)
+
+    def policy(self, network: QNetwork, context: PolicyContext) -> EpsilonGreedy:
+        def q_values(observation: Observation) -> Tensor:
+            return self._unscaled(network(observation))
+
+        return EpsilonGreedy(q_values, lambda at: self.epsilons(context, at), context, network)
+
+    def unrolled(self, network: nn.Module, batch: SequenceBatch) -> Tensor:
+        """The outputs [B, T + 1, actions], from the stored state as the burn-in leaves it."""
+        assert isinstance(network, Torso)
+        state = batch.policy_state
+        if batch.burn_in:
+            with torch.no_grad():
+                _, state = network.unroll(batch.burn_in.with_state(state))
+        output = masked(network(batch.steps.with_state(state)), batch.steps.observation)
+        return output.view(len(batch.weights), -1, output.shape[1])
+
+    def terms(self, online: QNetwork, target: nn.Module, batch: SequenceBatch) -> tuple[Tensors, Tensor]:
+        """The loss terms, and the priorities."""
+        output = self.unrolled(online, batch)
+        with torch.no_grad():
+            target_output = self.unrolled(target, batch)
+            best = (output if self.double else target_output).argmax(2, keepdim=True)
+            returns = n_step_returns(batch, self._unscaled(target_output.gather(2, best).squeeze(2)), self.n_step)
+        predicted = output[:, :-1].gather(2, batch.actions[:, :, None]).squeeze(2)
+        errors = torch.where(batch.is_step, (rescaled(returns) if self.value_rescaling else returns) - predicted, 0)
+
+        sizes, steps = errors.detach().abs(), batch.is_step.sum(1).clamp(min=1)
+        mean_size = sizes.sum(1) / steps
+        q_value = torch.where(batch.is_step, self._unscaled(predicted.detach()), 0).sum(1) / steps
+        terms = {"loss": batch.weights * errors.square().sum(1) / 2, "q_value": q_value, "td_error": mean_size}
+        return terms, mean_size.lerp(sizes.amax(1), self.priority_max_weight)
+
+    def learner(self, network: QNetwork, context: LearnerContext) -> Update:
+        target, terms_of = context.target_network(), context.compiled(self.terms)
+
+        def update(batch: SequenceBatch, at: Progress) -> Tensor:
+            terms, priorities = terms_of(network, target, batch)
+            priorities = priorities.clone()  # a compiled loss's results last only until the optimiser step
+            context.minimize(terms)
+            self.refresh_target(context, at)
+            return priorities
+
+        return update
+
+    def options(self) -> set[str]:
+        return super().options() | {"net.recurrent"}
+
+    def _unscaled(self, output: Tensor) -> Tensor:
+        return unscaled(output) if self.value_rescaling else output

@@ -1,0 +1,178 @@
+"""Soft actor-critic (Haarnoja et al. 2018), with two critics and a learned temperature."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ..core.algorithm import Algorithm, TransitionSpec
+from ..core.numbers import Count, Positive, PositiveCount, Real
+from ..core.protocols import (
+    ActingPolicy,
+    LearnerContext,
+    Observation,
+    PolicyContext,
+    PolicyOutput,
+    Progress,
+    Tensors,
+    TimeStep,
+    TransitionBatch,
+    Update,
+)
+from ..core.section import Only
+from ..core.sections import NetConfig
+from ..core.spaces import Spaces
+from ..networks.distributions import Gaussian
+from ..networks.initialization import initialize, linear_with_init
+from ..networks.torso import Torso, hidden_layers
+
+_LOG_STD_RANGE = (-20.0, 2.0)
+_LEARNED = Only("with algo.learn_temperature on", lambda algo: algo.learn_temperature)
+
+
+def squashed_sample(gaussian: Gaussian, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The actions tanh(mean + std × noise), and their log-probabilities."""
+    drawn = gaussian.mean + gaussian.log_std.exp() * noise
+    # Both terms are in forms that keep their digits where the std is tiny or the tanh is saturated.
+    log_density = -(noise.square() + math.log(math.tau)) / 2 - gaussian.log_std
+    log_slope = 2 * (math.log(2) - drawn - nn.functional.softplus(-2 * drawn))
+    return drawn.tanh(), (log_density - log_slope).sum(1)
+
+
+class Actor(Torso):
+    def __init__(self, net: NetConfig, spaces: Spaces) -> None:
+        super().__init__(net, spaces)
+        self.net = net  # for the critics, which only the learner has
+        self.mean_head = linear_with_init(self.width, spaces.action_count)
+        self.log_std_head = linear_with_init(self.width, spaces.action_count)
+
+    def forward(self, observation: Observation | Tensor) -> Gaussian:
+        """The distribution before the tanh."""
+        features = super().forward(observation)
+        return Gaussian(self.mean_head(features).float(), self.log_std_head(features).float().clamp(*_LOG_STD_RANGE))
+
+
+class Critic(Torso):
+    """The action joins the encoder's features."""
+
+    def __init__(self, net: NetConfig, spaces: Spaces) -> None:
+        super().__init__(net.model_copy(update={"hidden": ()}), spaces)
+        self.layers, width = hidden_layers(net, self.width + spaces.action_count, net.hidden, linear_with_init)
+        self.value_head = linear_with_init(width, 1)
+        initialize(self, net.init)
+
+    def value(self, features: Tensor, actions: Tensor) -> Tensor:
+        return self.value_head(self.layers(torch.cat([features, actions], 1))).squeeze(1)  # type: ignore[no-any-return]
+
+
+class Critics(nn.ModuleList):
+    def forward(self, observation: Observation, actions: Tensor) -> Tensor:
+        """Q-values [2, B]."""
+        return torch.stack([each.value(each.encode(observation), actions) for each in self])  # type: ignore[operator]
+
+
+class Temperature(nn.Module):
+    def __init__(self, start: float, is_learned: bool) -> None:
+        super().__init__()
+        self.log = nn.Parameter(torch.full((1,), math.log(start)), requires_grad=is_learned)
+
+
+class SquashedSampling(ActingPolicy):
+    def __init__(self, network: Actor, context: PolicyContext, random_steps: int) -> None:
+        self._network, self._context, self._random_steps = network, context, random_steps
+
+    def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
+        gaussian = self._network(step.observation)
+        return {
+            "action": gaussian.mean.tanh(),
+            "pre_tanh_mean": gaussian.mean,
+            "pre_tanh_std": gaussian.log_std.exp(),
+        }, state
+
+    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+        rng, evaluation = self._context.rng, self._context.evaluation
+        if evaluation is None and at.agent_steps < self._random_steps:
+            return PolicyOutput(rng.uniform(-1, 1, (len(step.first), self._context.spaces.action_count)))
+        gaussian = self._network(step.observation)
+        return PolicyOutput(
+            np.tanh(gaussian.mean.numpy() if evaluation and evaluation.greedy else gaussian.sample(rng))
+        )
+
+
+class SAC(Algorithm):
+    default_preset = "sac"
+    takes_box_actions = True
+    takes_discrete_actions = False
+
+    minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    steps_per_update: Positive = 1.0
+    target_tau: Annotated[Positive, Field(le=1)] = 0.005
+    temperature: Positive = 1.0
+    learn_temperature: bool = True
+    target_entropy: Annotated[Real | None, _LEARNED] = None
+    random_steps: Count = 1000
+
+    def experience(self) -> TransitionSpec:
+        return TransitionSpec(self.minibatch_size, self.steps_per_update)
+
+    def network(self, net: NetConfig, spaces: Spaces) -> Actor:
+        return Actor(net, spaces)
+
+    def policy(self, network: Actor, context: PolicyContext) -> SquashedSampling:
+        return SquashedSampling(network, context, self.random_steps)
+
+    def terms(
+        self,
+        actor: Actor,
+        critics: Critics,
+        target: nn.Module,
+        log_temperature: Tensor,
+        batch: TransitionBatch,
+        noise: Tensor,  # [B, 2, size]
+    ) -> Tensors:
+        """Each of the three losses reaches only its own parameters, so one step on their sum is a step on each."""
+        temperature = log_temperature.detach().exp()
+        with torch.no_grad():
+            next_actions, next_log_probs = squashed_sample(actor(batch.next_observation), noise[:, 0])
+            soft_value = target(batch.next_observation, next_actions).amin(0) - temperature * next_log_probs
+        q_values = critics(batch.observation, batch.actions)
+        errors = batch.returns + batch.discounts * soft_value - q_values
+        value_loss = batch.weights * errors.square().sum(0) / 2
+
+        actions, log_probs = squashed_sample(actor(batch.observation), noise[:, 1])
+        fixed = {name: parameter.detach() for name, parameter in critics.named_parameters()}
+        policy_values = torch.func.functional_call(critics, fixed, (batch.observation, actions)).amin(0)
+        policy_loss = temperature * log_probs - policy_values
+
+        target_entropy = -actions.shape[1] if self.target_entropy is None else self.target_entropy
+        temperature_loss = -log_temperature * (log_probs.detach() + target_entropy) * self.learn_temperature
+        return {
+            "loss": value_loss + policy_loss + temperature_loss,
+            "value_loss": value_loss,
+            "policy_loss": policy_loss,
+            "entropy": -log_probs,
+            "temperature": temperature,
+            "q_value": q_values.mean(0),
+            "td_error": errors.abs().mean(0),
+        }
+
+    def learner(self, network: Actor, context: LearnerContext) -> Update:
+        critics = context.keep("critics", Critics(Critic(network.net, network.spaces) for _ in range(2)))
+        temperature = context.keep("temperature", Temperature(self.temperature, self.learn_temperature))
+        target, terms_of = context.target_network(critics), context.compiled(self.terms)
+
+        def update(batch: TransitionBatch, at: Progress) -> Tensor:
+            noise = context.draw(lambda rng, rows: rng.standard_normal((rows, 2, batch.actions.shape[1]), np.float32))
+            terms = terms_of(network, critics, target, temperature.log, batch, noise)
+            priorities = terms["td_error"].detach().clone()
+            context.minimize(terms)
+            context.update_target(self.target_tau)
+            return priorities
+
+        return update
+
+    def options(self) -> set[str]:
+        return {"eval.greedy"}

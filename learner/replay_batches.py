@@ -1,0 +1,95 @@
+"""From samples of replay to the batches that an algorithm is given: this rank's shard, on the device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.chunks import empty_transitions
+from ..core.protocols import Observation, SequenceBatch, TimeStep, TransitionBatch
+from ..core.sequences import SequenceLayout, stack_indices
+from ..core.spaces import Array, Spaces
+from ..core.transitions import Sample, Sequences, Transitions
+from ..networks.normalization import reward_scaler
+from ..networks.observations import named_parts
+from .context import Context
+from .curiosity import Curiosity
+from .rollout_batch import stacks
+
+
+class TransitionBatches:
+    def __init__(self, context: Context, spaces: Spaces, curiosity: Curiosity | None) -> None:
+        self._context, self._spaces, self._curiosity = context, spaces, curiosity
+
+    def empty(self, count: int) -> Transitions:
+        return empty_transitions(self._spaces, count)
+
+    def frames(self, sample: Sample[Transitions]) -> Array:
+        """Some of the sample's frames, for the input statistics."""
+        return sample.records.observations[:, -1]
+
+    def next_observation(self, sample: Sample[Transitions]) -> Observation:
+        return named_parts(self._context.device.upload(sample.records.next_observations), self._spaces)
+
+    def batch(self, sample: Sample[Transitions], next_observation: Observation | None) -> TransitionBatch:
+        """With the curiosity bonus in its returns, and those normalised."""
+        context, count = self._context, len(sample.weights)
+        shard = [column[context.parallel.shard(count)] for column in (*sample.records, sample.weights)]
+        before, actions, returns, discounts, after, weights = context.device.upload_all(shard)
+        if self._curiosity:
+            bonuses = self._curiosity.update(before, actions, after, count)
+            context.metrics.add_terms({"icm_bonus": bonuses.mean()}, count)
+            returns = returns + bonuses
+        observation, returns = named_parts(before, self._spaces), _normalized(context, returns)
+        next_observation = next_observation or named_parts(after, self._spaces)
+        return TransitionBatch(observation, actions, returns, discounts, next_observation, weights)
+
+
+class SequenceBatches:
+    def __init__(self, context: Context, layout: SequenceLayout) -> None:
+        self._context, self._layout = context, layout
+
+    def empty(self, count: int) -> Sequences:
+        return self._layout.empty(count)
+
+    def frames(self, sample: Sample[Sequences]) -> Array:
+        return sample.records.frames[:, -1]
+
+    def batch(self, sample: Sample[Sequences], _: Observation | None) -> SequenceBatch:
+        context, spaces, burn_in = self._context, self._layout.spaces, self._layout.burn_in
+        shard = context.parallel.shard(len(sample.weights))
+        frames, rows, states = (array[shard] for array in sample.records)
+        columns = {name: rows[name].copy() for name in rows.dtype.names or ()}
+        if not spaces.continuous:
+            columns |= {name: columns[name].astype(np.int64) for name in ("action", "previous_action")}
+        offsets = frames.shape[1] * np.arange(len(frames))[:, None, None]
+        columns["index"] = offsets + stack_indices(rows["first"], spaces.stack)
+        columns["discount"] = np.float32(context.algo.gamma) * ~rows["terminated"]
+        state = {name: states[name].copy() for name in states.dtype.names or ()}
+        arrays = [frames.reshape(-1, *spaces.frame_shape), sample.weights[shard], *columns.values(), *state.values()]
+        pixels, weights, *uploaded = context.device.upload_all(arrays)
+        of = dict(zip(columns, uploaded, strict=False))
+
+        def time_step(times: slice) -> TimeStep:
+            names = "index", "first", "previous_action", "previous_reward"
+            index, *rest = (of[name][:, times].flatten(0, 1) for name in names)
+            return TimeStep(named_parts(stacks(pixels, index), spaces), *rest)
+
+        learned = slice(burn_in, -1)
+        return SequenceBatch(
+            policy_state=dict(zip(state, uploaded[len(columns) :], strict=True)),
+            burn_in=time_step(slice(burn_in)) if burn_in else None,
+            steps=time_step(slice(burn_in, None)),
+            actions=of["action"][:, learned],
+            rewards=_normalized(context, of["reward"][:, learned]),
+            discounts=of["discount"][:, learned],
+            is_step=of["is_step"][:, learned],
+            weights=weights,
+        )
+
+
+@torch.no_grad()
+def _normalized(context: Context, rewards: Tensor) -> Tensor:
+    if scaler := reward_scaler(context.network):
+        scaler.update(context.parallel.all_gather(rewards, context.batch_size).reshape(-1, 1))
+        return scaler(rewards)  # type: ignore[no-any-return]
+    return rewards
