@@ -125,8 +125,11 @@ def test_a_policys_state_and_inputs_reach_the_learner_and_a_loaded_policy(tmp_pa
     for _ in range(2):
         assert [policy.act(np.zeros(4)) for _ in range(3)] == [1, 0, 0]
         policy.reset()
-    with pytest.raises(InputError, match="has a state"):
-        cli_results.export(tmp_path, tmp_path / "model.onnx")
+    cli_results.export(tmp_path, tmp_path / "model.onnx")
+    given = {"first": [False, True], "reward": np.float32([2, 2]), "sum": np.float32([5, 5]), "previous_action": [1, 1]}
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    sums, actions = session.run(["next_sum", "next_previous_action"], given | {"vector": np.zeros((2, 4), "f4")})
+    assert (sums.tolist(), actions.tolist()) == ([26, 0], [1, 1])
 
 
 def test_only_consent_imports_a_models_algorithm_and_a_report_and_init_from_never_do(tmp_path, launcher):

@@ -32,7 +32,7 @@ def labelled_chunk(
     labels: Sequence[int], priorities: Sequence[float] | None = None, env: int = 0, sequence: int = 0
 ) -> Chunk:
     """Each transition's observation and return are its label."""
-    records = np.array([(0, 1, label, 0.5) for label in labels], transition_dtype(SPACES))
+    records = np.array([(0, 1, label, 0.5) for label in labels], transition_dtype(SETTINGS.spaces))
     chunk = encode_chunk(env, sequence, records, [np.float32(label).tobytes() for label in [*labels, -1]])
     return dataclasses.replace(chunk, priorities=None if priorities is None else np.array(priorities))
 
