@@ -61,7 +61,7 @@ class _Greedy(nn.Module):
         reward = torch.where(first, 0, reward.clamp(-1, 1) if self._clips_rewards else reward)
         outputs, state = self._policy.outputs(TimeStep(observation, first, action, reward), state)
         carried = state | {"previous_action": outputs["action"].clone()}
-        return self._in_action_space(outputs) | {f"next_{name}": part for name, part in carried.items()}
+        return self._in_action_space(outputs) | {f"next_state/{name}": part for name, part in carried.items()}
 
     def _in_action_space(self, outputs: Tensors) -> Tensors:
         if self._spaces.action_parts:
@@ -100,7 +100,8 @@ def export_onnx(model: Model, path: Path) -> None:
             program = torch.onnx.export(
                 graph,
                 kwargs=arguments,
-                input_names=["picture" if name == "image" else name for name in (*inputs, *state)],
+                input_names=["picture" if name == "image" else name for name in inputs]
+                + [f"state/{name}" for name in state],
                 output_names=list(graph(**arguments)),
                 dynamic_shapes={key: {name: {0: batch} for name in each} for key, each in arguments.items()},
                 dynamo=True,
@@ -116,7 +117,9 @@ def export_onnx(model: Model, path: Path) -> None:
     if state:
         _drop_unread_inputs(proto.graph)
         names = {each.name for each in proto.graph.input}
-        described["initial_state"] = {name: part[0].tolist() for name, part in state.items() if name in names}
+        described["initial_state"] = {
+            name: part[0].tolist() for name, part in state.items() if f"state/{name}" in names
+        }
     proto.metadata_props.add(
         key="joyride", value=json.dumps(json.loads(json.dumps(described), parse_constant=lambda _: None))
     )
@@ -131,7 +134,7 @@ def export_onnx(model: Model, path: Path) -> None:
 def _drop_unread_inputs(graph: Any) -> None:
     """So that a caller need not give a reward or carry an action that the policy does not read."""
     read = {name for node in graph.node for name in node.input}
-    unread = {"first", "reward", "previous_action"} - read
+    unread = {"first", "reward", "state/previous_action"} - read
     for values, names in ((graph.input, unread), (graph.output, {f"next_{name}" for name in unread})):
         for value in [value for value in values if value.name in names]:
             values.remove(value)

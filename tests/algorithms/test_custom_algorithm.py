@@ -126,9 +126,10 @@ def test_a_policys_state_and_inputs_reach_the_learner_and_a_loaded_policy(tmp_pa
         assert [policy.act(np.zeros(4)) for _ in range(3)] == [1, 0, 0]
         policy.reset()
     cli_results.export(tmp_path, tmp_path / "model.onnx")
-    given = {"first": [False, True], "reward": np.float32([2, 2]), "sum": np.float32([5, 5]), "previous_action": [1, 1]}
+    given = {"vector": np.zeros((2, 4), "f4"), "first": [False, True], "reward": np.float32([2, 2])}
+    given |= {"state/sum": np.float32([5, 5]), "state/previous_action": [1, 1]}
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    sums, actions = session.run(["next_sum", "next_previous_action"], given | {"vector": np.zeros((2, 4), "f4")})
+    sums, actions = session.run(["next_state/sum", "next_state/previous_action"], given)
     assert (sums.tolist(), actions.tolist()) == ([26, 0], [1, 1])
 
 

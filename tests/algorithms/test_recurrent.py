@@ -26,10 +26,10 @@ R2D2 |= {"replay.capacity": 400, "replay.warmup_steps": 60, "algo.minibatch_size
 
 def second_round(given):
     """A learner, and its batch of a round that starts in the middle of episodes."""
-    config = config_for("CartPole-v1", "ppo-lstm", LSTM | ROUNDS | given | {"layout.device": "cpu"})
+    config = config_for("CartPole-v1", "ppo-lstm", LSTM | ROUNDS | given | {"layout.device": "cpu", "env.count": 15})
     maker = EnvironmentMaker(config.env)
     learner, actor = build_learner(config, maker.spaces), build_actor(config, maker)
-    actor.restore({group: Journal() for group in range(3)})
+    actor.restore({group: Journal() for group in range(8)})
     *_, results = (actor.collect(index, learner.context.weights(0)) for index in range(2))
     parts = [result.rollout for result in results.values()]
     rollout = parts[0].concatenate(parts)
@@ -63,7 +63,7 @@ def test_actors_learner_and_bootstraps_give_the_values_of_a_slow_lstm(shared):
     for observation, columns in batch.minibatches({"values": np.float32(values)}, epochs=2, size=30):
         assert torch.allclose(context.network.values(observation), columns["values"], atol=1e-6)
         seen.append(len(observation["lstm_state"]))
-    assert seen == [2, 2, 1] * 2
+    assert seen == ([2] * 7 + [1]) * 2
 
 
 def test_a_gradient_flows_back_through_time_but_not_into_the_episode_before():
@@ -106,7 +106,7 @@ def test_what_cannot_work_is_refused(tmp_path, preset, given, message):
     [
         pytest.param("ppo-lstm", {"net.shared": False}, "log_probs", [], marks=pytest.mark.slow),
         pytest.param("pqn", {}, "q_values", [], marks=pytest.mark.slow),
-        ("r2d2", R2D2 | {"env.clip_rewards": True}, "q_values", ["reward", "previous_action"]),
+        ("r2d2", R2D2 | {"env.clip_rewards": True}, "q_values", ["reward", "state/previous_action"]),
     ],
 )
 def test_a_loaded_policy_and_its_onnx_graph_carry_the_same_state(tmp_path, preset, given, output, inputs):
@@ -114,9 +114,11 @@ def test_a_loaded_policy_and_its_onnx_graph_carry_the_same_state(tmp_path, prese
     export_onnx(Model.load(tmp_path / "run"), tmp_path / "policy.onnx")
     session, policy = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), joyride.load(tmp_path / "run")
     wanted, names = ([each.name for each in side] for side in (session.get_inputs(), session.get_outputs()))
-    assert sorted(wanted) == sorted(["vector", "first", "lstm_state", *inputs])
+    assert sorted(wanted) == sorted(["vector", "first", "state/lstm_state", *inputs])
     initial = json.loads(session.get_modelmeta().custom_metadata_map["joyride"])["initial_state"]
-    state = {name: np.array([part] * 3, int if name == "previous_action" else "f4") for name, part in initial.items()}
+    state = {
+        f"state/{key}": np.array([part] * 3, "f4" if key == "lstm_state" else int) for key, part in initial.items()
+    }
 
     rng, same, outputs = np.random.default_rng(0), np.ones((3, 4), np.float32), []
     for t in range(5):

@@ -1,0 +1,46 @@
+"""Runs and replay servers of the first release and of today, with each other. Needs the repository's history."""
+
+import contextlib
+import subprocess
+import sys
+
+import pytest
+
+import joyride
+from benchmarks import frozen
+from tests.making import QUIET, SMALL_Q, as_flags, status_of, train
+
+pytestmark = pytest.mark.slow
+FIRST_RELEASE = "94e5630ca0e4fa19f151ba187d263c68c5db97f9"
+JOYRIDE = [sys.executable, "-u", "-P", "-m", "joyride"]
+
+
+@contextlib.contextmanager
+def server(environment):
+    command = [*JOYRIDE, "replay-server", "--port", "0"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield {"layout.replay_servers": process.stdout.readline().split()[4]}
+        finally:
+            process.terminate()
+
+
+def test_an_old_server_holds_todays_transitions_and_is_refused_for_other_records(tmp_path):
+    with server(frozen.environment(FIRST_RELEASE)) as served:
+        for env, preset, records in [("CartPole-v1", "r2d2", "sequences"), ("Pendulum-v1", "sac", "transitions with")]:
+            with pytest.raises(joyride.InputError, match=f"older release, which cannot hold {records}"):
+                train(tmp_path / preset, env, preset, served | {"env.count": 8, "algo.pacing": "synchronous"}, steps=64)
+        runs = [
+            train(tmp_path / name, "CartPole-v1", "rainbow", SMALL_Q | given, steps=700)
+            for name, given in (("served", served), ("alone", {}))
+        ]
+    assert runs[0].weights_sha256 == runs[1].weights_sha256
+
+
+def test_an_old_run_uses_todays_server(tmp_path):
+    with server(None) as served:
+        for name, given in (("served", served), ("alone", {})):
+            flags = ["--preset", "rainbow", "--steps", "700", "--actors", "0", "--run-dir", tmp_path / name]
+            command = [*JOYRIDE, "train", "CartPole-v1", *flags, *as_flags(QUIET | SMALL_Q | given)]
+            subprocess.run(command, env=frozen.environment(FIRST_RELEASE), check=True)
+    assert status_of(tmp_path / "served")["weights_sha256"] == status_of(tmp_path / "alone")["weights_sha256"]
