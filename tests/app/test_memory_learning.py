@@ -1,0 +1,23 @@
+"""Recurrent agents solve tasks that the same agents without memory cannot, and SAC solves Pendulum."""
+
+import pytest
+
+from benchmarks.memory_tasks import AGENTS, final_score
+from tests.making import train
+
+pytestmark = pytest.mark.slow
+SOLVED, FAILED = {"cue": 0.9, "cartpole": 450}, {"cue": 0.2, "cartpole": 100}
+
+
+@pytest.mark.parametrize(("agent", "task"), [(agent, task) for agent, (_, tasks) in AGENTS.items() for task in tasks])
+def test_an_lstm_solves_it(agent, task):
+    assert final_score(agent, task, has_memory=True, seed=1) >= SOLVED[task]
+
+
+@pytest.mark.parametrize("task", SOLVED)
+def test_no_memory_does_not(task):
+    assert final_score("ppo-lstm", task, has_memory=False, seed=1) < FAILED[task]
+
+
+def test_sac_solves_pendulum(tmp_path):
+    assert train(tmp_path, "Pendulum-v1", "sac", steps=20_000, stop_at_score=-200, seed=1).agent_steps < 20_000
