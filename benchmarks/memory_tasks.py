@@ -10,14 +10,16 @@ import joyride
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 TASKS = {"cue": "examples.memory:Cue", "cartpole": "examples.memory:cart_pole_without_velocities"}
 EPISODES = {"cue": 400, "cartpole": 20}
-_SIZES = {"env.count": 32, "env.group_size": 32, "net.hidden": 64, "net.recurrent": "lstm", "net.recurrent_size": 64}
+_SIZES = {"env.count": 16, "env.group_size": 16, "net.hidden": 64, "net.recurrent": "lstm", "net.recurrent_size": 64}
+_SIZES |= {"net.normalize_vectors": True}
 _OTHERS = _SIZES | {"algo.rollout_steps": 16, "algo.optimizer": "adam", "algo.lr": 3e-3, "algo.max_grad_norm": 1}
+_ACTOR_CRITIC = _OTHERS | {"algo.optimizer_eps": 1e-5, "algo.entropy_weight": 0.05, "algo.gae_lambda": 0.8}
 # The arguments of `joyride.train`, and each task's budget.
 AGENTS: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
     "ppo-lstm": ({"config": EXAMPLES / "memory-ppo.toml"}, {"cue": 30_000, "cartpole": 100_000}),
     "r2d2": ({"config": EXAMPLES / "memory-r2d2.toml"}, {"cue": 30_000, "cartpole": 150_000}),
-    "a2c": ({"preset": "a2c", "settings": _OTHERS}, {"cue": 80_000}),
-    "impala": ({"preset": "impala", "settings": _OTHERS | {"algo.optimizer_eps": 1e-5}}, {"cue": 80_000}),
+    "a2c": ({"preset": "a2c", "settings": _ACTOR_CRITIC}, {"cue": 80_000}),
+    "impala": ({"preset": "impala", "settings": _ACTOR_CRITIC}, {"cue": 80_000}),
     "pqn": ({"preset": "pqn", "settings": _OTHERS}, {"cue": 30_000}),
 }
 
