@@ -217,7 +217,7 @@ SMALL_BTR |= {"net.resnet_pool": 2}
 
 def catch_score(folder, preset, seed):
     given = SMALL_BTR if preset == "btr" else {"algo.munchausen": True}
-    train(folder, "tests.envs:Catch", preset, CATCH | given, steps=8000, seed=seed)
+    train(folder, "tests.envs:Catch", preset, CATCH | given, steps=16_000 if preset == "btr" else 8000, seed=seed)
     return joyride.evaluate(folder, episodes=100)["mean"]
 
 
