@@ -71,7 +71,7 @@ CASES: dict[str, Case] = {
         | {"algo.batch_envs": 8, "algo.rollout_steps": 8, "algo.minibatch_size": 64, "algo.steps_per_update": 64},
     ),
     "preset-btr": _pong(
-        "btr", 32, 4, _replay(24) | {"algo.rollout_steps": 4, "algo.minibatch_size": 4, "algo.steps_per_update": 4}
+        "btr", 64, 4, _replay(48) | {"algo.rollout_steps": 4, "algo.minibatch_size": 4, "algo.steps_per_update": 8}
     ),
     "preset-der": _pong("der", 48, 1, _replay(40)),
     "preset-dqn": _pong("dqn", 96, 4, _replay(64) | {"algo.rollout_steps": 4, "algo.epsilon": 0.5}),
