@@ -109,11 +109,11 @@ class Actor:
         self, round_index: int, weights: Weights, sink: Sink | None = None, only: int | None = None, lane: int = 0
     ) -> dict[int, GroupResult]:
         """Collects one rollout from each group, or from group `only`. Chunks for replay go to `sink`, in `lane`."""
-        if weights.version != self._version:
-            borrow_weights(self.network, weights.arrays)
-            self._version = weights.version
         # One group at a time on one thread, so that results do not depend on how groups are spread over actors.
         with torch_threads(1):
+            if weights.version != self._version:
+                borrow_weights(self.network, weights.arrays)
+                self._version = weights.version
             numbers = self._groups if only is None else [only]
             collected = [self._collect(number, round_index, weights.version) for number in numbers]
         if sink is not None:

@@ -21,6 +21,7 @@ from ..monitor.reporter import reporting
 from ..monitor.saved_runs import read_status
 from ..monitor.status import Status
 from ..monitor.wandb_mirror import WandbMirror
+from ..networks.encoders import refuse_recurrent_encoder
 from . import limits, resuming
 from .closing_lines import closing_lines
 from .events import Callback
@@ -57,6 +58,8 @@ def launch(
             run = Run(
                 config, environments, folder, display, stop_request, request.initial_model if is_new else None, callback
             )
+            if is_new:
+                refuse_recurrent_encoder(config.net, run.training.context.network)
             try:
                 return _launch_once(run, request, display)
             except LearnerLost as loss:

@@ -21,6 +21,9 @@ TINY = {
     "algo.epochs": 1,
     "algo.minibatch_size": 12,
     "algo.steps_per_update": 12,
+    "algo.n_step": 3,
+    "algo.sequence_length": 4,
+    "algo.burn_in": 2,
     "replay.capacity": 100,
     "replay.warmup_steps": 12,
     "icm.batch_size": 4,
@@ -29,8 +32,10 @@ TINY = {
 
 
 def refusal(env, preset):
-    if env == "Pendulum-v1" and preset.startswith(("dqn", "rainbow", "apex", "pqn")):
-        return f"[DP]QN needs discrete actions, but {env}"
+    if env == "Pendulum-v1" and preset.startswith(("dqn", "rainbow", "apex", "pqn", "der", "btr", "iqn", "qr", "r2d2")):
+        return f"(QN|R2D2) needs discrete actions, but {env}"
+    if env != "Pendulum-v1" and preset == "sac":
+        return f"SAC needs Box actions, but {env}"
     if preset == "ppo-drq" and env in ("CartPole-v1", "Pendulum-v1"):
         return f"DrQ .* needs images, but {env}"
     return None

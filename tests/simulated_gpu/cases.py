@@ -22,6 +22,9 @@ QUANTILE_DQN = DQN | {"algo.name": "examples.quantile_dqn:QuantileDQN", "algo.qu
 QUANTILES, MUNCHAUSEN = {"algo.quantiles": 8}, {"algo.munchausen": True}
 RESNET = {"net.encoder": "resnet", "net.resnet_channels": 4, "net.resnet_pool": 3}
 BTR = DQN | RESNET | {"algo.minibatch_size": 8, "algo.target_every_updates": 0, "algo.steps_per_update": 16}
+LSTM = {"net.recurrent": "lstm", "net.recurrent_size": 8}
+SAC = {"replay.capacity": 500, "replay.warmup_steps": 32, "algo.steps_per_update": 8, "algo.minibatch_size": 8}
+R2D2 = SAC | {"algo.pacing": "synchronous", "algo.sequence_length": 4, "algo.burn_in": 2, "net.stream_hidden": 8}
 
 PRIORITIZED = {"replay.prioritized": True, "replay.beta": 0.5}
 ICM = {"icm.enabled": True}
@@ -70,6 +73,10 @@ CASES = {
     "rainbow-masked": Case(DOORS, "rainbow", RAINBOW | MASKED, waits=2, uploads=3),
     "qr-dqn-masked-munchausen": Case(DOORS, "qr-dqn", DQN | MASKED | MUNCHAUSEN | QUANTILES, waits=1, uploads=2),
     "btr-image-drq-compiled": Case(IMAGE, "btr", BTR | DRQ | COMPILED, waits=2, uploads=5),
+    "ppo-lstm-image-drq": Case(IMAGE, "ppo-lstm", PPO | LSTM | DRQ, waits=1, uploads=3),
+    "impala-lstm-vector-bfloat16": Case(VECTOR, "impala", IMPALA | LSTM | BFLOAT16, waits=4, uploads=8),
+    "r2d2-mixed-compiled": Case(MIXED, "r2d2", R2D2 | LSTM | REWARDS | COMPILED, waits=2, uploads=2),
+    "sac-image-compiled": Case(IMAGE_BOX, "sac", SAC | PRIORITIZED | COMPILED, waits=2, uploads=3),
     "pqn-image": Case(IMAGE, "pqn", PQN, waits=1, uploads=1),
     "pqn-image-compiled": Case(IMAGE, "pqn", PQN | COMPILED, waits=1, uploads=1),
     "quantile-dqn-vector-prioritized": Case(VECTOR, "dqn", QUANTILE_DQN | PRIORITIZED, waits=2, uploads=2),

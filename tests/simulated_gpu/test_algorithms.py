@@ -31,7 +31,7 @@ def act(folder, env):
     made = look_up(env).factory()
     policy = joyride.load(folder)
     starts = (made.reset(seed=seed) for seed in range(5))
-    actions = [policy.act(observation, action_mask=info.get("action_mask")) for observation, info in starts]
+    actions = [policy.act(seen, action_mask=info.get("action_mask"), reward=1) for seen, info in starts]
     return joyride.evaluate(folder, episodes=1)["scores"], np.array(actions).tolist()
 
 
