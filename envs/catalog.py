@@ -116,7 +116,8 @@ def look_up(name: str, config: EnvConfig | None = None) -> Entry:
     if package != name.lower() and package.isidentifier() and importlib.util.find_spec(package):
         raise InputError(f"unknown environment {name!r}; if {package} registers it, write {package}:{name}")
     hint = f"An id that a module registers is written with it, as module:{name}"
-    raise InputError(f"{unknown('environment', name, [*games, *gymnasium.registry])} {hint}")
+    newest_first = sorted(gymnasium.registry, key=lambda known: -(gymnasium.registry[known].version or 0))
+    raise InputError(f"{unknown('environment', name, [*games, *newest_first])} {hint}")
 
 
 def _register_plugins(package: str) -> None:

@@ -56,3 +56,9 @@ def test_ppo_continuous_trains_on_car_racings_images_with_icm_and_drq(tmp_path):
     train(tmp_path, "CarRacing-v3", None, given, steps=256)
     (row,) = lines(tmp_path / "metrics.jsonl")
     assert min(row["icm_bonus"], row["grad_norm"], abs(row["augmented_loss"])) > 0
+
+
+def test_ppo_mujoco_balances_the_inverted_pendulum(tmp_path):
+    """A random policy lasts about 6 steps."""
+    pytest.importorskip("mujoco")
+    assert train(tmp_path, "InvertedPendulum-v5", "ppo-mujoco", steps=20_000).score_last20 > 50

@@ -1,3 +1,5 @@
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -35,6 +37,7 @@ def test_names(name, env_id, kind):
     [
         ("pnog", "did you mean 'pong'"),
         ("Cartpole-v1", "did you mean 'CartPole-v1'"),
+        ("HalfCheetah", "did you mean 'HalfCheetah-v5'"),
         ("tests.envs:Cach", "did you mean 'Catch'"),
         ("nowhere:make", "no module 'nowhere'"),
         ("my_env/a.py:make", "not a module name"),
@@ -45,6 +48,14 @@ def test_names(name, env_id, kind):
 def test_bad_names(name, message):
     with pytest.raises(InputError, match=message):
         look_up(name)
+
+
+def test_a_mujoco_task_says_what_to_install(monkeypatch):
+    for module in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
+        monkeypatch.delitem(sys.modules, module)
+    monkeypatch.setitem(sys.modules, "mujoco", None)
+    with pytest.raises(InputError, match=r"HalfCheetah-v5: MuJoCo is not installed.*pip install .*\[mujoco\]"):
+        look_up("HalfCheetah-v5")
 
 
 def test_no_transition_spans_a_reset():
