@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config import layers
+from ..config.first_release import with_first_defaults
 from ..config.keys import is_hyperparameter
 from ..config.layers import Layer
 from ..config.schema import Config
@@ -72,14 +73,14 @@ class DefaultFolder:
         return free, [f"{folder.name} {why}, so it is left as it is, and this is a new run" for folder, why in reasons]
 
     def _other_settings(self, folder: RunFolder) -> bool:
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            if _stored_command(folder)["settings"] == self._command["settings"]:
+        chosen, meanings = self._command["settings"], [self._config]
+        try:
+            if _stored_command(folder)["settings"] == chosen:
                 return False
-        if (stored := _stored_config(folder)) is None:
-            return True
-        before, now = layers.to_values(stored), layers.to_values(self._config)
-        differing = {key for key in before | now if is_hyperparameter(key) and before.get(key) != now.get(key)}
-        return bool(differing - (_first_release_defaults(stored) - self._command["settings"].keys()))
+        except (OSError, ValueError, LookupError, TypeError):
+            meanings.append(with_first_defaults(self._config, chosen.keys()))
+        stored = _stored_config(folder)
+        return stored is None or all(layers.hyperparameter_differences(stored, config) for config in meanings)
 
     def _other_code(self, folder: RunFolder) -> str | None:
         modules = self._provenance.changed_modules(Provenance.stored_in(folder.path))
@@ -126,10 +127,3 @@ def _stored_config(folder: RunFolder) -> Config | None:
     with contextlib.suppress(InputError):
         return folder.stored_config(import_algorithm=False)
     return None
-
-
-def _first_release_defaults(stored: Config) -> set[str]:
-    """The keys whose defaults have changed since the first release, whose folders do not record their command."""
-    return (
-        {"net.hidden"} if (stored.preset, stored.env.kind, stored.net.hidden) == ("dqn-parl", "vector", ()) else set()
-    )

@@ -33,6 +33,7 @@ CUSTOM_ENCODER = Only("to a custom net.encoder", lambda net: net.has_custom_enco
 HIDDEN = Only("where net.hidden has a layer", lambda net: bool(net.hidden))
 PRIORITIZED = Only("with replay.prioritized on", lambda replay: replay.prioritized)
 ICM = Only("with icm.enabled on", lambda icm: icm.enabled)
+NORMALIZED_BONUS = Only("where icm.bonus_weight is none", lambda icm: icm.bonus_weight is None)
 DRQ = Only("with drq.enabled on", lambda drq: drq.enabled)
 DRAC = Only("with drq.mode = 'drac'", lambda drq: drq.mode == "drac")
 EVALUATED = Only("with eval.every_steps above 0", lambda evaluation: evaluation.every_steps > 0)
@@ -185,7 +186,9 @@ class ReplayConfig(Section):
 class IcmConfig(Section):
     enabled: bool = False
     features: Annotated[Width, ICM] = 64
-    bonus_weight: Annotated[NonNegative, ICM] = 0.01
+    # Every run from before the bonus was normalised stores a `bonus_weight`, and so keeps its plain bonus.
+    bonus_weight: Annotated[NonNegative | None, ICM] = None
+    normalized_weight: Annotated[NonNegative, ICM, NORMALIZED_BONUS] = 1.0
     forward_weight: Annotated[Fraction, ICM] = 0.2
     lr: Annotated[Positive, ICM] = 1e-3
     batch_size: Annotated[Width, ICM, ROLLOUTS] = 256

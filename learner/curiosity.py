@@ -7,6 +7,7 @@ from ..core.experience import State
 from ..core.sections import IcmConfig, NetConfig
 from ..core.spaces import Spaces
 from ..networks.distributions import categorical
+from ..networks.normalization import RewardScaler
 from ..networks.torso import Torso
 from ..networks.weights import export_weights, load_weights
 from .context import Context
@@ -55,15 +56,24 @@ class Curiosity:
         self.network = network.to(context.device.torch).train()
         adam = torch.optim.Adam(self.network.parameters(), config.lr, fused=True)
         self._optimizer = Optimizers(dict(self.network.named_parameters()), [adam], config.lr)
+        # The root mean square and not the std, which is near 0 where all transitions are about as hard to predict.
+        self._scaler = RewardScaler(around_zero=True).to(context.device.torch)
 
     @torch.no_grad()
-    def bonuses(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
+    def errors(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
+        """The forward model's losses."""
         with self._context.device.autocast():
-            _, forward_losses = self.network.losses(observations, actions, next_observations)
-        return self.config.bonus_weight * forward_losses
+            return self.network.losses(observations, actions, next_observations)[1]
 
-    def update(self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int) -> Tensor:
-        """One step on (1 - β) inverse loss + β forward loss. Returns the bonuses from before the step."""
+    def bonuses(self, errors: Tensor, batch_size: int) -> Tensor:
+        """The errors have no natural scale, so by default they are divided by their running root mean square."""
+        if self.config.bonus_weight is not None:
+            return self.config.bonus_weight * errors
+        self._scaler.update(self._context.parallel.all_gather(errors, batch_size)[:, None])
+        return self.config.normalized_weight * self._scaler.forward(errors)
+
+    def train(self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int) -> Tensor:
+        """One step on (1 - β) inverse loss + β forward loss. Returns the errors from before the step."""
         with self._context.device.autocast():
             inverse_losses, forward_losses = self.network.losses(observations, actions, next_observations)
         inverse, forward, beta = inverse_losses.mean(), forward_losses.mean(), self.config.forward_weight
@@ -71,11 +81,18 @@ class Curiosity:
         self._context.parallel.average([each.grad for each in parameters if each.grad is not None], batch_size)
         self._optimizer.step(self.config.lr)
         self._context.metrics.add_terms({"icm_inverse_loss": inverse, "icm_forward_loss": forward}, batch_size)
-        return self.config.bonus_weight * forward_losses.detach()
+        return forward_losses.detach()
+
+    def update(self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int) -> Tensor:
+        """Trains on a batch from replay, and returns its bonuses from before the step."""
+        return self.bonuses(self.train(observations, actions, next_observations, batch_size), batch_size)
 
     def state_dict(self) -> State:
-        return {"network": export_weights(self.network), **self._optimizer.state_dict()}
+        scaler = {"scaler": export_weights(self._scaler)} if self.config.bonus_weight is None else {}
+        return {"network": export_weights(self.network), **self._optimizer.state_dict(), **scaler}
 
     def load_state_dict(self, state: State) -> None:
         load_weights(self.network, state["network"])
         self._optimizer.load_state_dict(state)
+        if self.config.bonus_weight is None:
+            load_weights(self._scaler, state["scaler"])

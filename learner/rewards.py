@@ -52,9 +52,8 @@ class RolloutRewards:
         returns, gamma = np.empty(rewards.shape), self._context.algo.gamma
         continues = ~(rollout.episode_over | rollout.terminated)
         left = np.arange(len(rollout.envs))
-        while len(
-            left
-        ):  # in asynchronous mode an environment can fill several columns, which follow each other in time
+        # In asynchronous mode an environment can fill several columns, which follow each other in time.
+        while len(left):
             envs, firsts = np.unique(rollout.envs[left], return_index=True)
             columns, left = left[firsts], np.delete(left, firsts)
             for t in range(len(rewards)):
@@ -72,10 +71,10 @@ class RolloutRewards:
         columns = rollout.index.reshape(count, -1), actions, rollout.next_index.reshape(count, -1)
         shard = context.device.upload_all([column[context.parallel.shard(count)] for column in columns])
         batches = zip(*(column.split(size) for column in shard), strict=True)
-        own = [
-            curiosity.bonuses(stacks(frames, before), taken, stacks(frames, after)) for before, taken, after in batches
+        errors = [
+            curiosity.errors(stacks(frames, before), taken, stacks(frames, after)) for before, taken, after in batches
         ]
-        bonuses = context.parallel.all_gather(torch.cat(own), count)
+        bonuses = context.parallel.all_gather(curiosity.bonuses(torch.cat(errors), count), count)
         context.metrics.add_terms({"icm_bonus": bonuses.mean()}, count)
 
         self._buffer.add(rollout, actions)
@@ -84,5 +83,5 @@ class RolloutRewards:
             before, taken, after = context.device.upload_all(
                 self._buffer.sample(rng, size, context.parallel.shard(size))
             )
-            curiosity.update(before, taken, after, size)
+            curiosity.train(before, taken, after, size)
         return bonuses.cpu().numpy().reshape(rollout.rewards.shape)

@@ -16,7 +16,7 @@ import pytest
 import joyride
 from joyride.app import api, request
 from joyride.app.sweep import sweep
-from joyride.config import presets
+from joyride.config import layers, presets
 from joyride.runtime.provenance import Provenance
 from tests.app.test_sweep import planned
 from tests.making import QUIET, config_for, lines, status_of
@@ -111,6 +111,25 @@ def test_the_last_releases_command_resumes_its_folder_and_no_other_command_does(
     given = {"net.hidden": 4, "env.count": 2}
     assert request.to_train("CartPole-v1", None, [], given, {"preset": "a2c"}).folder.name == Path(folder)
     assert request.to_train("CartPole-v1", None, [], {}, {"preset": "a2c"}).stored is None
+
+
+@pytest.mark.parametrize(
+    ("preset", "given", "old_default", "new_default"),
+    [
+        ("a2c", {"icm.enabled": True}, {"icm.bonus_weight": 0.01}, {"icm.normalized_weight": 1}),
+        ("dqn-parl", {"algo.dueling": True, "replay.capacity": 50_000}, {"net.hidden": []}, {"net.hidden": 512}),
+    ],
+)
+def test_a_first_release_command_resumes_with_the_defaults_of_its_time(preset, given, old_default, new_default):
+    def found(settings):
+        return request.to_train("CartPole-v1", None, [], settings, {"preset": preset})
+
+    run = joyride.train("CartPole-v1", preset, settings=QUIET | given | old_default, steps=1, actors=0, quiet=True)
+    assert found(given).stored is None  # that command asked for the old value
+    (run.run_dir / "command.json").unlink()
+    assert found(given).folder.name == run.run_dir
+    assert old_default.items() <= layers.to_values(found(given).config).items()
+    assert found(given | new_default).stored is None
 
 
 def test_a_command_whose_folder_another_process_takes_first_goes_to_its_own():

@@ -132,7 +132,7 @@ def test_curiosity_learns_what_actions_do_and_stays_surprised_by_what_they_do_no
         inverse_losses.append(context.take_metrics()["icm_inverse_loss"])
     assert inverse_losses[-1] < inverse_losses[0] / 3
     assert (
-        curiosity.bonuses(before, actions, after.flip(0)).mean() > 10 * curiosity.bonuses(before, actions, after).mean()
+        curiosity.errors(before, actions, after.flip(0)).mean() > 10 * curiosity.errors(before, actions, after).mean()
     )
 
 
