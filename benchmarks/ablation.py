@@ -1,6 +1,7 @@
 """Runs ICM and DrQ with and without, on five seeds of a task that suits each, and prints a table.
 
 python -m benchmarks.ablation icm drq drq-dqn
+python -m benchmarks.ablation icm-chase --seeds 1
 """
 
 import argparse
@@ -15,6 +16,7 @@ import joyride
 SHARED = {"eval.every_steps": 0, "learner.threads": 1}
 ICM = {"icm.enabled": True}
 DRQ = {"drq.enabled": True}
+PPO_CHASE = {"env": "examples.chase:Chase", "config": "examples/chase.toml", "steps": "20k"}
 Q_CHASE = {"env.size": 32, "env.stack": 1, "net.normalize_pixels": False, "algo.gamma": 0.9, "algo.n_step": 1}
 Q_CHASE |= {"replay.warmup_steps": 1000, "algo.target_every_steps": 250, "algo.lr": 1e-3}
 Q_CHASE |= {"algo.epsilon": {"start": 1, "end": 0.05, "over_steps": 5000}}
@@ -23,14 +25,15 @@ Q_CHASE |= {"algo.epsilon": {"start": 1, "end": 0.05, "over_steps": 5000}}
 STUDIES: dict[str, tuple[dict[str, Any], dict[str, dict[str, Any]]]] = {
     "icm": (
         {"env": "MountainCar-v0", "preset": "ppo-continuous", "steps": "60k"},
-        {"without": {}, "ICM": ICM, "ICM, bonus weight 10": ICM | {"icm.bonus_weight": 10}},
+        {"without": {}, "ICM": ICM} | {f"bonus weight {w}": ICM | {"icm.bonus_weight": w} for w in (0.01, 10)},
     ),
-    "drq": (
-        {"env": "examples.chase:Chase", "config": "examples/chase.toml", "steps": "20k"},
-        {"without": {}, "DrQ": DRQ, "DrAC": DRQ | {"drq.mode": "drac"}},
+    "icm-chase": (
+        PPO_CHASE,
+        {"without": {}, "ICM": ICM, "normalized weight 0.01": ICM | {"icm.normalized_weight": 0.01}},
     ),
+    "drq": (PPO_CHASE, {"without": {}, "DrQ": DRQ, "DrAC": DRQ | {"drq.mode": "drac"}}),
     "drq-dqn": (
-        {"env": "examples.chase:Chase", "preset": "dqn-fast", "steps": "10k"},
+        {"env": "examples.chase:Chase", "preset": "dqn-fast", "steps": "25k"},
         {"without": Q_CHASE, "DrQ": Q_CHASE | DRQ},
     ),
 }
@@ -48,12 +51,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="+", choices=STUDIES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3, 4, 5])
+    parser.add_argument("--variants", nargs="+", metavar="NAME", help="by default, all")
     options = parser.parse_args()
     for study in options.studies:
         arguments, variants = STUDIES[study]
         for name, settings in variants.items():
+            if options.variants and name not in options.variants:
+                continue
             scores = [late_score(arguments, settings, seed) for seed in options.seeds]
-            cells = [study, name, *(f"{score:.2f}" for score in scores), f"{statistics.mean(scores):.2f}"]
+            spread = f" ± {statistics.stdev(scores):.2f}" if len(scores) > 1 else ""
+            cells = [study, name, *(f"{score:.2f}" for score in scores), f"{statistics.mean(scores):.2f}{spread}"]
             print("|", " | ".join(cells), "|", flush=True)
 
 
