@@ -56,6 +56,7 @@ _DQN_IMAGES = variant(_DQN, _IMAGES | {"algo.lr": 1e-3}, env=_CHASE)
 _DQN_MIXED = variant(_DQN_IMAGES, {}, env=_MIXED)
 _RAINBOW = variant(_DQN_IMAGES, _C51, preset="rainbow")
 _PQN = case("CartPole-v1", "pqn", 256, _ROUNDS | _MINIBATCHES | {"net.hidden": 32, "algo.lr": 0.01})
+_SEQUENCES = {"algo.sequence_length": 4, "algo.burn_in": 2, "algo.minibatch_size": 4, "algo.steps_per_update": 32}
 _CONTINUOUS = {"algo.rollout_steps": 16, "algo.epochs": 2}
 
 CASES: dict[str, Case] = {
@@ -86,9 +87,13 @@ CASES: dict[str, Case] = {
     "preset-ppo-gpu": _pong("ppo-gpu", 128, 8, {"algo.rollout_steps": 8, "algo.epochs": 2}),
     "preset-ppo-grid": case("tests.envs:Catch", "ppo-grid", 256, _ROUNDS),
     "preset-ppo-icm": case("MountainCarContinuous-v0", "ppo-icm", 512, _CONTINUOUS),
+    "preset-ppo-lstm": _pong("ppo-lstm", 128, 4, {"algo.rollout_steps": 16, "algo.epochs": 2}),
+    "preset-ppo-mujoco": case("Pendulum-v1", "ppo-mujoco", 256, {"algo.rollout_steps": 128, "algo.epochs": 2}),
     "preset-ppo-vector": case("CartPole-v1", "ppo-vector", 1024, {}),
     "preset-pqn": _pong("pqn", 128, 4, {"algo.rollout_steps": 16, "algo.epochs": 2}),
     "preset-qr-dqn": _pong("qr-dqn", 48, 4, _replay(40) | {"algo.rollout_steps": 4, "algo.epsilon": 0.5}),
+    "preset-r2d2": _pong("r2d2", 192, 8, _replay(128) | _SEQUENCES | {"algo.batch_envs": 8, "algo.rollout_steps": 8}),
+    "preset-sac": case("Pendulum-v1", "sac", 128, _replay(64) | {"algo.random_steps": 64, "algo.steps_per_update": 8}),
     "preset-rainbow": _pong("rainbow", 80, 4, _replay(60) | {"algo.rollout_steps": 4}),
     "preset-rainbow-chainerrl": _pong("rainbow-chainerrl", 48, 4, _replay(36) | {"algo.rollout_steps": 4}),
     # With input normalisation off, as a change to that would hide any other in ppo-fast.
