@@ -2,10 +2,12 @@
 
 import argparse
 import tempfile
+import tomllib
 from pathlib import Path
 from typing import Any
 
 import joyride
+from joyride.config.layers import Layer
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 TASKS = {"cue": "examples.memory:Cue", "cartpole": "examples.memory:cart_pole_without_velocities"}
@@ -14,25 +16,30 @@ _SIZES = {"env.count": 16, "env.group_size": 16, "net.hidden": 64, "net.recurren
 _SIZES |= {"net.normalize_vectors": True}
 _OTHERS = _SIZES | {"algo.rollout_steps": 16, "algo.optimizer": "adam", "algo.lr": 3e-3, "algo.max_grad_norm": 1}
 _ACTOR_CRITIC = _OTHERS | {"algo.optimizer_eps": 1e-5, "algo.entropy_weight": 0.05, "algo.gae_lambda": 0.8}
-# The arguments of `joyride.train`, and each task's budget.
-AGENTS: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
-    "ppo-lstm": ({"config": EXAMPLES / "memory-ppo.toml"}, {"cue": 30_000, "cartpole": 100_000}),
-    "r2d2": ({"config": EXAMPLES / "memory-r2d2.toml"}, {"cue": 30_000, "cartpole": 150_000}),
-    "a2c": ({"preset": "a2c", "settings": _ACTOR_CRITIC}, {"cue": 80_000}),
-    "impala": ({"preset": "impala", "settings": _ACTOR_CRITIC}, {"cue": 80_000}),
-    "pqn": ({"preset": "pqn", "settings": _OTHERS}, {"cue": 30_000}),
+
+
+def _example(name: str) -> dict[str, Any]:
+    return dict(Layer.of(name, tomllib.loads((EXAMPLES / name).read_text())).values)
+
+
+# The settings, and each task's budget.
+AGENTS = {
+    "ppo-lstm": (_example("memory-ppo.toml"), {"cue": 30_000, "cartpole": 100_000}),
+    "r2d2": (_example("memory-r2d2.toml"), {"cue": 30_000, "cartpole": 150_000}),
+    "a2c": (_ACTOR_CRITIC | {"preset": "a2c"}, {"cue": 80_000}),
+    "impala": (_ACTOR_CRITIC | {"preset": "impala"}, {"cue": 80_000}),
+    "pqn": (_OTHERS | {"preset": "pqn"}, {"cue": 30_000}),
 }
 
 
 def final_score(agent: str, task: str, has_memory: bool, seed: int) -> float:
-    arguments, budgets = AGENTS[agent]
-    settings = arguments.get("settings", {}) | {"eval.every_steps": 0, "learner.threads": 1}
+    given, budgets = AGENTS[agent]
+    settings = given | {"steps": budgets[task], "seed": seed, "eval.every_steps": 0, "learner.threads": 1}
     if not has_memory:
-        settings = {key: value for key, value in settings.items() if key != "net.recurrent_size"}
+        del settings["net.recurrent_size"]
         settings["net.recurrent"] = None
     with tempfile.TemporaryDirectory() as folder:
-        flags = {"settings": settings, "steps": budgets[task], "seed": seed, "actors": 0, "quiet": True}
-        joyride.train(TASKS[task], run_dir=folder, **arguments | flags)
+        joyride.train(TASKS[task], settings=settings, run_dir=folder, actors=0, quiet=True)
         model = Path(folder) / "final.safetensors"
         return float(joyride.evaluate(model, episodes=EPISODES[task], allow_import=True)["mean"])
 
