@@ -18,7 +18,7 @@ class ActionScores(NamedTuple):
     numbers: Array  # one for each action
     shares: Array  # the lengths of their bars, from 0 to 1
     chosen: int | None
-    value: float
+    value: float | None
 
 
 def with_panel(image: Array, action_names: Sequence[str], scores: Sequence[ActionScores]) -> Array:
@@ -42,11 +42,11 @@ def with_panel(image: Array, action_names: Sequence[str], scores: Sequence[Actio
         cv2.rectangle(panel, (120, y - 9), (120 + round(80 * float(now.shares[action])), y), colour, cv2.FILLED)
         write(f"{now.numbers[action]:.2f}", 208, y)
 
-    write(f"value {now.value:.2f}", _MARGIN, curve_top - 6)
-    values = np.array([each.value for each in scores[-_CURVE_STEPS:]])
-    heights = (values - values.min()) / max(np.ptp(values), 0.1)
-    across = _MARGIN + np.arange(len(values)) * (_WIDTH - 2 * _MARGIN) / _CURVE_STEPS
-    cv2.polylines(
-        panel, [np.stack([across, curve_top + (1 - heights) * _CURVE_HEIGHT], 1).astype(np.int32)], False, _CHOSEN
-    )
+    if now.value is not None:
+        write(f"value {now.value:.2f}", _MARGIN, curve_top - 6)
+        values = np.array([each.value for each in scores[-_CURVE_STEPS:]])
+        heights = (values - values.min()) / max(np.ptp(values), 0.1)
+        across = _MARGIN + np.arange(len(values)) * (_WIDTH - 2 * _MARGIN) / _CURVE_STEPS
+        points = np.stack([across, curve_top + (1 - heights) * _CURVE_HEIGHT], 1).astype(np.int32)
+        cv2.polylines(panel, [points], False, _CHOSEN)
     return np.hstack([np.pad(image, [(0, height - len(image)), (0, 0), (0, 0)]), panel])

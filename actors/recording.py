@@ -130,9 +130,9 @@ class Recording:
 
 
 def action_scores(outputs: Tensors, chosen: PolicyOutput) -> ActionScores:
-    """The scores to display, from whichever of `q_values`, `log_probs` and `action_mean` the policy outputs."""
+    """The scores to display, from whichever of `q_values`, `log_probs` and a Box's action the policy outputs."""
     row = {name: output[0].numpy() for name, output in outputs.items()}
-    value = float(row["value"] if "value" in row else row["q_values"].max() if "q_values" in row else 0)
+    value = float(row["value"]) if "value" in row else float(row["q_values"].max()) if "q_values" in row else None
     index = None if np.ndim(chosen.actions[0]) else int(chosen.actions[0])
     if "q_values" in row:
         allowed = row["q_values"][is_allowed := row["q_values"] > FORBIDDEN]
@@ -142,4 +142,6 @@ def action_scores(outputs: Tensors, chosen: PolicyOutput) -> ActionScores:
         return ActionScores("probability", np.exp(row["log_probs"]), np.exp(row["log_probs"]), index, value)
     if "action_mean" in row:
         return ActionScores("mean, -1 to 1", row["action_mean"], (row["action_mean"].clip(-1, 1) + 1) / 2, None, value)
-    raise InputError("to be explained, a policy needs an output named q_values, log_probs or action_mean")
+    if row["action"].dtype.kind == "f":
+        return ActionScores("greedy, -1 to 1", row["action"], (row["action"].clip(-1, 1) + 1) / 2, None, value)
+    raise InputError("to be explained, a policy needs an output named q_values or log_probs, or Box actions")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..core.masks import random_allowed
 from ..core.protocols import (
@@ -27,14 +27,14 @@ class Sampling(ActingPolicy):
     """Samples from an actor-critic's policy. Its extras are `log_probs` and `values`."""
 
     def __init__(self, network: ActorCritic, context: PolicyContext, random_env_steps: int = 0) -> None:
-        self._network, self._context = network, context
+        self._network, self._context, self._torso = network, context, _recurrent(network)
         self._random_steps = 0 if context.evaluation else random_env_steps * context.env_count
 
     def initial_state(self, batch_size: int) -> Tensors:
-        return self._network.initial_state(batch_size)
+        return self._torso.initial_state(batch_size) if self._torso else {}
 
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
-        observation, state = _remembering(self._network, step, state)
+        observation, state = _remembering(self._torso, step, state)
         policy, values = self._network(observation)
         return {"action": policy.mode(), **policy.outputs(), "value": values}, state
 
@@ -53,8 +53,8 @@ class Sampling(ActingPolicy):
 class EpsilonGreedy(ActingPolicy):
     """Takes a random action with probability ε, and otherwise the one with the highest Q-value. Both obey a mask.
 
-    `epsilon` gives one value, or one for each environment. Evaluation uses `eval.epsilon` instead. Give the network's
-    `torso` if it may be recurrent.
+    `epsilon` gives one value, or one for each environment. Evaluation uses `eval.epsilon` instead. If the network
+    may be recurrent, give it or its `torso`.
     """
 
     def __init__(
@@ -62,12 +62,12 @@ class EpsilonGreedy(ActingPolicy):
         q_values: Callable[[Observation], Tensor],
         epsilon: Callable[[Progress], float | Array],
         context: PolicyContext,
-        torso: Torso | None = None,
+        torso: nn.Module | None = None,
     ) -> None:
-        self._q_values, self._epsilon, self.context, self._torso = q_values, epsilon, context, torso
+        self._q_values, self._epsilon, self.context, self._torso = q_values, epsilon, context, _recurrent(torso)
 
     def initial_state(self, batch_size: int) -> Tensors:
-        return {} if self._torso is None else self._torso.initial_state(batch_size)
+        return self._torso.initial_state(batch_size) if self._torso else {}
 
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
         observation, state = _remembering(self._torso, step, state)
@@ -95,9 +95,15 @@ class EpsilonGreedy(ActingPolicy):
         return outputs["action"].numpy(), state
 
 
+def _recurrent(network: nn.Module | None) -> Torso | None:
+    """The recurrent torso that a network is, or holds."""
+    modules = () if network is None else network.modules()
+    return next((module for module in modules if isinstance(module, Torso) and module.is_recurrent), None)
+
+
 def _remembering(torso: Torso | None, step: TimeStep, state: Tensors) -> tuple[Observation, Tensors]:
     """What to give the network, and the next state."""
-    if torso is None or not torso.is_recurrent:
+    if torso is None:
         return step.observation, state
     observation, changed = torso.unroll(step.with_state(state))
     return observation, state | changed

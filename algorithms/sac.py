@@ -106,6 +106,7 @@ class SAC(Algorithm):
     default_preset = "sac"
     takes_box_actions = True
     takes_discrete_actions = False
+    obeys_net_std = False
 
     minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
     steps_per_update: Positive = 1.0

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..config import layers, presets
 from ..config.files import read_file
+from ..config.first_release import with_first_defaults
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
@@ -119,9 +120,10 @@ def new_config(entry: Entry, env: str, chosen: list[Layer]) -> Config:
 def released_config(entry: Entry, env: str, chosen: list[Layer], folder_of: Callable[[Config], Path]) -> Config | None:
     """The config that the first release made of this command, if its folder holds that run."""
 
-    def exists(config: Config, _: Sequence[Layer]) -> bool:
+    def exists(config: Config, given: Sequence[Layer]) -> bool:
         stored = RunFolder(folder_of(config)).stored_config()
-        return stored is not None and not layers.hyperparameter_differences(stored, config)
+        meanings = config, with_first_defaults(config, layers.merged(given).keys())
+        return stored is not None and not all(layers.hyperparameter_differences(stored, each) for each in meanings)
 
     given = _as_released(entry, env, chosen, exists)
     return presets.new_config(given) if given else None

@@ -24,7 +24,7 @@ def _example(name: str) -> dict[str, Any]:
 
 # The settings, and each task's budget.
 AGENTS = {
-    "ppo-lstm": (_example("memory-ppo.toml"), {"cue": 30_000, "cartpole": 100_000}),
+    "ppo-lstm": (_example("memory-ppo.toml"), {"cue": 30_000, "cartpole": 150_000}),
     "r2d2": (_example("memory-r2d2.toml"), {"cue": 30_000, "cartpole": 150_000}),
     "a2c": (_ACTOR_CRITIC | {"preset": "a2c"}, {"cue": 80_000}),
     "impala": (_ACTOR_CRITIC | {"preset": "impala"}, {"cue": 80_000}),

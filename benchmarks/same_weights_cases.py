@@ -160,6 +160,7 @@ CASES: dict[str, Case] = {
     "dqn-double": variant(_DQN, {"algo.double": True}),
     "dqn-dueling": variant(_DQN, {"algo.dueling": True}),
     "dqn-dueling-unshared": variant(_DQN, {"algo.dueling": True, "net.shared": False, "net.stream_hidden": 16}),
+    "dqn-icm-normalized": variant(_DQN, {"icm.enabled": True}),
     "dqn-n-step": variant(_DQN, {"algo.n_step": 3}),
     "dqn-n-step-truncation": variant(_DQN, {"algo.n_step": 3, "env.max_episode_frames": 7}),
     "dqn-c51": variant(_DQN, _C51),

@@ -150,11 +150,15 @@ def _validated(algorithm: type[Algorithm], values: Mapping[str, Any], source: Ma
         raise InputError(_explain(error, within, source)) from None
 
 
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def _foreign_key(key: str, value: Any, algorithm: type[Algorithm]) -> str:
     if owners := registry.owners(key):
         other = counterpart(key.removeprefix("algo."))
         hint = f"; did you mean {other.key!r}? {other.note}" if other and other.key in fields_of(algorithm) else ""
-        return f"{key} would be ignored: it applies only to {' and '.join(owners)}{hint}".rstrip()
+        return f"{key} would be ignored: it applies only to {_listed(owners)}{hint}".rstrip()
     return unknown_key(key, value, fields_of(algorithm))
 
 

@@ -154,6 +154,23 @@ class Config(Section):
             raise ValueError(f"layout.learners is above the {batch_size} samples of a batch")
         return self
 
+    @model_validator(mode="after")
+    def _check_sequence_minibatches(self) -> Self:
+        if self.algo.replay_spec or not self.learns_from_sequences:
+            return self
+        steps, envs, learners = self.algo.rollout_steps, self.round_envs, self.layout.learners
+        if (size := getattr(self.algo, "minibatch_size", self.round_steps)) < steps:
+            raise ValueError(
+                f"a recurrent network learns from whole rollouts, so algo.minibatch_size ({size}) cannot be below "
+                f"algo.rollout_steps ({steps})"
+            )
+        if learners > (fewest := envs // -(-envs // (size // steps))):
+            raise ValueError(
+                f"a recurrent network needs a whole rollout for each of the {learners} learners, and a minibatch has "
+                f"{fewest}; raise algo.minibatch_size or env.count, or lower algo.rollout_steps"
+            )
+        return self
+
 
 SECTIONS = {
     name: field.annotation

@@ -103,6 +103,7 @@ class Algorithm(Section):
     default_preset: ClassVar[str | None] = None  # for a run that names the algorithm and no preset
     takes_box_actions: ClassVar[bool] = False
     takes_discrete_actions: ClassVar[bool] = True
+    obeys_net_std: ClassVar[bool] = True
 
     name: str
     gamma: Fraction = 0.99

@@ -25,12 +25,13 @@ ROLLOUTS = Only("to algorithms without replay", lambda algo: algo.replay_spec is
 REPLAY = Only("to algorithms with replay", lambda algo: algo.replay_spec is not None, "algo")
 
 SKIPPING = Only("with env.frame_skip above 1", lambda env: env.frame_skip > 1)
+STD = Only("to algorithms that do not choose their own std", lambda algo: algo.obeys_net_std, "algo")
 TRAINED_STD = Only("where net.std is not fixed", lambda net: net.std != "fixed")
 CONVOLUTIONS = Only("with net.encoder = 'convolutions'", lambda net: net.encoder == "convolutions")
 RESNET = Only("with net.encoder = 'resnet'", lambda net: net.encoder == "resnet")
 RECURRENT = Only("with net.recurrent", lambda net: net.recurrent is not None)
 CUSTOM_ENCODER = Only("to a custom net.encoder", lambda net: net.has_custom_encoder)
-HIDDEN = Only("where net.hidden has a layer", lambda net: bool(net.hidden))
+HIDDEN = Only("where net.hidden has a layer, or with net.recurrent", lambda net: bool(net.hidden or net.recurrent))
 PRIORITIZED = Only("with replay.prioritized on", lambda replay: replay.prioritized)
 ICM = Only("with icm.enabled on", lambda icm: icm.enabled)
 NORMALIZED_BONUS = Only("where icm.bonus_weight is none", lambda icm: icm.bonus_weight is None)
@@ -160,9 +161,9 @@ class NetConfig(Section):
     shared: Annotated[bool, option("net.shared", _TWO_HEADS), HIDDEN] = True
     normalize_pixels: Annotated[bool, IMAGES] = False
     normalize_vectors: Annotated[bool, VECTORS] = False
-    std: Annotated[Literal["fixed", "learned", "state"], Field(alias="deviation"), CONTINUOUS] = "learned"
-    std_start: Annotated[Positive, Field(alias="deviation_start"), CONTINUOUS] = 1.0
-    std_floor: Annotated[Positive, Field(alias="deviation_floor"), CONTINUOUS, TRAINED_STD] = 1e-6
+    std: Annotated[Literal["fixed", "learned", "state"], Field(alias="deviation"), CONTINUOUS, STD] = "learned"
+    std_start: Annotated[Positive, Field(alias="deviation_start"), CONTINUOUS, STD] = 1.0
+    std_floor: Annotated[Positive, Field(alias="deviation_floor"), CONTINUOUS, STD, TRAINED_STD] = 1e-6
     kernels: bool | None = None
 
     @property

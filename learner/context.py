@@ -58,7 +58,9 @@ class Context:
         with device.computing(), torch_seeded(seeds.generator(seed, seeds.Stream.LEARNER_WEIGHTS)):
             self._update: Callable[[Any, Progress], Any] = algo.learner(self.network, self)
         self._optimizers = build_optimizers(algo, self._trained)
-        for module in filter(None, [self.network, self.target]):
+        # A kept module with a target network is a critic, and as much work as the network.
+        critics = [self._kept[name] for name in self._targets if name]
+        for module in (self.network, *critics, *self._targets.values()):
             device.prepare(module)
 
     @property

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ..core.experience import State
 from ..core.sections import IcmConfig, NetConfig
 from ..core.spaces import Spaces
-from ..networks.distributions import categorical
+from ..networks.distributions import categorical, one_hot
 from ..networks.normalization import RewardScaler
 from ..networks.torso import Torso
 from ..networks.weights import export_weights, load_weights
@@ -33,15 +33,10 @@ class CuriosityNetwork(Torso):
             taken = actions
             inverse_losses = (guess - taken).square().sum(1) / 2
         else:
-            taken = _one_hot(actions, self.spaces.action_parts or (self.spaces.action_count,))
+            taken = one_hot(actions, self.spaces)
             inverse_losses = -(categorical(guess, self.spaces.action_parts).log_probs * taken).sum(1)
         predicted = self.forward_model(torch.cat([state, taken], 1)).float()
         return inverse_losses, (predicted - next_state).square().sum(1) / 2
-
-
-def _one_hot(actions: Tensor, parts: tuple[int, ...]) -> Tensor:
-    pairs = zip(actions.reshape(-1, len(parts), 1).unbind(1), parts, strict=True)
-    return torch.cat([part == torch.arange(count, device=actions.device) for part, count in pairs], 1).float()
 
 
 def _two_layers(inputs: int, outputs: int) -> nn.Module:

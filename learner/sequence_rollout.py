@@ -28,10 +28,7 @@ class SequenceRollout(DeviceRollout):
         self, columns: Mapping[str, Array], epochs: int, size: int, standardize: Collection[str] = ()
     ) -> Iterator[tuple[Observation, Tensors]]:
         if size < self._steps:
-            raise InputError(
-                f"a minibatch of {size} steps cannot hold a sequence of {self._steps}; raise algo.minibatch_size, or "
-                "lower algo.rollout_steps"
-            )
+            raise InputError(f"a minibatch of {size} steps cannot hold a rollout of {self._steps} (algo.rollout_steps)")
         uploaded = self._uploaded(columns)
         for order in self._context.device.upload_all([self._rng.permutation(self._envs) for _ in range(epochs)]):
             for envs in order.tensor_split(-(-self._envs // (size // self._steps))):

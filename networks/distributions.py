@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.spaces import Array
+from ..core.spaces import Array, Spaces
 from .observations import FORBIDDEN
 
 _HALF_LOG_TAU = math.log(math.tau) / 2
@@ -78,6 +78,13 @@ def categorical(logits: Tensor, parts: tuple[int, ...]) -> Categorical:
     if min(parts) == max(parts):  # in one call, however many they are
         return MultiCategorical(logits.reshape(-1, len(parts), parts[0]).log_softmax(-1).flatten(1), parts)
     return MultiCategorical(torch.cat([part.log_softmax(-1) for part in torch.split(logits, list(parts), 1)], 1), parts)
+
+
+def one_hot(actions: Tensor, spaces: Spaces) -> Tensor:
+    """Discrete actions as [B, actions], with a 1 for each of their parts."""
+    parts = spaces.action_parts or (spaces.action_count,)
+    pairs = zip(actions.reshape(-1, len(parts), 1).unbind(1), parts, strict=True)
+    return torch.cat([part == torch.arange(count, device=actions.device) for part, count in pairs], 1).float()
 
 
 @dataclass(frozen=True)

@@ -52,12 +52,15 @@ def build_encoder(config: NetConfig, shape: Shape, norm: Norm | None) -> tuple[n
 def refuse_recurrent_encoder(config: NetConfig, network: nn.Module) -> None:
     """For a new run only: models and runs that already have such an encoder still open."""
     encoders = [module for name, module in network.named_modules() if name.rpartition(".")[2] == "encoder"]
-    for layer in (layer for encoder in encoders for layer in encoder.modules()):
+    for layer in (
+        layer for encoder in encoders if not getattr(encoder, "stateless", False) for layer in encoder.modules()
+    ):
         if config.has_custom_encoder and isinstance(layer, nn.RNNBase | nn.RNNCellBase):
             raise InputError(
                 f"net.encoder: {config.encoder} holds a recurrent layer, {type(layer).__name__}. An encoder is given "
                 "observations out of order and never learns where an episode starts, so it can keep no state. "
-                "Remove the layer, and for memory set net.recurrent = 'lstm'"
+                "For memory, remove the layer and set net.recurrent = 'lstm'. If the layer only reads within one "
+                "observation, as over the words of a sentence, give the encoder the attribute stateless = True"
             )
 
 

@@ -11,7 +11,7 @@ _SQUARINGS = 8
 
 
 def spectral_norms(matrices: Tensor) -> Tensor:
-    """The largest singular value of each of `matrices` [N, rows, columns], to within about half a percent.
+    """The largest singular value of each of `matrices` [N, rows, columns], to within 0.7%.
 
     The usual power iteration carries a vector from call to call. This depends on the weights alone, so it is the same
     in actors, target networks and exports. Squaring W Wᵀ again and again leaves only its top eigenvectors.

@@ -10,6 +10,7 @@ from ..core.errors import InputError
 from ..core.protocols import Observation, Tensors
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
+from .distributions import one_hot
 from .encoders import ACTIVATIONS, Norm, build_encoder
 from .initialization import linear_with_init, with_init
 from .keyed import KeyedInputs
@@ -86,7 +87,10 @@ class Torso(nn.Module):
         if not self.is_recurrent:
             return observation, {}
         if LSTM_STATE not in observation:
-            raise InputError("with net.recurrent the network needs a state; give it step.with_state(state)")
+            raise InputError(
+                "with net.recurrent the network needs a state. An algorithm gives it step.with_state(state), and a "
+                "custom loss has to make do with batch.policy and batch.values"
+            )
         features, before = self._hidden_features(observation), observation[LSTM_STATE]
         if self._feedback:
             features = [torch.cat([each, *self._action_and_reward(observation)], 1) for each in features]
@@ -130,12 +134,7 @@ class Torso(nn.Module):
             raise InputError("this policy reads the reward of each step, so it needs the argument reward")
         action = observation["previous_action"]
         if not self.spaces.continuous:
-            parts = zip(
-                action.view(action.shape[0], -1, 1).unbind(1),
-                self.spaces.action_parts or [self.spaces.action_count],
-                strict=True,
-            )
-            action = torch.cat([part == torch.arange(count, device=part.device) for part, count in parts], 1)
+            action = one_hot(action, self.spaces)
         return action.float(), observation["previous_reward"][:, None]
 
 

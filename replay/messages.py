@@ -65,4 +65,5 @@ def chunk_format(settings: ReplaySettings) -> pb.Format:
         n_step=settings.n_step,
         record=reader.record,
         max_chunk_bytes=reader.max_plain_bytes if reader.record else 0,
+        record_steps=settings.record_steps if reader.record else 0,
     )

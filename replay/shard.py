@@ -198,9 +198,10 @@ def _check_options(options: pb.OpenRequest) -> RecordReader:
     reader = RecordReader(options.format.max_chunk_bytes) if options.format.record else ChunkReader(spaces, n_step)
     too_large = f"frames of shape {shape} are too large" + (options.format.record and f" for {options.format.record}")
     _require(reader.max_plain_bytes <= MAX_REQUEST_BYTES - 2 * PAGE_BYTES, too_large)
-    needed, memory = options.capacity * transition_bytes(spaces, options.prioritized), usable_memory()
+    steps = options.capacity * (options.format.record_steps or 1)
+    needed, memory = steps * transition_bytes(spaces, options.prioritized), usable_memory()
     if needed > memory:
-        reason = f"{options.capacity:,} transitions need {needed / 1e9:,.1f} GB or more, and it has {memory / 1e9:.1f}"
+        reason = f"{steps:,} transitions need {needed / 1e9:,.1f} GB or more, and it has {memory / 1e9:.1f}"
         raise Refusal("RESOURCE_EXHAUSTED", reason)
     return reader
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ajoyride/replay/shard.proto\x12\x0ejoyride.replay\"\'\n\x06\x43\x61ller\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\"{\n\x06\x46ormat\x12\x13\n\x0b\x66rame_shape\x18\x01 \x03(\r\x12\r\n\x05stack\x18\x02 \x01(\r\x12\x14\n\x0c\x61\x63tion_count\x18\x03 \x01(\r\x12\x0e\n\x06n_step\x18\x04 \x01(\r\x12\x0e\n\x06record\x18\x05 \x01(\t\x12\x17\n\x0fmax_chunk_bytes\x18\x06 \x01(\x04\"\xc1\x01\n\x05State\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x04\x12\x10\n\x08inserted\x18\x03 \x01(\x04\x12\x15\n\rstale_updates\x18\x04 \x01(\x04\x12\x12\n\ntotal_mass\x18\x05 \x01(\x01\x12\x12\n\nleast_mass\x18\x06 \x01(\x01\x12\x18\n\x10highest_priority\x18\x07 \x01(\x01\x12\x12\n\ngeneration\x18\x08 \x01(\x03\x12\x15\n\rknows_records\x18\t \x01(\x08\"\xad\x01\n\x0bOpenRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12&\n\x06\x66ormat\x18\x02 \x01(\x0b\x32\x16.joyride.replay.Format\x12\x10\n\x08\x63\x61pacity\x18\x03 \x01(\x04\x12\x13\n\x0bprioritized\x18\x04 \x01(\x08\x12\r\n\x05\x61lpha\x18\x05 \x01(\x01\x12\x18\n\x10track_least_mass\x18\x06 \x01(\x08\"6\n\x0c\x43loseRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\"l\n\x05\x43hunk\x12\x0b\n\x03\x65nv\x18\x01 \x01(\x04\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x17\n\npriorities\x18\x05 \x01(\x0cH\x00\x88\x01\x01\x42\r\n\x0b_priorities\"\x81\x01\n\rInsertRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x13\n\x0bround_index\x18\x02 \x01(\x03\x12%\n\x06\x63hunks\x18\x03 \x03(\x0b\x32\x15.joyride.replay.Chunk\x12\x0c\n\x04lane\x18\x04 \x01(\r\"\x8b\x01\n\rCommitRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x13\n\x0bround_index\x18\x02 \x01(\x03\x12\x18\n\x10\x64\x65\x66\x61ult_priority\x18\x03 \x01(\x01\x12#\n\x05turns\x18\x04 \x03(\x0b\x32\x14.joyride.replay.Turn\")\n\x04Turn\x12\x0c\n\x04lane\x18\x01 \x01(\r\x12\x13\n\x0bround_index\x18\x02 \x01(\x03\"\x80\x01\n\rSampleRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x13\n\x0bgenerations\x18\x02 \x01(\x0c\x12\x0b\n\x03ids\x18\x03 \x01(\x0c\x12\x12\n\npriorities\x18\x04 \x01(\x0c\x12\x11\n\tfractions\x18\x05 \x01(\x0c\"q\n\x0bSampleReply\x12$\n\x05state\x18\x01 \x01(\x0b\x32\x15.joyride.replay.State\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\x0c\x12\x0f\n\x07offsets\x18\x03 \x01(\x0c\x12\x0b\n\x03ids\x18\x04 \x01(\x0c\x12\x0e\n\x06masses\x18\x05 \x01(\x0c\"W\n\rExportRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x13\n\x06\x63ursor\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\t\n\x07_cursor\";\n\x0b\x45xportReply\x12\x0c\n\x04page\x18\x01 \x01(\x0c\x12\x13\n\x06\x63ursor\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\t\n\x07_cursor\"F\n\x0eRestoreRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x0c\n\x04page\x18\x02 \x01(\x0c\"_\n\x04Page\x12&\n\x06header\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Header\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\x0c\x12\x0f\n\x07lengths\x18\x03 \x01(\x0c\x12\x0e\n\x06masses\x18\x04 \x01(\x0c\"\x94\x01\n\x06Header\x12\x0f\n\x07version\x18\x01 \x01(\r\x12&\n\x06\x66ormat\x18\x02 \x01(\x0b\x32\x16.joyride.replay.Format\x12\x10\n\x08\x66irst_id\x18\x03 \x01(\x03\x12\x0e\n\x06\x65nd_id\x18\x04 \x01(\x03\x12\x15\n\rstale_updates\x18\x05 \x01(\x04\x12\x18\n\x10highest_priority\x18\x06 \x01(\x01\x32\xcf\x03\n\x05Shard\x12:\n\x04Open\x12\x1b.joyride.replay.OpenRequest\x1a\x15.joyride.replay.State\x12<\n\x05\x43lose\x12\x1c.joyride.replay.CloseRequest\x1a\x15.joyride.replay.State\x12>\n\x06Insert\x12\x1d.joyride.replay.InsertRequest\x1a\x15.joyride.replay.State\x12>\n\x06\x43ommit\x12\x1d.joyride.replay.CommitRequest\x1a\x15.joyride.replay.State\x12\x44\n\x06Sample\x12\x1d.joyride.replay.SampleRequest\x1a\x1b.joyride.replay.SampleReply\x12\x44\n\x06\x45xport\x12\x1d.joyride.replay.ExportRequest\x1a\x1b.joyride.replay.ExportReply\x12@\n\x07Restore\x12\x1e.joyride.replay.RestoreRequest\x1a\x15.joyride.replay.Stateb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ajoyride/replay/shard.proto\x12\x0ejoyride.replay\"\'\n\x06\x43\x61ller\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\"\x91\x01\n\x06\x46ormat\x12\x13\n\x0b\x66rame_shape\x18\x01 \x03(\r\x12\r\n\x05stack\x18\x02 \x01(\r\x12\x14\n\x0c\x61\x63tion_count\x18\x03 \x01(\r\x12\x0e\n\x06n_step\x18\x04 \x01(\r\x12\x0e\n\x06record\x18\x05 \x01(\t\x12\x17\n\x0fmax_chunk_bytes\x18\x06 \x01(\x04\x12\x14\n\x0crecord_steps\x18\x07 \x01(\r\"\xc1\x01\n\x05State\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x04\x12\x10\n\x08inserted\x18\x03 \x01(\x04\x12\x15\n\rstale_updates\x18\x04 \x01(\x04\x12\x12\n\ntotal_mass\x18\x05 \x01(\x01\x12\x12\n\nleast_mass\x18\x06 \x01(\x01\x12\x18\n\x10highest_priority\x18\x07 \x01(\x01\x12\x12\n\ngeneration\x18\x08 \x01(\x03\x12\x15\n\rknows_records\x18\t \x01(\x08\"\xad\x01\n\x0bOpenRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12&\n\x06\x66ormat\x18\x02 \x01(\x0b\x32\x16.joyride.replay.Format\x12\x10\n\x08\x63\x61pacity\x18\x03 \x01(\x04\x12\x13\n\x0bprioritized\x18\x04 \x01(\x08\x12\r\n\x05\x61lpha\x18\x05 \x01(\x01\x12\x18\n\x10track_least_mass\x18\x06 \x01(\x08\"6\n\x0c\x43loseRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\"l\n\x05\x43hunk\x12\x0b\n\x03\x65nv\x18\x01 \x01(\x04\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x17\n\npriorities\x18\x05 \x01(\x0cH\x00\x88\x01\x01\x42\r\n\x0b_priorities\"\x81\x01\n\rInsertRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x13\n\x0bround_index\x18\x02 \x01(\x03\x12%\n\x06\x63hunks\x18\x03 \x03(\x0b\x32\x15.joyride.replay.Chunk\x12\x0c\n\x04lane\x18\x04 \x01(\r\"\x8b\x01\n\rCommitRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x13\n\x0bround_index\x18\x02 \x01(\x03\x12\x18\n\x10\x64\x65\x66\x61ult_priority\x18\x03 \x01(\x01\x12#\n\x05turns\x18\x04 \x03(\x0b\x32\x14.joyride.replay.Turn\")\n\x04Turn\x12\x0c\n\x04lane\x18\x01 \x01(\r\x12\x13\n\x0bround_index\x18\x02 \x01(\x03\"\x80\x01\n\rSampleRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x13\n\x0bgenerations\x18\x02 \x01(\x0c\x12\x0b\n\x03ids\x18\x03 \x01(\x0c\x12\x12\n\npriorities\x18\x04 \x01(\x0c\x12\x11\n\tfractions\x18\x05 \x01(\x0c\"q\n\x0bSampleReply\x12$\n\x05state\x18\x01 \x01(\x0b\x32\x15.joyride.replay.State\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\x0c\x12\x0f\n\x07offsets\x18\x03 \x01(\x0c\x12\x0b\n\x03ids\x18\x04 \x01(\x0c\x12\x0e\n\x06masses\x18\x05 \x01(\x0c\"W\n\rExportRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x13\n\x06\x63ursor\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\t\n\x07_cursor\";\n\x0b\x45xportReply\x12\x0c\n\x04page\x18\x01 \x01(\x0c\x12\x13\n\x06\x63ursor\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\t\n\x07_cursor\"F\n\x0eRestoreRequest\x12&\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Caller\x12\x0c\n\x04page\x18\x02 \x01(\x0c\"_\n\x04Page\x12&\n\x06header\x18\x01 \x01(\x0b\x32\x16.joyride.replay.Header\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\x0c\x12\x0f\n\x07lengths\x18\x03 \x01(\x0c\x12\x0e\n\x06masses\x18\x04 \x01(\x0c\"\x94\x01\n\x06Header\x12\x0f\n\x07version\x18\x01 \x01(\r\x12&\n\x06\x66ormat\x18\x02 \x01(\x0b\x32\x16.joyride.replay.Format\x12\x10\n\x08\x66irst_id\x18\x03 \x01(\x03\x12\x0e\n\x06\x65nd_id\x18\x04 \x01(\x03\x12\x15\n\rstale_updates\x18\x05 \x01(\x04\x12\x18\n\x10highest_priority\x18\x06 \x01(\x01\x32\xcf\x03\n\x05Shard\x12:\n\x04Open\x12\x1b.joyride.replay.OpenRequest\x1a\x15.joyride.replay.State\x12<\n\x05\x43lose\x12\x1c.joyride.replay.CloseRequest\x1a\x15.joyride.replay.State\x12>\n\x06Insert\x12\x1d.joyride.replay.InsertRequest\x1a\x15.joyride.replay.State\x12>\n\x06\x43ommit\x12\x1d.joyride.replay.CommitRequest\x1a\x15.joyride.replay.State\x12\x44\n\x06Sample\x12\x1d.joyride.replay.SampleRequest\x1a\x1b.joyride.replay.SampleReply\x12\x44\n\x06\x45xport\x12\x1d.joyride.replay.ExportRequest\x1a\x1b.joyride.replay.ExportReply\x12@\n\x07Restore\x12\x1e.joyride.replay.RestoreRequest\x1a\x15.joyride.replay.Stateb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,36 +33,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CALLER']._serialized_start=46
   _globals['_CALLER']._serialized_end=85
-  _globals['_FORMAT']._serialized_start=87
-  _globals['_FORMAT']._serialized_end=210
-  _globals['_STATE']._serialized_start=213
-  _globals['_STATE']._serialized_end=406
-  _globals['_OPENREQUEST']._serialized_start=409
-  _globals['_OPENREQUEST']._serialized_end=582
-  _globals['_CLOSEREQUEST']._serialized_start=584
-  _globals['_CLOSEREQUEST']._serialized_end=638
-  _globals['_CHUNK']._serialized_start=640
-  _globals['_CHUNK']._serialized_end=748
-  _globals['_INSERTREQUEST']._serialized_start=751
-  _globals['_INSERTREQUEST']._serialized_end=880
-  _globals['_COMMITREQUEST']._serialized_start=883
-  _globals['_COMMITREQUEST']._serialized_end=1022
-  _globals['_TURN']._serialized_start=1024
-  _globals['_TURN']._serialized_end=1065
-  _globals['_SAMPLEREQUEST']._serialized_start=1068
-  _globals['_SAMPLEREQUEST']._serialized_end=1196
-  _globals['_SAMPLEREPLY']._serialized_start=1198
-  _globals['_SAMPLEREPLY']._serialized_end=1311
-  _globals['_EXPORTREQUEST']._serialized_start=1313
-  _globals['_EXPORTREQUEST']._serialized_end=1400
-  _globals['_EXPORTREPLY']._serialized_start=1402
-  _globals['_EXPORTREPLY']._serialized_end=1461
-  _globals['_RESTOREREQUEST']._serialized_start=1463
-  _globals['_RESTOREREQUEST']._serialized_end=1533
-  _globals['_PAGE']._serialized_start=1535
-  _globals['_PAGE']._serialized_end=1630
-  _globals['_HEADER']._serialized_start=1633
-  _globals['_HEADER']._serialized_end=1781
-  _globals['_SHARD']._serialized_start=1784
-  _globals['_SHARD']._serialized_end=2247
+  _globals['_FORMAT']._serialized_start=88
+  _globals['_FORMAT']._serialized_end=233
+  _globals['_STATE']._serialized_start=236
+  _globals['_STATE']._serialized_end=429
+  _globals['_OPENREQUEST']._serialized_start=432
+  _globals['_OPENREQUEST']._serialized_end=605
+  _globals['_CLOSEREQUEST']._serialized_start=607
+  _globals['_CLOSEREQUEST']._serialized_end=661
+  _globals['_CHUNK']._serialized_start=663
+  _globals['_CHUNK']._serialized_end=771
+  _globals['_INSERTREQUEST']._serialized_start=774
+  _globals['_INSERTREQUEST']._serialized_end=903
+  _globals['_COMMITREQUEST']._serialized_start=906
+  _globals['_COMMITREQUEST']._serialized_end=1045
+  _globals['_TURN']._serialized_start=1047
+  _globals['_TURN']._serialized_end=1088
+  _globals['_SAMPLEREQUEST']._serialized_start=1091
+  _globals['_SAMPLEREQUEST']._serialized_end=1219
+  _globals['_SAMPLEREPLY']._serialized_start=1221
+  _globals['_SAMPLEREPLY']._serialized_end=1334
+  _globals['_EXPORTREQUEST']._serialized_start=1336
+  _globals['_EXPORTREQUEST']._serialized_end=1423
+  _globals['_EXPORTREPLY']._serialized_start=1425
+  _globals['_EXPORTREPLY']._serialized_end=1484
+  _globals['_RESTOREREQUEST']._serialized_start=1486
+  _globals['_RESTOREREQUEST']._serialized_end=1556
+  _globals['_PAGE']._serialized_start=1558
+  _globals['_PAGE']._serialized_end=1653
+  _globals['_HEADER']._serialized_start=1656
+  _globals['_HEADER']._serialized_end=1804
+  _globals['_SHARD']._serialized_start=1807
+  _globals['_SHARD']._serialized_end=2270
 # @@protoc_insertion_point(module_scope)

@@ -16,20 +16,22 @@ class Caller(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., shard: _Optional[int] = ...) -> None: ...
 
 class Format(_message.Message):
-    __slots__ = ("frame_shape", "stack", "action_count", "n_step", "record", "max_chunk_bytes")
+    __slots__ = ("frame_shape", "stack", "action_count", "n_step", "record", "max_chunk_bytes", "record_steps")
     FRAME_SHAPE_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
     ACTION_COUNT_FIELD_NUMBER: _ClassVar[int]
     N_STEP_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
     MAX_CHUNK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RECORD_STEPS_FIELD_NUMBER: _ClassVar[int]
     frame_shape: _containers.RepeatedScalarFieldContainer[int]
     stack: int
     action_count: int
     n_step: int
     record: str
     max_chunk_bytes: int
-    def __init__(self, frame_shape: _Optional[_Iterable[int]] = ..., stack: _Optional[int] = ..., action_count: _Optional[int] = ..., n_step: _Optional[int] = ..., record: _Optional[str] = ..., max_chunk_bytes: _Optional[int] = ...) -> None: ...
+    record_steps: int
+    def __init__(self, frame_shape: _Optional[_Iterable[int]] = ..., stack: _Optional[int] = ..., action_count: _Optional[int] = ..., n_step: _Optional[int] = ..., record: _Optional[str] = ..., max_chunk_bytes: _Optional[int] = ..., record_steps: _Optional[int] = ...) -> None: ...
 
 class State(_message.Message):
     __slots__ = ("size", "memory_bytes", "inserted", "stale_updates", "total_mass", "least_mass", "highest_priority", "generation", "knows_records")

@@ -7,6 +7,7 @@ import torch
 
 from ..config.schema import Config
 from ..core import machine
+from ..core.algorithm import SequenceSpec
 from ..monitor.saved_runs import read_status
 from .cores import learner_cores
 from .run import Run
@@ -37,6 +38,13 @@ def notes(run: Run) -> Iterator[str]:
     yield from config.algo.warnings(config.env)
     if run.training.warmup_steps >= config.steps:
         yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"
+    if isinstance(spec := config.algo.replay_spec, SequenceSpec):
+        empty_steps = config.env.count * (spec.burn_in + spec.length)
+        if empty_steps > config.replay.warmup_steps + config.round_steps:
+            yield (
+                f"the first sequences of {config.env.count} environments are complete after about {empty_steps:,} "
+                "steps, so no update is made before then, whatever replay.warmup_steps says"
+            )
     if run.evaluations.best and not config.eval.every_steps and config.eval.best_by == "evaluation":
         yield "evaluation is off, so best.safetensors, which `joyride eval` takes, stays as it is"
 

@@ -22,6 +22,7 @@ def start_line(environments: EnvironmentMaker, net: NetConfig, network: nn.Modul
     what = type(network).__name__
     if any(isinstance(module, Torso) for module in network.modules()):
         what = f"{net.encoder} encoder, hidden {[*net.hidden, *net.stream_hidden]}"
+        what += f", LSTM of {net.recurrent_size}" if net.recurrent else ""
     size = sum(parameter.numel() for parameter in network.parameters())
     return f"{environments.adapter.summary()}; network: {what}, {size:,} parameters"
 

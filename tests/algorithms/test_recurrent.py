@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import joyride
+from joyride.algorithms.pqn import PQN
 from joyride.app.export import export_onnx
 from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker
@@ -92,13 +93,44 @@ def test_the_learner_reproduces_the_actors_probabilities(tmp_path, env, preset, 
     ("preset", "given", "message"),
     [
         ("dqn", {}, "only to algorithms that learn from sequences"),
-        ("ppo", {"algo.minibatch_size": 8}, "a minibatch of 8 steps cannot hold a sequence of 12"),
+        ("ppo", {"algo.minibatch_size": 8}, r"algo.minibatch_size \(8\) cannot be below algo.rollout_steps"),
+        ("ppo", {"algo.minibatch_size": 24, "layout.learners": 2}, "each of the 2 learners, and a minibatch has 1"),
+        ("ppo", {"net.encoder": "tests.networks.test_resnet:Remembering", "net.encoder_kwargs.layer": "GRU"}, "GRU"),
         ("r2d2", R2D2 | {"icm.enabled": True}, "icm.enabled does not work with sequences"),
     ],
 )
 def test_what_cannot_work_is_refused(tmp_path, preset, given, message):
     with pytest.raises(joyride.InputError, match=message):
-        train(tmp_path, "CartPole-v1", preset, LSTM | ROUNDS | given, steps=60)
+        train(tmp_path, "CartPole-v1", preset, LSTM | ROUNDS | given, steps=60, actors=1)
+    assert not any(tmp_path.iterdir())
+
+
+class Holding(PQN):
+    def network(self, net, spaces):
+        torso = joyride.Torso(net, spaces)
+        return torch.nn.Sequential(torso, torch.nn.Linear(torso.width, spaces.action_count))
+
+
+@pytest.mark.parametrize("given", [{}, LSTM])
+def test_a_subclass_may_hold_its_torso(tmp_path, given):
+    train(
+        tmp_path,
+        "CartPole-v1",
+        None,
+        {"algo.name": "tests.algorithms.test_recurrent:Holding"} | ROUNDS | given,
+        steps=60,
+    )
+    policy, outputs = joyride.load(tmp_path), set()
+    for _ in range(2):
+        policy.act(np.ones(4))
+        outputs.add(policy.outputs()["value"].item())
+    assert len(outputs) == (2 if given else 1)
+
+
+def test_a_warm_up_that_ends_before_the_first_sequence_is_pointed_out(tmp_path, capfd):
+    given = LSTM | ROUNDS | R2D2 | {"algo.sequence_length": 40}
+    assert train(tmp_path, "CartPole-v1", "r2d2", given, steps=120).updates == 0
+    assert "complete after about 210 steps" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -153,3 +185,4 @@ def test_a_policy_that_reads_rewards_asks_for_them_and_loses_nothing_by_the_erro
         fresh.append(second_step(policy, reward))
     assert after_errors == fresh[0] != fresh[1]
     assert len(joyride.evaluate(tmp_path, episodes=2)["scores"]) == 2
+    assert joyride.play(tmp_path, tmp_path / "episode.gif", explain=True, max_steps=3).stat().st_size

@@ -88,11 +88,27 @@ def test_discrete_actions_are_refused():
         config_for("CartPole-v1", "sac")
 
 
+def test_a_std_that_would_be_ignored_is_refused():
+    with pytest.raises(joyride.InputError, match="do not choose their own std"):
+        config_for("Pendulum-v1", "sac", {"net.std_start": 0.1})
+
+
+def test_bfloat16_reaches_the_critics_and_their_targets():
+    config = config_for("Pendulum-v1", "sac", SGD | {"learner.bfloat16": True})
+    context, types = build_learner(config, Spaces((3,), 1, 1, continuous=True)).context, []
+    for critics in (context._kept["critics"], context._targets["critics"]):
+        critics[0].value_head.register_forward_hook(lambda _, __, output: types.append(output.dtype))
+    seen, ones = {"vector": torch.ones(1, 1, 3)}, torch.ones(1)
+    context.update(joyride.TransitionBatch(seen, ones[None], ones, ones, seen, ones), Progress(0, 1))
+    assert types == [torch.bfloat16] * 3
+
+
 def test_a_model_holds_only_the_actor_and_exports_actions_within_the_bounds(tmp_path):
     given = {"net.hidden": 8, "replay.warmup_steps": 32, "algo.random_steps": 32, "algo.steps_per_update": 8}
     assert train(tmp_path / "run", "Pendulum-v1", "sac", given, steps=96).updates == 8
     model, policy = Model.load(tmp_path / "run"), joyride.load(tmp_path / "run")
     assert {name.partition(".")[0] for name in model.weights.arrays} == {"hidden", "mean_head", "log_std_head"}
+    assert joyride.play(tmp_path / "run", tmp_path / "episode.gif", explain=True, max_steps=3).stat().st_size
     export_onnx(model, tmp_path / "policy.onnx")
     observations = np.random.default_rng(0).normal(0, 9, (20, 3)).astype(np.float32)
     (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["action"], {"vector": observations})

@@ -180,10 +180,16 @@ def as_released(folder):
     (folder / "command.json").unlink(missing_ok=True)
 
 
-@pytest.mark.parametrize(("name", "as_before"), [("Flags", {"net.encoder": "mlp"}), ("Codes", {"env.size": 42})])
-def test_the_command_of_a_run_from_before_grids_still_resumes_it(tmp_path, monkeypatch, name, as_before):
+@pytest.mark.parametrize(
+    ("name", "chosen", "as_before"),
+    [
+        ("Flags", {"icm.enabled": True}, {"net.encoder": "mlp", "icm.bonus_weight": 0.01}),
+        ("Codes", {}, {"env.size": 42}),
+    ],
+)
+def test_the_command_of_a_run_from_before_grids_still_resumes_it(tmp_path, monkeypatch, name, chosen, as_before):
     monkeypatch.chdir(tmp_path)
-    env, given = f"{GRIDS}:{name}", QUIET | SHORT | {"algo.epochs": 1}
+    env, given = f"{GRIDS}:{name}", QUIET | SHORT | chosen | {"algo.epochs": 1}
     folder = joyride.train(env, settings=given | as_before, steps=128, actors=0, quiet=True).run_dir.resolve()
     assert request.to_train(env, None, [], given, {}).config.preset == "ppo-grid"  # that was another command
     as_released(folder)

@@ -85,3 +85,5 @@ def test_a_recurrent_encoder_can_be_built_for_old_models_but_not_for_a_new_run(l
     else:
         with pytest.raises(InputError, match=f"recurrent layer, {layer}.*net.recurrent"):
             refuse_recurrent_encoder(config.net, network)
+        network.encoder.stateless = True
+        refuse_recurrent_encoder(config.net, network)

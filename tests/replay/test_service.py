@@ -13,6 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from joyride.core.chunk_writer import ChunkWriter
 from joyride.core.errors import InputError, RunError
+from joyride.core.sequences import SequenceLayout, state_dtype
 from joyride.core.spaces import Spaces
 from joyride.replay import connection
 from joyride.replay import shard_pb2 as pb
@@ -272,3 +273,9 @@ def test_a_sink_reports_refusals_instead_of_dropping_chunks(start_server):
         stranger.insert(0, [labelled_chunk([0])])
     with pytest.raises(RunError, match="not Zstandard"):
         rig.sink.insert(0, [dataclasses.replace(labelled_chunk([0]), data=b"not a chunk")])
+
+
+def test_a_shard_counts_a_sequence_as_its_steps_when_it_checks_its_memory():
+    layout = SequenceLayout(Spaces((1, 84, 84), 1, 4), 0, 4000, state_dtype({}))
+    with pytest.raises(InputError, match="40,000,000,000 transitions need"):
+        Rig(spaces=layout.spaces, sequences=layout, capacity=10**7)
