@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import re
 import sys
 import sysconfig
 import traceback
@@ -125,7 +126,16 @@ def is_installed(module: ModuleType) -> bool:
     """Whether the module is part of Python, of Joyride or of an installed package."""
     file, folders = str(source_file(module)), (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
     is_ours = getattr(module, "__dict__", {}).get("__name__", "").partition(".")[0] == "joyride"
-    return is_ours or file.startswith(folders) or "-packages/" in file
+    if is_ours or file.startswith(folders) or "-packages/" in file:
+        return True
+    return any(path.name in _installed_in(path.parent) for path in (Path(file), *Path(file).parents))
+
+
+@functools.cache
+def _installed_in(folder: Path) -> set[str]:
+    """The files and folders that pip has put directly into a folder, as with `pip install --target`."""
+    records = (record.read_text("utf-8").splitlines() for record in folder.glob("*.dist-info/RECORD"))
+    return {re.split("[/,]", line)[0] for record in records for line in record}
 
 
 @contextlib.contextmanager

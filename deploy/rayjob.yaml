@@ -22,6 +22,23 @@ spec:
   # Each retry gets a new cluster, and resumes from the volume.
   backoffLimit: 10
   shutdownAfterJobFinishes: true
+  # KubeRay's own submitter has no security context, so the restricted Pod Security level would refuse it.
+  submitterPodTemplate:
+    spec:
+      restartPolicy: Never
+      securityContext: &pod-security
+        runAsNonRoot: true
+        runAsUser: 1000
+        fsGroup: 1000
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: submitter
+          image: joyride:cpu
+          securityContext: &container-security
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          resources:
+            limits: { cpu: 500m, memory: 1Gi }
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions:
@@ -35,13 +52,14 @@ spec:
             prometheus.io/scrape: "true"
             prometheus.io/port: "9464"
         spec:
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 1000
-            fsGroup: 1000
+          securityContext: *pod-security
           containers:
             - name: head
               image: joyride:cuda
+              securityContext: *container-security
+              env:
+                # How long `ray job stop` lets the run save. Ray's own default is 3 seconds.
+                - { name: RAY_JOB_STOP_WAIT_TIME_S, value: "120" }
               resources:
                 limits: { cpu: "8", memory: 32Gi, nvidia.com/gpu: "1" }
               volumeMounts:
@@ -54,18 +72,15 @@ spec:
               emptyDir: { medium: Memory, sizeLimit: 12Gi }
     workerGroupSpecs:
       - groupName: actors
-        replicas: 4
-        minReplicas: 1
-        maxReplicas: 8
+        replicas: 2  # a CPU for each of the preset's 16 groups; more would be idle
         rayStartParams: {}
         template:
           spec:
-            securityContext:
-              runAsNonRoot: true
-              runAsUser: 1000
+            securityContext: *pod-security
             containers:
               - name: worker
                 image: joyride:cpu
+                securityContext: *container-security
                 resources:
                   limits: { cpu: "8", memory: 12Gi }
                 volumeMounts:

@@ -1,17 +1,20 @@
 """Checks that a cluster has what a run needs."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable
 
 import ray
 import ray.autoscaler.sdk
+import ray.util.scheduling_strategies
+from ray.exceptions import RayError
 
 from ..config.schema import Config
 from ..core.errors import InputError
 
 _GROWTH_SECONDS = 120
-_RESERVE_SECONDS = 10
+_RESERVE_SECONDS = 20
 
 
 def require_resources(
@@ -59,14 +62,34 @@ def _live_nodes() -> int:
 
 
 def hold_own_gpu(stack: contextlib.ExitStack) -> None:
-    """Reserves the driver's GPU, its node's first, which Ray would otherwise give to another learner."""
-    here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
-    held = ray.util.placement_group([{"GPU": 1} | here])
-    stack.callback(ray.util.remove_placement_group, held)
-    if not held.wait(_RESERVE_SECONDS):
-        raise InputError(
-            "the first learner needs 1 GPU on the node where the run is started, and Ray has none free there"
-        )
+    """Reserves the GPU that the driver computes on, which Ray would otherwise give to another learner.
+
+    Ray cannot be asked for a certain GPU, so this takes the node's free ones until it has that one.
+    """
+    own = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
+    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
+    with contextlib.ExitStack() as others:
+        while True:
+            holder = _GpuHolder.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+            ready, _ = ray.wait([holder.gpu.remote()], timeout=_RESERVE_SECONDS)
+            with contextlib.suppress(RayError):  # as on a node without a GPU
+                if ready and ray.get(ready[0]) == own:
+                    stack.callback(ray.kill, holder)
+                    return
+                if ready:
+                    others.callback(ray.kill, holder)
+                    continue
+            ray.kill(holder)
+            raise InputError(
+                f"the first learner computes on GPU {own} of the node where the run is started, and Ray does not have "
+                "that one free; CUDA_VISIBLE_DEVICES chooses another"
+            )
+
+
+@ray.remote(num_cpus=0, num_gpus=1)
+class _GpuHolder:
+    def gpu(self) -> str:
+        return str(ray.get_gpu_ids()[0])
 
 
 def _has_autoscaler() -> bool:

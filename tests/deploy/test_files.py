@@ -2,6 +2,7 @@ import os
 import re
 import shlex
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,24 @@ def test_the_ray_job_names_this_ray_and_a_command_that_joyride_takes(launcher, t
     _, job = yaml.safe_load_all((ROOT / "deploy/rayjob.yaml").read_text())
     assert job["spec"]["rayClusterSpec"]["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
     arguments = shlex.split(job["spec"]["entrypoint"].replace("/runs", str(tmp_path)))[1:]
-    assert 'pacing = "free"' in launcher.run(*arguments, "--dry-run").stdout
+    env = tomllib.loads(launcher.run(*arguments, "--dry-run").stdout)["env"]
+    (workers,) = job["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    cpus = int(workers["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"])
+    assert workers["replicas"] * cpus == env["count"] // env["group_size"]
+
+
+def test_every_pod_of_the_ray_job_has_what_the_restricted_pod_security_level_demands():
+    _, job = yaml.safe_load_all((ROOT / "deploy/rayjob.yaml").read_text())
+    cluster = job["spec"]["rayClusterSpec"]
+    groups = cluster["headGroupSpec"], *cluster["workerGroupSpecs"]
+    for pod in (each["spec"] for each in (job["spec"]["submitterPodTemplate"], *(g["template"] for g in groups))):
+        assert pod["securityContext"]["runAsNonRoot"]
+        assert pod["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
+        for container in pod["containers"]:
+            assert container["securityContext"] == {
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+            }
 
 
 @needs_compose

@@ -11,6 +11,9 @@ import urllib.parse
 import psutil
 import pytest
 import yaml
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.cog.plugins import register_default_plugins
+from grafana_foundation_sdk.models.dashboard import Dashboard
 
 import joyride
 from tests.making import QUIET, SMALL_Q, as_flags, train
@@ -63,7 +66,9 @@ def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_sh
         wait_until(lambda: query("rate(joyride_updates_total[1m]) > 0 and joyride_best_evaluation_score"), "scrapes")
         queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
         assert len(queries) > 20
-        assert [text for text in queries if not any(value == value for value in query(text))] == []
+        ours, others = ([text.replace("$run", f".*:{port}") for text in queries] for port in (run_port, server_port))
+        assert [text for text in ours if not any(value == value for value in query(text))] == []
+        assert [text for text in others if query(text) != []] == []
         assert [name for name in re.findall(r"joyride_\w+", RULES.read_text()) if not query(name)] == []
         assert query("joyride_replay_ratio") == [pytest.approx(32 / 16, rel=0.2)]
         assert query('joyride_replay_server_call_duration_seconds_count{method="sample",status="OK"} > 0')
@@ -91,6 +96,20 @@ def test_the_dashboard_asks_its_questions_in_order_of_the_data_source_that_is_pr
     sources = yaml.safe_load((ROOT / "deploy/grafana/provisioning/datasources/prometheus.yml").read_text())
     used = {panel["datasource"]["uid"] for panel in DASHBOARD["panels"] if "targets" in panel}
     assert used == {source["uid"] for source in sources["datasources"]}
+
+
+def leaves(tree, path=()):
+    if not isinstance(tree, dict | list):
+        return {(*path, tree)}
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {leaf for key, value in items for leaf in leaves(value, (*path, key))}
+
+
+def test_grafanas_own_types_know_every_field_of_the_dashboard():
+    """They drop what they do not know."""
+    register_default_plugins()
+    read = json.loads(JSONEncoder().encode(Dashboard.from_json(DASHBOARD)))
+    assert leaves(DASHBOARD) - leaves(read) == set()
 
 
 def test_a_port_in_use_is_refused_before_anything_is_written(tmp_path):

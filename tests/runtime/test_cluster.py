@@ -121,3 +121,30 @@ def test_an_address_where_no_cluster_listens_is_refused(launcher):
         closed.bind(("127.0.0.1", 0))
         run = launcher.run("train", "CartPole-v1", "--address", f"127.0.0.1:{closed.getsockname()[1]}", expected=2)
     assert "cannot join the Ray cluster" in run.stderr
+
+
+# Ray only counts GPUs, so it can hand out some that do not exist.
+HOLDING = """
+import contextlib, os, ray
+from joyride import InputError
+from joyride.runtime.ray_compat import loopback_only
+from joyride.runtime.resources import hold_own_gpu
+
+with loopback_only(), contextlib.ExitStack() as stack:
+    ray.init(num_cpus=1, num_gpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
+    os.environ["CUDA_VISIBLE_DEVICES"] = "5"
+    hold_own_gpu(stack)
+    print("left:", *ray.get(ray.remote(num_gpus=1)(lambda: ray.get_gpu_ids()).remote()))
+    try:
+        hold_own_gpu(stack)
+    except InputError as error:
+        print(error)
+"""
+
+
+@pytest.mark.slow
+def test_the_driver_reserves_the_very_gpu_that_it_computes_on():
+    env = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "CUDA_VISIBLE_DEVICES": "3,5"}
+    output = subprocess.check_output([sys.executable, "-c", HOLDING], env=env, text=True)
+    assert "left: 3" in output
+    assert "computes on GPU 5 of the node where the run is started, and Ray does not have that one free" in output
