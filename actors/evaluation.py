@@ -4,7 +4,7 @@ import contextlib
 import io
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -25,8 +25,13 @@ from .recording import Recording
 from .video_files import write_gif
 
 
+class Played(NamedTuple):
+    finished: list[Episode]  # whose `env` is their number
+    has_begun_next: bool
+
+
 class Evaluator:
-    """Runs `eval.episodes` complete episodes, each in a separate environment, so short episodes are not favoured.
+    """Runs complete episodes, each in a separate environment, so short episodes are not favoured.
 
     The work is done in time slices, so that the evaluator can share a process with training and a hang can be detected.
     """
@@ -49,23 +54,27 @@ class Evaluator:
         self._seed = seed if config.seed is None else config.seed
         self._environment_stream = Stream.FINAL_EVALUATION_ENVIRONMENT if final else Stream.EVALUATION_ENVIRONMENT
         self._action_stream = Stream.FINAL_EVALUATION_ACTIONS if final else Stream.EVALUATION_ACTIONS
-        self._steps: Generator[None, None, list[Episode]] | None = None
+        self._begun: tuple[int, int] | None = None  # the weights' version and the episode's number
+        self._steps: Generator[Episode | None, None, None] | None = None
 
-    def advance(self, weights: Weights, seconds: float) -> list[Episode] | None:
-        """Evaluates for about `seconds`. Call again with the same weights until the episodes are returned."""
-        if self._steps is None:
-            load_weights(self._network, weights.arrays)
-            self._steps = self._evaluate(weights.version)
-        deadline = time.monotonic() + seconds
+    def advance(self, weights: Weights, seconds: float, numbers: Sequence[int]) -> Played:
+        """Plays those episodes in order, for about `seconds`. If it has begun the first, it goes on from there."""
+        finished: list[Episode] = []
         with torch_threads(1):
-            try:
-                next(self._steps)
-                while time.monotonic() < deadline:
-                    next(self._steps)
-            except StopIteration as end:
-                self._steps = None
-                return list(end.value)
-        return None
+            load_weights(self._network, weights.arrays)
+            deadline = time.monotonic() + seconds
+            for number in numbers:
+                if self._begun != (weights.version, number) or self._steps is None:
+                    self.close()
+                    self._begun, self._steps = (weights.version, number), self._play(number, weights.version)
+                while (episode := next(self._steps)) is None:
+                    if time.monotonic() >= deadline:
+                        return Played(finished, has_begun_next=True)
+                finished.append(episode)
+                self.close()
+                if time.monotonic() >= deadline:
+                    break
+        return Played(finished, has_begun_next=False)
 
     @contextlib.contextmanager
     def recording(
@@ -86,8 +95,9 @@ class Evaluator:
         return file.getvalue()
 
     def close(self) -> None:
-        if self._steps is not None:
-            self._steps.close()
+        steps, self._steps = self._steps, None
+        if steps is not None:
+            steps.close()
 
     def _episode(self, number: int, version: int) -> tuple[Inference, np.random.Generator]:
         """An episode's policy, and its environment's random generator."""
@@ -101,16 +111,13 @@ class Evaluator:
         inference = EpisodeInference(make_policy, spaces, self._progress_at(version), TorchStream(rng))
         return inference, generator(self._seed, self._environment_stream, number)
 
-    def _evaluate(self, version: int) -> Generator[None, None, list[Episode]]:
-        maker, episodes = self._environments, []
-        for number in range(self._config.episodes):
-            inference, rng = self._episode(number, version)
-            with contextlib.closing(maker.make(rng, self._config.max_episode_frames)) as environment:
-                group = Group(maker.config, maker.spaces, range(number, number + 1), [environment])
-                while not (finished := group.collect(inference, 1)[1]):
-                    yield
-            episodes += finished
-        return episodes
+    def _play(self, number: int, version: int) -> Generator[Episode | None, None, None]:
+        """Takes a step for each item, which is the episode once that has ended."""
+        maker, (inference, rng) = self._environments, self._episode(number, version)
+        with contextlib.closing(maker.make(rng, self._config.max_episode_frames)) as environment:
+            group = Group(maker.config, maker.spaces, range(number, number + 1), [environment])
+            while True:
+                yield next(iter(group.collect(inference, 1)[1]), None)
 
 
 def summary(env: EnvConfig, episodes: Sequence[Episode]) -> dict[str, Any]:

@@ -35,17 +35,21 @@ def evaluate(
     greedy: Greedy = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     allow_import: AllowImport = False,
+    evaluators: Annotated[
+        int | None, typer.Option(min=1, help="The most processes for a long evaluation; by default one for each core.")
+    ] = None,
 ) -> None:
     """Evaluate a run, a model or a checkpoint."""
     from ..config.files import read_assignments
+    from ..core.machine import usable_cpus
     from .models import Trial
 
     trial = Trial.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
     if as_json:
-        print(json.dumps(trial.summary()))
+        print(json.dumps(trial.summary(evaluators or usable_cpus())))
         return
     print(f"model: {trial.model.source}, from step {trial.agent_steps:,}, on {trial.config.env.id}", flush=True)
-    _print_summary(trial.summary())
+    _print_summary(trial.summary(evaluators or usable_cpus()))
 
 
 def record(

@@ -1,6 +1,7 @@
 """Opens a saved model. Custom code that the model names is imported only with the user's consent."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
+from ..core.sections import LayoutConfig
 from ..envs.catalog import EnvironmentMaker
 from ..runtime.checkpoints import steps_of
 from ..runtime.model_file import Model
@@ -20,7 +22,10 @@ from .request import environment_of
 
 if TYPE_CHECKING:
     from ..actors.evaluation import Evaluator
+    from ..runtime.evaluator_pool import Job
 
+_TRIAL_SECONDS = 4.0
+_SECONDS_WORTH_SPREADING = 20  # Ray and the evaluators take about 8 to start
 _NOT_FOR_EVALUATION = (
     *("env.id", "env.kind", "env.actions", "env.count", "env.group_size"),
     *("eval.seed", "eval.every_steps", "eval.best_by", "eval.clip_steps"),
@@ -105,11 +110,37 @@ class Trial:
 
         return build_evaluator(self.config, self.environments, final=True, greedy=self.greedy)
 
-    def summary(self) -> dict[str, Any]:
-        """Runs the episodes."""
+    def summary(self, evaluators: int = 1) -> dict[str, Any]:
+        """Runs the episodes: in this process, unless they take long enough to pay for starting others."""
         from ..actors.evaluation import summary
+        from ..runtime.evaluator_pool import Job
 
+        job = Job(self.model.weights, self.config.eval.episodes)
         with contextlib.closing(self.evaluator()) as evaluator:
-            while (finished := evaluator.advance(self.model.weights, seconds=60)) is None:
-                pass
-        return summary(self.config.env, finished)
+            while left := range(len(job.finished), job.count):
+                finished = evaluator.advance(job.weights, _TRIAL_SECONDS, left).finished
+                job.finished |= {episode.env: episode for episode in finished}
+                seconds_left = _TRIAL_SECONDS * (count := len(left) - len(finished)) / max(len(finished), 0.5)
+                if min(evaluators, count) > 1 and seconds_left > _SECONDS_WORTH_SPREADING:
+                    break
+        if not job.is_over:
+            self._spread(job, min(evaluators, count))
+        return summary(self.config.env, job.episodes)
+
+    def _spread(self, job: "Job", count: int) -> None:
+        from ..runtime import cluster
+        from ..runtime.evaluator_pool import EvaluatorPool
+        from ..runtime.faults import Faults
+        from ..runtime.roles import build_evaluator
+
+        config = self.config.model_copy(update={"layout": LayoutConfig(actors=count)})
+        cluster.check_sendable(config.env.id, self.environments)
+        build = functools.partial(build_evaluator, config, self.environments, final=True, greedy=self.greedy)
+        weight_bytes = sum(array.nbytes for array in job.weights.arrays.values())
+        with cluster.connected(config, weight_bytes, warn, lambda: None) as host, contextlib.ExitStack() as stack:
+            pool = EvaluatorPool(host, build, Faults(config.layout, warn), count, count, config.env.kind == "atari")
+            stack.callback(pool.stop)
+            while not job.is_over:
+                pool.advance([job], must_wait=True, poll=lambda: None)
+        if job.failure:
+            raise job.failure

@@ -39,6 +39,7 @@ DRQ = Only("with drq.enabled on", lambda drq: drq.enabled)
 DRAC = Only("with drq.mode = 'drac'", lambda drq: drq.mode == "drac")
 EVALUATED = Only("with eval.every_steps above 0", lambda evaluation: evaluation.every_steps > 0)
 CLUSTER = Only("with layout.address", lambda layout: layout.address != "local")
+ON_RAY = Only("where layout.actors is not 0", lambda layout: layout.actors != 0)
 METRICS = Only("with layout.metrics_port", lambda layout: layout.metrics_port is not None)
 NO_SERVERS = Only("without layout.replay_servers", lambda layout: not layout.replay_servers)
 SERVERS = Only("with layout.replay_servers", lambda layout: bool(layout.replay_servers))
@@ -237,6 +238,7 @@ class CheckpointConfig(Section):
 
 class LayoutConfig(Section):
     actors: Count | None = None
+    evaluators: Annotated[Annotated[PositiveCount, Field(le=4096)] | None, ON_RAY] = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     address: str = "local"
     nodes: Annotated[PositiveCount, CLUSTER] = 1

@@ -23,7 +23,7 @@ from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Sta
 from ..networks.kernels import release_torch_threads
 from .asynchronous import AsynchronousPool
 from .checkpoints import Checkpoint
-from .evaluations import MAX_BACKLOG, Evaluations
+from .evaluations import Evaluations
 from .events import Callback, Event, EventKind
 from .faults import Faults
 from .initial_weights import load_initial_weights
@@ -92,7 +92,7 @@ class Run:
             if is_logged:
                 self._tell("progress", self.agent_steps, self.recorder.last_line)
             self.pool.use_new_nodes()
-            self._apply_evaluations(MAX_BACKLOG)
+            self._apply_evaluations(self.evaluations.max_backlog)
             if self._is_checkpoint_due and not (self.is_trained or self._is_called_off):
                 self._save_and_tell()
 

@@ -32,8 +32,9 @@ def actor_for(config, journal=None):
 
 def evaluate(config, weights, environments=None, seconds=60):
     evaluator = build_evaluator(config, environments or EnvironmentMaker(config.env))
-    while (episodes := evaluator.advance(weights, seconds)) is None:
-        pass
+    episodes = []
+    while left := range(len(episodes), config.eval.episodes):
+        episodes += evaluator.advance(weights, seconds, left).finished
     return episodes
 
 
