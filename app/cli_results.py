@@ -48,7 +48,7 @@ def evaluate(
     if as_json:
         print(json.dumps(trial.summary(evaluators or usable_cpus())))
         return
-    print(f"model: {trial.model.source}, from step {trial.agent_steps:,}, on {trial.config.env.id}", flush=True)
+    print(f"model: {trial.model.source}, from step {trial.model.agent_steps:,}, on {trial.config.env.id}", flush=True)
     _print_summary(trial.summary(evaluators or usable_cpus()))
 
 

@@ -139,7 +139,7 @@ class _Writer:
         self._storage.update_episodes([buffer])
 
     def describe(self, name: str, trial: Trial) -> None:
-        what = f"{trial.config.env.id}, by a model of {trial.config.preset} after {trial.agent_steps:,} steps"
+        what = f"{trial.config.env.id}, by a model of {trial.config.preset} after {trial.model.agent_steps:,} steps"
         self._storage.update_metadata(
             {
                 "dataset_id": re.sub(r"[^\w.-]+", "-", name),

@@ -39,7 +39,7 @@ def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool
     """
     model = Model.load(path)
     if path.name == "final.safetensors":
-        steps = model.weights.version * model.config.round_steps
+        steps = model.agent_steps
         if (newest := max(map(steps_of, RunFolder(path.parent).checkpoints().paths()), default=0)) > steps:
             warn(f"{path} is the model of step {steps:,}, and its run has since gone on to step {newest:,}")
     named = [("algorithm", model.config.algo.name), ("encoder", model.config.net.encoder)]
@@ -100,10 +100,6 @@ class Trial:
                 f"{config.env.id} now has {environments.spaces}, but the model was made for {model.spaces}"
             )
         return Trial(model, config, environments, greedy)
-
-    @property
-    def agent_steps(self) -> int:
-        return self.model.weights.version * self.model.config.round_steps
 
     def evaluator(self) -> "Evaluator":
         from ..runtime.roles import build_evaluator

@@ -112,8 +112,7 @@ def _store(run: Run, request: RunRequest, display: Display) -> None:
         write_atomically(run.folder.path / "command.json", json.dumps(request.command, indent=2).encode())
     request.provenance.store(run.folder.path, run.agent_steps)
     run.folder.store_config(run.config, display.warn)
-    if run.evaluations.best:
-        run.model(run.evaluations.best).save(run.folder.best_model)
+    run.save_best_model()
 
 
 def _end_without_training(run: Run, request: RunRequest, display: Display) -> None:
@@ -135,8 +134,7 @@ def _end_without_training(run: Run, request: RunRequest, display: Display) -> No
         if unused:
             display.warn(f"{folder.name} is already finished, so the change of {', '.join(unused)} has no effect")
     folder.store_config(request.stored.model_copy(update=ending), display.warn)
-    if run.evaluations.best:
-        run.model(run.evaluations.best).save(folder.best_model)
+    run.save_best_model()
     with reporting(lambda: folder.path, display, run.status):
         _finish(run)
     display.say(closing_lines(run))

@@ -29,6 +29,10 @@ class Model:
     weights: Weights
     source: Path | None = field(default=None, compare=False)  # the file or checkpoint that it was read from
 
+    @property
+    def agent_steps(self) -> int:
+        return self.weights.version * self.config.round_steps
+
     def save(self, path: Path) -> None:
         description = {
             "format": FORMAT_VERSION,
@@ -74,7 +78,7 @@ def _of_run(folder: RunFolder) -> Model:
     if folder.best_model.exists():
         return Model.load(folder.name / folder.best_model.name)
     final = Model.load(folder.name / folder.final_model.name) if folder.final_model.exists() else None
-    steps = final.weights.version * final.config.round_steps if final else -1
+    steps = final.agent_steps if final else -1
     checkpoints = folder.checkpoints(warn=warn)
     is_newer = any(steps_of(path) > steps for path in checkpoints.paths())
     if is_newer and (checkpoint := checkpoints.newest()) and checkpoint.agent_steps > steps:

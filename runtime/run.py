@@ -152,9 +152,13 @@ class Run:
         }
         self.between_rounds = False  # so that a save that fails is not tried again on the way out
         self.training.save(self.checkpoints, self.agent_steps, state)
-        if self.config.eval.best_by == "training" and self.evaluations.best:
-            self.model(self.evaluations.best).save(self.folder.best_model)
+        if self.config.eval.best_by == "training":
+            self.save_best_model()
         self.between_rounds, self.phase, self._saved_at = True, phase, time.monotonic()
+
+    def save_best_model(self) -> None:
+        if self.evaluations.best:
+            self.model(self.evaluations.best).save(self.folder.best_model)
 
     def load(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.state()
@@ -250,7 +254,7 @@ class Run:
         for weights, summary, clip in self.evaluations.results(backlog, self.stop_request.check):
             self.recorder.logs.evaluation(steps := weights.version * self.config.round_steps, summary, clip)
             if weights is self.evaluations.best:
-                self.model(weights).save(self.folder.best_model)
+                self.save_best_model()
             self._tell("evaluation", steps, {"agent_steps": steps, **summary})
 
     def _save_and_tell(self) -> None:

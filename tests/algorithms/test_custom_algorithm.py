@@ -60,6 +60,7 @@ def test_it_learns_cartpole(tmp_path, given, steps):
     ],
     ids=["pqn", "qr-dqn"],
 )
+@pytest.mark.slow
 def test_it_learns_an_image_task(tmp_path, given, steps):
     """Random actions score -0.6."""
     train(
@@ -68,7 +69,9 @@ def test_it_learns_an_image_task(tmp_path, given, steps):
     assert joyride.evaluate(tmp_path, episodes=60)["mean"] >= 0.9
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", ["policy state", *(pytest.param(n, marks=pytest.mark.slow) for n in ("pqn", "qr-dqn"))]
+)
 def test_the_weights_are_the_same_with_two_actors_and_after_a_resume(tmp_path, ray_running, case):
     alone = train(tmp_path / "alone", *CASES[case], steps=256)
     train(tmp_path / "resumed", *CASES[case], steps=96)
@@ -92,6 +95,7 @@ def test_two_learners_take_the_steps_of_one(tmp_path, ray_running, case):
     assert np.linalg.norm(together - alone) < 1e-3 * np.linalg.norm(alone - start)
 
 
+@pytest.mark.slow
 def test_means_and_logs_span_all_learners_and_torchs_draws_differ(tmp_path, ray_running):
     given = SHORT | {"algo.name": "tests.algorithms.outside:Sharded", "replay.warmup_steps": 0}
     train(tmp_path, "CartPole-v1", None, given, steps=64, actors=1, learners=2)
