@@ -47,7 +47,7 @@ class Baseline:
 
 
 QUEUE = [
-    *(Baseline("der", game, 100_000, is_evaluated=True) for game in ("freeway", "road_runner", "kung_fu_master")),
+    *(Baseline("der", game, 100_000, is_evaluated=True) for game in ("road_runner", "freeway", "kung_fu_master")),
     Baseline("ppo", "breakout", 10_000_000),
     Baseline("a2c-yarlp", "breakout", 10_000_000, ("algo.lr={start=7e-4,end=0}", "algo.max_grad_norm=1")),
     Baseline("dqn", "pong", 2_000_000),

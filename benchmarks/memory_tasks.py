@@ -1,4 +1,7 @@
-"""Trains on the tasks of examples/memory.py, with and without an LSTM, and prints each final model's mean score."""
+"""Trains on the tasks of examples/memory.py, with and without an LSTM, and prints each model's score and steps.
+
+CartPole is evaluated every 10k steps, and ends once that is nearly perfect. Its best model then plays new episodes.
+"""
 
 import argparse
 import tempfile
@@ -32,16 +35,23 @@ AGENTS = {
 }
 
 
-def final_score(agent: str, task: str, has_memory: bool, seed: int) -> float:
+def _stop_when_solved(event: joyride.Event) -> None:
+    if event.kind == "evaluation" and event.metrics["mean"] >= 490:
+        event.stop()
+
+
+def score_and_steps(agent: str, task: str, has_memory: bool, seed: int) -> tuple[float, int]:
     given, budgets = AGENTS[agent]
-    settings = given | {"steps": budgets[task], "seed": seed, "eval.every_steps": 0, "learner.threads": 1}
+    settings = given | {"steps": budgets[task], "seed": seed, "learner.threads": 1}
+    settings["eval.every_steps"] = 10_000 if task == "cartpole" else 0
     if not has_memory:
         del settings["net.recurrent_size"]
         settings["net.recurrent"] = None
     with tempfile.TemporaryDirectory() as folder:
-        joyride.train(TASKS[task], settings=settings, run_dir=folder, actors=0, quiet=True)
-        model = Path(folder) / "final.safetensors"
-        return float(joyride.evaluate(model, episodes=EPISODES[task], allow_import=True)["mean"])
+        run = joyride.train(
+            TASKS[task], settings=settings, run_dir=folder, actors=0, quiet=True, callback=_stop_when_solved
+        )
+        return joyride.evaluate(folder, episodes=EPISODES[task])["mean"], run.agent_steps
 
 
 def main() -> None:
@@ -54,7 +64,8 @@ def main() -> None:
     for agent in options.agents:
         for task in (task for task in options.tasks if task in AGENTS[agent][1]):
             for memory in options.memory:
-                scores = [f"{final_score(agent, task, memory == 'with', seed):.4g}" for seed in options.seeds]
+                runs = (score_and_steps(agent, task, memory == "with", seed) for seed in options.seeds)
+                scores = [f"{score:.4g} ({steps // 1000}k)" for score, steps in runs]
                 print(f"| `{agent}` | {task} | {memory} |", " | ".join(scores), "|", flush=True)
 
 

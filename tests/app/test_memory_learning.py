@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.memory_tasks import AGENTS, final_score
+from benchmarks.memory_tasks import AGENTS, score_and_steps
 from tests.making import train
 
 pytestmark = pytest.mark.slow
@@ -11,12 +11,12 @@ SOLVED, FAILED = {"cue": 0.9, "cartpole": 450}, {"cue": 0.2, "cartpole": 100}
 
 @pytest.mark.parametrize(("agent", "task"), [(agent, task) for agent, (_, tasks) in AGENTS.items() for task in tasks])
 def test_an_lstm_solves_it(agent, task):
-    assert final_score(agent, task, has_memory=True, seed=1) >= SOLVED[task]
+    assert score_and_steps(agent, task, has_memory=True, seed=1)[0] >= SOLVED[task]
 
 
 @pytest.mark.parametrize("task", SOLVED)
 def test_no_memory_does_not(task):
-    assert final_score("ppo-lstm", task, has_memory=False, seed=1) < FAILED[task]
+    assert score_and_steps("ppo-lstm", task, has_memory=False, seed=1)[0] < FAILED[task]
 
 
 def test_sac_solves_pendulum(tmp_path):
