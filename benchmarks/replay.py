@@ -99,8 +99,8 @@ def run_shard(addresses: "Queue[str]") -> None:
 
 
 @contextmanager
-def full_replay(chunks: Sequence[Chunk], capacity: int) -> Iterator[tuple[Replay, psutil.Process, int]]:
-    """A filled replay, the process of its one shard, and that process's resident bytes while it was empty."""
+def full_replay(chunks: Sequence[Chunk], capacity: int) -> Iterator[tuple[Replay, ShardedSink, psutil.Process, int]]:
+    """A filled replay, its sink, the process of its one shard, and that process's resident bytes while empty."""
     context = multiprocessing.get_context("spawn")
     addresses = context.Queue()
     process = context.Process(target=run_shard, args=(addresses,), daemon=True)
@@ -115,7 +115,7 @@ def full_replay(chunks: Sequence[Chunk], capacity: int) -> Iterator[tuple[Replay
         for start in range(0, len(repeated), CHUNKS_PER_ROUND):
             sink.insert(start, repeated[start : start + CHUNKS_PER_ROUND])
             replay.commit(start)
-        yield replay, shard, empty_bytes
+        yield replay, sink, shard, empty_bytes
         replay.close()
     finally:
         process.kill()
@@ -139,7 +139,7 @@ def time_batches(run: Callable[[range], None], plan: Plan, shard: psutil.Process
 
 def measure_joyride(chunks: Sequence[Chunk], capacity: int, plan: Plan) -> Result:
     rng = np.random.default_rng(0)
-    with full_replay(chunks, capacity) as (replay, shard, empty_bytes):
+    with full_replay(chunks, capacity) as (replay, _, shard, empty_bytes):
 
         def run(updates: range) -> None:
             for sample in replay.samples(updates, BATCH_SIZE, BETA):
@@ -147,14 +147,7 @@ def measure_joyride(chunks: Sequence[Chunk], capacity: int, plan: Plan) -> Resul
 
         speed = time_batches(run, plan, shard)
         result = Result((shard.memory_info().rss - empty_bytes) / capacity, *speed)
-        started = time.perf_counter()
-        pages = list(replay.export(0))
-        exported = time.perf_counter()
-        replay.restore([pages.__iter__])
-        print(
-            f"Joyride at {capacity:,}: counts {replay.stats()[0].bytes / capacity:.0f} bytes a transition; "
-            f"export {exported - started:.2f} s, restore {time.perf_counter() - exported:.2f} s"
-        )
+        print(f"Joyride at {capacity:,}: counts {replay.stats()[0].bytes / capacity:.0f} bytes a transition")
     return result
 
 

@@ -21,6 +21,10 @@ class RunError(RuntimeError):
     """A run could not go on. The command line exits with status 1."""
 
 
+class StateLost(RunError):
+    """Part of a run's state is gone, so it can be neither continued nor saved, but only rolled back."""
+
+
 def warn(message: str) -> None:
     """Shown also under `quiet`. A closed pipe or terminal is no reason to stop."""
     with contextlib.suppress(OSError):

@@ -9,10 +9,10 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor
 
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError, StateLost
 
 
-class LearnerLost(RunError):
+class LearnerLost(StateLost):
     """Another learner died or stopped answering, in the middle of a round."""
 
 

@@ -84,6 +84,7 @@ class Display:
         faults = {
             "actor restarts": status.actor_restarts,
             "shard restarts": status.shard_restarts,
+            "rollbacks": status.rollbacks,
             "transitions lost": status.replay_lost,
         }
         if any(faults.values()):

@@ -69,6 +69,11 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     yield _family("learner_seconds_total", "Where the learner's time went.", stats.seconds_spent, "activity")
     yield _family("checkpoint_age_seconds", "Since the last checkpoint, or the start.", stats.checkpoint_age_seconds)
     yield _family("checkpoint_interval_seconds", "The checkpoint timer.", stats.checkpoint_interval_seconds)
+    yield _family("checkpoint_seconds_total", "Time for which training paused to save.", stats.checkpoint_seconds)
+    yield _family("rollbacks_total", "Times that the run went back to a checkpoint by itself.", status.rollbacks)
+    yield _family("evaluators", "Evaluator processes.", len(status.evaluators))
+    yield _family("evaluation_backlog", "Evaluations that are due or under way.", stats.evaluation_backlog)
+    yield _family("evaluation_wait_seconds_total", "Time spent waiting for evaluations.", stats.evaluation_wait_seconds)
     yield _family("gpu_memory_bytes", "Held by the rank 0 learner; 0 on a CPU.", stats.gpu_memory_bytes)
     for name, meaning, part in [
         ("actor_groups", "Groups that the actor holds.", "groups"),

@@ -39,7 +39,7 @@ class RunInfo:
 
 @dataclass(frozen=True)
 class Process:
-    role: Literal["learner", "actor", "shard"]
+    role: Literal["learner", "actor", "shard", "evaluator"]
     host: str
     pid: int
 
@@ -68,6 +68,8 @@ class Status:
     losses: dict[str, float] = field(default_factory=dict)
     time_shares: dict[str, float] = field(default_factory=dict)
     processes: list[Process] = field(default_factory=list)
+    evaluators: list[Process] = field(default_factory=list)
+    rollbacks: int = 0  # in this process
 
     def to_dict(self) -> dict[str, Any]:
         """The content of status.json."""
@@ -88,11 +90,13 @@ class Status:
             "checkpoint_steps": self.checkpoint_steps,
             "error": self.error,
             "shard_restarts": self.shard_restarts,
+            "rollbacks": self.rollbacks,
             "replay_size": self.replay_size,
             "replay_bytes": self.replay_bytes,
             "replay_lost": self.replay_lost,
             "time_shares": self.time_shares,
             "processes": [{"role": each.role, "host": each.host, "pid": each.pid} for each in self.processes],
+            "evaluators": [{"host": each.host, "pid": each.pid} for each in self.evaluators],
         }
 
 
@@ -129,4 +133,7 @@ class RunStats:
     checkpoint_age_seconds: float
     checkpoint_interval_seconds: float
     gpu_memory_bytes: int
+    checkpoint_seconds: float = 0.0  # for which training has paused
+    evaluation_backlog: int = 0
+    evaluation_wait_seconds: float = 0.0
     episode_info: Mapping[str, float] = field(default_factory=dict)  # means over the last episodes

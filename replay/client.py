@@ -12,7 +12,7 @@ from ..core.errors import InputError, RunError
 from ..core.transitions import Priorities, Sample
 from . import shard_pb2 as pb
 from .connection import Connection
-from .messages import are_priorities, chunk_format
+from .messages import MASS_BYTES, are_priorities, chunk_format
 from .prefetch import Prefetcher
 from .reshard import reshard, share
 from .sampler import PriorityUpdate, Sampler
@@ -111,15 +111,27 @@ class Replay:
         if self._settings.prioritized:
             self._prefetcher.update(checked)
 
-    def export(self, index: int) -> Iterator[bytes]:
-        """One shard's committed contents, as pages. Commit and sample nothing until the last is read."""
-        request = pb.ExportRequest(caller=self._shards.callers[index])
+    def export(self, index: int, start: int | None = None) -> Iterator[bytes]:
+        """One shard's committed contents as pages: the header and all chunks, or only the chunks from id `start` on.
+
+        Commit and sample nothing until the last page is read.
+        """
+        request = pb.ExportRequest(caller=self._shards.callers[index], cursor=start)
         while True:
             reply = self._shards.connections[index].call(Shard.export, request)
             yield reply.page
             if not reply.HasField("cursor"):
                 return
             request.cursor = reply.cursor
+
+    def export_masses(self, index: int, ids: range) -> Iterator[bytes]:
+        """The masses of a shard's transitions, in parts. A chunk has to start at the first of the ids."""
+        cursor = ids.start
+        while self._settings.prioritized and cursor < ids.stop:
+            request = pb.ExportRequest(caller=self._shards.callers[index], cursor=cursor, masses_until=ids.stop)
+            page = pb.Page.FromString(self._shards.connections[index].call(Shard.export, request).page)
+            yield (masses := page.masses[: MASS_BYTES * (ids.stop - cursor)])
+            cursor += len(masses) // MASS_BYTES
 
     def restore(self, saved: Sequence[Callable[[], Iterator[bytes]]], only: int | None = None) -> None:
         """Load the opened shards, or `only` one, from the exports of any number of shards.

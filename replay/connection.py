@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import grpc  # type: ignore[import-untyped]
 from google.protobuf.message import Message
 
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError, RunError, StateLost
 from . import shard_pb2 as pb
 from .messages import SERVICE, TOKEN_HEADER, Refusal, Request
 from .shard import Shard
@@ -32,7 +32,7 @@ class Endpoint:
     tls_ca: bytes | None = field(default=None, repr=False)  # PEM; turns TLS on
 
 
-class ShardLost(RunError):
+class ShardLost(StateLost):
     """A shard is dead or unresponsive, or was restarted and is empty."""
 
     def __init__(self, index: int, reason: str) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..core.errors import RunError
 from . import shard_pb2 as pb
 from .buffer import FIRST_PRIORITY
-from .messages import PAGE_BYTES, PAGE_VERSION
+from .messages import MASS_BYTES, PAGE_BYTES, PAGE_VERSION
 
 
 class _SavedChunk(NamedTuple):
@@ -55,7 +55,7 @@ def _chunks(header: pb.Header, pages: Iterator[bytes]) -> Iterator[_SavedChunk]:
     for page in map(pb.Page.FromString, pages):
         masses, start = page.masses, 0
         for data, length in zip(page.chunks, page.lengths, strict=True):
-            yield _SavedChunk(position, length, data, masses[8 * start : 8 * (start + length)])
+            yield _SavedChunk(position, length, data, masses[MASS_BYTES * start : MASS_BYTES * (start + length)])
             position += length
             start += length
 

@@ -14,6 +14,7 @@ from ..core.spaces import Array, Spaces
 from . import shard_pb2 as pb
 from .buffer import Buffer
 from .messages import (
+    MASS_BYTES,
     MAX_DRAWS,
     MAX_PRIORITY,
     MAX_REPLY_BYTES,
@@ -115,7 +116,11 @@ class Shard:
     def export(self, request: pb.ExportRequest) -> pb.ExportReply:
         with self._serving(request.caller) as run:
             buffer, store = run.buffer, run.buffer.store
-            if request.HasField("cursor"):
+            if request.HasField("masses_until"):
+                _require(store.oldest_chunk_id <= request.cursor <= request.masses_until <= store.end_id, "no such ids")
+                cursor = min(request.masses_until, request.cursor + PAGE_BYTES // MASS_BYTES)
+                page = pb.Page(masses=pack(buffer.masses(np.arange(request.cursor, cursor)), "<f8"))
+            elif request.HasField("cursor"):
                 _require(store.starts_chunk(request.cursor), "no chunk starts at the cursor")
                 chunks, lengths = store.read(request.cursor, PAGE_BYTES)
                 cursor = request.cursor + int(lengths.sum())

@@ -152,12 +152,14 @@ class SampleReply(_message.Message):
     def __init__(self, state: _Optional[_Union[State, _Mapping]] = ..., chunks: _Optional[_Iterable[bytes]] = ..., offsets: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., masses: _Optional[bytes] = ...) -> None: ...
 
 class ExportRequest(_message.Message):
-    __slots__ = ("caller", "cursor")
+    __slots__ = ("caller", "cursor", "masses_until")
     CALLER_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
+    MASSES_UNTIL_FIELD_NUMBER: _ClassVar[int]
     caller: Caller
     cursor: int
-    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., cursor: _Optional[int] = ...) -> None: ...
+    masses_until: int
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., cursor: _Optional[int] = ..., masses_until: _Optional[int] = ...) -> None: ...
 
 class ExportReply(_message.Message):
     __slots__ = ("page", "cursor")

@@ -7,7 +7,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..config.schema import Config
 from ..core.chunks import Sink
@@ -74,7 +74,6 @@ class ActorPool(abc.ABC):
         self._starting: list[Worker] = []
         self._started_at = self._checked_at = self._polled_at = time.monotonic()
         self._is_stopped = False
-        self.restarts = 0
         self.acting_seconds = 0.0  # upper bound on the time that the last `gather` waited for actors to step
 
     @abc.abstractmethod
@@ -91,12 +90,16 @@ class ActorPool(abc.ABC):
         return self._versions[-1]
 
     @property
+    def restarts(self) -> int:
+        return self._faults.restarts["actors"]
+
+    @property
     def processes(self) -> list[Process]:
         return [slot.process for slot in self._slots if slot.process and self._host.is_remote]
 
     @property
     def stats(self) -> list[ActorStats]:
-        return [slot.stats for slot in self._slots]
+        return [replace(slot.stats, restarts=self._faults.restarts[slot.name]) for slot in self._slots]
 
     def start(self, host: Host, sink: Callable[[], Sink | None]) -> None:
         self._host, self._sink = host, sink
@@ -145,7 +148,7 @@ class ActorPool(abc.ABC):
         for journal, saved in zip(self._journals, state["journals"], strict=True):
             journal.load_state_dict(saved)
         self._versions = deque(map(Weights.from_state, state["versions"]), maxlen=self._versions.maxlen)
-        self.restarts = state["restarts"]
+        self._faults.count_saved_restarts("actors", state["restarts"])
 
     def _close_and_stop(self, *workers: Worker) -> None:
         """Waits for as long as environments keep closing: a simulator may take seconds, and leak if it is killed."""
@@ -251,8 +254,7 @@ class ActorPool(abc.ABC):
             self._faults.warn(f"{slot.name} starts new episodes; the weights will differ from an undisturbed run's")
         # The replacement reserves no CPU, since a cluster that has lost a node may have none to spare.
         self._assign_worker(slot, self._spawn(cpus=0), has_cpu=False, reseed=reseed)
-        self.restarts += 1
-        slot.stats.restarts += 1
+        self._faults.restarts.update(["actors", slot.name])
 
 
 def _has_more_to_close(call: Call) -> bool:

@@ -1,27 +1,33 @@
 """Checkpoint folders. Each is written under a temporary name, synced and renamed, so a named checkpoint is complete.
 
-Checkpoints share no files: damage to one cannot affect another, and one can be copied alone.
+A checkpoint may hold hard links to files of the one before the last. It never shares a file with the last, so that
+damage to one file cannot reach both. Each can be copied alone.
 """
 
+import contextlib
 import hashlib
 import json
 import re
 import shutil
-import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 from ..core import codec
 from ..core.errors import InputError
 from ..core.experience import State
 from ..core.files import PARTIAL, sync_folder, write_synced
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SEGMENT = "segment-"  # starts the names of the files that format 2 added
+_STATE = "state.safetensors"
 _NAME = re.compile(r"(\d+)-step-\d+")
 _WRITERS = 4
-_PAGE_LENGTH = struct.Struct("<Q")
+
+# Writes some of a checkpoint's files into a folder, and returns their checksums by name.
+Writer: TypeAlias = Callable[[Path], Mapping[str, str]]
 
 
 class Damaged(Exception):
@@ -32,39 +38,47 @@ class Damaged(Exception):
 class Checkpoint:
     path: Path
     checksums: dict[str, str]
+    previous: str | None = None  # the checksum of the state in the checkpoint that the run went on from
 
     @staticmethod
     def open(path: Path) -> "Checkpoint":
+        checkpoint = Checkpoint.unchecked(path)
+        for name in checkpoint.checksums:
+            checkpoint.check(name)
+        return checkpoint
+
+    @staticmethod
+    def unchecked(path: Path) -> "Checkpoint":
         try:
             manifest = json.loads((path / "manifest.json").read_bytes())
             if manifest["format"] > FORMAT_VERSION:
                 raise InputError(
                     f"{path} has format {manifest['format']}, newer than this Joyride reads; upgrade Joyride"
                 )
-            checksums = dict(manifest["sha256"])
-            for name in {"state.safetensors", *checksums}:
-                with (path / name).open("rb") as file:
-                    if hashlib.file_digest(file, "sha256").hexdigest() != checksums[name]:
-                        raise Damaged(f"{name} does not match its checksum")
+            return Checkpoint(
+                path, {_STATE: manifest["sha256"][_STATE], **manifest["sha256"]}, manifest.get("previous")
+            )
         except InputError:
             raise
         except OSError as error:
-            raise Damaged(f"{Path(error.filename or path).name}: {error.strerror}") from None
+            raise Damaged(f"manifest.json: {error.strerror}") from None
         except (ValueError, KeyError, TypeError):
             raise Damaged("manifest.json is unreadable") from None
-        return Checkpoint(path, checksums)
+
+    def check(self, name: str) -> None:
+        try:
+            with (self.path / name).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != self.checksums[name]:
+                    raise Damaged(f"{name} does not match its checksum")
+        except OSError as error:
+            raise Damaged(f"{name}: {error.strerror}") from None
 
     @property
     def agent_steps(self) -> int:
         return steps_of(self.path)
 
     def state(self) -> State:
-        return codec.decode((self.path / "state.safetensors").read_bytes())
-
-    def shards(self) -> list[Callable[[], Iterator[bytes]]]:
-        """For each saved replay shard, a function that reads its pages."""
-        count = sum(name.startswith("replay-") for name in self.checksums)
-        return [_page_reader(self.path / f"replay-{index}.pages") for index in range(count)]
+        return codec.decode((self.path / _STATE).read_bytes())
 
 
 class Checkpoints:
@@ -79,6 +93,19 @@ class Checkpoints:
     def current(self) -> Checkpoint | None:
         """The last checkpoint that this run loaded or wrote."""
         return self._current and replace(self._current, path=self._folder / self._current.path.name)
+
+    def link_source(self) -> Checkpoint | None:
+        """The checkpoint whose files the next one may share, unchecked: the one that led to the current one.
+
+        Where only one is kept, there is none to fall back on, so that one serves.
+        """
+        if (current := self.current) is None or self._keep == 1:
+            return current
+        for path in [path for path in self._intact() if _serial(path) < _serial(current.path)][-1:]:
+            with contextlib.suppress(Damaged):
+                if (earlier := Checkpoint.unchecked(path)).checksums[_STATE] == current.previous:
+                    return earlier
+        return None
 
     @property
     def _folder(self) -> Path:
@@ -103,28 +130,30 @@ class Checkpoints:
             raise InputError(f"no complete checkpoint to resume from: {'; '.join(problems)}")
         return None
 
-    def save(self, agent_steps: int, state: State, shards: Sequence[Iterable[bytes]]) -> None:
+    def save(self, agent_steps: int, state: State, writers: Sequence[Writer] = ()) -> None:
         serial = max((_serial(path) for path in self.paths()), default=0) + 1
         # Outside the checkpoints folder, so that the folder only ever holds complete checkpoints.
         partial = self._folder.with_name(f".checkpoint{PARTIAL}")
         shutil.rmtree(partial, ignore_errors=True)
         try:
             partial.mkdir()
-            files: dict[str, Iterable[bytes]] = {"state.safetensors": [codec.encode(state)]}
-            files |= {f"replay-{index}.pages": _with_lengths(shard) for index, shard in enumerate(shards)}
-            with ThreadPoolExecutor(_WRITERS) as writers:  # fetching, hashing and syncing overlap
-                digests = writers.map(_write, [partial / name for name in files], files.values())
-                checksums = dict(zip(files, digests, strict=True))
-            manifest = {"format": FORMAT_VERSION, "sha256": checksums, "damaged": sorted(self._damaged)}
+            with ThreadPoolExecutor(_WRITERS) as threads:  # fetching, hashing and syncing overlap
+                written = [threads.submit(write, partial) for write in writers]
+                checksums = {_STATE: write_hashed(partial / _STATE, [codec.encode(state)])}
+                checksums |= {name: checksum for files in written for name, checksum in files.result().items()}
+            # The lowest format that holds it, so that older releases read what they can.
+            version = FORMAT_VERSION if any(name.startswith(SEGMENT) for name in checksums) else 1
+            previous = self._current.checksums[_STATE] if self._current else None
+            manifest = {"format": version, "sha256": checksums, "damaged": sorted(self._damaged), "previous": previous}
             write_synced(partial / "manifest.json", [json.dumps(manifest, indent=2).encode()])
             sync_folder(partial)
             self._folder.mkdir(exist_ok=True)
             complete = self._folder / f"{serial:06d}-step-{agent_steps}"
             shutil.move(partial, complete)
-            self._current = Checkpoint(complete, checksums)
+            self._current = Checkpoint(complete, checksums, previous)
             sync_folder(self._folder)
             sync_folder(self._folder.parent)
-            for old in [path for path in self.paths() if path.name not in self._damaged][: -self._keep]:
+            for old in self._intact()[: -self._keep]:
                 shutil.move(old, partial)
                 shutil.rmtree(partial)
         finally:
@@ -132,6 +161,9 @@ class Checkpoints:
 
     def paths(self) -> list[Path]:
         return sorted((path for path in self._folder.glob("*") if _NAME.fullmatch(path.name)), key=_serial)
+
+    def _intact(self) -> list[Path]:
+        return [path for path in self.paths() if path.name not in self._damaged]
 
 
 def steps_of(path: Path) -> int:
@@ -142,7 +174,8 @@ def _serial(path: Path) -> int:
     return int(path.name.partition("-")[0])
 
 
-def _write(path: Path, parts: Iterable[bytes]) -> str:
+def write_hashed(path: Path, parts: Iterable[bytes]) -> str:
+    """Returns the file's checksum."""
     digest = hashlib.sha256()
 
     def hashed() -> Iterator[bytes]:
@@ -152,18 +185,3 @@ def _write(path: Path, parts: Iterable[bytes]) -> str:
 
     write_synced(path, hashed())
     return digest.hexdigest()
-
-
-def _with_lengths(pages: Iterable[bytes]) -> Iterator[bytes]:
-    for page in pages:
-        yield _PAGE_LENGTH.pack(len(page))
-        yield page
-
-
-def _page_reader(path: Path) -> Callable[[], Iterator[bytes]]:
-    def read() -> Iterator[bytes]:
-        with path.open("rb") as file:
-            while header := file.read(_PAGE_LENGTH.size):
-                yield file.read(*_PAGE_LENGTH.unpack(header))
-
-    return read

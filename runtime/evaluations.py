@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from ..config.schema import Config
 from ..core.experience import State, Weights
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
+from ..monitor.status import Process
 from .evaluator_pool import EvaluatorPool, Job
 from .faults import Faults
 from .roles import build_evaluator
@@ -38,6 +40,7 @@ class Evaluations:
         self._pool: EvaluatorPool | None = None
         # Beyond this, training waits: skipping an evaluation would make the best model depend on timing.
         self.max_backlog = _SHORTEST_QUEUE
+        self.wait_seconds = 0.0
         self.best: Weights | None = None
         self.best_score: float | None = None
         self._best_training_score: float | None = None
@@ -48,6 +51,10 @@ class Evaluations:
     @property
     def backlog(self) -> int:
         return len(self._waiting)
+
+    @property
+    def processes(self) -> list[Process]:
+        return self._pool.processes if self._pool else []
 
     def start(self, host: Host) -> None:
         config, chosen = self._config, self._config.layout.evaluators
@@ -84,7 +91,9 @@ class Evaluations:
             assert self._pool is not None
             job, must_wait = self._waiting[0], len(self._waiting) > backlog
             if not job.is_over:
+                started = time.monotonic()
                 self._pool.advance(self._waiting, must_wait, poll)
+                self.wait_seconds += time.monotonic() - started
             if job.failure:
                 self._skip(job.failure)
             elif job.is_over:

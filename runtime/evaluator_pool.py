@@ -12,6 +12,7 @@ from ..actors.evaluation import Evaluator, Played
 from ..core.errors import InputError, RunError
 from ..core.experience import Episode, Weights
 from ..envs.environment import EnvironmentFailure
+from ..monitor.status import Process
 from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
 from .workers import Call, Host, Worker, WorkerLost, wait_for
 
@@ -48,6 +49,7 @@ class _Member:
     deadline: float
     job: Job | None = None
     numbers: Sequence[int] = ()  # of the episodes that it holds; between slices, only one that it has begun
+    process: Process | None = None
 
 
 class EvaluatorPool:
@@ -60,6 +62,10 @@ class EvaluatorPool:
         self._size, self._most = least, most
         self._members: list[_Member] = []
         self._advanced_at = time.monotonic()
+
+    @property
+    def processes(self) -> list[Process]:
+        return [member.process for member in list(self._members) if member.process and self._host.is_remote]
 
     def advance(self, jobs: Sequence[Job], must_wait: bool, poll: Callable[[], None]) -> None:
         """Takes the time slices that have ended, and asks for the next. The earlier jobs come first."""
@@ -107,6 +113,7 @@ class EvaluatorPool:
             return self._replace(member, member.job, member.numbers, error)
         member.call = None
         if member.job is None:  # it has only started
+            member.process = Process("evaluator", *result)
             return None
         played: Played = result
         member.job.finished |= {episode.env: episode for episode in played.finished}

@@ -1,5 +1,6 @@
-"""Worker timeouts, and limits on how often a worker is restarted."""
+"""Worker timeouts, and limits on how often a worker is restarted or a run is rolled back."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -11,18 +12,36 @@ from ..envs.environment import EnvironmentFailure
 CLOSE_SECONDS = 20  # for one environment
 CRASHES_TO_BLAME_THE_EPISODE = 3  # in a row; fewer may well be the machine's doing
 _MAX_LOSSES_IN_A_ROW = 5
+_MAX_ROLLBACKS_TO_ONE_CHECKPOINT = 3
 MAX_TIMEOUT_SECONDS = 1e6
 _START_UP_FACTOR = 4  # a new worker first imports torch and builds its environments
 _ENV_FAILURE_WINDOW_SECONDS = 3600
 
 
 class Faults:
+    """Outlasts a rollback, so that no fault is forgotten."""
+
     def __init__(self, layout: LayoutConfig, warn: Callable[[str], None]) -> None:
         self._layout = layout
         self.warn = warn
         self._losses_in_a_row: Counter[str] = Counter()
         self._env_failure_times: dict[str, list[float]] = defaultdict(list)
         self._shown: set[str] = set()
+        self.restarts: Counter[str] = Counter()  # of "actors" and "shards" across resumes, and of each in this process
+        self.rollbacks: Counter[int] = Counter()  # by the step that the run went back to
+        self.early_checkpoint_steps: float = math.inf
+
+    def count_saved_restarts(self, who: str, count: int) -> None:
+        self.restarts[who] = max(self.restarts[who], count)
+
+    def rolls_back(self, from_steps: int, to_steps: int) -> bool:
+        """Counts a rollback, unless there have been too many."""
+        if self.rollbacks[to_steps] == _MAX_ROLLBACKS_TO_ONE_CHECKPOINT:
+            return False
+        self.rollbacks[to_steps] += 1
+        # With a checkpoint halfway, a run gets on even if faults come more often than checkpoints are due.
+        self.early_checkpoint_steps = (from_steps + to_steps) / 2 if from_steps > to_steps else math.inf
+        return True
 
     def timeout(self, who: str, usual_seconds: float | None) -> float:
         """A worker's timeout.

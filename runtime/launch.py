@@ -4,17 +4,15 @@ import contextlib
 import json
 import math
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..config import layers
 from ..core import user_code
-from ..core.errors import InputError, RunError, import_extra
+from ..core.errors import InputError, RunError, StateLost, import_extra, warn
 from ..core.files import write_atomically
 from ..core.machine import keep_freed_memory
 from ..envs.catalog import EnvironmentMaker
-from ..learner.data_parallel import LearnerLost
 from ..monitor import prometheus
 from ..monitor.display import Display
 from ..monitor.reporter import reporting
@@ -25,6 +23,7 @@ from ..networks.encoders import refuse_recurrent_encoder
 from . import limits, resuming
 from .closing_lines import closing_lines
 from .events import Callback
+from .faults import Faults
 from .notes import notes
 from .run import Run
 from .run_folder import FolderTaken
@@ -34,41 +33,45 @@ from .signals import Interrupted, StopRequest
 from .start_line import start_line
 from .workers import Host, InProcess
 
-_MAX_LEARNER_LOSSES = 3  # without a new checkpoint between them
+
+class _RollBack(Exception):
+    pass
 
 
 def launch(
     request: RunRequest, environments: EnvironmentMaker, quiet: bool, callback: Callback | None = None
 ) -> Status:
-    """Runs training to its end.
-
-    Losing a learner interrupts a round, which can be neither finished nor saved, so the run restarts from its last
-    checkpoint.
-    """
+    """Runs training to its end. A run that loses part of its state starts again from its last checkpoint."""
     config, folder = request.config, request.folder
     keep_freed_memory()
     limits.require_memory(config, environments.spaces)
     if config.log.wandb_project:
         import_extra("wandb", "wandb")
-    losses: Counter[int] = Counter()
-    stop_request = StopRequest()
+    stop_request, faults = StopRequest(), Faults(config.layout, warn)
     with stop_request.listening(), limits.explained(folder):
         while True:
             display, is_new = Display(run_info(config), quiet), request.overwrite or not folder.checkpoints().paths()
-            run = Run(
-                config, environments, folder, display, stop_request, request.initial_model if is_new else None, callback
-            )
+            faults.warn, initial_model = display.warn, request.initial_model if is_new else None
+            run = Run(config, environments, folder, faults, stop_request, initial_model, callback)
             if is_new:
                 refuse_recurrent_encoder(config.net, run.training.context.network)
             try:
                 return _launch_once(run, request, display)
-            except LearnerLost as loss:
-                stop_request.check()
-                losses[saved_steps := run.status().checkpoint_steps or 0] += 1
-                if losses[saved_steps] > _MAX_LEARNER_LOSSES:
-                    raise
+            except _RollBack as loss:
                 display.warn(f"{loss}; going back to the last checkpoint")
                 request = replace(request, stored=folder.stored_config(), overwrite=False, warnings=())
+
+
+@contextlib.contextmanager
+def _rolling_back(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except StateLost as loss:
+        run.between_rounds = False
+        run.stop_request.check()
+        if run.faults.rolls_back(run.agent_steps, run.status().checkpoint_steps or 0):
+            raise _RollBack(loss) from None
+        raise
 
 
 def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
@@ -82,19 +85,15 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
             _end_without_training(run, request, display)
             return run.status()
 
-        at_step = f", resuming at step {run.agent_steps:,}" if run.checkpoints.current else ""
-        what, device = f"{config.env.id} with {config.preset}, seed {config.seed}", run.training.context.device.name
-        display.say(f"{what}, learning on {device}, in {folder.name}{at_step}")
-        display.say(start_line(run.environments, config.net, run.training.context.network))
-        for note in notes(run):
-            display.warn(note)
+        _announce(run, display)
         with _host(run, display) as host, contextlib.ExitStack() as stack:
             stack.callback(run.stop)
             if request.overwrite:  # only now, so that a run that cannot start has cost nothing
                 if folder.checkpoints().paths():
                     display.say(f"deleting the earlier run in {folder.name}")
                 run_id = folder.clear()
-            run.start(host, folder.instance_id(run_id))
+            with _rolling_back(run):
+                run.start(host, folder.instance_id(run_id))
             _store(run, request, display)
             project = config.log.wandb_project
             if mirror := WandbMirror(project, run.info, folder.path, run_id) if project else None:
@@ -104,6 +103,17 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
                 _train_or_save(run, display, report)
         display.say(closing_lines(run))
     return run.status()
+
+
+def _announce(run: Run, display: Display) -> None:
+    config = run.config
+    at_step = f", resuming at step {run.agent_steps:,}" if run.checkpoints.current else ""
+    what, device = f"{config.env.id} with {config.preset}, seed {config.seed}", run.training.context.device.name
+    display.say(f"{what}, learning on {device}, in {run.folder.name}{at_step}")
+    if not run.faults.rollbacks:
+        display.say(start_line(run.environments, config.net, run.training.context.network))
+        for note in notes(run):
+            display.warn(note)
 
 
 def _store(run: Run, request: RunRequest, display: Display) -> None:
@@ -141,10 +151,14 @@ def _end_without_training(run: Run, request: RunRequest, display: Display) -> No
 
 
 def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> None:
+    is_rolled_back = False
     try:
-        with limits.explained(run.folder):
+        with limits.explained(run.folder), _rolling_back(run):
             run.train(report)
             _finish(run)
+    except _RollBack:
+        run.phase, is_rolled_back = "starting", True
+        raise
     except Interrupted:
         display.warn(_save_on_the_way_out(run))
         run.state = "interrupted"
@@ -165,9 +179,8 @@ def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> No
             cause.add_note(outcome)
         raise
     finally:
-        run.phase = "stopped"
-        if run.state == "running":
-            run.state = "failed"
+        if not is_rolled_back:
+            run.phase, run.state = "stopped", "failed" if run.state == "running" else run.state
 
 
 def _save_on_the_way_out(run: Run) -> str:

@@ -1,15 +1,14 @@
 """A round with replay: commit the new transitions, then run the updates that the replay ratio sets."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..config.schema import Config
 from ..core.algorithm import TransitionSpec
 from ..core.chunks import Sink
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError, RunError, StateLost
 from ..core.experience import GroupResult, State
 from ..core.machine import format_bytes, usable_memory
 from ..core.sequences import SequenceLayout
@@ -23,11 +22,13 @@ from .checkpoints import Checkpoints
 from .faults import Faults
 from .learners import Replicas
 from .roles import sequence_layout
+from .saved_replay import ReplaySaver, saved_shards
 from .shards import Shards, lane_of
 from .training import Learned
 from .workers import Host
 
 _PING_AFTER_SECONDS = 3.0
+_UNREACHABLE = "the driver reaches all replay shards, but some actors do not; check their addresses"
 _MIN_SIZE_TO_PROJECT = 2000  # steps
 
 
@@ -36,19 +37,9 @@ class _Counters:
     """Sizes are in agent steps, also where replay holds sequences."""
 
     sent: int = 0  # by actors, ever
-    shard_restarts: int = 0
     replay_size: int = 0
     replay_bytes: int = 0
     replay_lost: int = 0
-
-    def state_dict(self) -> State:
-        sizes = {"replay_size": self.replay_size, "replay_bytes": self.replay_bytes, "replay_lost": self.replay_lost}
-        return {"sent": self.sent, "shard_restarts": self.shard_restarts, **sizes}
-
-    @staticmethod
-    def from_state(state: State) -> "_Counters":
-        sizes = state["replay_size"], state["replay_bytes"], state["replay_lost"]
-        return _Counters(state["sent"], state["shard_restarts"], *sizes)
 
 
 class ReplayTraining:
@@ -63,7 +54,6 @@ class ReplayTraining:
         self.context = self._learner.context
         self._counters = _Counters()
         self._running: Shards | None = None
-        self._restarts: Counter[int] = Counter()  # of each shard, in this process
         self._missing: set[int] = set()
         self._last_reply_at = time.monotonic()
         self._lossy_rounds = 0  # consecutive rounds that lost transitions although no shard was lost
@@ -75,6 +65,7 @@ class ReplayTraining:
         self._shards = self._running = Shards(self._config.layout, replace(self._settings, run_id=run_id), host)
         self._replay, parallel = self._shards.replay, self.context.parallel
         self._source = BroadcastingSource(self._replay, parallel) if parallel.size > 1 else self._replay
+        self._saver = ReplaySaver(self._replay, checkpoints, self._faults.warn)
         self._empty_bytes = sum(shard.bytes for shard in self._replay.stats())
         for index in range(self._shards.count):
             try:
@@ -110,28 +101,36 @@ class ReplayTraining:
         return Learned(metrics | sizes, learner.busy_seconds - busy_before)
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
+        if self._missing and not self._config.algo.is_asynchronous:  # a server may be back, but empty
+            raise StateLost(f"replay shard {min(self._missing)} was lost")
+
         def write() -> None:
             self._refresh_counters()
-            training = {"learner": self._learner.state_dict(), "tally": self._counters.state_dict()}
-            exports = [self._replay.export(index) for index in range(self._shards.count)]
-            checkpoints.save(agent_steps, state | {"training": training}, exports)
+            training = {"learner": self._learner.state_dict(), "tally": {"sent": self._counters.sent, **self.status()}}
+            checkpoints.save(agent_steps, state | {"training": training}, self._saver.writers())
 
         self._retry_on_lost_shards(write)
+        self._saver.prepare()
 
     def load_state_dict(self, state: State) -> None:
         self._learner.load_state_dict(state["learner"])
-        self._counters = _Counters.from_state(state["tally"])
+        counts = dict(state["tally"])
+        self._faults.count_saved_restarts("shards", counts.pop("shard_restarts"))
+        self._counters = _Counters(**counts)
 
     def status(self) -> dict[str, Any]:
-        return {name: value for name, value in self._counters.state_dict().items() if name != "sent"}
+        sizes = {name: value for name, value in asdict(self._counters).items() if name != "sent"}
+        return sizes | {"shard_restarts": self._faults.restarts["shards"]}
 
     def processes(self) -> list[Process]:
         return [*self._replicas.processes, *(self._running.processes if self._running else [])]
 
     def shard_health(self) -> list[ShardHealth]:
-        steps = self._settings.record_steps
+        steps, restarts = self._settings.record_steps, self._faults.restarts
         return [
-            ShardHealth(i not in self._missing, steps * s.size, s.bytes, s.calls, s.call_seconds, self._restarts[i])
+            ShardHealth(
+                i not in self._missing, steps * s.size, s.bytes, s.calls, s.call_seconds, restarts[f"shard {i}"]
+            )
             for i, s in enumerate(self._running.replay.stats() if self._running else [])
         ]
 
@@ -145,7 +144,13 @@ class ReplayTraining:
             try:
                 work()
             except ShardLost as lost:
-                self._restart(lost)
+                if self._config.algo.is_asynchronous:
+                    self._restart(lost)
+                    continue
+                # Its priorities and its newest transitions are gone, so only a rollback keeps the run reproducible.
+                self._count(lost)
+                self._shards.wait_for_server(lost.index, self._poll)
+                raise
             else:
                 for index in range(self._shards.count):
                     self._faults.answered(f"shard {index}")
@@ -156,9 +161,7 @@ class ReplayTraining:
         index = lost.index
         while True:
             self._faults.lost(f"shard {index}", f"was lost {lost.args[1]}")
-            self._counters.shard_restarts += 1
-            self._restarts[index] += 1
-            self._missing.add(index)
+            self._count(lost)
             self._lossy_rounds = 0
             try:
                 self._shards.restart(index, self._poll)
@@ -167,19 +170,26 @@ class ReplayTraining:
             except ShardLost as again:
                 lost = again
 
+    def _count(self, lost: ShardLost) -> None:
+        self._faults.restarts.update(["shards", f"shard {lost.index}"])
+        self._missing.add(lost.index)
+
     def _restore(self, index: int) -> None:
         if (checkpoint := self._checkpoints.current) is not None:
-            self._replay.restore(checkpoint.shards(), only=index)
+            self._replay.restore(saved_shards(checkpoint), only=index)
 
     def _account(self, sent: int) -> None:
         lost_before = self._counters.replay_lost
         self._counters.sent += sent
         self._refresh_counters()
+        if self._counters.replay_lost > lost_before and not self._config.algo.is_asynchronous:
+            self._counters.replay_lost = lost_before  # they will be collected again
+            raise StateLost(_UNREACHABLE)
         if sent:
             self._lossy_rounds = self._lossy_rounds + 1 if self._counters.replay_lost > lost_before else 0
         in_flight = (self._config.algo.policy_lag + 1) * -(-self._config.env.count // self._config.round_envs)
         if self._lossy_rounds > 2 * in_flight + 2:  # more than a lost shard could have taken with it
-            raise RunError("the driver reaches all replay shards, but some actors do not; check their addresses")
+            raise RunError(_UNREACHABLE)
 
     def _project_memory(self) -> None:
         """Checks that a full replay will fit in memory, once real frames show how well they compress."""

@@ -17,7 +17,6 @@ from ..core.spaces import Spaces
 from ..envs.catalog import EnvironmentMaker
 from ..learner.metrics import check_names
 from ..learner.rollout_learner import RolloutLearner
-from ..monitor.display import Display
 from ..monitor.recorder import Recorder
 from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
 from ..networks.kernels import release_torch_threads
@@ -44,7 +43,7 @@ class Run:
         config: Config,
         environments: EnvironmentMaker,
         folder: RunFolder,
-        display: Display,
+        faults: Faults,
         stop_request: StopRequest,
         initial_model: Path | None,
         callback: Callback | None,
@@ -55,9 +54,9 @@ class Run:
         self.stop_request, self._callback = stop_request, callback
         self._is_called_off = False  # by the callback
         self._trained_seconds = 0.0  # at the end of the last round
-        self.checkpoints = folder.checkpoints(config.checkpoint.keep, display.warn)
-        faults, spaces = Faults(config.layout, display.warn), environments.spaces
-        learner = build_learner(config, spaces, warn=display.warn)
+        self.checkpoints = folder.checkpoints(config.checkpoint.keep, faults.warn)
+        self.faults, spaces = faults, environments.spaces
+        learner = build_learner(config, spaces, warn=faults.warn)
         self.training: Training = (
             RolloutTraining(config, spaces, learner)
             if isinstance(learner, RolloutLearner)
@@ -74,7 +73,7 @@ class Run:
         self.between_rounds = True  # only between rounds is the state consistent, and safe to save
         self._resumed_at_steps = self._resumed_at_updates = 0
         self.previous_device: str | None = None  # the device of the loaded checkpoint, if it records one
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saving_seconds = time.monotonic(), 0.0
 
     def train(self, report: Callable[[], None]) -> None:
         while not (self.is_trained or self._is_called_off):
@@ -126,7 +125,8 @@ class Run:
     def _is_checkpoint_due(self) -> bool:
         policy = self.config.checkpoint
         is_old = time.monotonic() - self._saved_at >= policy.every_seconds
-        return is_old or self.config.is_due(policy.every_steps, self.agent_steps)
+        is_early = self.agent_steps - self.config.round_steps < self.faults.early_checkpoint_steps <= self.agent_steps
+        return is_old or is_early or self.config.is_due(policy.every_steps, self.agent_steps)
 
     def start(self, host: Host, run_id: str) -> None:
         self.training.start(host, run_id, self.checkpoints, self.stop_request.check)
@@ -140,7 +140,7 @@ class Run:
                 stack.callback(part.stop)
 
     def save(self) -> None:
-        phase, self.phase = self.phase, "saving"
+        phase, self.phase, started = self.phase, "saving", time.monotonic()
         state = {
             "config": layers.to_values(self.config),
             "spaces": self.environments.spaces.to_dict(),
@@ -155,6 +155,7 @@ class Run:
         if self.config.eval.best_by == "training":
             self.save_best_model()
         self.between_rounds, self.phase, self._saved_at = True, phase, time.monotonic()
+        self._saving_seconds += self._saved_at - started
 
     def save_best_model(self) -> None:
         if self.evaluations.best:
@@ -194,6 +195,8 @@ class Run:
             weights_sha256=None if self.state == "running" else self.pool.weights.sha256(),
             resumed_at_steps=self._resumed_at_steps,
             actor_restarts=self.pool.restarts,
+            rollbacks=self.faults.rollbacks.total(),
+            evaluators=self.evaluations.processes,
             device=self.training.context.device.name,
             checkpoint_steps=checkpoint.agent_steps if (checkpoint := self.checkpoints.current) else None,
             error=self.error,
@@ -213,6 +216,9 @@ class Run:
             shards=self.training.shard_health(),
             checkpoint_age_seconds=time.monotonic() - self._saved_at,
             checkpoint_interval_seconds=self.config.checkpoint.every_seconds,
+            checkpoint_seconds=self._saving_seconds,
+            evaluation_backlog=self.evaluations.backlog,
+            evaluation_wait_seconds=self.evaluations.wait_seconds,
             gpu_memory_bytes=self.training.context.device.memory_bytes,
             episode_info=self.recorder.episode_stats.info,
         )

@@ -102,22 +102,27 @@ class Shards:
         return ShardedSink(self._settings, self._connections)
 
     def restart(self, index: int, poll: Callable[[], None]) -> None:
-        """Restarts a shard, leaving it open and empty. A standalone server is waited for: its operator restarts it."""
+        """Restarts a shard, leaving it open and empty. A standalone server is restarted by its operator."""
         self._restarts += 1
         if index in self._workers:
             self._host.stop(self._workers[index])
             self._workers[index] = self._host.spawn(ShardServer, self._token)
             self._endpoints[index] = self._endpoint(index)
             self.replay.replace(index, connect(self._endpoints[index]))
-            return
+        self.wait_for_server(index, poll)
+
+    def wait_for_server(self, index: int, poll: Callable[[], None]) -> None:
+        """If the shard is a standalone server, waits until it is back, and leaves it open and empty."""
         deadline = time.monotonic() + _SERVER_RETURN_SECONDS
-        while time.monotonic() < deadline:
+        while self._servers:
             with contextlib.suppress(ShardLost):
                 self.replay.replace(index, connect(self._endpoints[index]))
                 return
+            if time.monotonic() > deadline:
+                address = self._servers[index].address
+                raise RunError(f"the replay server {address} stayed away for {_SERVER_RETURN_SECONDS} s")
             poll()
             time.sleep(0.5)
-        raise RunError(f"the replay server {self._servers[index].address} stayed away for {_SERVER_RETURN_SECONDS} s")
 
     def stop(self) -> None:
         self.replay.close()

@@ -76,7 +76,7 @@ class RolloutTraining:
         return Learned(metrics, time.perf_counter() - started)
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
-        checkpoints.save(agent_steps, state | {"training": {"learner": self._learner.state_dict()}}, shards=[])
+        checkpoints.save(agent_steps, state | {"training": {"learner": self._learner.state_dict()}})
 
     def load_state_dict(self, state: State) -> None:
         self._learner.load_state_dict(state["learner"])

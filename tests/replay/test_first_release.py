@@ -8,7 +8,8 @@ import pytest
 
 import joyride
 from benchmarks import frozen
-from tests.making import QUIET, SMALL_Q, as_flags, status_of, train
+from joyride.runtime import saved_replay
+from tests.making import QUIET, SMALL_Q, as_flags, resume, status_of, train
 
 pytestmark = pytest.mark.slow
 FIRST_RELEASE = "94e5630ca0e4fa19f151ba187d263c68c5db97f9"
@@ -44,3 +45,15 @@ def test_an_old_run_uses_todays_server(tmp_path):
             command = [*JOYRIDE, "train", "CartPole-v1", *flags, *as_flags(QUIET | SMALL_Q | given)]
             subprocess.run(command, env=frozen.environment(FIRST_RELEASE), check=True)
     assert status_of(tmp_path / "served")["weights_sha256"] == status_of(tmp_path / "alone")["weights_sha256"]
+
+
+def test_checkpoints_link_to_earlier_ones_with_an_old_server_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(saved_replay, "SEGMENT_BYTES", 1)
+    given = SMALL_Q | {"replay.capacity": 400, "checkpoint.every_steps": 128, "replay.beta": 0.5}
+    with server(frozen.environment(FIRST_RELEASE)) as served:
+        train(tmp_path / "served", "CartPole-v1", "rainbow", given | served, steps=640)
+        assert any(file.stat().st_nlink > 1 for file in tmp_path.glob("served/checkpoints/*/*"))
+        resumed = resume(tmp_path / "served", steps=896)
+    assert (
+        resumed.weights_sha256 == train(tmp_path / "alone", "CartPole-v1", "rainbow", given, steps=896).weights_sha256
+    )

@@ -85,11 +85,27 @@ def test_a_killed_actor_changes_nothing_on_atari_on_the_kernels_path(start, tmp_
     assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"], "pong", "ppo-fast", given)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "hung"])
+def test_a_lost_shard_changes_nothing_in_a_synchronous_run(start, tmp_path, how):
+    given = CARTPOLE | SMALL_Q | {"layout.shards": 2, "checkpoint.every_steps": 1000}
+    run = start(preset="rainbow", given=given, actors=1)
+    run.wait_for(lambda status: status["checkpoint_steps"])
+    os.kill(run.pids("shard")[1], how)
+    moves_on(run, lambda status: status["resumed_at_steps"])
+    status = stop(run)
+    assert (status["shard_restarts"], status["replay_lost"], run.leaves_no_process()) == (1, 0, True)
+    assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"], preset="rainbow", given=given)
+
+
 @pytest.mark.parametrize(
     "how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)], ids=["killed", "hung"]
 )
-def test_a_lost_shard_comes_back_from_its_checkpoint_and_the_loss_is_counted(start, tmp_path, how):
+def test_in_an_asynchronous_run_a_lost_shard_comes_back_from_its_checkpoint_and_the_loss_is_counted(
+    start, tmp_path, how
+):
     given = CARTPOLE | SMALL_Q | {"layout.shards": 2, "replay.capacity": 10**6, "checkpoint.every_seconds": 2}
+    given |= {"algo.pacing": "asynchronous"}
     run = start(preset="rainbow", given=given, actors=1)
     checkpoint = wait_until(lambda: sorted(tmp_path.glob("run/checkpoints/*"))[1:], "two checkpoints")[0]
     moves_on(run)

@@ -72,10 +72,10 @@ def test_learners_stay_on_loopback_and_neither_a_lost_learner_nor_a_lost_shard_e
         "127.0.0.1"
     }
     os.kill(run.pids("shard")[0], signal.SIGKILL)
-    steps = run.wait_for(lambda status: status["shard_restarts"])["agent_steps"]
+    steps = run.wait_for(lambda status: status["shard_restarts"] and status["resumed_at_steps"])["agent_steps"]
     run.wait_for(lambda status: status["agent_steps"] > steps + 1000)
     os.kill(run.pids("learner")[1], signal.SIGKILL)
-    run.wait_for(lambda status: 0 < status["resumed_at_steps"] < status["agent_steps"])
+    run.wait_for(lambda status: status["rollbacks"] == 2 and status["phase"] == "training")
     os.kill(run.pids("learner")[1], signal.SIGSTOP)
     time.sleep(3)  # for the driver to be waiting on it, in the middle of a round
     run.process.terminate()

@@ -12,6 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import joyride
+from joyride.runtime.checkpoints import FORMAT_VERSION
 from tests.runtime.released import behaviour
 
 RELEASED = Path(behaviour.__file__).parent
@@ -40,13 +41,9 @@ def normalizes_inputs_on_policy(run):
     return "replay" not in config and (config["net"].get("normalize_pixels") or config["net"].get("normalize_vectors"))
 
 
-def test_every_format_version_has_its_run_folders(tmp_path):
-    joyride.train(
-        "CartPole-v1", "a2c", steps=1, settings={"eval.every_steps": 0}, run_dir=tmp_path, actors=0, quiet=True
-    )
-    (manifest,) = tmp_path.glob("checkpoints/*/manifest.json")
-    version = json.loads(manifest.read_text())["format"]
-    assert {run.parent.name for run in RUNS} == {f"format-{n + 1}" for n in range(version)}
+def test_every_format_version_has_its_run_folders():
+    manifests = [file for run in RUNS for file in run.glob("checkpoints/*/manifest.json")]
+    assert {json.loads(file.read_text())["format"] for file in manifests} == set(range(1, FORMAT_VERSION + 1))
 
 
 @each_run

@@ -3,16 +3,20 @@ import pytest
 from joyride import RunError
 from joyride.core.experience import GroupResult
 from joyride.core.spaces import Spaces
+from joyride.replay.service import serve
+from joyride.replay.sink import ShardedSink
 from joyride.runtime.checkpoints import Checkpoints
 from joyride.runtime.faults import Faults
 from joyride.runtime.replay_training import ReplayTraining
 from joyride.runtime.roles import build_learner
 from joyride.runtime.workers import InProcess
-from tests.making import SMALL_Q, config_for
+from tests.making import SMALL_Q, config_for, lines, status_of, train
+
+GIVEN = SMALL_Q | {"env.count": 4, "algo.rollout_steps": 8}
 
 
 def test_a_run_whose_experience_never_reaches_replay_stops_instead_of_finishing_untrained(tmp_path):
-    config = config_for("CartPole-v1", "dqn", SMALL_Q)
+    config = config_for("CartPole-v1", "dqn", SMALL_Q | {"algo.pacing": "asynchronous"})
     spaces = Spaces((4,), 1, 2)
     training = ReplayTraining(config, spaces, build_learner(config, spaces), Faults(config.layout, print))
     training.start(InProcess(), "run", Checkpoints(lambda: tmp_path, 1, print), lambda: None)
@@ -21,3 +25,45 @@ def test_a_run_whose_experience_never_reaches_replay_stops_instead_of_finishing_
         assert training.learn(round_index, [undelivered]).metrics["replay_lost"] == 128 * (round_index + 1)
     with pytest.raises(RunError, match="some actors do not"):
         training.learn(6, [undelivered])
+
+
+@pytest.mark.parametrize("rounds", [[1], [9, 13, 9, 17, 13, 17]], ids=["before any checkpoint", "again and again"])
+def test_chunks_that_an_actor_could_not_deliver_change_nothing_in_a_synchronous_run(tmp_path, monkeypatch, rounds):
+    whole = train(tmp_path / "whole", "CartPole-v1", "rainbow", GIVEN, steps=640)
+    insert, left = ShardedSink.insert, list(rounds)
+
+    def lossy(sink, round_index, chunks, lane):
+        if left[:1] == [round_index] and chunks:
+            chunks, _ = chunks[1:], left.pop(0)
+        insert(sink, round_index, chunks, lane)
+
+    monkeypatch.setattr(ShardedSink, "insert", lossy)
+    assert train(tmp_path / "run", "CartPole-v1", "rainbow", GIVEN, steps=640).weights_sha256 == whole.weights_sha256
+    assert (status_of(tmp_path / "run")["rollbacks"], status_of(tmp_path / "run")["replay_lost"]) == (len(rounds), 0)
+    episodes = [[row | {"seconds": 0} for row in lines(each / "episodes.jsonl")] for each in tmp_path.iterdir()]
+    assert episodes[0] == episodes[1] != []
+
+
+def test_a_synchronous_run_gives_up_if_no_chunk_ever_arrives(tmp_path, monkeypatch):
+    monkeypatch.setattr(ShardedSink, "insert", lambda *_: None)
+    with pytest.raises(RunError, match="some actors do not"):
+        train(tmp_path, "CartPole-v1", "rainbow", GIVEN, steps=640)
+    assert [status_of(tmp_path)[key] for key in ("state", "updates", "replay_lost")] == ["failed", 0, 0]
+
+
+def test_a_replay_server_that_is_restarted_changes_nothing_in_a_synchronous_run(tmp_path):
+    servers = [serve("127.0.0.1", 0)]
+
+    def restart(event):
+        if event.agent_steps == 384 and len(servers) == 1:
+            servers[0].stop()
+            servers.append(serve("127.0.0.1", int(servers[0].address.rpartition(":")[2])))
+
+    given = GIVEN | {"layout.replay_servers": servers[0].address, "checkpoint.every_steps": 256, "log.every_steps": 64}
+    try:
+        run = train(tmp_path / "run", "CartPole-v1", "rainbow", given, steps=640, callback=restart)
+    finally:
+        servers[-1].stop()
+    assert run.weights_sha256 == train(tmp_path / "whole", "CartPole-v1", "rainbow", GIVEN, steps=640).weights_sha256
+    status = status_of(tmp_path / "run")
+    assert [status[key] for key in ("shard_restarts", "rollbacks", "resumed_at_steps", "replay_lost")] == [1, 1, 256, 0]

@@ -46,6 +46,16 @@ RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
 }
 
 
+def with_segments() -> dict[str, tuple[str, str, dict[str, Any]]]:
+    """Format 2 adds replay's segment files, which are made tiny here."""
+    from joyride.replay import shard
+    from joyride.runtime import saved_replay
+
+    shard.PAGE_BYTES, saved_replay.SEGMENT_BYTES = 1000, 3000
+    env, preset, settings = RUNS["rainbow-image"]
+    return {"rainbow-segments": (env, preset, settings | {"layout.shards": 2, "checkpoint.every_steps": 128})}
+
+
 def inputs_for(run: Path) -> behaviour.Arrays:
     env, count = behaviour.config_of(run)["env"], 64
     if env["kind"] == "atari":
@@ -67,7 +77,7 @@ def main(commit: str, format_name: str) -> None:
         assert os.environ.get("PYTHONPATH") != str(frozen.install(commit)), f"{joyride.__file__} shadows {commit}"
         os.execve(sys.executable, sys.orig_argv, frozen.environment(commit))
     folder = Path(__file__).parent / format_name
-    for name, (env, preset, settings) in RUNS.items():
+    for name, (env, preset, settings) in (RUNS if format_name == "format-1" else with_segments()).items():
         if not (run := folder / name).exists():
             joyride.train(env, preset, settings=SHARED | settings, run_dir=run, actors=0, device="cpu", quiet=True)
             (run / "imports.json").unlink(missing_ok=True)  # paths of the machine
