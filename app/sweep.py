@@ -4,12 +4,9 @@ import contextlib
 import itertools
 import json
 import operator
-import os
 import shlex
-import subprocess
-import sys
 import time
-from collections import deque
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -21,16 +18,17 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
 from ..core.files import write_atomically
-from ..core.machine import usable_cpus, usable_memory
 from ..monitor.saved_runs import SWEEP_FILE, planned_folders, read_status
 from ..monitor.sweep_table import Row, SweepTable
+from ..runtime.command import Command, NodeLost, Started
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.signals import Interrupted, StopRequest
+from .sweep_machine import ThisMachine
 from .sweep_plan import Planned
 
-_PROCESS_BYTES = 700 * 10**6
-_TRANSITION_BYTES = 700  # above what the worst-compressing of eight Atari games takes
+_MAX_LOST_NODES = 5  # for one run
+_LOCK_SECONDS = 180
 _TICK_SECONDS = 0.5
 
 
@@ -42,42 +40,93 @@ class Outcome(NamedTuple):
 def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool, quiet: bool = False) -> Outcome:
     """Executes the runs that are not finished."""
     rows = {run.folder: _row(run) for run in runs}
-    waiting = deque(run for run in runs if rows[run.folder].state == "waiting")
+    waiting = [run for run in runs if rows[run.folder].state == "waiting"]
     table = SweepTable(list(rows.values()), quiet)
     for note in (note for run in runs for note in run.notes):
         warn(note)
     if dry_run:
         table.close()
         return Outcome(0, [])
-    jobs = jobs or min((_capacity(config) for config in _distinct_demands(waiting)), default=1)
-    stop, running = StopRequest(), dict[int, tuple[Planned, subprocess.Popen[bytes]]]()
-
-    def poll() -> None:
-        for slot, (run, process) in list(running.items()):
-            if _update(rows[run.folder], run, process.poll()):
-                running.pop(slot)[1].communicate()
-        table.show()
-        time.sleep(_TICK_SECONDS if running else 0)
-
-    with _claimed(out, runs), stop.listening(), contextlib.closing(table):
-        table.say(f"{len(waiting)} of {len(runs)} runs to do, {jobs} at a time, in {out}")
+    stop = StopRequest()
+    with _claimed(out, runs), _machines(waiting, jobs, out) as machines, stop.listening(), contextlib.closing(table):
+        table.say(f"{len(waiting)} of {len(runs)} runs to do, {machines.jobs} at a time, in {out}")
+        queue = _Queue(waiting, rows, machines, table)
         try:
-            while waiting or running:
+            while queue.waiting or queue.running:
                 stop.check()
-                while waiting and len(running) < jobs:
-                    slot, run = next(slot for slot in itertools.count() if slot not in running), waiting.popleft()
-                    running[slot] = run, _start(run, slot)
-                poll()
+                queue.start_more()
+                queue.poll()
         except Interrupted as interruption:
-            for _, process in running.values():
-                process.terminate()
-            while running:
-                poll()
+            queue.stop()
             return Outcome(128 + interruption.signal_number, [])
     table.show_means()
     table.say(f"next: joyride report {shlex.quote(str(out))}")
     problems = [f"{row.name}: {row.problem or row.state}" for row in rows.values() if row.state != "finished"]
     return Outcome(int(bool(problems)), problems)
+
+
+class _Queue:
+    def __init__(
+        self, waiting: Sequence[Planned], rows: dict[Path, Row], machines: ThisMachine, table: SweepTable
+    ) -> None:
+        self.waiting, self._rows, self._machines, self._table = list(waiting), rows, machines, table
+        self.running: dict[int, tuple[Planned, Started]] = {}  # by slot
+        self._lost_at: dict[Path, list[float]] = defaultdict(list)
+
+    def start_more(self) -> None:
+        while len(self.running) < self._machines.jobs and (run := next(filter(self._is_free, self.waiting), None)):
+            assert run.config is not None
+            slot = next(slot for slot in itertools.count() if slot not in self.running)
+            process = self._machines.start(_command(run, slot), run.config, [each for _, each in self.running.values()])
+            if process is None:
+                return
+            self.waiting.remove(run)
+            self.running[slot] = run, process
+
+    def poll(self) -> None:
+        for slot, (run, process) in list(self.running.items()):
+            try:
+                if not _update(self._rows[run.folder], run, process.poll()):
+                    continue
+            except NodeLost:
+                self._lost(run)
+            self.running.pop(slot)[1].communicate()
+        self._table.show()
+        time.sleep(_TICK_SECONDS if self.running or self._lost_at else 0)
+
+    def stop(self) -> None:
+        for _, process in self.running.values():
+            process.terminate()
+        while self.running:
+            self.poll()
+
+    def _lost(self, run: Planned) -> None:
+        row, times = self._rows[run.folder], self._lost_at[run.folder]
+        times.append(time.monotonic())
+        if len(times) > _MAX_LOST_NODES:
+            row.state, row.problem = "failed", f"its node was lost {len(times)} times (see {_log(run)})"
+            return
+        warn(f"{row.name} lost its node; it will go on from its last checkpoint")
+        row.state = "waiting"
+        self.waiting.insert(0, run)
+
+    def _is_free(self, run: Planned) -> bool:
+        """A run whose node was lost may still be saving, and a network file system is slow to free its lock."""
+        times = self._lost_at.get(run.folder)
+        return not times or time.monotonic() - times[-1] > _LOCK_SECONDS or not RunFolder(run.folder).is_claimed
+
+
+@contextlib.contextmanager
+def _machines(runs: Sequence[Planned], jobs: int | None, out: Path) -> Iterator[ThisMachine]:
+    configs = _distinct_demands(runs)
+    if len(addresses := {config.layout.address for config in configs}) != 1 or addresses == {"local"}:
+        yield ThisMachine(configs, jobs)
+        return
+    from ..runtime import cluster  # Ray takes a second to import
+    from .sweep_cluster import Cluster
+
+    with cluster.joined(*addresses):
+        yield Cluster(configs, jobs, out)
 
 
 def _row(run: Planned) -> Row:
@@ -122,11 +171,8 @@ def _log(run: Planned) -> Path:
     return run.folder.parent / "logs" / f"{run.folder.name}.log"
 
 
-def _start(run: Planned, slot: int) -> subprocess.Popen[bytes]:
-    """Starts a run with the planned config, even if the user's config file has changed since.
-
-    The process gets a new session, so that Ctrl-C reaches it only once, through the sweep.
-    """
+def _command(run: Planned, slot: int) -> Command:
+    """With the planned config, even if the user's config file has changed since."""
     assert run.config is not None
     config_file, port = _log(run).with_suffix(".toml"), run.config.layout.metrics_port
     config_file.write_text(layers.to_toml(run.config), "utf-8")
@@ -136,37 +182,14 @@ def _start(run: Planned, slot: int) -> subprocess.Popen[bytes]:
         *([f"--metrics-port={port + slot}"] if port else []),
     ]
     # The caller's script may define the environment or the loss, and lie outside the working folder.
-    path = [*filter(None, [os.environ.get("PYTHONPATH")]), *user_code.folders_of(run.config.import_paths)]
-    variables = os.environ | ({"PYTHONPATH": os.pathsep.join(path)} if path else {})
-    with _log(run).open("ab") as log:
-        command = [sys.executable, "-P", "-m", "joyride.app.sweep_run", "train", *options, "--", run.env]
-        return subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True, env=variables
-        )
+    return Command(run.env, options, _log(run).absolute(), Path.cwd(), user_code.folders_of(run.config.import_paths))
 
 
 def _distinct_demands(runs: Sequence[Planned]) -> list[Config]:
     """One config for each distinct demand on the machine."""
     configs = [run.config for run in runs if run.config]
-    return list({(c.layout, c.learner, c.replay, c.steps, c.acts_while_learning): c for c in configs}.values())
-
-
-def _capacity(config: Config) -> int:
-    """How many such runs fit at once. Learners always run on this machine; on a cluster the actors do not."""
-    layout, limits = config.layout, []
-    if layout.replay_servers:
-        return 1  # a server holds one run
-    actors, cores = layout.actors or 0, config.learner.threads * layout.learners
-    memory = _PROCESS_BYTES * layout.learners
-    if layout.address == "local":
-        cores = cores + actors if config.acts_while_learning else max(cores, actors)
-        memory += _PROCESS_BYTES * (actors + 2 * bool(actors))
-        memory += _TRANSITION_BYTES * min(config.replay.capacity, config.steps) if config.algo.replay_spec else 0
-    else:
-        from ..runtime import cluster
-
-        limits.append(cluster.free_cpus(layout.address) // (actors + layout.learners - 1))
-    return max(1, min(*limits, usable_cpus() // cores, usable_memory() // memory))
+    demand = operator.attrgetter("layout", "learner", "replay", "steps", "acts_while_learning")
+    return list({(*demand(config), *config.import_paths): config for config in configs}.values())
 
 
 @contextlib.contextmanager

@@ -104,8 +104,9 @@ class ActorPool(abc.ABC):
     def start(self, host: Host, sink: Callable[[], Sink | None]) -> None:
         self._host, self._sink = host, sink
         self._shared = deque(map(host.share, self._versions), maxlen=self._versions.maxlen)
+        has_cpu = not self._faults.rollbacks  # after one, the cluster may have lost a node
         for number in range(host.actors):
-            self._add_slot(self._spawn(cpus=1), list(range(number, len(self._journals), host.actors)))
+            self._add_slot(self._spawn(int(has_cpu)), list(range(number, len(self._journals), host.actors)), has_cpu)
 
     def publish(self, weights: Weights) -> None:
         self._versions.append(weights)
@@ -167,9 +168,9 @@ class ActorPool(abc.ABC):
     def _spawn(self, cpus: int) -> Worker:
         return self._host.spawn(build_actor, self._config, self._environments, cpus=cpus)
 
-    def _add_slot(self, worker: Worker, groups: list[int]) -> None:
+    def _add_slot(self, worker: Worker, groups: list[int], has_cpu: bool = True) -> None:
         self._slots.append(ActorSlot(f"actor {len(self._slots)}", worker, groups))
-        self._assign_worker(self._slots[-1], worker, has_cpu=True)
+        self._assign_worker(self._slots[-1], worker, has_cpu)
 
     def _assign_worker(self, slot: ActorSlot, worker: Worker, has_cpu: bool, reseed: tuple[int, ...] = ()) -> None:
         restoring = worker.call("restore", {group: self._journals[group] for group in slot.groups}, reseed)

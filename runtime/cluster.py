@@ -39,7 +39,12 @@ def check_sendable(name: str, code: object) -> None:
 
 @contextlib.contextmanager
 def connected(
-    config: Config, bytes_in_flight: int, warn: Callable[[str], None], poll: Callable[[], None], cuda: bool = False
+    config: Config,
+    bytes_in_flight: int,
+    warn: Callable[[str], None],
+    poll: Callable[[], None],
+    cuda: bool = False,
+    may_lack_nodes: bool = False,
 ) -> Iterator[OnRay]:
     """Starts or joins Ray. A Ray that the calling program has already started is used as it is, and left running."""
     layout, processes = config.layout, {}
@@ -52,7 +57,8 @@ def connected(
                 processes = ray_compat.own_processes()
         else:
             stack.enter_context(joined(layout.address))
-            require_resources(stack, config, cuda, warn, poll)
+            if not may_lack_nodes:
+                require_resources(stack, config, cuda, warn, poll)
             actors = actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
             if cuda and layout.learners > 1:
                 hold_own_gpu(stack)
@@ -66,11 +72,6 @@ def joined(address: str) -> Iterator[None]:
             stack.callback(_shut_down)
             _join(address)
         yield
-
-
-def free_cpus(address: str) -> int:
-    with joined(address):
-        return int(ray.available_resources().get("CPU", 0))
 
 
 def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int, warn: Callable[[str], None]) -> None:

@@ -60,6 +60,19 @@ def launch(
             except _RollBack as loss:
                 display.warn(f"{loss}; going back to the last checkpoint")
                 request = replace(request, stored=folder.stored_config(), overwrite=False, warnings=())
+            except BaseException as cause:
+                if faults.rollbacks and run.phase == "starting" and not isinstance(cause, FolderTaken):
+                    _report_failed_rollback(run, cause)
+                raise
+
+
+def _report_failed_rollback(run: Run, cause: BaseException) -> None:
+    """Otherwise status.json would still say that the run is starting."""
+    is_stopped = isinstance(cause, Interrupted | KeyboardInterrupt)
+    ending = {"state": "interrupted"} if is_stopped else {"state": "failed", "error": str(cause)}
+    with contextlib.suppress(OSError):
+        status = read_status(run.folder.path) | ending | {"phase": "stopped"}
+        write_atomically(run.folder.path / "status.json", json.dumps(status, indent=2).encode())
 
 
 @contextlib.contextmanager
@@ -229,4 +242,6 @@ def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]
     if config.algo.is_asynchronous:  # each round in flight may hold a different weights version
         bytes_in_flight += (config.algo.policy_lag + 1) * config.env.count // config.round_envs * weight_bytes
     cuda = run.training.context.device.is_cuda
-    return cluster.connected(config, bytes_in_flight, display.warn, run.stop_request.check, cuda)
+    return cluster.connected(
+        config, bytes_in_flight, display.warn, run.stop_request.check, cuda, bool(run.faults.rollbacks)
+    )

@@ -63,6 +63,13 @@ class RunFolder:
     def holds_run(self) -> bool:
         return (self.path / _MARKER).exists()
 
+    @property
+    def is_claimed(self) -> bool:
+        """Whether a run holds the folder's lock."""
+        with contextlib.suppress(OSError), (self.path / _MARKER).open("r+b") as marker:
+            return not filelock.lock_descriptor(marker.fileno(), blocking=False)
+        return False
+
     def checkpoints(self, keep: int = 1, warn: Callable[[str], None] = lambda _: None) -> Checkpoints:
         return Checkpoints(lambda: self.path / "checkpoints", keep, warn)
 

@@ -1,5 +1,6 @@
 """Several Ray nodes on loopback."""
 
+import contextlib
 import os
 import re
 import secrets
@@ -10,8 +11,8 @@ import sys
 import psutil
 import pytest
 
-from tests.making import QUIET, SMALL_Q, as_flags, train
-from tests.processes import free_port, metric
+from tests.making import QUIET, SMALL_Q, as_flags, status_of, train
+from tests.processes import free_port, metric, wait_until
 
 # In a process of its own, since Ray keeps the first token that a process sees. Each line of input adds a node.
 CLUSTER = """
@@ -20,11 +21,12 @@ from ray.cluster_utils import Cluster
 from joyride.runtime.ray_compat import loopback_only
 
 with loopback_only():
+    cpus, gpus = map(int, sys.argv[1:])
     size = {"object_store_memory": 100 * 2**20}
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **size})
     print(cluster.address, flush=True)
     for _ in itertools.chain(range(2), sys.stdin):
-        print(cluster.add_node(num_cpus=1, **size).all_processes["raylet"][0].process.pid, flush=True)
+        print(cluster.add_node(num_cpus=cpus, num_gpus=gpus, **size).all_processes["raylet"][0].process.pid, flush=True)
     cluster.shutdown()
 """
 GIVEN = QUIET | {"env.count": 6, "env.group_size": 2, "net.hidden": 16, "algo.rollout_steps": 25}
@@ -43,19 +45,25 @@ class Nodes:
     def of(self, status, role):
         """The node of each process of that role."""
         pids = [process["pid"] for process in status["processes"] if process["role"] == role]
-        return [raylet for raylet in self.raylets for child in raylet.children() if child.pid in pids]
+        return [raylet for raylet in self.raylets for child in raylet.children(recursive=True) if child.pid in pids]
 
     def lose(self, raylet):
         self.raylets.remove(raylet)
-        for process in [raylet, *raylet.children()]:
-            process.kill()
+        for process in [raylet, *raylet.children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 @pytest.fixture
-def cluster():
+def cluster(request):
+    """Its parameter is the CPUs and GPUs of each node. Ray only counts GPUs, so they need not exist."""
     env = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=os.environ | env, **pipes) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", CLUSTER, *getattr(request, "param", "10")],
+        env=os.environ | env | {"CUDA_VISIBLE_DEVICES": "0"},
+        **pipes,
+    ) as process:
         yield Nodes(process, env)
 
 
@@ -101,11 +109,71 @@ def test_a_run_on_three_nodes_gains_one_and_survives_losing_one(cluster, launche
 
 
 @pytest.mark.slow
+def test_a_synchronous_run_that_loses_a_node_with_a_shard_goes_on_without_it_to_the_same_weights(
+    cluster, launcher, tmp_path
+):
+    given = GIVEN | SMALL_Q | {"layout.shards": 3, "checkpoint.every_steps": 900}
+    flags = "--preset", "dqn", "--address", cluster.address, "--actors", 2, "--run-dir", tmp_path / "run"
+    run = launcher.start("train", "CartPole-v1", *flags, "--set", "layout.nodes=3", *as_flags(given), env=cluster.env)
+    cluster.lose(cluster.of(run.wait_for(lambda status: status["checkpoint_steps"]), "shard")[0])
+    run.wait_for(lambda status: 0 < status["resumed_at_steps"] < status["agent_steps"] - 1000)
+    run.process.terminate()
+    status = run.finish(143).status()
+    undisturbed = train(tmp_path / "undisturbed", "CartPole-v1", "dqn", given, steps=status["agent_steps"])
+    assert status["weights_sha256"] == undisturbed.weights_sha256
+
+
+@pytest.mark.slow
 def test_two_learners_on_a_cluster_end_on_the_weights_of_two_on_one_machine(cluster, launcher, tmp_path):
     flags = "train", "CartPole-v1", "--steps", 600, "--learners", 2, "--actors", 1, *as_flags(GIVEN)
     spread = launcher.run(*flags, "--run-dir", tmp_path / "a", "--address", cluster.address, env=cluster.env)
     local = launcher.run(*flags, "--run-dir", tmp_path / "b")
     assert spread.status()["weights_sha256"] == local.status()["weights_sha256"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cluster", ["21"], indirect=True)
+def test_a_sweep_spreads_over_the_gpus_survives_a_lost_node_and_saves_when_it_is_killed(cluster, launcher, tmp_path):
+    given = GIVEN | {"checkpoint.every_steps": 1500, "algo.lr": 1e-3}
+    flags = "--preset", "a2c", "--seeds", "1,2", "--jobs", 2, "--steps", "100M", "--address", cluster.address
+    cluster.add()
+    sweep = launcher.start("sweep", "CartPole-v1", *flags, "--out", "out", *as_flags(given), env=cluster.env)
+
+    def when(condition):
+        def met():
+            assert sweep.process.poll() is None, sweep.stdout + sweep.stderr
+            statuses = [status_of(file.parent) for file in sorted(tmp_path.glob("out/*/status.json"))]
+            return statuses if len(statuses) == 2 and condition(*statuses) else None
+
+        return wait_until(met, "the runs", pause=0.5)
+
+    statuses = when(lambda one, two: one["checkpoint_steps"] and two["checkpoint_steps"])
+    (first,), (second,) = (cluster.of(status, "learner") for status in statuses)
+    assert first != second
+    assert psutil.Process(statuses[0]["processes"][0]["pid"]).environ()["CUDA_VISIBLE_DEVICES"] == "0"
+    cluster.lose(first)
+    statuses = when(lambda one, _: 0 < one["resumed_at_steps"] < one["agent_steps"])
+    assert cluster.of(statuses[0], "learner") == [raylet for raylet in cluster.raylets if raylet != second]
+    assert "seed1 lost its node" in sweep.stderr
+
+    sweep.process.kill()
+    for seed, folder in enumerate(sorted(tmp_path.glob("out/*seed?")), 1):
+        wait_until(lambda folder=folder: status_of(folder)["state"] == "interrupted", "the run to save")
+        steps = status_of(folder)["checkpoint_steps"]
+        alone = train(tmp_path / f"alone{seed}", "CartPole-v1", "a2c", given, steps=steps, seed=seed)
+        assert status_of(folder)["weights_sha256"] == alone.weights_sha256
+
+
+@pytest.mark.slow
+def test_a_sweep_on_a_cluster_finishes_or_is_stopped_with_its_runs_saved(cluster, launcher, tmp_path):
+    flags = "sweep", "CartPole-v1", "--preset", "a2c", "--address", cluster.address, "--out", "out", *as_flags(GIVEN)
+    assert "1 of 1 runs to do, 2 at a time" in launcher.run(*flags, "--steps", 300, env=cluster.env).stdout
+    (folder,) = tmp_path.glob("out/*seed0")
+    sweep = launcher.start(*flags, "--steps", "100M", env=cluster.env)
+    wait_until(lambda: status_of(folder)["agent_steps"] > 300, "the run to go on")
+    sweep.process.terminate()
+    sweep.finish(143)
+    assert status_of(folder)["checkpoint_steps"] == status_of(folder)["agent_steps"]
 
 
 def test_a_cluster_refuses_more_cpus_than_it_has_and_a_client_without_its_token(cluster, launcher):
@@ -123,7 +191,6 @@ def test_an_address_where_no_cluster_listens_is_refused(launcher):
     assert "cannot join the Ray cluster" in run.stderr
 
 
-# Ray only counts GPUs, so it can hand out some that do not exist.
 HOLDING = """
 import contextlib, os, ray
 from joyride import InputError

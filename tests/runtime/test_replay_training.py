@@ -4,6 +4,7 @@ from joyride import RunError
 from joyride.core.experience import GroupResult
 from joyride.core.spaces import Spaces
 from joyride.replay.service import serve
+from joyride.replay.shard import Shard
 from joyride.replay.sink import ShardedSink
 from joyride.runtime.checkpoints import Checkpoints
 from joyride.runtime.faults import Faults
@@ -67,3 +68,13 @@ def test_a_replay_server_that_is_restarted_changes_nothing_in_a_synchronous_run(
     assert run.weights_sha256 == train(tmp_path / "whole", "CartPole-v1", "rainbow", GIVEN, steps=640).weights_sha256
     status = status_of(tmp_path / "run")
     assert [status[key] for key in ("shard_restarts", "rollbacks", "resumed_at_steps", "replay_lost")] == [1, 1, 256, 0]
+
+
+def test_a_rollback_that_cannot_start_says_so_in_the_status(tmp_path, monkeypatch):
+    def lose_everything(*_):
+        monkeypatch.setattr(Shard, "open", lambda *_: 1 / 0)
+
+    monkeypatch.setattr(ShardedSink, "insert", lose_everything)
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, "CartPole-v1", "dqn", GIVEN, steps=640)
+    assert [status_of(tmp_path)[key] for key in ("state", "error")] == ["failed", "division by zero"]

@@ -1,0 +1,37 @@
+"""Starts a sweep's runs on this machine, as many at once as fit."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from ..config.schema import Config
+from ..core.machine import usable_cpus, usable_memory
+from ..runtime.command import Command, Started
+
+_PROCESS_BYTES = 700 * 10**6
+_TRANSITION_BYTES = 700  # above what the worst-compressing of eight Atari games takes
+
+
+class ThisMachine:
+    def __init__(self, configs: Sequence[Config], jobs: int | None) -> None:
+        self.jobs = jobs or max(1, min(map(self._capacity, configs), default=1))
+
+    def start(self, command: Command, config: Config, running: Iterable[Started]) -> Started | None:
+        """None if the run has to wait for another to end."""
+        return command.start(os.environ)
+
+    def _capacity(self, config: Config) -> int:
+        return runs_that_fit(config, usable_cpus(), usable_memory())
+
+
+def runs_that_fit(config: Config, cpus: int, memory: int) -> int:
+    """On one machine. On a cluster, actors and shards are elsewhere."""
+    layout = config.layout
+    if layout.replay_servers:
+        return 1  # a server holds one run
+    actors, cores = layout.actors or 0, config.learner.threads * layout.learners
+    needed = _PROCESS_BYTES * layout.learners
+    if layout.address == "local":
+        cores = cores + actors if config.acts_while_learning else max(cores, actors)
+        needed += _PROCESS_BYTES * (actors + 2 * bool(actors))
+        needed += _TRANSITION_BYTES * min(config.replay.capacity, config.steps) if config.algo.replay_spec else 0
+    return min(cpus // cores, memory // needed)

@@ -1,0 +1,49 @@
+"""The process of one of a sweep's runs, as any machine can start it."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+class NodeLost(Exception):
+    """The node on which a command ran is gone."""
+
+
+class Started(Protocol):
+    """A command that was started: a `subprocess.Popen`, or its like on another node."""
+
+    def poll(self) -> int | None:
+        """The exit status, once there is one. Raises NodeLost."""
+
+    def terminate(self) -> None: ...
+
+    def communicate(self) -> object: ...
+
+
+@dataclass(frozen=True)
+class Command:
+    """`joyride train`, which here also saves and ends when its stdin closes."""
+
+    env: str
+    options: Sequence[str]
+    log: Path
+    folder: Path  # its working folder
+    import_folders: Sequence[str]
+
+    def start(self, variables: Mapping[str, str], prefix: Sequence[str] = ()) -> subprocess.Popen[bytes]:
+        """The process gets a new session, so that Ctrl-C reaches it only once, through the sweep."""
+        path = os.pathsep.join([*filter(None, [variables.get("PYTHONPATH")]), *self.import_folders])
+        with self.log.open("ab") as log:
+            return subprocess.Popen(
+                [*prefix, sys.executable, "-P", "-m", "joyride.app.sweep_run", "train", *self.options, "--", self.env],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env={**variables, **({"PYTHONPATH": path} if path else {})},
+                start_new_session=True,
+            )
