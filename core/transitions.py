@@ -1,6 +1,6 @@
 """Sampled transitions and sequences, and the learner's interface to replay."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -33,9 +33,11 @@ Records = TypeVar("Records", Transitions, Sequences)
 
 @dataclass(frozen=True)
 class Sample(Generic[Records]):
-    records: Records
+    records: Records  # only this learner's rows of the batch, unlike the other fields
     weights: Array  # [B] float32 importance weights; ones under uniform sampling
     keys: Array  # meaningful only to the source
+    chunks: Sequence[bytes] = ()  # each row's, still compressed
+    offsets: Sequence[int] = ()  # of each row in its chunk
 
 
 class Source(Protocol):

@@ -17,7 +17,7 @@ from ..core.experience import State, Weights
 from ..core.protocols import Arguments, Module, Observation, Progress, Result
 from ..core.sections import DrqConfig
 from ..core.spaces import Array
-from ..networks.normalization import reward_scaler
+from ..networks.normalization import RunningMeanStd, reward_scaler
 from ..networks.torch_state import torch_seeded
 from ..networks.torso import update_input_statistics
 from ..networks.weights import export_weights, load_weights
@@ -155,6 +155,10 @@ class Context:
             self.update_target()
         self._at, self._rng = at, None
         return self._update(batch, at)
+
+    @property
+    def has_input_statistics(self) -> bool:
+        return any(isinstance(each, RunningMeanStd) for each in nn.ModuleList(self._trained.values()).modules())
 
     def update_input_statistics(self, frames: Tensor) -> None:
         # In one call, so that a torso that several modules share sees the frames once.

@@ -1,4 +1,4 @@
-"""Data-parallel learning. All ranks hold the same state and see the same batches; each computes its shard of one."""
+"""Data-parallel learning. All ranks hold the same state, and each computes its shard of a batch."""
 
 import contextlib
 import json
@@ -22,11 +22,12 @@ class DataParallel:
     def __init__(self, rank: int = 0, size: int = 1) -> None:
         self.rank, self.size = rank, size
 
-    def shard(self, batch_size: int) -> slice:
-        """This rank's rows of a batch."""
+    def shard(self, batch_size: int, rank: int | None = None) -> slice:
+        """A rank's rows of a batch; by default this rank's."""
         if batch_size < self.size:
             raise InputError(f"layout.learners is above the {batch_size} samples of a batch")
-        return slice(self.rank * batch_size // self.size, (self.rank + 1) * batch_size // self.size)
+        rank = self.rank if rank is None else rank
+        return slice(rank * batch_size // self.size, (rank + 1) * batch_size // self.size)
 
     def share(self, batch_size: int) -> float:
         rows = self.shard(batch_size)
@@ -64,10 +65,21 @@ class DataParallel:
         rows = self.all_gather(torch.tensor([list(text.ljust(longest))], dtype=torch.uint8), self.size)
         return [json.loads(bytes(row)) for row in rows.tolist()]
 
-    def broadcast(self, tensor: Tensor) -> None:
-        """Gives every rank the content of rank 0."""
+    def scatter(self, messages: Sequence[bytes]) -> None:
+        """On rank 0: sends each other rank its message, which that has to `receive`."""
         with communicating():
-            distributed.broadcast(tensor, 0)
+            for rank, message in enumerate(messages, 1):
+                distributed.send(torch.tensor([len(message)]), rank)
+                if message:
+                    distributed.send(torch.frombuffer(bytearray(message), dtype=torch.uint8), rank)
+
+    def receive(self) -> bytes:
+        with communicating():
+            distributed.recv(length := torch.tensor([0]), 0)
+            message = torch.empty(int(length), dtype=torch.uint8)
+            if len(message):
+                distributed.recv(message, 0)
+        return message.numpy().tobytes()
 
 
 @contextlib.contextmanager

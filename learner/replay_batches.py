@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.chunks import empty_transitions
+from ..core.chunks import ChunkReader
 from ..core.protocols import Observation, SequenceBatch, TimeStep, TransitionBatch
-from ..core.sequences import SequenceLayout, stack_indices
+from ..core.sequences import SequenceLayout, SequenceReader, stack_indices
 from ..core.spaces import Array, Spaces
 from ..core.transitions import Sample, Sequences, Transitions
 from ..networks.normalization import reward_scaler
@@ -17,11 +17,9 @@ from .rollout_batch import stacks
 
 
 class TransitionBatches:
-    def __init__(self, context: Context, spaces: Spaces, curiosity: Curiosity | None) -> None:
+    def __init__(self, context: Context, spaces: Spaces, n_step: int, curiosity: Curiosity | None) -> None:
         self._context, self._spaces, self._curiosity = context, spaces, curiosity
-
-    def empty(self, count: int) -> Transitions:
-        return empty_transitions(self._spaces, count)
+        self.reader = ChunkReader(spaces, n_step)
 
     def frames(self, sample: Sample[Transitions]) -> Array:
         """Some of the sample's frames, for the input statistics."""
@@ -33,7 +31,7 @@ class TransitionBatches:
     def batch(self, sample: Sample[Transitions], next_observation: Observation | None) -> TransitionBatch:
         """With the curiosity bonus in its returns, and those normalised."""
         context, count = self._context, len(sample.weights)
-        shard = [column[context.parallel.shard(count)] for column in (*sample.records, sample.weights)]
+        shard = [*sample.records, sample.weights[context.parallel.shard(count)]]
         before, actions, returns, discounts, after, weights = context.device.upload_all(shard)
         if self._curiosity:
             bonuses = self._curiosity.update(before, actions, after, count)
@@ -47,9 +45,7 @@ class TransitionBatches:
 class SequenceBatches:
     def __init__(self, context: Context, layout: SequenceLayout) -> None:
         self._context, self._layout = context, layout
-
-    def empty(self, count: int) -> Sequences:
-        return self._layout.empty(count)
+        self.reader = SequenceReader(layout)
 
     def frames(self, sample: Sample[Sequences]) -> Array:
         return sample.records.frames[:, -1]
@@ -57,7 +53,7 @@ class SequenceBatches:
     def batch(self, sample: Sample[Sequences], _: Observation | None) -> SequenceBatch:
         context, spaces, burn_in = self._context, self._layout.spaces, self._layout.burn_in
         shard = context.parallel.shard(len(sample.weights))
-        frames, rows, states = (array[shard] for array in sample.records)
+        frames, rows, states = sample.records
         columns = {name: rows[name].copy() for name in rows.dtype.names or ()}
         if not spaces.continuous:
             columns |= {name: columns[name].astype(np.int64) for name in ("action", "previous_action")}

@@ -83,8 +83,8 @@ class ReplayLearner:
                 self.busy_seconds += time.perf_counter() - started
 
     def follow(self, updates: range) -> None:
-        """Makes the updates of rank 0, with the batches that it passes on."""
-        self.learn(ReceivingSource(self._batches.empty, self.context.parallel), updates)
+        """Makes the updates of rank 0, with the rows that it passes on."""
+        self.learn(ReceivingSource(self._batches.reader.gather, self.context.parallel), updates)
 
     def state_dict(self) -> State:
         return self.context.state_dict() | ({"curiosity": self._curiosity.state_dict()} if self._curiosity else {})
@@ -95,7 +95,10 @@ class ReplayLearner:
             self._curiosity.load_state_dict(state["curiosity"])
 
     def _update_input_statistics(self, sample: Sample[Any]) -> None:
-        frames = self.context.device.upload(self._batches.frames(sample))
+        if not (self.context.has_input_statistics or self._curiosity):
+            return
+        own = self.context.device.upload(self._batches.frames(sample))
+        frames = self.context.parallel.all_gather(own, len(sample.weights))
         self.context.update_input_statistics(frames)
         if self._curiosity:
             update_input_statistics(self._curiosity.network, frames)

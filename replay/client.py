@@ -95,9 +95,14 @@ class Replay:
             for state, timed in zip(self._shards.states, self._shards.connections, strict=True)
         ]
 
-    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
-        """A batch for each update. Batch k sees the priorities of batches up to k - `priority_delay_updates`."""
-        return self._prefetcher.samples(updates, batch_size, beta)
+    def samples(
+        self, updates: range, batch_size: int, beta: float, rows: slice = slice(None)
+    ) -> Generator[Sample[Any], None, None]:
+        """A batch for each update. Batch k sees the priorities of batches up to k - `priority_delay_updates`.
+
+        Only `rows` are decompressed.
+        """
+        return self._prefetcher.samples(updates, batch_size, beta, rows)
 
     def update_priorities(self, sample: Sample[Any], priorities: Priorities) -> None:
         """Set a batch's raw priorities. Does nothing under uniform sampling."""

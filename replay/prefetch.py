@@ -35,7 +35,7 @@ class Prefetcher:
         else:
             self._unsent.append(update)
 
-    def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
+    def samples(self, updates: range, batch_size: int, beta: float, rows: slice) -> Generator[Sample[Any], None, None]:
         if self._unsent is not None:
             raise RuntimeError("finish or close one call of samples() before the next")
         batch_steps = batch_size * self._settings.record_steps
@@ -61,7 +61,7 @@ class Prefetcher:
             except Exception as error:
                 failures.append(error)
                 raise
-            return [decoder.submit(self._decode, batch) for batch in batches]
+            return [decoder.submit(self._decode, batch, rows) for batch in batches]
 
         def ask_for(wanted: range) -> None:
             for start in range(0, len(wanted), per_call):
@@ -90,6 +90,6 @@ class Prefetcher:
             wait(fetches)
             wait([*decodes, *(decode for done in fetches if not done.exception() for decode in done.result())])
 
-    def _decode(self, batch: CompressedBatch) -> Sample[Any]:
-        records: Any = self._settings.reader().gather(batch.chunks, batch.offsets)
-        return Sample(records, batch.weights, batch.keys)
+    def _decode(self, batch: CompressedBatch, rows: slice) -> Sample[Any]:
+        records: Any = self._settings.reader().gather(batch.chunks[rows], batch.offsets[rows])
+        return Sample(records, batch.weights, batch.keys, batch.chunks, batch.offsets)

@@ -14,7 +14,7 @@ from ..core.machine import format_bytes, usable_memory
 from ..core.sequences import SequenceLayout
 from ..core.spaces import Spaces
 from ..learner.replay_learner import ReplayLearner
-from ..learner.shared_source import BroadcastingSource
+from ..learner.shared_source import ScatteringSource
 from ..monitor.status import Process, ShardHealth
 from ..replay.connection import ShardLost
 from ..replay.settings import ReplaySettings, estimate_bytes
@@ -64,7 +64,7 @@ class ReplayTraining:
         self._replicas.start(host, poll)
         self._shards = self._running = Shards(self._config.layout, replace(self._settings, run_id=run_id), host)
         self._replay, parallel = self._shards.replay, self.context.parallel
-        self._source = BroadcastingSource(self._replay, parallel) if parallel.size > 1 else self._replay
+        self._source = ScatteringSource(self._replay, parallel) if parallel.size > 1 else self._replay
         self._saver = ReplaySaver(self._replay, checkpoints, self._faults.warn)
         self._empty_bytes = sum(shard.bytes for shard in self._replay.stats())
         for index in range(self._shards.count):

@@ -103,7 +103,8 @@ def build_learner(
     schedule = UpdateSchedule(steps_per_update, config.replay.warmup_steps, config.round_steps, config.steps)
     looks_ahead = config.can_look_ahead and config.learner.threads == 1 and not device.is_cuda
     layout = sequence_layout(config, spaces, network)
-    batches = SequenceBatches(context, layout) if layout else TransitionBatches(context, spaces, curiosity)
+    n_step = replay.n_step if isinstance(replay, TransitionSpec) else 1
+    batches = SequenceBatches(context, layout) if layout else TransitionBatches(context, spaces, n_step, curiosity)
     return ReplayLearner(context, batches, config.replay, replay.batch_size, schedule, curiosity, looks_ahead)
 
 
