@@ -4,6 +4,7 @@ python -m tests.runtime.released.write 94e5630 format-1
 """
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -80,7 +81,9 @@ def main(commit: str, format_name: str) -> None:
     for name, (env, preset, settings) in (RUNS if format_name == "format-1" else with_segments()).items():
         if not (run := folder / name).exists():
             joyride.train(env, preset, settings=SHARED | settings, run_dir=run, actors=0, device="cpu", quiet=True)
-            (run / "imports.json").unlink(missing_ok=True)  # paths of the machine
+            for name in ("imports.json", "command.json", "provenance.json"):  # of the machine, and of code that changes
+                (run / name).unlink(missing_ok=True)
+            shutil.rmtree(run / "code", ignore_errors=True)
     for run in folder.iterdir():
         if run.is_dir() and not behaviour.expected_file(run).exists():
             with tempfile.TemporaryDirectory() as scratch:
