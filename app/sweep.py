@@ -126,7 +126,7 @@ def _machines(runs: Sequence[Planned], jobs: int | None, out: Path) -> Iterator[
     from .sweep_cluster import Cluster
 
     with cluster.joined(*addresses):
-        yield Cluster(configs, jobs, out)
+        yield Cluster(configs, jobs, out, len(runs))
 
 
 def _row(run: Planned) -> Row:

@@ -1,7 +1,7 @@
 """Spreads a sweep's runs over a cluster's nodes and GPUs."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,25 +18,30 @@ from .sweep_machine import ThisMachine, runs_that_fit
 class Cluster(ThisMachine):
     """Puts each learner on the least busy node that sees the sweep's folder. Actors go anywhere."""
 
-    def __init__(self, configs: Sequence[Config], jobs: int | None, out: Path) -> None:
+    def __init__(self, configs: Sequence[Config], jobs: int | None, out: Path, run_count: int) -> None:
         code = {Path(folder) for config in configs for folder in user_code.folders_of(config.import_paths)}
-        self._nodes, blind = placement.nodes_that_see(out.resolve(), [Path.cwd(), *code])
+        self._nodes, blind = placement.nodes_that_see(out.absolute(), [Path.cwd(), *code])
         if blind:
             warn(f"{blind} of the cluster's nodes lack {out}, the working folder or the runs' code, so get only actors")
-        self._gpus = min(sum(node.gpus for node in self._nodes), placement.free_resource("GPU"))
+        self._gpus = sum(node.gpus for node in self._nodes)
+        self._free_cpus, self._all_cpus = placement.cpus()
         super().__init__(configs, jobs)
+        self._per_gpu = math.ceil(min(self.jobs, run_count) / max(self._gpus, 1))
 
-    def start(self, command: Command, config: Config, running: Iterable[Started]) -> Started | None:
+    def start(self, command: Command, config: Config, running: Sequence[Started]) -> Started | None:
+        lost_cpus = self._all_cpus - placement.cpus()[1]
+        if running and lost_cpus > 0 and (len(running) + 1) * _cpus_of(config) > self._free_cpus - lost_cpus:
+            return None
         if not (nodes := placement.still_alive(self._candidates(config))):
             return super().start(command, config, running)
         taken = [each.node for each in running if isinstance(each, placement.RemoteProcess)]
         command = replace(command, options=[*command.options, f"--address={placement.head_address()}"])
         if not self._wants_gpu(config):
             return placement.RemoteProcess(command, min(nodes, key=lambda node: (taken.count(node) + 1) / node.cpus), 0)
-        per_gpu, node = math.ceil(self.jobs / self._gpus), min(nodes, key=lambda node: taken.count(node) / node.gpus)
-        if taken.count(node) >= per_gpu * node.gpus:  # the others were lost
+        node = min(nodes, key=lambda node: taken.count(node) / node.gpus)
+        if taken.count(node) >= self._per_gpu * node.gpus:  # the others were lost
             return None
-        return placement.RemoteProcess(command, node, math.floor(1e4 / per_gpu) / 1e4)  # as Ray rounds
+        return placement.RemoteProcess(command, node, math.floor(1e4 / self._per_gpu) / 1e4)  # as Ray rounds
 
     def _wants_gpu(self, config: Config) -> bool:
         return config.layout.device == "cuda" or (
@@ -45,12 +50,18 @@ class Cluster(ThisMachine):
 
     def _candidates(self, config: Config) -> list[placement.Node]:
         """Empty if the run stays on this machine."""
+        if config.layout.replay_servers:  # their addresses and their token are given for this machine
+            return []
         if not self._wants_gpu(config):
             return self._nodes
         # Several learners reserve their own GPUs.
-        return [node for node in self._nodes if node.gpus and self._gpus and config.layout.learners == 1]
+        return [node for node in self._nodes if node.gpus and config.layout.learners == 1]
 
     def _capacity(self, config: Config) -> int:
-        layout, nodes = config.layout, [] if config.layout.replay_servers else self._candidates(config)
-        learners = sum(runs_that_fit(config, node.cpus, node.memory) for node in nodes) or super()._capacity(config)
-        return min(learners, placement.free_resource("CPU") // ((layout.actors or 1) + layout.learners - 1))
+        learners = sum(runs_that_fit(config, node.cpus, node.memory) for node in self._candidates(config))
+        return min(learners or super()._capacity(config), self._free_cpus // _cpus_of(config))
+
+
+def _cpus_of(config: Config) -> int:
+    """What a run reserves."""
+    return (config.layout.actors or 1) + config.layout.learners - 1

@@ -1,7 +1,7 @@
 """Starts a sweep's runs on this machine, as many at once as fit."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ..config.schema import Config
 from ..core.machine import usable_cpus, usable_memory
@@ -15,7 +15,7 @@ class ThisMachine:
     def __init__(self, configs: Sequence[Config], jobs: int | None) -> None:
         self.jobs = jobs or max(1, min(map(self._capacity, configs), default=1))
 
-    def start(self, command: Command, config: Config, running: Iterable[Started]) -> Started | None:
+    def start(self, command: Command, config: Config, running: Sequence[Started]) -> Started | None:
         """None if the run has to wait for another to end."""
         return command.start(os.environ)
 

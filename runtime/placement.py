@@ -16,6 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ..core.errors import RunError
 from ..core.machine import usable_cpus, usable_memory
 from .command import Command, NodeLost
+from .ray_compat import free_resources_by_node
 
 _PROBE_SECONDS = 60
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -26,7 +27,7 @@ class Node:
     id: str
     cpus: int  # of its machine, since a learner reserves none
     memory: int
-    gpus: int  # that Ray has
+    gpus: int  # that were free when the sweep started
 
 
 def nodes_that_see(shared: Path, others: Sequence[Path]) -> tuple[list[Node], int]:
@@ -37,11 +38,11 @@ def nodes_that_see(shared: Path, others: Sequence[Path]) -> tuple[list[Node], in
             _look.options(scheduling_strategy=_on(node["NodeID"])).remote([Path(probe.name), *others]) for node in alive
         ]
         ready, _ = ray.wait(answers, num_returns=len(answers), timeout=_PROBE_SECONDS)
-    nodes = []
+    nodes, free = [], free_resources_by_node()
     for node, answer in zip(alive, answers, strict=True):
         with contextlib.suppress(RayError):
             if answer in ready and (size := ray.get(answer)):
-                nodes.append(Node(node["NodeID"], *size, int(node["Resources"].get("GPU", 0))))
+                nodes.append(Node(node["NodeID"], *size, int(free.get(node["NodeID"], {}).get("GPU", 0))))
     return nodes, len(alive) - len(nodes)
 
 
@@ -55,8 +56,9 @@ def head_address() -> str:
     return str(ray.get_runtime_context().gcs_address)
 
 
-def free_resource(kind: str) -> int:
-    return int(ray.available_resources().get(kind, 0))
+def cpus() -> tuple[int, int]:
+    """The cluster's free CPUs, and all of them."""
+    return int(ray.available_resources().get("CPU", 0)), int(ray.cluster_resources().get("CPU", 0))
 
 
 class RemoteProcess:

@@ -7,7 +7,7 @@ import secrets
 import subprocess
 from collections.abc import Iterator
 
-from ray._private import ray_constants, services, utils, worker
+from ray._private import ray_constants, services, state, utils, worker
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
@@ -78,3 +78,7 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 def _do_nothing(*_: object, **__: object) -> None:
     return None
+
+
+def free_resources_by_node() -> dict[str, dict[str, float]]:
+    return state.available_resources_per_node()  # type: ignore[no-any-return]

@@ -149,7 +149,8 @@ class ReplayTraining:
                     continue
                 # Its priorities and its newest transitions are gone, so only a rollback keeps the run reproducible.
                 self._count(lost)
-                self._shards.wait_for_server(lost.index, self._poll)
+                for index in range(self._shards.count):  # servers may well be restarted together
+                    self._shards.wait_for_server(index, self._poll)
                 raise
             else:
                 for index in range(self._shards.count):

@@ -52,7 +52,6 @@ class Run:
         self.info = run_info(config)
         self.recorder = Recorder(self.info, config.log.every_steps)
         self.stop_request, self._callback = stop_request, callback
-        self._is_called_off = False  # by the callback
         self._trained_seconds = 0.0  # at the end of the last round
         self.checkpoints = folder.checkpoints(config.checkpoint.keep, faults.warn)
         self.faults, spaces = faults, environments.spaces
@@ -120,6 +119,10 @@ class Run:
         if self.pool.weights.version >= self.config.rounds:
             return "--steps"
         return "--stop-after-seconds" if self._trained_seconds >= (self.config.stop_after_seconds or math.inf) else None
+
+    @property
+    def _is_called_off(self) -> bool:
+        return self.agent_steps >= self.stop_request.at_steps
 
     @property
     def _is_checkpoint_due(self) -> bool:
@@ -272,4 +275,4 @@ class Run:
             self._callback(Event(kind, agent_steps, copy.deepcopy(metrics), self._call_off))
 
     def _call_off(self) -> None:
-        self._is_called_off = True
+        self.stop_request.at_steps = min(self.stop_request.at_steps, self.agent_steps)

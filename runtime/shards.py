@@ -74,6 +74,7 @@ class Shards:
         self._servers = _servers(layout)
         self._token = secrets.token_hex()
         self._restarts = 0
+        _connected_sink.cache_clear()  # after a rollback, this process's would still be backing off
         self._workers: dict[int, Worker] = {}
         self._processes: dict[int, Process] = {}
         self.count = len(self._servers) or layout.shards

@@ -1,6 +1,7 @@
 """SIGINT, SIGTERM and SIGHUP ask a run to stop at the next point where it can be saved."""
 
 import contextlib
+import math
 import signal
 import threading
 import time
@@ -16,6 +17,7 @@ class Interrupted(BaseException):
 
 class StopRequest:
     def __init__(self) -> None:
+        self.at_steps: float = math.inf  # where a callback asked to stop, which holds after a rollback too
         self._signal: int | None = None
         self._since = 0.0
         self._numbers: list[signal.Signals] = []

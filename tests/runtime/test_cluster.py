@@ -176,6 +176,22 @@ def test_a_sweep_on_a_cluster_finishes_or_is_stopped_with_its_runs_saved(cluster
     assert status_of(folder)["checkpoint_steps"] == status_of(folder)["agent_steps"]
 
 
+@pytest.mark.slow
+def test_a_sweep_that_fills_the_cluster_runs_fewer_at_once_after_a_lost_node(cluster, launcher, tmp_path):
+    flags = "--preset", "a2c", "--seeds", "1,2", "--steps", 6000, "--address", cluster.address, "--out", "out"
+    sweep = launcher.start("sweep", "CartPole-v1", *flags, *as_flags(GIVEN), env=cluster.env)
+    wait_until(lambda: len(list(tmp_path.glob("out/*/run.json"))) == 2, "both runs to start")
+    cluster.lose(
+        next(
+            node
+            for node in cluster.raylets
+            if any("sweep_run" in " ".join(each.cmdline()) for each in node.children(recursive=True))
+        )
+    )
+    assert "lost its node" in sweep.finish().stderr
+    assert not [log for log in tmp_path.glob("out/logs/*.log") if "waiting up to" in log.read_text()]
+
+
 def test_a_cluster_refuses_more_cpus_than_it_has_and_a_client_without_its_token(cluster, launcher):
     flags = "train", "CartPole-v1", "--address", cluster.address
     run = launcher.run(*flags, "--actors", 5, env=cluster.env, expected=2)

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from joyride import RunError
@@ -52,20 +54,33 @@ def test_a_synchronous_run_gives_up_if_no_chunk_ever_arrives(tmp_path, monkeypat
     assert [status_of(tmp_path)[key] for key in ("state", "updates", "replay_lost")] == ["failed", 0, 0]
 
 
-def test_a_replay_server_that_is_restarted_changes_nothing_in_a_synchronous_run(tmp_path):
-    servers = [serve("127.0.0.1", 0)]
+def test_replay_servers_that_come_back_one_by_one_change_neither_the_weights_nor_where_a_callback_stops(tmp_path):
+    servers, given = [serve("127.0.0.1", 0) for _ in range(2)], GIVEN | {"replay.beta": 0.5}
+    ports = [int(server.address.rpartition(":")[2]) for server in servers]
 
-    def restart(event):
-        if event.agent_steps == 384 and len(servers) == 1:
-            servers[0].stop()
-            servers.append(serve("127.0.0.1", int(servers[0].address.rpartition(":")[2])))
+    def restart_and_stop(event):
+        if event.agent_steps == 384 and len(servers) == 2:
+            for server in servers:
+                server.stop()
+            servers.append(serve("127.0.0.1", ports[0]))
+            threading.Timer(1.5, lambda: servers.append(serve("127.0.0.1", ports[1]))).start()
+            event.stop()
 
-    given = GIVEN | {"layout.replay_servers": servers[0].address, "checkpoint.every_steps": 256, "log.every_steps": 64}
+    served = {"layout.replay_servers": [server.address for server in servers], "checkpoint.every_steps": 256}
     try:
-        run = train(tmp_path / "run", "CartPole-v1", "rainbow", given, steps=640, callback=restart)
+        run = train(
+            tmp_path / "run",
+            "CartPole-v1",
+            "rainbow",
+            given | served | {"log.every_steps": 64},
+            steps=640,
+            callback=restart_and_stop,
+        )
     finally:
-        servers[-1].stop()
-    assert run.weights_sha256 == train(tmp_path / "whole", "CartPole-v1", "rainbow", GIVEN, steps=640).weights_sha256
+        for server in servers[2:]:
+            server.stop()
+    whole = train(tmp_path / "whole", "CartPole-v1", "rainbow", given, steps=384, shards=2)
+    assert run.weights_sha256 == whole.weights_sha256
     status = status_of(tmp_path / "run")
     assert [status[key] for key in ("shard_restarts", "rollbacks", "resumed_at_steps", "replay_lost")] == [1, 1, 256, 0]
 
