@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -119,6 +120,12 @@ class Actor:
         if sink is not None:
             sink.insert(round_index, [chunk for _, chunks in collected for chunk in chunks], lane)
         return {result.group: result for result, _ in collected}
+
+    def collect_apart(self, *arguments: Any) -> tuple[Any, ...]:
+        """As `collect`, but the results come without their rollouts, which follow in the order of the groups."""
+        results = self.collect(*arguments)
+        headers = {group: replace(result, rollout=None) for group, result in results.items()}
+        return headers, *(results[group].rollout for group in sorted(results))
 
     def release(self, groups: Iterable[int]) -> None:
         for number in groups:

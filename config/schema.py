@@ -72,6 +72,12 @@ class Config(Section):
         return isinstance(experience, SequenceSpec)
 
     @property
+    def shards_rollouts(self) -> bool:
+        """Whether each learner gets the frames of only some groups. ICM's buffer needs them all."""
+        groups = -(-self.round_envs // self.env.group_size)
+        return 1 < self.layout.learners <= groups and not (self.algo.replay_spec or self.icm.enabled)
+
+    @property
     def can_look_ahead(self) -> bool:
         """Whether it pays, and changes nothing, to run the target network a batch ahead on a second thread."""
         is_static = isinstance(replay := self.algo.replay_spec, TransitionSpec) and replay.static_target

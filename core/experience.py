@@ -96,6 +96,15 @@ class Rollout:
         data = zstandard.compress(np.ascontiguousarray(self.frames).data, level=1)
         return PackedRollout(replace(self, frames=self.frames[:0]), len(self.frames), data)
 
+    def without_frames(self) -> "Rollout":
+        return replace(self, frames=self.frames[:0], index=self.index[..., :0], next_index=self.next_index[..., :0])
+
+    def with_frames_of(self, part: "Rollout", envs: Array) -> "Rollout":
+        """Gives a rollout without frames those of some of its environments. The others' indices mean nothing."""
+        index, next_index = np.zeros((2, *self.rewards.shape, part.index.shape[2]), part.index.dtype)
+        index[:, envs], next_index[:, envs] = part.index, part.next_index
+        return replace(self, frames=part.frames, index=index, next_index=next_index)
+
     @staticmethod
     def concatenate(shipped: Sequence["Rollout | PackedRollout"]) -> "Rollout":
         """Concatenates rollouts along the environment axis."""
@@ -146,9 +155,10 @@ class GroupResult:
     weights_version: int
     actions: Array
     episodes: list[Episode]
-    rollout: Rollout | PackedRollout | None  # None where the experience went to replay instead
+    rollout: Rollout | PackedRollout | None  # None where the experience went to replay, or was returned apart
     inserted: int  # transitions or sequences sent to replay
     policy_state: Mapping[str, Array]  # after this round
     snapshot: State | None  # the group's state after this round; taken only every few rounds
     seconds: float
     repeats: bool = True  # false once the environments were seen not to repeat themselves for a seed
+    apart: Any = None  # the driver's handle on a rollout that was returned apart

@@ -17,7 +17,7 @@ from ..core.experience import State, Weights
 from ..core.protocols import Arguments, Module, Observation, Progress, Result
 from ..core.sections import DrqConfig
 from ..core.spaces import Array
-from ..networks.normalization import RunningMeanStd, reward_scaler
+from ..networks.normalization import RunningMeanStd, Summed, reward_scaler
 from ..networks.torch_state import torch_seeded
 from ..networks.torso import update_input_statistics
 from ..networks.weights import export_weights, load_weights
@@ -47,6 +47,7 @@ class Context:
         self.metrics = Metrics(parallel, warn)
         self.updates = 0
         self.batch_size = 1  # of the batch that the algorithm was last given, over all ranks
+        self.positions: Array | None = None  # of this rank's rows in it, where they are not simply its shard
         self._warn = warn
         self._at = Progress(0, 1)
         self._rng: np.random.Generator | None = None
@@ -73,7 +74,7 @@ class Context:
         return self._targets.get("")
 
     def draw(self, sample: Callable[[np.random.Generator, int], Array]) -> Tensor:
-        return self.device.upload(sample(self.rng, self.batch_size)[self.parallel.shard(self.batch_size)])
+        return self.device.upload(sample(self.rng, self.batch_size)[self._own_rows])
 
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
         check_names(terms)
@@ -132,10 +133,9 @@ class Context:
         # Drawn for the whole batch, so that the number of ranks does not change them.
         rng = seeds.generator(self.seed, seeds.Stream.AUGMENTATION, self.updates)
         drawn = rng.integers(-self.drq.pad, self.drq.pad + 1, (len(observations), self.batch_size, 2))
-        shifts = self.device.upload(drawn[:, self.parallel.shard(self.batch_size)])
-        if (
-            steps := len(next(iter(observations[0].values()))) // shifts.shape[1]
-        ) > 1:  # a sequence's frames all move together
+        shifts = self.device.upload(drawn[:, self._own_rows])
+        steps = len(next(iter(observations[0].values()))) // shifts.shape[1]
+        if steps > 1:  # a sequence's frames all move together
             shifts = shifts[:, :, None].expand(-1, -1, steps, -1).flatten(1, 2)
         return [{**observation, "shift": shift} for observation, shift in zip(observations, shifts, strict=True)]
 
@@ -160,9 +160,9 @@ class Context:
     def has_input_statistics(self) -> bool:
         return any(isinstance(each, RunningMeanStd) for each in nn.ModuleList(self._trained.values()).modules())
 
-    def update_input_statistics(self, frames: Tensor) -> None:
+    def update_input_statistics(self, frames: Tensor, summed: Summed | None = None) -> None:
         # In one call, so that a torso that several modules share sees the frames once.
-        update_input_statistics(nn.ModuleList(self._trained.values()), frames)
+        update_input_statistics(nn.ModuleList(self._trained.values()), frames, summed)
 
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call. All ranks have to call it together."""
@@ -203,6 +203,10 @@ class Context:
     @property
     def _trained(self) -> dict[str, nn.Module]:
         return {"": self.network, **self._kept}
+
+    @property
+    def _own_rows(self) -> Array | slice:
+        return self.parallel.shard(self.batch_size) if self.positions is None else self.positions
 
     def _check_setting_up(self, method: str) -> None:
         if hasattr(self, "_optimizers"):

@@ -1,6 +1,7 @@
 """Data-parallel learning. All ranks hold the same state, and each computes its shard of a batch."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -48,13 +49,26 @@ class DataParallel:
         for mean, part in zip(means, flat.split([mean.numel() for mean in means]), strict=True):
             mean.copy_(part.view(mean.shape))
 
-    def all_gather(self, shard: Tensor, batch_size: int) -> Tensor:
-        """All rows of a batch, from each rank's shard. No gradient flows back."""
+    def all_gather(self, shard: Tensor, batch_size: int, rows: Tensor | slice | None = None) -> Tensor:
+        """All rows of a batch, from each rank's shard, or each rank's `rows`. No gradient flows back."""
         if self.size == 1:
             return shard.detach()
         batch = shard.new_zeros(batch_size, *shard.shape[1:])
-        batch[self.shard(batch_size)] = shard.detach()
+        batch[self.shard(batch_size) if rows is None else rows] = shard.detach()
         return self.all_reduce(batch)
+
+    def rebalance(self, held: Tensor, counts: Sequence[int]) -> Tensor:
+        """This rank's shard of a batch, of which each rank in turn holds `counts` rows."""
+        holding = [slice(*edges) for edges in itertools.pairwise(itertools.accumulate(counts, initial=0))]
+        shards = [self.shard(sum(counts), rank) for rank in range(self.size)]
+        if holding == shards:
+            return held
+        sent = [_overlap(holding[self.rank], shard) for shard in shards]
+        received = [_overlap(rows, shards[self.rank]) for rows in holding]
+        shard = held.new_empty(sum(received), *held.shape[1:])
+        with communicating():
+            distributed.all_to_all_single(shard, held, received, sent)
+        return shard
 
     def all_gather_json(self, data: Any) -> list[Any]:
         """Each rank's plain data, which may differ in size."""
@@ -80,6 +94,10 @@ class DataParallel:
             if len(message):
                 distributed.recv(message, 0)
         return message.numpy().tobytes()
+
+
+def _overlap(a: slice, b: slice) -> int:
+    return int(max(0, min(a.stop, b.stop) - max(a.start, b.start)))
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from ..networks.normalization import reward_scaler
 from ..networks.observations import named_parts
 from .context import Context
 from .curiosity import Curiosity
-from .rollout_batch import stacks
+from .rollout_frames import stacks
 
 
 class TransitionBatches:

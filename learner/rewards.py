@@ -12,7 +12,7 @@ from ..networks.torso import update_input_statistics
 from .context import Context
 from .curiosity import Curiosity
 from .curiosity_buffer import CuriosityBuffer
-from .rollout_batch import stacks
+from .rollout_frames import stacks
 
 
 class RolloutRewards:

@@ -1,4 +1,4 @@
-"""The `RolloutBatch` that algorithms are given: a round's frames on the device, and this rank's shard of each batch."""
+"""The `RolloutBatch` that algorithms are given: a round's arrays, and this rank's shard of each batch."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 
@@ -13,21 +13,29 @@ from ..core.protocols import Observation, Tensors
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
 from .context import Context
+from .rollout_frames import AllFrames, Positions, ShardedFrames, stacks
 
 
 class DeviceRollout:
-    """`core.protocols.RolloutBatch` says what its fields and methods are."""
+    """`core.protocols.RolloutBatch` says what its fields and methods are. Its units are steps."""
 
-    def __init__(self, rollout: Rollout, round_index: int, spaces: Spaces, context: Context) -> None:
+    def __init__(
+        self, rollout: Rollout, round_index: int, spaces: Spaces, context: Context, ranks: Array | None = None
+    ) -> None:
+        """With `ranks`, the rollout has the frames of only those environments for which it names this rank."""
         self.actions, self.rewards, self.episode_over = rollout.actions, rollout.rewards, rollout.episode_over
         self.discounts = np.float32(context.algo.gamma) * ~rollout.terminated
         self.first, self.extras, self.policy_state = rollout.first, rollout.extras, rollout.policy_state
         self.previous_actions, self.previous_rewards = rollout.previous_actions, rollout.previous_rewards
 
-        self._rollout, self._spaces, self._context, self._count = rollout, spaces, context, rollout.rewards.size
-        context.batch_size = self._count
+        self._rollout, self._spaces, self._context = rollout, spaces, context
         self._rng = seeds.generator(context.seed, seeds.Stream.MINIBATCHES, round_index)
-        self.frames, self._index = context.device.upload_all([rollout.frames, rollout.index.reshape(self._count, -1)])
+        self._units = len(index := self._index_by_unit())
+        if ranks is None:
+            self.frames = AllFrames(rollout.frames, index, context)
+        else:
+            self.frames = ShardedFrames(rollout.frames, index, context, ranks, np.arange(self._units) % len(ranks))
+        self.frames.own_units()  # for an update that draws before it takes a batch
 
     @torch.no_grad()
     def next_values(self, values: Array, value_of: Callable[[Observation], Tensor]) -> Array:
@@ -35,7 +43,7 @@ class DeviceRollout:
         steps = self._bootstrap_steps()
         network.eval()  # these few must not move a batch norm
         with device.eager():  # their number varies, and each would be compiled anew
-            bootstrap_values = value_of(self._next_observation(steps))
+            bootstrap_values = self.frames.values(steps[1], lambda held: value_of(self._next_observation(steps, held)))
         network.train()
         next_values = np.roll(values, -1, axis=0)
         next_values[steps] = bootstrap_values.cpu().numpy()
@@ -44,59 +52,64 @@ class DeviceRollout:
     def minibatches(
         self, columns: Mapping[str, Array], epochs: int, size: int, standardize: Collection[str] = ()
     ) -> Iterator[tuple[Observation, Tensors]]:
-        uploaded = self._uploaded(columns)
-        for order in self._context.device.upload_all([self._rng.permutation(self._count) for _ in range(epochs)]):
-            for rows in order.tensor_split(-(-self._count // size)):
-                shard = self._shard(len(rows))
-                minibatch = {name: column[rows] for name, column in uploaded.items()}
-                yield self._observation(self._index[rows[shard]]), sharded(minibatch, standardize, shard)
+        count, uploaded = self._minibatch_count(size), self._uploaded(columns)
+        orders = [self._rng.permutation(self._units) for _ in range(epochs)]
+        for units, own, observations in self.frames.minibatches(orders, count):
+            minibatch = {name: column[units] for name, column in uploaded.items()}
+            yield self._observation(observations, own, units), self._sharded(minibatch, standardize, own)
 
     def observations(self) -> Observation:
-        return self._observation(self._index[self._shard(self._count)])
+        return self._observation(self.frames.own_stacks(), self.frames.own_units())
 
     def tensors(self, columns: Mapping[str, Array], standardize: Collection[str] = ()) -> Tensors:
-        return sharded(self._uploaded(columns), standardize, self._shard(self._count))
+        return self._sharded(self._uploaded(columns), standardize, self.frames.own_units())
 
     def arrays(self, *tensors: Tensor) -> list[Array]:
-        gathered = self._context.parallel.all_gather(torch.stack(tensors, 1), self._count)
-        return list(gathered.cpu().numpy().T.reshape(len(tensors), *self.rewards.shape))
+        return list(self._gathered(torch.stack(tensors, 1)).T.reshape(len(tensors), *self.rewards.shape))
+
+    def _gathered(self, own: Tensor) -> Array:
+        return self._context.parallel.all_gather(own, self._units, self.frames.own_units()).cpu().numpy()
+
+    def _index_by_unit(self) -> Array:
+        return self._rollout.index.reshape(self.rewards.size, 1, -1)
+
+    def _minibatch_count(self, size: int) -> int:
+        return -(-self._units // size)
 
     def _bootstrap_steps(self) -> tuple[Array, ...]:
         return self._rollout.bootstraps.nonzero()
 
-    def _next_observation(self, steps: tuple[Array, ...]) -> Observation:
-        return self._observation(self._context.device.upload(self._rollout.next_index[steps]))
+    def _next_observation(self, steps: tuple[Array, ...], held: Array | slice) -> Observation:
+        index = self._context.device.upload(self._rollout.next_index[steps][held])
+        return named_parts(stacks(self.frames.tensor, index), self._spaces)
 
-    def _shard(self, batch_size: int) -> slice:
-        self._context.batch_size = batch_size
-        return self._context.parallel.shard(batch_size)
+    def _observation(self, observations: Tensor, own: Positions, units: Tensor | None = None) -> Observation:
+        """Of this rank's part of `units`, or of all units."""
+        return named_parts(observations, self._spaces)
 
-    def _observation(self, index: Tensor) -> Observation:
-        return named_parts(stacks(self.frames, index), self._spaces)
+    def _sharded(self, batch: Tensors, standardize: Collection[str], own: Positions) -> Tensors:
+        """Statistics are those of the whole batch, so the number of ranks does not change them."""
+        batch = batch | {name: self._standardized(batch[name]) for name in standardize}
+        return {name: self._rows(column[own]) for name, column in batch.items()}
+
+    def _standardized(self, column: Tensor) -> Tensor:
+        return standardized(self._rows(column)).view(column.shape)
 
     def _uploaded(self, columns: Mapping[str, Array]) -> Tensors:
         for name, column in columns.items():
             if column.shape[:2] != self.rewards.shape:
                 raise InputError(f"the column {name!r} is {column.shape}, but the rollout is {self.rewards.shape}")
-        return {name: self._rows(tensor) for name, tensor in self._on_device(columns).items()}
+        return {name: self._by_unit(tensor) for name, tensor in self._on_device(columns).items()}
 
     def _on_device(self, arrays: Mapping[str, Array]) -> Tensors:
         return dict(zip(arrays, self._context.device.upload_all(list(arrays.values())), strict=True))
 
-    def _rows(self, column: Tensor) -> Tensor:
+    def _by_unit(self, column: Tensor) -> Tensor:
         return column.flatten(0, 1)
 
-
-def stacks(frames: Tensor, index: Tensor) -> Tensor:
-    """`frames[index]`, by whole rows, which is several times faster."""
-    return frames.index_select(0, index.flatten()).view(*index.shape, *frames.shape[1:])
+    def _rows(self, units: Tensor) -> Tensor:
+        return units
 
 
 def standardized(values: Tensor) -> Tensor:
     return values if len(values) < 2 else (values - values.mean()) / (values.std() + 1e-8)
-
-
-def sharded(batch: Tensors, standardize: Collection[str], shard: slice) -> Tensors:
-    """Statistics are those of the whole batch, so the number of ranks does not change them."""
-    batch = batch | {name: standardized(batch[name]) for name in standardize}
-    return {name: column[shard] for name, column in batch.items()}

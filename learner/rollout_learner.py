@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..core.experience import PackedRollout, Rollout, State
 from ..core.protocols import Progress
-from ..core.spaces import Spaces
+from ..core.spaces import Array, Spaces
 from .context import Context
 from .rewards import RolloutRewards
 from .rollout_batch import DeviceRollout
@@ -18,17 +20,30 @@ class RolloutLearner:
 
     def learn(self, rollouts: Sequence[Rollout | PackedRollout], round_index: int) -> dict[str, float]:
         """Returns the round's metrics."""
-        context, rollout = self.context, Rollout.concatenate(rollouts)
-        steps = rollout.rewards.size
-        with context.learning():
-            batch = self._make_batch(rollout, round_index, self._spaces, context)
-            batch.rewards = self._rewards.of(rollout, batch.frames, round_index)
-            context.update(batch, Progress(round_index * steps, self._budget, round_index, (round_index - 1) * steps))
-            # Only now, so that the updates saw the inputs that the actors saw.
-            context.update_input_statistics(batch.frames)
-            return context.take_metrics()
+        return self._learn(Rollout.concatenate(rollouts), round_index)
 
     follow = learn  # every rank is given the same rollouts
+
+    def hold(self, rollouts: Sequence[Rollout | PackedRollout]) -> Rollout:
+        """Keeps this rank's shard of a round for `learn_sharded`. Returns what the other ranks need of it."""
+        self._held = Rollout.concatenate(rollouts)
+        return self._held.without_frames()
+
+    def learn_sharded(self, everyones: Rollout, env_counts: Sequence[int], round_index: int) -> dict[str, float]:
+        """Takes what `hold` gave on all ranks, concatenated, and how many environments each rank holds."""
+        ranks = np.repeat(np.arange(len(env_counts)), env_counts)
+        rollout = everyones.with_frames_of(self._held, ranks == self.context.parallel.rank)
+        return self._learn(rollout, round_index, ranks)
+
+    def _learn(self, rollout: Rollout, round_index: int, ranks: Array | None = None) -> dict[str, float]:
+        context, steps = self.context, rollout.rewards.size
+        with context.learning():
+            batch = self._make_batch(rollout, round_index, self._spaces, context, ranks)
+            batch.rewards = self._rewards.of(rollout, batch.frames.tensor, round_index)
+            context.update(batch, Progress(round_index * steps, self._budget, round_index, (round_index - 1) * steps))
+            # Only now, so that the updates saw the inputs that the actors saw.
+            batch.frames.update_input_statistics()
+            return context.take_metrics()
 
     def state_dict(self) -> State:
         return self.context.state_dict() | self._rewards.state_dict()

@@ -1,6 +1,7 @@
 """Normalisation of pixels, vectors and rewards. Running statistics are buffers, so they are part of the weights."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ _EPSILON = 1e-8
 
 # A scaling of pixels as clip((pixel - offset) * gain, -limit, limit), with offsets and gains [C, positions].
 Terms: TypeAlias = tuple[Array, Array, float]
+Summed: TypeAlias = Callable[[Tensor], Tensor]  # over all learners
 
 
 class RunningMeanStd(nn.Module):
@@ -29,13 +31,18 @@ class RunningMeanStd(nn.Module):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.full(shape, first_variance))
 
-    def update(self, samples: Tensor) -> None:
-        """Merges in a batch of samples [N, *shape]."""
+    def update(self, samples: Tensor, summed: Summed | None = None) -> None:
+        """Merges in a batch of samples [N, *shape]. With `summed`, each learner has a part of that batch."""
         copy = samples.to(torch.float32, copy=True)
-        mean = copy.mean(0)
-        variance = copy.sub_(mean).square_().mean(0)
-        self.count += len(samples)
-        share, shift = len(samples) / self.count, mean - self.mean
+        count = summed(copy.new_full((1,), len(copy))) if summed else len(copy)
+
+        def mean_of(values: Tensor) -> Tensor:
+            return summed(values.sum(0)) / count if summed else values.mean(0)
+
+        mean = mean_of(copy)
+        variance = mean_of(copy.sub_(mean).square_())
+        self.count += count
+        share, shift = count / self.count, mean - self.mean
         self.variance.copy_((1 - share) * self.variance + share * variance + share * (1 - share) * shift**2)
         self.mean += share * shift
 
@@ -95,8 +102,8 @@ class NormalizedPixels(RunningMeanStd):
         flat = shape[0], math.prod(shape[1:])  # in full, so that images of another size are an error
         return self.offset.numpy().reshape(flat), self.gain.numpy().reshape(flat), self.LIMIT
 
-    def update(self, samples: Tensor) -> None:
-        super().update(samples)
+    def update(self, samples: Tensor, summed: Summed | None = None) -> None:
+        super().update(samples, summed)
         self._refresh()
 
     def _refresh(self) -> None:

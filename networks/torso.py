@@ -14,7 +14,7 @@ from .distributions import one_hot
 from .encoders import ACTIVATIONS, Norm, build_encoder
 from .initialization import linear_with_init, with_init
 from .keyed import KeyedInputs
-from .normalization import NormalizedVectors, RunningMeanStd, pixel_scaling
+from .normalization import NormalizedVectors, RunningMeanStd, Summed, pixel_scaling
 from .observations import LSTM_OUTPUT, LSTM_STATE, channels_last, named_parts, shifted
 from .recurrent import LSTM
 
@@ -138,13 +138,13 @@ class Torso(nn.Module):
         return action.float(), observation["previous_reward"][:, None]
 
 
-def update_input_statistics(network: nn.Module, frames: Tensor) -> None:
+def update_input_statistics(network: nn.Module, frames: Tensor, summed: Summed | None = None) -> None:
     """Shows frames [N, *frame_shape] to the running statistics of each torso in the network."""
     for torso in (module for module in network.modules() if isinstance(module, Torso)):
         joined = {"image": torso.inputs, "vector": torso.vector_inputs}
         for part, scaling in (torso.keyed_inputs.statistics() if torso.keyed_inputs else joined).items():
             if isinstance(scaling, RunningMeanStd):
-                scaling.update(named_parts(frames[:, None], torso.spaces)[part][:, 0])
+                scaling.update(named_parts(frames[:, None], torso.spaces)[part][:, 0], summed)
 
 
 def modules_outside_custom_encoders(network: nn.Module) -> dict[str, nn.Module]:

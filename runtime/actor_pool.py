@@ -6,8 +6,9 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..config.schema import Config
 from ..core.chunks import Sink
@@ -19,6 +20,7 @@ from ..envs.environment import EnvironmentFailure
 from ..monitor.status import ActorStats, Process
 from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
 from .roles import build_actor
+from .shards import lane_of
 from .workers import Call, Host, RayDied, Worker, WorkerLost
 
 _GROWTH_CHECK_SECONDS = 2.0
@@ -31,6 +33,7 @@ class Request:
     call: Call
     group: int | None = None  # None for all of the actor's groups
     serial: int = 0
+    rollouts: Mapping[int, Call] = field(default_factory=dict)  # by group, if they are returned apart
 
 
 @dataclass(eq=False)
@@ -73,7 +76,7 @@ class ActorPool(abc.ABC):
         self._slots: list[ActorSlot] = []
         self._starting: list[Worker] = []
         self._started_at = self._checked_at = self._polled_at = time.monotonic()
-        self._is_stopped = False
+        self._is_stopped, self._serials, self._shards_rollouts = False, itertools.count(), config.shards_rollouts
         self.acting_seconds = 0.0  # upper bound on the time that the last `gather` waited for actors to step
 
     @abc.abstractmethod
@@ -193,6 +196,17 @@ class ActorPool(abc.ABC):
             source.stats.groups -= 1
         self._add_slot(worker, sorted(taken))
 
+    def _send(self, slot: ActorSlot, round_index: int, weights: Any, group: int | None = None) -> None:
+        """Requests a round of one group, or of all that the actor has."""
+        lane = 0 if group is None else lane_of(self._config, group)
+        arguments, groups = (round_index, weights, self._sink(), group, lane), slot.groups if group is None else [group]
+        if self._shards_rollouts:
+            call, *parts = slot.worker.call_apart(1 + len(groups), "collect_apart", *arguments)
+            rollouts = dict(zip(sorted(groups), parts, strict=True))
+        else:
+            call, rollouts = slot.worker.call("collect", *arguments), {}
+        slot.requests.append(Request(call, group, next(self._serials), rollouts))
+
     def _ready(self, slots: Sequence[ActorSlot], count: int, wait_seconds: float) -> list[ActorSlot]:
         """The slots whose next call has returned. Actors that have timed out are replaced, all at once."""
         answered = self._host.ready([slot.next_call for slot in slots], count, wait_seconds)
@@ -218,10 +232,10 @@ class ActorPool(abc.ABC):
             if slot.setting_up.popleft() is slot.worker.started:
                 slot.process = Process("actor", *answer)
             return []
-        slot.requests.popleft()
+        rollouts = slot.requests.popleft().rollouts
         results = [answer[group] for group in slot.groups if group in answer]  # omits groups that were reassigned
         self._answered(slot, results)
-        return results
+        return [replace(result, apart=rollouts[result.group]) for result in results] if rollouts else results
 
     def _answered(self, slot: ActorSlot, results: Sequence[GroupResult]) -> None:
         self._faults.answered(slot.name)

@@ -4,7 +4,6 @@ A group gets a new request only when the learner takes one of its results, which
 ratio. There is no deadlock: actors wait only for requests, and whenever the learner waits, every group has one.
 """
 
-import itertools
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,9 +11,8 @@ from dataclasses import replace
 from ..config.schema import Config
 from ..core.experience import GroupResult, State, Weights
 from ..envs.catalog import EnvironmentMaker
-from .actor_pool import ActorPool, ActorSlot, Request
+from .actor_pool import ActorPool, ActorSlot
 from .faults import Faults
-from .shards import lane_of
 
 _TICK_SECONDS = 0.2
 # Weights versions broadcast while every group collects once. Each crosses the network to every node.
@@ -27,7 +25,6 @@ class AsynchronousPool(ActorPool):
         self._results_per_round = config.round_envs // config.env.group_size
         self._collected = [0] * len(self._journals)  # the number of rounds in each group's journal
         self._requested = list(self._collected)
-        self._serials = itertools.count()
         self._taken: list[GroupResult] = []
         self._ready_slots: list[ActorSlot] = []
         self._rounds_per_version = max(1, config.env.count // config.round_envs // _VERSIONS_PER_CYCLE)
@@ -77,7 +74,5 @@ class AsynchronousPool(ActorPool):
             self._request(slot, group)
 
     def _request(self, slot: ActorSlot, group: int) -> None:
-        lane = lane_of(self._config, group)
-        call = slot.worker.call("collect", self._requested[group], self._shared[-1], self._sink(), group, lane)
-        slot.requests.append(Request(call, group, next(self._serials)))
+        self._send(slot, self._requested[group], self._shared[-1], group)
         self._requested[group] += 1

@@ -6,7 +6,7 @@ import functools
 import os
 import socket
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import psutil
@@ -17,7 +17,7 @@ from torch.distributed.distributed_c10d import _abort_process_group
 
 from ..config.schema import Config
 from ..core.errors import InputError
-from ..core.experience import State
+from ..core.experience import PackedRollout, Rollout, State
 from ..core.spaces import Spaces
 from ..learner.data_parallel import LearnerLost, communicating
 from ..learner.device import Device
@@ -27,7 +27,7 @@ from ..monitor.status import Process
 from .faults import MAX_TIMEOUT_SECONDS
 from .roles import build_learner
 from .variables import variables_set
-from .workers import Host, Worker, WorkerLost, wait_for
+from .workers import Call, Host, Worker, WorkerLost, wait_for, wait_for_all
 
 _TIMEOUT_FACTOR = 4  # times layout.actor_timeout_seconds
 _LEAVE_SECONDS = 5
@@ -47,6 +47,15 @@ class Replica:
     def learn(self, *work: Any) -> None:
         with _aborting_on_error():
             self._learner.follow(*work)
+
+    def hold(self, *rollouts: Rollout | PackedRollout) -> Rollout:
+        assert isinstance(self._learner, RolloutLearner)
+        return self._learner.hold(rollouts)
+
+    def learn_sharded(self, *work: Any) -> None:
+        assert isinstance(self._learner, RolloutLearner)
+        with _aborting_on_error():
+            self._learner.learn_sharded(*work)
 
     def metrics(self) -> None:
         with _aborting_on_error():
@@ -100,11 +109,24 @@ class Replicas:
                 wait_for(call, self._seconds)
         self._in_sync = True
 
+    def share(self, value: Any) -> Any:
+        """For a large argument of `doing`."""
+        return self._host.share(value) if self._workers else None
+
+    def hold(self, rollouts: Sequence[Call]) -> list[Rollout]:
+        """Has each rank fetch its shard of a round's rollouts. Returns those shards, without their frames."""
+        assert isinstance(self._learner, RolloutLearner)
+        parallel = self._learner.context.parallel
+        own, *others = (rollouts[parallel.shard(len(rollouts), rank)] for rank in range(parallel.size))
+        calls = [worker.call("hold", *shard) for worker, shard in zip(self._workers, others, strict=True)]
+        with _lost_workers_named("a learner, or a node that held a rollout,"):
+            held = self._learner.hold(wait_for_all(self._host, own, self._seconds))
+            return [held, *wait_for_all(self._host, calls, self._seconds)]
+
     @contextlib.contextmanager
     def doing(self, method: str, *work: Any) -> Iterator[None]:
         """Calls `method` on every replica, while the driver does the same work in the body of the `with`."""
-        shared = [self._host.share(part) for part in work] if self._workers else []
-        calls = [worker.call(method, *shared) for worker in self._workers]
+        calls = [worker.call(method, *work) for worker in self._workers]
         self._in_sync = False
         try:
             yield
@@ -191,8 +213,8 @@ def _aborting_on_error() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _lost_workers_named() -> Iterator[None]:
+def _lost_workers_named(who: str = "a learner") -> Iterator[None]:
     try:
         yield
     except WorkerLost as loss:
-        raise LearnerLost(f"a learner {loss}") from None
+        raise LearnerLost(f"{who} {loss}") from None

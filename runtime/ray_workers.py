@@ -83,7 +83,12 @@ class _RayWorker:
         self.actor, self.started, self._watch = actor, started, watch
 
     def call(self, method: str, *arguments: Any) -> Call:
-        return _RayCall(_sent(self._watch, lambda: self.actor.call.remote(method, *arguments)), self._watch)
+        given = [each.reference if isinstance(each, _RayCall) else each for each in arguments]
+        return _RayCall(_sent(self._watch, lambda: self.actor.call.remote(method, *given)), self._watch)
+
+    def call_apart(self, count: int, method: str, *arguments: Any) -> list[Call]:
+        references = _sent(self._watch, lambda: self.actor.call.options(num_returns=count).remote(method, *arguments))
+        return [_RayCall(reference, self._watch) for reference in references or [None] * count]
 
 
 class _RayCall:

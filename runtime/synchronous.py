@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..core.experience import GroupResult, Weights
-from .actor_pool import ActorPool, ActorSlot, Request
+from .actor_pool import ActorPool, ActorSlot
 
 _TICK_SECONDS = 0.05  # early results are deserialised this often, while the last actors still step
 
@@ -36,5 +36,4 @@ class SynchronousPool(ActorPool):
     def _request(self, slot: ActorSlot, round_index: int) -> None:
         if round_index < self._config.rounds:
             version = max(0, round_index - self._config.algo.policy_lag)
-            weights = self._shared[version - self._versions[0].version]
-            slot.requests.append(Request(slot.worker.call("collect", round_index, weights, self._sink())))
+            self._send(slot, round_index, self._shared[version - self._versions[0].version])

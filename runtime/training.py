@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ..config.schema import Config
 from ..core.chunks import Sink
-from ..core.experience import GroupResult, State
+from ..core.experience import GroupResult, Rollout, State
 from ..core.spaces import Spaces
 from ..learner.context import Context
 from ..learner.rollout_learner import RolloutLearner
@@ -70,9 +70,16 @@ class RolloutTraining:
 
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
         started = time.perf_counter()
-        rollouts = [result.rollout for result in results if result.rollout]
-        with self._replicas.doing("learn", rollouts, round_index):
-            metrics = self._learner.learn(rollouts, round_index)
+        learner, replicas = self._learner, self._replicas
+        if results[0].apart:
+            shards = replicas.hold([result.apart for result in results])
+            everyones, env_counts = Rollout.concatenate(shards), [len(shard.envs) for shard in shards]
+            with replicas.doing("learn_sharded", replicas.share(everyones), env_counts, round_index):
+                metrics = learner.learn_sharded(everyones, env_counts, round_index)
+        else:
+            rollouts = [result.rollout for result in results if result.rollout]
+            with replicas.doing("learn", replicas.share(rollouts), round_index):
+                metrics = learner.learn(rollouts, round_index)
         return Learned(metrics, time.perf_counter() - started)
 
     def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:

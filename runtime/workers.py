@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from ..core.errors import RunError
 
+_TICK_SECONDS = 0.2
+
 
 class WorkerLost(RunError):
     """A worker's process died or timed out."""
@@ -32,7 +34,11 @@ class Call(Protocol):
 class Worker(Protocol):
     started: Call  # gives (host, pid) once the role object is built
 
-    def call(self, method: str, *arguments: Any) -> Call: ...
+    def call(self, method: str, *arguments: Any) -> Call:
+        """An argument that is a `Call` stands for its result, which then need not pass through this process."""
+
+    def call_apart(self, count: int, method: str, *arguments: Any) -> list[Call]:
+        """For a method that returns `count` values, which can then be fetched separately."""
 
 
 class Host(Protocol):
@@ -58,12 +64,22 @@ class Host(Protocol):
 
 def wait_for(call: Call, seconds: float, poll: Callable[[], None] = lambda: None) -> Any:
     """The call's result. The timeout counts short waits, not clock time, so a suspended machine is not a hang."""
-    tick = 0.2
-    for _ in range(max(1, round(seconds / tick))):
+    for _ in _ticks(seconds):
         poll()
-        if call.ready(tick):
+        if call.ready(_TICK_SECONDS):
             return call.result()
     raise WorkerLost.unresponsive(seconds)
+
+
+def wait_for_all(host: Host, calls: Sequence[Call], seconds: float) -> list[Any]:
+    """As `wait_for`, with all results fetched at once."""
+    if not any(all(host.ready(calls, len(calls), _TICK_SECONDS)) for _ in _ticks(seconds)):
+        raise WorkerLost.unresponsive(seconds)
+    return [call.result() for call in calls]
+
+
+def _ticks(seconds: float) -> range:
+    return range(max(1, round(seconds / _TICK_SECONDS)))
 
 
 def this_process() -> tuple[str, int]:
@@ -100,6 +116,9 @@ class _InProcessWorker:
 
     def call(self, method: str, *arguments: Any) -> Call:
         return _DeferredCall(functools.partial(getattr(self._role, method), *arguments))
+
+    def call_apart(self, count: int, method: str, *arguments: Any) -> list[Call]:
+        raise NotImplementedError("only several learners fetch values separately, and they need Ray")
 
 
 class _DeferredCall:

@@ -21,7 +21,11 @@ SETTINGS = {
     "ppo": SHARED
     | OPTIONS
     | {"algo.rollout_steps": 10, "algo.minibatch_size": 15, "icm.batch_size": 9, "icm.steps_per_update": 30},
-    "a2c": SHARED | {"algo.vtrace": True, "algo.policy_lag": 1},
+    # Groups of two and one, so that the first learner holds more rows than it computes.
+    "ppo-drq": SHARED
+    | OPTIONS
+    | {"icm.enabled": False, "env.group_size": 2, "algo.rollout_steps": 10, "algo.minibatch_size": 7, "algo.lr": 1e-3},
+    "a2c": SHARED | {"env.group_size": 1, "algo.vtrace": True, "algo.policy_lag": 1},
     "rainbow": SHARED | OPTIONS | SMALL_Q | {"algo.minibatch_size": 15, "replay.warmup_steps": 32},
 }
 
@@ -32,15 +36,22 @@ def ray_running():
         yield
 
 
-@pytest.mark.parametrize("preset", ["ppo", pytest.param("a2c", marks=pytest.mark.slow), "rainbow"])
+@pytest.mark.parametrize(
+    "preset", ["ppo-drq", "rainbow", *(pytest.param(each, marks=pytest.mark.slow) for each in ("ppo", "a2c"))]
+)
 def test_two_learners_take_the_steps_that_one_takes_on_the_whole_batch(tmp_path, ray_running, preset):
     def outcome(name, given=None, **layout):
         train(tmp_path / name, "tests.envs:Catch", preset, SETTINGS[preset] | (given or {}), steps=60, **layout)
+        return numbers(name, ("weight", "bias"))
+
+    def numbers(name, endings):
         arrays = Model.load(tmp_path / name).weights.arrays
-        return np.concatenate([arrays[key].ravel() for key in sorted(arrays) if key.endswith(("weight", "bias"))])
+        return np.concatenate([[], *(arrays[key].ravel() for key in sorted(arrays) if key.endswith(endings))])
 
     start, alone, together = outcome("start", {"algo.lr": 0}), outcome("1"), outcome("2", actors=1, learners=2)
     assert np.linalg.norm(together - alone) < 1e-3 * np.linalg.norm(alone - start)
+    statistics = ("count", "mean", "variance")
+    np.testing.assert_allclose(numbers("2", statistics), numbers("1", statistics), rtol=1e-3, atol=1e-4)
     (row,), (same_row,) = (lines(tmp_path / name / "metrics.jsonl") for name in "12")
     assert (same_row["loss"], same_row["grad_norm"]) == pytest.approx((row["loss"], row["grad_norm"]), rel=1e-3)
     assert [process["role"] for process in status_of(tmp_path / "2")["processes"]].count("learner") == 2
@@ -56,7 +67,8 @@ def test_learners_reduce_logged_terms_once_a_round_and_leave_their_group_togethe
 
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda tensor: calls.append("reduce") or all_reduce(tensor))
     monkeypatch.setattr(torch.distributed, "destroy_process_group", leave)
-    result = train(tmp_path, "CartPole-v1", None, {"algo.normalize_advantages": False}, steps=512, actors=1, learners=2)
+    given = {"algo.normalize_advantages": False, "env.count": 8, "env.group_size": 8}
+    result = train(tmp_path, "CartPole-v1", None, given, steps=512, actors=1, learners=2)
     assert calls == ["reduce"] * (result.updates + 3) + [("learner", True)]
     assert not torch.distributed.is_initialized()
 

@@ -1,0 +1,100 @@
+"""A rollout's frames on the device, and this rank's observations of each batch.
+
+Batches are made of units. A unit is a step or, for a recurrent algorithm, an environment's sequence of steps.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.spaces import Array
+from .context import Context
+
+Positions: TypeAlias = Tensor | slice  # of this rank's units in a batch
+
+
+class AllFrames:
+    """Every rank holds every frame."""
+
+    def __init__(self, frames: Array, index: Array, context: Context) -> None:
+        """`index` is [units, steps, stack]."""
+        self._context = context
+        self.tensor, self._index = context.device.upload_all([frames, index])
+
+    def own_units(self) -> Positions:
+        """In the batch of all units."""
+        return self._start_batch(len(self._index))
+
+    def own_stacks(self) -> Tensor:
+        return self._stacks(self.own_units()).flatten(0, 1)
+
+    def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Tensor]]:
+        """Splits each order of the units. Gives a minibatch's units, this rank's among them, and their stacks."""
+        for order in self._context.device.upload_all(orders):
+            for units in order.tensor_split(count):
+                own = self._start_batch(len(units))
+                yield units, own, self._stacks(units[own]).flatten(0, 1)
+
+    def values(self, envs: Array, values_of: Callable[[Array | slice], Tensor]) -> Tensor:
+        """One for each entry of `envs`. `values_of` is asked for the entries whose frames this rank holds."""
+        return values_of(slice(None))
+
+    def update_input_statistics(self) -> None:
+        self._context.update_input_statistics(self.tensor)
+
+    def _start_batch(self, size: int) -> slice:
+        self._context.batch_size = size
+        return self._context.parallel.shard(size)
+
+    def _stacks(self, units: Tensor | slice) -> Tensor:
+        return stacks(self.tensor, self._index[units])
+
+
+class ShardedFrames(AllFrames):
+    """Each rank holds the frames of some environments, and computes their units.
+
+    Batches are those that a single learner would draw. Where one has more of a rank's units than that rank's shard
+    holds, the surplus goes to its neighbours, so shards keep the sizes that a compiled update was made for.
+    """
+
+    def __init__(self, frames: Array, index: Array, context: Context, ranks: Array, envs: Array) -> None:
+        """`ranks` says who holds each environment, and `envs` which environment each unit is of."""
+        super().__init__(frames, index, context)
+        self._ranks, self._holders = ranks, ranks[envs]
+
+    def own_units(self) -> Positions:
+        return self._positions(self._holders)
+
+    def own_stacks(self) -> Tensor:
+        self.own_units()
+        return self._rebalanced(np.arange(len(self._holders)))
+
+    def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Tensor]]:
+        for units in (part for order in orders for part in np.array_split(order, count)):
+            yield self._context.device.upload(units), self._positions(self._holders[units]), self._rebalanced(units)
+
+    def values(self, envs: Array, values_of: Callable[[Array | slice], Tensor]) -> Tensor:
+        parallel = self._context.parallel
+        held = np.flatnonzero(self._ranks[envs] == parallel.rank)
+        return parallel.all_gather(values_of(held), len(envs), self._context.device.upload(held))
+
+    def update_input_statistics(self) -> None:
+        self._context.update_input_statistics(self.tensor, self._context.parallel.all_reduce)
+
+    def _positions(self, holders: Array) -> Tensor:
+        context = self._context
+        context.positions = np.argsort(holders, kind="stable")[self._start_batch(len(holders))]
+        return context.device.upload(context.positions)
+
+    def _rebalanced(self, units: Array) -> Tensor:
+        parallel, holders = self._context.parallel, self._holders[units]
+        held = self._stacks(self._context.device.upload(units[holders == parallel.rank]))
+        return parallel.rebalance(held, np.bincount(holders, minlength=parallel.size).tolist()).flatten(0, 1)
+
+
+def stacks(frames: Tensor, index: Tensor) -> Tensor:
+    """`frames[index]`, by whole rows, which is several times faster."""
+    return torch.index_select(frames, 0, index.flatten()).view(*index.shape, *frames.shape[1:])
