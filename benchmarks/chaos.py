@@ -1,17 +1,17 @@
-"""Trains Rainbow on Pong while killing, freezing and stopping its processes at random, and watches its memory.
+"""Trains on three hosts while causing faults at random, and compares the run with an undisturbed one. Needs root.
 
-    python -m benchmarks.chaos [--minutes 30] [--seed 0]
+    python -m benchmarks.chaos on-policy [--faults 100] [--seed 0]
 
-The first third of the time has every kind of fault. The rest spares the driver, whose restart would hide a leak.
+Only the first fifth of the faults may hit the driver, whose restart would hide a leak.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import random
 import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,121 +22,203 @@ from typing import Any
 
 import psutil
 
-from benchmarks.memory import megabytes
+import joyride
+from benchmarks.hosts import Hosts
+from benchmarks.ray_nodes import RayNodes
+from joyride.monitor.saved_runs import read_status
 
-SETTINGS = {
-    "env.sticky": 0.25,
-    "env.group_size": 2,
-    "env.size": 42,
-    "env.max_episode_frames": 4000,
-    "net.encoder": "small",
-    "net.hidden": 32,
-    "algo.steps_per_update": 16,
-    "replay.capacity": "20k",  # full early on, so that only a leak can grow
-    "replay.warmup_steps": "1k",
-    "learner.threads": 1,
-    "eval.every_steps": "20k",
-    "eval.episodes": 1,
-    "checkpoint.every_seconds": 15,
-    "layout.actor_timeout_seconds": 10,
+# No schedule spans the run, whose length is known only at its end.
+_ALL = {"env.count": 4, "env.group_size": 2, "net.hidden": 32, "algo.lr": 3e-4, "learner.threads": 1}
+_ALL |= {"eval.every_steps": 2048, "eval.episodes": 2, "layout.evaluators": 1}
+_ALL |= {"checkpoint.every_seconds": 4, "layout.actor_timeout_seconds": 15}
+# Replay is full early on, so that only a leak can grow.
+_REPLAY = {"replay.capacity": 4000, "replay.warmup_steps": 256, "replay.beta": 0.5, "algo.steps_per_update": 128}
+_REPLAY |= {"algo.rollout_steps": 32, "algo.pacing": "synchronous"}
+_PPO = {"layout.learners": 2, "algo.policy_lag": 1, "algo.epochs": 1, "algo.clip": 0.2, "env.sticky": 0.25}
+_PPO |= {"net.encoder": "convolutions", "net.convolutions": [{"channels": 4, "kernel": 7, "stride": 7}]}
+_PPO |= {"net.normalize_pixels": True, "env.max_episode_frames": 1000, "eval.max_episode_frames": 200}
+_R2D2 = {"algo.sequence_length": 8, "algo.burn_in": 4, "algo.minibatch_size": 8, "algo.target_every_updates": 25}
+_R2D2 |= {"net.recurrent_size": 16, "net.stream_hidden": 16}
+RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "on-policy": ("enduro", "ppo", _ALL | _PPO),
+    "off-policy": ("CartPole-v1", "rainbow", _ALL | _REPLAY | {"layout.shards": 2}),
+    "recurrent": ("CartPole-v1", "r2d2", _ALL | _REPLAY | _R2D2),
 }
-WORKER_FAULTS = 3 * [("actor", signal.SIGKILL), ("shard", signal.SIGKILL)]
-WORKER_FAULTS += [("actor", signal.SIGSTOP), ("shard", signal.SIGSTOP)]
-DRIVER_FAULTS = [("learner", number) for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)]
-TIMEOUT_SECONDS = 300
-MIN_FAULTS, MAX_GROWTH = 50, 0.05
+TIMEOUT_SECONDS = 600
+MAX_GROWTH = 0.05
+Status = dict[str, Any]
 
 
 class Victim:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """A run on a cluster. Each method that causes a fault returns once the run has got past it."""
+
+    def __init__(self, nodes: RayNodes, folder: Path, run: str, rng: random.Random) -> None:
+        self.nodes, self.hosts, self.folder, self.run, self.rng = nodes, nodes.hosts, folder, run, rng
+        self._furthest = 0
         self.start()
 
     def start(self) -> None:
-        flags = [part for key, value in SETTINGS.items() for part in ("--set", f"{key}={value}")]
-        command = f"-m joyride train pong --preset rainbow --steps 1B --actors 2 --shards 2 --run-dir {self.folder}/run"
-        with (self.folder / "output.txt").open("a") as log:
-            self.driver = psutil.Popen([sys.executable, *command.split(), *flags], stdout=log, stderr=subprocess.STDOUT)
+        env, preset, settings = RUNS[self.run]
+        script = "import joyride, json, sys; joyride.train(**json.loads(sys.argv[1]))"
+        given = {"env": env, "preset": preset, "settings": settings, "steps": 10**9, "run_dir": str(self.folder)}
+        self.driver = self.nodes.python("-c", script, json.dumps(given | {"actors": 2, "address": self.nodes.address}))
         self.moves_on()
 
-    def wait_for(self, condition: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
+    def wait_for(self, condition: Callable[[Status], object]) -> Status:
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while self.driver.poll() is None and time.monotonic() < deadline:
-            with contextlib.suppress(FileNotFoundError):
-                status: dict[str, Any] = json.loads((self.folder / "run/status.json").read_text())
-                if status["processes"][0]["pid"] == self.driver.pid and condition(status):
+            status = read_status(self.folder)
+            if status and status["processes"][0]["pid"] == self.driver.pid:
+                self._furthest = max(self._furthest, status["agent_steps"])
+                if condition(status):
                     return status
             time.sleep(0.2)
-        raise SystemExit(f"the run ended or stalled:\n{(self.folder / 'output.txt').read_text()[-3000:]}")
+        raise SystemExit(f"the run ended or stalled:\n{self.hosts.output(self.nodes.head)[-3000:]}")
 
-    def moves_on(self) -> dict[str, Any]:
-        steps = self.wait_for(lambda _: True)["agent_steps"]
-        return self.wait_for(lambda status: status["agent_steps"] > steps + 256)
+    def moves_on(self) -> Status:
+        """Waits until the run is further than it has ever been. Twice, since a status may be from before a fault."""
+        for _ in range(2):
+            self.wait_for(bool)
+            status = self.wait_for(lambda status, before=self._furthest: status["agent_steps"] > before)
+        return status
 
-    def strike(self, role: str, number: signal.Signals, rng: random.Random) -> None:
-        """Returns once the run has recovered."""
-        before = self.wait_for(lambda _: True)
-        if role == "learner":
-            self.end(number)
-            self.start()
-            return
-        process = psutil.Process(rng.choice([entry["pid"] for entry in before["processes"] if entry["role"] == role]))
+    def send(self, role: str, number: signal.Signals) -> None:
+        process = self.rng.choice(self._processes(role, self.wait_for(functools.partial(self._processes, role))))
         process.send_signal(number)
-        self.wait_for(lambda status: status[f"{role}_restarts"] > before[f"{role}_restarts"])
+        self.wait_for(lambda status: not process.is_running() and process.pid not in _pids(role, status))
         self.moves_on()
-        self.wait_for(lambda _: not process.is_running())
+
+    def slow_link(self) -> None:
+        self.hosts.slow_link(name := self._busy_host(), True)
+        time.sleep(self.rng.uniform(3, 8))
+        self.hosts.slow_link(name, False)
+        self.moves_on()
+
+    def cut_link(self, briefly: bool) -> None:
+        self.hosts.link(name := self._busy_host(), "down")
+        if briefly:
+            time.sleep(self.rng.uniform(1, 6))
+        else:
+            self._moves_on_without(name)
+        self.hosts.link(name, "up")
+        self.moves_on()
+
+    def lose_node(self) -> None:
+        self.hosts.switch_off(name := self._busy_host())
+        self._moves_on_without(name)
+
+    def restart_driver(self, number: signal.Signals) -> None:
+        self.end(number)
+        self.start()
 
     def end(self, number: signal.Signals) -> None:
-        family = self.driver.children(recursive=True)
         self.driver.send_signal(number)
-        status = self.driver.wait(TIMEOUT_SECONDS)
-        _, alive = psutil.wait_procs(family, timeout=60)
-        if alive or status != (-number if number == signal.SIGKILL else 128 + number):
-            raise SystemExit(f"after {number.name} the exit status is {status}, and these are left: {alive}")
+        self.driver.wait(TIMEOUT_SECONDS)
+
+    def megabytes(self) -> tuple[float, float]:
+        """The memory that only the driver has, and that of the run's other processes."""
+        status = self.wait_for(functools.partial(self._processes, "evaluator"))
+        others = [each for role in ("actor", "evaluator", "shard", "learner") for each in self._processes(role, status)]
+        sizes = []
+        for process in [psutil.Process(self.driver.pid), *others]:
+            with contextlib.suppress(psutil.Error):
+                sizes.append(process.memory_full_info().uss / 1e6)
+        return sizes[0], sum(sizes[1:])
+
+    def _processes(self, role: str, status: Status) -> list[psutil.Process]:
+        pids = _pids(role, status)
+        return [each for name in self.hosts.names for each in self.hosts.processes(name) if each.pid in pids]
+
+    def _busy_host(self) -> str:
+        return self.rng.choice(sorted(self._busy_hosts(self.wait_for(self._busy_hosts))))
+
+    def _busy_hosts(self, status: Status) -> set[str]:
+        return {each["host"] for each in status["processes"]} - {self.nodes.head}
+
+    def _moves_on_without(self, name: str) -> None:
+        self.wait_for(lambda status: name not in self._busy_hosts(status))
+        self.moves_on()
+
+
+def _pids(role: str, status: Status) -> list[int]:
+    entries = status["evaluators"] if role == "evaluator" else [e for e in status["processes"][1:] if e["role"] == role]
+    return [entry["pid"] for entry in entries]
+
+
+def faults_of(victim: Victim, hits_driver: bool) -> dict[str, tuple[int, Callable[[], None]]]:
+    """Each with its weight."""
+    holder = "learner" if victim.run == "on-policy" else "shard"
+    faults: dict[str, tuple[int, Callable[[], None]]] = {
+        "slow link": (3, victim.slow_link),
+        "link cut for seconds": (3, functools.partial(victim.cut_link, True)),
+        "link cut until the run went on": (1, functools.partial(victim.cut_link, False)),
+        "node lost": (1, victim.lose_node),
+    }
+    for role, weight in (("actor", 4), ("evaluator", 3), (holder, 2)):
+        faults[f"{role} killed"] = weight, functools.partial(victim.send, role, signal.SIGKILL)
+        faults[f"{role} frozen"] = 1, functools.partial(victim.send, role, signal.SIGSTOP)
+    for name, number in (("killed", signal.SIGKILL), ("stopped", signal.SIGTERM)) if hits_driver else ():
+        faults[f"driver {name}"] = 1, functools.partial(victim.restart_driver, number)
+    return faults
+
+
+def disturb(victim: Victim, count: int) -> list[tuple[float, float]]:
+    """Returns the memory after each fault in the driver's last life."""
+    caused, memory, started = Counter[str](), [], time.monotonic()
+    for number in range(count):
+        faults = faults_of(victim, hits_driver := number < count / 5)
+        (name,) = victim.rng.choices(list(faults), [weight for weight, _ in faults.values()])
+        print(f"{number + 1:3} {(time.monotonic() - started) / 60:5.1f} min  {name:32}", end="", flush=True)
+        faults[name][1]()
+        victim.nodes.rejoin()
+        caused[name] += 1
+        sizes = victim.megabytes()
+        memory += [] if hits_driver else [sizes]
+        print("driver {:.0f} MB, others {:.0f} MB".format(*sizes), flush=True)
+        time.sleep(victim.rng.random())
+    print(f"\n{count} faults: {dict(sorted(caused.items()))}")
+    return memory
+
+
+def logged(folder: Path, log: str, *keys: str) -> list[list[Any]]:
+    return [[line[key] for key in keys] for line in map(json.loads, (folder / log).read_text().splitlines())]
+
+
+def compare(run: str, disturbed: Path, calm: Path) -> dict[str, bool]:
+    env, preset, settings = RUNS[run]
+    status, actors = read_status(disturbed), int("layout.learners" in settings)
+    settings = {key: value for key, value in settings.items() if key != "layout.evaluators"}
+    expected = joyride.train(
+        env, preset, settings=settings, steps=status["agent_steps"], run_dir=calm, actors=actors, quiet=True
+    )
+    print(f"{status['agent_steps']:,} steps, and {status['rollbacks']} rollbacks in the driver's last life")
+    episodes = [logged(each, "episodes.jsonl", "agent_steps", "env", "score") for each in (disturbed, calm)]
+    scores, all_scores = (logged(each, "evaluations.jsonl", "agent_steps", "scores") for each in (disturbed, calm))
+    return {
+        "the undisturbed run's weights": status["weights_sha256"] == expected.weights_sha256,
+        f"its {len(episodes[1]):,} episodes": episodes[0] == episodes[1],
+        f"its first {len(scores):,} evaluations, of {len(all_scores):,}": scores == all_scores[: max(1, len(scores))],
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("run", choices=RUNS)
+    parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    rng, faults, memory = random.Random(options.seed), Counter[str](), []
+    folder = Path(tempfile.mkdtemp(prefix="chaos"))
+    print(f"the runs and each host's output are in {folder}", flush=True)
+    with Hosts(folder, ["head", "one", "two"]) as hosts:
+        rng = random.Random(f"{options.run} {options.seed}")
+        victim = Victim(RayNodes(hosts, cpus=2), folder / "disturbed", options.run, rng)
+        memory = disturb(victim, options.faults)
+        victim.end(signal.SIGTERM)
 
-    with tempfile.TemporaryDirectory() as folder:
-        started, victim = time.monotonic(), Victim(Path(folder))
-        try:
-            while (minutes := (time.monotonic() - started) / 60) < options.minutes:
-                spares_driver = minutes > options.minutes / 3
-                role, number = rng.choice(WORKER_FAULTS + ([] if spares_driver else 2 * DRIVER_FAULTS))
-                victim.strike(role, number, rng)
-                faults[f"{role} {number.name}"] += 1
-                time.sleep(rng.uniform(1, 8))
-                driver, total = megabytes(victim.driver)
-                if spares_driver:
-                    memory.append((driver, total))
-                print(
-                    f"{minutes:5.1f} min  {role:8}{number.name:8} driver {driver:.0f} MB, all {total:.0f} MB",
-                    flush=True,
-                )
-            status = victim.moves_on()
-            victim.end(signal.SIGTERM)
-        finally:
-            if victim.driver.poll() is None:
-                victim.driver.kill()
-        steps = [json.loads(line)["agent_steps"] for line in Path(folder, "run/metrics.jsonl").read_text().splitlines()]
-
-    print(f"\n{faults.total()} faults: {dict(sorted(faults.items()))}")
-    print(f"{status['agent_steps']:,} steps, {status['replay_lost']:,} transitions lost with shards")
-    growths, quarter = [], max(1, len(memory) // 4)
-    for name, sizes in zip(("driver", "all processes"), zip(*memory, strict=True), strict=True):
+    checks, quarter = compare(options.run, victim.folder, folder / "calm"), max(1, len(memory) // 4)
+    for name, sizes in zip(("the driver", "its other processes"), zip(*memory, strict=True), strict=True):
         early, late = statistics.median(sizes[:quarter]), statistics.median(sizes[-quarter:])
-        growths.append(late / early - 1)
-        print(f"{name}: {early:.0f} MB in the first quarter of the driver's last life, {late:.0f} MB in the last")
-    checks = {
-        f"at least {MIN_FAULTS} faults": faults.total() >= MIN_FAULTS,
-        f"memory grew by at most {MAX_GROWTH:.0%}": max(growths) <= MAX_GROWTH,
-        "no step was logged twice": steps == sorted(set(steps)),
-    }
+        checks[f"{name}: {early:.0f} MB in the first quarter, {late:.0f} in the last"] = late / early <= 1 + MAX_GROWTH
     for check, holds in checks.items():
         print("ok    " if holds else "FAILED", check)
     sys.exit(not all(checks.values()))

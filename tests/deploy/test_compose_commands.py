@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from tests.deploy import hosts
+from benchmarks import hosts
 from tests.deploy.compose import COMPOSE, SECRETS, resolved
 from tests.making import QUIET, SMALL_Q, as_flags, train
 from tests.processes import wait_until

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.deploy import hosts
+from benchmarks import hosts
 from tests.making import QUIET, SMALL_Q, as_flags, train
 from tests.processes import ROOT, wait_until
 
