@@ -1,9 +1,11 @@
 """The actor: collects rollouts from the groups of environments that it is assigned. Independent of Ray."""
 
+import functools
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from torch import nn
@@ -18,13 +20,15 @@ from ..core.protocols import PolicyContext, PolicyOutput
 from ..core.spaces import Array
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import Environment
-from ..networks.torch_state import torch_seeded, torch_threads
+from ..networks.torch_state import TorchStream, torch_threads
 from ..networks.weights import borrow_weights
+from .gpu import GpuEncoders, GpuInference
 from .group import Group
 from .inference import Inference, Inputs
 
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
 _ATARI_SNAPSHOT_EVERY_STEPS = 512
+_Collecting: TypeAlias = Generator[None, None, tuple[GroupResult, list[Chunk]]]
 
 
 @dataclass
@@ -63,6 +67,7 @@ class Actor:
         prioritize: Callable[[Chunk], Chunk] = lambda chunk: chunk,
         compresses: bool = False,
         keeps_states: bool = False,
+        uses_gpu: bool = False,
     ) -> None:
         """With `make_writer`, experience goes to replay. Otherwise it is returned, compressed if asked.
 
@@ -71,6 +76,7 @@ class Actor:
         self._algo, self.network, self._environments = algo, network, environments
         self._seed, self._budget, self._keeps_states = seed, budget, keeps_states
         self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
+        self._gpu = GpuEncoders(network) if uses_gpu else None
         self._groups: dict[int, _GroupState] = {}
         self._open: dict[int, list[Environment]] = {}  # by group, also if it could not be built to the end
         self._repeats = True
@@ -115,8 +121,7 @@ class Actor:
             if weights.version != self._version:
                 borrow_weights(self.network, weights.arrays)
                 self._version = weights.version
-            numbers = self._groups if only is None else [only]
-            collected = [self._collect(number, round_index, weights.version) for number in numbers]
+            collected = self._in_turns(list(self._groups) if only is None else [only], round_index, weights.version)
         if sink is not None:
             sink.insert(round_index, [chunk for _, chunks in collected for chunk in chunks], lane)
         return {result.group: result for result, _ in collected}
@@ -142,25 +147,46 @@ class Actor:
     def close(self) -> None:
         self.release(list(self._open))
 
-    def _collect(self, number: int, round_index: int, version: int) -> tuple[GroupResult, list[Chunk]]:
-        state, spaces, started = self._groups[number], self._environments.spaces, time.perf_counter()
+    def _in_turns(self, numbers: list[int], round_index: int, version: int) -> list[tuple[GroupResult, list[Chunk]]]:
+        """A group runs until it waits for the GPU. Without one, that is to the end of its rollout."""
+        collected, turns = {}, deque[tuple[int, _Collecting, TorchStream, float]]()
+        for number in numbers:
+            # A custom policy may draw from torch's global generator.
+            first_env = self._groups[number].group.indices.start
+            stream = TorchStream(seeds.generator(self._seed, seeds.Stream.ACTOR_TORCH, first_env, round_index))
+            turns.append((number, self._collect(number, round_index, version), stream, 0.0))
+        while turns:
+            number, collecting, stream, seconds = turns.popleft()
+            started = time.perf_counter()
+            try:
+                with stream.drawing():
+                    next(collecting)
+                turns.append((number, collecting, stream, seconds + time.perf_counter() - started))
+            except StopIteration as end:
+                result, chunks = end.value
+                # Without the insert, so a stalled shard is not a slow round.
+                collected[number] = replace(result, seconds=seconds + time.perf_counter() - started), chunks
+        return [collected[number] for number in numbers]
+
+    def _collect(self, number: int, round_index: int, version: int) -> _Collecting:
+        state, spaces = self._groups[number], self._environments.spaces
         envs = state.group.indices
         rng = seeds.generator(self._seed, seeds.Stream.ACTIONS, envs.start, round_index)
-        # A custom policy may draw from torch's global generator.
-        with torch_seeded(seeds.generator(self._seed, seeds.Stream.ACTOR_TORCH, envs.start, round_index)):
-            context = PolicyContext(spaces, rng, envs, self._environments.config.count, evaluation=None)
-            policy = self._algo.policy(self.network, context)
-            inference = Inference(policy, spaces, len(envs), state.policy_state, self._budget)
-            replay = self._algo.replay_spec
-            if inference.state and isinstance(replay, TransitionSpec) and not replay.drops_policy_state:
-                raise InputError(
-                    f"the policy of {self._algo.name} has a state, which transitions do not store. Use "
-                    "RolloutSpec or SequenceSpec, or, if the update does not need the state, "
-                    "TransitionSpec(..., drops_policy_state=True)"
-                )
-            rollout, episodes = self._roll_out(state.group, inference)
-            state.policy_state = inference.state_arrays()
-            chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))
+        context = PolicyContext(spaces, rng, envs, self._environments.config.count, evaluation=None)
+        policy = self._algo.policy(self.network, context)
+        inference = (GpuInference if self._gpu else Inference)(
+            policy, spaces, len(envs), state.policy_state, self._budget
+        )
+        replay = self._algo.replay_spec
+        if inference.state and isinstance(replay, TransitionSpec) and not replay.drops_policy_state:
+            raise InputError(
+                f"the policy of {self._algo.name} has a state, which transitions do not store. Use "
+                "RolloutSpec or SequenceSpec, or, if the update does not need the state, "
+                "TransitionSpec(..., drops_policy_state=True)"
+            )
+        rollout, episodes = yield from self._roll_out(state.group, inference)
+        state.policy_state = inference.state_arrays()
+        chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))
         episodes, state.truncated_episodes, state.truncated_chunks = state.truncated_episodes + episodes, [], []
         result = GroupResult(
             group=number,
@@ -172,12 +198,12 @@ class Actor:
             inserted=sum(map(len, chunks)),
             policy_state=state.policy_state,
             snapshot=state.state_dict() if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
-            seconds=time.perf_counter() - started,  # excludes the insert, so a stalled shard is not a slow round
+            seconds=0.0,
             repeats=self._repeats,
         )
         return result, chunks
 
-    def _roll_out(self, group: Group, inference: Inference) -> tuple[Rollout, list[Episode]]:
+    def _roll_out(self, group: Group, inference: Inference) -> Generator[None, None, tuple[Rollout, list[Episode]]]:
         before, after = inference.state_arrays(), []
 
         def act(inputs: Inputs) -> PolicyOutput:
@@ -185,7 +211,12 @@ class Actor:
             after.append(inference.state_arrays())
             return output
 
-        rollout, episodes = group.collect(act if self._keeps_states else inference, self._algo.rollout_steps)
+        begin = (
+            functools.partial(inference.begin, self._gpu) if self._gpu and isinstance(inference, GpuInference) else None
+        )
+        rollout, episodes = yield from group.collecting(
+            act if self._keeps_states else inference, self._algo.rollout_steps, begin
+        )
         states = {name: np.stack([each[name] for each in after]) for name in before if after}
         if self._make_writer:
             return replace(rollout, policy_state=before, next_states=states), episodes

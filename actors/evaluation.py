@@ -108,7 +108,7 @@ class Evaluator:
             policy = self._algo.policy(self._network, context)
             return Greedy(policy) if self._greedy else policy
 
-        inference = EpisodeInference(make_policy, spaces, self._progress_at(version), TorchStream(rng))
+        inference = EpisodeInference(make_policy, spaces, self._progress_at(version), TorchStream(rng.spawn(1)[0]))
         return inference, generator(self._seed, self._environment_stream, number)
 
     def _play(self, number: int, version: int) -> Generator[Episode | None, None, None]:

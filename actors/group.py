@@ -1,6 +1,6 @@
 """A group: a fixed set of environments that are stepped together. It is the unit of work given to actors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 
 import numpy as np
 
@@ -26,6 +26,16 @@ class Group:
 
     def collect(self, act: Callable[[Inputs], PolicyOutput], steps: int) -> tuple[Rollout, list[Episode]]:
         """Collects a rollout of `steps` steps. Also returns the episodes that ended in it."""
+        try:
+            next(self.collecting(act, steps))
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        raise AssertionError("it pauses only after `begin`")
+
+    def collecting(
+        self, act: Callable[[Inputs], PolicyOutput], steps: int, begin: Callable[[Inputs], None] | None = None
+    ) -> Generator[None, None, tuple[Rollout, list[Episode]]]:
+        """As `collect`. With `begin`, it calls that and pauses before each `act`."""
         size, stack = self._observations.shape[:2]
         frames = list(self._observations.copy().reshape(size * stack, *self._observations.shape[2:]))
         current = np.arange(size * stack).reshape(size, stack)
@@ -39,7 +49,11 @@ class Group:
             first[t] = [length == 0 for length in self._lengths]
             previous_actions[t], previous_rewards[t] = self._previous_actions, self._previous_rewards
             agent_steps = self._steps * self._config.count
-            output = act(Inputs(self._observations, first[t], previous_actions[t], previous_rewards[t], agent_steps))
+            inputs = Inputs(self._observations, first[t], previous_actions[t], previous_rewards[t], agent_steps)
+            if begin:
+                begin(inputs)
+                yield
+            output = act(inputs)
             np.copyto(actions[t], np.reshape(output.actions, actions[t].shape))
             extras.append({name: np.array(extra) for name, extra in output.extras.items()})
 

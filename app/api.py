@@ -58,6 +58,7 @@ def train(
     shards: int | None = None,
     learners: int | None = None,
     device: str | None = None,
+    actor_device: str | None = None,
     address: str | None = None,
     metrics_port: int | None = None,
     callback: Callback | None = None,
@@ -66,7 +67,7 @@ def train(
     """Trains as `joyride train` does, and resumes if `run_dir` holds the run. `settings` is its `--set`."""
     flags = {"preset": preset, "seed": seed, "init_from": init_from}
     flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
+    layout = request.Layout(actors, shards, learners, device, actor_device, address, metrics_port)
     folder = None if run_dir is None else Path(run_dir)
     files = as_files(config)
     name, assignments = with_environment(with_custom_code(settings, encoder, loss), env)
@@ -87,6 +88,7 @@ def resume(
     shards: int | None = None,
     learners: int | None = None,
     device: str | None = None,
+    actor_device: str | None = None,
     address: str | None = None,
     metrics_port: int | None = None,
     callback: Callback | None = None,
@@ -94,7 +96,7 @@ def resume(
 ) -> Result:
     """Continues a run from its newest complete checkpoint."""
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
+    layout = request.Layout(actors, shards, learners, device, actor_device, address, metrics_port)
     with _TURN:
         return run_request(request.to_resume(Path(run_dir), settings or {}, flags | layout.flags()), quiet, callback)
 

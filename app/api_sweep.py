@@ -35,6 +35,7 @@ def sweep(
     shards: int | None = None,
     learners: int | None = None,
     device: str | None = None,
+    actor_device: str | None = None,
     address: str | None = None,
     metrics_port: int | None = None,
     quiet: bool = False,
@@ -61,7 +62,7 @@ def sweep(
         Path(out),
         as_files(config),
         with_custom_code(settings, encoder, loss),
-        flags | request.Layout(actors, shards, learners, device, address, metrics_port).flags(),
+        flags | request.Layout(actors, shards, learners, device, actor_device, address, metrics_port).flags(),
     )
     for path in (path for run in runs if run.config for path in run.config.import_paths):
         if path.startswith("__main__:"):

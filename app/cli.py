@@ -15,6 +15,7 @@ from ..core.errors import InputError, RunError
 from . import cli_results, cli_settings
 from .cli_help import PlainCommand
 from .cli_options import (
+    ActorDevice,
     Actors,
     Address,
     Assignments,
@@ -68,6 +69,7 @@ def train(
     shards: Shards = None,
     learners: Learners = None,
     device: Device = None,
+    actor_device: ActorDevice = None,
     address: Address = None,
     metrics_port: MetricsPort = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config as TOML, and stop.")] = False,
@@ -79,7 +81,7 @@ def train(
 
     flags = {"preset": preset, "seed": seed, "init_from": init_from}
     flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
+    layout = request.Layout(actors, shards, learners, device, actor_device, address, metrics_port)
     run = request.to_train(
         env, run_dir, config or [], config_files.read_assignments(assignments or []), flags | layout.flags(), overwrite
     )
@@ -100,6 +102,7 @@ def resume(
     shards: Shards = None,
     learners: Learners = None,
     device: Device = None,
+    actor_device: ActorDevice = None,
     address: Address = None,
     metrics_port: MetricsPort = None,
 ) -> None:
@@ -108,7 +111,7 @@ def resume(
     from . import api, request
 
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, shards, learners, device, address, metrics_port)
+    layout = request.Layout(actors, shards, learners, device, actor_device, address, metrics_port)
     run = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout.flags())
     api.run_request(run, quiet=False)
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from .cli_options import (
+    ActorDevice,
     Address,
     AllowImport,
     Assignments,
@@ -131,6 +132,7 @@ def sweep(
     shards: Shards = None,
     learners: Learners = None,
     device: Device = None,
+    actor_device: ActorDevice = None,
     address: Address = None,
     metrics_port: Annotated[
         int | None, typer.Option(help="Runs serve metrics on this port and those above it.")
@@ -144,7 +146,7 @@ def sweep(
     from .sweep_plan import plan, read_grid, read_seeds, split
 
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
-    flags |= request.Layout(actors, shards, learners, device, address, metrics_port).flags()
+    flags |= request.Layout(actors, shards, learners, device, actor_device, address, metrics_port).flags()
     axes, given = read_grid(grid or []), read_assignments(assignments or [])
     runs = plan(split(envs), split(presets or []), axes, read_seeds(seeds), out, config or [], given, flags)
     raise typer.Exit(run_sweep(runs, out, jobs, dry_run).exit_status)

@@ -44,7 +44,7 @@ class Policy:
         """Clears the frame stacks and policy state; call it when an episode starts. A seed also reseeds sampling."""
         if seed is not None:
             self._rng = seeds.generator(seed, seeds.Stream.EVALUATION_ACTIONS)
-            self._stream = TorchStream(self._rng)
+            self._stream = TorchStream(self._rng.spawn(1)[0])
         self._last: tuple[Inputs, Tensors] | None = None  # with the state before that step
 
     def act(self, obs: Any, *, greedy: bool = False, action_mask: Any = None, reward: Any = None) -> Any:

@@ -41,6 +41,7 @@ class Layout(NamedTuple):
     shards: int | None
     learners: int | None
     device: str | None
+    actor_device: str | None
     address: str | None
     metrics_port: int | None
 

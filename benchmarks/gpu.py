@@ -112,6 +112,7 @@ class Checks:
                 | ({f"{preset}-on-cpu": partial(self.resume_on_cpu, preset)} if preset in resumed else {})
                 for preset in SETTINGS
             ),
+            {"gpu-actors": self.gpu_actors},
             {"tests": partial(self.tests, "not slow")},
         ]
         timings = {
@@ -157,6 +158,15 @@ class Checks:
         step.figures["weights_sha256"] = ours
         require(ours == theirs, f"the resumed run ends on other weights: {theirs}")
 
+    def gpu_actors(self, step: Step) -> None:
+        """In one process the groups take turns with the GPU, and as actors they share it."""
+        budget, hashes = self._budget, set()
+        for actors in {0, budget.actors["ppo"]}:
+            run, given = f"gpu-actors-{actors}", {"layout.actor_device": budget.device}
+            self._train(step, run, "ppo", budget.steps, actors, given=given)
+            hashes.add(self._finished(step, run, budget.device)["weights_sha256"])
+        require(len(hashes) == 1, "the weights depend on the number of actors")
+
     def resume_on_cpu(self, preset: str, step: Step) -> None:
         require(self._status(preset).get("state") == "finished", f"needs the checkpoint of the step {preset}")
         self._resume(step, preset, "cpu", actors=0)
@@ -184,9 +194,16 @@ class Checks:
         require(step.figures["seconds_to_score"] is not None, f"the run ended below a score of {budget.score}")
 
     def _train(
-        self, step: Step, run: str, preset: str, steps: int, actors: int, stop_when: Callable[[], bool] | None = None
+        self,
+        step: Step,
+        run: str,
+        preset: str,
+        steps: int,
+        actors: int,
+        stop_when: Callable[[], bool] | None = None,
+        given: Mapping[str, object] | None = None,
     ) -> None:
-        settings = {**SHORT, **SETTINGS[preset], **self._budget.settings.get(preset, {})}
+        settings = {**SHORT, **SETTINGS[preset], **self._budget.settings.get(preset, {}), **(given or {})}
         flags = ["--preset", preset, "--run-dir", self._folder / run, "--steps", steps, "--actors", actors]
         flags += ["--device", self._budget.device, *_assignments(settings)]
         step.python("-m", "joyride", "train", "pong", *flags, stop_when=stop_when)

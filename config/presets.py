@@ -26,6 +26,7 @@ _OF_THE_MACHINE = (
     "layout.actors",
     "layout.evaluators",
     "layout.device",
+    "layout.actor_device",
     "layout.address",
     "layout.nodes",
     "layout.metrics_port",

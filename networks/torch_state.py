@@ -61,8 +61,7 @@ class TorchStream:
     """A state of torch's CPU generator, for code whose draws alternate with those of other code."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        """Draws nothing from `rng`."""
-        self._state = torch.Generator().manual_seed(seeds.draw_seed(rng.spawn(1)[0])).get_state()
+        self._state = torch.Generator().manual_seed(seeds.draw_seed(rng)).get_state()
 
     @contextlib.contextmanager
     def drawing(self) -> Iterator[None]:

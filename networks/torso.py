@@ -101,6 +101,11 @@ class Torso(nn.Module):
             after.append(state)
         return {**observation, LSTM_OUTPUT: torch.stack(outputs)}, {LSTM_STATE: torch.cat(after, 1)}
 
+    @property
+    def encoding_modules(self) -> list[nn.Module]:
+        """Those that `encode` uses."""
+        return [self.inputs, self.vector_inputs, self.encoder] + ([self.keyed_inputs] if self.keyed_inputs else [])
+
     def parts_of(self, observation: Observation | Tensor) -> Observation:
         return named_parts(observation, self.spaces) if isinstance(observation, Tensor) else observation
 

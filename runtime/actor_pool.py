@@ -19,6 +19,7 @@ from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from ..monitor.status import ActorStats, Process
 from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
+from .gpu_actors import gpu_share
 from .roles import build_actor
 from .shards import lane_of
 from .workers import Call, Host, RayDied, Worker, WorkerLost
@@ -169,7 +170,8 @@ class ActorPool(abc.ABC):
             self._host.stop(*workers)
 
     def _spawn(self, cpus: int) -> Worker:
-        return self._host.spawn(build_actor, self._config, self._environments, cpus=cpus)
+        gpus = gpu_share(self._config, self._host, is_reserved=bool(cpus))
+        return self._host.spawn(build_actor, self._config, self._environments, cpus=cpus, gpus=gpus)
 
     def _add_slot(self, worker: Worker, groups: list[int], has_cpu: bool = True) -> None:
         self._slots.append(ActorSlot(f"actor {len(self._slots)}", worker, groups))

@@ -20,7 +20,7 @@ from . import ray_compat
 from .cores import actor_count, local_actor_count
 from .ray_watch import RayWatch
 from .ray_workers import OnRay
-from .resources import hold_own_gpu, require_resources
+from .resources import actors_per_gpu, hold_own_gpu, require_resources
 from .variables import variables_set
 
 _MIN_OBJECT_STORE_BYTES = 256 * 2**20
@@ -47,7 +47,7 @@ def connected(
     may_lack_nodes: bool = False,
 ) -> Iterator[OnRay]:
     """Starts or joins Ray. A Ray that the calling program has already started is used as it is, and left running."""
-    layout, processes = config.layout, {}
+    layout, processes, sharing = config.layout, {}, None
     with contextlib.ExitStack() as stack:
         if layout.address == "local":
             actors = local_actor_count(config, usable_cpus(), cuda)
@@ -60,9 +60,11 @@ def connected(
             if not may_lack_nodes:
                 require_resources(stack, config, cuda, warn, poll)
             actors = actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
+            if layout.actor_device == "cuda":
+                sharing = actors_per_gpu(config, cuda)
             if cuda and layout.learners > 1:
                 hold_own_gpu(stack)
-        yield OnRay(actors, layout.address != "local", RayWatch(processes, _shut_down))
+        yield OnRay(actors, layout.address != "local", RayWatch(processes, _shut_down), sharing)
 
 
 @contextlib.contextmanager

@@ -23,6 +23,11 @@ def notes(run: Run) -> Iterator[str]:
             f"the run was on {run.previous_device} and continues on {device.name}, so its weights will differ from an "
             "uninterrupted run's; --device chooses"
         )
+    if run.previous_actor_device != config.layout.actor_device:
+        yield (
+            f"the actors were on {run.previous_actor_device} and continue on {config.layout.actor_device}, so the "
+            "weights will differ from an uninterrupted run's; --actor-device chooses"
+        )
     if idle := idle_hardware(config, machine.usable_cpus(), device.is_cuda):
         yield idle
     if (

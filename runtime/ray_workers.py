@@ -24,12 +24,12 @@ class OnRay:
 
     is_remote = True
 
-    def __init__(self, actors: int, is_cluster: bool, watch: RayWatch) -> None:
-        self.actors, self._watch = actors, watch
+    def __init__(self, actors: int, is_cluster: bool, watch: RayWatch, actors_per_gpu: int | None = None) -> None:
+        self.actors, self.actors_per_gpu, self._watch = actors, actors_per_gpu or actors, watch
         self._is_cluster = is_cluster  # a private Ray reserves nothing, so it takes more workers than it has cores
         self._code = ray.put(UserCode.of_this_process())
 
-    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker:
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker:
         # Ray's own restarts stay off: a new process must first be given the state that the old one had.
         # Ray spreads only actors that request a resource, hence the token amount of memory.
         reserved = {"num_cpus": cpus, "num_gpus": gpus, "memory": 2**20} if self._is_cluster else {"num_cpus": 0}

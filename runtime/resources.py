@@ -12,6 +12,7 @@ from ray.exceptions import RayError
 
 from ..config.schema import Config
 from ..core.errors import InputError
+from .cores import actor_count
 
 _GROWTH_SECONDS = 120
 _RESERVE_SECONDS = 20
@@ -53,8 +54,21 @@ def require_resources(
         raise InputError(f"layout.nodes asks for {layout.nodes} nodes, but the cluster has {_live_nodes()}")
     who = f"{actors} actors" + (f" and {layout.learners} learners" if layout.learners > 1 else "")
     require("CPU", actors + layout.learners - 1, who)  # Ray does not count the driver's CPU
-    if cuda and layout.learners > 1:
-        require("GPU", layout.learners, f"{layout.learners} learners")
+    learner_gpus, actor_gpus = _learner_gpus(config, cuda), int(layout.actor_device == "cuda")
+    if learner_gpus or actor_gpus:
+        users = [f"{layout.learners} learners"] * bool(learner_gpus) + ["actors on a GPU"] * actor_gpus
+        require("GPU", learner_gpus + actor_gpus, " and ".join(users))
+
+
+def actors_per_gpu(config: Config, cuda: bool) -> int:
+    """Call it before the learners take their GPUs."""
+    gpus = int(ray.available_resources().get("GPU", 0)) - _learner_gpus(config, cuda)
+    return -(-actor_count(config, len(config.env.groups)) // max(1, gpus))
+
+
+def _learner_gpus(config: Config, cuda: bool) -> int:
+    """A single learner reserves none, so actors can share its GPU."""
+    return config.layout.learners if cuda and config.layout.learners > 1 else 0
 
 
 def _live_nodes() -> int:

@@ -57,7 +57,8 @@ def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> n
 def build_actor(config: Config, environments: EnvironmentMaker) -> Actor:
     algo, spaces = config.algo, environments.spaces
     network = build_network(config, spaces)
-    actor = functools.partial(Actor, algo, network, environments, config.seed, config.steps)
+    uses_gpu = config.layout.actor_device == "cuda"
+    actor = functools.partial(Actor, algo, network, environments, config.seed, config.steps, uses_gpu=uses_gpu)
     if layout := sequence_layout(config, spaces, network):
         return actor(functools.partial(SequenceWriter, layout=layout), keeps_states=True)
     if not isinstance(replay := algo.replay_spec, TransitionSpec):

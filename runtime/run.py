@@ -25,6 +25,7 @@ from .checkpoints import Checkpoint
 from .evaluations import Evaluations
 from .events import Callback, Event, EventKind
 from .faults import Faults
+from .gpu_actors import require_gpu_memory
 from .initial_weights import load_initial_weights
 from .model_file import Model
 from .replay_training import ReplayTraining
@@ -72,6 +73,7 @@ class Run:
         self.between_rounds = True  # only between rounds is the state consistent, and safe to save
         self._resumed_at_steps = self._resumed_at_updates = 0
         self.previous_device: str | None = None  # the device of the loaded checkpoint, if it records one
+        self.previous_actor_device = config.layout.actor_device
         self._saved_at, self._saving_seconds = time.monotonic(), 0.0
 
     def train(self, report: Callable[[], None]) -> None:
@@ -135,6 +137,8 @@ class Run:
         self.training.start(host, run_id, self.checkpoints, self.stop_request.check)
         self.evaluations.start(host)
         if not self.is_trained:
+            seconds = self.faults.timeout("a new actor", None)
+            require_gpu_memory(self.config, self.environments.spaces, host, seconds, self.stop_request.check)
             self.pool.start(host, self.training.sink)
 
     def stop(self) -> None:
@@ -177,7 +181,7 @@ class Run:
         self.evaluations.load_state_dict(state["evaluations"])
         self.recorder.load_state_dict(state["recorder"])
         self._trained_seconds = self.recorder.throughput.seconds
-        self.previous_device = state.get("device")
+        self.previous_device, self.previous_actor_device = state.get("device"), saved.layout.actor_device
         self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.context.updates
 
     def model(self, weights: Weights) -> Model:

@@ -46,8 +46,9 @@ class Host(Protocol):
 
     is_remote: bool
     actors: int  # how many to start
+    actors_per_gpu: int  # at most, under `--actor-device cuda`
 
-    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker: ...
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker: ...
 
     def free_cpus(self) -> int:
         """The free CPUs of a cluster, which can gain nodes. 0 on any other host."""
@@ -90,9 +91,9 @@ class InProcess:
     """The `Host` for `--actors 0`. A call runs when its result is read, so read results in the order of the calls."""
 
     is_remote = False
-    actors = 1
+    actors = actors_per_gpu = 1
 
-    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker:
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker:
         return _InProcessWorker(role(*arguments))
 
     def free_cpus(self) -> int:
