@@ -14,7 +14,7 @@ from ..core import seeds
 from ..core.algorithm import Algorithm, TransitionSpec
 from ..core.chunks import Chunk, RecordWriter, Sink
 from ..core.errors import InputError
-from ..core.experience import Episode, GroupResult, Rollout, State, Weights
+from ..core.experience import Episode, GroupResult, PackedSnapshot, Rollout, State, Weights
 from ..core.journal import Journal
 from ..core.protocols import PolicyContext, PolicyOutput
 from ..core.spaces import Array
@@ -69,7 +69,7 @@ class Actor:
         keeps_states: bool = False,
         uses_gpu: bool = False,
     ) -> None:
-        """With `make_writer`, experience goes to replay. Otherwise it is returned, compressed if asked.
+        """With `make_writer`, experience goes to replay. Otherwise it is returned. `compresses` is for a cluster.
 
         `keeps_states` is for an algorithm that learns from sequences, and so needs the policy's state within a rollout.
         """
@@ -197,11 +197,16 @@ class Actor:
             rollout=None if state.writers else rollout.packed() if self._compresses else rollout,
             inserted=sum(map(len, chunks)),
             policy_state=state.policy_state,
-            snapshot=state.state_dict() if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
+            snapshot=self._snapshot(state) if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
             seconds=0.0,
             repeats=self._repeats,
         )
         return result, chunks
+
+    def _snapshot(self, state: _GroupState) -> State | PackedSnapshot:
+        # The journal has to look inside other snapshots, which hold only what is new.
+        is_packed = self._compresses and self._environments.config.kind == "atari"
+        return PackedSnapshot.of(state.state_dict()) if is_packed else state.state_dict()
 
     def _roll_out(self, group: Group, inference: Inference) -> Generator[None, None, tuple[Rollout, list[Episode]]]:
         before, after = inference.state_arrays(), []

@@ -1,157 +1,194 @@
-"""Measures what each actor's round costs the driver, the network and the shards, at up to 32 actors.
+"""Measures what actors cost the driver's loop and the links of a cluster. Needs root, and 10 GB of memory.
 
-python -m benchmarks.scaling    # takes about 10 GB of memory
+    python -m benchmarks.scaling [--actors 64] [ROW...]
 
-Actors hand out recorded Pong frames instead of emulating, with a tiny network, and nothing is learned. Times are CPU
-times, since so many actors share the cores.
+Each Ray node is a host of its own on this machine. The run is a real one, but for two things: its actors hand out
+recorded Pong rollouts, and nothing is learned. Times are CPU times, since so many processes share the cores.
 """
 
 import argparse
-import functools
-import pickle
+import itertools
+import os
+import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
-import gymnasium
 import numpy as np
-import psutil
 import ray
 import ray.cloudpickle
 
-from joyride.config import presets
-from joyride.config.layers import Layer
+import joyride
+from benchmarks.hosts import Hosts
+from benchmarks.playback import Playback
+from benchmarks.ray_nodes import RayNodes
+from joyride.algorithms.a2c import A2C
+from joyride.algorithms.ppo import PPO
 from joyride.config.schema import Config
-from joyride.core.experience import Rollout, Weights
-from joyride.core.machine import keep_freed_memory
+from joyride.core.chunks import Chunk
+from joyride.core.experience import GroupResult, Weights
+from joyride.core.journal import Journal
 from joyride.core.spaces import Array
-from joyride.envs.catalog import EnvironmentMaker, look_up
+from joyride.envs.catalog import EnvironmentMaker
 from joyride.networks.weights import export_weights
-from joyride.replay.settings import ReplaySettings
 from joyride.runtime import cluster
-from joyride.runtime.asynchronous import AsynchronousPool
-from joyride.runtime.faults import Faults
-from joyride.runtime.ray_workers import OnRay, _RayCall, _RayWorker
-from joyride.runtime.roles import build_network
-from joyride.runtime.shards import Shards, lane_of
-from joyride.runtime.synchronous import SynchronousPool
+from joyride.runtime.learners import Replica
+from joyride.runtime.ray_watch import RayWatch
+from joyride.runtime.ray_workers import OnRay, _Process, _RayCall, _RayWorker
+from joyride.runtime.roles import build_actor
+from joyride.runtime.run import Run
 from joyride.runtime.workers import Worker
 
+LEARNER_HOSTS, ACTOR_HOSTS = 3, 8
 TINY = {
     "net.encoder": "convolutions",
     "net.convolutions": [{"channels": 1, "kernel": 1, "stride": 28}],
     "net.hidden": 1,
 }
-SHARDS = 2
+NO_UPDATES = {"algo.steps_per_update": 1e9, "replay.warmup_steps": 1, "replay.capacity": "200k", "layout.shards": 2}
+PRESETS: dict[str, dict[str, Any]] = {
+    "ppo-gpu": {"algo.name": "benchmarks.scaling:IdlePPO", "net.normalize_pixels": False},
+    "impala": {"algo.name": "benchmarks.scaling:IdleA2C"},
+    "apex": NO_UPDATES,
+    "r2d2": NO_UPDATES,
+}
+ROWS = ["ppo-gpu:8:1", "ppo-gpu:32:1", "ppo-gpu:32:2", "ppo-gpu:32:4", "impala:16:1", "impala:64:1", "impala:64:2"]
+ROWS += ["impala:64:4", "apex:8:1", "apex:16:1", "r2d2:8:1", "r2d2:16:1", "impala:16:1:weights"]
+ROUNDS_IN_A_CYCLE = 8  # of all groups, in asynchronous mode; about as in the presets
+WARM_UP_CYCLES, CYCLES = 3, 6
 
 
-def config_of(env: str, preset: str, settings: dict[str, Any]) -> Config:
-    entry = look_up(env)
-    return presets.new_config([Layer("benchmark", {"env.id": entry.id, **entry.implied, "preset": preset, **settings})])
+class IdlePPO(PPO):
+    def learner(self, network: Any, context: Any) -> Any:
+        return lambda *_: None
 
 
-@functools.cache
-def pong_frames() -> list[Array]:
-    rng = np.random.default_rng(0)
-    game = EnvironmentMaker(config_of("pong", "ppo", {}).env).make(rng)
-    return [game.reset()[0], *(game.step(int(rng.integers(6))).frame[0] for _ in range(500))]
+class IdleA2C(A2C):
+    def learner(self, network: Any, context: Any) -> Any:
+        return lambda *_: None
 
 
-class Recording(gymnasium.Env[Array, np.int64]):
-    observation_space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
-    action_space = gymnasium.spaces.Discrete(6)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
-        self.position = self.start = (seed or 0) % 100
-        return pong_frames()[self.position], {}
-
-    def step(self, action: np.int64) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        self.position += 1
-        return pong_frames()[self.position], 0.0, self.position == self.start + 400, False, {}
+class Recorder(list[Chunk]):
+    def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:  # type: ignore[override]
+        self[:] = chunks
 
 
-class Reusing(OnRay):
-    """Gives stopped processes their next role, since starting 32 anew for each row would take most of the time."""
+def recorded(config: Config, environments: EnvironmentMaker) -> list[tuple[GroupResult, list[Chunk]]]:
+    """The rounds of a real actor, from after the first 100 steps up to a snapshot."""
+    actor, sink, rounds = build_actor(config, environments), Recorder(), []
+    actor.restore({0: Journal()})
+    weights, skipped = Weights(0, export_weights(actor.network)), 100 // config.algo.rollout_steps
+    for index in itertools.count():
+        rounds.append((actor.collect(index, weights, sink)[0], list(sink)))
+        if index > skipped and rounds[-1][0].snapshot:
+            return rounds[-1:] if rounds[-2][0].snapshot else rounds
+    raise AssertionError
 
-    def __init__(self) -> None:
-        super().__init__(0, is_cluster=False)
-        self._idle: list[Any] = []
 
-    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: int = 0) -> Worker:
-        if not self._idle:
-            return super().spawn(role, *arguments)
-        actor = self._idle.pop()
-        return _RayWorker(actor, _RayCall(actor.build.remote(self._code, ray.cloudpickle.dumps((role, arguments)))))
+class Cluster(OnRay):
+    """Gives each further learner a host to itself. Stopped processes get their next role, to save time."""
+
+    def __init__(self, addresses: Sequence[str]) -> None:
+        super().__init__(0, True, RayWatch({}, ray.shutdown))
+        learners, others = addresses[:LEARNER_HOSTS], addresses[LEARNER_HOSTS:]
+        self._addresses = {True: itertools.cycle(learners), False: itertools.cycle(others)}
+        self._idle: dict[object, list[Any]] = defaultdict(list)
+        self._roles: dict[Any, object] = {}
+        self.rounds: Any = None
+
+    def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker:
+        if role is build_actor:
+            self.rounds = self.rounds or recorded(*arguments)
+            role, arguments = Playback, (self.rounds,)
+        if self._idle[role]:
+            actor = self._idle[role].pop()
+        else:
+            resources = {f"node:{next(self._addresses[role is Replica])}": 0.001}
+            self._roles[actor := _Process.options(num_cpus=0, resources=resources).remote()] = role
+        started = actor.build.remote(self._code, ray.cloudpickle.dumps((role, arguments)))
+        return _RayWorker(actor, _RayCall(started, self._watch), self._watch)
+
+    def free_cpus(self) -> int:
+        return 0
 
     def stop(self, *workers: Any) -> None:
         ray.get([worker.actor.call.remote("close") for worker in workers])
-        self._idle += [worker.actor for worker in workers]
+        for worker in reversed(workers):
+            self._idle[self._roles[worker.actor]].append(worker.actor)
 
 
-def measure(host: Reusing, name: str, actors: int, steps: int) -> None:
-    preset, _, group_size = name.partition(":")
-    size = int(group_size or config_of("pong", preset, {}).env.group_size)
-    given = TINY | {"env.count": actors * size, "env.group_size": size}
-    given |= {"layout.address": "a cluster", "layout.actor_timeout_seconds": 600}
-    config = config_of("benchmarks.scaling:Recording", preset, given)
-    # As on Atari, where a snapshot comes every 512 steps. Other environments send one with each round.
-    environments, host.actors, shards = EnvironmentMaker(config.env), actors, None
-    environments.config = config.env.model_copy(update={"kind": "atari"})
-    weights = Weights(0, export_weights(build_network(config, environments.spaces, initialize=True)))
-    if config.algo.replay_spec:
-        settings = ReplaySettings("benchmark", 0, environments.spaces, 3, 1_000_000, True, 0.6, "batch", 2)
-        shards = Shards(config.layout.model_copy(update={"shards": SHARDS}), settings, host)
-    pacing = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
-    pool = pacing(config, environments, Faults(config.layout, print), weights)
-    pool.start(host, shards.sink if shards else lambda: None)
+def link_bytes(pid: int) -> list[int]:
+    """Received and sent by the host of that process."""
+    numbers = Path(f"/proc/{pid}/net/dev").read_text().partition("eth0:")[2].split()
+    return [int(numbers[0]), int(numbers[8])]
 
-    def run_round() -> list[Any]:
-        results = pool.gather(lambda: None)
-        if shards:
-            shards.replay.commit(pool.weights.version, [(lane_of(config, r.group), r.round_index) for r in results])
-        else:
-            Rollout.concatenate([result.rollout for result in results if result.rollout])
-        pool.publish(Weights(pool.weights.version + 1, weights.arrays))
-        return results
 
-    def clocks() -> Array:
-        processes = [psutil.Process(process.pid).cpu_times() for process in (shards.processes if shards else [])]
-        sent = sum(shard.bytes for shard in shards.replay.stats()) if shards else 0
-        return np.array([time.thread_time(), time.process_time(), sum(p.user + p.system for p in processes), sent])
+def measure(host: Cluster, row: str, actors: int) -> None:
+    preset, size, learners, *with_weights = row.split(":")
+    settings = (
+        PRESETS[preset] | ({} if with_weights else TINY) | {"env.group_size": size, "env.count": actors * int(size)}
+    )
+    settings |= {"eval.every_steps": 0, "learner.threads": 1, "layout.actor_timeout_seconds": 600}
+    cycle = 1 if preset == "ppo-gpu" else ROUNDS_IN_A_CYCLE
+    if cycle > 1:
+        settings["algo.batch_envs"] = settings["env.count"] // cycle
+    host.actors, host.rounds, clocks, publish = actors, None, list[Array](), Run._publish
 
-    while not all(stats.steps for stats in pool.stats):
-        run_round()
-    before, rounds = clocks(), max(4, steps // config.round_steps)
-    results = [result for _ in range(rounds) for result in run_round()]
-    loop, driver, shard_seconds, shard_bytes = (clocks() - before) / len(results)
-    driver_bytes = np.mean([len(pickle.dumps(result)) for result in results])
-    cells = [
-        name,
-        actors,
-        size * config.algo.rollout_steps,
-        *(f"{1e3 * s:.2f}" for s in (loop, driver, shard_seconds)),
-    ]
-    print("|", " | ".join(map(str, [*cells, f"{driver_bytes / 1e3:.1f}", f"{shard_bytes / 1e3:.1f}"])), "|", flush=True)
-    pool.stop()
-    if shards:
-        shards.stop()
+    def publish_and_read_clocks(run: Run, weights: Weights) -> None:
+        publish(run, weights)
+        if len(clocks) < WARM_UP_CYCLES and not all(stats.steps for stats in run.pool.stats):
+            return
+        if weights.version % cycle == 0:
+            last_learner = [each for each in run.status().processes if each.role == "learner"][-1]
+            links = [*link_bytes(os.getpid()), link_bytes(last_learner.pid)[0]]
+            clocks.append(np.array([time.thread_time(), time.process_time(), *links]))
+        if len(clocks) == WARM_UP_CYCLES + CYCLES:
+            raise Measured(run.config.algo.rollout_steps * int(size), sum(a.nbytes for a in weights.arrays.values()))
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(cluster, "OnRay", return_value=host),
+        mock.patch.object(Run, "_publish", publish_and_read_clocks),
+    ):
+        try:
+            flags = {"actors": actors, "learners": int(learners), "address": "auto", "quiet": True}
+            joyride.train("pong", preset, settings=settings, steps=10**9, run_dir=folder, **flags)
+        except Measured as measured:
+            steps, weight_bytes = measured.args
+    loop, driver, received, sent, learner = (clocks[-1] - clocks[WARM_UP_CYCLES - 1]) / CYCLES / actors
+    cells = [f"`{preset}`", size, steps, learners, f"{1e3 * loop:.2f}", f"{1e3 * driver:.2f}"]
+    cells += [f"{steps / 1e3 / loop:,.0f}", *(f"{count / steps:.0f}" for count in (received, sent))]
+    print("|", " | ".join(map(str, cells)), "|", f"{learner / steps:.0f}" * (learners != "1"), "|", flush=True)
+    if with_weights:
+        print(f"In a cycle the driver's host sent {sent * actors / weight_bytes:.1f} times the weights' size.")
+
+
+class Measured(Exception):
+    pass
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--actors", nargs="+", type=int, default=[4, 32])
-    parser.add_argument(
-        "--presets", nargs="+", default=["a2c", "a2c:64", "ppo", "impala", "apex"], help="each NAME or NAME:GROUP_SIZE"
-    )
-    parser.add_argument("--steps", type=int, default=40_000, help="for each row")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", default=ROWS, help="PRESET:GROUP_SIZE:LEARNERS[:weights]")
+    parser.add_argument("--actors", type=int, default=64)
+    parser.add_argument("--addresses", nargs="+", help=argparse.SUPPRESS)  # given to the driver, on the head
     options = parser.parse_args()
-    keep_freed_memory()
-    print("| Preset | Actors | Steps | Loop ms | Driver ms | Shard ms | kB to the driver | kB to shards |")
-    with cluster.connected(config_of("pong", "ppo", {"layout.actors": 40, "env.count": 160}), 0, print, lambda: None):
-        host = Reusing()
-        for preset in options.presets:
-            for actors in options.actors:
-                measure(host, preset, actors, options.steps)
+    if options.addresses:
+        print("| Preset | Group | Steps | Learners | Loop ms | Driver ms | Actors | Bytes in | Bytes out | Learner |")
+        with cluster.joined("auto"):
+            host = Cluster(options.addresses)
+            for row in options.rows:
+                measure(host, row, options.actors)
+        return
+    names = ["head", *(f"node{number}" for number in range(LEARNER_HOSTS + ACTOR_HOSTS))]
+    with tempfile.TemporaryDirectory() as folder, Hosts(Path(folder), names) as hosts:
+        nodes, addresses = RayNodes(hosts, options.actors, 300 * 2**20), list(hosts.addresses.values())[1:]
+        arguments = "-m", "benchmarks.scaling", *sys.argv[1:], "--addresses", *addresses
+        sys.exit(nodes.python(*arguments, stdout=None, stderr=None).wait())
 
 
 if __name__ == "__main__":

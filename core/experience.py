@@ -1,6 +1,7 @@
 """The data that actors and the learner exchange: weights, episodes and rollouts."""
 
 import hashlib
+import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -147,6 +148,20 @@ class PackedRollout:
 
 
 @dataclass(frozen=True)
+class PackedSnapshot:
+    """A snapshot compressed for crossing a network. The driver opens only those that go into a checkpoint."""
+
+    data: bytes
+
+    @staticmethod
+    def of(snapshot: State) -> "PackedSnapshot":
+        return PackedSnapshot(zstandard.compress(pickle.dumps(snapshot), level=1))
+
+    def unpacked(self) -> State:
+        return pickle.loads(zstandard.decompress(self.data))  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
 class GroupResult:
     """The result of one round of one group."""
 
@@ -158,7 +173,7 @@ class GroupResult:
     rollout: Rollout | PackedRollout | None  # None where the experience went to replay, or was returned apart
     inserted: int  # transitions or sequences sent to replay
     policy_state: Mapping[str, Array]  # after this round
-    snapshot: State | None  # the group's state after this round; taken only every few rounds
+    snapshot: State | PackedSnapshot | None  # the group's state after this round; taken only every few rounds
     seconds: float
     repeats: bool = True  # false once the environments were seen not to repeat themselves for a seed
     apart: Any = None  # the driver's handle on a rollout that was returned apart

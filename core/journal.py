@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .experience import GroupResult, State
+from .experience import GroupResult, PackedSnapshot, State
 from .spaces import Array
 
 
@@ -24,12 +24,14 @@ class Journal:
     """A snapshot of the group (None at the very start), the actions of each round since, and the policy's state."""
 
     def __init__(self) -> None:
-        self._snapshot: State | None = None
+        self._snapshot: State | PackedSnapshot | None = None
         self.actions: tuple[Array, ...] = ()
         self.policy_state: dict[str, Array] = {}
 
     @property
     def snapshot(self) -> State | None:
+        if isinstance(self._snapshot, PackedSnapshot):
+            return self._snapshot.unpacked()
         return _concatenated(self._snapshot)  # type: ignore[no-any-return]
 
     def add(self, result: GroupResult) -> None:

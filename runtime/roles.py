@@ -57,12 +57,14 @@ def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> n
 def build_actor(config: Config, environments: EnvironmentMaker) -> Actor:
     algo, spaces = config.algo, environments.spaces
     network = build_network(config, spaces)
-    uses_gpu = config.layout.actor_device == "cuda"
-    actor = functools.partial(Actor, algo, network, environments, config.seed, config.steps, uses_gpu=uses_gpu)
+    is_cluster, uses_gpu = config.layout.address != "local", config.layout.actor_device == "cuda"
+    actor = functools.partial(
+        Actor, algo, network, environments, config.seed, config.steps, compresses=is_cluster, uses_gpu=uses_gpu
+    )
     if layout := sequence_layout(config, spaces, network):
         return actor(functools.partial(SequenceWriter, layout=layout), keeps_states=True)
     if not isinstance(replay := algo.replay_spec, TransitionSpec):
-        return actor(compresses=config.layout.address != "local", keeps_states=config.learns_from_sequences)
+        return actor(keeps_states=config.learns_from_sequences)
     make_writer = functools.partial(ChunkWriter, spaces=spaces, n_step=replay.n_step, gamma=algo.gamma)
     if config.replay.actor_priorities:
         return actor(make_writer, functools.partial(with_priorities, algo, network, spaces, replay.n_step))

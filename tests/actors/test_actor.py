@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from joyride.actors.evaluation import summary
+from joyride.core import codec
 from joyride.core.chunks import decode_chunk
 from joyride.core.experience import Weights
 from joyride.core.journal import Journal
@@ -49,14 +50,19 @@ def test_an_actor_acts_with_the_published_version_after_an_update_and_after_a_re
         journal.add(result)
 
 
-def test_any_actor_can_restore_a_group_from_a_snapshot_and_the_actions_since():
+@pytest.mark.parametrize(("address", "most_bytes"), [("local", 30_000), ("a cluster", 10_000)])
+def test_any_actor_can_restore_a_group_from_a_snapshot_and_the_actions_since(address, most_bytes):
     given = {"env.count": 1, "env.sticky": 0.25, "algo.rollout_steps": 200, "env.size": 42, "net.encoder": "small"}
-    config = config_for("breakout", "rainbow", given | {"net.hidden": 8, "env.max_episode_frames": 700})
+    given |= {"net.hidden": 8, "env.max_episode_frames": 700, "layout.address": address}
+    config = config_for("breakout", "rainbow", given)
     actor, journal, weights = actor_for(config), Journal(), weights_for(config)
     for round_index in range(4):
         journal.add(actor.collect(round_index, weights, Collected())[0])
     assert journal.snapshot is not None
     assert len(journal.actions) == 1
+    assert len(pickle.dumps(journal)) - journal.actions[0].nbytes < most_bytes
+    saved, journal = codec.decode(codec.encode(journal.state_dict())), Journal()
+    journal.load_state_dict(saved)
 
     expected, chunks = Collected(), Collected()
     episodes = actor.collect(4, weights, expected)[0].episodes
