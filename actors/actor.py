@@ -161,7 +161,9 @@ class Actor:
             try:
                 with stream.drawing():
                     next(collecting)
-                turns.append((number, collecting, stream, seconds + time.perf_counter() - started))
+                # A custom algorithm may keep a rollout's noise in the network, which the groups share.
+                requeue = turns.appendleft if ":" in self._algo.name else turns.append
+                requeue((number, collecting, stream, seconds + time.perf_counter() - started))
             except StopIteration as end:
                 result, chunks = end.value
                 # Without the insert, so a stalled shard is not a slow round.

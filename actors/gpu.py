@@ -1,4 +1,4 @@
-"""An actor's encoders on a GPU. The rest of the network stays on the CPU, so every policy works unchanged."""
+"""An actor's encoders on a GPU. The rest of the network stays on the CPU, where policies expect it."""
 
 import functools
 from collections.abc import Callable, Mapping

@@ -44,7 +44,7 @@ class Cluster(ThisMachine):
         return placement.RemoteProcess(command, node, math.floor(1e4 / self._per_gpu) / 1e4)  # as Ray rounds
 
     def _wants_gpu(self, config: Config) -> bool:
-        return "cuda" in (config.layout.device, config.layout.actor_device) or (
+        return config.layout.device == "cuda" or (
             config.layout.device == "auto" and (self._gpus > 0 or torch.cuda.is_available())
         )
 

@@ -115,7 +115,7 @@ class RolloutBatch(Protocol):
 
     def next_values(self, values: Array, value_of: Callable[[Observation], Tensor]) -> Array:
         """The value of each step's next observation. Most are in `values`; `value_of` gives those at the end of the
-        rollout and at time limits."""
+        rollout and at time limits. Each learner calls it on its own share of them, so it must not draw for each row."""
 
     def minibatches(
         self, columns: Mapping[str, Array], epochs: int, size: int, standardize: Collection[str] = ()

@@ -49,7 +49,7 @@ class DataParallel:
         for mean, part in zip(means, flat.split([mean.numel() for mean in means]), strict=True):
             mean.copy_(part.view(mean.shape))
 
-    def all_gather(self, shard: Tensor, batch_size: int, rows: Tensor | slice | None = None) -> Tensor:
+    def all_gather(self, shard: Tensor, batch_size: int, rows: Tensor | None = None) -> Tensor:
         """All rows of a batch, from each rank's shard, or each rank's `rows`. No gradient flows back."""
         if self.size == 1:
             return shard.detach()

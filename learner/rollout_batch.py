@@ -68,7 +68,7 @@ class DeviceRollout:
         return list(self._gathered(torch.stack(tensors, 1)).T.reshape(len(tensors), *self.rewards.shape))
 
     def _gathered(self, own: Tensor) -> Array:
-        return self._context.parallel.all_gather(own, self._units, self.frames.own_units()).cpu().numpy()
+        return self.frames.gathered(own).cpu().numpy()
 
     def _index_by_unit(self) -> Array:
         return self._rollout.index.reshape(self.rewards.size, 1, -1)

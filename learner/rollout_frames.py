@@ -31,6 +31,10 @@ class AllFrames:
     def own_stacks(self) -> Tensor:
         return self._stacks(self.own_units()).flatten(0, 1)
 
+    def gathered(self, own: Tensor) -> Tensor:
+        """Takes a value for each of `own_units`, and gives those of all units. The current batch stays as it is."""
+        return self._context.parallel.all_gather(own, len(self._index))
+
     def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Tensor]]:
         """Splits each order of the units. Gives a minibatch's units, this rank's among them, and their stacks."""
         for order in self._context.device.upload_all(orders):
@@ -71,6 +75,10 @@ class ShardedFrames(AllFrames):
     def own_stacks(self) -> Tensor:
         self.own_units()
         return self._rebalanced(np.arange(len(self._holders)))
+
+    def gathered(self, own: Tensor) -> Tensor:
+        by_holder = np.argsort(self._holders, kind="stable")
+        return super().gathered(own)[self._context.device.upload(np.argsort(by_holder))]
 
     def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Tensor]]:
         for units in (part for order in orders for part in np.array_split(order, count)):

@@ -29,10 +29,10 @@ class RolloutLearner:
         self._held = Rollout.concatenate(rollouts)
         return self._held.without_frames()
 
-    def learn_sharded(self, everyones: Rollout, env_counts: Sequence[int], round_index: int) -> dict[str, float]:
-        """Takes what `hold` gave on all ranks, concatenated, and how many environments each rank holds."""
-        ranks = np.repeat(np.arange(len(env_counts)), env_counts)
-        rollout = everyones.with_frames_of(self._held, ranks == self.context.parallel.rank)
+    def learn_sharded(self, shards: Sequence[Rollout], round_index: int) -> dict[str, float]:
+        """Takes what `hold` gave on each rank."""
+        ranks = np.repeat(np.arange(len(shards)), [len(shard.envs) for shard in shards])
+        rollout = Rollout.concatenate(shards).with_frames_of(self._held, ranks == self.context.parallel.rank)
         return self._learn(rollout, round_index, ranks)
 
     def _learn(self, rollout: Rollout, round_index: int, ranks: Array | None = None) -> dict[str, float]:

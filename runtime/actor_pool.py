@@ -118,7 +118,8 @@ class ActorPool(abc.ABC):
 
     def use_new_nodes(self) -> None:
         """Starts actors on CPUs that a cluster has gained, and gives them groups once they are up."""
-        if time.monotonic() - self._checked_at < _GROWTH_CHECK_SECONDS:
+        # The GPUs were shared out among the first actors.
+        if time.monotonic() - self._checked_at < _GROWTH_CHECK_SECONDS or self._config.layout.actor_device == "cuda":
             return
         self._checked_at = time.monotonic()
         for worker in [worker for worker in self._starting if worker.started.ready(0)]:
@@ -169,8 +170,8 @@ class ActorPool(abc.ABC):
         finally:
             self._host.stop(*workers)
 
-    def _spawn(self, cpus: int) -> Worker:
-        gpus = gpu_share(self._config, self._host, is_reserved=bool(cpus))
+    def _spawn(self, cpus: int, reserves_gpu: bool = True) -> Worker:
+        gpus = gpu_share(self._config, self._host, reserves_gpu)
         return self._host.spawn(build_actor, self._config, self._environments, cpus=cpus, gpus=gpus)
 
     def _add_slot(self, worker: Worker, groups: list[int], has_cpu: bool = True) -> None:
@@ -270,7 +271,10 @@ class ActorPool(abc.ABC):
         if reseed:
             self._faults.warn(f"{slot.name} starts new episodes; the weights will differ from an undisturbed run's")
         # The replacement reserves no CPU, since a cluster that has lost a node may have none to spare.
-        self._assign_worker(slot, self._spawn(cpus=0), has_cpu=False, reseed=reseed)
+        # It does without its share of a GPU only if the one before it never got that.
+        self._assign_worker(
+            slot, self._spawn(cpus=0, reserves_gpu=slot.process is not None), has_cpu=False, reseed=reseed
+        )
         self._faults.restarts.update(["actors", slot.name])
 
 

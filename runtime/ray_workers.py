@@ -106,6 +106,8 @@ class _RayCall:
         except RayTaskError as error:
             if isinstance(error.cause, RunError | InputError):
                 raise error.cause from None
+            if isinstance(error.cause, RayError):  # an argument was lost
+                raise WorkerLost(_how_it_died(error.cause)) from error
             raise
         except RayError as error:
             raise WorkerLost(_how_it_died(error)) from error

@@ -13,6 +13,7 @@ from ray.exceptions import RayError
 from ..config.schema import Config
 from ..core.errors import InputError
 from .cores import actor_count
+from .ray_compat import free_resources_by_node
 
 _GROWTH_SECONDS = 120
 _RESERVE_SECONDS = 20
@@ -60,10 +61,19 @@ def require_resources(
         require("GPU", learner_gpus + actor_gpus, " and ".join(users))
 
 
-def actors_per_gpu(config: Config, cuda: bool) -> int:
-    """Call it before the learners take their GPUs."""
-    gpus = int(ray.available_resources().get("GPU", 0)) - _learner_gpus(config, cuda)
-    return -(-actor_count(config, len(config.env.groups)) // max(1, gpus))
+def gpu_actor_counts(config: Config, cuda: bool, is_rollback: bool) -> tuple[int, int]:
+    """How many actors to start, and how many of them share a GPU. Call it before the learners take theirs."""
+    # After a rollback, Ray may still count the earlier workers as running.
+    nodes = (
+        [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if is_rollback
+        else free_resources_by_node().values()
+    )
+    cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes if node.get("GPU"))) for kind in ("CPU", "GPU"))
+    cpus, gpus = cpus - max(0, _learner_gpus(config, cuda) - 1), gpus - _learner_gpus(config, cuda)
+    if (actors := actor_count(config, cpus)) > cpus and not is_rollback:
+        raise InputError(f"{actors} actors on a GPU need {actors} CPUs, but the nodes with a GPU have {cpus} free")
+    return actors, -(-actors // max(1, gpus))
 
 
 def _learner_gpus(config: Config, cuda: bool) -> int:

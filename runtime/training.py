@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ..config.schema import Config
 from ..core.chunks import Sink
-from ..core.experience import GroupResult, Rollout, State
+from ..core.experience import GroupResult, State
 from ..core.spaces import Spaces
 from ..learner.context import Context
 from ..learner.rollout_learner import RolloutLearner
@@ -73,9 +73,8 @@ class RolloutTraining:
         learner, replicas = self._learner, self._replicas
         if results[0].apart:
             shards = replicas.hold([result.apart for result in results])
-            everyones, env_counts = Rollout.concatenate(shards), [len(shard.envs) for shard in shards]
-            with replicas.doing("learn_sharded", replicas.share(everyones), env_counts, round_index):
-                metrics = learner.learn_sharded(everyones, env_counts, round_index)
+            with replicas.doing("learn_sharded", replicas.share(shards), round_index):
+                metrics = learner.learn_sharded(shards, round_index)
         else:
             rollouts = [result.rollout for result in results if result.rollout]
             with replicas.doing("learn", replicas.share(rollouts), round_index):

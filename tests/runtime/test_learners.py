@@ -7,10 +7,12 @@ import time
 import numpy as np
 import psutil
 import pytest
+import ray
 import torch.distributed
 
 from joyride.runtime import cluster
 from joyride.runtime.model_file import Model
+from joyride.runtime.workers import WorkerLost
 from tests.making import QUIET, SMALL_IMAGES, SMALL_Q, as_flags, config_for, lines, status_of, train
 
 # Unlike Adam's, RMSProp's first steps are in proportion to the gradient, so a wrong scale would show.
@@ -71,6 +73,15 @@ def test_learners_reduce_logged_terms_once_a_round_and_leave_their_group_togethe
     result = train(tmp_path, "CartPole-v1", None, given, steps=512, actors=1, learners=2)
     assert calls == ["reduce"] * (result.updates + 3) + [("learner", True)]
     assert not torch.distributed.is_initialized()
+
+
+def test_a_call_whose_argument_was_lost_counts_as_a_lost_worker(ray_running):
+    with cluster.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None) as host:
+        holder, taker = host.spawn(dict), host.spawn(dict)
+        ray.kill(holder.actor)
+        with pytest.raises(WorkerLost):
+            taker.call("get", holder.call("copy")).result()
+        ray.kill(taker.actor)
 
 
 @pytest.mark.slow
