@@ -9,7 +9,7 @@ import torch
 
 from ..config.schema import Config
 from ..core import user_code
-from ..core.errors import warn
+from ..core.errors import InputError, warn
 from ..runtime import placement
 from ..runtime.command import Command, Started
 from .sweep_machine import ThisMachine, runs_that_fit
@@ -19,6 +19,10 @@ class Cluster(ThisMachine):
     """Puts each learner on the least busy node that sees the sweep's folder. Actors go anywhere."""
 
     def __init__(self, configs: Sequence[Config], jobs: int | None, out: Path, run_count: int) -> None:
+        if any(config.layout.actor_device == "cuda" for config in configs):
+            raise InputError(
+                "a sweep over a cluster gives the GPUs to its learners, so it takes no --actor-device cuda"
+            )
         code = {Path(folder) for config in configs for folder in user_code.folders_of(config.import_paths)}
         self._nodes, blind = placement.nodes_that_see(out.absolute(), [Path.cwd(), *code])
         if blind:

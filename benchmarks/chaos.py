@@ -29,7 +29,7 @@ from joyride.monitor.saved_runs import read_status
 
 # No schedule spans the run, whose length is known only at its end.
 _ALL = {"env.count": 4, "env.group_size": 2, "net.hidden": 32, "algo.lr": 3e-4, "learner.threads": 1}
-_ALL |= {"eval.every_steps": 2048, "eval.episodes": 2, "layout.evaluators": 1}
+_ALL |= {"log.every_steps": 1, "eval.every_steps": 1024, "eval.episodes": 2, "layout.evaluators": 1}
 _ALL |= {"checkpoint.every_seconds": 4, "layout.actor_timeout_seconds": 15}
 # Replay is full early on, so that only a leak can grow.
 _REPLAY = {"replay.capacity": 4000, "replay.warmup_steps": 256, "replay.beta": 0.5, "algo.steps_per_update": 128}
@@ -44,6 +44,17 @@ RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "off-policy": ("CartPole-v1", "rainbow", _ALL | _REPLAY | {"layout.shards": 2}),
     "recurrent": ("CartPole-v1", "r2d2", _ALL | _REPLAY | _R2D2),
 }
+# It rests for three quarters of the time, or training would take most of the CPU that recoveries need.
+DRIVER = """
+import joyride, json, sys, time
+
+def rest(event, since=[time.monotonic()]):
+    if event.kind == "progress":
+        time.sleep(min(3 * (time.monotonic() - since[0]), 2))
+        since[0] = time.monotonic()
+
+joyride.train(**json.loads(sys.argv[1]), callback=rest)
+"""
 TIMEOUT_SECONDS = 600
 MAX_GROWTH = 0.05
 Status = dict[str, Any]
@@ -59,9 +70,8 @@ class Victim:
 
     def start(self) -> None:
         env, preset, settings = RUNS[self.run]
-        script = "import joyride, json, sys; joyride.train(**json.loads(sys.argv[1]))"
         given = {"env": env, "preset": preset, "settings": settings, "steps": 10**9, "run_dir": str(self.folder)}
-        self.driver = self.nodes.python("-c", script, json.dumps(given | {"actors": 2, "address": self.nodes.address}))
+        self.driver = self.nodes.python("-c", DRIVER, json.dumps(given | {"actors": 2, "address": self.nodes.address}))
         self.moves_on()
 
     def wait_for(self, condition: Callable[[Status], object]) -> Status:

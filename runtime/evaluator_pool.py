@@ -46,10 +46,11 @@ class _Member:
     name: str
     worker: Worker
     call: Call | None  # its start, or a time slice
-    deadline: float
+    timeout: float
     job: Job | None = None
     numbers: Sequence[int] = ()  # of the episodes that it holds; between slices, only one that it has begun
     process: Process | None = None
+    called_at: float = field(default_factory=time.monotonic)
 
 
 class EvaluatorPool:
@@ -77,7 +78,7 @@ class EvaluatorPool:
             calls = [member.call for member in busy if member.call]
             ended = self._host.ready(calls, 1, _TICK_SECONDS if must_wait else 0)
             for member, has_ended in zip(busy, ended, strict=True):
-                if has_ended or time.monotonic() > member.deadline:
+                if has_ended or time.monotonic() > member.called_at + member.timeout:
                     self._take(member, poll, is_behind=must_wait or len(jobs) > 1)
         if open_jobs := [job for job in jobs if not job.is_over]:
             self._fill()
@@ -102,13 +103,13 @@ class EvaluatorPool:
         names = (f"evaluator {index}" if index else "the evaluator" for index in itertools.count())
         taken = {member.name for member in self._members}
         for name in itertools.islice((name for name in names if name not in taken), self._size - len(taken)):
-            worker, deadline = self._host.spawn(self._build), time.monotonic() + self._faults.timeout(name, None)
-            self._members.append(_Member(name, worker, worker.started, deadline))
+            worker = self._host.spawn(self._build)
+            self._members.append(_Member(name, worker, worker.started, self._faults.timeout(name, None)))
 
     def _take(self, member: _Member, poll: Callable[[], None], is_behind: bool) -> None:
         assert member.call is not None
         try:
-            result = wait_for(member.call, _LAST_CHANCE_SECONDS, poll)
+            result = wait_for(member.call, _LAST_CHANCE_SECONDS, poll, waited=member.timeout)
         except (WorkerLost, EnvironmentFailure) as error:
             return self._replace(member, member.job, member.numbers, error)
         member.call = None
@@ -141,7 +142,8 @@ class EvaluatorPool:
                     job.shared = job.shared or self._host.share(job.weights)
                     # Its first slice also makes an environment and compiles the kernels.
                     usual = SLICE_SECONDS if member.job is job else None
-                    member.job, member.deadline = job, time.monotonic() + self._faults.timeout(member.name, usual)
+                    member.job, member.timeout = job, self._faults.timeout(member.name, usual)
+                    member.called_at = time.monotonic()
                     member.call = member.worker.call("advance", job.shared, seconds, member.numbers)
 
     def _replace(self, member: _Member, job: Job | None, numbers: Sequence[int], error: RunError) -> None:

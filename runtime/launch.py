@@ -1,6 +1,7 @@
 """A run's life cycle: lock the folder, load a checkpoint, start the workers, train, and clean up however it ends."""
 
 import contextlib
+import gc
 import json
 import math
 import shlex
@@ -64,6 +65,9 @@ def launch(
                 if faults.rollbacks and run.phase == "starting" and not isinstance(cause, FolderTaken):
                     _report_failed_rollback(run, cause)
                 raise
+            # An update and its context refer to each other, and hold the network and the optimiser, perhaps on a GPU.
+            del run
+            gc.collect()
 
 
 def _report_failed_rollback(run: Run, cause: BaseException) -> None:

@@ -63,13 +63,13 @@ class Host(Protocol):
         """Stops the workers, first calling each role's `close`, since environments may own processes or files."""
 
 
-def wait_for(call: Call, seconds: float, poll: Callable[[], None] = lambda: None) -> Any:
+def wait_for(call: Call, seconds: float, poll: Callable[[], None] = lambda: None, waited: float = 0) -> Any:
     """The call's result. The timeout counts short waits, not clock time, so a suspended machine is not a hang."""
     for _ in _ticks(seconds):
         poll()
         if call.ready(_TICK_SECONDS):
             return call.result()
-    raise WorkerLost.unresponsive(seconds)
+    raise WorkerLost.unresponsive(waited + seconds)
 
 
 def wait_for_all(host: Host, calls: Sequence[Call], seconds: float) -> list[Any]:

@@ -231,3 +231,32 @@ def test_the_driver_reserves_the_very_gpu_that_it_computes_on():
     output = subprocess.check_output([sys.executable, "-c", HOLDING], env=env, text=True)
     assert "left: 3" in output
     assert "computes on GPU 5 of the node where the run is started, and Ray does not have that one free" in output
+
+
+SHARING = """
+import ray
+from joyride.runtime import cluster
+from joyride.runtime.gpu_actors import gpu_share
+from joyride.runtime.workers import wait_for_all
+from tests.making import config_for
+
+class Seen:
+    def gpu(self):
+        return ray.get_runtime_context().get_node_id(), *ray.get_gpu_ids()
+
+given = {"layout.address": ADDRESS, "layout.actor_device": "cuda", "env.count": 8, "env.group_size": 1}
+config = config_for("CartPole-v1", "a2c", given)
+with cluster.connected(config, 0, print, lambda: None) as host:
+    workers = [host.spawn(Seen, cpus=1, gpus=gpu_share(config, host, True)) for _ in range(host.actors)]
+    spare = host.spawn(Seen, gpus=gpu_share(config, host, False))
+    *gpus, _ = wait_for_all(host, [worker.call("gpu") for worker in [*workers, spare]], 120)
+    print("actors on each GPU:", *map(gpus.count, set(gpus)))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cluster", ["21"], indirect=True)
+def test_actors_share_a_clusters_gpus_evenly_and_leave_room_for_a_replacement(cluster):
+    script = SHARING.replace("ADDRESS", repr(cluster.address))
+    output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | cluster.env, text=True)
+    assert "actors on each GPU: 2 2" in output

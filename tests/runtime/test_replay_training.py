@@ -1,9 +1,12 @@
 import threading
+import weakref
 
 import pytest
 
 from joyride import RunError
+from joyride.core.errors import StateLost
 from joyride.core.experience import GroupResult
+from joyride.core.machine import no_garbage_collection
 from joyride.core.spaces import Spaces
 from joyride.replay.service import serve
 from joyride.replay.shard import Shard
@@ -12,6 +15,7 @@ from joyride.runtime.checkpoints import Checkpoints
 from joyride.runtime.faults import Faults
 from joyride.runtime.replay_training import ReplayTraining
 from joyride.runtime.roles import build_learner
+from joyride.runtime.run import Run
 from joyride.runtime.workers import InProcess
 from tests.making import SMALL_Q, config_for, lines, status_of, train
 
@@ -93,3 +97,19 @@ def test_a_rollback_that_cannot_start_says_so_in_the_status(tmp_path, monkeypatc
     with pytest.raises(ZeroDivisionError):
         train(tmp_path, "CartPole-v1", "dqn", GIVEN, steps=640)
     assert [status_of(tmp_path)[key] for key in ("state", "error")] == ["failed", "division by zero"]
+
+
+def test_a_rollback_frees_the_earlier_learner(tmp_path, monkeypatch):
+    networks, alive, gather = [], [], Run._gather
+
+    def lose_state_twice(run):
+        if len(networks) < 2:
+            alive.append(sum(network() is not None for network in networks))
+            networks.append(weakref.ref(run.training.context.network))
+            raise StateLost("a shard was lost")
+        return gather(run)
+
+    monkeypatch.setattr(Run, "_gather", lose_state_twice)
+    with no_garbage_collection():
+        train(tmp_path, "CartPole-v1", "dqn", SMALL_Q, steps=1)
+    assert alive == [0, 0]
