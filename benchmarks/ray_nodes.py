@@ -9,6 +9,8 @@ from typing import Any
 from benchmarks.hosts import Hosts
 from joyride.runtime.ray_compat import QUIET
 
+_ATTEMPTS = 3  # on a busy machine, a raylet gives up on its agent
+
 
 class RayNodes:
     def __init__(self, hosts: Hosts, cpus: int, store_bytes: int = 100 * 2**20) -> None:
@@ -34,8 +36,10 @@ class RayNodes:
 
     def _start(self, name: str, flags: str) -> None:
         flags += f" --node-ip-address={self.hosts.addresses[name]} --object-store-memory={self._store_bytes}"
-        if self.hosts.start(
-            name, [str(Path(sys.executable).with_name("ray")), "start", *flags.split()], self._env
-        ).wait():
-            raise SystemExit(f"Ray did not start on {name}:\n{self.hosts.output(name)[-3000:]}")
-        self._raylets[name] = next(each for each in self.hosts.processes(name) if each.name() == "raylet")
+        command = [str(Path(sys.executable).with_name("ray")), "start", *flags.split()]
+        for _ in range(_ATTEMPTS):
+            if self.hosts.start(name, command, self._env).wait() == 0:
+                self._raylets[name] = next(each for each in self.hosts.processes(name) if each.name() == "raylet")
+                return
+            self.hosts.switch_off(name)
+        raise SystemExit(f"Ray did not start on {name}:\n{self.hosts.output(name)[-3000:]}")
