@@ -89,6 +89,7 @@ def test_a_killed_actor_changes_nothing_on_atari_on_the_kernels_path(start, tmp_
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "hung"])
 def test_a_lost_shard_changes_nothing_in_a_synchronous_run(start, tmp_path, how):
     given = CARTPOLE | SMALL_Q | {"layout.shards": 2, "checkpoint.every_steps": 1000}
+    given["replay.beta"] = 0.5  # its schedule spans the run, and the undisturbed one is shorter
     run = start(preset="rainbow", given=given, actors=1)
     run.wait_for(lambda status: status["checkpoint_steps"])
     os.kill(run.pids("shard")[1], how)
