@@ -18,7 +18,7 @@ def test_every_term_is_served_whatever_its_name():
 
 def test_a_key_of_info_is_a_label_whatever_its_name():
     status, key = Status("running", "training", 0, 0, 0, 0, 0, None, None, None, 0, 0, "cpu"), 'a "b"\\ é}'
-    stats = RunStats(status, 0, {}, {}, [], [], 0, 0, 0, {key: 0.5})
+    stats = RunStats(status, 0, {}, {}, [], [], 0, 0, 0, episode_info={key: 0.5})
     with serving("127.0.0.1", 0, lambda: run_metrics(run_info(config_for("CartPole-v1")), stats)) as url:
         families = text_string_to_metric_families(urlopen(url).read().decode())
     ((sample,),) = (family.samples for family in families if family.name == "joyride_episode_info_mean")
