@@ -20,7 +20,7 @@ def settings() -> list[Setting]:
         if line.startswith("## "):
             heading, scope = line.removeprefix("## "), ""
         elif line.startswith("For "):
-            scope = ", for " + re.split("[.:]", line.removeprefix("For "))[0]
+            scope = ", for " + re.split("[.:]", _plain(line).removeprefix("For "))[0]
         elif row := _ROW.fullmatch(line):
             found.append(Setting(row[1], _plain(row[2]), _plain(row[3]), heading + scope))
     return found
