@@ -176,6 +176,7 @@ ASYNCHRONOUS = {
 
 
 @each(ASYNCHRONOUS)
+@pytest.mark.slow
 def test_asynchronous_runs_learn_from_old_policies(tmp_path, task):
     assert task.final_score(tmp_path) >= 0.8
     assert lines(tmp_path / "metrics.jsonl")[-1]["policy_lag"] >= 3  # the other three groups' rounds come between

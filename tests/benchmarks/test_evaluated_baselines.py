@@ -12,7 +12,7 @@ def test_der_is_evaluated_once_after_training():
 
 
 def test_an_evaluated_baseline_reports_its_final_evaluation_and_is_not_done_before(tmp_path, monkeypatch, capsys):
-    baseline = baselines.QUEUE[0]
+    baseline = next(each for each in baselines.QUEUE if each.name == "der-freeway")
     monkeypatch.setattr(baselines, "RUNS", tmp_path)
     monkeypatch.setattr(baselines, "CURVES", tmp_path)
     (folder := tmp_path / baseline.name).mkdir()

@@ -107,8 +107,9 @@ def test_exploration_follows_its_switches_unless_epsilon_is_given():
 
 @pytest.mark.parametrize("preset", sorted(presets.presets().keys() - {"ppo-drq"}))
 def test_no_preset_is_a_linear_model_on_vectors_unless_that_is_asked_for(preset):
-    assert config_for("CartPole-v1", preset).net.hidden
-    assert not config_for("CartPole-v1", preset, {"net.hidden": []}).net.hidden
+    env = "Pendulum-v1" if preset == "sac" else "CartPole-v1"
+    assert config_for(env, preset).net.hidden
+    assert not config_for(env, preset, {"net.hidden": []}).net.hidden
 
 
 def test_learner_threads_do_not_depend_on_the_actors():
