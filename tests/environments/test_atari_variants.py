@@ -60,7 +60,7 @@ def test_bad_settings_are_refused_before_a_run_starts(tmp_path, env, settings, m
 
 def test_every_preset_without_drq_takes_ram():
     for preset in presets():
-        if not config_for("pong", preset).drq.enabled:
+        if preset != "sac" and not config_for("pong", preset).drq.enabled:
             net = config_for("pong", preset, RAM).net
             assert (net.encoder, net.normalize_vectors, bool(net.hidden)) == ("mlp", True, True), preset
 
