@@ -1,8 +1,6 @@
 """The actor: collects rollouts from the groups of environments that it is assigned. Independent of Ray."""
 
 import functools
-import time
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -25,6 +23,7 @@ from ..networks.weights import borrow_weights
 from .gpu import GpuEncoders, GpuInference
 from .group import Group
 from .inference import Inference, Inputs
+from .turns import in_turns
 
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
 _ATARI_SNAPSHOT_EVERY_STEPS = 512
@@ -68,15 +67,18 @@ class Actor:
         compresses: bool = False,
         keeps_states: bool = False,
         uses_gpu: bool = False,
+        interleaves: bool = True,
     ) -> None:
         """With `make_writer`, experience goes to replay. Otherwise it is returned. `compresses` is for a cluster.
 
         `keeps_states` is for an algorithm that learns from sequences, and so needs the policy's state within a rollout.
+        Without `interleaves`, a group's rollout is finished before the next group's begins.
         """
         self._algo, self.network, self._environments = algo, network, environments
         self._seed, self._budget, self._keeps_states = seed, budget, keeps_states
         self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
-        self._gpu = GpuEncoders(network) if uses_gpu else None
+        self._inference = functools.partial(GpuInference, GpuEncoders(network)) if uses_gpu else Inference
+        self._interleaves = interleaves
         self._groups: dict[int, _GroupState] = {}
         self._open: dict[int, list[Environment]] = {}  # by group, also if it could not be built to the end
         self._repeats = True
@@ -94,7 +96,7 @@ class Actor:
         replaying them would repeat.
         """
         maker, groups = self._environments, self._environments.config.groups
-        if 0 in journals and journals[0].snapshot is None and not reseed:
+        if 0 in journals and not journals[0].has_snapshot and not reseed:
             self._repeats = maker.repeat_themselves()
         for number, journal in journals.items():
             indices = groups[number]
@@ -121,10 +123,15 @@ class Actor:
             if weights.version != self._version:
                 borrow_weights(self.network, weights.arrays)
                 self._version = weights.version
-            collected = self._in_turns(list(self._groups) if only is None else [only], round_index, weights.version)
+            tasks = [
+                (self._collect(number, round_index, weights.version), self._torch_stream(number, round_index))
+                for number in (self._groups if only is None else [only])
+            ]
+            collected = in_turns(tasks, self._interleaves)
         if sink is not None:
-            sink.insert(round_index, [chunk for _, chunks in collected for chunk in chunks], lane)
-        return {result.group: result for result, _ in collected}
+            sink.insert(round_index, [chunk for (_, chunks), _ in collected for chunk in chunks], lane)
+        # The seconds are without the insert, so a stalled shard is not a slow round.
+        return {result.group: replace(result, seconds=seconds) for (result, _), seconds in collected}
 
     def collect_apart(self, *arguments: Any) -> tuple[Any, ...]:
         """As `collect`, but the results come without their rollouts, which follow in the order of the groups."""
@@ -147,28 +154,10 @@ class Actor:
     def close(self) -> None:
         self.release(list(self._open))
 
-    def _in_turns(self, numbers: list[int], round_index: int, version: int) -> list[tuple[GroupResult, list[Chunk]]]:
-        """A group runs until it waits for the GPU. Without one, that is to the end of its rollout."""
-        collected, turns = {}, deque[tuple[int, _Collecting, TorchStream, float]]()
-        for number in numbers:
-            # A custom policy may draw from torch's global generator.
-            first_env = self._groups[number].group.indices.start
-            stream = TorchStream(seeds.generator(self._seed, seeds.Stream.ACTOR_TORCH, first_env, round_index))
-            turns.append((number, self._collect(number, round_index, version), stream, 0.0))
-        while turns:
-            number, collecting, stream, seconds = turns.popleft()
-            started = time.perf_counter()
-            try:
-                with stream.drawing():
-                    next(collecting)
-                # A custom algorithm may keep a rollout's noise in the network, which the groups share.
-                requeue = turns.appendleft if ":" in self._algo.name else turns.append
-                requeue((number, collecting, stream, seconds + time.perf_counter() - started))
-            except StopIteration as end:
-                result, chunks = end.value
-                # Without the insert, so a stalled shard is not a slow round.
-                collected[number] = replace(result, seconds=seconds + time.perf_counter() - started), chunks
-        return [collected[number] for number in numbers]
+    def _torch_stream(self, number: int, round_index: int) -> TorchStream:
+        """A custom policy may draw from torch's global generator."""
+        first_env = self._groups[number].group.indices.start
+        return TorchStream(seeds.generator(self._seed, seeds.Stream.ACTOR_TORCH, first_env, round_index))
 
     def _collect(self, number: int, round_index: int, version: int) -> _Collecting:
         state, spaces = self._groups[number], self._environments.spaces
@@ -176,9 +165,7 @@ class Actor:
         rng = seeds.generator(self._seed, seeds.Stream.ACTIONS, envs.start, round_index)
         context = PolicyContext(spaces, rng, envs, self._environments.config.count, evaluation=None)
         policy = self._algo.policy(self.network, context)
-        inference = (GpuInference if self._gpu else Inference)(
-            policy, spaces, len(envs), state.policy_state, self._budget
-        )
+        inference = self._inference(policy, spaces, len(envs), state.policy_state, self._budget)
         replay = self._algo.replay_spec
         if inference.state and isinstance(replay, TransitionSpec) and not replay.drops_policy_state:
             raise InputError(
@@ -218,11 +205,8 @@ class Actor:
             after.append(inference.state_arrays())
             return output
 
-        begin = (
-            functools.partial(inference.begin, self._gpu) if self._gpu and isinstance(inference, GpuInference) else None
-        )
         rollout, episodes = yield from group.collecting(
-            act if self._keeps_states else inference, self._algo.rollout_steps, begin
+            act if self._keeps_states else inference, self._algo.rollout_steps, inference.begin
         )
         states = {name: np.stack([each[name] for each in after]) for name in before if after}
         if self._make_writer:

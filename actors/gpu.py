@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from ..core.errors import InputError
 from ..core.protocols import Observation, TimeStep
 from ..networks.torch_state import acting
 from ..networks.torso import Torso
+from ..networks.transfers import download
 from .inference import Inference, Inputs
 
 Features: TypeAlias = Callable[[], Tensor]  # waits for the GPU
@@ -37,7 +38,7 @@ class GpuEncoders:
         uploaded = {
             name: part.contiguous().pin_memory().to("cuda", non_blocking=True) for name, part in observation.items()
         }
-        return {torso: _download(encode(uploaded)) for torso, encode in self._encoders.items()}
+        return {torso: download(encode(uploaded)) for torso, encode in self._encoders.items()}
 
     def expect(self, observation: Observation, features: Mapping[Torso, Features]) -> None:
         """Has `encode` answer with what `start` gave, if it is asked about these very tensors."""
@@ -46,31 +47,25 @@ class GpuEncoders:
     def _encode(self, torso: Torso, observation: Observation | Tensor) -> Tensor:
         parts = torso.parts_of(observation)
         is_expected = self._features and all(parts.get(name) is part for name, part in self._observation.items())
-        return (self._features if is_expected and "shift" not in parts else self.start(parts))[torso]()
+        features = self._features if is_expected and "shift" not in parts else self.start(parts)
+        return features[torso]().clone()  # a policy may ask twice, and change what it gets
 
 
 class GpuInference(Inference):
     """Call `begin` before each step. Other groups can be stepped between the two."""
 
-    def begin(self, encoders: GpuEncoders, inputs: Inputs) -> None:
+    def __init__(self, encoders: GpuEncoders, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._encoders = encoders
+
+    def begin(self, inputs: Inputs) -> bool:
         with acting():
-            self._encoders, self._step = encoders, super().time_step(inputs)
+            self._step = super().time_step(inputs)
             # A custom encoder may draw, and the groups take turns with the GPU's generator.
             torch.cuda.manual_seed(torch.default_generator.initial_seed() ^ inputs.agent_steps)
-            self._features = encoders.start(self._step.observation)
+            self._features = self._encoders.start(self._step.observation)
+        return True
 
     def time_step(self, inputs: Inputs) -> TimeStep:
         self._encoders.expect(self._step.observation, self._features)
         return self._step
-
-
-def _download(tensor: Tensor) -> Features:
-    copy = tensor.to("cpu", non_blocking=True)
-    copied = torch.cuda.Event(blocking=True)  # it would otherwise spin, on a core that other actors need
-    copied.record()
-
-    def arrived() -> Tensor:
-        copied.synchronize()
-        return copy.clone()  # a policy may ask twice, and change what it gets
-
-    return arrived

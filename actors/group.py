@@ -33,9 +33,9 @@ class Group:
         raise AssertionError("it pauses only after `begin`")
 
     def collecting(
-        self, act: Callable[[Inputs], PolicyOutput], steps: int, begin: Callable[[Inputs], None] | None = None
+        self, act: Callable[[Inputs], PolicyOutput], steps: int, begin: Callable[[Inputs], bool] = lambda _: False
     ) -> Generator[None, None, tuple[Rollout, list[Episode]]]:
-        """As `collect`. With `begin`, it calls that and pauses before each `act`."""
+        """As `collect`. It calls `begin` before each `act`, and pauses if that says so."""
         size, stack = self._observations.shape[:2]
         frames = list(self._observations.copy().reshape(size * stack, *self._observations.shape[2:]))
         current = np.arange(size * stack).reshape(size, stack)
@@ -50,8 +50,7 @@ class Group:
             previous_actions[t], previous_rewards[t] = self._previous_actions, self._previous_rewards
             agent_steps = self._steps * self._config.count
             inputs = Inputs(self._observations, first[t], previous_actions[t], previous_rewards[t], agent_steps)
-            if begin:
-                begin(inputs)
+            if begin(inputs):
                 yield
             output = act(inputs)
             np.copyto(actions[t], np.reshape(output.actions, actions[t].shape))

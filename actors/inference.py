@@ -36,6 +36,10 @@ class Inference:
     def __call__(self, inputs: Inputs) -> PolicyOutput:
         return self._act(inputs, Progress(inputs.agent_steps, self._budget))
 
+    def begin(self, inputs: Inputs) -> bool:
+        """Starts what part of the next step can run in the background, and says whether there is any."""
+        return False
+
     def time_step(self, inputs: Inputs) -> TimeStep:
         observations, first, actions, rewards, _ = inputs
         return TimeStep(

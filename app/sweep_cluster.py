@@ -12,6 +12,7 @@ from ..core import user_code
 from ..core.errors import InputError, warn
 from ..runtime import placement
 from ..runtime.command import Command, Started
+from ..runtime.workers import gpu_fraction
 from .sweep_machine import ThisMachine, runs_that_fit
 
 
@@ -45,7 +46,7 @@ class Cluster(ThisMachine):
         node = min(nodes, key=lambda node: taken.count(node) / node.gpus)
         if taken.count(node) >= self._per_gpu * node.gpus:  # the others were lost
             return None
-        return placement.RemoteProcess(command, node, math.floor(1e4 / self._per_gpu) / 1e4)  # as Ray rounds
+        return placement.RemoteProcess(command, node, gpu_fraction(self._per_gpu))
 
     def _wants_gpu(self, config: Config) -> bool:
         return config.layout.device == "cuda" or (

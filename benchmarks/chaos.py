@@ -65,7 +65,7 @@ class Victim:
 
     def __init__(self, nodes: RayNodes, folder: Path, run: str, rng: random.Random) -> None:
         self.nodes, self.hosts, self.folder, self.run, self.rng = nodes, nodes.hosts, folder, run, rng
-        self._furthest = 0
+        self._furthest, self.exits_rightly = 0, True
         self.start()
 
     def start(self) -> None:
@@ -123,7 +123,17 @@ class Victim:
 
     def end(self, number: signal.Signals) -> None:
         self.driver.send_signal(number)
-        self.driver.wait(TIMEOUT_SECONDS)
+        self.exits_rightly &= self.driver.wait(TIMEOUT_SECONDS) in (-number, 128 + number)
+
+    def leaves_no_process(self) -> bool:
+        def workers() -> list[psutil.Process]:
+            found = []
+            for process in (each for name in self.hosts.names for each in self.hosts.processes(name)):
+                with contextlib.suppress(psutil.Error):
+                    found += [process] * "".join(process.cmdline()).startswith("ray::_Process")
+            return found
+
+        return not psutil.wait_procs(workers(), timeout=60)[1]
 
     def megabytes(self) -> tuple[float, float]:
         """The memory that only the driver has, and that of the run's other processes."""
@@ -204,7 +214,9 @@ def compare(run: str, disturbed: Path, calm: Path) -> dict[str, bool]:
     print(f"{status['agent_steps']:,} steps, and {status['rollbacks']} rollbacks in the driver's last life")
     episodes = [logged(each, "episodes.jsonl", "agent_steps", "env", "score") for each in (disturbed, calm)]
     scores, all_scores = (logged(each, "evaluations.jsonl", "agent_steps", "scores") for each in (disturbed, calm))
+    steps = [logged(each, "metrics.jsonl", "agent_steps") for each in (disturbed, calm)]
     return {
+        f"each of {len(steps[1]):,} rounds logged once": steps[0] == steps[1],
         "the undisturbed run's weights": status["weights_sha256"] == expected.weights_sha256,
         f"its {len(episodes[1]):,} episodes": episodes[0] == episodes[1],
         f"its first {len(scores):,} evaluations, of {len(all_scores):,}": scores == all_scores[: max(1, len(scores))],
@@ -224,8 +236,10 @@ def main() -> None:
         victim = Victim(RayNodes(hosts, cpus=2), folder / "disturbed", options.run, rng)
         memory = disturb(victim, options.faults)
         victim.end(signal.SIGTERM)
+        checks = {"the driver's exit statuses": victim.exits_rightly, "no process is left": victim.leaves_no_process()}
 
-    checks, quarter = compare(options.run, victim.folder, folder / "calm"), max(1, len(memory) // 4)
+    checks |= compare(options.run, victim.folder, folder / "calm")
+    quarter = max(1, len(memory) // 4)
     for name, sizes in zip(("the driver", "its other processes"), zip(*memory, strict=True), strict=True):
         early, late = statistics.median(sizes[:quarter]), statistics.median(sizes[-quarter:])
         checks[f"{name}: {early:.0f} MB in the first quarter, {late:.0f} in the last"] = late / early <= 1 + MAX_GROWTH

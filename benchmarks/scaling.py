@@ -78,7 +78,7 @@ class Recorder(list[Chunk]):
 
 
 def recorded(config: Config, environments: EnvironmentMaker) -> list[tuple[GroupResult, list[Chunk]]]:
-    """The rounds of a real actor, from after the first 100 steps up to a snapshot."""
+    """A real actor's rounds up to its first snapshot after 100 steps; only the last, if each has a snapshot."""
     actor, sink, rounds = build_actor(config, environments), Recorder(), []
     actor.restore({0: Journal()})
     weights, skipped = Weights(0, export_weights(actor.network)), 100 // config.algo.rollout_steps

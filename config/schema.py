@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import SerializeAsAny, model_validator
 
+from ..algorithms import registry
 from ..core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpec
 from ..core.numbers import Count, Positive, PositiveCount, Real
 from ..core.protocols import Progress
@@ -85,6 +86,10 @@ class Config(Section):
         return (
             self.is_bound_by_updates and is_static and not (varies or self.learner.compile or self.layout.learners > 1)
         )
+
+    @property
+    def has_custom_algorithm(self) -> bool:
+        return self.algo.name not in registry.BUILT_IN
 
     @property
     def uses_kernels(self) -> bool:

@@ -12,7 +12,7 @@ Checkpoints hold these bytes, so the layout must never change.
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,6 +28,7 @@ from .transitions import Transitions
 # Checkpoints hold chunks of this length, so it must never shrink.
 CHUNK_STEPS = 8
 _LEVEL = -1  # no entropy coding of literals: a little larger than level 1, and faster to decompress
+_BYTES_IN_A_CALL = 3 << 20  # decompressed
 _LENGTH = struct.Struct("<I")
 # For one record at a time, struct is faster than NumPy.
 _DISCRETE_RECORD = struct.Struct("<IIff")
@@ -100,7 +101,7 @@ def encode_chunk(env: int, sequence: int, records: Array, frames: Sequence[bytes
 
 def decode_chunk(chunk: Chunk, spaces: Spaces, n_step: int) -> Transitions:
     """Every transition of a chunk, in order."""
-    return ChunkReader(spaces, n_step).gather([chunk.data] * len(chunk), range(len(chunk)))
+    return ChunkReader(spaces, n_step).whole(chunk)
 
 
 def frame_bytes(spaces: Spaces) -> int:
@@ -146,6 +147,18 @@ class RecordReader:
         except zstandard.ZstdError as error:
             raise MalformedChunk(f"a chunk is damaged: {error}") from error
 
+    def _decompress_all(self, chunks: Sequence[bytes]) -> Iterator[memoryview]:
+        """Many in a call, as threads that give up the interpreter lock for each chunk mostly wait for each other."""
+        count = max(1, _BYTES_IN_A_CALL // self.max_plain_bytes)
+        for start in range(0, len(chunks), count):
+            part = list(chunks[start : start + count])
+            for data in part:
+                self._declared_bytes(data)
+            try:
+                yield from map(memoryview, self._decompressor.multi_decompress_to_buffer(part))  # type: ignore[call-overload,arg-type]
+            except zstandard.ZstdError as error:
+                raise MalformedChunk(f"a chunk is damaged: {error}") from error
+
 
 class ChunkReader(RecordReader):
     """Checks and decodes chunks of transitions."""
@@ -158,13 +171,17 @@ class ChunkReader(RecordReader):
 
     def gather(self, chunks: Sequence[bytes], offsets: Sequence[int]) -> Transitions:
         """Transition `offsets[i]` of `chunks[i]`, for each i."""
-        batch = empty_transitions(self._spaces, len(chunks))
+        return self._transitions(self._decompress_all(chunks), offsets)
+
+    def whole(self, chunk: Chunk) -> Transitions:
+        return self._transitions([memoryview(self._decompress(chunk.data))] * len(chunk), range(len(chunk)))
+
+    def _transitions(self, plain_chunks: Iterable[memoryview], offsets: Sequence[int]) -> Transitions:
+        batch = empty_transitions(self._spaces, len(offsets))
         out, next_out = batch.observations.data.cast("B"), batch.next_observations.data.cast("B")
         width, size = self._spaces.stack * self._frame_bytes, self._dtype.itemsize
-        records, previous = bytearray(), None
-        for row, (data, offset) in enumerate(zip(chunks, offsets, strict=True)):
-            if data is not previous:
-                plain, previous = memoryview(self._decompress(data)), data
+        records = bytearray()
+        for row, (plain, offset) in enumerate(zip(plain_chunks, offsets, strict=True)):
             (length,), end = _LENGTH.unpack_from(plain), _LENGTH.size + (offset + 1) * size
             start = self._frame_start(length, offset)
             next_start = start + _STEPS.unpack_from(plain, end - _STEPS.size)[0] * self._frame_bytes

@@ -29,6 +29,10 @@ class Journal:
         self.policy_state: dict[str, Array] = {}
 
     @property
+    def has_snapshot(self) -> bool:
+        return self._snapshot is not None
+
+    @property
     def snapshot(self) -> State | None:
         if isinstance(self._snapshot, PackedSnapshot):
             return self._snapshot.unpacked()

@@ -72,8 +72,8 @@ class SequenceReader(RecordReader):
 
     def gather(self, chunks: Sequence[bytes], offsets: Sequence[int]) -> Sequences:
         batch = frames, rows, states = self._layout.empty(len(chunks))
-        for index, data in enumerate(chunks):
-            if len(plain := self._decompress(data)) != self.max_plain_bytes:
+        for index, plain in enumerate(self._decompress_all(chunks)):
+            if len(plain) != self.max_plain_bytes:
                 raise MalformedChunk(f"a chunk has {len(plain)} bytes, which does not fit {self.record}")
             parts = np.split(np.frombuffer(plain, np.uint8), [self._rows_start, self._state_start])
             for array, part in zip((frames, rows, states), parts, strict=True):

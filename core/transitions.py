@@ -1,6 +1,6 @@
 """Sampled transitions and sequences, and the learner's interface to replay."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -36,8 +36,6 @@ class Sample(Generic[Records]):
     records: Records  # only this learner's rows of the batch, unlike the other fields
     weights: Array  # [B] float32 importance weights; ones under uniform sampling
     keys: Array  # meaningful only to the source
-    chunks: Sequence[bytes] = ()  # each row's, still compressed
-    offsets: Sequence[int] = ()  # of each row in its chunk
 
 
 class Source(Protocol):

@@ -68,18 +68,6 @@ class Device:
         packed.record_stream(computing)
         return [packed[at].view(dtype).view(a.shape) for at, dtype, a in zip(places, dtypes, arrays, strict=True)]
 
-    def download(self, tensor: Tensor) -> Callable[[], Array]:
-        """Starts the copy. Only calling the result waits for it."""
-        copy = tensor.to("cpu", non_blocking=True)
-        copied = torch.cuda.current_stream(self.torch).record_event() if self.is_cuda else None
-
-        def arrived() -> Array:
-            if copied is not None:
-                copied.synchronize()
-            return copy.numpy()
-
-        return arrived
-
     def prepare(self, network: nn.Module) -> None:
         """Has the network's forward pass obey `learner.bfloat16` and `learner.compile`."""
         forward = network.forward

@@ -19,12 +19,13 @@ from ..core.sections import ReplayConfig
 from ..core.spaces import Array
 from ..core.transitions import Priorities, Sample, Source
 from ..networks.torso import update_input_statistics
+from ..networks.transfers import download
 from .context import Context
 from .curiosity import Curiosity
 from .lookahead import Lookahead
 from .metrics import Diverged
 from .replay_batches import SequenceBatches, TransitionBatches
-from .shared_source import ReceivingSource
+from .shared_source import ReadChunks, ReceivingSource
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,9 @@ class ReplayLearner:
                     source.update_priorities(sample, self._gathered(priorities))
                 self.busy_seconds += time.perf_counter() - started
 
-    def follow(self, updates: range) -> None:
-        """Makes the updates of rank 0, with the rows that it passes on."""
-        self.learn(ReceivingSource(self._batches.reader.gather, self.context.parallel), updates)
+    def follow(self, updates: range, read: ReadChunks) -> None:
+        """Makes the updates of rank 0, on this rank's rows of its draws."""
+        self.learn(ReceivingSource(read, self._batches.reader.gather, self.context.parallel), updates)
 
     def state_dict(self) -> State:
         return self.context.state_dict() | ({"curiosity": self._curiosity.state_dict()} if self._curiosity else {})
@@ -110,11 +111,11 @@ class ReplayLearner:
                 f"replay.prioritized needs the update of {context.algo.name} to return a priority for each "
                 "transition or sequence"
             )
-        arriving = context.device.download(context.parallel.all_gather(priorities, context.batch_size).abs().float())
+        arriving = download(context.parallel.all_gather(priorities, context.batch_size).abs().float())
         return functools.partial(_finite, arriving, context.updates)
 
 
-def _finite(arriving: Callable[[], Array], updates: int) -> Array:
-    if not np.isfinite(priorities := arriving()).all():
+def _finite(arriving: Callable[[], Tensor], updates: int) -> Array:
+    if not np.isfinite(priorities := arriving().numpy()).all():
         raise Diverged("loss", updates)
     return priorities

@@ -68,17 +68,19 @@ class ShardedFrames(AllFrames):
         """`ranks` says who holds each environment, and `envs` which environment each unit is of."""
         super().__init__(frames, index, context)
         self._ranks, self._holders = ranks, ranks[envs]
+        self._own, self._own_array = self._positions(self._holders), context.positions
 
     def own_units(self) -> Positions:
-        return self._positions(self._holders)
+        self._start_batch(len(self._holders))
+        self._context.positions = self._own_array
+        return self._own
 
     def own_stacks(self) -> Tensor:
         self.own_units()
         return self._rebalanced(np.arange(len(self._holders)))
 
     def gathered(self, own: Tensor) -> Tensor:
-        by_holder = np.argsort(self._holders, kind="stable")
-        return super().gathered(own)[self._context.device.upload(np.argsort(by_holder))]
+        return self._context.parallel.all_gather(own, len(self._holders), self._own)
 
     def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Tensor]]:
         for units in (part for order in orders for part in np.array_split(order, count)):

@@ -1,38 +1,48 @@
-"""Replay batches for data-parallel learners: rank 0 draws each, and sends every rank its rows, still compressed."""
+"""Replay batches for data-parallel learners: rank 0 draws each, and every rank fetches its own rows from the shards."""
 
 import contextlib
-import itertools
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, Protocol
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 
-from ..core.transitions import Priorities, Sample, Source
+from ..core import codec
+from ..core.experience import State
+from ..core.spaces import Array
+from ..core.transitions import Priorities, Sample
+from ..replay.client import Replay
+from ..replay.connection import ShardLost
+from ..replay.prefetch import Part
+from ..replay.sampler import KEY, CompressedBatch
 from .data_parallel import DataParallel
 
-
-class _Replay(Source, Protocol):
-    def samples(
-        self, updates: range, batch_size: int, beta: float, rows: slice = ...
-    ) -> Generator[Sample[Any], None, None]: ...
+ReadChunks: TypeAlias = Callable[[Sequence[bytes], Array], Sequence[bytes]]  # as `Sampler.read`
+_NO_SHARD = -1
 
 
 class ScatteringSource:
-    """Rank 0's source."""
+    """Rank 0's source. Before each update it tells the others of all new draws, so they can fetch ahead as it does."""
 
-    def __init__(self, replay: _Replay, parallel: DataParallel) -> None:
+    def __init__(self, replay: Replay, parallel: DataParallel) -> None:
         self._replay, self._parallel = replay, parallel
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
         own, *others = (self._parallel.shard(batch_size, rank) for rank in range(self._parallel.size))
-        with contextlib.closing(self._replay.samples(updates, batch_size, beta, own)) as samples:
+        drawn = deque[CompressedBatch]()
+        with contextlib.closing(self._replay.samples(updates, batch_size, beta, Part(own, drawn.append))) as samples:
             for _ in updates:
                 messages = [b"" for _ in others]
                 try:
                     sample = next(samples)
-                    messages = [_message(sample, rows) for rows in others]
+                    new = [drawn.popleft() for _ in range(len(drawn))]
+                    messages = [codec.encode({"draws": [_header(each, rows) for each in new]}) for rows in others]
                 finally:  # a lost shard ends the round early, on the other ranks too
                     self._parallel.scatter(messages)
+                if (lost := _lost_by_any_rank(self._parallel, _NO_SHARD)) != _NO_SHARD:
+                    raise ShardLost(lost, "as another learner read from it")
                 yield sample
             yield from samples  # no batch is left, but the source still has priorities to send
 
@@ -43,25 +53,40 @@ class ScatteringSource:
 class ReceivingSource:
     """The source of the other ranks."""
 
-    def __init__(self, decode: Callable[[Sequence[bytes], Sequence[int]], Any], parallel: DataParallel) -> None:
-        self._decode, self._parallel = decode, parallel
+    def __init__(
+        self, read: ReadChunks, decode: Callable[[Sequence[bytes], Sequence[int]], Any], parallel: DataParallel
+    ) -> None:
+        self._read, self._decode, self._parallel = read, decode, parallel
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
-        rows = self._parallel.shard(batch_size)
-        for _ in updates:
-            if not (message := self._parallel.receive()):
-                return
-            weights = np.frombuffer(message, np.float32, batch_size)
-            table = np.frombuffer(message, np.int32, 2 * (rows.stop - rows.start), weights.nbytes)
-            offsets, sizes = table.reshape(2, -1).tolist()
-            edges = itertools.accumulate(sizes, initial=weights.nbytes + table.nbytes)
-            chunks = [message[start:stop] for start, stop in itertools.pairwise(edges)]
-            yield Sample(self._decode(chunks, offsets), weights, keys=np.empty(0))
+        fetcher, fetches = ThreadPoolExecutor(1, "replay-fetch"), deque[Future[Sample[Any]]]()
+        try:
+            for _ in updates:
+                if not (message := self._parallel.receive()):
+                    return
+                fetches.extend(fetcher.submit(self._fetch, header) for header in codec.decode(message)["draws"])
+                error = fetches[0].exception()
+                lost = error.index if isinstance(error, ShardLost) else _NO_SHARD
+                if _lost_by_any_rank(self._parallel, lost) != _NO_SHARD:
+                    return
+                yield fetches.popleft().result()
+        finally:
+            fetcher.shutdown(cancel_futures=True)
 
     def update_priorities(self, sample: Sample[Any], priorities: Priorities) -> None:
         """Does nothing: rank 0 has the same priorities, and sends them."""
 
+    def _fetch(self, header: State) -> Sample[Any]:
+        keys = np.frombuffer(header["keys"], KEY)
+        chunks = self._read(header["chunks"] or [b""] * len(keys), keys)
+        return Sample(self._decode(chunks, header["offsets"]), header["weights"], keys)
 
-def _message(sample: Sample[Any], rows: slice) -> bytes:
-    table = np.array([sample.offsets[rows], list(map(len, sample.chunks[rows]))], np.int32)
-    return b"".join([sample.weights.tobytes(), table.tobytes(), *sample.chunks[rows]])
+
+def _header(batch: CompressedBatch, rows: slice) -> State:
+    chunks = batch.chunks[rows] if any(batch.chunks[rows]) else []  # only an old server sends them with a draw
+    keys = batch.keys[rows].tobytes()
+    return {"weights": batch.weights, "keys": keys, "offsets": batch.offsets[rows], "chunks": chunks}
+
+
+def _lost_by_any_rank(parallel: DataParallel, shard: int) -> int:
+    return int(parallel.all_gather(torch.tensor([shard]), parallel.size).max())

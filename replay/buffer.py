@@ -36,9 +36,13 @@ class Buffer:
         for tree in self._trees:
             tree.set(slots, masses[-len(slots) :])
 
+    def holds(self, generations: Array, ids: Array) -> Array:
+        live: Array = (generations == self._generation) & self.store.holds(ids)
+        return live
+
     def update(self, generations: Array, ids: Array, priorities: Array) -> None:
         """Sets new priorities. Updates for evicted transitions are dropped and counted."""
-        live = (generations == self._generation) & self.store.holds(ids)
+        live = self.holds(generations, ids)
         slots, masses = ids[live] % self.store.capacity, self._to_masses(priorities[live])
         self.stale_updates += len(ids) - len(slots)
         for tree in self._trees:

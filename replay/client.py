@@ -13,7 +13,7 @@ from ..core.transitions import Priorities, Sample
 from . import shard_pb2 as pb
 from .connection import Connection
 from .messages import MASS_BYTES, are_priorities, chunk_format
-from .prefetch import Prefetcher
+from .prefetch import Part, Prefetcher
 from .reshard import reshard, share
 from .sampler import PriorityUpdate, Sampler
 from .settings import ReplaySettings
@@ -96,13 +96,10 @@ class Replay:
         ]
 
     def samples(
-        self, updates: range, batch_size: int, beta: float, rows: slice = slice(None)
+        self, updates: range, batch_size: int, beta: float, part: Part | None = None
     ) -> Generator[Sample[Any], None, None]:
-        """A batch for each update. Batch k sees the priorities of batches up to k - `priority_delay_updates`.
-
-        Only `rows` are decompressed.
-        """
-        return self._prefetcher.samples(updates, batch_size, beta, rows)
+        """A batch for each update. Batch k sees the priorities of batches up to k - `priority_delay_updates`."""
+        return self._prefetcher.samples(updates, batch_size, beta, part)
 
     def update_priorities(self, sample: Sample[Any], priorities: Priorities) -> None:
         """Set a batch's raw priorities. Does nothing under uniform sampling."""

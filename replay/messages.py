@@ -25,6 +25,7 @@ Request: TypeAlias = (
     | pb.InsertRequest
     | pb.CommitRequest
     | pb.SampleRequest
+    | pb.ReadRequest
     | pb.ExportRequest
     | pb.RestoreRequest
 )

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ..core.chunks import frame_bytes
 from ..core.errors import RunError
@@ -17,6 +17,13 @@ PendingUpdate: TypeAlias = Callable[[], PriorityUpdate]
 _DRAWS_PER_CALL = 512  # a call has a fixed cost, so batches that wait for no priorities share one
 _DECODE_THREADS = 2
 _LARGE_BATCH_BYTES = 2 << 20  # of observations; below it, more threads only fight over the interpreter lock
+
+
+class Part(NamedTuple):
+    """What one of several learners takes of each batch."""
+
+    rows: slice  # the only ones whose chunks are fetched
+    announce: Callable[[CompressedBatch], None]  # is given each batch as soon as it is drawn, on another thread
 
 
 class Prefetcher:
@@ -35,7 +42,9 @@ class Prefetcher:
         else:
             self._unsent.append(update)
 
-    def samples(self, updates: range, batch_size: int, beta: float, rows: slice) -> Generator[Sample[Any], None, None]:
+    def samples(
+        self, updates: range, batch_size: int, beta: float, part: Part | None
+    ) -> Generator[Sample[Any], None, None]:
         if self._unsent is not None:
             raise RuntimeError("finish or close one call of samples() before the next")
         batch_steps = batch_size * self._settings.record_steps
@@ -52,16 +61,20 @@ class Prefetcher:
         failures: list[Exception] = []
         unsent: list[PendingUpdate] = []
         self._unsent = unsent
+        rows, announce = part or Part(slice(None), lambda _: None)
 
         def fetch(wanted: range, pending: Sequence[PendingUpdate]) -> list[Future[Sample[Any]]]:
             if failures:
                 raise failures[0]  # instead of waiting for an unresponsive shard once more for each queued call
             try:
-                batches = self._sampler.draw(wanted, batch_size, beta, [update() for update in pending])
+                batches = self._sampler.draw(wanted, batch_size, beta, [each() for each in pending], part is None)
+                for batch in batches:
+                    announce(batch)
+                chunks = [self._sampler.read(batch.chunks[rows], batch.keys[rows]) for batch in batches]
             except Exception as error:
                 failures.append(error)
                 raise
-            return [decoder.submit(self._decode, batch, rows) for batch in batches]
+            return [decoder.submit(self._decode, *each, rows) for each in zip(batches, chunks, strict=True)]
 
         def ask_for(wanted: range) -> None:
             for start in range(0, len(wanted), per_call):
@@ -90,6 +103,6 @@ class Prefetcher:
             wait(fetches)
             wait([*decodes, *(decode for done in fetches if not done.exception() for decode in done.result())])
 
-    def _decode(self, batch: CompressedBatch, rows: slice) -> Sample[Any]:
-        records: Any = self._settings.reader().gather(batch.chunks[rows], batch.offsets[rows])
-        return Sample(records, batch.weights, batch.keys, batch.chunks, batch.offsets)
+    def _decode(self, batch: CompressedBatch, chunks: Sequence[bytes], rows: slice) -> Sample[Any]:
+        records: Any = self._settings.reader().gather(chunks, batch.offsets[rows])
+        return Sample(records, batch.weights, batch.keys)

@@ -25,7 +25,7 @@ class PriorityUpdate:
 
 @dataclass(frozen=True)
 class CompressedBatch:
-    chunks: Sequence[bytes]
+    chunks: Sequence[bytes]  # empty where a row was drawn without its chunk
     offsets: Sequence[int]
     weights: Array
     keys: Array
@@ -43,7 +43,7 @@ class Sampler:
             self._request(update, np.empty(0, np.int64), np.empty(0))
 
     def draw(
-        self, updates: range, batch_size: int, beta: float, pending: Sequence[PriorityUpdate]
+        self, updates: range, batch_size: int, beta: float, pending: Sequence[PriorityUpdate], with_chunks: bool
     ) -> list[CompressedBatch]:
         """Apply `pending`, then draw a batch for each of `updates`."""
         generators = [seeds.generator(self._settings.seed, seeds.Stream.REPLAY, update) for update in updates]
@@ -54,10 +54,10 @@ class Sampler:
         # Which shard a draw falls on depends on the totals after the update, which only the replies tell. An update
         # moves them so little that the old totals nearly always give the same answer, and then one call is enough.
         guess = self._owners(which_shard)
-        replies = self._request(last, guess, fractions)
+        replies = self._request(last, guess, fractions, with_chunks)
         owners = self._owners(which_shard)
         if not np.array_equal(owners, guess):
-            replies = self._request(_NO_UPDATE, owners, fractions)
+            replies = self._request(_NO_UPDATE, owners, fractions, with_chunks)
 
         count = len(owners)
         chunks, offsets = np.empty(count, object), np.empty(count, np.uint8)
@@ -65,7 +65,7 @@ class Sampler:
         keys["shard"] = owners
         for index, reply in enumerate(replies):
             rows = np.flatnonzero(owners == index)
-            chunks[rows] = np.array(list(reply.chunks), object)
+            chunks[rows] = np.array(list(reply.chunks) or [b""] * len(rows), object)
             offsets[rows] = unpack(reply.offsets, "u1")
             keys["generation"][rows] = reply.state.generation
             keys["id"][rows] = unpack(reply.ids, "<i8")
@@ -77,13 +77,31 @@ class Sampler:
             for b in batches
         ]
 
+    def read(self, chunks: Sequence[bytes], keys: Array) -> Sequence[bytes]:
+        """`chunks`, with the empty ones fetched from their shards."""
+        if all(chunks):
+            return chunks
+        filled = np.array(chunks, object)
+        is_missing = ~filled.astype(bool)
+
+        def read_from(index: int) -> None:
+            if len(rows := np.flatnonzero(is_missing & (keys["shard"] == index))):
+                generations, ids = (pack(keys[name][rows], "<i8") for name in ("generation", "id"))
+                request = pb.ReadRequest(caller=self._shards.callers[index], generations=generations, ids=ids)
+                filled[rows] = np.array(list(self._shards.connections[index].call(Shard.read, request).chunks), object)
+
+        self._shards.on_each(read_from)
+        return list(filled)
+
     def _owners(self, which_shard: Array) -> Array:
         cumulative = np.cumsum([state.total_mass for state in self._shards.states])
         if cumulative[-1] == 0:
             raise RunError("replay is empty: no transition has been committed yet")
         return np.searchsorted(cumulative / cumulative[-1], which_shard, side="right")
 
-    def _request(self, update: PriorityUpdate, owners: Array, fractions: Array) -> list[pb.SampleReply]:
+    def _request(
+        self, update: PriorityUpdate, owners: Array, fractions: Array, with_chunks: bool = True
+    ) -> list[pb.SampleReply]:
         # A key from a run with more shards is stale wherever it goes.
         key_owners = update.keys["shard"] % len(self._shards)
 
@@ -97,6 +115,7 @@ class Sampler:
                 ids=pack(update.keys["id"][updated], "<i8"),
                 priorities=pack(update.priorities[updated], "<f8"),
                 fractions=pack(drawn, "<f8"),
+                without_chunks=not with_chunks,
             )
             reply = self._shards.connections[index].call(Shard.sample, request)
             self._shards.states[index] = state = pb.State()

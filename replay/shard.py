@@ -96,8 +96,7 @@ class Shard:
                 _require(fractions.min() >= 0 and fractions.max() <= 1, "fractions must lie between 0 and 1")
                 if len(buffer.store) == 0:
                     raise Refusal("FAILED_PRECONDITION", "there is nothing to sample yet")
-                if len(fractions) * buffer.store.largest_chunk_bytes > MAX_REPLY_BYTES:
-                    raise Refusal("RESOURCE_EXHAUSTED", f"{len(fractions)} draws could pass {MAX_REPLY_BYTES:,} bytes")
+                _require_room(buffer, len(fractions))
 
             if len(priorities):
                 buffer.update(generations, updated_ids, priorities)
@@ -107,11 +106,20 @@ class Shard:
             chunks, offsets = buffer.store.locate(ids)
             return pb.SampleReply(
                 state=buffer.state(),
-                chunks=chunks,
+                chunks=[] if request.without_chunks else chunks,
                 offsets=pack(offsets, "u1"),
                 ids=pack(ids, "<i8"),
                 masses=pack(buffer.masses(ids), "<f8"),
             )
+
+    def read(self, request: pb.ReadRequest) -> pb.ReadReply:
+        with self._serving(request.caller) as run:
+            ids = unpack(request.ids, "<i8")
+            _require(len(ids) <= MAX_DRAWS, f"more than {MAX_DRAWS} draws")
+            _require_room(run.buffer, len(ids))
+            if not run.buffer.holds(unpack(request.generations, "<i8", len(ids)), ids).all():
+                raise Refusal("NOT_FOUND", "it no longer holds what was drawn from it")
+            return pb.ReadReply(chunks=run.buffer.store.locate(ids)[0])
 
     def export(self, request: pb.ExportRequest) -> pb.ExportReply:
         with self._serving(request.caller) as run:
@@ -185,6 +193,11 @@ class Shard:
 def _require(condition: bool, reason: str) -> None:
     if not condition:
         raise Refusal("INVALID_ARGUMENT", reason)
+
+
+def _require_room(buffer: Buffer, draws: int) -> None:
+    if draws * buffer.store.largest_chunk_bytes > MAX_REPLY_BYTES:
+        raise Refusal("RESOURCE_EXHAUSTED", f"{draws} draws could pass {MAX_REPLY_BYTES:,} bytes")
 
 
 def _priorities(data: bytes, count: int | None = None) -> Array:

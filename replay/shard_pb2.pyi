@@ -124,18 +124,20 @@ class Turn(_message.Message):
     def __init__(self, lane: _Optional[int] = ..., round_index: _Optional[int] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ("caller", "generations", "ids", "priorities", "fractions")
+    __slots__ = ("caller", "generations", "ids", "priorities", "fractions", "without_chunks")
     CALLER_FIELD_NUMBER: _ClassVar[int]
     GENERATIONS_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     PRIORITIES_FIELD_NUMBER: _ClassVar[int]
     FRACTIONS_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_CHUNKS_FIELD_NUMBER: _ClassVar[int]
     caller: Caller
     generations: bytes
     ids: bytes
     priorities: bytes
     fractions: bytes
-    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., generations: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., priorities: _Optional[bytes] = ..., fractions: _Optional[bytes] = ...) -> None: ...
+    without_chunks: bool
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., generations: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., priorities: _Optional[bytes] = ..., fractions: _Optional[bytes] = ..., without_chunks: _Optional[bool] = ...) -> None: ...
 
 class SampleReply(_message.Message):
     __slots__ = ("state", "chunks", "offsets", "ids", "masses")
@@ -150,6 +152,22 @@ class SampleReply(_message.Message):
     ids: bytes
     masses: bytes
     def __init__(self, state: _Optional[_Union[State, _Mapping]] = ..., chunks: _Optional[_Iterable[bytes]] = ..., offsets: _Optional[bytes] = ..., ids: _Optional[bytes] = ..., masses: _Optional[bytes] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ("caller", "generations", "ids")
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    GENERATIONS_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    caller: Caller
+    generations: bytes
+    ids: bytes
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., generations: _Optional[bytes] = ..., ids: _Optional[bytes] = ...) -> None: ...
+
+class ReadReply(_message.Message):
+    __slots__ = ("chunks",)
+    CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    chunks: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, chunks: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ExportRequest(_message.Message):
     __slots__ = ("caller", "cursor", "masses_until")

@@ -20,7 +20,7 @@ from . import ray_compat
 from .cores import actor_count, local_actor_count
 from .ray_watch import RayWatch
 from .ray_workers import OnRay
-from .resources import gpu_actor_counts, hold_own_gpu, require_resources
+from .resources import gpu_actor_counts, hold_own_gpu, require_resources, reserved_learner_gpus
 from .variables import variables_set
 
 _MIN_OBJECT_STORE_BYTES = 256 * 2**20
@@ -59,10 +59,11 @@ def connected(
             stack.enter_context(joined(layout.address))
             if not may_lack_nodes:
                 require_resources(stack, config, cuda, warn, poll)
-            actors = actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
             if layout.actor_device == "cuda":
                 actors, sharing = gpu_actor_counts(config, cuda, may_lack_nodes)
-            if cuda and layout.learners > 1:
+            else:
+                actors = actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
+            if reserved_learner_gpus(config, cuda):
                 hold_own_gpu(stack)
         yield OnRay(actors, layout.address != "local", RayWatch(processes, _shut_down), sharing)
 

@@ -1,6 +1,5 @@
 """What actors ask of a GPU under `--actor-device cuda`, and whether it has the memory for them."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..core.spaces import Spaces
 from ..networks.observations import named_parts
 from ..networks.torch_state import acting
 from .roles import build_network
-from .workers import Host, wait_for
+from .workers import Host, gpu_fraction, wait_for
 
 # CUDA's context and cuDNN's kernels, which torch does not count. A common figure, not one measured for Joyride.
 _CONTEXT_BYTES = 600 * 2**20
@@ -25,7 +24,7 @@ def gpu_share(config: Config, host: Host, is_reserved: bool) -> float:
     """The fraction of a GPU for which Ray is asked. Some is left over, for actors that replace those of a lost node."""
     if config.layout.actor_device != "cuda":
         return 0
-    return max(math.floor(0.99e4 / host.actors_per_gpu) / 1e4 * is_reserved, _SMALLEST_SHARE)
+    return max(gpu_fraction(host.actors_per_gpu, of=0.99) * is_reserved, _SMALLEST_SHARE)
 
 
 def require_gpu_memory(config: Config, spaces: Spaces, host: Host, seconds: float, poll: Callable[[], None]) -> None:

@@ -89,7 +89,7 @@ class ReplayTraining:
             self._replay.commit(round_index, lanes)
             left = due[learner.calls - calls_before :]
             if left and any(shard.size for shard in self._replay.stats()):
-                with self._replicas.doing("learn", left):
+                with self._replicas.doing("learn", left, self._shards.remote.read):
                     learner.learn(self._source, left)
 
         self._retry_on_lost_shards(commit_and_update)

@@ -55,7 +55,7 @@ def require_resources(
         raise InputError(f"layout.nodes asks for {layout.nodes} nodes, but the cluster has {_live_nodes()}")
     who = f"{actors} actors" + (f" and {layout.learners} learners" if layout.learners > 1 else "")
     require("CPU", actors + layout.learners - 1, who)  # Ray does not count the driver's CPU
-    learner_gpus, actor_gpus = _learner_gpus(config, cuda), int(layout.actor_device == "cuda")
+    learner_gpus, actor_gpus = reserved_learner_gpus(config, cuda), int(layout.actor_device == "cuda")
     if learner_gpus or actor_gpus:
         users = [f"{layout.learners} learners"] * bool(learner_gpus) + ["actors on a GPU"] * actor_gpus
         require("GPU", learner_gpus + actor_gpus, " and ".join(users))
@@ -70,13 +70,13 @@ def gpu_actor_counts(config: Config, cuda: bool, is_rollback: bool) -> tuple[int
         else free_resources_by_node().values()
     )
     cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes if node.get("GPU"))) for kind in ("CPU", "GPU"))
-    cpus, gpus = cpus - max(0, _learner_gpus(config, cuda) - 1), gpus - _learner_gpus(config, cuda)
+    cpus, gpus = cpus - max(0, reserved_learner_gpus(config, cuda) - 1), gpus - reserved_learner_gpus(config, cuda)
     if (actors := actor_count(config, cpus)) > cpus and not is_rollback:
         raise InputError(f"{actors} actors on a GPU need {actors} CPUs, but the nodes with a GPU have {cpus} free")
     return actors, -(-actors // max(1, gpus))
 
 
-def _learner_gpus(config: Config, cuda: bool) -> int:
+def reserved_learner_gpus(config: Config, cuda: bool) -> int:
     """A single learner reserves none, so actors can share its GPU."""
     return config.layout.learners if cuda and config.layout.learners > 1 else 0
 

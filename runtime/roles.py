@@ -57,9 +57,12 @@ def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> n
 def build_actor(config: Config, environments: EnvironmentMaker) -> Actor:
     algo, spaces = config.algo, environments.spaces
     network = build_network(config, spaces)
-    is_cluster, uses_gpu = config.layout.address != "local", config.layout.actor_device == "cuda"
     actor = functools.partial(
-        Actor, algo, network, environments, config.seed, config.steps, compresses=is_cluster, uses_gpu=uses_gpu
+        Actor,
+        *(algo, network, environments, config.seed, config.steps),
+        compresses=config.layout.address != "local",
+        uses_gpu=config.layout.actor_device == "cuda",
+        interleaves=not config.has_custom_algorithm,  # which may keep a rollout's noise in the groups' shared network
     )
     if layout := sequence_layout(config, spaces, network):
         return actor(functools.partial(SequenceWriter, layout=layout), keeps_states=True)

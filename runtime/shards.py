@@ -13,12 +13,15 @@ from ..config.schema import Config
 from ..core.chunks import Chunk, Sink
 from ..core.errors import InputError, RunError
 from ..core.sections import LayoutConfig
+from ..core.spaces import Array
 from ..monitor.status import Process
 from ..replay.client import Replay
 from ..replay.connection import Connection, Endpoint, ShardLost, connect
+from ..replay.sampler import Sampler
 from ..replay.service import serve
 from ..replay.settings import ReplaySettings
 from ..replay.shard import Shard
+from ..replay.shard_set import ShardSet
 from ..replay.sink import ShardedSink
 from .workers import Host, Worker, WorkerLost, wait_for
 
@@ -51,20 +54,24 @@ class ShardServer:
 
 
 @dataclass(frozen=True)
-class RemoteSink:
-    """A sink that is sent with each request, so that actors learn the address of a restarted shard."""
+class RemoteShards:
+    """The shards as workers reach them. It is sent with each request, so they learn the address of a restarted one."""
 
     settings: ReplaySettings
     endpoints: tuple[Endpoint, ...]
-    restarts: int  # makes actors reconnect to a server that came back at the same address
+    restarts: int  # makes workers reconnect to a server that came back at the same address
 
     def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
-        _connected_sink(self).insert(round_index, chunks, lane)
+        _connected(self)[0].insert(round_index, chunks, lane)
+
+    def read(self, chunks: Sequence[bytes], keys: Array) -> Sequence[bytes]:
+        return _connected(self)[1].read(chunks, keys)
 
 
 @functools.lru_cache(maxsize=1)
-def _connected_sink(sink: RemoteSink) -> Sink:
-    return ShardedSink(sink.settings, [connect(endpoint) for endpoint in sink.endpoints])
+def _connected(shards: RemoteShards) -> tuple[Sink, Sampler]:
+    settings, connections = shards.settings, [connect(endpoint) for endpoint in shards.endpoints]
+    return ShardedSink(settings, connections), Sampler(settings, ShardSet(settings.run_id, connections))
 
 
 class Shards:
@@ -74,7 +81,7 @@ class Shards:
         self._servers = _servers(layout)
         self._token = secrets.token_hex()
         self._restarts = 0
-        _connected_sink.cache_clear()  # after a rollback, this process's would still be backing off
+        _connected.cache_clear()  # after a rollback, this process's would still be backing off
         self._workers: dict[int, Worker] = {}
         self._processes: dict[int, Process] = {}
         self.count = len(self._servers) or layout.shards
@@ -97,10 +104,12 @@ class Shards:
     def processes(self) -> list[Process]:
         return list(self._processes.values())
 
+    @property
+    def remote(self) -> RemoteShards:
+        return RemoteShards(self._settings, tuple(self._endpoints), self._restarts)
+
     def sink(self) -> Sink:
-        if self._endpoints:
-            return RemoteSink(self._settings, tuple(self._endpoints), self._restarts)
-        return ShardedSink(self._settings, self._connections)
+        return self.remote if self._endpoints else ShardedSink(self._settings, self._connections)
 
     def restart(self, index: int, poll: Callable[[], None]) -> None:
         """Restarts a shard, leaving it open and empty. A standalone server is restarted by its operator."""

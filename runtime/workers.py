@@ -1,6 +1,7 @@
 """Workers. Each holds one role object, such as an actor, in this process or on Ray, and runs calls to it in order."""
 
 import functools
+import math
 import os
 import socket
 from collections.abc import Callable, Sequence
@@ -81,6 +82,11 @@ def wait_for_all(host: Host, calls: Sequence[Call], seconds: float) -> list[Any]
 
 def _ticks(seconds: float) -> range:
     return range(max(1, round(seconds / _TICK_SECONDS)))
+
+
+def gpu_fraction(sharers: int, of: float = 1.0) -> float:
+    """Rounded down to the steps in which Ray counts, so that all the sharers fit."""
+    return math.floor(of * 1e4 / sharers) / 1e4
 
 
 def this_process() -> tuple[str, int]:

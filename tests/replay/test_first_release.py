@@ -38,6 +38,13 @@ def test_an_old_server_holds_todays_transitions_and_is_refused_for_other_records
     assert runs[0].weights_sha256 == runs[1].weights_sha256
 
 
+def test_several_learners_use_an_old_server(tmp_path):
+    flags = {"steps": 400, "actors": 1, "learners": 2}
+    with server(frozen.environment(FIRST_RELEASE)) as served:
+        old = train(tmp_path / "old", "CartPole-v1", "rainbow", SMALL_Q | served, **flags)
+    assert old.weights_sha256 == train(tmp_path / "new", "CartPole-v1", "rainbow", SMALL_Q, **flags).weights_sha256
+
+
 def test_an_old_run_uses_todays_server(tmp_path):
     with server(None) as served:
         for name, given in (("served", served), ("alone", {})):

@@ -47,6 +47,10 @@ def sample(**fields):
     return "Sample", pb.SampleRequest(caller=CALLER, **fields)
 
 
+def read(**fields):
+    return "Read", pb.ReadRequest(caller=CALLER, **fields)
+
+
 def reopen(capacity=10, alpha=0.5, **changes):
     return "Open", pb.OpenRequest(caller=CALLER, format=FORMAT | changes, capacity=capacity, alpha=alpha)
 
@@ -70,6 +74,8 @@ BAD_REQUESTS = {
     "half a fraction": (sample(fractions=bytes(4)), "INVALID_ARGUMENT"),
     "a NaN fraction": (sample(fractions=pack([np.nan], "f8")), "INVALID_ARGUMENT"),
     "too many draws": (sample(fractions=bytes(8 * MAX_DRAWS + 8)), "INVALID_ARGUMENT"),
+    "a read of another generation": (read(generations=bytes(8), ids=bytes(8)), "NOT_FOUND"),
+    "a read without generations": (read(ids=bytes(8)), "INVALID_ARGUMENT"),
     "a cursor inside a chunk": (("Export", pb.ExportRequest(caller=CALLER, cursor=1)), "INVALID_ARGUMENT"),
     "no capacity": (reopen(capacity=0), "INVALID_ARGUMENT"),
     "a capacity beyond memory": (reopen(capacity=2**60), "RESOURCE_EXHAUSTED"),
