@@ -56,10 +56,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "apex": NO_UPDATES,
     "r2d2": NO_UPDATES,
 }
-ROWS = ["ppo-gpu:8:1", "ppo-gpu:32:1", "ppo-gpu:32:2", "ppo-gpu:32:4", "impala:16:1", "impala:64:1", "impala:64:2"]
-ROWS += ["impala:64:4", "apex:8:1", "apex:16:1", "r2d2:8:1", "r2d2:16:1", "impala:16:1:weights"]
-ROUNDS_IN_A_CYCLE = 8  # of all groups, in asynchronous mode; about as in the presets
-WARM_UP_CYCLES, CYCLES = 3, 6
+ROWS = ["ppo-gpu:8:1", "ppo-gpu:64:1", "ppo-gpu:64:2", "ppo-gpu:64:4", "impala:16:1", "impala:128:1"]
+ROWS += ["apex:8:1", "apex:16:1", "r2d2:8:1", "r2d2:32:1", "impala:16:1:weights"]
+ROUNDS_IN_A_CYCLE = 2  # of all groups, in asynchronous mode; with 1,000 actors a round would have still more rollouts
+WARM_UP_CYCLES, CYCLES = 2, 6
 
 
 class IdlePPO(PPO):
@@ -98,12 +98,13 @@ class Cluster(OnRay):
         self._addresses = {True: itertools.cycle(learners), False: itertools.cycle(others)}
         self._idle: dict[object, list[Any]] = defaultdict(list)
         self._roles: dict[Any, object] = {}
-        self.rounds: Any = None
+        self._recordings: dict[object, Any] = {}
 
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker:
         if role is build_actor:
-            self.rounds = self.rounds or recorded(*arguments)
-            role, arguments = Playback, (self.rounds,)
+            if (key := (arguments[0].algo.name, arguments[0].env.group_size)) not in self._recordings:
+                self._recordings[key] = recorded(*arguments)
+            role, arguments = Playback, (self._recordings[key],)
         if self._idle[role]:
             actor = self._idle[role].pop()
         else:
@@ -116,7 +117,7 @@ class Cluster(OnRay):
         return 0
 
     def stop(self, *workers: Any) -> None:
-        ray.get([worker.actor.call.remote("close") for worker in workers])
+        ray.get([worker.actor.call.remote(("close",)) for worker in workers])
         for worker in reversed(workers):
             self._idle[self._roles[worker.actor]].append(worker.actor)
 
@@ -136,15 +137,15 @@ def measure(host: Cluster, row: str, actors: int) -> None:
     cycle = 1 if preset == "ppo-gpu" else ROUNDS_IN_A_CYCLE
     if cycle > 1:
         settings["algo.batch_envs"] = settings["env.count"] // cycle
-    host.actors, host.rounds, clocks, publish = actors, None, list[Array](), Run._publish
+    host.actors, clocks, publish = actors, list[Array](), Run._publish
 
     def publish_and_read_clocks(run: Run, weights: Weights) -> None:
         publish(run, weights)
         if len(clocks) < WARM_UP_CYCLES and not all(stats.steps for stats in run.pool.stats):
             return
         if weights.version % cycle == 0:
-            last_learner = [each for each in run.status().processes if each.role == "learner"][-1]
-            links = [*link_bytes(os.getpid()), link_bytes(last_learner.pid)[0]]
+            pids = [os.getpid(), *(each.pid for each in run.training.processes() if each.role == "learner")]
+            links = [*link_bytes(pids[0]), link_bytes(pids[-1])[0]]
             clocks.append(np.array([time.thread_time(), time.process_time(), *links]))
         if len(clocks) == WARM_UP_CYCLES + CYCLES:
             raise Measured(run.config.algo.rollout_steps * int(size), sum(a.nbytes for a in weights.arrays.values()))

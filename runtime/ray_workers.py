@@ -55,7 +55,9 @@ class OnRay:
     def stop(self, *workers: Worker) -> None:
         actors = [worker.actor for worker in workers if isinstance(worker, _RayWorker)]
         with contextlib.suppress(RayError, RayDied), self._watch.calling():
-            ray.wait([actor.call.remote("close") for actor in actors], num_returns=len(actors), timeout=_CLOSE_SECONDS)
+            ray.wait(
+                [actor.call.remote(("close",)) for actor in actors], num_returns=len(actors), timeout=_CLOSE_SECONDS
+            )
             for actor in actors:
                 ray.kill(actor)
 
@@ -74,8 +76,18 @@ class _Process:
         self._role = role(*arguments)
         return this_process()
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._role, method)(*arguments)
+    def call(self, request: tuple[Any, ...], *fetched: Any) -> Any:
+        method, *arguments = request
+        values = iter(fetched)
+        return getattr(self._role, method)(*(next(values) if each is Ellipsis else each for each in arguments))
+
+
+def _packed(method: str, arguments: Sequence[Any]) -> list[Any]:
+    """The arguments of `_Process.call`. Ray spends as long on each small argument as on all of them in one tuple, but
+    it fetches only references that stand alone."""
+    given = [each.reference if isinstance(each, _RayCall) else each for each in arguments]
+    request = method, *(... if isinstance(each, ray.ObjectRef) else each for each in given)
+    return [request, *(each for each in given if isinstance(each, ray.ObjectRef))]
 
 
 class _RayWorker:
@@ -83,11 +95,11 @@ class _RayWorker:
         self.actor, self.started, self._watch = actor, started, watch
 
     def call(self, method: str, *arguments: Any) -> Call:
-        given = [each.reference if isinstance(each, _RayCall) else each for each in arguments]
-        return _RayCall(_sent(self._watch, lambda: self.actor.call.remote(method, *given)), self._watch)
+        return _RayCall(_sent(self._watch, lambda: self.actor.call.remote(*_packed(method, arguments))), self._watch)
 
     def call_apart(self, count: int, method: str, *arguments: Any) -> list[Call]:
-        references = _sent(self._watch, lambda: self.actor.call.options(num_returns=count).remote(method, *arguments))
+        send = self.actor.call.options(num_returns=count).remote
+        references = _sent(self._watch, lambda: send(*_packed(method, arguments)))
         return [_RayCall(reference, self._watch) for reference in references or [None] * count]
 
 

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import os
+import pickle
 import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..config.schema import Config
 from ..core.chunks import Chunk, Sink
@@ -66,6 +68,19 @@ class RemoteShards:
 
     def read(self, chunks: Sequence[bytes], keys: Array) -> Sequence[bytes]:
         return _connected(self)[1].read(chunks, keys)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (_pickled(self),)
+
+
+@functools.lru_cache(maxsize=1)
+def _pickled(shards: RemoteShards) -> bytes:
+    """Cached, as it would be a third of what a request costs the driver."""
+    return pickle.dumps((shards.settings, shards.endpoints, shards.restarts))
+
+
+def _unpickled(data: bytes) -> RemoteShards:
+    return RemoteShards(*pickle.loads(data))
 
 
 @functools.lru_cache(maxsize=1)
