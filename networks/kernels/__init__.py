@@ -8,6 +8,7 @@ from ..noisy import NoisyLinear
 from ..torso import Torso, modules_outside_custom_encoders
 from .background import BackgroundTorso
 from .openmp import release_torch_threads
+from .sparse_convolution import SparseConv2d
 from .sparse_linear import SparseLinear
 
 __all__ = ["accelerate", "release_torch_threads"]
@@ -22,6 +23,8 @@ def accelerate(network: nn.Module) -> None:
     for module in modules_outside_custom_encoders(network).values():
         if type(module) is nn.Linear:
             module.__class__ = SparseLinear
+        elif type(module) is nn.Conv2d and SparseConv2d.suits(module):
+            module.__class__ = SparseConv2d
         elif type(module) is NoisyLinear:
             module.__class__ = _on_top_of(NoisyLinear, SparseLinear)
         elif isinstance(module, Torso) and not module.has_custom_encoder:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from ...core.spaces import Array
 from ..normalization import PixelScaling, Terms
 from ..torso import Torso
-from .openmp import map_on_torch_threads
+from .openmp import map_on_torch_threads, shares_of
+from .sparse_convolution import SparseConv2d
 
 # The costs of the background and of an image that differs everywhere, relative to one image in the plain layers.
 _BACKGROUND_COST = 3
@@ -20,7 +21,7 @@ _ALL_MOVING_COST = 4.5
 _MIN_IMAGES_PER_THREAD = 8
 _SAMPLED_IMAGES = 8
 _CHANNEL_MULTIPLE = 16  # the narrowest vector of the kernels
-_PLAIN_TYPES = (nn.Sequential, nn.Conv2d, nn.ReLU, *get_args(PixelScaling))
+_PLAIN_TYPES = (nn.Sequential, nn.Conv2d, SparseConv2d, nn.ReLU, *get_args(PixelScaling))
 
 
 class BackgroundTorso(Torso):
@@ -101,8 +102,7 @@ class _Convolutions(torch.autograd.Function):
             sides = layers[-1].sides
         features = torch.empty(count, *sides, convolutions[-1].out_channels, dtype=torch.float32)
         output = features.numpy()
-        threads = min(torch.get_num_threads(), max(count // _MIN_IMAGES_PER_THREAD, 1))
-        ctx.shares = [slice(count * i // threads, count * (i + 1) // threads) for i in range(threads)]
+        ctx.shares = shares_of(count, _MIN_IMAGES_PER_THREAD)
         ctx.passes = map_on_torch_threads(
             lambda share: Pass(layers, scaling, background, pixels[share], output[share]), ctx.shares
         )

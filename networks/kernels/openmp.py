@@ -13,6 +13,12 @@ _Region = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _SOFT_PAUSE = 1
 
 
+def shares_of(count: int, fewest: int) -> list[slice]:
+    """Even shares of `count` items for torch's threads, with at least `fewest` in each if there are several."""
+    threads = min(torch.get_num_threads(), max(count // fewest, 1))
+    return [slice(count * i // threads, count * (i + 1) // threads) for i in range(threads)]
+
+
 def map_on_torch_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Maps `work` over `items` in parallel, keeping their order. `work` should release the GIL and not call torch."""
     if len(items) < 2 or (parallel := _openmp("GOMP_parallel")) is None:
