@@ -20,6 +20,7 @@ test-slow: install tools
 
 bench: install
 	$(PIP) --no-build-isolation --editable '.[benchmarks]'
+	$(PIP) --no-deps rl-games==1.6.5  # it asks for an old psutil, and works with the new
 	$(BIN)/python -m benchmarks.versus $(ARGS)
 
 # Installs nothing, so that it works offline: its Python needs pytest and Joyride's dependencies, but not Joyride.
@@ -39,7 +40,7 @@ install: $(VENV)/installed install-base
 
 # Only what training needs.
 install-base: $(VENV)/installed-base
-	@$(BIN)/python -c 'import joyride.networks.kernels.loops, joyride.envs.resizing_kernel'  # compiles them, unless they are cached
+	@$(BIN)/python -m joyride.runtime.compile_kernels
 
 $(VENV)/installed-base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Joyride needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -40,7 +40,7 @@ _NAMES = {
     "algorithms.custom_loss": ("PolicyBatch", "QBatch"),
     "algorithms.policies": ("EpsilonGreedy",),
     "app.api": ("Result", "resume", "train"),
-    "app.api_results": ("curves", "evaluate", "load", "masked", "play", "record", "report"),
+    "app.api_results": ("curves", "evaluate", "load", "play", "record", "report"),
     "app.api_sweep": ("sweep",),
     "app.policy": ("Policy",),
     "core.algorithm": ("Algorithm", "RolloutSpec", "SequenceSpec", "TransitionSpec"),

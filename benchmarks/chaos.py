@@ -18,7 +18,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -41,7 +41,7 @@ _R2D2 = {"algo.sequence_length": 8, "algo.burn_in": 4, "algo.minibatch_size": 8,
 _R2D2 |= {"net.recurrent_size": 16, "net.stream_hidden": 16}
 RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "on-policy": ("enduro", "ppo", _ALL | _PPO),
-    "off-policy": ("CartPole-v1", "rainbow", _ALL | _REPLAY | {"layout.shards": 2}),
+    "off-policy": ("CartPole-v1", "rainbow", _ALL | _REPLAY | {"layout.shards": 2, "layout.learners": 2}),
     "recurrent": ("CartPole-v1", "r2d2", _ALL | _REPLAY | _R2D2),
 }
 # It rests for three quarters of the time, or training would take most of the CPU that recoveries need.
@@ -57,7 +57,17 @@ joyride.train(**json.loads(sys.argv[1]), callback=rest)
 """
 TIMEOUT_SECONDS = 600
 MAX_GROWTH = 0.05
+MAX_PENDING_EVALUATIONS = 10  # a stopped run leaves its queue, and the evaluation of its last weights
 Status = dict[str, Any]
+
+
+class Footprint(NamedTuple):
+    """Memory that is not shared, in MB."""
+
+    driver: float
+    workers: float
+    ray: float  # the head's GCS server and raylet
+    unlisted: int  # how many workers the run's status does not name
 
 
 class Victim:
@@ -123,27 +133,23 @@ class Victim:
 
     def end(self, number: signal.Signals) -> None:
         self.driver.send_signal(number)
-        self.exits_rightly &= self.driver.wait(TIMEOUT_SECONDS) in (-number, 128 + number)
+        self.exits_rightly &= self.driver.wait(TIMEOUT_SECONDS) == (
+            -number if number == signal.SIGKILL else 128 + number
+        )
 
-    def leaves_no_process(self) -> bool:
-        def workers() -> list[psutil.Process]:
-            found = []
-            for process in (each for name in self.hosts.names for each in self.hosts.processes(name)):
-                with contextlib.suppress(psutil.Error):
-                    found += [process] * "".join(process.cmdline()).startswith("ray::_Process")
-            return found
-
-        return not psutil.wait_procs(workers(), timeout=60)[1]
-
-    def megabytes(self) -> tuple[float, float]:
-        """The memory that only the driver has, and that of the run's other processes."""
-        status = self.wait_for(functools.partial(self._processes, "evaluator"))
-        others = [each for role in ("actor", "evaluator", "shard", "learner") for each in self._processes(role, status)]
-        sizes = []
-        for process in [psutil.Process(self.driver.pid), *others]:
+    def workers(self) -> list[psutil.Process]:
+        found = []
+        for process in (each for name in self.hosts.names for each in self.hosts.processes(name)):
             with contextlib.suppress(psutil.Error):
-                sizes.append(process.memory_full_info().uss / 1e6)
-        return sizes[0], sum(sizes[1:])
+                found += [process] * "".join(process.cmdline()).startswith("ray::_Process")
+        return found
+
+    def footprint(self) -> Footprint:
+        status = self.wait_for(functools.partial(self._processes, "evaluator"))
+        listed = [each for role in ("actor", "evaluator", "shard", "learner") for each in self._processes(role, status)]
+        ray = [each for each in self.hosts.processes(self.nodes.head) if each.name() in ("raylet", "gcs_server")]
+        driver, workers = [psutil.Process(self.driver.pid)], self.workers()
+        return Footprint(*map(_megabytes, (driver, workers, ray)), len(set(workers) - set(listed)))
 
     def _processes(self, role: str, status: Status) -> list[psutil.Process]:
         pids = _pids(role, status)
@@ -160,6 +166,14 @@ class Victim:
         self.moves_on()
 
 
+def _megabytes(processes: list[psutil.Process]) -> float:
+    total = 0.0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().uss / 1e6
+    return total
+
+
 def _pids(role: str, status: Status) -> list[int]:
     entries = status["evaluators"] if role == "evaluator" else [e for e in status["processes"][1:] if e["role"] == role]
     return [entry["pid"] for entry in entries]
@@ -167,14 +181,14 @@ def _pids(role: str, status: Status) -> list[int]:
 
 def faults_of(victim: Victim, hits_driver: bool) -> dict[str, tuple[int, Callable[[], None]]]:
     """Each with its weight."""
-    holder = "learner" if victim.run == "on-policy" else "shard"
+    holders = {"on-policy": ["learner"], "off-policy": ["learner", "shard"], "recurrent": ["shard"]}[victim.run]
     faults: dict[str, tuple[int, Callable[[], None]]] = {
         "slow link": (3, victim.slow_link),
         "link cut for seconds": (3, functools.partial(victim.cut_link, True)),
         "link cut until the run went on": (1, functools.partial(victim.cut_link, False)),
         "node lost": (1, victim.lose_node),
     }
-    for role, weight in (("actor", 4), ("evaluator", 3), (holder, 2)):
+    for role, weight in (("actor", 4), ("evaluator", 3), *((holder, 2 // len(holders)) for holder in holders)):
         faults[f"{role} killed"] = weight, functools.partial(victim.send, role, signal.SIGKILL)
         faults[f"{role} frozen"] = 1, functools.partial(victim.send, role, signal.SIGSTOP)
     for name, number in (("killed", signal.SIGKILL), ("stopped", signal.SIGTERM)) if hits_driver else ():
@@ -182,7 +196,7 @@ def faults_of(victim: Victim, hits_driver: bool) -> dict[str, tuple[int, Callabl
     return faults
 
 
-def disturb(victim: Victim, count: int) -> list[tuple[float, float]]:
+def disturb(victim: Victim, count: int) -> list[Footprint]:
     """Returns the memory after each fault in the driver's last life."""
     caused, memory, started = Counter[str](), [], time.monotonic()
     for number in range(count):
@@ -192,9 +206,9 @@ def disturb(victim: Victim, count: int) -> list[tuple[float, float]]:
         faults[name][1]()
         victim.nodes.rejoin()
         caused[name] += 1
-        sizes = victim.megabytes()
+        sizes = victim.footprint()
         memory += [] if hits_driver else [sizes]
-        print("driver {:.0f} MB, others {:.0f} MB".format(*sizes), flush=True)
+        print("driver {:.0f} MB, workers {:.0f}, Ray {:.0f}, {} unlisted".format(*sizes), flush=True)
         time.sleep(victim.rng.random())
     print(f"\n{count} faults: {dict(sorted(caused.items()))}")
     return memory
@@ -219,7 +233,9 @@ def compare(run: str, disturbed: Path, calm: Path) -> dict[str, bool]:
         f"each of {len(steps[1]):,} rounds logged once": steps[0] == steps[1],
         "the undisturbed run's weights": status["weights_sha256"] == expected.weights_sha256,
         f"its {len(episodes[1]):,} episodes": episodes[0] == episodes[1],
-        f"its first {len(scores):,} evaluations, of {len(all_scores):,}": scores == all_scores[: max(1, len(scores))],
+        f"its first {len(scores):,} evaluations, of {len(all_scores):,}": (
+            scores == all_scores[: max(1, len(scores), len(all_scores) - MAX_PENDING_EVALUATIONS)]
+        ),
     }
 
 
@@ -236,13 +252,21 @@ def main() -> None:
         victim = Victim(RayNodes(hosts, cpus=2), folder / "disturbed", options.run, rng)
         memory = disturb(victim, options.faults)
         victim.end(signal.SIGTERM)
-        checks = {"the driver's exit statuses": victim.exits_rightly, "no process is left": victim.leaves_no_process()}
+        left = psutil.wait_procs(victim.workers(), timeout=60)[1]
 
+    checks = {"the driver's exit statuses": victim.exits_rightly, "no worker is left at the end": not left}
     checks |= compare(options.run, victim.folder, folder / "calm")
     quarter = max(1, len(memory) // 4)
-    for name, sizes in zip(("the driver", "its other processes"), zip(*memory, strict=True), strict=True):
+    # Some workers are unlisted while they start or end. A leaked one would stay.
+    checks["no worker is leaked"] = min(each.unlisted for each in memory[-quarter:]) == 0
+    for name in ("driver", "workers", "ray"):
+        sizes = [getattr(each, name) for each in memory]
         early, late = statistics.median(sizes[:quarter]), statistics.median(sizes[-quarter:])
-        checks[f"{name}: {early:.0f} MB in the first quarter, {late:.0f} in the last"] = late / early <= 1 + MAX_GROWTH
+        line = f"{name}: {early:.0f} MB in the first quarter, {late:.0f} in the last"
+        if name == "ray":  # it keeps records of past tasks and actors, up to limits of its own
+            print(line)
+        else:
+            checks[line] = late / early <= 1 + MAX_GROWTH
     for check, holds in checks.items():
         print("ok    " if holds else "FAILED", check)
     sys.exit(not all(checks.values()))

@@ -14,12 +14,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.floor import bare_emulation, least_seconds
-from benchmarks.versus import progress
-from joyride.app import request
+from benchmarks.versus import config_of, progress
+from joyride.config.schema import Config
 from joyride.core.experience import Weights
 from joyride.core.journal import Journal
-from joyride.envs.catalog import EnvironmentMaker, look_up
+from joyride.envs.catalog import EnvironmentMaker
 from joyride.networks.weights import export_weights
 from joyride.runtime.roles import build_actor
 
@@ -43,19 +45,27 @@ def start_seconds(preset: str) -> float:
     return seconds
 
 
-def actor_share() -> float:
-    """Of the bare emulator's rate. The actor acts at random, and makes 84×84 frames and compressed chunks of them."""
-    config = request.new_config(
-        look_up("pong"), "pong", request.user_layers([], {"algo.epsilon": 1}, {"preset": "dqn"})
-    )
+def actor_speedup(peer: Callable[[Config, int], Callable[[], object]]) -> float:
+    """The actor acts at random, and makes 84×84 frames and compressed chunks of them."""
+    config = config_of("pong", "dqn", {"algo.epsilon": 1})
     actor = build_actor(config, EnvironmentMaker(config.env))
     actor.restore({0: Journal()})
-    weights, bare = Weights(0, export_weights(actor.network)), bare_emulation(config, config.round_steps)
+    weights, theirs = Weights(0, export_weights(actor.network)), peer(config, config.round_steps)
     acting = emulating = 0.0
     for index in range(32):  # in short turns, since a shared machine's speed drifts
         acting += least_seconds(functools.partial(actor.collect, index, weights), 1)
-        emulating += least_seconds(bare, 1)
+        emulating += least_seconds(theirs, 1)
     return emulating / acting
+
+
+def envpool_steps(config: Config, steps: int) -> Callable[[], object]:
+    """On one thread. It too makes stacks of 84×84 frames, but no chunks."""
+    import envpool
+
+    pool = envpool.make("Pong-v5", env_type="gymnasium", num_envs=config.env.count, num_threads=1)
+    pool.reset()
+    actions = np.random.default_rng(0).integers(pool.action_space.n, size=(steps // config.env.count, config.env.count))
+    return lambda: list(map(pool.step, actions))
 
 
 def main() -> None:
@@ -63,7 +73,8 @@ def main() -> None:
         "Seconds for `joyride --help`": help_seconds,
         "Seconds to the first step, `ppo-fast`": lambda: start_seconds("ppo-fast"),
         "Seconds to the first step, `dqn-fast`": lambda: start_seconds("dqn-fast"),
-        "An actor's share of the bare emulator's rate": actor_share,
+        "An actor's share of the bare emulator's rate": lambda: actor_speedup(bare_emulation),
+        "Its rate over EnvPool's on one thread": lambda: actor_speedup(envpool_steps),
     }
     for name, measure in figures.items():
         values = sorted(measure() for _ in range(REPEATS))

@@ -1,4 +1,4 @@
-"""Times Joyride and Stable-Baselines3 in turn with the same hyperparameters. `make bench` runs it, on an idle machine.
+"""Times Joyride and its fastest peer in turn with the same hyperparameters. `make bench` runs it, on an idle machine.
 
 Each is a process of its own that appends its steps and updates to a file. This one reads the file and keeps the time.
 """
@@ -14,15 +14,20 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.floor import floor
 from joyride.app import request
 from joyride.config import layers
+from joyride.config.schema import Config
 from joyride.core.machine import usable_cpus
 from joyride.envs.catalog import look_up
 
-ARRANGEMENTS = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv")
+GAMES = ("pong", "breakout", "space_invaders", "enduro", "battle_zone")
+SB3 = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv")  # Stable-Baselines3, by how it steps its environments
+RL_GAMES = ("rl_games", "rl_games-compiled")  # on EnvPool, and only for PPO
+# Importing Joyride has set this for its own threads. A peer keeps OpenMP's default.
+ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "GOMP_SPINCOUNT"}
 
 
 class Trial(NamedTuple):
@@ -31,9 +36,9 @@ class Trial(NamedTuple):
 
 
 TRIALS = {
-    "ppo": Trial(range(1024, 5121, 1024), {}),
-    "a2c": Trial(range(800, 8001, 800), {}),
-    "dqn": Trial(range(1280, 2305, 256), {"replay.warmup_steps": 1024, "algo.epsilon": 0.01}),
+    "ppo": Trial(range(1024, 4097, 1024), {}),
+    "a2c": Trial(range(1600, 6401, 800), {}),
+    "dqn": Trial(range(1280, 2049, 256), {"replay.warmup_steps": 1024, "algo.epsilon": 0.01}),
 }
 
 
@@ -55,7 +60,7 @@ def progress(path: Path, process: subprocess.Popen[bytes]) -> Iterator[dict[str,
 
 def timed(command: list[str | Path], path: Path, first: int, last: int) -> Rates:
     seen = {}
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, process_group=0) as process:
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL, process_group=0) as process:
         try:
             for row in progress(path, process):
                 seen[row["agent_steps"]] = time.perf_counter(), row["updates"]
@@ -68,55 +73,65 @@ def timed(command: list[str | Path], path: Path, first: int, last: int) -> Rates
     return Rates((last - first) / seconds, updates / seconds)
 
 
-def run(game: str, toml: str, side: str, first: int, last: int) -> Rates:
-    """`side` is Joyride, or an arrangement of Stable-Baselines3."""
+def run(config: Config, side: str, first: int, last: int) -> Rates:
+    """`side` is Joyride, or a peer's arrangement."""
     with tempfile.TemporaryDirectory() as name:
-        config, log = Path(name, "config.toml"), Path(name, "run", "metrics.jsonl")
-        config.write_text(toml)
+        file, log = Path(name, "config.toml"), Path(name, "run", "metrics.jsonl")
+        file.write_text(layers.to_toml(config))
         log.parent.mkdir()
-        arguments = ["-m", "benchmarks.sb3_run", config, log, side, str(usable_cpus())]
+        arguments = ["benchmarks.sb3_run" if side in SB3 else "benchmarks.rl_games_run", file, log, side, usable_cpus()]
         if side == "Joyride":
-            arguments = ["-m", "joyride", "train", game, "--config", config, "--run-dir", log.parent]
-        return timed([sys.executable, *arguments], log, first, last)
+            arguments = ["joyride", "train", config.env.id, "--config", file, "--run-dir", log.parent]
+        rates = timed([sys.executable, "-m", *map(str, arguments)], log, first, last)
+    print(f"{config.preset}, {config.env.id}, {side}, to step {last}: {rates.steps:.0f} steps/s", file=sys.stderr)
+    return rates
 
 
-def compare(game: str, preset: str, repeats: int, arrangements: list[str]) -> list[str]:
-    marks, given = TRIALS[preset]
-    given = given | {"log.every_steps": marks.step}
-    config = request.new_config(
-        look_up(game), game, request.user_layers([], given, {"preset": preset, "device": "cpu"})
+def config_of(game: str, preset: str, settings: dict[str, Any]) -> Config:
+    return request.new_config(
+        look_up(game), game, request.user_layers([], settings, {"preset": preset, "device": "cpu"})
     )
-    toml = layers.to_toml(config)
 
-    def measure(side: str, last: int) -> Rates:
-        rates = run(game, toml, side, marks[0], last)
-        print(f"{preset}, {side}, to step {last}: {rates.steps:.0f} steps/s", file=sys.stderr)
-        return rates
 
-    peer = arrangements[0]
-    if len(arrangements) > 1:
-        peer = max(arrangements, key=lambda side: measure(side, marks[len(marks) // 2]))
-    pairs = [(measure("Joyride", marks[-1]), measure(peer, marks[-1])) for _ in range(repeats)]
+def compare(config: Config, marks: range, peer: str, repeats: int) -> tuple[float, list[str]]:
+    """The median ratio, and the cells of a row."""
+    pairs = [[run(config, side, marks[0], marks[-1]) for side in ("Joyride", peer)] for _ in range(repeats)]
     if any(abs(ours.updates / ours.steps * theirs.steps / theirs.updates - 1) > 0.01 for ours, theirs in pairs):
         raise RuntimeError(f"the two sides made different numbers of updates a step: {pairs}")
-    medians = [Rates(*map(statistics.median, zip(*side, strict=True))) for side in zip(*pairs, strict=True)]
-    ratios = sorted(ours.steps / theirs.steps for ours, theirs in pairs)
-    spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-    rates = [f"{side.steps:,.0f} ({side.updates:.1f})" for side in medians]
-    return [f"`{preset}`", *rates, peer, spread, f"{floor(config):,.0f}"]
+    rates = [f"{statistics.median(each.steps for each in side):,.0f}" for side in zip(*pairs, strict=True)]
+    ratio = statistics.median(ratios := sorted(ours.steps / theirs.steps for ours, theirs in pairs))
+    return ratio, [*rates, f"{ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", f"{floor(config):,.0f}"]
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--game", default="pong")
+    parser.add_argument("--games", "--game", nargs="+", default=GAMES)
     parser.add_argument("--presets", nargs="+", choices=TRIALS, default=list(TRIALS))
-    parser.add_argument("--arrangements", nargs="+", choices=ARRANGEMENTS, default=list(ARRANGEMENTS))
+    peers = {"choices": SB3 + RL_GAMES, "default": SB3 + RL_GAMES, "help": "the fastest on the first game is the peer"}
+    parser.add_argument("--arrangements", nargs="+", **peers)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--set", action="append", default=[], help="for Joyride alone, as init_from=MODEL")
     options = parser.parse_args()
-    rows = [compare(options.game, preset, options.repeats, options.arrangements) for preset in options.presets]
-    print("Steps (and updates) a second\n")
-    for row in [["Preset", "Joyride", "Stable-Baselines3", "Its arrangement", "Ratio", "Floor"], ["---"] * 6, *rows]:
-        print("|", " | ".join(row), "|")
+    print_row("Preset", "Game", "Peer", "Joyride's steps a second", "The peer's", "Ratio", "Floor")
+    print_row(*["---"] * 7)
+    for preset in options.presets:
+        marks, given = TRIALS[preset]
+        given = given | {"log.every_steps": marks.step} | dict(each.split("=", 1) for each in options.set)
+        configs = [config_of(game, preset, given) for game in options.games]
+        if not (sides := [side for side in options.arrangements if side in SB3 or preset == "ppo"]):
+            parser.error(f"rl_games has no {preset}; add an arrangement of Stable-Baselines3")
+        peer, ratios = sides[0], []
+        if len(sides) > 1:
+            peer = max(sides, key=lambda side: run(configs[0], side, marks[0], marks[len(marks) // 2]))
+        for config in configs:
+            ratio, cells = compare(config, marks, peer, options.repeats)
+            ratios.append(ratio)
+            print_row(f"`{preset}`", config.env.id, peer, *cells)
+        print_row(f"`{preset}`", "geometric mean", peer, "", "", f"{statistics.geometric_mean(ratios):.2f}", "")
 
 
 if __name__ == "__main__":

@@ -149,6 +149,9 @@ class RecordReader:
 
     def _decompress_all(self, chunks: Sequence[bytes]) -> Iterator[memoryview]:
         """Many in a call, as threads that give up the interpreter lock for each chunk mostly wait for each other."""
+        if "multi_decompress_to_buffer" not in zstandard.backend_features:  # as in conda-forge's build
+            yield from (memoryview(self._decompress(data)) for data in chunks)
+            return
         count = max(1, _BYTES_IN_A_CALL // self.max_plain_bytes)
         for start in range(0, len(chunks), count):
             part = list(chunks[start : start + count])

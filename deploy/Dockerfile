@@ -22,5 +22,5 @@ WORKDIR /home/joyride
 # With this file in place, Ray does not ask metadata addresses which cloud it is on.
 RUN mkdir runs && echo '{}' > ray_bootstrap_config.yaml
 # Compiles the CPU's loops now, for containers on the same kind of processor.
-RUN python -c 'import joyride.networks.kernels.loops, joyride.envs.resizing_kernel'
+RUN python -m joyride.runtime.compile_kernels
 CMD ["joyride", "--help"]

@@ -1,6 +1,7 @@
 """Replay batches for data-parallel learners: rank 0 draws each, and every rank fetches its own rows from the shards."""
 
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,17 +11,21 @@ import numpy as np
 import torch
 
 from ..core import codec
+from ..core.errors import StateLost
 from ..core.experience import State
-from ..core.spaces import Array
 from ..core.transitions import Priorities, Sample
 from ..replay.client import Replay
 from ..replay.connection import ShardLost
 from ..replay.prefetch import Part
-from ..replay.sampler import KEY, CompressedBatch
+from ..replay.sampler import KEY, CompressedBatch, Rows
 from .data_parallel import DataParallel
 
-ReadChunks: TypeAlias = Callable[[Sequence[bytes], Array], Sequence[bytes]]  # as `Sampler.read`
+ReadChunks: TypeAlias = Callable[[Sequence[Rows]], list[Sequence[bytes]]]  # as `Sampler.read`
 _NO_SHARD = -1
+
+
+class ReadFailed(StateLost):
+    """Another learner could not read from a shard, which may or may not be lost."""
 
 
 class ScatteringSource:
@@ -41,8 +46,11 @@ class ScatteringSource:
                     messages = [codec.encode({"draws": [_header(each, rows) for each in new]}) for rows in others]
                 finally:  # a lost shard ends the round early, on the other ranks too
                     self._parallel.scatter(messages)
-                if (lost := _lost_by_any_rank(self._parallel, _NO_SHARD)) != _NO_SHARD:
-                    raise ShardLost(lost, "as another learner read from it")
+                if lost := _lost_shards(self._parallel, _NO_SHARD):
+                    rank, shard = lost.popitem()
+                    raise ReadFailed(
+                        f"the driver reaches replay shard {shard}, but learner {rank} does not; check its address"
+                    )
                 yield sample
             yield from samples  # no batch is left, but the source still has priorities to send
 
@@ -59,27 +67,33 @@ class ReceivingSource:
         self._read, self._decode, self._parallel = read, decode, parallel
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
-        fetcher, fetches = ThreadPoolExecutor(1, "replay-fetch"), deque[Future[Sample[Any]]]()
+        fetcher = ThreadPoolExecutor(1, "replay-fetch")
+        fetches = deque[tuple[Future[list[Sample[Any]]], int]]()  # each batch's call, and its place there
         try:
             for _ in updates:
                 if not (message := self._parallel.receive()):
                     return
-                fetches.extend(fetcher.submit(self._fetch, header) for header in codec.decode(message)["draws"])
-                error = fetches[0].exception()
+                if headers := codec.decode(message)["draws"]:
+                    fetches.extend(itertools.product([fetcher.submit(self._fetch, headers)], range(len(headers))))
+                fetch, place = fetches.popleft()
+                error = fetch.exception()
                 lost = error.index if isinstance(error, ShardLost) else _NO_SHARD
-                if _lost_by_any_rank(self._parallel, lost) != _NO_SHARD:
+                if _lost_shards(self._parallel, lost):
                     return
-                yield fetches.popleft().result()
+                yield fetch.result()[place]
         finally:
             fetcher.shutdown(cancel_futures=True)
 
     def update_priorities(self, sample: Sample[Any], priorities: Priorities) -> None:
         """Does nothing: rank 0 has the same priorities, and sends them."""
 
-    def _fetch(self, header: State) -> Sample[Any]:
-        keys = np.frombuffer(header["keys"], KEY)
-        chunks = self._read(header["chunks"] or [b""] * len(keys), keys)
-        return Sample(self._decode(chunks, header["offsets"]), header["weights"], keys)
+    def _fetch(self, headers: Sequence[State]) -> list[Sample[Any]]:
+        keys = [np.frombuffer(header["keys"], KEY) for header in headers]
+        chunks = self._read([(h["chunks"] or [b""] * len(k), k) for h, k in zip(headers, keys, strict=True)])
+        return [
+            Sample(self._decode(own, header["offsets"]), header["weights"], own_keys)
+            for header, own, own_keys in zip(headers, chunks, keys, strict=True)
+        ]
 
 
 def _header(batch: CompressedBatch, rows: slice) -> State:
@@ -88,5 +102,7 @@ def _header(batch: CompressedBatch, rows: slice) -> State:
     return {"weights": batch.weights, "keys": keys, "offsets": batch.offsets[rows], "chunks": chunks}
 
 
-def _lost_by_any_rank(parallel: DataParallel, shard: int) -> int:
-    return int(parallel.all_gather(torch.tensor([shard]), parallel.size).max())
+def _lost_shards(parallel: DataParallel, own: int) -> dict[int, int]:
+    """By the rank that could not read from it."""
+    shards = parallel.all_gather(torch.tensor([own]), parallel.size).tolist()
+    return {rank: shard for rank, shard in enumerate(shards) if shard != _NO_SHARD}

@@ -70,7 +70,7 @@ class Prefetcher:
                 batches = self._sampler.draw(wanted, batch_size, beta, [each() for each in pending], part is None)
                 for batch in batches:
                     announce(batch)
-                chunks = [self._sampler.read(batch.chunks[rows], batch.keys[rows]) for batch in batches]
+                chunks = self._sampler.read([(batch.chunks[rows], batch.keys[rows]) for batch in batches])
             except Exception as error:
                 failures.append(error)
                 raise
@@ -87,6 +87,8 @@ class Prefetcher:
                 if not decodes:
                     decodes.extend(fetches[0].result())
                     fetches.popleft()
+                if part and len(decodes) == 1 and fetches:  # so that the other learners hear of the next batch in time
+                    wait([fetches[0]])
                 yield decodes.popleft().result()
                 if used % stride == 0:
                     ask_for(updates[used + ahead - stride : used + ahead])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .shard import Shard
 from .shard_set import ShardSet
 
 KEY = np.dtype([("shard", "<i8"), ("generation", "<i8"), ("id", "<i8")])
+Rows: TypeAlias = tuple[Sequence[bytes], Array]  # the chunks and the keys of some of a batch's rows
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,12 @@ class Sampler:
             for b in batches
         ]
 
-    def read(self, chunks: Sequence[bytes], keys: Array) -> Sequence[bytes]:
-        """`chunks`, with the empty ones fetched from their shards."""
-        if all(chunks):
-            return chunks
-        filled = np.array(chunks, object)
+    def read(self, batches: Sequence[Rows]) -> list[Sequence[bytes]]:
+        """The chunks of batches of one size, with the empty ones fetched from their shards."""
+        if all(all(chunks) for chunks, _ in batches):
+            return [chunks for chunks, _ in batches]
+        filled = np.array([chunk for chunks, _ in batches for chunk in chunks], object)
+        keys = np.concatenate([keys for _, keys in batches])
         is_missing = ~filled.astype(bool)
 
         def read_from(index: int) -> None:
@@ -91,7 +94,7 @@ class Sampler:
                 filled[rows] = np.array(list(self._shards.connections[index].call(Shard.read, request).chunks), object)
 
         self._shards.on_each(read_from)
-        return list(filled)
+        return [list(chunks) for chunks in np.split(filled, len(batches))]
 
     def _owners(self, which_shard: Array) -> Array:
         cumulative = np.cumsum([state.total_mass for state in self._shards.states])

@@ -4,6 +4,7 @@ A group gets a new request only when the learner takes one of its results, which
 ratio. There is no deadlock: actors wait only for requests, and whenever the learner waits, every group has one.
 """
 
+import bisect
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -35,14 +36,16 @@ class AsynchronousPool(ActorPool):
             poll()
             # Polling costs in proportion to the number of actors, so one poll's result is reused for a while.
             if not self._ready_slots or time.monotonic() - self._polled_at > _TICK_SECONDS:
-                self._ready_slots = self._ready(self._slots, 1, _TICK_SECONDS)
+                self._ready_slots = sorted(self._ready(self._slots, 1, _TICK_SECONDS), key=_age)
             while self._ready_slots and len(self._taken) < self._results_per_round:
-                slot = min(self._ready_slots, key=lambda slot: -1 if slot.setting_up else slot.requests[0].serial)
+                slot = self._ready_slots[-1]
                 for result in self._take(slot):
                     self._taken.append(result)
                     self._request(slot, result.group)
-                if self._ready_slots and (len(slot.requests) == 1 or not slot.next_call.ready(0)):
-                    self._ready_slots.remove(slot)
+                if self._ready_slots:  # a replaced actor empties it
+                    self._ready_slots.pop()
+                    if len(slot.requests) > 1 and slot.next_call.ready(0):
+                        bisect.insort(self._ready_slots, slot, key=_age)
         results, self._taken = self._taken, []
         for result in results:
             self._journals[result.group].add(result)
@@ -76,3 +79,8 @@ class AsynchronousPool(ActorPool):
     def _request(self, slot: ActorSlot, group: int) -> None:
         self._send(slot, self._requested[group], self._shared[-1], group)
         self._requested[group] += 1
+
+
+def _age(slot: ActorSlot) -> int:
+    """Highest for the slot whose next call was requested earliest."""
+    return 1 if slot.setting_up else -slot.requests[0].serial

@@ -76,7 +76,7 @@ class Faults:
         self.warn(f"an environment of {who} failed; restarting it")
 
     def not_repeatable(self, env_id: str) -> None:
-        self._warn_once(
+        self.warn_once(
             env_id,
             f"{env_id} does not repeat itself for one seed, so a seed does not fix the weights, and a resume cuts "
             "episodes short. It should draw only from self.np_random, and carry nothing from one episode to the next",
@@ -85,9 +85,9 @@ class Faults:
     def show_once(self, failure: EnvironmentFailure) -> None:
         """Shows each distinct traceback once. Tracebacks are compared by their source lines, not their messages."""
         locations = "".join(line for line in str(failure).splitlines() if line.startswith("  File "))
-        self._warn_once(locations, str(failure))
+        self.warn_once(locations, str(failure))
 
-    def _warn_once(self, key: str, message: str) -> None:
+    def warn_once(self, key: str, message: str) -> None:
         if key not in self._shown:
             self._shown.add(key)
             self.warn(message)

@@ -14,7 +14,7 @@ from ..core.machine import format_bytes, usable_memory
 from ..core.sequences import SequenceLayout
 from ..core.spaces import Spaces
 from ..learner.replay_learner import ReplayLearner
-from ..learner.shared_source import ScatteringSource
+from ..learner.shared_source import ReadFailed, ScatteringSource
 from ..monitor.status import Process, ShardHealth
 from ..replay.connection import ShardLost
 from ..replay.settings import ReplaySettings, estimate_bytes
@@ -89,8 +89,12 @@ class ReplayTraining:
             self._replay.commit(round_index, lanes)
             left = due[learner.calls - calls_before :]
             if left and any(shard.size for shard in self._replay.stats()):
-                with self._replicas.doing("learn", left, self._shards.remote.read):
-                    learner.learn(self._source, left)
+                try:
+                    with self._replicas.doing("learn", left, self._shards.remote.read):
+                        learner.learn(self._source, left)
+                except ReadFailed:
+                    self._replay.ping()  # if the shard itself is lost, that is the fault to mend
+                    raise
 
         self._retry_on_lost_shards(commit_and_update)
         self._account(self._settings.record_steps * sum(result.inserted for result in results))

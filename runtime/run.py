@@ -22,6 +22,7 @@ from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Sta
 from ..networks.kernels import release_torch_threads
 from .asynchronous import AsynchronousPool
 from .checkpoints import Checkpoint
+from .cpu_share import CpuShare
 from .evaluations import Evaluations
 from .events import Callback, Event, EventKind
 from .faults import Faults
@@ -77,6 +78,7 @@ class Run:
         self._saved_at, self._saving_seconds = time.monotonic(), 0.0
 
     def train(self, report: Callable[[], None]) -> None:
+        cpu_share = CpuShare()
         while not (self.is_trained or self._is_called_off):
             round_index, warming_up = self.pool.weights.version, self.agent_steps < self.training.warmup_steps
             results, acting_seconds = self._gather()
@@ -91,6 +93,8 @@ class Run:
 
             if is_logged:
                 self._tell("progress", self.agent_steps, self.recorder.last_line)
+            if shortage := cpu_share.shortage():
+                self.faults.warn_once("CPU", shortage)
             self.pool.use_new_nodes()
             self._apply_evaluations(self.evaluations.max_backlog)
             if self._is_checkpoint_due and not (self.is_trained or self._is_called_off):

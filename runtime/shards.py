@@ -15,11 +15,10 @@ from ..config.schema import Config
 from ..core.chunks import Chunk, Sink
 from ..core.errors import InputError, RunError
 from ..core.sections import LayoutConfig
-from ..core.spaces import Array
 from ..monitor.status import Process
 from ..replay.client import Replay
 from ..replay.connection import Connection, Endpoint, ShardLost, connect
-from ..replay.sampler import Sampler
+from ..replay.sampler import Rows, Sampler
 from ..replay.service import serve
 from ..replay.settings import ReplaySettings
 from ..replay.shard import Shard
@@ -66,8 +65,8 @@ class RemoteShards:
     def insert(self, round_index: int, chunks: Sequence[Chunk], lane: int = 0) -> None:
         _connected(self)[0].insert(round_index, chunks, lane)
 
-    def read(self, chunks: Sequence[bytes], keys: Array) -> Sequence[bytes]:
-        return _connected(self)[1].read(chunks, keys)
+    def read(self, batches: Sequence[Rows]) -> list[Sequence[bytes]]:
+        return _connected(self)[1].read(batches)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (_pickled(self),)

@@ -26,7 +26,7 @@ class SparseConv2d(nn.Conv2d):
         fits = input.ndim == 4 and input.dtype == torch.float32 and bias is not None and self.suits(self)
         if is_eager_cpu and fits and torch.is_grad_enabled() and weight.requires_grad and len(input):
             return _Convolution.apply(input, weight, bias, self.stride)  # type: ignore[no-any-return, no-untyped-call]
-        return super()._conv_forward(input, weight, bias)
+        return super()._conv_forward(input, weight, bias)  # type: ignore[no-any-return]
 
 
 class _Convolution(torch.autograd.Function):
@@ -42,9 +42,9 @@ class _Convolution(torch.autograd.Function):
         if torch.is_grad_enabled() or np.mean(grad_output[0].numpy() != 0) > _MAX_SPARSE_SHARE:
             options = [len(weight)], ctx.stride, [0, 0], [1, 1], False, [0, 0], 1, [needs_input, True, True]
             return *torch.ops.aten.convolution_backward(grad_output, input, weight, *options), None
-        last = [each.permute(0, 2, 3, 1).contiguous() for each in (grad_output, input, weight)]
-        grad_input, grad_weight = _gradients(*last, ctx.stride, needs_input)
-        grad_bias = last[0].flatten(0, 2).sum(0)
+        grad_output, input, weight = (each.permute(0, 2, 3, 1).contiguous() for each in (grad_output, input, weight))
+        grad_input, grad_weight = _gradients(grad_output, input, weight, ctx.stride, needs_input)
+        grad_bias = grad_output.flatten(0, 2).sum(0)
         return grad_input.permute(0, 3, 1, 2) if needs_input else None, grad_weight.permute(0, 3, 1, 2), grad_bias, None
 
 
@@ -56,10 +56,13 @@ def _gradients(
 
     channels, shares = len(weight), shares_of(len(input), _MIN_IMAGES_PER_THREAD)
     starts, patch_pieces = _patches(input.shape, weight.shape, stride)
-    # Piece by piece, since whole rows of the weight would lie a power of two apart, and evict each other from the cache.
+    # Piece by piece, since whole rows of the weight lie a power of two apart, and evict each other from the cache.
     by_piece = weight.view(channels, -1, _PIECE).transpose(0, 1).contiguous()
     layout = _PIECE * np.arange(channels), _in_lines(_PIECE * channels * np.arange(len(by_piece)))
-    grad_input, grad_weights = input.new_zeros(input.shape if needs_input else 0), weight.new_zeros(len(shares), *by_piece.shape)
+    grad_input, grad_weights = (
+        input.new_zeros(input.shape if needs_input else 0),
+        weight.new_zeros(len(shares), *by_piece.shape),
+    )
     inputs, weights, input_sums = (each.numpy().ravel() for each in (input, by_piece, grad_input))
     gradients, weight_sums = grad_output.numpy(), grad_weights.flatten(1).numpy()
 

@@ -10,8 +10,9 @@ import torch.distributed as distributed
 
 from joyride.learner import data_parallel
 from joyride.learner.data_parallel import DataParallel
-from joyride.learner.shared_source import ReceivingSource, ScatteringSource
-from joyride.replay.connection import ShardLost, connect
+from joyride.learner.shared_source import ReadFailed, ReceivingSource, ScatteringSource
+from joyride.replay.connection import connect
+from joyride.replay.prefetch import Part
 from joyride.replay.sampler import Sampler
 from joyride.replay.shard import Shard
 from joyride.replay.shard_set import ShardSet
@@ -101,6 +102,14 @@ def test_the_ranks_get_the_rows_of_one_learners_batches_and_each_chunk_travels_o
 def test_a_shard_that_only_one_rank_has_lost_ends_the_round_on_all_at_the_same_update(monkeypatch):
     rig = filled()
     first, *others = drawn_by_ranks(rig, monkeypatch, [rig.targets[0], Shard()])
-    with pytest.raises(ShardLost, match="shard 1 as another learner read"):
+    with pytest.raises(ReadFailed, match="reaches replay shard 1, but learner 2 does not"):
         first.result()
     assert len(others[0].result()) == len(others[1].result()) < len(UPDATES)
+
+
+@pytest.mark.parametrize("changes", [{"priority_delay_updates": 2}, {"prioritized": False}])
+def test_each_batch_is_announced_an_update_ahead(changes):
+    rig, announced = filled(**changes), []
+    for update, sample in enumerate(rig.replay.samples(range(120), BATCH, 0.5, Part(slice(5), announced.append))):
+        assert len(announced) >= min(update + 2, 120)
+        rig.replay.update_priorities(sample, np.ones(BATCH))

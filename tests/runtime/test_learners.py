@@ -10,6 +10,9 @@ import pytest
 import ray
 import torch.distributed
 
+from joyride.core.errors import RunError
+from joyride.learner.replay_learner import ReplayLearner
+from joyride.learner.shared_source import ReadFailed
 from joyride.runtime import cluster
 from joyride.runtime.model_file import Model
 from joyride.runtime.workers import WorkerLost
@@ -73,6 +76,28 @@ def test_learners_reduce_logged_terms_once_a_round_and_leave_their_group_togethe
     result = train(tmp_path, "CartPole-v1", None, given, steps=512, actors=1, learners=2)
     assert calls == ["reduce"] * (result.updates + 3) + [("learner", True)]
     assert not torch.distributed.is_initialized()
+
+
+@pytest.mark.slow
+def test_a_learner_without_a_route_to_a_shard_stops_an_asynchronous_run(tmp_path, ray_running, monkeypatch):
+    def failing(self, source, updates):
+        raise ReadFailed("the driver reaches replay shard 0, but learner 1 does not")
+
+    monkeypatch.setattr(ReplayLearner, "learn", failing)
+    given = SMALL_Q | {"algo.pacing": "asynchronous"}
+    with pytest.raises(RunError, match="but learner 1 does not"):
+        train(tmp_path, "CartPole-v1", "dqn", given, steps=5000, actors=1, learners=2)
+
+
+@pytest.mark.slow
+def test_two_asynchronous_learners_go_on_without_a_rollback_after_a_lost_shard(launcher, tmp_path):
+    given = QUIET | SMALL_Q | {"algo.pacing": "asynchronous", "checkpoint.every_seconds": 2}
+    flags = "--preset", "rainbow", "--actors", 1, "--learners", 2, "--shards", 2, "--run-dir", tmp_path / "run"
+    run = launcher.start("train", "CartPole-v1", *flags, *as_flags(given))
+    run.wait_for(lambda status: status["updates"] and status["checkpoint_steps"])
+    os.kill(run.pids("shard")[1], signal.SIGKILL)
+    updates = run.wait_for(lambda status: status["shard_restarts"])["updates"]
+    assert run.wait_for(lambda status: status["updates"] > updates + 200)["rollbacks"] == 0
 
 
 def test_a_call_whose_argument_was_lost_counts_as_a_lost_worker(ray_running):
