@@ -68,6 +68,12 @@ def is_done(baseline: Baseline, runs: Path) -> bool:
     return status["agent_steps"] >= baseline.until and status["state"] in ("finished", "interrupted")
 
 
+def is_on_record(baseline: Baseline) -> bool:
+    """Whether its whole curve is in the repository. Delete that file to have it run again."""
+    file = CURVES / f"{baseline.name}.csv"
+    return file.exists() and f"\n{baseline.until}," in file.read_text()
+
+
 def final_evaluation(baseline: Baseline, runs: Path) -> dict[int, tuple[float, int]]:
     """As a curve of one point, or of none before it is over."""
     evaluations = _lines(runs / baseline.name / "evaluations.jsonl")
@@ -116,7 +122,7 @@ def run_queue() -> int:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     RUNS.mkdir(parents=True, exist_ok=True)
     for baseline in QUEUE:
-        if is_done(baseline, RUNS):
+        if is_done(baseline, RUNS) or is_on_record(baseline):
             continue
         if not (commit := RUNS / f"{baseline.name}.commit").exists():
             commit.write_text(frozen.full_hash("HEAD"))

@@ -11,6 +11,7 @@ import itertools
 import os
 import sys
 import tempfile
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import psutil
 import ray
 import ray.cloudpickle
 
@@ -27,8 +29,11 @@ from benchmarks.hosts import Hosts
 from benchmarks.playback import Playback
 from benchmarks.ray_nodes import RayNodes
 from joyride.algorithms.a2c import A2C
+from joyride.algorithms.dqn import DQN
 from joyride.algorithms.ppo import PPO
+from joyride.algorithms.r2d2 import R2D2
 from joyride.config.schema import Config
+from joyride.core.algorithm import Algorithm
 from joyride.core.chunks import Chunk
 from joyride.core.experience import GroupResult, Weights
 from joyride.core.journal import Journal
@@ -49,27 +54,31 @@ TINY = {
     "net.convolutions": [{"channels": 1, "kernel": 1, "stride": 28}],
     "net.hidden": 1,
 }
-NO_UPDATES = {"algo.steps_per_update": 1e9, "replay.warmup_steps": 1, "replay.capacity": "200k", "layout.shards": 2}
+REPLAY = {"replay.warmup_steps": 1, "replay.capacity": "200k", "layout.shards": 2}
 PRESETS: dict[str, dict[str, Any]] = {
     "ppo-gpu": {"algo.name": "benchmarks.scaling:IdlePPO", "net.normalize_pixels": False},
     "impala": {"algo.name": "benchmarks.scaling:IdleA2C"},
-    "apex": NO_UPDATES,
-    "r2d2": NO_UPDATES,
+    "apex": REPLAY | {"algo.name": "benchmarks.scaling:IdleDQN"},
+    "r2d2": REPLAY | {"algo.name": "benchmarks.scaling:IdleR2D2"},
 }
-ROWS = ["ppo-gpu:8:1", "ppo-gpu:64:1", "ppo-gpu:64:2", "ppo-gpu:64:4", "impala:16:1", "impala:128:1"]
-ROWS += ["apex:8:1", "apex:16:1", "r2d2:8:1", "r2d2:32:1", "impala:16:1:weights"]
+ROWS = ["ppo-gpu:8:1", *(f"ppo-gpu:64:{learners}" for learners in (1, 2, 4))]
+ROWS += ["impala:16:1", *(f"impala:128:{learners}" for learners in (1, 2, 4))]
+ROWS += ["apex:8:1", "apex:16:1", *(f"apex:16:{learners}:batches" for learners in (1, 2, 4))]
+ROWS += ["r2d2:8:1", "r2d2:32:1", *(f"r2d2:32:{learners}:batches" for learners in (1, 2, 4)), "impala:16:1:weights"]
 ROUNDS_IN_A_CYCLE = 2  # of all groups, in asynchronous mode; with 1,000 actors a round would have still more rollouts
 WARM_UP_CYCLES, CYCLES = 2, 6
 
 
-class IdlePPO(PPO):
-    def learner(self, network: Any, context: Any) -> Any:
-        return lambda *_: None
+def idle(algorithm: type[Algorithm]) -> type[Algorithm]:
+    """Its update does nothing but give priorities."""
+
+    def learner(*_: object) -> Any:
+        return lambda batch, at: getattr(batch, "weights", None)
+
+    return type(f"Idle{algorithm.__name__}", (algorithm,), {"learner": learner, "__module__": "benchmarks.scaling"})
 
 
-class IdleA2C(A2C):
-    def learner(self, network: Any, context: Any) -> Any:
-        return lambda *_: None
+IdlePPO, IdleA2C, IdleDQN, IdleR2D2 = map(idle, (PPO, A2C, DQN, R2D2))
 
 
 class Recorder(list[Chunk]):
@@ -129,15 +138,17 @@ def link_bytes(pid: int) -> list[int]:
 
 
 def measure(host: Cluster, row: str, actors: int) -> None:
-    preset, size, learners, *with_weights = row.split(":")
-    settings = (
-        PRESETS[preset] | ({} if with_weights else TINY) | {"env.group_size": size, "env.count": actors * int(size)}
-    )
+    preset, size, learners, *extras = row.split(":")
+    settings = PRESETS[preset] | ({} if "weights" in extras else TINY)
+    settings |= {"env.group_size": size, "env.count": actors * int(size)}
+    if "layout.shards" in settings and "batches" not in extras:
+        settings["algo.steps_per_update"] = 1e9
     settings |= {"eval.every_steps": 0, "learner.threads": 1, "layout.actor_timeout_seconds": 600}
     cycle = 1 if preset == "ppo-gpu" else ROUNDS_IN_A_CYCLE
     if cycle > 1:
         settings["algo.batch_envs"] = settings["env.count"] // cycle
     host.actors, clocks, publish = actors, list[Array](), Run._publish
+    threads: list[dict[int, float]] = []
 
     def publish_and_read_clocks(run: Run, weights: Weights) -> None:
         publish(run, weights)
@@ -146,6 +157,7 @@ def measure(host: Cluster, row: str, actors: int) -> None:
         if weights.version % cycle == 0:
             pids = [os.getpid(), *(each.pid for each in run.training.processes() if each.role == "learner")]
             links = [*link_bytes(pids[0]), link_bytes(pids[-1])[0]]
+            threads.append({each.id: each.user_time + each.system_time for each in psutil.Process().threads()})
             clocks.append(np.array([time.thread_time(), time.process_time(), *links]))
         if len(clocks) == WARM_UP_CYCLES + CYCLES:
             raise Measured(run.config.algo.rollout_steps * int(size), sum(a.nbytes for a in weights.arrays.values()))
@@ -161,10 +173,18 @@ def measure(host: Cluster, row: str, actors: int) -> None:
         except Measured as measured:
             steps, weight_bytes = measured.args
     loop, driver, received, sent, learner = (clocks[-1] - clocks[WARM_UP_CYCLES - 1]) / CYCLES / actors
-    cells = [f"`{preset}`", size, steps, learners, f"{1e3 * loop:.2f}", f"{1e3 * driver:.2f}"]
-    cells += [f"{steps / 1e3 / loop:,.0f}", *(f"{count / steps:.0f}" for count in (received, sent))]
+    first, last = threads[WARM_UP_CYCLES - 1], threads[-1]
+    other = max(last[id] - first.get(id, 0) for id in last if id != threading.get_native_id()) / CYCLES / actors
+    cells = [
+        " ".join([f"`{preset}`", *extras]),
+        size,
+        steps,
+        learners,
+        *(f"{1e3 * t:.2f}" for t in (loop, other, driver)),
+    ]
+    cells += [f"{steps / 1e3 / max(loop, other):,.0f}", *(f"{count / steps:.0f}" for count in (received, sent))]
     print("|", " | ".join(map(str, cells)), "|", f"{learner / steps:.0f}" * (learners != "1"), "|", flush=True)
-    if with_weights:
+    if "weights" in extras:
         print(f"In a cycle the driver's host sent {sent * actors / weight_bytes:.1f} times the weights' size.")
 
 
@@ -174,12 +194,12 @@ class Measured(Exception):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", default=ROWS, help="PRESET:GROUP_SIZE:LEARNERS[:weights]")
+    parser.add_argument("rows", nargs="*", default=ROWS, help="PRESET:GROUP_SIZE:LEARNERS[:weights|:batches]")
     parser.add_argument("--actors", type=int, default=64)
     parser.add_argument("--addresses", nargs="+", help=argparse.SUPPRESS)  # given to the driver, on the head
     options = parser.parse_args()
     if options.addresses:
-        print("| Preset | Group | Steps | Learners | Loop ms | Driver ms | Actors | Bytes in | Bytes out | Learner |")
+        print("| Preset | Group | Steps | Learners | Loop | Other thread | Driver | Actors | In | Out | Learner |")
         with cluster.joined("auto"):
             host = Cluster(options.addresses)
             for row in options.rows:
