@@ -17,7 +17,7 @@ from .sparse_convolution import SparseConv2d
 
 # The costs of the background and of an image that differs everywhere, relative to one image in the plain layers.
 _BACKGROUND_COST = 3
-_ALL_MOVING_COST = 4.5
+_ALL_MOVING_COST = 5.5
 _MIN_IMAGES_PER_THREAD = 8
 _SAMPLED_IMAGES = 8
 _CHANNEL_MULTIPLE = 16  # the narrowest vector of the kernels
