@@ -6,7 +6,7 @@ PIP := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-
 # The checkout is the package, whatever its folder is called. This links it as $site/joyride, for one command.
 AS_PACKAGE := site=$$(mktemp -d) && trap 'rm -rf "$$site"' EXIT && ln -s "$$PWD" "$$site/joyride"
 
-.PHONY: train test test-slow bench gpu lint install install-base tools
+.PHONY: train test test-slow bench baselines gpu lint install install-base tools
 .NOTPARALLEL:
 
 train: install-base
@@ -21,6 +21,16 @@ test-slow: install tools
 bench: install
 	$(PIP) --no-build-isolation --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks.versus $(ARGS)
+
+# For a machine with a GPU. Run it again to resume. It leaves out r2d2, whose budget is 10 billion steps.
+baselines: PRESETS = ppo,a2c,ppo-lstm,pqn,dqn,rainbow,qr-dqn,iqn,der,btr,impala,apex
+baselines: OUT = runs/atari5
+baselines: REPORT = $(BIN)/joyride report "$(OUT)" --published --human
+baselines: install-base
+	$(BIN)/joyride sweep atari5 --preset $(PRESETS) --seeds 1-3 --out "$(OUT)" $(ARGS); status=$$?; \
+	if [ $$status -le 1 ] && [ -z "$(filter --dry-run,$(ARGS))" ]; then \
+	    $(REPORT) --out "$(OUT)/training.html" && $(REPORT) --out "$(OUT)/evaluation.html" --score evaluation || exit; \
+	fi; exit $$status
 
 # Installs nothing, so that it works offline: its Python needs pytest and Joyride's dependencies, but not Joyride.
 gpu:

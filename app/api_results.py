@@ -1,14 +1,15 @@
 """The Python API for what training leaves behind. docs/usage.md describes it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import InputError, warn
 from ..core.spaces import Array
-from ..monitor.saved_runs import ScoreKind, read_curves
-from ..monitor.status import RunInfo
+from ..monitor.report_options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
+from ..monitor.saved_runs import read_curves
+from ..monitor.status import RunInfo, ScoreKind
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.run_info import run_info
@@ -78,7 +79,18 @@ def record(
 
 
 def report(
-    folders: str | Path | Sequence[str | Path], out: str | Path = "report.html", *, score: ScoreKind = "training"
+    folders: str | Path | Sequence[str | Path],
+    out: str | Path = "report.html",
+    *,
+    score: ScoreKind = "training",
+    metric: str | Sequence[str] | None = None,
+    label: str | Labels | None = None,
+    published: bool = False,
+    human: bool = False,
+    band: BandKind = "ci",
+    smooth: int | None = None,
+    axis: Axis = "steps",
+    width: float = FULL_WIDTH,
 ) -> list[Path]:
     """Compares runs on one page, and returns the files written."""
     from ..monitor.report import write_report
@@ -86,7 +98,9 @@ def report(
     if score not in ("training", "evaluation"):
         raise InputError(f"score should be 'training' or 'evaluation', not {score!r}")
     paths = [Path(folder) for folder in ([folders] if isinstance(folders, str | Path) else folders)]
-    files, warnings = write_report(paths, Path(out), score, _saved_info)
+    labels = label if isinstance(label, Mapping) else _listed(label)
+    options = ReportOptions(_listed(metric), labels, published, human, band, smooth, axis, width)
+    files, warnings = write_report(paths, Path(out), score, _saved_info, options)
     for warning in warnings:
         warn(warning)
     return files
@@ -97,6 +111,12 @@ def curves(run_dir: str | Path) -> dict[str, dict[str, Array]]:
     if not RunFolder(Path(run_dir)).holds_run:
         raise InputError(f"{run_dir} holds no run")
     return read_curves(Path(run_dir), warn)
+
+
+def _listed(given: Any) -> list[Any]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def _saved_info(folder: Path) -> RunInfo:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from ..monitor.report_options import FULL_WIDTH, Axis, BandKind
 from .cli_options import (
     ActorDevice,
     Address,
@@ -159,8 +160,48 @@ def report(
         Literal["training", "evaluation"],
         typer.Option(metavar="training|evaluation", help="Which episodes to score by."),
     ] = "training",
+    metric: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also plot a logged term or a key of info; repeatable.")
+    ] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a variant; repeatable.")] = None,
+    published: Annotated[bool, typer.Option("--published", help="Draw the published curves that match.")] = False,
+    human: Annotated[bool, typer.Option("--human", help="Draw the human tester's score on Atari games.")] = False,
+    band: Annotated[
+        BandKind,
+        typer.Option(
+            metavar="ci|range|seeds|none",
+            help="Around the mean: its 95% confidence interval, the seeds' range, or each seed.",
+        ),
+    ] = "ci",
+    smooth: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Average curves over N episodes (default: 20), or evaluations or logged lines (default: 1).",
+        ),
+    ] = None,
+    axis: Annotated[
+        Axis, typer.Option(metavar="steps|frames|seconds", help="What curves are plotted against.")
+    ] = "steps",
+    width: Annotated[
+        float, typer.Option(metavar="INCHES", help="Of the figures. One column of a paper is about 3.25.")
+    ] = FULL_WIDTH,
 ) -> None:
     """Compare runs on one page."""
     from . import api_results
 
-    print("\n".join(f"wrote {file}" for file in api_results.report(folders, out, score=score)))
+    files = api_results.report(
+        folders,
+        out,
+        score=score,
+        metric=metric,
+        label=label,
+        published=published,
+        human=human,
+        band=band,
+        smooth=smooth,
+        axis=axis,
+        width=width,
+    )
+    print("\n".join(f"wrote {file}" for file in files))

@@ -15,8 +15,8 @@ from ..config.schema import Config
 from ..core.errors import InputError, RunError
 from ..core.reference_scores import suites
 from ..envs.catalog import Entry
-from ..monitor.comparison import text as as_text
 from ..monitor.saved_runs import read_status
+from ..monitor.variants import text as as_text
 from ..runtime.model_file import Model
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder

@@ -3,6 +3,7 @@
 Each statistic takes scores [..., seeds, games], so it applies to the runs and to all their resamples alike.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,13 @@ class Estimate(NamedTuple):
     high: float | None
 
 
+class Profile(NamedTuple):
+    thresholds: Array
+    fractions: Array  # of all runs, whose score is above the threshold
+    low: Array  # the 95% interval at each threshold; NaN with one seed
+    high: Array
+
+
 def interquartile_mean(scores: Array) -> Array:
     """The mean of the middle half of all runs."""
     ordered = np.sort(scores.reshape(*scores.shape[:-2], -1))
@@ -28,7 +36,7 @@ def interquartile_mean(scores: Array) -> Array:
 
 
 def estimates(scores: Array, games: Sequence[str]) -> dict[str, Estimate]:
-    """Each statistic and its interval, from human-normalised `scores` [seeds, games]. Seeds are resampled per game."""
+    """Each statistic and its interval, from `scores` [seeds, games]. Seeds are resampled per game."""
     statistics: dict[str, Callable[[Array], Array]] = {
         "IQM": interquartile_mean,
         "Median": lambda sample: np.median(sample.mean(-2), -1),
@@ -47,3 +55,31 @@ def estimates(scores: Array, games: Sequence[str]) -> dict[str, Estimate]:
         )
         for name, statistic in statistics.items()
     }
+
+
+def performance_profile(scores: Array, thresholds: Array) -> Profile:
+    """The fraction of all runs [seeds, games] whose score is above each threshold."""
+    above = (scores.T.reshape(-1, 1) > thresholds).astype(np.float32)  # [runs, thresholds]
+    resampled = _draws(*scores.shape, stream=0).reshape(RESAMPLES, -1) @ above / np.float64(scores.size)
+    low, high = np.percentile(resampled, [2.5, 97.5], 0) if len(scores) > 1 else np.full((2, len(thresholds)), np.nan)
+    return Profile(thresholds, above.mean(0, dtype=float), low, high)
+
+
+def probability_of_improvement(x: Array, y: Array) -> Estimate:
+    """The chance that a run of `x` beats a run of `y` on a random game, with a tie as half (Mann-Whitney's U).
+
+    Both are [seeds, games], and their seeds are resampled independently.
+    """
+    wins = (np.sign(x.T[:, :, None] - y.T[:, None, :]) + 1) / 2  # [games, seeds of x, seeds of y]
+    if min(len(x), len(y)) == 1:
+        return Estimate(float(wins.mean()), None, None)
+    of_x, of_y = _draws(*x.shape, stream=0), _draws(*y.shape, stream=1)
+    resampled = np.einsum("rgi,gij,rgj->r", of_x, wins, of_y, optimize=True) / wins.size
+    return Estimate(float(wins.mean()), *np.percentile(resampled, [2.5, 97.5]).tolist())
+
+
+@functools.lru_cache(4)
+def _draws(seeds: int, games: int, stream: int) -> Array:
+    """How often each run is drawn in each resample: [resamples, games, seeds]."""
+    counts = np.random.default_rng(stream).multinomial(seeds, np.full(seeds, 1 / seeds), (RESAMPLES, games))
+    return counts.astype(np.float32)

@@ -14,6 +14,8 @@ from rich.text import Text
 
 from ..core import errors
 from ..core.machine import format_bytes
+from .published_display import PublishedDisplay
+from .published_range import PublishedRange
 from .status import MAIN_TERMS, RunInfo, Status
 
 _LINE_EVERY_SECONDS = 10.0
@@ -32,6 +34,8 @@ class Display:
         self._live = Live(console=console, auto_refresh=False) if on_terminal else None
         self._last_line = (-_LINE_EVERY_SECONDS, "")
         self._scores: list[tuple[int, float]] = []
+        published = PublishedRange.of(info)
+        self._published = PublishedDisplay(published, self.say, self.warn) if published else None
 
     def say(self, message: str) -> None:
         if not self._quiet:
@@ -42,6 +46,8 @@ class Display:
         errors.warn(message)
 
     def show(self, status: Status) -> None:
+        if self._published:
+            self._published.watch(status)
         rows = self._rows(status)
         if self._live is not None:
             with contextlib.suppress(OSError):
@@ -75,6 +81,8 @@ class Display:
         rows["score"] = "no episode finished yet" if status.score_last20 is None else f"{status.score_last20:,.2f}"
         if status.best_eval_score is not None:
             rows["best eval"] = f"{status.best_eval_score:,.2f}"
+        if self._published:
+            rows |= self._published.row(status)
         if terms := [f"{name} {status.losses[name]:.3g}" for name in MAIN_TERMS if name in status.losses]:
             rows["learner"] = ", ".join(terms)
         if status.time_shares:

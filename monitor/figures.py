@@ -1,131 +1,129 @@
-"""A report's figures."""
+"""A report's learning curves."""
 
-import io
 import itertools
 import math
-import textwrap
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, get_args
+from collections.abc import Mapping, Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter
 
-from ..core.spaces import Array
+from ..core.reference_scores import has_reference, reference_scores
+from .bands import Band, band
 from .comparison import Comparison
-from .saved_runs import SavedRun
+from .figure_style import Style, add_legend, height_of, new_figure, styles, wrapped
+from .published import FRAME_SKIP
+from .published_comparison import Match
+from .report_options import Axis, BandKind, ReportOptions
+from .run_curves import SCORE
 
-Axis = Literal["steps", "seconds"]
-_POINTS = 200
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-Dashes = Literal["solid", "dashed", "dotted", "dashdot"]
-_STYLE = {
-    "text.parse_math": False,  # dollar signs in a name are not math
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "svg.hashsalt": "joyride",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.alpha": 0.25,
-}
+_MIN_PANEL = 1.3  # inches
+_MARKERS = "osD^vP<>Xph*"
+_REFERENCE = "#444444"
+_HUMAN = Style(_REFERENCE, (6, 3), 0.8)
 
 
-class Band(NamedTuple):
-    """A learning curve over seeds. The mean and range are NaN where any seed has no score: the rest would be biased."""
+def curves(
+    comparison: Comparison, axis: Axis, metric: str, options: ReportOptions, matches: Sequence[Match] = ()
+) -> Figure:
+    """A plot for each environment in which the metric was logged."""
+    games = [g for g in comparison.games if any(r.info.env.id == g and metric in r.plotted for r in comparison.runs)]
+    games = games or comparison.games
+    columns = min(len(games) if len(games) <= 3 else math.ceil(math.sqrt(len(games))), int(options.width / _MIN_PANEL))
+    rows, panel = math.ceil(len(games) / columns), options.width / columns
+    titles = [wrapped(game, panel - 0.5, is_title=True) for game in games]
+    height = min(0.62 * panel + 0.3, max(2.8, 0.4 * panel)) + height_of(titles)
+    figure = new_figure(options.width, rows * height + 0.2)
+    unit, x_label = _unit(comparison, axis)
+    matches = [match for match in matches if axis != "seconds" and metric == SCORE]
+    variants, published, keys = styles(comparison.variants), _published_keys(comparison, matches), []
 
-    at: Array
-    seeds: Array  # [seeds, points]
-    mean: Array
-    lowest: Array
-    highest: Array
+    for index, (game, title) in enumerate(zip(games, titles, strict=True)):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        bands = {name: band(comparison.runs_of(name, game), axis, metric) for name in variants}
+        bands = {name: each._replace(at=each.at / unit) for name, each in bands.items()}
+        for name, each in bands.items():
+            _draw_lines(axes, each, variants[name], options.band)
+        own = [match for match in matches if match.curve.game == game]
+        _draw_published(axes, own, published, max(each.at[-1] for each in bands.values()), axis)
+        if options.human and metric == SCORE and (human := human_score(comparison, game)) is not None:
+            axes.axhline(human, **_HUMAN.line)
+            keys = [("human", _HUMAN)]
+        _draw_bands(axes, bands, variants, options.band)
+        axes.set_title(title)
+        axes.set_xlim(left=0)
+        axes.set_xlabel(x_label if index + columns >= len(games) else "")
+        axes.set_ylabel(wrapped(metric, height - 0.4, is_title=True) if index % columns == 0 else "")
+        axes.locator_params(nbins=3 if panel < 2 else 5)
+        if axis != "seconds":
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if max(map(abs, axes.get_ylim())) >= 10_000:
+            axes.yaxis.set_major_formatter(EngFormatter(sep=""))
 
-
-def band(runs: Sequence[SavedRun], axis: Axis) -> Band:
-    """The runs' curves on a common grid. A score holds until the next episode ends, or until the run's end."""
-    runs = [run for run in runs if run.score is not None]
-    ends = [run.agent_steps if axis == "steps" else run.seconds for run in runs]
-    at = np.unique([*np.linspace(0, max(ends, default=0), _POINTS + 1), *ends])
-    seeds = np.full((max(len(runs), 1), len(at)), np.nan)
-    for row, run, end in zip(seeds, runs, ends, strict=False):
-        latest = np.searchsorted(getattr(run.curve, axis), at, side="right") - 1
-        row[:] = np.where((latest >= 0) & (at <= end), run.curve.scores[latest], np.nan)
-    return Band(at, seeds, seeds.mean(0), seeds.min(0), seeds.max(0))
-
-
-def styles(comparison: Comparison) -> dict[str, tuple[Dashes, str]]:
-    """Each variant's dashes and colour."""
-    return dict(zip(comparison.variants, itertools.cycle(itertools.product(get_args(Dashes), _COLOURS))))
-
-
-def rendered(draw: Callable[[], Figure], *kinds: str) -> list[bytes]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
-        figure, files = draw(), [io.BytesIO() for _ in kinds]
-        for file, kind in zip(files, kinds, strict=True):
-            figure.savefig(
-                file, format=kind, dpi=200, metadata={"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
-            )
-    return [file.getvalue() for file in files]
-
-
-def curves(comparison: Comparison, games: Sequence[str], axis: Axis, legend: bool) -> Figure:
-    columns = min(len(games), 3 if len(games) <= 9 else 6)
-    labels = [textwrap.fill(name, 45) for name in comparison.variants]
-    legend_height = legend * math.ceil(len(labels) / columns) * _height_of(labels)
-    rows = math.ceil(len(games) / columns)
-    figure = Figure((3.3 * columns, 2.4 * rows + legend_height), layout="constrained")
-    for position, env_id in enumerate(games):
-        _draw_curves(figure.add_subplot(rows, columns, position + 1), comparison, env_id, axis)
-    if legend:
-        lines = [Line2D([], [], linestyle=dashes, color=colour) for dashes, colour in styles(comparison).values()]
-        figure.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)
+    drawn = [name for name, runs in comparison.variants.items() if any(metric in run.plotted for run in runs)]
+    add_legend(figure, [*((name, variants[name]) for name in drawn or variants), *published.items(), *keys])
     return figure
 
 
-def intervals(comparison: Comparison, statistics: Sequence[str]) -> Figure:
-    names = list(comparison.aggregates)
-    labels = [textwrap.fill(name, 24) for name in names]
-    figure = Figure((1.2 + 2.1 * len(statistics), 0.9 + (0.15 + _height_of(labels)) * len(names)), layout="constrained")
-    for axes, statistic in zip(
-        figure.subplots(1, len(statistics), sharey=True, squeeze=False)[0], statistics, strict=True
-    ):
-        for row, name in enumerate(names):
-            value, low, high = comparison.aggregates[name][statistic]
-            if low is not None and high is not None:
-                axes.barh(row, high - low, 0.55, low, color=styles(comparison)[name][1], alpha=0.55)
-            axes.vlines(value, row - 0.3, row + 0.3, "black")
-        axes.use_sticky_edges = False
-        axes.set(title=statistic, xlabel="human-normalised score", ylim=(len(names) - 0.5, -0.5))
-        axes.set_yticks(range(len(names)), labels)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.locator_params("x", nbins=4)
-        axes.grid(False, axis="y")
-    return figure
+def human_score(comparison: Comparison, game: str) -> float | None:
+    """None unless every run on the game is in the mode that the human tester played."""
+    is_comparable = all(has_reference(run.info.env) for run in comparison.runs if run.info.env.id == game)
+    return reference_scores()[game][1] if is_comparable else None
 
 
-def _height_of(labels: Sequence[str]) -> float:
-    """The height of the tallest label, in inches."""
-    return 0.08 + 0.16 * max(label.count("\n") + 1 for label in labels)
+def _unit(comparison: Comparison, axis: Axis) -> tuple[int, str]:
+    if axis != "seconds":
+        return 1, "agent steps" if axis == "steps" else "frames"
+    longest = max(run.seconds for run in comparison.runs)
+    return (3600, "hours") if longest > 3 * 3600 else (60, "minutes") if longest > 180 else (1, "seconds")
 
 
-def _draw_curves(axes: Axes, comparison: Comparison, env_id: str, axis: Axis) -> None:
-    unit, label = 1, "agent steps"
-    if axis == "seconds":
-        longest = max(run.seconds for run in comparison.runs)
-        unit, label = (3600, "hours") if longest > 3 * 3600 else (60, "minutes") if longest > 180 else (1, "seconds")
-    for variant, (dashes, colour) in styles(comparison).items():
-        curve = band(comparison.runs_of(variant, env_id), axis)
-        at, marker = curve.at / unit, "o" if np.isfinite(curve.mean).sum() == 1 else ""
-        axes.plot(at, curve.seeds.T, color=colour, linewidth=0.4, alpha=0.5)
-        axes.fill_between(at, curve.lowest, curve.highest, color=colour, alpha=0.18, linewidth=0)
-        axes.plot(at, curve.mean, color=colour, linestyle=dashes, linewidth=1.6, marker=marker)
-    axes.set(title=env_id, xlabel=label, ylabel="score")
-    axes.set_xlim(left=0)
-    axes.locator_params("x", nbins=5)
-    if axis == "steps":
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+def _draw_lines(axes: Axes, curve: Band, style: Style, kind: BandKind) -> None:
+    """A seed is drawn on its own where another has no value, so that it does not vanish with the mean."""
+    has_mean = np.isfinite(curve.mean)
+    is_inner = has_mean & np.append(True, has_mean[:-1]) & np.append(has_mean[1:], True)
+    seeds = curve.seeds if kind == "seeds" else np.where(is_inner | (kind == "none"), np.nan, curve.seeds)
+    axes.plot(curve.at, seeds.T, color=style.colour, linewidth=0.4, alpha=0.6)
+    axes.plot(curve.at, curve.mean, **style.line, marker="o" if has_mean.sum() == 1 else "", markersize=4)
+
+
+def _draw_bands(axes: Axes, bands: Mapping[str, Band], variants: Mapping[str, Style], kind: BandKind) -> None:
+    """The interval of two or three seeds can be many times their range, so it may stretch the axis only so far."""
+    if kind not in ("ci", "range"):
+        return
+    seeds = np.concatenate([each.seeds.ravel() for each in bands.values()])
+    values = [*seeds[np.isfinite(seeds)], *axes.get_ylim()]
+    for name, each in bands.items():
+        low, high = (each.low, each.high) if kind == "ci" else (each.lowest, each.highest)
+        colour, has_band = variants[name].colour, np.isfinite(low)
+        if has_band.sum() == 1:
+            axes.vlines(each.at[has_band], low[has_band], high[has_band], color=colour, linewidth=0.8)
+        else:
+            axes.fill_between(each.at, low, high, color=colour, alpha=0.2 if len(bands) <= 4 else 0.1, linewidth=0)
+    (bottom, top), margin = axes.get_ylim(), 0.2 * (max(values) - min(values))
+    axes.set_ylim(max(bottom, min(values) - margin), min(top, max(values) + margin))
+
+
+def _published_keys(comparison: Comparison, matches: Sequence[Match]) -> dict[str, Line2D]:
+    """Hollow markers, in the colour of the variant that the curve belongs to, if that is only one."""
+    keys, variants = {}, styles(comparison.variants)
+    for label, marker in zip({match.label: None for match in matches}, itertools.cycle(_MARKERS)):
+        colours = {variants[match.variant].colour for match in matches if match.label == label}
+        colour = colours.pop() if len(colours) == 1 and len(variants) > 1 else _REFERENCE
+        keys[label] = Line2D([], [], color=colour, linewidth=0.6, marker=marker, markersize=3.5, mfc="white", mew=0.7)
+    return keys
+
+
+def _draw_published(axes: Axes, matches: Sequence[Match], keys: Mapping[str, Line2D], end: float, axis: Axis) -> None:
+    """As far as the runs go, and at least the first point."""
+    for label, curve in {match.label: match.curve for match in matches}.items():
+        at, key = curve.steps * (FRAME_SKIP if axis == "frames" else 1), keys[label]
+        shown = at <= max(end, at[0])
+        last = [end] if at[shown][-1] < end < at[-1] else []
+        x = [*at[shown], *last]
+        (line,) = axes.plot(x, np.interp(x, at, curve.mean), zorder=3)
+        line.update_from(key)
+        line.set(transform=axes.transData, markevery=list(range(shown.sum())))
+        axes.vlines(at[shown], curve.lowest[shown], curve.highest[shown], color=key.get_color(), linewidth=0.6)

@@ -17,9 +17,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..core.experience import Episode, State
 from ..core.files import write_atomically
+from .run_curves import INFO
 from .wandb_mirror import WandbMirror
 
-INFO = "info/"  # starts the name of each metric that comes from `info`
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
 _TAG_GROUPS = {
     "episode": ("score", "score_last20", "length"),

@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, st
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
 from ..core.errors import InputError
+from .published_range import PublishedRange
 from .status import Phase, ReplayInfo, RunInfo, RunStats
 
 # Training metrics that are not loss terms, with their Prometheus names and help texts.
@@ -61,6 +62,7 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     yield _family("updates_total", "Optimiser steps.", stats.new_updates)
     yield _family("score", "Mean raw score of the last 20 episodes.", status.score_last20)
     yield _family("best_evaluation_score", "Highest mean of an evaluation.", status.best_eval_score)
+    yield from _published_metrics(PublishedRange.of(info), status.agent_steps)
     yield _family("episode_info_mean", "Each logged key of info, over the last 20 episodes.", stats.episode_info, "key")
     for key, (name, meaning) in _STATISTICS.items():
         yield _family(name, meaning, stats.latest.get(key))
@@ -84,6 +86,17 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
         yield _family(name, meaning, {str(i): getattr(actor, part) for i, actor in enumerate(stats.actors)}, "actor")
     if info.replay:
         yield from _replay_metrics(info.replay, stats)
+
+
+def _published_metrics(published: PublishedRange | None, steps: int) -> Iterator[Metric]:
+    if not (published and (scores := published.at(steps))):
+        return
+    bounds = GaugeMetricFamily("joyride_published_score", "The published range.", labels=["bound", "episodes"])
+    bounds.add_metric(["low", published.episodes], scores.low)
+    bounds.add_metric(["high", published.episodes], scores.high)
+    yield bounds
+    yield _family("published_steps", "Agent steps that the published range is for.", scores.steps)
+    yield _family("published_alert_score", "A score under this is far below the range.", published.alert_score(steps))
 
 
 def _replay_metrics(replay: ReplayInfo, stats: RunStats) -> Iterator[Metric]:

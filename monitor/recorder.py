@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ..core.experience import Episode, State, info_means
 from .episode_stats import WINDOW, EpisodeStats
-from .logs import INFO, Logs
+from .logs import Logs
 from .meters import Means, Throughput
+from .run_curves import INFO
 from .status import RunInfo
 from .wandb_mirror import WandbMirror
 

@@ -1,135 +1,113 @@
 """`joyride report`: a self-contained HTML page, with the same results beside it as CSV files and figures."""
 
-import base64
-import csv
 import functools
-import io
-import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from importlib import resources
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import jinja2
-import numpy as np
 from matplotlib.figure import Figure
 
 from ..core.errors import InputError
 from ..core.files import output_file
-from . import figures
-from .aggregates import RESAMPLES
+from . import aggregate_figures, figures, published_comparison, report_tables
 from .comparison import Comparison
-from .logs import INFO
-from .saved_runs import ACTIVITIES, InfoReader, ScoreKind, load_runs
+from .figure_style import rendered, styles
+from .published_comparison import Match
+from .report_options import ReportOptions
+from .report_page import page
+from .run_curves import SCORE
+from .saved_runs import InfoReader, load_runs
+from .status import ScoreKind
+from .variants import abbreviated
 
-_AXES: tuple[figures.Axis, ...] = ("steps", "seconds")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SUITES = ("", "-other")  # ends the names of each suite's files
+_OF_A_SUITE = [f"{name}{end}" for end in _SUITES for name in ("aggregates", "profiles", "improvement")]
+_OPTIONAL = [*_OF_A_SUITE, "curves-frames", "published"]
+_MAX_FILE_NAME = 80
 
 
 def write_report(
-    folders: Sequence[Path], out: Path, kind: ScoreKind, read_info: InfoReader
+    folders: Sequence[Path], out: Path, kind: ScoreKind, read_info: InfoReader, options: ReportOptions | None = None
 ) -> tuple[list[Path], list[str]]:
     """Returns the files written, and the warnings."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} should end in .html")
-    runs, warnings = load_runs(folders, kind, read_info)
-    comparison = Comparison(runs)
-    warnings += comparison.warnings
+    options = options or ReportOptions()
+    runs, warnings = load_runs(folders, kind, read_info, options.metrics, options.smooth)
+    comparison = Comparison(runs, options.labels)
+    matches = published_comparison.matches(comparison, kind) if options.published else []
+    metrics = {name: _file_name(name) for name in options.metrics if name != SCORE}
+    warnings += [*comparison.warnings, *_unmet(comparison, options, matches)]
 
-    files = {out: _page(comparison, warnings, kind).encode(errors="replace")}
-    for suffix, rows in {"": _runs, "-curves": _curves, "-aggregates": _aggregates}.items():
-        files[out.with_name(f"{out.stem}{suffix}.csv")] = _csv(rows(comparison))
-    drawings = {
-        f"curves-{axis}": functools.partial(figures.curves, comparison, comparison.games, axis, True) for axis in _AXES
+    images = {name: rendered(draw) for name, draw in _drawings(comparison, options, metrics, matches)}
+    if any(image.lacks_glyphs for image in images.values()):
+        warnings.append("The figures' font lacks some characters of a name, and shows boxes in their place.")
+    svgs = {name: image.files["svg"] for name, image in images.items()}
+    suites = dict(zip(_SUITES, comparison.suites, strict=False))
+    files = {out: page(comparison, suites, matches, metrics, svgs, warnings, kind, options).encode(errors="replace")}
+    folder = out.with_name(f"{out.stem}-figures")
+    tables = {
+        out.with_suffix(".csv"): report_tables.runs(comparison),
+        out.with_name(f"{out.stem}-curves.csv"): report_tables.curves(comparison, options.axes),
+        out.with_name(f"{out.stem}-aggregates.csv"): report_tables.aggregates(suites.get("")),
+        **{folder / f"{name}.csv": rows for name, rows in _figure_tables(comparison, options, metrics, matches)},
     }
-    if names := _statistics(comparison):
-        drawings["aggregates"] = functools.partial(figures.intervals, comparison, names)
-    for name, draw in drawings.items():
-        paths = [out.with_name(f"{out.stem}-figures") / f"{name}.{suffix}" for suffix in ("pdf", "png")]
-        files |= zip(paths, figures.rendered(draw, "pdf", "png"), strict=True)
+    files |= {path: report_tables.as_csv(rows) for path, rows in tables.items()}
+    files |= {folder / f"{name}.{end}": image.files[end] for name, image in images.items() for end in ("pdf", "png")}
     for path, content in files.items():
         with output_file(path) as partial:
             partial.write_bytes(content)
-    for suffix in () if comparison.aggregates else ("pdf", "png"):  # remove an earlier report's stale figure
-        (out.with_name(f"{out.stem}-figures") / f"aggregates.{suffix}").unlink(missing_ok=True)
+    # An earlier report's files would pass for this one's.
+    for path in {folder / f"{name}.{end}" for name in _OPTIONAL for end in ("pdf", "png", "csv")} - files.keys():
+        path.unlink(missing_ok=True)
     return list(files), warnings
 
 
-def _statistics(comparison: Comparison) -> list[str]:
-    return list(next(iter(comparison.aggregates.values()), {}))
+def _drawings(
+    comparison: Comparison, options: ReportOptions, metrics: dict[str, str], matches: Sequence[Match]
+) -> Iterator[tuple[str, Callable[[], Figure]]]:
+    for axis in options.axes:
+        yield f"curves-{axis}", functools.partial(figures.curves, comparison, axis, SCORE, options, matches)
+    for metric, name in metrics.items():
+        yield name, functools.partial(figures.curves, comparison, options.axis, metric, options)
+    for end, suite in zip(_SUITES, comparison.suites, strict=False):
+        arguments = suite, styles(comparison.variants), options.width
+        yield f"aggregates{end}", functools.partial(aggregate_figures.intervals, *arguments)
+        yield f"profiles{end}", functools.partial(aggregate_figures.profiles, *arguments)
+        if suite.improvements:
+            yield f"improvement{end}", functools.partial(aggregate_figures.improvement, *arguments)
 
 
-def _page(comparison: Comparison, warnings: Sequence[str], kind: ScoreKind) -> str:
-    def embedded(draw: Callable[..., Figure], *arguments: Any) -> str:
-        (svg,) = figures.rendered(functools.partial(draw, comparison, *arguments), "svg")
-        return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
-
-    spent = {
-        variant: {name: sum(run.seconds_spent[name] for run in runs) for name in ACTIVITIES}
-        for variant, runs in comparison.variants.items()
-    }
-    templates = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    templates.filters |= {"number": _number, "percent": "{:.1%}".format, "mean": statistics.mean}
-    return templates.from_string((resources.files("joyride.monitor") / "report.html").read_text("utf-8")).render(
-        comparison=comparison,
-        warnings=warnings,
-        kind=kind,
-        styles=figures.styles(comparison),
-        curves={
-            axis: {env_id: embedded(figures.curves, [env_id], axis, False) for env_id in comparison.games}
-            for axis in _AXES
-        },
-        intervals={name: embedded(figures.intervals, [name]) for name in _statistics(comparison)},
-        spent=spent,
-        resamples=RESAMPLES,
-    )
+def _figure_tables(
+    comparison: Comparison, options: ReportOptions, metrics: dict[str, str], matches: Sequence[Match]
+) -> Iterator[tuple[str, report_tables.Rows]]:
+    for metric, name in metrics.items():
+        yield name, report_tables.curves(comparison, [options.axis], metric)
+    for end, suite in zip(_SUITES, comparison.suites, strict=False):
+        if end:
+            yield f"aggregates{end}", report_tables.aggregates(suite)
+        yield f"profiles{end}", report_tables.profiles(suite)
+        if suite.improvements:
+            yield f"improvement{end}", report_tables.improvement(suite)
+    if options.published:
+        yield "published", report_tables.published(matches)
 
 
-def _number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:,.2f}"
+def _unmet(comparison: Comparison, options: ReportOptions, matches: Sequence[Match]) -> Iterator[str]:
+    """What was asked for and cannot be shown."""
+    if options.published:
+        yield from published_comparison.warnings_for(comparison, matches)
+    if options.human and (games := [g for g in comparison.games if figures.human_score(comparison, g) is None]):
+        yield f"There is no human score for {abbreviated(games)}."
+    for metric in dict.fromkeys(options.metrics):
+        if names := [run.path.name for run in comparison.runs if metric not in run.plotted]:
+            yield f"{metric} was not logged by {abbreviated(names)}."
 
 
-def _runs(comparison: Comparison) -> Iterator[list[Any]]:
-    info = [INFO + key for key in comparison.info_keys]
-    yield ["variant", "env", "seed", "state", "agent_steps", "seconds", "score", "human_normalized", "run", *info]
-    for variant, runs in comparison.variants.items():
-        for run in runs:
-            yield [
-                variant,
-                run.info.env.id,
-                run.info.seed,
-                run.state,
-                run.agent_steps,
-                run.seconds,
-                run.score,
-                run.normalized_score,
-                str(run.path),
-                *map(run.episode_info.get, comparison.info_keys),
-            ]
-
-
-def _curves(comparison: Comparison) -> Iterator[list[Any]]:
-    yield ["variant", "env", "axis", "at", "mean", "lowest", "highest", "seeds"]
-    for variant in comparison.variants:
-        for env_id in comparison.games:
-            for axis in _AXES:
-                band = figures.band(comparison.runs_of(variant, env_id), axis)
-                points = np.stack([band.at, band.mean, band.lowest, band.highest], 1)[np.isfinite(band.mean)]
-                yield from ([variant, env_id, axis, *point, len(band.seeds)] for point in points.tolist())
-
-
-def _aggregates(comparison: Comparison) -> Iterator[list[Any]]:
-    yield ["variant", "statistic", "value", "low", "high", "games"]
-    for variant, estimates in comparison.aggregates.items():
-        yield from ([variant, name, *estimate, len(comparison.common_games)] for name, estimate in estimates.items())
-
-
-def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
-    """The rows as CSV. A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    file = io.StringIO()
-    for row in rows:
-        is_formula = [isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) for cell in row]
-        csv.writer(file).writerow(f"'{cell}" if guard else cell for cell, guard in zip(row, is_formula, strict=True))
-    return file.getvalue().encode(errors="replace")
+def _file_name(metric: str) -> str:
+    """A hash separates names that differ only in case, or in characters unfit for a file name."""
+    plain = re.sub(r"[^a-z0-9_]+", "-", metric.lower())[:_MAX_FILE_NAME]
+    is_exact = plain == metric.replace("/", "-") and "-" not in metric
+    digest = hashlib.sha256(metric.encode(errors="replace")).hexdigest()[:8]
+    return f"metric-{plain}" if is_exact else f"metric-{plain}-{digest}"

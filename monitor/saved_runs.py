@@ -7,28 +7,22 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..core.errors import InputError
+from ..core.errors import InputError, closest
 from ..core.experience import info_means
 from ..core.reference_scores import human_normalized
 from ..core.spaces import Array
 from .episode_stats import WINDOW
-from .status import RunInfo
+from .run_curves import SCORE, Curve, RunCurves
+from .status import RunInfo, ScoreKind
 
 SWEEP_FILE = "sweep.json"
 ACTIVITIES = ("acting", "learning", "waiting")
 _EPISODE_KEYS = ("agent_steps", "seconds", "score", "env")
-ScoreKind = Literal["training", "evaluation"]
 InfoReader = Callable[[Path], RunInfo]  # takes a run folder
-
-
-class Curve(NamedTuple):
-    steps: Array
-    seconds: Array
-    scores: Array
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,8 @@ class SavedRun:
     curve: Curve
     seconds_spent: dict[str, float]
     episode_info: dict[str, float]  # means over the episodes that make the score
+    plotted: dict[str, Curve]  # the score and each metric that was asked for, smoothed; none that has no value
+    logged: frozenset[str]  # the metrics that could be asked for
 
     @property
     def score(self) -> float | None:
@@ -51,7 +47,13 @@ class SavedRun:
         return None if self.score is None else human_normalized(self.info.env, self.score)
 
 
-def load_runs(folders: Sequence[Path], kind: ScoreKind, read_info: InfoReader) -> tuple[list[SavedRun], list[str]]:
+def load_runs(
+    folders: Sequence[Path],
+    kind: ScoreKind,
+    read_info: InfoReader,
+    metrics: Sequence[str] = (),
+    smooth: int | None = None,
+) -> tuple[list[SavedRun], list[str]]:
     """All runs in or under the folders, and a warning for each run, or log, that is missing or damaged."""
     paths: dict[Path, Path] = {}
     for folder in folders:
@@ -64,14 +66,19 @@ def load_runs(folders: Sequence[Path], kind: ScoreKind, read_info: InfoReader) -
     warnings: list[str] = []
     for path in sorted(paths.values()):
         try:
-            runs.append(_load(path, kind, read_info(path), warnings.append))
-        except (InputError, OSError, KeyError, TypeError, ValueError) as error:
+            runs.append(_load(path, kind, read_info(path), metrics, smooth, warnings.append))
+        except (InputError, OSError, KeyError, TypeError, ValueError, OverflowError) as error:
             reason = (
                 f"cannot be read ({error})" if (path / "config.toml").exists() else "is missing: it has not started"
             )
             warnings.append(f"{path} {reason}.")
     if not runs:
         raise InputError(f"no run can be read yet: {warnings[0]}")
+    for name in metrics:
+        if name != SCORE and not any(name in run.plotted for run in runs):
+            logged = sorted({each for run in runs for each in run.logged})
+            hint = f"Did you mean {near!r}? " if (near := closest(name, logged)) else ""
+            raise InputError(f"--metric: no run has logged {name!r}. {hint}They have: {', '.join(logged) or 'nothing'}")
     return runs, warnings
 
 
@@ -115,40 +122,28 @@ def _run_folders(top: Path) -> Iterator[Path]:
         seen.add(folder.resolve())
 
 
-def _load(path: Path, kind: ScoreKind, info: RunInfo, warn: Callable[[str], None]) -> SavedRun:
+def _load(
+    path: Path, kind: ScoreKind, info: RunInfo, names: Sequence[str], smooth: int | None, warn: Callable[[str], None]
+) -> SavedRun:
     status = read_status(path)
     metrics = _rows(path / "metrics.jsonl", ("agent_steps", "seconds"), warn)
     steps, seconds = (np.array([0, *(row[key] for row in metrics)], float) for key in ("agent_steps", "seconds"))
     if kind == "evaluation":
         evaluations = _rows(path / "evaluations.jsonl", ("agent_steps", "mean"), warn)
-        at, scores = np.array([[row["agent_steps"], row["mean"]] for row in evaluations]).reshape(-1, 2).T
-        curve = Curve(at, np.interp(at, steps, seconds), scores)
-        last = evaluations[-1:]
+        times = np.interp([row["agent_steps"] for row in evaluations], steps, seconds)
+        scored = [row | {SCORE: row["mean"], "seconds": time} for row, time in zip(evaluations, times, strict=True)]
     else:
-        episodes = _rows(path / "episodes.jsonl", _EPISODE_KEYS, warn)
-        scored = [episode for episode in episodes if episode["env"] in info.scored_envs]
-        curve, last = _training_curve(scored), scored[-WINDOW:]
-    episode_info = info_means(row.get("info", {}) for row in last)
+        scored = [row for row in _rows(path / "episodes.jsonl", _EPISODE_KEYS, warn) if row["env"] in info.scored_envs]
+    window = WINDOW if kind == "training" else 1
+    curves = RunCurves(scored, metrics, window)
+    curve = curves.of(SCORE)
+    plotted = {name: each for name in (SCORE, *names) if len((each := curves.of(name, smooth)).scores)}
+    episode_info = info_means(row.get("info", {}) for row in scored[-window:])
     spent = {name: float(np.diff(seconds) @ [row.get(name, 0) for row in metrics]) for name in ACTIVITIES}
     agent_steps = int(max(status.get("agent_steps", 0), steps[-1], *curve.steps[-1:]))
     elapsed = float(max(status.get("seconds", 0), seconds[-1], *curve.seconds[-1:]))
-    return SavedRun(path, info, str(status.get("state", "starting")), agent_steps, elapsed, curve, spent, episode_info)
-
-
-def _training_curve(episodes: Sequence[dict[str, Any]]) -> Curve:
-    """The mean of the last 20 episodes, as each ended.
-
-    Environments start together, so their short episodes end first, and the mean moves as the longer ones follow, with
-    no learning at all. So the curve starts with the first 20 that end after the longest first episode.
-    """
-    table = [[episode[key] for key in _EPISODE_KEYS] for episode in episodes]
-    steps, seconds, scores, envs = np.array(table, float).reshape(-1, len(_EPISODE_KEYS)).T
-    if not len(scores):
-        return Curve(steps, seconds, scores)
-    means = np.convolve(scores, np.ones(WINDOW))[: len(scores)] / np.minimum(np.arange(1, len(scores) + 1), WINDOW)
-    firsts = np.unique(envs, return_index=True)[1]
-    start = min(firsts.max() + WINDOW, len(scores) - 1) if len(firsts) > 1 else 0
-    return Curve(steps[start:], seconds[start:], means[start:])
+    state = str(status.get("state", "starting"))
+    return SavedRun(path, info, state, agent_steps, elapsed, curve, spent, episode_info, plotted, curves.names)
 
 
 def _rows(path: Path, keys: Sequence[str], warn: Callable[[str], None]) -> list[dict[str, Any]]:

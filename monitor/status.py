@@ -8,6 +8,7 @@ from ..core.sections import EnvConfig, EvalConfig
 
 RunState: TypeAlias = Literal["running", "finished", "interrupted", "failed"]
 Phase: TypeAlias = Literal["starting", "warm-up", "training", "evaluating", "saving", "stopped"]
+ScoreKind: TypeAlias = Literal["training", "evaluation"]
 MAIN_TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "q_value", "td_error")  # on the display
 
 
@@ -32,6 +33,8 @@ class RunInfo:
     replay: ReplayInfo | None
     settings: Mapping[str, Any]  # every active setting, as plain data
     hyperparameters: frozenset[str]  # the keys of the settings that affect what is learned
+    changed: frozenset[str] | None = None  # the keys in which an Atari run is not its preset; None if not known
+    time_limit: int | None = None  # a Gymnasium environment's own cap on an episode, if it is known
 
     def in_whole_rounds(self, steps: int) -> int:
         return -(-steps // self.round_steps) * self.round_steps

@@ -1,6 +1,7 @@
 """A sweep's progress: a live table on a terminal, plain lines anywhere else, and the whole table at the end."""
 
 import contextlib
+import re
 import statistics
 import sys
 import time
@@ -8,13 +9,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from .run_names import shortened
+
 _LINE_EVERY_SECONDS = 60.0
 _ORDER = ("running", "failed", "stopped", "waiting", "finished")  # priority of rows on a small screen
+_MIN_NAME = 16
 
 
 @dataclass
@@ -39,6 +43,10 @@ class SweepTable:
         self._rows, self._quiet = rows, quiet
         on_terminal = not quiet and sys.stdout.isatty() and Console().is_interactive
         self._console = Console(width=None if on_terminal else 300)
+        # From the widest that the other columns get, so that names stay as they are while the runs go on.
+        widest = Row("", "finished", budget := max((row.budget for row in rows), default=0), budget, 99_999, 999_999)
+        room = max(self._console.width - sum(len(cell) + 2 for cell in widest.cells()), _MIN_NAME)
+        self._heading, self._names = shortened([row.name for row in rows], room if on_terminal else sys.maxsize)
         self._live = Live(console=self._console, auto_refresh=False, transient=True) if on_terminal else None
         self._printed = {row.name: (row.state, 0.0) for row in rows}
 
@@ -49,7 +57,7 @@ class SweepTable:
 
     def show(self) -> None:
         if self._live is not None:
-            shown = sorted(self._rows, key=lambda row: _ORDER.index(row.state))[: max(self._console.height - 4, 1)]
+            shown = sorted(self._rows, key=lambda row: _ORDER.index(row.state))[: max(self._console.height - 6, 1)]
             with contextlib.suppress(OSError):
                 self._live.start()
                 self._live.update(self._table(shown), refresh=True)
@@ -77,23 +85,27 @@ class SweepTable:
                 scores.setdefault(row.name.rpartition("-seed")[0], []).append(row.score)
         table = Table("variant", "seeds", "mean", "lowest", "highest", box=None)
         table.columns[0].overflow = "fold"
+        # Keyed by the whole name, since two that were cut may look alike.
+        shown = {
+            name.rpartition("-seed")[0]: re.sub(r"[- ]?seed\d+$", "", short) for name, short in self._names.items()
+        }
         for name, each in scores.items():
             numbers = (f"{number:,.2f}" for number in (statistics.fmean(each), min(each), max(each)))
-            table.add_row(Text(name), str(len(each)), *numbers)
+            table.add_row(Text(shown[name] or "all"), str(len(each)), *numbers)
         if scores:
             self.say("")
             self._print(table)
 
-    def _print(self, table: Table) -> None:
+    def _print(self, table: RenderableType) -> None:
         with self._console.capture() as captured:
             self._console.print(table)
         self.say("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
-    def _table(self, rows: Sequence[Row]) -> Table:
+    def _table(self, rows: Sequence[Row]) -> RenderableType:
         counts = Counter(row.state for row in self._rows)
         caption = ", ".join(f"{counts[state]} {state}" for state in _ORDER if counts[state])
         table = Table("run", "state", "steps", "score", "steps/s", box=None, caption=caption, caption_justify="left")
         table.columns[0].overflow = "fold"
         for row in rows:
-            table.add_row(*map(Text, row.cells()))
-        return table
+            table.add_row(Text(self._names[row.name]), *map(Text, row.cells()[1:]))
+        return Group(Text(self._heading), table) if self._heading else table

@@ -1,9 +1,17 @@
 """Extracts from a config the `RunInfo` that logs, the display, metrics and reports use."""
 
-from ..config import layers
+import gymnasium
+
+from ..config import layers, presets
 from ..config.keys import is_hyperparameter
 from ..config.schema import Config
+from ..core.errors import InputError
+from ..core.sections import EnvConfig
 from ..monitor.status import ReplayInfo, RunInfo
+
+# Published curves are matched on the first three, and the others only pick random streams.
+_NOT_CHANGES = {"env.sticky", "env.mode", "env.difficulty", "seed", "env.group_size"}
+_OF_EVALUATION = {"eval.epsilon", "eval.noisy", "eval.greedy", "eval.max_episode_frames"}
 
 
 def run_info(config: Config) -> RunInfo:
@@ -20,4 +28,28 @@ def run_info(config: Config) -> RunInfo:
         replay=ReplayInfo(config.replay.warmup_steps, replay.batch_size) if replay else None,
         settings=values,
         hyperparameters=frozenset(filter(is_hyperparameter, values)),
+        changed=_changed(config),
+        time_limit=_time_limit(config.env),
     )
+
+
+def _changed(config: Config) -> frozenset[str] | None:
+    """The settings in which a run is not its preset. The budget counts only if a schedule spans it."""
+    if config.env.kind != "atari":
+        return None
+    given = {"env.id": config.env.id, "env.kind": "atari", "preset": config.preset}
+    try:
+        preset = presets.new_config([layers.Layer("the run", given)])
+    except InputError:  # the preset is unknown, or made for other environments
+        return None
+    ours, theirs = layers.to_values(config), layers.to_values(preset)
+    keys = {key for key in ours | theirs if is_hyperparameter(key) or key in _OF_EVALUATION} - _NOT_CHANGES
+    keys |= {"steps"} if layers.spanning_schedules(config) else set()
+    return frozenset(key for key in keys if ours.get(key) != theirs.get(key))
+
+
+def _time_limit(env: EnvConfig) -> int | None:
+    """From the registry, since a report imports none of a run's code. A wrapper may change what a step is."""
+    spec = gymnasium.registry.get(env.id.rpartition(":")[2])
+    limit = env.kwargs.get("max_episode_steps") or spec.max_episode_steps if spec and not env.wrappers else None
+    return limit if isinstance(limit, int) and limit > 0 else None

@@ -32,3 +32,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has missed two checkpoints."
+
+      - alert: JoyrideFarBelowPublished
+        # Only an unchanged standard preset exports the right side, and only once published runs have left random play.
+        expr: joyride_score < joyride_published_alert_score
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The score of {{ $labels.instance }} has been far below the published range for 10 minutes."

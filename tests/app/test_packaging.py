@@ -29,7 +29,7 @@ def test_an_install_outside_the_checkout_trains_pong(tmp_path, form):
         (wheel,) = tmp_path.glob("*.whl")
         with zipfile.ZipFile(wheel) as archive:
             parts = {part for name in archive.namelist() for part in name.split("/")}
-        assert {"algorithms", "ppo-fast.toml"} <= parts
+        assert {"algorithms", "ppo-fast.toml", *(file.name for file in (ROOT / "monitor/data").iterdir())} <= parts
         assert not parts & {"tests", "docs", "benchmarks", "examples", "deploy"}
         pip("install", "--target", site, wheel)
     else:

@@ -57,3 +57,19 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations: { summary: a has missed two checkpoints. }
+
+  - name: a run that stays far below the published range, one that dips, and one that has no published curves
+    interval: 1m
+    input_series:
+      - { series: 'joyride_score{instance="a"}', values: 2x30 }
+      - { series: 'joyride_published_alert_score{instance="a"}', values: _x5 3+1x25 }
+      - { series: 'joyride_score{instance="b"}', values: 2x7 30 2x7 30x15 }
+      - { series: 'joyride_published_alert_score{instance="b"}', values: 10x30 }
+      - { series: 'joyride_score{instance="c"}', values: -21x30 }
+    alert_rule_test:
+      - { eval_time: 14m, alertname: JoyrideFarBelowPublished }
+      - eval_time: 16m
+        alertname: JoyrideFarBelowPublished
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: The score of a has been far below the published range for 10 minutes. }

@@ -16,7 +16,11 @@ from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 import joyride
-from tests.making import QUIET, SMALL_Q, as_flags, train
+from joyride.monitor.prometheus import run_metrics, serving
+from joyride.monitor.status import RunStats
+from joyride.runtime.run_info import run_info
+from tests.making import QUIET, SMALL_Q, as_flags, config_for, train
+from tests.monitor.test_published import status_at
 from tests.processes import ROOT, fetch, free_port, metric, wait_until
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
@@ -61,12 +65,19 @@ def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_sh
     given = QUIET | SMALL_Q | {"layout.replay_servers": address, "eval.every_steps": 500, "eval.episodes": 1}
     flags = "--preset", "rainbow", "--actors", 0, "--metrics-port", run_port, "--run-dir", tmp_path / "run"
     run = launcher.start("train", "CartPole-v1", *flags, *as_flags(given))
-    with prometheus(tmp_path, run_port, server_port) as query:
+    # Only hours of Atari would reach the published curves, so that run is a status and no more.
+    behind = run_info(config_for("breakout", "ppo")), RunStats(status_at(2_000_000, 1.7), 0, {}, {}, [], [], 0, 0, 0)
+    with (
+        serving("127.0.0.1", atari_port := free_port(), lambda: run_metrics(*behind)),
+        prometheus(tmp_path, run_port, server_port, atari_port) as query,
+    ):
         run.wait_for(lambda status: status["best_eval_score"] and status["updates"])
         wait_until(lambda: query("rate(joyride_updates_total[1m]) > 0 and joyride_best_evaluation_score"), "scrapes")
         queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
         assert len(queries) > 20
-        ours, others = ([text.replace("$run", f".*:{port}") for text in queries] for port in (run_port, server_port))
+        wait_until(lambda: query('ALERTS{alertname="JoyrideFarBelowPublished"}') == [1], "the pending alert")
+        ours = [text.replace("$run", f".*:{atari_port if 'published' in text else run_port}") for text in queries]
+        others = [text.replace("$run", f".*:{server_port}") for text in queries]
         assert [text for text in ours if not any(value == value for value in query(text))] == []
         assert [text for text in others if query(text) != []] == []
         assert [name for name in re.findall(r"joyride_\w+", RULES.read_text()) if not query(name)] == []
@@ -74,10 +85,10 @@ def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_sh
         assert query('joyride_replay_server_call_duration_seconds_count{method="sample",status="OK"} > 0')
 
         documented = (ROOT / "docs/monitoring.md").read_text()
-        for port in (run_port, server_port):
+        for port in (run_port, server_port, atari_port):
             page = fetch(f"http://127.0.0.1:{port}/metrics")
             promtool("check", "metrics", text=page)
-            assert ('joyride_device_info{device="cpu"} 1' in page) == (port == run_port)
+            assert ('joyride_device_info{device="cpu"} 1' in page) == (port != server_port)
             names = re.findall(r"# TYPE joyride_(\w+)(?<!_created) ", page)
             assert [name for name in names if f"`{name}`" not in documented] == []
         sockets = [each for process in run.family() + server.family() for each in process.net_connections()]

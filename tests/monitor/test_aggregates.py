@@ -3,7 +3,7 @@ import pytest
 from rliable import library, metrics
 
 from joyride.core.reference_scores import ATARI5, reference_scores, suites
-from joyride.monitor.aggregates import estimates
+from joyride.monitor.aggregates import estimates, performance_profile, probability_of_improvement
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (4, 6)])
@@ -20,6 +20,28 @@ def test_estimates_and_intervals_agree_with_rliable(shape):
     for estimate, value, (low, high) in zip(ours.values(), values[""], intervals[""].T, strict=True):
         assert estimate.value == pytest.approx(value)
         assert (estimate.low, estimate.high) == pytest.approx((low, high), abs=0.05 * (high - low))
+
+
+def test_profiles_and_their_bands_agree_with_rliable():
+    scores = np.random.default_rng(0).lognormal(np.linspace(-1, 1, 6), 0.5, (5, 6)).round(1)
+    thresholds = np.array([0, *np.sort(scores.ravel())[2::5], 99])  # at scores, where above is not the same as at least
+    np.random.seed(0)
+    fractions, bands = library.create_performance_profile({"": scores}, thresholds, reps=500)
+    ours = performance_profile(scores, thresholds)
+    np.testing.assert_allclose(ours.fractions, fractions[""])
+    np.testing.assert_allclose([ours.low, ours.high], bands[""], atol=1.01 / scores.size)
+    assert np.isnan(performance_profile(scores[:1], thresholds).low).all()
+
+
+def test_the_probability_of_improvement_agrees_with_rliable_with_ties_and_unequal_seeds():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(1, 2, (7, 2)).round(), rng.normal(0, 2, (5, 2)).round()
+    np.random.seed(0)
+    values, intervals = library.get_interval_estimates({"": (x, y)}, metrics.probability_of_improvement, reps=400)
+    value, low, high = probability_of_improvement(x, y)
+    assert value == pytest.approx(values[""])
+    assert (low, high) == pytest.approx(intervals[""].ravel(), abs=0.04)
+    assert probability_of_improvement(x[:1], x[:1]) == (0.5, None, None)
 
 
 def test_the_atari5_estimate_and_no_interval_from_one_seed():

@@ -7,8 +7,8 @@ import pytest
 
 from joyride import InputError
 from joyride.config import layers
+from joyride.monitor.bands import band
 from joyride.monitor.comparison import Comparison
-from joyride.monitor.figures import band
 from joyride.monitor.report import write_report
 from joyride.monitor.saved_runs import load_runs
 from joyride.runtime.run_folder import RunFolder
@@ -64,7 +64,7 @@ def test_a_report_of_runs_with_known_scores_and_hostile_names(tmp_path):
         layers.to_toml(config_for("pong", "dqn").model_copy(update={"preset": HOSTILE}))
     )
     files, _ = write_report([tmp_path / "sweep"], tmp_path / "out/r.html", "training", read_info)
-    assert sorted(file.suffix for file in files) == [".csv"] * 3 + [".html"] + [".pdf"] * 3 + [".png"] * 3
+    assert sorted(file.suffix for file in files) == [".csv"] * 5 + [".html"] + [".pdf"] * 5 + [".png"] * 5
 
     page = Page(tmp_path / "out/r.html")
     assert (HOSTILE in page.text, "script" in page.tags) == (True, False)

@@ -1,0 +1,92 @@
+"""The settings that change the meaning of a score: a table of them, and warnings where runs differ."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from .saved_runs import SavedRun
+from .status import RunInfo
+from .variants import abbreviated, text
+
+_EVALUATION_CAP = "episode cap in evaluation"
+
+
+def _cap(info: RunInfo, frames: int) -> str:
+    if info.env.kind == "atari":
+        return f"{frames:,} frames"
+    if info.time_limit is None:
+        return f"{frames:,} steps, or the environment's own limit"
+    return f"{min(frames, info.time_limit):,} steps"
+
+
+def _on_atari(getter: Callable[[RunInfo], Any]) -> Callable[[RunInfo], Any]:
+    return lambda info: getter(info) if info.env.kind == "atari" else None
+
+
+# Each gives None where it does not apply.
+_PROTOCOL: dict[str, Callable[[RunInfo], Any]] = {
+    "sticky actions": _on_atari(lambda c: c.env.sticky),
+    "life loss": _on_atari(lambda c: c.env.life_loss),
+    "episode cap": lambda c: _cap(c, c.env.max_episode_frames),
+    _EVALUATION_CAP: lambda c: _cap(c, c.eval.max_episode_frames or c.env.max_episode_frames),
+    "budget": lambda c: f"{c.steps:,} steps",
+    "stopping score": lambda c: "none" if c.stop_at_score is None else c.stop_at_score,
+    "frame skip": _on_atari(lambda c: c.env.frame_skip),
+    "no-op starts": _on_atari(lambda c: c.env.noop_max),
+    "full action set": _on_atari(lambda c: c.env.full_action_set),
+    "game mode": _on_atari(lambda c: "default" if c.env.mode is None else c.env.mode),
+    "difficulty": _on_atari(lambda c: c.env.difficulty or 0),
+}
+
+
+def table(variants: Mapping[str, Sequence[SavedRun]]) -> dict[str, list[str]]:
+    """For each setting that applies to some run, its value in each variant."""
+    getters: dict[str, Callable[[SavedRun], Any]] = {
+        name: lambda run, getter=getter: getter(run.info)  # type: ignore[misc]
+        for name, getter in _PROTOCOL.items()
+    }
+    rows = {name: [_cell(runs, getter) for runs in variants.values()] for name, getter in getters.items()}
+    if rows[_EVALUATION_CAP] == rows["episode cap"]:
+        del rows[_EVALUATION_CAP]
+    rows["evaluation"] = [_cell(runs, _evaluation) for runs in variants.values()]
+    return {name: cells for name, cells in rows.items() if set(cells) != {text(None)}}
+
+
+def differences(runs: Sequence[SavedRun]) -> Iterator[str]:
+    for name, getter in _PROTOCOL.items():
+        holders = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
+        for run in runs:
+            # Outside Atari, each environment has a cap of its own.
+            among = run.info.env.id if name.startswith("episode cap") and run.info.env.kind != "atari" else ""
+            if (value := getter(run.info)) is not None:
+                holders[among][text(value)].append(run.path.name)
+        for values in holders.values():
+            if len(values) > 1:
+                listed = "; ".join(f"{value} in {abbreviated(names)}" for value, names in values.items())
+                yield f"Runs differ in {name}: {listed}."
+
+
+def _cell(runs: Sequence[SavedRun], getter: Callable[[SavedRun], Any]) -> str:
+    """The value, or each of several with the environments that have it."""
+    envs = defaultdict[str, dict[str, None]](dict)
+    for run in runs:
+        if (value := getter(run)) is not None:
+            envs[text(value)][run.info.env.id] = None
+    if len({tuple(names) for names in envs.values()}) > 1:
+        return "; ".join(f"{value} on {abbreviated(list(names))}" for value, names in envs.items())
+    return " / ".join(sorted(envs)) or text(None)
+
+
+def _evaluation(run: SavedRun) -> str:
+    info = run.info
+    if not info.eval.every_steps:
+        return "off"
+    if run.agent_steps < info.eval.every_steps:
+        return f"none yet: the first is due at {info.eval.every_steps:,} steps"
+    if "eval.epsilon" in info.settings:
+        acting = f"ε = {info.eval.epsilon:g}" + " with noise" * info.eval.noisy
+    elif "eval.greedy" in info.settings:
+        acting = "greedy" if info.eval.greedy else "sampled actions"
+    else:
+        acting = "as the algorithm's policy acts"
+    return f"{info.eval.episodes} episodes every {info.eval.every_steps:,} steps, {acting}"
