@@ -88,7 +88,7 @@ def _matrix(suite: Suite, width: float) -> Figure:
     if cell < _MIN_CELL_FOR_TEXT:
         figure.colorbar(mesh, aspect=40).ax.set_ylim(0, 1)
     else:
-        for row, column in itertools.permutations(places, 2):
+        for row, column in itertools.permutations(range(len(names)), 2):
             colour = "white" if abs(values[row, column] - 0.5) > 0.4 else "black"
             axes.text(column, row, f"{values[row, column]:.2f}", ha="center", va="center", size=6.5, color=colour)
     every = math.ceil(0.16 / cell)

@@ -33,11 +33,11 @@ def curves(
     games = games or comparison.games
     columns = min(len(games) if len(games) <= 3 else math.ceil(math.sqrt(len(games))), int(options.width / _MIN_PANEL))
     rows, panel = math.ceil(len(games) / columns), options.width / columns
-    titles = [wrapped(game, panel - 0.5, is_title=True) for game in games]
+    titles = [wrapped(game, panel - 0.1, is_title=True) for game in games]
     height = min(0.62 * panel + 0.3, max(2.8, 0.4 * panel)) + height_of(titles)
     figure = new_figure(options.width, rows * height + 0.2)
     unit, x_label = _unit(comparison, axis)
-    matches = [match for match in matches if axis != "seconds" and metric == SCORE]
+    matches = [match for match in matches if axis != "seconds" and metric == SCORE and match.curve.game in games]
     variants, published, keys = styles(comparison.variants), _published_keys(comparison, matches), []
 
     for index, (game, title) in enumerate(zip(games, titles, strict=True)):

@@ -40,7 +40,7 @@ def matches(comparison: Comparison, kind: ScoreKind) -> list[Match]:
         for variant in comparison.variants:
             runs = comparison.runs_of(variant, game)
             for curve in curves_for(runs[0].info) if runs else []:
-                marks = [curve.source.episodes] * (curve.source.episodes != kind)
+                marks: list[str] = [curve.source.episodes] * (curve.source.episodes != kind)
                 marks += ["sticky" if curve.sticky else "not sticky"] * (curve.sticky != runs[0].info.env.sticky)
                 label = f"{curve.name} ({', '.join(marks)})" if marks else curve.name
                 differences = {each: None for run in runs for each in _differences(run.info, curve, kind)}
