@@ -45,11 +45,13 @@ RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "recurrent": ("CartPole-v1", "r2d2", _ALL | _REPLAY | _R2D2),
 }
 # It rests for three quarters of the time, or training would take most of the CPU that recoveries need.
+# It first hands back the freed memory that a run keeps for reuse, so that what is measured is in use.
 DRIVER = """
-import joyride, json, sys, time
+import ctypes, joyride, json, sys, time
 
 def rest(event, since=[time.monotonic()]):
     if event.kind == "progress":
+        ctypes.CDLL(None).malloc_trim(0)
         time.sleep(min(3 * (time.monotonic() - since[0]), 2))
         since[0] = time.monotonic()
 
