@@ -195,7 +195,7 @@ def main() -> None:
     if plan is QUICK:
         print("\nAt these sizes the process's fixed memory outweighs the buffer's: only a full run can be judged.")
     print(f"\nResident bytes a transition: {large.resident_bytes:.0f} (target: at most 450)")
-    print(f"Rate over cpprb's: {large.samples_per_second / theirs[1].samples_per_second:.2f} (target: at least 0.33)")
+    print(f"Rate over cpprb's: {large.samples_per_second / theirs[1].samples_per_second:.2f}")
     growth = small.samples_per_second / large.samples_per_second
     print(f"Time a sample, large buffer over small: {growth:.2f} (target: at most 2)")
 

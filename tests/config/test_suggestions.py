@@ -21,6 +21,7 @@ def error_for(preset, key):
     [
         ("ppo", "algo.learning_rate", "algo.lr"),
         ("ppo", "ent-coef", "algo.entropy_weight"),
+        ("ppo", "num_env_runners", "layout.actors"),
         ("ppo", "batch_size", "algo.minibatch_size"),
         ("ppo", "policy_kwargs.net_arch", "net.hidden"),
         ("ppo", "icm.learning_rate", "icm.lr"),
