@@ -52,7 +52,7 @@ class Quitting(Counter):
     def step(self, action):
         Quitting.steps += 1
         if Quitting.steps > 400:
-            sys.exit()
+            sys.exit(3)
         return super().step(action)
 
 
