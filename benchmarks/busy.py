@@ -6,25 +6,14 @@ python -m benchmarks.busy [--repeats 3]    # on an idle machine
 import argparse
 import contextlib
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.versus import progress
+from benchmarks.versus import progress, running
 
 SECONDS = 15
-
-
-@contextlib.contextmanager
-def running(*command: str) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def steps_per_second(runs: int, busy_processes: int) -> float:

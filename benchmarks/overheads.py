@@ -4,8 +4,6 @@ python -m benchmarks.overheads    # on an idle machine
 """
 
 import functools
-import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -17,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.floor import bare_emulation, least_seconds
-from benchmarks.versus import config_of, progress
+from benchmarks.versus import config_of, progress, running
 from joyride.config.schema import Config
 from joyride.core.experience import Weights
 from joyride.core.journal import Journal
@@ -38,11 +36,9 @@ def start_seconds(preset: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         short = ["--set", "algo.rollout_steps=1", "--set", "log.every_steps=1"]
         command, started = [JOYRIDE, "train", "pong", "--preset", preset, "--run-dir", folder], time.perf_counter()
-        with subprocess.Popen(command + short, stdout=subprocess.DEVNULL, process_group=0) as process:
+        with running(*command, *short) as process:
             next(progress(Path(folder, "metrics.jsonl"), process))
-            seconds = time.perf_counter() - started
-            os.killpg(process.pid, signal.SIGKILL)
-    return seconds
+            return time.perf_counter() - started
 
 
 def actor_speedup(peer: Callable[[Config, int], Callable[[], object]]) -> float:

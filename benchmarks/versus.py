@@ -4,6 +4,7 @@ Each is a process of its own that appends its steps and updates to a file. This 
 """
 
 import argparse
+import contextlib
 import json
 import os
 import signal
@@ -58,17 +59,23 @@ def progress(path: Path, process: subprocess.Popen[bytes]) -> Iterator[dict[str,
     raise RuntimeError(f"{process.args} ended early, with status {process.returncode}")
 
 
-def timed(command: list[str | Path], path: Path, first: int, last: int) -> Rates:
-    seen = {}
+@contextlib.contextmanager
+def running(*command: str | Path) -> Iterator[subprocess.Popen[bytes]]:
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL, process_group=0) as process:
         try:
-            for row in progress(path, process):
-                seen[row["agent_steps"]] = time.perf_counter(), row["updates"]
-                if row["agent_steps"] >= last:
-                    break
+            yield process
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def timed(command: list[str | Path], path: Path, first: int, last: int) -> Rates:
+    seen = {}
+    with running(*command) as process:
+        for row in progress(path, process):
+            seen[row["agent_steps"]] = time.perf_counter(), row["updates"]
+            if row["agent_steps"] >= last:
+                break
     seconds, updates = (after - before for before, after in zip(seen[first], seen[last], strict=True))
     return Rates((last - first) / seconds, updates / seconds)
 
@@ -116,7 +123,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], help="for Joyride alone, as init_from=MODEL")
     options = parser.parse_args()
-    print_row("Preset", "Game", "Peer", "Joyride's steps a second", "The peer's", "Ratio", "Floor")
+    print_row("Preset", "Game", "Peer", "Joyride's steps a second", "The peer's", "Ratio", "Plain limit")
     print_row(*["---"] * 7)
     for preset in options.presets:
         marks, given = TRIALS[preset]
