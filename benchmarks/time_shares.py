@@ -23,7 +23,7 @@ PARTS = {
         "optimiser": r"step \(\S*optimizers\.py|clip_grad",
         "backward": r"backward \(",
         "sends weights": r"_publish \(|networks/weights\.py",
-        "forward": r"/networks/|/algorithms/|lookahead\.py:\d+\);_?(take|result)",
+        "forward": r"/networks/|/algorithms/",
         "the rest": "",
     },
     "actor": {
@@ -61,7 +61,7 @@ def profile(preset: str, game: str, folder: Path) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--games", nargs="+", default=["pong", "battle_zone"])
+    parser.add_argument("--games", nargs="+", default=["enduro", "battle_zone"])
     parser.add_argument("--presets", nargs="+", choices=TRIALS, default=list(TRIALS))
     options = parser.parse_args()
     print_row("Preset", "Game", *(f"{role}: {part}" for role, parts in PARTS.items() for part in parts))
