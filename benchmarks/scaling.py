@@ -63,8 +63,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 ROWS = ["ppo-gpu:8:1", *(f"ppo-gpu:64:{learners}" for learners in (1, 2, 4))]
 ROWS += ["impala:16:1", *(f"impala:128:{learners}" for learners in (1, 2, 4))]
-ROWS += ["apex:8:1", "apex:16:1", *(f"apex:16:{learners}:batches" for learners in (1, 2, 4))]
-ROWS += ["r2d2:8:1", "r2d2:32:1", *(f"r2d2:32:{learners}:batches" for learners in (1, 2, 4)), "impala:16:1:weights"]
+ROWS += ["apex:8:1", "apex:16:1", "r2d2:8:1", "r2d2:32:1", "impala:16:1:weights"]
 ROUNDS_IN_A_CYCLE = 2  # of all groups, in asynchronous mode; with 1,000 actors a round would have still more rollouts
 WARM_UP_CYCLES, CYCLES = 2, 6
 
