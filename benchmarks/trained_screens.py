@@ -47,7 +47,7 @@ def play(model: Model, config: Config, is_random: bool) -> tuple[Array, float]:
 def speedup(config: Config, stacks: Array) -> float:
     """Of a minibatch's forward and backward pass, over the plain layers'."""
     spaces, rng, ratios = EnvironmentMaker(config.env).spaces, np.random.default_rng(0), []
-    plain = config.model_copy(update={"net": config.net.model_copy(update={"kernels": False})})
+    plain = config_of(config.env.id, "ppo", {"net.kernels": False})
     networks = [build_network(each, spaces) for each in (plain, config)]
     for _ in range(REPEATS):
         batch, clock = torch.from_numpy(stacks[rng.integers(len(stacks), size=BATCH)]), [time.thread_time()]
