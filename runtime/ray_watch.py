@@ -1,12 +1,16 @@
 """Notices that the run's own raylet or GCS server has died, before Ray's client does and ends the process."""
 
 import contextlib
+import re
+import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 from .workers import RayDied
 
 _EXIT_SECONDS = 0.2  # a killed process closes its sockets a moment before it can be seen to have ended
+_KILLED_SECONDS = 10.0
 
 
 class RayWatch:
@@ -28,6 +32,12 @@ class RayWatch:
             self._check()
             raise
 
+    def wait_for_killed_raylet(self) -> None:
+        """A killed raylet has not ended until its memory is freed, and a write to its store would wait for that."""
+        if (raylet := self._processes.get("raylet")) and _is_killed(raylet.pid):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                raylet.wait(_KILLED_SECONDS)
+
     def _check(self) -> None:
         for name, process in self._processes.items() if self._death is None else ():
             if (status := process.poll()) is not None:
@@ -38,3 +48,11 @@ class RayWatch:
                 break
         if self._death:
             raise RayDied(self._death)
+
+
+def _is_killed(pid: int) -> bool:
+    """Only Linux shows the signals that are pending for a process."""
+    with contextlib.suppress(OSError):
+        if pending := re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{pid}/status").read_text()):
+            return bool(int(pending[1], 16) & 1 << (signal.SIGKILL - 1))
+    return False

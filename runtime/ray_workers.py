@@ -50,6 +50,7 @@ class OnRay:
         return [reference in done for reference in references]
 
     def share(self, value: Any) -> Any:
+        self._watch.wait_for_killed_raylet()
         return _sent(self._watch, lambda: ray.put(value))
 
     def stop(self, *workers: Worker) -> None:

@@ -1,7 +1,13 @@
 """Encoders, losses and optimisers, named in tests as `tests.plugins:NAME`."""
 
+import itertools
+import os
+
+import psutil
 import torch
 from torch import nn
+
+_calls = itertools.count()
 
 
 class Unruly(nn.Module):
@@ -46,6 +52,14 @@ def no_module(shape):
 
 
 def standard(batch):
+    return batch.standard()
+
+
+def killing(batch):
+    """Kills the child that VICTIM names, just before the driver publishes weights."""
+    if "VICTIM" in os.environ and next(_calls) == 20:
+        (victim,) = [child for child in psutil.Process().children() if child.name() == os.environ["VICTIM"]]
+        victim.kill()
     return batch.standard()
 
 

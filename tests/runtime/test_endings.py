@@ -39,11 +39,8 @@ def one_message(run, *words):
 )
 def test_the_death_of_rays_own_process_leaves_a_checkpoint_and_ray_needs_no_home(start, tmp_path, name, preset, given):
     (home := tmp_path / "home").touch()  # a file, in which no folder can be made
-    run = start(1, preset, given, env={"HOME": str(home)})
-    run.wait_for(lambda status: status["updates"])
-    driver = psutil.Process(run.process.pid)
-    (victim,) = [process for process in driver.children() if process.name() == name]
-    victim.kill()
+    given = given | {"algo.custom_loss": "tests.plugins:killing"}
+    run = start(1, preset, given, env={"HOME": str(home), "VICTIM": name})
     one_message(run, f"Ray's {name} was killed", "joyride resume")
     status = run.status()
     assert (status["state"], status["checkpoint_steps"]) == ("failed", status["agent_steps"])
