@@ -123,7 +123,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], help="for Joyride alone, as init_from=MODEL")
     options = parser.parse_args()
-    print_row("Preset", "Game", "Peer", "Joyride's steps a second", "The peer's", "Ratio", "Plain limit")
+    print_row("Preset", "Game", "Peer", "Joyride's steps a second", "The peer's", "Ratio", "Limit")
     print_row(*["---"] * 7)
     for preset in options.presets:
         marks, given = TRIALS[preset]
