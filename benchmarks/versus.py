@@ -39,7 +39,8 @@ class Trial(NamedTuple):
 TRIALS = {
     "ppo": Trial(range(1024, 4097, 1024), {}),
     "a2c": Trial(range(1600, 6401, 800), {}),
-    "dqn": Trial(range(1280, 2049, 256), {"replay.warmup_steps": 1024, "algo.epsilon": 0.01}),
+    # With a low ε an untrained network repeats one action, and the still screens would favour Joyride's kernels.
+    "dqn": Trial(range(1280, 2049, 256), {"replay.warmup_steps": 1024, "algo.epsilon": 0.5}),
 }
 
 
