@@ -17,6 +17,7 @@ class RayWatch:
     def __init__(self, processes: Mapping[str, subprocess.Popen[bytes]], disconnect: Callable[[], None]) -> None:
         """`processes` is empty for a Ray that the run did not start."""
         self._processes, self._disconnect = processes, disconnect
+        self._raylet = processes.get("raylet")
         self._death: str | None = None
 
     @contextlib.contextmanager
@@ -26,17 +27,19 @@ class RayWatch:
         try:
             yield
         except Exception:
-            if raylet := self._processes.get("raylet"):
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    raylet.wait(_EXIT_SECONDS)
+            self._wait_for_raylet(_EXIT_SECONDS)
             self._check()
             raise
 
     def wait_for_killed_raylet(self) -> None:
         """A killed raylet has not ended until its memory is freed, and a write to its store would wait for that."""
-        if (raylet := self._processes.get("raylet")) and _is_killed(raylet.pid):
+        if self._raylet and _is_killed(self._raylet.pid):
+            self._wait_for_raylet(_KILLED_SECONDS)
+
+    def _wait_for_raylet(self, seconds: float) -> None:
+        if self._raylet:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                raylet.wait(_KILLED_SECONDS)
+                self._raylet.wait(seconds)
 
     def _check(self) -> None:
         for name, process in self._processes.items() if self._death is None else ():
