@@ -42,7 +42,7 @@ class Logs:
         self._locate, self._mirror = locate, mirror
         (self._folder / "tensorboard").mkdir(exist_ok=True)
         for name in _JSON_LOGS:
-            _cut_back(self._folder / name, sizes.get(name, 0), warn)
+            _cut_back(self._folder.resolve() / name, sizes.get(name, 0), warn)
         for name in self._names()[len(_JSON_LOGS) :]:
             with (self._folder / name).open("ab") as file:
                 file.truncate(min(file.tell(), sizes.get(name, 0)))

@@ -83,7 +83,7 @@ class Checkpoint:
 
 class Checkpoints:
     def __init__(self, locate: Callable[[], Path], keep: int, warn: Callable[[str], None]) -> None:
-        self._locate = locate  # the folder may be renamed while the run goes on
+        self._locate = locate  # the path changes when the run claims its folder
         self._keep = keep
         self._warn = warn
         self._damaged: set[str] = set()  # kept for the user to look at, and not counted among the newest
@@ -114,7 +114,7 @@ class Checkpoints:
     def newest(self) -> Checkpoint | None:
         """The newest complete checkpoint. A newer format is refused, since skipping it would discard its progress."""
         problems = []
-        for path in reversed(self.paths()):
+        for path in (self._folder.resolve() / path.name for path in reversed(self.paths())):  # as messages name it
             try:
                 checkpoint = Checkpoint.open(path)
             except Damaged as damage:

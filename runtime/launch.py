@@ -27,7 +27,7 @@ from .events import Callback
 from .faults import Faults
 from .notes import notes
 from .run import Run
-from .run_folder import FolderTaken
+from .run_folder import FolderTaken, resolve_paths
 from .run_info import run_info
 from .run_request import RunRequest
 from .signals import Interrupted, StopRequest
@@ -113,7 +113,7 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
                 run.start(host, folder.instance_id(run_id))
             _store(run, request, display)
             project = config.log.wandb_project
-            if mirror := WandbMirror(project, run.info, folder.path, run_id) if project else None:
+            if mirror := WandbMirror(project, run.info, folder.location, run_id) if project else None:
                 stack.callback(lambda: mirror.close(failed=run.state == "failed"))
             run.recorder.open(lambda: folder.path, display.warn, mirror)
             with reporting(lambda: folder.path, display, run.status) as report:
@@ -208,6 +208,7 @@ def _save_on_the_way_out(run: Run) -> str:
         try:
             run.save()
         except Exception as error:
+            resolve_paths(error)
             failure = f"could not save step {run.agent_steps:,} ({' '.join(str(error).split())}); "
     if (current := run.checkpoints.current) is None:
         return f"{failure}the run has no checkpoint"

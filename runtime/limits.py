@@ -13,7 +13,7 @@ from ..core.chunks import frame_bytes
 from ..core.errors import InputError, RunError
 from ..core.machine import format_bytes, usable_memory
 from ..core.spaces import Spaces
-from .run_folder import RunFolder
+from .run_folder import RunFolder, resolve_paths
 
 _BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
 _BYTES_PER_STEP = 64  # in a rollout, beside the frame
@@ -52,6 +52,7 @@ def explained(folder: RunFolder) -> Iterator[None]:
     except (InputError, RunError):
         raise
     except (MemoryError, OSError, RuntimeError) as error:
+        resolve_paths(error)
         if (explanation := _explanation(error, folder)) is None:
             raise
         raise RunError(explanation) from error
@@ -69,6 +70,6 @@ def _explanation(error: Exception, folder: RunFolder) -> str | None:
         return f"the limit on threads is reached ({text}); raise `ulimit -u` or the container's, or use fewer --actors"
     if isinstance(error, FileNotFoundError) and not folder.holds_run:
         return f"the run's folder {folder.name} was moved or deleted; if it still exists, resume it where it is now"
-    if isinstance(error, OSError) and str(error.filename).startswith(str(folder.path)):
+    if isinstance(error, OSError) and str(error.filename).startswith(str(folder.location)):
         return f"cannot write to {folder.name} ({text})"
     return None

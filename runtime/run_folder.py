@@ -32,24 +32,34 @@ class FolderTaken(InputError):
     """Another run has the folder."""
 
 
+def resolve_paths(error: BaseException) -> None:
+    """Makes an error give a claimed folder's files by names that mean something to the user."""
+    for attribute in ("filename", "filename2"):
+        if str(path := getattr(error, attribute, None)).startswith("/proc/self/fd/"):
+            setattr(error, attribute, os.path.realpath(str(path)))
+
+
 class RunFolder:
     def __init__(self, path: Path, within: Path | None = None) -> None:
         self._given = path
         self._absolute = (within or Path.cwd()) / path  # an environment may change the working folder
-        self._descriptor: int | None = None
+        self._descriptor: int | None = None  # of the marker
+        self._handle: Path | None = None
 
     @property
     def path(self) -> Path:
-        """Where the folder is now. On Linux, a claimed folder is followed when it is renamed."""
-        if self._descriptor is not None:
-            with contextlib.suppress(OSError):
-                return Path(f"/proc/self/fd/{self._descriptor}").readlink().parent
-        return self._absolute
+        """For this process's reads and writes. On Linux it leads to a claimed folder even during a rename."""
+        return self._handle or self._absolute
+
+    @property
+    def location(self) -> Path:
+        """Where the folder is now, for messages and other processes."""
+        return Path(str(self._handle.readlink()).removesuffix(" (deleted)")) if self._handle else self._absolute
 
     @property
     def name(self) -> Path:
         """The path as the user gave it, for as long as that leads to the folder."""
-        return self._given if self._given.resolve() == self.path.resolve() else self.path
+        return self._given if self._given.resolve() == self.location.resolve() else self.location
 
     @property
     def best_model(self) -> Path:
@@ -84,7 +94,7 @@ class RunFolder:
     def read_config(self, import_algorithm: bool = True) -> Config:
         """From config.toml, or where that is damaged, from the newest checkpoint."""
         if not (damage := self._config_damage()):
-            return layers.build([read_file(self.path / "config.toml", from_user=False)], import_algorithm)
+            return layers.build([read_file(self.location / "config.toml", from_user=False)], import_algorithm)
         if (checkpoint := self.checkpoints().newest()) is None:
             raise InputError(f"{damage}, and no checkpoint holds a copy")
         return layers.build([layers.Layer(str(checkpoint.path), checkpoint.state()["config"], False)], import_algorithm)
@@ -114,7 +124,7 @@ class RunFolder:
             marker = (self.path / _MARKER).open("ab", buffering=0)
         except OSError as error:
             raise InputError(f"cannot write to {self.name}: {error.strerror}") from None
-        with marker:
+        with marker, self._followed():
             try:
                 if not filelock.lock_descriptor(marker.fileno(), blocking=False):
                     raise FolderTaken(f"{self.name} is in use by another run; choose another --run-dir")
@@ -126,7 +136,21 @@ class RunFolder:
                     warn(f"{self.name / _MARKER} was missing or damaged; wrote a new one")
                 yield self._run_id() or self._write_marker()
             finally:
-                self._absolute, self._descriptor = self.path, None
+                self._descriptor = None
+
+    @contextlib.contextmanager
+    def _followed(self) -> Iterator[None]:
+        """A path through a descriptor holds no name, so there is no moment at which a rename could outdate it."""
+        handle = Path(f"/proc/self/fd/{(descriptor := os.open(self.path, os.O_RDONLY))}")
+        self._handle = handle if handle.is_dir() else None
+        try:
+            yield
+        except OSError as error:
+            resolve_paths(error)
+            raise
+        finally:
+            self._absolute, self._handle = self.location, None
+            os.close(descriptor)
 
     def clear(self) -> str:
         """Deletes a claimed folder's run, but no file that the user put there. Returns the id of the next run."""
@@ -150,7 +174,7 @@ class RunFolder:
 
     def _config_damage(self) -> str | None:
         """Why config.toml is no config at all. A wrong key or value is left to be refused, as an edit to correct."""
-        if not (file := self.path / "config.toml").exists():
+        if not (file := self.location / "config.toml").exists():
             return f"{file} is missing"
         try:
             values = read_file(file, from_user=False).values

@@ -56,7 +56,7 @@ class ReplaySaver:
 
     def writers(self) -> list[Writer]:
         self._checking.join()
-        source = self._checkpoints.link_source()  # anew, as the run's folder may have been renamed
+        source = self._checkpoints.link_source()
         return [functools.partial(self._write, index, source) for index in range(self._count)]
 
     def _check(self, source: Checkpoint | None) -> None:
@@ -67,7 +67,9 @@ class ReplaySaver:
                 self._sound[segment] = source.checksums[segment.name]
             except Damaged as damage:
                 if source.path.exists():
-                    self._warn(f"{source.path} is damaged: {damage}; the next checkpoint writes that part anew")
+                    self._warn(
+                        f"{source.path.resolve()} is damaged: {damage}; the next checkpoint writes that part anew"
+                    )
 
     def _write(self, index: int, source: Checkpoint | None, folder: Path) -> dict[str, str]:
         first_page = next(self._replay.export(index))

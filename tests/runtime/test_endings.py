@@ -3,12 +3,15 @@
 import errno
 import subprocess
 import sys
+import threading
+from pathlib import Path
 
 import psutil
 import pytest
 
 import joyride
 from joyride.runtime import limits
+from joyride.runtime.checkpoints import Checkpoint
 from joyride.runtime.run_folder import RunFolder
 from tests.making import QUIET, SMALL_Q, as_flags, resume, status_of, train
 from tests.processes import ROOT, wait_until
@@ -71,6 +74,35 @@ def test_a_renamed_folder_is_followed_and_its_old_name_is_free(start, tmp_path):
     assert f"joyride resume {tmp_path / 'renamed'}" in run.stderr
     assert (tmp_path / f"renamed/checkpoints/000001-step-{status['agent_steps']}").exists()
     assert status_of(other.run_dir)["agent_steps"] == 50
+
+
+@on_linux
+@pytest.mark.parametrize(("preset", "given"), [("a2c", TINY), ("dqn", TINY | SMALL_Q)])
+def test_a_rename_in_the_middle_of_any_write_is_followed(tmp_path, monkeypatch, preset, given):
+    given = given | {"checkpoint.every_steps": 100, "eval.every_steps": 100, "eval.episodes": 1}
+    undisturbed = train(tmp_path / "undisturbed", "CartPole-v1", preset, given, steps=400)
+    names, lock, real_open = [tmp_path / "run"], threading.Lock(), Path.open
+
+    def rename_and_open(path, mode="r", *args, **kwargs):
+        with lock:
+            if mode in ("ab", "wb") and (names[-1] / "config.toml").exists():
+                names.append(names[-1].rename(tmp_path / f"run-{len(names)}"))
+        return real_open(path, mode, *args, **kwargs)
+
+    monkeypatch.setattr(Path, "open", rename_and_open)
+    result = train(names[0], "CartPole-v1", preset, given, steps=400)
+    assert len(names) > 30
+    assert sorted(tmp_path.iterdir()) == [names[-1], undisturbed.run_dir]
+    assert (result.run_dir, result.weights_sha256) == (names[-1], undisturbed.weights_sha256)
+    assert Checkpoint.open(names[-1] / "checkpoints/000004-step-400").agent_steps == 400
+
+
+def test_a_file_that_cannot_be_written_is_named_by_its_real_path(tmp_path):
+    def block(event):
+        (tmp_path / "final.safetensors").mkdir(exist_ok=True)
+
+    with pytest.raises(joyride.RunError, match=f"cannot write to {tmp_path} .*'{tmp_path}/final.safetensors'"):
+        train(tmp_path, "CartPole-v1", "a2c", TINY, steps=50, callback=block)
 
 
 def test_a_deleted_folder_gets_one_message(start):
