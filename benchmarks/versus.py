@@ -27,6 +27,7 @@ from joyride.envs.catalog import look_up
 GAMES = ("pong", "breakout", "space_invaders", "enduro", "battle_zone")
 SB3 = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv")  # Stable-Baselines3, by how it steps its environments
 RL_GAMES = ("rl_games", "rl_games-compiled")  # on EnvPool, and only for PPO
+OWN = "Joyride"  # as a peer it runs without `--set`, which shows what a setting gains
 # Importing Joyride has set this for its own threads. A peer keeps OpenMP's default.
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "GOMP_SPINCOUNT"}
 
@@ -88,7 +89,7 @@ def run(config: Config, side: str, first: int, last: int) -> Rates:
         file.write_text(layers.to_toml(config))
         log.parent.mkdir()
         arguments = ["benchmarks.sb3_run" if side in SB3 else "benchmarks.rl_games_run", file, log, side, usable_cpus()]
-        if side == "Joyride":
+        if side == OWN:
             arguments = ["joyride", "train", config.env.id, "--config", file, "--run-dir", log.parent]
         rates = timed([sys.executable, "-m", *map(str, arguments)], log, first, last)
     print(f"{config.preset}, {config.env.id}, {side}, to step {last}: {rates.steps:.0f} steps/s", file=sys.stderr)
@@ -101,9 +102,9 @@ def config_of(game: str, preset: str, settings: dict[str, Any]) -> Config:
     )
 
 
-def compare(config: Config, marks: range, peer: str, repeats: int) -> tuple[float, list[str]]:
+def compare(config: Config, plain: Config, marks: range, peer: str, repeats: int) -> tuple[float, list[str]]:
     """The median ratio, and the cells of a row."""
-    pairs = [[run(config, side, marks[0], marks[-1]) for side in ("Joyride", peer)] for _ in range(repeats)]
+    pairs = [[run(*side, marks[0], marks[-1]) for side in ((config, OWN), (plain, peer))] for _ in range(repeats)]
     if any(abs(ours.updates / ours.steps * theirs.steps / theirs.updates - 1) > 0.01 for ours, theirs in pairs):
         raise RuntimeError(f"the two sides made different numbers of updates a step: {pairs}")
     rates = [f"{statistics.median(each.steps for each in side):,.0f}" for side in zip(*pairs, strict=True)]
@@ -119,8 +120,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--games", "--game", nargs="+", default=GAMES)
     parser.add_argument("--presets", nargs="+", choices=TRIALS, default=list(TRIALS))
-    peers = {"choices": SB3 + RL_GAMES, "default": SB3 + RL_GAMES, "help": "the fastest on the first game is the peer"}
-    parser.add_argument("--arrangements", nargs="+", **peers)
+    peers = {"choices": (*SB3, *RL_GAMES, OWN), "help": "the fastest on the first game is the peer"}
+    parser.add_argument("--arrangements", nargs="+", default=SB3 + RL_GAMES, **peers)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], help="for Joyride alone, as init_from=MODEL")
     options = parser.parse_args()
@@ -128,15 +129,16 @@ def main() -> None:
     print_row(*["---"] * 7)
     for preset in options.presets:
         marks, given = TRIALS[preset]
-        given = given | {"log.every_steps": marks.step} | dict(each.split("=", 1) for each in options.set)
-        configs = [config_of(game, preset, given) for game in options.games]
-        if not (sides := [side for side in options.arrangements if side in SB3 or preset == "ppo"]):
+        given = given | {"log.every_steps": marks.step}
+        changed = given | dict(each.split("=", 1) for each in options.set)
+        configs = [(config_of(game, preset, changed), config_of(game, preset, given)) for game in options.games]
+        if not (sides := [side for side in options.arrangements if side not in RL_GAMES or preset == "ppo"]):
             parser.error(f"rl_games has no {preset}; add an arrangement of Stable-Baselines3")
         peer, ratios = sides[0], []
         if len(sides) > 1:
-            peer = max(sides, key=lambda side: run(configs[0], side, marks[0], marks[len(marks) // 2]))
-        for config in configs:
-            ratio, cells = compare(config, marks, peer, options.repeats)
+            peer = max(sides, key=lambda side: run(configs[0][1], side, marks[0], marks[len(marks) // 2]))
+        for config, plain in configs:
+            ratio, cells = compare(config, plain, marks, peer, options.repeats)
             ratios.append(ratio)
             print_row(f"`{preset}`", config.env.id, peer, *cells)
         print_row(f"`{preset}`", "geometric mean", peer, "", "", f"{statistics.geometric_mean(ratios):.2f}", "")
