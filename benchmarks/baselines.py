@@ -116,12 +116,12 @@ def _has_ended(process: subprocess.Popen[bytes]) -> bool:
     return True
 
 
-def run_queue() -> int:
+def run_queue(queue: Sequence[Baseline]) -> int:
     os.nice(19)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     RUNS.mkdir(parents=True, exist_ok=True)
-    for baseline in QUEUE:
+    for baseline in queue:
         if is_done(baseline, RUNS) or is_on_record(baseline):
             continue
         if not (commit := RUNS / f"{baseline.name}.commit").exists():
@@ -178,6 +178,10 @@ def write_curves(published: Sequence[Path]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["run", "curves"])
+    by_name = {baseline.name: baseline for baseline in QUEUE}
+    parser.add_argument(
+        "--only", nargs="+", choices=by_name, default=by_name, help="the runs to train; give each core its own"
+    )
     parser.add_argument(
         "--published",
         type=Path,
@@ -187,7 +191,8 @@ def main() -> None:
         "beside; may be repeated",
     )
     options = parser.parse_args()
-    sys.exit(run_queue() if options.action == "run" else write_curves(options.published))
+    queue = [by_name[name] for name in options.only]
+    sys.exit(run_queue(queue) if options.action == "run" else write_curves(options.published))
 
 
 if __name__ == "__main__":

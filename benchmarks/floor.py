@@ -1,5 +1,6 @@
 """The speed that a config would have if only the emulator and the network's arithmetic took time."""
 
+import functools
 import time
 from collections.abc import Callable
 
@@ -53,10 +54,15 @@ def flops_per_step(config: Config) -> float:
     return forward + training * getattr(algo, "epochs", 1)
 
 
-def floor(config: Config) -> float:
-    """In agent steps a second, on all cores."""
+@functools.cache
+def flop_rate() -> float:
+    """A core's best over several seconds, since a shared machine has slow spells."""
     matrix = torch.randn(1024, 1024)
     with torch_threads(1):
-        flop_rate = 2 * len(matrix) ** 3 / least_seconds(lambda: matrix @ matrix, 10)
-    emulating = min(least_seconds(bare_emulation(config, 500), 1) for _ in range(3)) / 500
-    return usable_cpus() / (emulating + flops_per_step(config) / flop_rate)
+        return 2 * len(matrix) ** 3 / least_seconds(lambda: matrix @ matrix, 300)
+
+
+def floor(config: Config) -> float:
+    """In agent steps a second, on all cores."""
+    emulating = min(least_seconds(bare_emulation(config, 500), 1) for _ in range(5)) / 500
+    return usable_cpus() / (emulating + flops_per_step(config) / flop_rate())
