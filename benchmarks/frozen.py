@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from filelock import FileLock
+
 ROOT = Path(__file__).resolve().parents[1]
 INSTALLS = ROOT / "runs" / "installs"
 
@@ -18,9 +20,10 @@ def full_hash(commit: str) -> str:
 def install(commit: str) -> Path:
     """The folder to put on PYTHONPATH. Dependencies come from the running Python."""
     target = INSTALLS / (commit if (INSTALLS / commit).is_dir() else full_hash(commit))
-    if not target.is_dir():
-        INSTALLS.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=INSTALLS) as work:
+    INSTALLS.mkdir(parents=True, exist_ok=True)
+    # Queues on several cores ask for the same commit at once.
+    with FileLock(target.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=INSTALLS) as work:
+        if not target.is_dir():
             archive, built = Path(work, "joyride.tar"), Path(work, "built")
             subprocess.run(["git", "archive", "--prefix=joyride/", "-o", archive, target.name], cwd=ROOT, check=True)
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
