@@ -22,8 +22,10 @@ def install(commit: str) -> Path:
     target = INSTALLS / (commit if (INSTALLS / commit).is_dir() else full_hash(commit))
     INSTALLS.mkdir(parents=True, exist_ok=True)
     # Queues on several cores ask for the same commit at once.
-    with FileLock(target.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=INSTALLS) as work:
-        if not target.is_dir():
+    with FileLock(target.with_suffix(".lock")):
+        if target.is_dir():
+            return target
+        with tempfile.TemporaryDirectory(dir=INSTALLS) as work:
             archive, built = Path(work, "joyride.tar"), Path(work, "built")
             subprocess.run(["git", "archive", "--prefix=joyride/", "-o", archive, target.name], cwd=ROOT, check=True)
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]

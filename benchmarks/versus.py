@@ -104,10 +104,15 @@ def config_of(game: str, preset: str, settings: dict[str, Any]) -> Config:
 
 def compare(config: Config, plain: Config, marks: range, peer: str, repeats: int) -> tuple[float, list[str]]:
     """The median ratio, and the cells of a row."""
-    sides, pairs = ((config, OWN), (plain, peer)), []
+    first, last, pairs = marks[0], marks[-1], []
     for repeat in range(repeats):
-        order = -1 if repeat % 2 else 1  # so that a drift in the machine's speed favours neither
-        pairs.append([run(*side, marks[0], marks[-1]) for side in sides[::order]][::order])
+        if repeat % 2 == 0:  # they take turns to go first, so that a drift in the machine's speed favours neither
+            ours = run(config, OWN, first, last)
+            theirs = run(plain, peer, first, last)
+        else:
+            theirs = run(plain, peer, first, last)
+            ours = run(config, OWN, first, last)
+        pairs.append((ours, theirs))
     if any(abs(ours.updates / ours.steps * theirs.steps / theirs.updates - 1) > 0.01 for ours, theirs in pairs):
         raise RuntimeError(f"the two sides made different numbers of updates a step: {pairs}")
     rates = [f"{statistics.median(each.steps for each in side):,.0f}" for side in zip(*pairs, strict=True)]
