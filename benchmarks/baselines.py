@@ -46,12 +46,15 @@ class Baseline:
         return ["train", self.env, "--preset", self.preset, "--actors", "0", "--device", "cpu", *sets]
 
 
-QUEUE = [  # the shortest first
+# The shortest first. One core steps all the environments, which is fastest with all in one group.
+QUEUE = [
     *(Baseline("der", game, 100_000, is_evaluated=True) for game in ("road_runner", "freeway", "kung_fu_master")),
-    Baseline("pqn", "breakout", 3_000_000),
+    Baseline("pqn", "breakout", 3_000_000, ("env.group_size=8",)),
     Baseline("dqn", "pong", 2_000_000),
-    Baseline("a2c-yarlp", "breakout", 10_000_000, ("algo.lr={start=7e-4,end=0}", "algo.max_grad_norm=1")),
-    Baseline("ppo", "breakout", 10_000_000),
+    Baseline(
+        "a2c-yarlp", "breakout", 10_000_000, ("algo.lr={start=7e-4,end=0}", "algo.max_grad_norm=1", "env.group_size=16")
+    ),
+    Baseline("ppo", "breakout", 10_000_000, ("env.group_size=8",)),
 ]
 
 

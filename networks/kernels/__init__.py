@@ -1,4 +1,4 @@
-"""Faster CPU forms of convolutions and linear layers. They change only rounding, and `net.kernels=false` skips them."""
+"""Faster CPU forms of torch's layers. They change only rounding, and `net.kernels=false` skips them."""
 
 import functools
 
@@ -7,6 +7,7 @@ from torch import nn
 from ..noisy import NoisyLinear
 from ..torso import Torso, modules_outside_custom_encoders
 from .background import BackgroundTorso
+from .layer_norm import ChannelsLastLayerNorm
 from .openmp import release_torch_threads
 from .sparse_convolution import SparseConv2d
 from .sparse_linear import SparseLinear
@@ -25,6 +26,8 @@ def accelerate(network: nn.Module) -> None:
             module.__class__ = SparseLinear
         elif type(module) is nn.Conv2d and SparseConv2d.suits(module):
             module.__class__ = SparseConv2d
+        elif type(module) is nn.LayerNorm and len(module.normalized_shape) == 3:
+            module.__class__ = ChannelsLastLayerNorm
         elif type(module) is NoisyLinear:
             module.__class__ = _on_top_of(NoisyLinear, SparseLinear)
         elif isinstance(module, Torso) and not module.has_custom_encoder:

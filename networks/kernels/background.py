@@ -3,7 +3,7 @@
 Most of an Atari screen is the same in every image. Outputs and gradients match the plain layers', up to rounding.
 """
 
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -21,7 +21,15 @@ _ALL_MOVING_COST = 5.5
 _MIN_IMAGES_PER_THREAD = 8
 _SAMPLED_IMAGES = 8
 _CHANNEL_MULTIPLE = 16  # the narrowest vector of the kernels
-_PLAIN_TYPES = (nn.Sequential, nn.Conv2d, SparseConv2d, nn.ReLU, *get_args(PixelScaling))
+_PLAIN_TYPES = (nn.Sequential, nn.ZeroPad2d, nn.Conv2d, SparseConv2d, nn.ReLU, *get_args(PixelScaling))
+
+
+class _Block(NamedTuple):
+    """A convolution, with the layers around it that the kernels do too."""
+
+    conv: nn.Conv2d
+    padding: tuple[tuple[int, int], tuple[int, int]]  # above and below, left and right
+    has_relu: bool
 
 
 class BackgroundTorso(Torso):
@@ -36,34 +44,44 @@ def encode_against_background(layers: nn.Module, scaling: PixelScaling, images: 
         return None
     if not (isinstance(layers, nn.Sequential) and _is_plain(layers) and _is_plain(scaling)):
         return None
-    convolutions, rest = _split(list(layers))
-    if not convolutions or images.dtype != torch.uint8 or len(images) <= _BACKGROUND_COST:
+    blocks, rest = _split(list(layers))
+    if not blocks or images.dtype != torch.uint8 or len(images) <= _BACKGROUND_COST:
         return None
-    if images.shape[1] != convolutions[0].in_channels:  # let the plain layer raise the error
+    if images.shape[1] != blocks[0].conv.in_channels:  # let the plain layer raise the error
         return None
     pixels = np.require(images.numpy(), requirements=["C", "W"])
     a, b, c = pixels[0], pixels[len(pixels) // 2], pixels[-1]
     background = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))  # their median
     if not _is_faster(pixels, background):
         return None
-    parameters = (parameter for layer in convolutions for parameter in (layer.weight, layer.bias))
+    parameters = (parameter for block in blocks for parameter in (block.conv.weight, block.conv.bias))
     terms = scaling.terms(background.shape)
-    output = _Convolutions.apply(convolutions, terms, pixels, background, *parameters)  # type: ignore[no-untyped-call]
+    output = _Convolutions.apply(blocks, terms, pixels, background, *parameters)  # type: ignore[no-untyped-call]
     features: Tensor = output.permute(0, 3, 1, 2)
     for layer in rest:
         features = layer(features)
     return features
 
 
-def _split(layers: list[nn.Module]) -> tuple[list[nn.Conv2d], list[nn.Module]]:
-    """The first convolutions that the kernels can do, each with its ReLU, and the layers after them."""
+def _split(layers: list[nn.Module]) -> tuple[list[_Block], list[nn.Module]]:
+    """The first convolutions that the kernels can do, and the layers after them.
+
+    A convolution without a ReLU is the last: what follows it, such as a layer norm, may change the background too.
+    """
     match layers:
-        case [nn.Conv2d() as first, nn.ReLU() as relu, *others] if (
-            _is_plain(first) and _is_plain(relu) and _fits(first)
-        ):
-            convolutions, rest = _split(others)
-            return [first, *convolutions], rest
-    return [], layers
+        case [nn.ZeroPad2d(padding=(left, right, top, bottom)) as pad, nn.Conv2d() as conv, *rest] if _is_plain(pad):
+            pass
+        case [nn.Conv2d() as conv, *rest]:
+            left = right = top = bottom = 0
+        case _:
+            return [], layers
+    if not (_is_plain(conv) and _fits(conv)) or min(left, right, top, bottom) < 0:
+        return [], layers
+    rows, columns = map(int, conv.padding)
+    has_relu = bool(rest) and isinstance(rest[0], nn.ReLU) and _is_plain(rest[0])
+    block = _Block(conv, ((top + rows, bottom + rows), (left + columns, right + columns)), has_relu)
+    blocks, rest = _split(rest[1:]) if has_relu else ([], rest)
+    return [block, *blocks], rest
 
 
 def _is_plain(module: nn.Module) -> bool:
@@ -92,15 +110,15 @@ class _Convolutions(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, convolutions: list[nn.Conv2d], scaling: Terms, pixels: Array, background: Array, *parameters: Tensor
+        ctx: Any, blocks: list[_Block], scaling: Terms, pixels: Array, background: Array, *parameters: Tensor
     ) -> Tensor:
         from .differences import Layer, Pass  # numba takes most of a second to import
 
         layers, count, sides = [], len(pixels), pixels.shape[2:]
-        for conv, weight, bias in zip(convolutions, parameters[::2], parameters[1::2], strict=True):
-            layers.append(Layer(weight.numpy(), bias.numpy(), sides, conv.stride, tuple(conv.padding)))
+        for (conv, padding, has_relu), weight, bias in zip(blocks, parameters[::2], parameters[1::2], strict=True):
+            layers.append(Layer(weight.numpy(), bias.numpy(), sides, conv.stride, padding, has_relu))
             sides = layers[-1].sides
-        features = torch.empty(count, *sides, convolutions[-1].out_channels, dtype=torch.float32)
+        features = torch.empty(count, *sides, blocks[-1].conv.out_channels, dtype=torch.float32)
         output = features.numpy()
         ctx.shares = shares_of(count, _MIN_IMAGES_PER_THREAD)
         ctx.passes = map_on_torch_threads(

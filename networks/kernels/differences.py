@@ -22,10 +22,10 @@ _CACHE_LINE_FLOATS = 16
 
 
 class Layer:
-    """A convolution and its ReLU. `weight` is [out, in, height, width], and `sides` is the input's height and width."""
+    """A convolution and any ReLU. `weight` is [out, in, height, width], and `sides` is the input's height and width."""
 
-    def __init__(self, weight: Array, bias: Array, sides: Pair, stride: Pair, padding: Pair) -> None:
-        self.weight, self.bias = weight, bias
+    def __init__(self, weight: Array, bias: Array, sides: Pair, stride: Pair, padding: Pair, has_relu: bool) -> None:
+        self.weight, self.bias, self.has_relu = weight, bias, has_relu
         self.reach, self.sides = _reach(sides, weight.shape[2:], stride, padding)
         self.size = math.prod(self.sides)
         self.taps = _matrices(weight.transpose(2, 3, 1, 0))
@@ -60,7 +60,7 @@ class Pass:
             sums[: layer.size] = layer.bias
             kernels.add_products(sums, rows, layer.taps, links, 0)
             self._steps.append(_Step(layer, rows, links, sums, places))
-            rows = kernels.rectify(sums, places)
+            rows = kernels.rectify(sums, places) if layer.has_relu else sums
         features[:] = rows[: features.shape[1]]
         kernels.add_differences(features, rows, places)
 
@@ -72,7 +72,8 @@ class Pass:
         grad_output = np.concatenate([grad_features.sum(0).reshape(size, channels), grad_differences])
         gradients: list[Array] = []
         for layer, inputs, links, sums, places in reversed(self._steps):
-            kernels.rectify_backward(grad_output, sums, places)
+            if layer.has_relu:
+                kernels.rectify_backward(grad_output, sums, places)
             grad_taps = _zeros(*layer.taps.shape)
             kernels.add_outer_products(grad_taps, inputs, grad_output, links)
             gradients[:0] = grad_taps.T.reshape(layer.weight.shape), grad_output[: layer.size].sum(0)
@@ -90,7 +91,7 @@ def _reach(sides: Pair, kernel: Pair, stride: Pair, padding: Pair) -> tuple[Arra
     Also the output's sides.
     """
     size = math.prod(sides)
-    positions = np.pad(np.arange(size).reshape(sides), [(width, width) for width in padding], constant_values=-1)
+    positions = np.pad(np.arange(size).reshape(sides), padding, constant_values=-1)
     windows = sliding_window_view(positions, kernel)[:: stride[0], :: stride[1]]
     seen = windows.reshape(-1, math.prod(kernel))
     counts = np.bincount(seen[seen >= 0], minlength=size)

@@ -57,7 +57,7 @@ def output_and_gradients(network):
     [
         ("ppo", {}, CONVOLUTION | LINEAR),
         ("rainbow", {}, CONVOLUTION | LINEAR),
-        ("pqn", {}, LINEAR),  # its convolutions are followed by a layer norm
+        ("pqn", {}, CONVOLUTION | LINEAR),
         ("dqn", QUANTILE_DQN, CONVOLUTION | LINEAR),
     ],
     ids=["ppo", "noisy layers", "layer norm", "a network that holds a torso"],

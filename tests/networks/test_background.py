@@ -60,6 +60,9 @@ def assert_same_as_plain(network, images):
         ((17, 2, 20, 21), convolutions((16, 3, 2, 2), (16, 3, 1, 1), (16, 2, 2, "same"))),
         ((16, 2, 30, 30), convolutions((16, 5, 3), (16, 2, 1, 0, 2), (4, 2, 1))),
         ((5, 2, 9, 9), convolutions((16, 9, 1), (4, 1, 1))),
+        ((9, 2, 21, 24), convolutions((16, 4, 2, "same"), (16, 4, 3, "same"))),
+        ((9, 2, 20, 20), convolutions((16, 3, 1, 1, 2), (16, 2, 1))),
+        ((9, 3, 27, 30), {"net.encoder": "small", "net.activation": "tanh"}),
     ],
 )
 def test_features_and_gradients_are_those_of_plain_convolutions(
@@ -76,6 +79,17 @@ def test_real_games_have_a_background(game):
     rollout, _ = group_of(config_for(game, "ppo", {"env.group_size": 2})).collect(always(3), 80)
     images = torch.from_numpy(rollout.frames[rollout.index[20::15]]).flatten(0, 1)[:, :, 0]
     assert_same_as_plain(network_for(images), images)
+
+
+@pytest.mark.parametrize(("preset", "left_to_torch"), [("a2c-yarlp", 0), ("pqn", 2), ("dqn-parl", 3)])
+def test_uneven_padding_layer_norm_and_pooling_leave_the_kernels_some_convolutions(monkeypatch, preset, left_to_torch):
+    images, calls = sprites(np.random.default_rng(0), (16, 4, 84, 84), 2), []
+    network = build_network(config_for("pong", preset), Spaces((1, 84, 84), 4, 6))
+    forward = torch.nn.Conv2d.forward
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", lambda self, x: calls.append(self) or forward(self, x))
+    network.encode(images[:, :, None])
+    assert len(calls) == left_to_torch
+    assert_same_as_plain(network, images)
 
 
 def test_images_need_not_be_contiguous():
@@ -110,7 +124,7 @@ def test_a_weight_that_is_nan_reaches_the_features():
 
 @pytest.mark.parametrize(
     ("batch", "count", "settings"),
-    [(3, 1, {}), (16, 1000, {}), (16, 1, convolutions((24, 4, 2))), (16, 1, {"net.activation": "tanh"})],
+    [(3, 1, {}), (16, 1000, {}), (16, 1, convolutions((24, 4, 2)))],
 )
 def test_small_batches_busy_screens_and_other_layers_use_the_plain_layers(batch, count, settings):
     images = sprites(np.random.default_rng(0), (batch, 4, 84, 84), count)

@@ -1,0 +1,18 @@
+"""A layer norm that leaves a convolution's features channels-last. torch's own reorders them, there and back."""
+
+import torch
+from torch import Tensor, nn
+
+
+class ChannelsLastLayerNorm(nn.LayerNorm):
+    """For a `normalized_shape` of [C, H, W]."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        is_eager_cpu = input.is_cpu and not torch.compiler.is_compiling()
+        if not (is_eager_cpu and input.shape[1:] == self.normalized_shape):
+            return super().forward(input)
+        weight, bias = (None if each is None else each.permute(1, 2, 0) for each in (self.weight, self.bias))
+        features = input.permute(0, 2, 3, 1)
+        features = nn.functional.layer_norm(features, features.shape[1:], weight, bias, self.eps)
+        # Copied, since autograd is slow to go back through a view that a ReLU has changed in place.
+        return features.permute(0, 3, 1, 2).clone()
