@@ -2,12 +2,15 @@
 
 import numba
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 
 from ...core.compiling import compiled
 from ...core.spaces import Array
 from .simd import add_scaled, load, store
 
 _ZERO = np.float32(0)
+# Four sums of 32 floats would take all of AVX2's registers, and spill. The width changes no bit of a product.
+_HAS_WIDE_REGISTERS = bool(get_host_cpu_features().get("avx512f"))
 
 
 @compiled("u1[:, :, ::1], u1[:, ::1]")
@@ -195,7 +198,7 @@ def times_transposed(inputs: Array, weight: Array, product: Array, first: int, l
     """Columns `first` to `last`, in fours, of inputs @ weight.T. Skips inputs that are zero in a block of rows."""
     if len(inputs) <= 8:
         _times_transposed(inputs, weight, product, first, last, 8)
-    elif len(inputs) % 32:
+    elif len(inputs) % 32 or not _HAS_WIDE_REGISTERS:
         _times_transposed(inputs, weight, product, first, last, 16)
     else:
         _times_transposed(inputs, weight, product, first, last, 32)
