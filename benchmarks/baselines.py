@@ -35,10 +35,11 @@ class Baseline:
     until: int  # the run stops here, and keeps the preset's budget, which its schedules follow
     settings: tuple[str, ...] = ()
     is_evaluated: bool = False  # `until` is the whole budget, and the score is that of the evaluation after it
+    suffix: str = ""  # tells it from another run of the preset and game
 
     @property
     def name(self) -> str:
-        return f"{self.preset}-{self.env}"
+        return f"{self.preset}-{self.env}{self.suffix}"
 
     @property
     def arguments(self) -> list[str]:
@@ -49,6 +50,8 @@ class Baseline:
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
     *(Baseline("der", game, 100_000, is_evaluated=True) for game in ("road_runner", "freeway", "kung_fu_master")),
+    # With the replay of the published DQNs. A warm-up cannot be longer than that.
+    Baseline("dqn", "pong", 1_000_000, ("replay.capacity=10k", "replay.warmup_steps=10k"), suffix="-small-replay"),
     Baseline("pqn", "breakout", 3_000_000, ("env.group_size=8",)),
     Baseline("dqn", "pong", 2_000_000),
     Baseline(

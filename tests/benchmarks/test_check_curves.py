@@ -8,7 +8,7 @@ from tests.making import config_for
 def test_every_curve_names_a_commit_and_a_command_that_is_still_valid(curve):
     commit, run = check_curves.origin(curve)
     assert len(bytes.fromhex(commit)) == 20
-    assert curve.stem == f"{run['preset']}-{run['env']}"
+    assert curve.stem.startswith(f"{run['preset']}-{run['env']}")
     config = config_for(run["env"], run["preset"], run["settings"])
     assert not config.algo.replay_spec or config.replay.warmup_steps < run["steps"]
 
