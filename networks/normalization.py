@@ -47,19 +47,17 @@ class RunningMeanStd(nn.Module):
         self.mean += share * shift
 
 
-class RawPixels(nn.Identity):
-    def terms(self, shape: tuple[int, ...]) -> Terms:
-        offset = np.zeros(shape, np.float32).reshape(shape[0], -1)
-        return offset, offset + 1, math.inf
+class DividedPixels(nn.Module):
+    def __init__(self, divisor: int) -> None:
+        super().__init__()
+        self._divisor = divisor
 
-
-class UnitPixels(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
-        return pixels.div_(255)
+        return pixels.div_(self._divisor)
 
     def terms(self, shape: tuple[int, ...]) -> Terms:
         offset = np.zeros(shape, np.float32).reshape(shape[0], -1)
-        return offset, offset + 1 / 255, math.inf
+        return offset, offset + 1 / self._divisor, math.inf
 
 
 class UnitCells(nn.Module):
@@ -117,15 +115,15 @@ class NormalizedPixels(RunningMeanStd):
         self.gain.copy_(self.variance.sqrt().clamp(min=self.min_std).reciprocal().repeat(self._stack, 1, 1))
 
 
-PixelScaling: TypeAlias = RawPixels | UnitPixels | UnitCells | NormalizedPixels
+PixelScaling: TypeAlias = DividedPixels | UnitCells | NormalizedPixels
 
 
 def pixel_scaling(spaces: Spaces, normalize: bool, scale: bool) -> PixelScaling:
     if normalize:
         return NormalizedPixels(spaces)
     if not scale:
-        return RawPixels()
-    return UnitCells(spaces) if spaces.grid_bounds else UnitPixels()
+        return DividedPixels(1)
+    return UnitCells(spaces) if spaces.grid_bounds else DividedPixels(255)
 
 
 def _channel_ranges(spaces: Spaces) -> tuple[Tensor, Tensor]:
