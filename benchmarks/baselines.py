@@ -61,8 +61,6 @@ QUEUE = [
         "a2c-yarlp", "breakout", 10_000_000, (*_YARLP, "algo.gae_lambda=1", "net.scale_pixels=false"), suffix="-raw"
     ),
     Baseline("ppo", "breakout", 10_000_000, ("env.group_size=8", "eval.every_steps=0")),
-    # PQN's only published score is at the end of its budget.
-    Baseline("pqn", "breakout", 10_000_000, ("env.group_size=8", "eval.every_steps=0"), suffix="-10m"),
 ]
 
 
