@@ -132,6 +132,7 @@ def run_queue(queue: Sequence[Baseline]) -> int:
     RUNS.mkdir(parents=True, exist_ok=True)
     for baseline in queue:
         if is_done(baseline, RUNS) or is_on_record(baseline):
+            print(f"{baseline.name} is done; to repeat it, delete its files from {CURVES} and {RUNS}", flush=True)
             continue
         if not (commit := RUNS / f"{baseline.name}.commit").exists():
             commit.write_text(frozen.full_hash("HEAD"))

@@ -27,3 +27,14 @@ def test_every_queued_run_is_valid_and_within_its_budget():
     for baseline in baselines.QUEUE:
         config = config_for(baseline.env, baseline.preset, config_files.read_assignments(baseline.settings))
         assert baseline.until <= config.steps
+
+
+def test_the_queue_says_how_to_repeat_a_run_that_it_skips(tmp_path, monkeypatch, capsys):
+    baseline = baselines.QUEUE[0]
+    monkeypatch.setattr(baselines, "RUNS", tmp_path / "runs")
+    monkeypatch.setattr(baselines, "CURVES", tmp_path)
+    monkeypatch.setattr("os.nice", lambda increment: 0)  # these two would outlast the test
+    monkeypatch.setattr("signal.signal", lambda number, handler: None)
+    (tmp_path / f"{baseline.name}.csv").write_text(f"agent_steps,score,episodes\n{baseline.until},1.0,10\n")
+    assert baselines.run_queue([baseline]) == 0
+    assert f"{baseline.name} is done; to repeat it, delete its files from {tmp_path}" in capsys.readouterr().out
