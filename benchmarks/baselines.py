@@ -78,7 +78,7 @@ def is_done(baseline: Baseline, runs: Path) -> bool:
 
 
 def is_on_record(baseline: Baseline) -> bool:
-    """Whether its whole curve is in the repository. Delete that file to have it run again."""
+    """Whether its whole curve is in the repository."""
     file = CURVES / f"{baseline.name}.csv"
     return file.exists() and f"\n{baseline.until}," in file.read_text()
 
