@@ -51,6 +51,12 @@ _YARLP = ("algo.lr={start=7e-4,end=0}", "algo.max_grad_norm=1", "env.group_size=
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
     *(Baseline("der", game, 100_000, is_evaluated=True) for game in ("road_runner", "freeway", "kung_fu_master")),
+    # More seeds, where the first fell short.
+    *(
+        Baseline("der", game, 100_000, (f"seed={seed}",), is_evaluated=True, suffix=f"-seed{seed}")
+        for seed in (1, 2)
+        for game in ("road_runner", "kung_fu_master")
+    ),
     # With the replay of the published DQNs. A warm-up cannot be longer than that.
     Baseline("dqn", "pong", 2_000_000, ("replay.capacity=10k", "replay.warmup_steps=10k"), suffix="-small-replay"),
     Baseline("pqn", "breakout", 3_000_000, ("env.group_size=8",)),
