@@ -7,11 +7,8 @@ their frames, rewards and lives. The plain Rainbow must give the same actions, u
 It is given Joyride's weights, noise and importance weights, and keeps its own Adam and target network.
 """
 
-import argparse
 import collections
-import functools
 import sys
-import tempfile
 
 import gymnasium
 import numpy as np
@@ -21,9 +18,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector
 
-import joyride
+from benchmarks.step_by_step import print_counts, run, stacks
 from joyride.algorithms.dqn import DQN, QNetwork
-from joyride.algorithms.transition_q import Loss, NoisyEpsilonGreedy
+from joyride.algorithms.transition_q import NoisyEpsilonGreedy
 from joyride.core.protocols import LearnerContext, PolicyContext, Progress, Tensors, TimeStep, TransitionBatch, Update
 from joyride.core.spaces import Array
 
@@ -100,7 +97,7 @@ class Rainbow:
 
     def update(self, start: Tensors, noise: Tensors, target_noise: Tensors, batch: TransitionBatch) -> Tensor:
         """Returns each transition's KL divergence."""
-        before, after = (each["image"].flatten(1, 2) for each in (batch.observation, batch.next_observation))
+        before, after = stacks(batch.observation), stacks(batch.next_observation)
         rows = torch.arange(len(before))
         with torch.no_grad():
             for name, each in self.online.items():
@@ -127,7 +124,7 @@ game = Game()
 class ComparedPolicy(NoisyEpsilonGreedy):
     def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
         actions, state = super().greedy_actions(step, state)
-        frames, network = step.observation["image"].flatten(1, 2), self._network
+        frames, network = stacks(step.observation), self._network
         output = log_probabilities(dict(network.named_parameters()), dict(network.named_buffers()), frames)
         q_values = output[0].exp() @ SUPPORT
         agrees["observations"].append(np.array_equal(frames[0], game.frames[-1]))
@@ -136,48 +133,40 @@ class ComparedPolicy(NoisyEpsilonGreedy):
         return actions, state
 
 
-def compared(batch: TransitionBatch, at: Progress, *, own: Update, networks: list[QNetwork], peer: Rainbow) -> Tensor:
-    before, after = (each["image"].flatten(1, 2) for each in (batch.observation, batch.next_observation))
-    columns = before, batch.actions, batch.returns, batch.discounts, after
-    agrees["sampled transitions"] += (game.made(*row) for row in zip(*(x.numpy() for x in columns), strict=True))
-    start = weights_of(networks[0])
-    priorities = own(batch, at)
-    their_priorities = peer.update(start, *(dict(each.named_buffers()) for each in networks), batch)
-    old, ours, theirs = (
-        parameters_to_vector(x.values()).detach() for x in (start, weights_of(networks[0]), peer.online)
-    )
-    differences.append(float((ours - theirs).norm() / (theirs - old).norm()))
-    agrees["updates"].append(differences[-1] <= LIMIT)
-    agrees["priorities"] += torch.isclose(priorities, their_priorities, atol=TIE).tolist()
-    return priorities
-
-
-networks: list[QNetwork] = []  # the learner's online and target networks
-
-
 class ComparedDER(DQN):
     def policy(self, network: QNetwork, context: PolicyContext) -> NoisyEpsilonGreedy:
         return ComparedPolicy(network, self, context)
 
-    def batch_loss(self, network: QNetwork, target: QNetwork, context: LearnerContext) -> Loss:
-        networks[:] = network, target
-        return super().batch_loss(network, target, context)
-
     def learner(self, network: QNetwork, context: LearnerContext) -> Update:
-        own = super().learner(network, context)
-        peer = functools.cache(lambda: Rainbow(weights_of(network)))  # made late, once any model has been loaded
-        return lambda batch, at: compared(batch, at, own=own, networks=networks, peer=peer())
+        own_update, target = super().learner(network, context), context.target_network()
+        peer = Rainbow(weights_of(network))
+
+        def update(batch: TransitionBatch, at: Progress) -> Tensor:
+            before, after = stacks(batch.observation), stacks(batch.next_observation)
+            for row in zip(
+                *(x.numpy() for x in (before, batch.actions, batch.returns, batch.discounts, after)), strict=True
+            ):
+                agrees["sampled transitions"].append(game.made(*row))
+
+            start = weights_of(network)
+            if at.index == 0:  # a model may have been loaded since
+                peer.target = start
+            priorities = own_update(batch, at)
+            their_priorities = peer.update(start, dict(network.named_buffers()), dict(target.named_buffers()), batch)
+            old, ours, theirs = (
+                parameters_to_vector(x.values()).detach() for x in (start, weights_of(network), peer.online)
+            )
+            differences.append(float((ours - theirs).norm() / (theirs - old).norm()))
+            agrees["updates"].append(differences[-1] <= LIMIT)
+            agrees["priorities"] += torch.isclose(priorities, their_priorities, atol=TIE).tolist()
+            return priorities
+
+        return update
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", metavar="MODEL", nargs="?")
-    model = parser.parse_args().model
-    with tempfile.TemporaryDirectory() as folder:
-        layout = {"actors": 0, "device": "cpu", "run_dir": folder, "quiet": True}
-        joyride.train("road_runner", preset="der", steps=STEPS, settings=SETTINGS, init_from=model, **layout)
-    for name, each in agrees.items():
-        print(f"{sum(each):,} of {len(each):,} {name} agree")
+    run(__doc__, "road_runner", "der", STEPS, SETTINGS)
+    print_counts(agrees)
     print(f"{sum(game.lost_life)} lost lives and {np.count_nonzero(game.rewards)} rewards")
     print(f"updates differ by a median of {np.median(differences):.4%} and at most {max(differences):.2%}")
     return int(not all(map(all, agrees.values())))

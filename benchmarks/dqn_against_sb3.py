@@ -9,13 +9,10 @@ Both start each update from Joyride's weights, since rounding would soon part th
 moments and target network. Joyride is given its Huber loss and gradient clipping, which it cannot turn off.
 """
 
-import argparse
 import collections
 import hashlib
 import statistics
 import sys
-import tempfile
-from collections.abc import Mapping
 
 import gymnasium
 import numpy as np
@@ -26,9 +23,9 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-import joyride
 from benchmarks.nature_weights import flat_weights
 from benchmarks.sb3_run import environments
+from benchmarks.step_by_step import print_counts, run, stacks
 from joyride.algorithms.dqn import DQN
 from joyride.algorithms.transition_q import ActionValueNetwork, NoisyEpsilonGreedy
 from joyride.core.protocols import (
@@ -61,10 +58,6 @@ TIE = 1e-5  # Q-values this close may round either way
 
 agrees: dict[str, list[bool]] = collections.defaultdict(list)
 differences: list[float] = []
-
-
-def stacks(observation: Mapping[str, Tensor]) -> Tensor:
-    return observation["image"].flatten(1, 2)
 
 
 def fingerprint(before: Array, action: int, reward: float, after: Array, done: bool) -> tuple[object, ...]:
@@ -143,14 +136,8 @@ class ComparedDQN(DQN):
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", metavar="MODEL", nargs="?")
-    model = parser.parse_args().model
-    with tempfile.TemporaryDirectory() as folder:
-        layout = {"actors": 0, "device": "cpu", "run_dir": folder, "quiet": True}
-        joyride.train("pong", preset="dqn", steps=STEPS, settings=SETTINGS, init_from=model, **layout)
-    for name, each in agrees.items():
-        print(f"{sum(each):,} of {len(each):,} {name} agree")
+    run(__doc__, "pong", "dqn", STEPS, SETTINGS)
+    print_counts(agrees)
     print(
         f"updates differ by a median of {statistics.median(differences):.4%} of their length, "
         f"and by at most {max(differences):.2%}"

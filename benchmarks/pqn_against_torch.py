@@ -7,10 +7,8 @@ Q(λ) targets of Gallici et al. 2024, and makes an update on the rows of each mi
 Both start each update from Joyride's weights, since rounding would soon part them. The loop keeps its own RAdam.
 """
 
-import argparse
 import functools
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 
 import gymnasium
@@ -20,8 +18,8 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-import joyride
 from benchmarks.nature_weights import flat_weights
+from benchmarks.step_by_step import run
 from joyride.algorithms.pqn import PQN, QNetwork
 from joyride.core.protocols import LearnerContext, Observation, Progress, RolloutBatch, Tensors, Update
 from joyride.core.spaces import Array
@@ -114,12 +112,7 @@ class ComparedPQN(PQN):
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", metavar="MODEL", nargs="?")
-    model = parser.parse_args().model
-    with tempfile.TemporaryDirectory() as folder:
-        layout = {"actors": 0, "device": "cpu", "run_dir": folder, "quiet": True}
-        joyride.train("breakout", preset="pqn", steps=STEPS, settings=SETTINGS, init_from=model, **layout)
+    run(__doc__, "breakout", "pqn", STEPS, SETTINGS)
     print(f"{STEPS:,} targets, over {peer.lost_lives} lost lives, differ by at most {max(target_errors):.1e}")
     print(f"{len(differences)} updates differ by at most {max(differences):.2%} of their length")
     return int(max(target_errors) > TARGET_LIMIT or max(differences) > UPDATE_LIMIT)
