@@ -4,17 +4,19 @@ import ctypes
 
 import numpy as np
 
-from tests.simulated_gpu.memory import is_on_gpu, is_pinned, storage_of
+from tests.simulated_gpu.memory import is_on_gpu, storage_of, tensors_in
 
 
-def after_copy(gpu, work, destination, source, non_blocking):
-    is_upload = is_on_gpu(destination)
-    host = source if is_upload else destination
-    overlaps = non_blocking and is_pinned(host)
-    gpu.counts.add("uploads" if is_upload else "downloads", "non-blocking" if overlaps else "blocking")
-    if not overlaps:
-        gpu.wait("upload" if is_upload else "download")
-    elif host.numel():
+def crossings(destinations, sources):
+    """For each copy that leaves or enters the GPU: its host tensor, and whether it is an upload."""
+    for destination, source in zip(tensors_in(destinations), tensors_in(sources), strict=True):
+        if is_on_gpu(destination) != is_on_gpu(source):
+            yield (source, True) if is_on_gpu(destination) else (destination, False)
+
+
+def start_copy(gpu, work, host, is_upload):
+    gpu.counts.add("uploads" if is_upload else "downloads", "non-blocking")
+    if host.numel():
         gpu.copies.append(Upload(gpu, work, host) if is_upload else Download(work, host))
 
 

@@ -15,7 +15,9 @@ class Counts:
     waits: Counter = field(default_factory=Counter)  # of the host for the device
     uploads: Counter = field(default_factory=Counter)
     downloads: Counter = field(default_factory=Counter)
-    operators: Counter = field(default_factory=Counter)  # by name; roughly the kernel launches
+    operators: Counter = field(default_factory=Counter)  # by name; roughly the kernel launches, so none inside a graph
+    captures: Counter = field(default_factory=Counter)
+    replays: Counter = field(default_factory=Counter)
 
     def add(self, kind, why):
         getattr(self, kind)[f"{_caller()} {why}"] += 1

@@ -1,22 +1,26 @@
 """torch.cuda for one simulated card, and the few other functions of torch that tell devices apart."""
 
 import contextlib
+import functools
 from types import SimpleNamespace
 from unittest import mock
 
 import torch
 
 from tests.simulated_gpu.gpu import CUDA, NAME
+from tests.simulated_gpu.graphs import Graph, Pool, capturing
 from tests.simulated_gpu.memory import allocation_of, is_on_gpu
 from tests.simulated_gpu.streams import Event, Stream
 
 _MEMORY_BYTES = 80 << 30
+_SYNC_DEBUG_MODES = {"default": 0, "warn": 1, "error": 2}
 
 
 @contextlib.contextmanager
 def patched(gpu):
     with (
-        mock.patch.multiple(torch.cuda, **_card(), **_streams(gpu), **_random_numbers(gpu.generator)),
+        mock.patch.multiple(torch.cuda, **_card(), **_streams(gpu), **_graphs(gpu), **_random_numbers(gpu)),
+        mock.patch.multiple(torch.accelerator, **_accelerator(gpu)),
         mock.patch.object(torch.Tensor, "record_stream", _record_stream),
         mock.patch.object(torch, "autocast", _Autocast),
         mock.patch.object(torch._C, "_group_tensors_by_device_and_dtype", _group_tensors),
@@ -29,7 +33,6 @@ def _card():
     answers = {
         "is_available": True,
         "is_bf16_supported": True,
-        "is_current_stream_capturing": False,
         "device_count": 1,
         "current_device": 0,
         "get_device_name": NAME,
@@ -45,8 +48,8 @@ def _card():
 
 def _streams(gpu):
     return {
-        "Stream": lambda device=None, priority=0: Stream(gpu),
-        "Event": lambda *_, **__: Event(gpu),
+        "Stream": _class_on(gpu, Stream),
+        "Event": _class_on(gpu, Event),
         "current_stream": lambda device=None: gpu.thread.stream,
         "default_stream": lambda device=None: gpu.default_stream,
         "stream": lambda stream: stream or contextlib.nullcontext(),
@@ -54,13 +57,45 @@ def _streams(gpu):
     }
 
 
-def _random_numbers(generator):
+def _graphs(gpu):
+    def set_sync_debug_mode(debug_mode):
+        gpu.sync_debug_mode = _SYNC_DEBUG_MODES[debug_mode] if isinstance(debug_mode, str) else debug_mode
+
     return {
-        "manual_seed": generator.manual_seed,
-        "manual_seed_all": generator.manual_seed,
-        "get_rng_state": lambda device=None: generator.get_state(),
-        "set_rng_state": lambda state, device=None: generator.set_state(state),
+        "CUDAGraph": _class_on(gpu, Graph),
+        "graph": functools.partial(capturing, gpu),
+        "graph_pool_handle": Pool,
+        "is_current_stream_capturing": lambda: gpu.thread.stream.is_capturing(),
+        "set_sync_debug_mode": set_sync_debug_mode,
+        "get_sync_debug_mode": lambda: gpu.sync_debug_mode,
     }
+
+
+def _accelerator(gpu):
+    """Optimisers ask these whether a capture is under way."""
+    return {
+        "current_accelerator": lambda check_available=False: torch.device("cuda"),
+        "current_stream": lambda device=None: gpu.thread.stream,
+    }
+
+
+def _random_numbers(gpu):
+    def generator():
+        if gpu.thread.stream.is_capturing():
+            raise RuntimeError("Cannot read or set the generator's state during CUDA graph capture.")
+        return gpu.generator
+
+    return {
+        "manual_seed": lambda seed: generator().manual_seed(seed),
+        "manual_seed_all": lambda seed: generator().manual_seed(seed),
+        "get_rng_state": lambda device=None: generator().get_state(),
+        "set_rng_state": lambda state, device=None: generator().set_state(state),
+    }
+
+
+def _class_on(gpu, base):
+    """A class, since annotations name it."""
+    return type(base.__name__, (base,), {"__init__": functools.partialmethod(base.__init__, gpu)})
 
 
 def _check_device(device):

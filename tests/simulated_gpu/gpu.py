@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import warnings
 
 import torch
 
@@ -10,6 +11,8 @@ from tests.simulated_gpu.streams import Clock, Stream
 
 CUDA = torch.device("cuda", 0)
 NAME = "Simulated GPU"
+_SYNCHRONIZING = "called a synchronizing CUDA operation"
+_UNSEEN_BY_DEBUG_MODE = ("device", "event")  # torch watches only copies and a stream's synchronize
 
 
 class ThreadState(threading.local):
@@ -41,6 +44,8 @@ class Gpu:
         self.generator = torch.Generator()
         self.generator.seed()
         self.graph_step = 0
+        self.capture = None  # the one under way
+        self.sync_debug_mode = 0  # for the whole process, as in torch
         self.counts = Counts()
         self.counts_at_backward = []
         self._lock = threading.RLock()
@@ -59,6 +64,12 @@ class Gpu:
 
     def wait(self, why, clock=None):
         """Blocks the host, by default for the current stream."""
+        if self.sync_debug_mode and why not in _UNSEEN_BY_DEBUG_MODE:
+            if self.sync_debug_mode == 2:
+                raise RuntimeError(_SYNCHRONIZING)
+            warnings.warn(_SYNCHRONIZING, stacklevel=1)
+        if capture := self.capture:
+            capture.check_wait(why == "device" or (clock is None and self.thread.stream.capture is capture))
         self.counts.add("waits", why)
         self.finish(self.thread.stream.clock if clock is None else clock)
 
@@ -69,6 +80,20 @@ class Gpu:
                 self.copies.remove(copy)
                 copy.finish()
         self.raise_faults()
+
+    @contextlib.contextmanager
+    def drawing(self):
+        """CUDA has a generator of its own, which seeding the CPU's does not touch."""
+        own, host = self.generator, torch.default_generator
+        with torch._C._DisableTorchDispatch():
+            before = host.get_state()
+            host.set_state(own.get_state())
+        try:
+            yield
+        finally:
+            with torch._C._DisableTorchDispatch():
+                own.set_state(host.get_state())
+                host.set_state(before)
 
     def raise_faults(self):
         if self.faults:

@@ -1,5 +1,7 @@
 """Where memory lies, and who may touch it when. Notes are kept on a tensor's storage, so its views share them."""
 
+import ctypes
+
 import torch
 from torch import Tensor
 
@@ -53,6 +55,11 @@ def pin(tensor):
 
 def is_pinned(tensor):
     return hasattr(storage_of(tensor), "pinned")
+
+
+def scramble(storage):
+    """Sets every bit: NaN as a float, -1 as an integer."""
+    ctypes.memset(storage.data_ptr(), 0xFF, storage.nbytes())
 
 
 def storage_of(tensor):

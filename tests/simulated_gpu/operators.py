@@ -7,8 +7,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.simulated_gpu import rules
-from tests.simulated_gpu.copies import after_copy
-from tests.simulated_gpu.memory import allocate, allocation_of, is_on_gpu, tensors_in
+from tests.simulated_gpu.copies import crossings, start_copy
+from tests.simulated_gpu.memory import allocate, allocation_of, is_on_gpu, is_pinned, tensors_in
+from tests.simulated_gpu.streams import Work
 
 
 class Operators(TorchDispatchMode):
@@ -27,57 +28,126 @@ class Operators(TorchDispatchMode):
             if not (any(map(is_on_gpu, inputs)) if inputs else gpu.thread.allocates_on_gpu):
                 return operator(*arguments, **options)
             work = gpu.thread.stream.enqueue()
-            run = operator if operator.is_view else functools.partial(self._launch, operator, work, inputs)
-            result = run(*arguments, **options)
-            for tensor in tensors_in(result):
-                if not is_on_gpu(tensor) and not any(tensor is given for given in inputs):
-                    allocate(gpu, tensor, work)
+            if capture := work.stream.capture:
+                return self._record(capture, operator, inputs, arguments, options)
+            if operator.is_view:
+                result = operator(*arguments, **options)
+            else:
+                result = self._launch(work, operator, inputs, arguments, options)
+            for tensor in _new_tensors(result, inputs).values():
+                allocate(gpu, tensor, work)
             return result
 
-    def _launch(self, operator, work, inputs, /, *arguments, **options):
+    def _launch(self, work, operator, inputs, arguments, options):
         gpu, name = self._gpu, operator.overloadpacket.__name__
-        gpu.raise_faults()
         gpu.counts.operators[name] += 1
-        written = tensors_in([arguments[i] if i < len(arguments) else options.get(key) for i, key in _writes(operator)])
+        written = _written(operator, arguments, options)
+        self._check(operator, inputs, written, arguments)
+        for tensor in filter(is_on_gpu, inputs):
+            allocation_of(tensor).use(name, work, writes=_is_among(tensor, written))
+        copies = self._wait_if_needed(name, arguments, options)
+        with gpu.drawing() if _is_random(operator) else contextlib.nullcontext():
+            result = operator(*arguments, **options)
+        for host, is_upload in copies:
+            start_copy(gpu, work, host, is_upload)
+        return result
+
+    def _record(self, capture, operator, inputs, arguments, options):
+        gpu, name = self._gpu, operator.overloadpacket.__name__
+        written = _written(operator, arguments, options)
+        if torch.Tag.inplace_view in operator.tags:
+            written = []  # only a shape changes
+        copies = []
+        if not operator.is_view:
+            capture.check_valid()
+            self._check(operator, inputs, written, arguments)
+            copies = self._wait_if_needed(name, arguments, options)
+        for tensor in [*filter(is_on_gpu, inputs), *(host for host, _ in copies)]:
+            capture.note_use(tensor, writes=_is_among(tensor, written))
+        for host, is_upload in copies:
+            capture.add_copy(host, is_upload)
+
+        result = _dry_run(operator, inputs, written, arguments, options)
+        new = _new_tensors(result, inputs)
+        for tensor in new.values():
+            allocate(gpu, tensor, Work(capture.stream, 0))
+            capture.own(tensor)
+        if written or (new and "empty" not in name):
+            capture.add_node(operator, arguments, options, new)
+        return result
+
+    def _check(self, operator, inputs, written, arguments):
+        name = operator.overloadpacket.__name__
+        self._gpu.raise_faults()
         rules.check_devices(operator, inputs, written)
         rules.check_determinism(name)
         rules.check_fused_layout(name, arguments)
-        for tensor in filter(is_on_gpu, inputs):
-            allocation_of(tensor).use(name, work, writes=any(tensor is each for each in written))
 
-        is_random = torch.Tag.nondeterministic_seeded in operator.tags
-        with self._drawing_from_own_generator() if is_random else contextlib.nullcontext():
-            result = operator(*arguments, **options)
-
+    def _wait_if_needed(self, name, arguments, options):
+        """Returns the copies that let the host go on: each one's pinned tensor, and whether it is an upload."""
+        gpu, overlapping = self._gpu, []
         if name in ("copy_", "_foreach_copy_"):
             non_blocking = arguments[2] if len(arguments) > 2 else options.get("non_blocking", False)
-            for destination, source in zip(*map(tensors_in, arguments[:2]), strict=True):
-                if is_on_gpu(destination) != is_on_gpu(source):
-                    after_copy(gpu, work, destination, source, non_blocking)
+            for host, is_upload in crossings(*arguments[:2]):
+                if non_blocking and is_pinned(host):
+                    overlapping.append((host, is_upload))
+                else:
+                    gpu.wait("upload" if is_upload else "download")
+                    gpu.counts.add("uploads" if is_upload else "downloads", "blocking")
         elif rules.uploads_indices(name, arguments):
-            gpu.counts.add("uploads", "indices")
             gpu.wait("indices")
+            gpu.counts.add("uploads", "indices")
         elif rules.needs_values(name, arguments):
             gpu.wait(name)
-        return result
+        return overlapping
 
-    @contextlib.contextmanager
-    def _drawing_from_own_generator(self):
-        """CUDA has a generator of its own, which seeding the CPU's does not touch."""
-        own, host = self._gpu.generator, torch.default_generator
-        with torch._C._DisableTorchDispatch():
-            before = host.get_state()
-            host.set_state(own.get_state())
+
+def _dry_run(operator, inputs, written, arguments, options):
+    """Gives results of the right shapes, and leaves memory and the generator as they were."""
+    with torch.random.fork_rng(devices=[], enabled=_is_random(operator)):
         try:
-            yield
-        finally:
-            with torch._C._DisableTorchDispatch():
-                own.set_state(host.get_state())
-                host.set_state(before)
+            with _restoring(written):
+                return operator(*arguments, **options)
+        except (RuntimeError, IndexError):  # indices may be garbage, which a capture does not read
+            indices = [tensor for tensor in inputs if tensor.dtype == torch.int64]
+            with _restoring(written + indices):
+                for tensor in indices:
+                    tensor.zero_()
+                return operator(*arguments, **options)
+
+
+@contextlib.contextmanager
+def _restoring(tensors):
+    before = [(tensor.untyped_storage(), tensor.untyped_storage().clone()) for tensor in tensors if tensor.numel()]
+    try:
+        yield
+    finally:
+        for storage, saved in before:
+            storage.copy_(saved)
+
+
+def _new_tensors(result, inputs):
+    """By their place in the result."""
+    tensors = enumerate(tensors_in(result))
+    return {place: tensor for place, tensor in tensors if not is_on_gpu(tensor) and not _is_among(tensor, inputs)}
+
+
+def _is_among(tensor, tensors):
+    return any(tensor is each for each in tensors)
+
+
+def _is_random(operator):
+    return torch.Tag.nondeterministic_seeded in operator.tags
+
+
+def _written(operator, arguments, options):
+    return tensors_in([arguments[i] if i < len(arguments) else options.get(key) for i, key in _writes(operator)])
 
 
 @functools.cache
 def _writes(operator):
     """The position and name of each argument that is changed in place."""
     arguments = enumerate(operator._schema.arguments)
+    if operator is torch.ops.aten.native_batch_norm.default:  # its schema does not say so
+        return [(i, argument.name) for i, argument in arguments if argument.name.startswith("running_")]
     return [(i, argument.name) for i, argument in arguments if argument.alias_info and argument.alias_info.is_write]

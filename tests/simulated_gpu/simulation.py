@@ -5,7 +5,7 @@
     print(gpu.counts)
 
 Only torch is patched. There is one card, with no NCCL, and nothing here shows speed, memory use or CUDA's rounding.
-test_rules.py has an example of each rule.
+test_rules.py and test_capture.py have an example of each rule.
 """
 
 import contextlib
@@ -16,8 +16,8 @@ from unittest import mock
 import torch
 
 from tests.simulated_gpu import cuda_api
+from tests.simulated_gpu.compiler import Compiler
 from tests.simulated_gpu.gpu import Gpu
-from tests.simulated_gpu.graphs import Compiler
 from tests.simulated_gpu.operators import Operators
 from tests.simulated_gpu.tensor_api import TensorApi
 

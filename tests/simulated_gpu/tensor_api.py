@@ -17,7 +17,7 @@ class TensorApi(TorchFunctionMode):
         self._gpu = gpu
 
     def __torch_function__(self, function, types, arguments=(), options=None):
-        gpu, options = self._gpu, dict(options or {})
+        options = dict(options or {})
         name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
         tensor = arguments[0] if arguments and isinstance(arguments[0], Tensor) else None
         on_gpu = tensor is not None and is_on_gpu(tensor)
@@ -37,7 +37,7 @@ class TensorApi(TorchFunctionMode):
             case "pin_memory" if on_gpu:
                 raise RuntimeError("cannot pin a CUDA tensor: only dense CPU tensors can be pinned")
             case "pin_memory":
-                return tensor if is_pinned(tensor) else pin(tensor.clone())
+                return tensor if is_pinned(tensor) else self._pin(tensor.clone())
             case _ if on_gpu and name in _ANSWERS:
                 return _ANSWERS[name]
             case "numpy" if on_gpu and options.get("force"):
@@ -52,8 +52,20 @@ class TensorApi(TorchFunctionMode):
                 # On the CPU it would read the values to check them, which would count as a wait.
                 return tensor.new_zeros(*tensor.shape, classes).scatter_(-1, tensor[..., None], 1)
             case "backward" | "grad" if function.__name__ != "__get__":
-                gpu.counts_at_backward.append(gpu.counts.copy())
+                self._count_backward_pass()
         return self._call(function, name, arguments, options)
+
+    def _count_backward_pass(self):
+        gpu = self._gpu
+        if capture := gpu.thread.stream.capture:
+            capture.backward_passes += 1
+        else:
+            gpu.counts_at_backward.append(gpu.counts.copy())
+
+    def _pin(self, tensor):
+        if capture := self._gpu.thread.stream.capture:
+            capture.keep_pinned(tensor)
+        return pin(tensor)
 
     def _call(self, function, name, arguments, options):
         inputs = tensors_in([*arguments, *options.values()])
@@ -67,7 +79,7 @@ class TensorApi(TorchFunctionMode):
             result = function(*arguments, **options)
         if name in _FROM_DATA:
             result = self._to(result, CUDA if wants_gpu else "cpu")
-        return pin(result) if wants_pinning else result
+        return self._pin(result) if wants_pinning else result
 
     def _to(self, tensor, *arguments, copy=False, **options):
         device, dtype, non_blocking, layout = torch._C._nn._parse_to(*arguments, **options)
@@ -80,7 +92,7 @@ class TensorApi(TorchFunctionMode):
             return tensor.to(dtype, copy=copy, memory_format=layout)
         moved = self._empty_like(tensor, to_gpu, dtype, layout)
         if non_blocking and not to_gpu:
-            pin(moved)  # as torch does
+            self._pin(moved)  # as torch does
         moved.copy_(tensor, non_blocking)
         if moved.grad_fn:  # the gradient goes back the way the tensor came
             back = "cpu" if to_gpu else CUDA

@@ -20,4 +20,4 @@ def test_ppo_gpu_trains_on_pong(launcher, tmp_path, monkeypatch):
     assert status["device"] in command.stdout + command.stderr
     assert (tmp_path / "run" / "final.safetensors").exists()
     counts = json.loads(command.stderr.rpartition("simulated GPU: ")[2].splitlines()[0])
-    assert min(counts.values()) > 0
+    assert min(counts[kind] for kind in ("waits", "uploads", "downloads", "operators")) > 0
