@@ -92,14 +92,24 @@ class Operators(TorchDispatchMode):
                 if non_blocking and is_pinned(host):
                     overlapping.append((host, is_upload))
                 else:
-                    gpu.wait("upload" if is_upload else "download")
-                    gpu.counts.add("uploads" if is_upload else "downloads", "blocking")
+                    self._wait_for_copy(host, is_upload)
         elif rules.uploads_indices(name, arguments):
             gpu.wait("indices")
             gpu.counts.add("uploads", "indices")
+        elif rules.uploads_value(name, arguments):
+            self._wait_for_copy(arguments[2], is_upload=True)
         elif rules.needs_values(name, arguments):
             gpu.wait(name)
         return overlapping
+
+    def _wait_for_copy(self, host, is_upload):
+        gpu = self._gpu
+        if gpu.thread.stream.is_capturing() and not is_pinned(host):  # torch refuses it, so the capture stays valid
+            raise RuntimeError(
+                "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU tensor is pinned."
+            )
+        gpu.wait("upload" if is_upload else "download")
+        gpu.counts.add("uploads" if is_upload else "downloads", "blocking")
 
 
 def _dry_run(operator, inputs, written, arguments, options):

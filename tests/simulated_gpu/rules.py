@@ -78,6 +78,13 @@ def uploads_indices(name, arguments):
     return name in _INDEXING and not all(map(is_on_gpu, tensors_in(arguments[1])))
 
 
+def uploads_value(name, arguments):
+    """`x[indices] = 0` copies the 0 to the GPU, unless a single mask makes it a masked_fill_."""
+    if name not in _INDEXING or name == "index" or is_on_gpu(arguments[2]):
+        return False
+    return [index.dtype for index in tensors_in(arguments[1])] != [torch.bool]
+
+
 def needs_values(name, arguments):
     if name in _INDEXING:
         fills = name != "index" and not is_on_gpu(arguments[2])  # `x[mask] = 0` becomes masked_fill_

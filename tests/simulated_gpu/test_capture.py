@@ -269,9 +269,7 @@ WAITS = {
     "nonzero": (lambda x: x.nonzero(), True),
     "mask": (lambda x: x[x > 0], True),
     "host indices": (lambda x: x[[0, 2]], True),
-    "from a list": (lambda x: x.new_tensor([1, 2]), True),
-    "blocking download": (lambda x: x.cpu(), True),
-    "pageable upload": (lambda x: x.copy_(torch.ones(3), non_blocking=True), True),
+    "blocking download": (lambda x: torch.empty(3, pin_memory=True).copy_(x), True),
     "stream": (lambda x: torch.cuda.current_stream().synchronize(), True),
     "device": (lambda x: torch.cuda.synchronize(), False),
     "event": (lambda x: torch.cuda.current_stream().record_event().synchronize(), False),
@@ -296,6 +294,22 @@ def test_a_wait_spoils_the_capture_unless_the_debug_mode_stops_it_first(gpu, nam
         assert not torch.cuda.is_current_stream_capturing()
     torch.cuda.set_sync_debug_mode(0)
     assert x.tolist() == [1, 1, 1]
+
+
+PAGEABLE_COPIES = {
+    "from a list": lambda x: x.new_tensor([1, 2]),
+    "to a list": lambda x: x.tolist(),
+    "non-blocking": lambda x: x.copy_(torch.ones(3), non_blocking=True),
+    "a number put at indices": lambda x: x.index_put_([x.long()], torch.tensor(0.0)),
+}
+
+
+@pytest.mark.parametrize("name", PAGEABLE_COPIES)
+def test_torch_refuses_a_pageable_copy_before_it_spoils_the_capture(gpu, name):
+    with capture_begun() as graph:
+        with pytest.raises(RuntimeError, match="unless the CPU tensor is pinned"):
+            PAGEABLE_COPIES[name](ones())
+        graph.capture_end()
 
 
 def test_a_capture_executes_nothing(gpu):
