@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -37,8 +37,7 @@ class DataParallel:
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """Sums over the ranks, in place."""
         if self.size > 1:
-            with communicating():
-                distributed.all_reduce(tensor)
+            _run(distributed.all_reduce, tensor)
         return tensor
 
     def average(self, means: Sequence[Tensor], batch_size: int) -> None:
@@ -66,8 +65,7 @@ class DataParallel:
         sent = [_overlap(holding[self.rank], shard) for shard in shards]
         received = [_overlap(rows, shards[self.rank]) for rows in holding]
         shard = held.new_empty(sum(received), *held.shape[1:])
-        with communicating():
-            distributed.all_to_all_single(shard, held, received, sent)
+        _run(distributed.all_to_all_single, shard, held, received, sent)
         return shard
 
     def all_gather_json(self, data: Any) -> list[Any]:
@@ -94,6 +92,12 @@ class DataParallel:
             if len(message):
                 distributed.recv(message, 0)
         return message.numpy().tobytes()
+
+
+def _run(collective: Callable[..., Any], *arguments: Any) -> None:
+    """NCCL times out only in `wait`, which torch does not call for a synchronous collective."""
+    with communicating():
+        collective(*arguments, async_op=True).wait()
 
 
 def _overlap(a: slice, b: slice) -> int:

@@ -186,7 +186,8 @@ def _join_group(config: Config, device: Device, store: Store, rank: int) -> None
     address = _node_address()
     names = [name for name, bound in psutil.net_if_addrs().items() if address in [each.address for each in bound]]
     variables = {key: name for key in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") for name in names[:1]}
-    variables["TORCH_NCCL_BLOCKING_WAIT"] = "1"  # a lost learner then raises, where NCCL would abort the process
+    # A lost learner then raises in a collective's `wait`, where torch's watchdog would end the process.
+    variables["TORCH_NCCL_BLOCKING_WAIT"] = "1"
     backend = "cpu:gloo,cuda:nccl" if device.is_cuda else "gloo"
     gpu = device.torch if device.is_cuda else None  # makes NCCL connect now, while the variables are set
     if gpu is not None:

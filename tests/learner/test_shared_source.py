@@ -24,8 +24,8 @@ RANKS, BATCH, UPDATES = 3, 10, range(6)
 class GroupOfThread(threading.local):
     """torch's default group belongs to the process."""
 
-    def all_reduce(self, tensor):
-        self.group.allreduce([tensor]).wait()
+    def all_reduce(self, tensor, async_op):
+        return self.group.allreduce([tensor])
 
     def send(self, tensor, rank):
         self.group.send([tensor], rank, 0).wait()

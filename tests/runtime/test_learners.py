@@ -70,7 +70,11 @@ def test_learners_reduce_logged_terms_once_a_round_and_leave_their_group_togethe
         calls.append((other["role"], psutil.Process(other["pid"]).status() != psutil.STATUS_ZOMBIE))
         destroy()
 
-    monkeypatch.setattr(torch.distributed, "all_reduce", lambda tensor: calls.append("reduce") or all_reduce(tensor))
+    def reduce(tensor, **options):
+        calls.append("reduce")
+        return all_reduce(tensor, **options)
+
+    monkeypatch.setattr(torch.distributed, "all_reduce", reduce)
     monkeypatch.setattr(torch.distributed, "destroy_process_group", leave)
     given = {"algo.normalize_advantages": False, "env.count": 8, "env.group_size": 8}
     result = train(tmp_path, "CartPole-v1", None, given, steps=512, actors=1, learners=2)
