@@ -16,8 +16,8 @@ from ..core.experience import Episode, GroupResult, PackedSnapshot, Rollout, Sta
 from ..core.journal import Journal
 from ..core.protocols import PolicyContext, PolicyOutput
 from ..core.spaces import Array
+from ..envs.batch import EnvBatch
 from ..envs.catalog import EnvironmentMaker
-from ..envs.environment import Environment
 from ..networks.torch_state import TorchStream, torch_threads
 from ..networks.weights import borrow_weights
 from .gpu import GpuEncoders, GpuInference
@@ -26,7 +26,7 @@ from .inference import Inference, Inputs
 from .turns import in_turns
 
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
-_ATARI_SNAPSHOT_EVERY_STEPS = 512
+_EXACT_SNAPSHOT_EVERY_STEPS = 512
 _Collecting: TypeAlias = Generator[None, None, tuple[GroupResult, list[Chunk]]]
 
 
@@ -80,14 +80,14 @@ class Actor:
         self._inference = functools.partial(GpuInference, GpuEncoders(network)) if uses_gpu else Inference
         self._interleaves = interleaves
         self._groups: dict[int, _GroupState] = {}
-        self._open: dict[int, list[Environment]] = {}  # by group, also if it could not be built to the end
+        self._open: dict[int, EnvBatch] = {}  # by group, also if it could not be restored
         self._repeats = True
         self._version: int | None = None
         # Other environments may be nondeterministic, which only a snapshot reveals; their snapshots are small.
-        atari_rounds = -(-_ATARI_SNAPSHOT_EVERY_STEPS // algo.rollout_steps)
+        exact_rounds = -(-_EXACT_SNAPSHOT_EVERY_STEPS // algo.rollout_steps)
         # A writer of sequences holds policy states, which replaying the actions would not give back.
-        can_replay = environments.config.kind == "atari" and not (keeps_states and make_writer)
-        self._snapshot_every_rounds = atari_rounds if can_replay else 1
+        can_replay = environments.traits.exact_snapshots and not (keeps_states and make_writer)
+        self._snapshot_every_rounds = exact_rounds if can_replay else 1
 
     def restore(self, journals: Mapping[int, Journal], reseed: tuple[int, ...] = ()) -> None:
         """Restores each group to the end of its journal.
@@ -101,10 +101,8 @@ class Actor:
         for number, journal in journals.items():
             indices = groups[number]
             rngs = [seeds.generator(self._seed, seeds.Stream.ENVIRONMENT, index, *reseed) for index in indices]
-            self._open[number] = environments = []
-            for rng in rngs:
-                environments.append(maker.make(rng))
-            group = Group(maker.config, maker.spaces, indices, environments)
+            self._open[number] = maker.batch(rngs)
+            group = Group(maker.config, maker.spaces, indices, self._open[number])
             writers = list(map(self._make_writer, indices)) if self._make_writer else []
             state = _GroupState(group, writers, journal.policy_state)
             if (snapshot := journal.snapshot) is not None:
@@ -142,14 +140,14 @@ class Actor:
     def release(self, groups: Iterable[int]) -> None:
         for number in groups:
             self._groups.pop(number, None)
-            for environment in self._open.pop(number):
-                environment.close()
+            self._open.pop(number).close()
 
     def close_one(self) -> bool:
         """Closes one environment, so that a slow close can be told from a hang. False once none is left."""
-        if environments := next(filter(None, self._open.values()), None):
-            environments.pop().close()
-        return any(self._open.values())
+        number = next(iter(self._open), None)
+        if number is not None and not self._open[number].close_one():
+            self.release([number])
+        return bool(self._open)
 
     def close(self) -> None:
         self.release(list(self._open))
@@ -194,7 +192,7 @@ class Actor:
 
     def _snapshot(self, state: _GroupState) -> State | PackedSnapshot:
         # The journal has to look inside other snapshots, which hold only what is new.
-        is_packed = self._compresses and self._environments.config.kind == "atari"
+        is_packed = self._compresses and self._environments.traits.exact_snapshots
         return PackedSnapshot.of(state.state_dict()) if is_packed else state.state_dict()
 
     def _roll_out(self, group: Group, inference: Inference) -> Generator[None, None, tuple[Rollout, list[Episode]]]:

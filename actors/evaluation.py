@@ -114,8 +114,8 @@ class Evaluator:
     def _play(self, number: int, version: int) -> Generator[Episode | None, None, None]:
         """Takes a step for each item, which is the episode once that has ended."""
         maker, (inference, rng) = self._environments, self._episode(number, version)
-        with contextlib.closing(maker.make(rng, self._config.max_episode_frames)) as environment:
-            group = Group(maker.config, maker.spaces, range(number, number + 1), [environment])
+        with contextlib.closing(maker.batch([rng], self._config.max_episode_frames, single_episode=True)) as batch:
+            group = Group(maker.config, maker.spaces, range(number, number + 1), batch)
             while True:
                 yield next(iter(group.collect(inference, 1)[1]), None)
 

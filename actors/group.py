@@ -1,131 +1,192 @@
 """A group: a fixed set of environments that are stepped together. It is the unit of work given to actors."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping
 
 import numpy as np
 
 from ..core.experience import Episode, Info, Rollout, State
 from ..core.protocols import PolicyOutput
 from ..core.sections import EnvConfig
-from ..core.spaces import Spaces
-from ..envs.environment import Environment
+from ..core.spaces import Array, Spaces
+from ..envs.batch import EnvBatch, Steps
 from .inference import Inputs
 
 
 class Group:
-    def __init__(self, config: EnvConfig, spaces: Spaces, indices: range, environments: Sequence[Environment]) -> None:
+    def __init__(self, config: EnvConfig, spaces: Spaces, indices: range, batch: EnvBatch) -> None:
         self._config = config
         self.indices = indices
-        self._environments = environments
-        self._observations = np.stack([[environment.reset()] * config.stack for environment in environments])
-        self._previous_actions = spaces.zero_actions(len(indices))
-        self._previous_rewards = np.zeros(len(indices), np.float32)
-        self._scores = [0.0] * len(indices)
-        self._lengths = [0] * len(indices)
+        self._batch = batch
+        size = len(indices)
+        self._observations = batch.reset(range(size))[:, None].repeat(config.stack, 1)
+        self._previous_actions = spaces.zero_actions(size)
+        self._previous_rewards = np.zeros(size, np.float32)
+        self._scores = np.zeros(size)
+        self._starts = np.zeros(size, np.int64)  # the value of `_steps` when each episode began
         self._steps = 0
 
     def collect(self, act: Callable[[Inputs], PolicyOutput], steps: int) -> tuple[Rollout, list[Episode]]:
         """Collects a rollout of `steps` steps. Also returns the episodes that ended in it."""
+        collecting = self.collecting(act, steps)
         try:
-            next(self.collecting(act, steps))
+            while True:
+                next(collecting)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
-        raise AssertionError("it pauses only after `begin`")
 
     def collecting(
         self, act: Callable[[Inputs], PolicyOutput], steps: int, begin: Callable[[Inputs], bool] = lambda _: False
     ) -> Generator[None, None, tuple[Rollout, list[Episode]]]:
-        """As `collect`. It calls `begin` before each `act`, and pauses if that says so."""
-        size, stack = self._observations.shape[:2]
-        frames = list(self._observations.copy().reshape(size * stack, *self._observations.shape[2:]))
-        current = np.arange(size * stack).reshape(size, stack)
-        index, next_index = np.empty((2, steps, size, stack), np.int32)
-        actions, previous_actions = np.empty((2, steps, *self._previous_actions.shape), self._previous_actions.dtype)
-        rewards, previous_rewards = np.empty((2, steps, size), np.float32)
-        first, terminated, episode_over = np.empty((3, steps, size), bool)
-        extras, episodes = [], []
+        """As `collect`, but it calls `begin` before each `act`, and pauses at most once a step.
 
+        It pauses while the batch steps, if that happens in the background. Otherwise it does if `begin` says so.
+        """
+        batch, episodes = self._batch, []
+        first = self._starts == self._steps
+        draft = _Draft(steps, self._observations, first, self._previous_actions, self._previous_rewards)
         for t in range(steps):
-            first[t] = [length == 0 for length in self._lengths]
-            previous_actions[t], previous_rewards[t] = self._previous_actions, self._previous_rewards
             agent_steps = self._steps * self._config.count
-            inputs = Inputs(self._observations, first[t], previous_actions[t], previous_rewards[t], agent_steps)
-            if begin(inputs):
+            inputs = Inputs(
+                self._observations, draft.first[t], draft.previous_actions[t], draft.previous_rewards[t], agent_steps
+            )
+            if begin(inputs) and not batch.steps_in_background:
                 yield
-            output = act(inputs)
-            np.copyto(actions[t], np.reshape(output.actions, actions[t].shape))
-            extras.append({name: np.array(extra) for name, extra in output.extras.items()})
-
-            self._steps += 1
-            results = [env.step(action) for env, action in zip(self._environments, actions[t].tolist(), strict=True)]
-            rewards[t] = [min(max(r.reward, -1), 1) if self._config.clip_rewards else r.reward for r in results]
-            self._previous_actions[:], self._previous_rewards[:] = actions[t], rewards[t]
-            index[t] = current
-            current[:, :-1], current[:, -1] = current[:, 1:], len(frames) + np.arange(size)
-            next_index[t] = current
-            frames += [step.frame for step in results]
-            self._observations[:, :-1] = self._observations[:, 1:]
-            for b, step in enumerate(results):
-                self._observations[b, -1] = step.frame
-                self._scores[b] = self._scores[b] + step.reward if step.score is None else step.score
-                self._lengths[b] += 1
-                terminated[t, b] = step.terminated or step.life_lost
-                episode_over[t, b] = step.terminated or step.truncated
-                if episode_over[t, b]:
-                    episodes.append(self._next_episode(b, step.truncated, step.info))
-                    current[b] = len(frames)
-                    frames.append(self._observations[b, -1].copy())
-
-        rollout = Rollout(
-            frames=np.stack(frames),
-            index=index,
-            next_index=next_index,
-            actions=actions,
-            rewards=rewards,
-            terminated=terminated,
-            episode_over=episode_over,
-            first=first,
-            previous_actions=previous_actions,
-            previous_rewards=previous_rewards,
-            extras={name: np.stack([each[name] for each in extras]) for name in extras[0]},
-            envs=np.array(self.indices),
-        )
-        return rollout, episodes
+            batch.start_step(draft.add_output(t, act(inputs)))
+            if batch.steps_in_background:
+                yield
+            results = batch.finish_step()
+            draft.add_results(t, results, self._config.clip_rewards)
+            draft.observe(t + 1, out=self._observations)
+            episodes += self._count(results)
+        self._previous_actions[:] = draft.previous_actions[steps]
+        self._previous_rewards[:] = draft.previous_rewards[steps]
+        return draft.rollout(self.indices), episodes
 
     def state_dict(self) -> State:
         return {
-            "environments": [environment.state_dict() for environment in self._environments],
+            "environments": self._batch.snapshots(),
             "observations": self._observations.copy(),
             "previous_actions": self._previous_actions.copy(),
             "previous_rewards": self._previous_rewards.copy(),
-            "scores": list(self._scores),
-            "lengths": list(self._lengths),
+            "scores": self._scores.tolist(),
+            "lengths": (self._steps - self._starts).tolist(),
             "steps": self._steps,
         }
 
     def load_state_dict(self, state: State, restore_environments: bool = True) -> list[Episode]:
         """Returns the episodes that had to be truncated, because their environments were not restored."""
-        self._observations = state["observations"].copy()
+        self._observations[:] = state["observations"]
         # Snapshots from the first release lack these two arrays, which none of its policies read.
         self._previous_actions[:] = state.get("previous_actions", 0)
         self._previous_rewards[:] = state.get("previous_rewards", 0)
-        self._scores, self._lengths, self._steps = list(state["scores"]), list(state["lengths"]), state["steps"]
-        truncated = [
-            self._next_episode(b, truncated=True)
-            for b, (environment, saved) in enumerate(zip(self._environments, state["environments"], strict=True))
-            if not (restore_environments and environment.restore(saved))
-        ]
-        return [episode for episode in truncated if episode.length]
+        self._scores[:] = state["scores"]
+        self._steps = state["steps"]
+        self._starts[:] = self._steps - np.array(state["lengths"])
+        is_lost = np.ones(len(self.indices), bool)
+        if restore_environments:
+            is_lost = np.logical_not(self._batch.restore(state["environments"]))
+        if not len(rows := is_lost.nonzero()[0]):
+            return []
+        self._observations[rows] = self._batch.reset(rows.tolist())[:, None]
+        self._previous_actions[rows] = 0
+        self._previous_rewards[rows] = 0
+        return [episode for episode in self._end_episodes(rows, is_lost, {}) if episode.length]
 
     def close(self) -> None:
-        for environment in self._environments:
-            environment.close()
+        self._batch.close()
 
-    def _next_episode(self, b: int, truncated: bool, info: Info | None = None) -> Episode:
-        finished = Episode(
-            self._steps * self._config.count, self.indices[b], self._scores[b], self._lengths[b], truncated, info or {}
+    def _count(self, results: Steps) -> list[Episode]:
+        """Adds a step to the episodes, and returns those that it ended."""
+        self._steps += 1
+        self._scores += results.rewards
+        if results.scores is not None:
+            np.copyto(self._scores, results.scores, where=~np.isnan(results.scores))
+        if not len(results.first_frames):
+            return []
+        return self._end_episodes(results.episode_over.nonzero()[0], results.truncated, results.infos)
+
+    def _end_episodes(self, rows: Array, truncated: Array, infos: Mapping[int, Info]) -> list[Episode]:
+        agent_steps = self._steps * self._config.count
+        columns = (each.tolist() for each in (rows, self._scores[rows], self._starts[rows], truncated[rows]))
+        episodes = [
+            Episode(agent_steps, self.indices[row], score, self._steps - start, is_truncated, infos.get(row, {}))
+            for row, score, start, is_truncated in zip(*columns, strict=True)
+        ]
+        self._scores[rows] = 0
+        self._starts[rows] = self._steps
+        return episodes
+
+
+class _Draft:
+    """A rollout's arrays while they are filled. The policy's inputs have one more row, for the step after the last."""
+
+    def __init__(self, steps: int, observations: Array, first: Array, actions: Array, rewards: Array) -> None:
+        size, stack, *frame_shape = observations.shape
+        # There is room for a reset at every step. Memory that is never written costs nothing.
+        self._frames = np.empty((size * (stack + 2 * steps), *frame_shape), observations.dtype)
+        self._frame_count = 0
+        self._index = np.empty((steps + 1, size, stack), np.int32)
+        self._next_index = np.empty((steps, size, stack), np.int32)
+        self._actions = np.empty((steps, *actions.shape), actions.dtype)
+        self._rewards = np.empty((steps, size), np.float32)
+        self._terminated = np.empty((steps, size), bool)
+        self._episode_over = np.empty((steps, size), bool)
+        self._extras: list[dict[str, Array]] = []
+        self.first = np.empty((steps + 1, size), bool)
+        self.previous_actions = np.empty((steps + 1, *actions.shape), actions.dtype)
+        self.previous_rewards = np.empty((steps + 1, size), np.float32)
+
+        self._index[0] = self._add_frames(observations.reshape(size * stack, *frame_shape)).reshape(size, stack)
+        self.first[0] = first
+        self.previous_actions[0] = actions
+        self.previous_rewards[0] = rewards
+
+    def add_output(self, t: int, output: PolicyOutput) -> Array:
+        """Returns the actions."""
+        actions: Array = self._actions[t]
+        np.copyto(actions, np.asarray(output.actions).reshape(actions.shape))
+        self._extras.append({name: np.array(extra) for name, extra in output.extras.items()})
+        return actions
+
+    def add_results(self, t: int, results: Steps, clips_rewards: bool) -> None:
+        self._rewards[t] = np.minimum(np.maximum(results.rewards, -1), 1) if clips_rewards else results.rewards
+        self._terminated[t] = results.terminated
+        self._episode_over[t] = results.episode_over
+        self._next_index[t, :, :-1] = self._index[t, :, 1:]
+        self._next_index[t, :, -1] = self._add_frames(results.frames)
+
+        self._index[t + 1] = self._next_index[t]
+        self.first[t + 1] = results.episode_over
+        self.previous_actions[t + 1] = self._actions[t]
+        self.previous_rewards[t + 1] = self._rewards[t]
+        if len(results.first_frames):
+            rows = results.episode_over.nonzero()[0]
+            self._index[t + 1][rows] = self._add_frames(results.first_frames)[:, None]
+            self.previous_actions[t + 1][rows] = 0
+            self.previous_rewards[t + 1][rows] = 0
+
+    def observe(self, t: int, out: Array) -> None:
+        self._frames.take(self._index[t], axis=0, out=out, mode="clip")  # the default mode copies twice
+
+    def rollout(self, envs: range) -> Rollout:
+        return Rollout(
+            frames=self._frames[: self._frame_count],
+            index=self._index[:-1],
+            next_index=self._next_index,
+            actions=self._actions,
+            rewards=self._rewards,
+            terminated=self._terminated,
+            episode_over=self._episode_over,
+            first=self.first[:-1],
+            previous_actions=self.previous_actions[:-1],
+            previous_rewards=self.previous_rewards[:-1],
+            extras={name: np.array([each[name] for each in self._extras]) for name in self._extras[0]},
+            envs=np.arange(envs.start, envs.stop),
         )
-        self._observations[b] = self._environments[b].reset()
-        self._previous_actions[b], self._previous_rewards[b] = 0, 0
-        self._scores[b], self._lengths[b] = 0.0, 0
-        return finished
+
+    def _add_frames(self, frames: Array) -> Array:
+        """Returns their indices."""
+        start = self._frame_count
+        self._frame_count += len(frames)
+        self._frames[start : self._frame_count] = frames
+        return np.arange(start, self._frame_count)

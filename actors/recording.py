@@ -17,6 +17,7 @@ from ..envs.atari import Atari
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import Environment, Step
 from ..envs.gym_environment import GymEnvironment, wrap_errors
+from ..envs.serial_batch import SerialBatch
 from ..networks.observations import FORBIDDEN
 from ..networks.torch_state import acting
 from .group import Group
@@ -96,7 +97,7 @@ class Recording:
             with wrap_errors(env.id):
                 self._recorded = recorded = _RecordedGym(environments.make_rendering(), environments, env.id)
             environment = GymEnvironment(env, lambda: recorded, environments.adapter, rng)
-        self._group = Group(env, environments.spaces, range(1), [environment])
+        self._group = Group(env, environments.spaces, range(1), SerialBatch([environment], single_episode=True))
         self.per_second = self._recorded.per_second
         self.episode: Episode | None = None  # once it has ended
         self.steps = 0

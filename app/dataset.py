@@ -14,9 +14,12 @@ import numpy as np
 from gymnasium import spaces
 
 from ..core.errors import InputError, import_extra
+from ..core.experience import State
 from ..core.spaces import Array
+from ..envs.batch import EnvBatch
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import Step
+from ..envs.serial_batch import SerialBatch
 from .models import Trial
 
 
@@ -94,6 +97,12 @@ class _LoggedEpisode:
             self._done(self)
         return step
 
+    def state_dict(self) -> State:
+        return self._environment.state_dict()
+
+    def restore(self, state: State) -> bool:
+        return self._environment.restore(state)
+
     def close(self) -> None:
         self._environment.close()
 
@@ -113,8 +122,8 @@ class _LoggingMaker:
         self._maker, self._done = maker, done
         self.config, self.spaces = maker.config, maker.spaces
 
-    def make(self, rng: np.random.Generator, max_frames: int | None = None) -> _LoggedEpisode:
-        return _LoggedEpisode(self._maker, self._done, rng, max_frames)
+    def batch(self, rngs: Sequence[np.random.Generator], max_frames: int | None, single_episode: bool) -> EnvBatch:
+        return SerialBatch([_LoggedEpisode(self._maker, self._done, rng, max_frames) for rng in rngs], single_episode)
 
 
 class _Writer:

@@ -21,7 +21,7 @@ def bytes_per_step(game: str, steps: int) -> tuple[float, float, float]:
     """Of sequences, and of 1-step and 3-step transitions. The states are random, so they do not compress."""
     config = presets.new_config([Layer("benchmark", {"env.id": game, "env.kind": "atari", "preset": "r2d2"})])
     maker, rng, spec = EnvironmentMaker(config.env), np.random.default_rng(0), config.algo.replay_spec
-    group = Group(config.env, spaces := maker.spaces, range(1), [maker.make(rng)])
+    group = Group(config.env, spaces := maker.spaces, range(1), maker.batch([rng]))
     rollout, _ = group.collect(lambda _: PolicyOutput(rng.integers(spaces.action_count, size=1)), steps)
     states = rng.standard_normal((steps + 1, 1, 2, config.net.recurrent_size), np.float32)
     rollout = dataclasses.replace(rollout, policy_state={"lstm": states[0]}, next_states={"lstm": states[1:]})

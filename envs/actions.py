@@ -38,6 +38,13 @@ class DiscreteActions:
         parts = np.array(chosen if self.parts else np.unravel_index(chosen, self.choices)) + self.starts
         return parts.reshape(self.shape).astype(self.dtype)
 
+    def rows(self, chosen: Array) -> list[Any]:
+        """An action for each environment of a batch."""
+        if not self.shape:
+            return (chosen + self.starts[0] if self.starts[0] else chosen).tolist()  # type: ignore[no-any-return]
+        parts = (chosen if self.parts else np.stack(np.unravel_index(chosen, self.choices), 1)) + self.starts
+        return list(parts.reshape(len(chosen), *self.shape).astype(self.dtype))
+
     def names(self) -> list[str]:
         """One for each of a network's outputs."""
         if self.parts:
@@ -64,8 +71,15 @@ class BoxActions:
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
 
     def __call__(self, chosen: Any) -> Array:
-        action: Array = (self.centre + self.radius * np.asarray(chosen)).clip(self.low, self.high)
-        return (action if self.dtype.kind == "f" else action.round()).astype(self.dtype).reshape(self.shape)
+        return self._scaled(np.asarray(chosen)).reshape(self.shape)
+
+    def rows(self, chosen: Array) -> list[Any]:
+        """An action for each environment of a batch."""
+        return [action.reshape(self.shape) for action in self._scaled(chosen)]
+
+    def _scaled(self, chosen: Array) -> Array:
+        action: Array = (self.centre + self.radius * chosen).clip(self.low, self.high)
+        return (action if self.dtype.kind == "f" else action.round()).astype(self.dtype)
 
     def names(self) -> list[str]:
         return list(map(str, range(self.count)))

@@ -1,5 +1,6 @@
 """Translates between an environment's own spaces and the frames and actions of an agent."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,8 @@ from ..core.spaces import Array
 from .actions import DiscreteActions, actions_for
 from .frames import JoinedFrames, KeyedFrames
 from .masks import MaskReader, Offer
+from .parts import Vector
+from .raw_spaces import leaves
 
 
 class Adapter:
@@ -33,6 +36,10 @@ class Adapter:
             action_parts=action.parts,
             masked=self._mask is not None,
         )
+        leaf = next(iter(leaves(raw_spaces["observation"])))
+        # An observation that is one plain vector is read together with those of the other environments.
+        self.reads_rows = not (leaf.path or self.spaces.is_image or self.spaces.masked)
+        self._vector = Vector(leaf) if self.reads_rows else None
 
     def frame(
         self, observation: Any, mask: Offer | None = None, terminated: bool = False, truncated: bool = False
@@ -41,6 +48,10 @@ class Adapter:
         if self._mask is None:
             return frame
         return np.append(frame, self._mask(mask, terminated, truncated)).reshape(self.spaces.frame_shape)
+
+    def frames(self, kept: Sequence[Array]) -> Array:
+        """A batch of frames: from observations if `reads_rows`, and otherwise from frames."""
+        return self._vector.rows(kept) if self._vector else np.array(kept)
 
     def images(self, observation: Any) -> list[Array]:
         """The images or grids in an observation, to look at: bytes [height, width, channels], not resized."""

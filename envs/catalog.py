@@ -1,10 +1,11 @@
 """Finds the environment that a name stands for."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,11 +21,13 @@ from ..core.sections import EnvConfig
 from . import reading
 from .adapter import Adapter
 from .atari import Atari, check_game
+from .batch import EnvBatch, Traits
 from .environment import Environment
 from .gym_environment import Factory, GymEnvironment, wrap_errors
 from .raw_spaces import describe
 from .recipe import Recipe
 from .repeatability import repeats_itself
+from .serial_batch import GymBatch, SerialBatch
 
 _STOCK_ATARI_ARGUMENTS = {
     "game",
@@ -58,6 +61,21 @@ class EnvironmentMaker:
         self._factory = entry.factory
         self.adapter = Adapter(config, entry.raw_spaces or _atari_spaces(config))
         self.spaces = self.adapter.spaces
+        self.traits = Traits(exact_snapshots=entry.factory is None, runs_user_code=entry.factory is not None)
+
+    def batch(
+        self, rngs: Sequence[np.random.Generator], max_frames: int | None = None, single_episode: bool = False
+    ) -> EnvBatch:
+        """One environment for each generator, stepped in this process."""
+        environments: list[Any] = []
+        with contextlib.ExitStack() as unless_complete:
+            for rng in rngs:
+                environments.append(self.make(rng, max_frames))
+                unless_complete.callback(environments[-1].close)
+            unless_complete.pop_all()
+        if self._factory is None:
+            return SerialBatch(environments, single_episode)
+        return GymBatch(environments, self.config.id, self.adapter, single_episode)
 
     def make(
         self, rng: np.random.Generator, max_frames: int | None = None, wrap: Callable[[Any], Any] = lambda env: env

@@ -1,4 +1,4 @@
-"""The interface that a group needs from an environment."""
+"""The interface of one environment, from which `SerialBatch` makes a batch."""
 
 from typing import Any, NamedTuple, Protocol
 

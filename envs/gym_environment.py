@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from ..core import user_code
+from ..core.chunks import frame_bytes
 from ..core.experience import State
 from ..core.journal import Appended
 from ..core.masks import allows, masks_of
@@ -18,10 +19,11 @@ from ..core.spaces import Array
 from .adapter import Adapter
 from .environment import EnvironmentFailure, Step
 from .info import logged_info
-from .masks import offer
+from .masks import Offer, offer
 from .scores import EpisodeRecord, as_reward
 
 Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
+_UNSUMMED_BYTES = 4096  # of frames, in each environment
 
 
 def wrap_errors(env_id: str) -> contextlib.AbstractContextManager[None]:
@@ -35,31 +37,60 @@ class GymEnvironment:
         self._rng = rng
         with wrap_errors(config.id):
             self._env = factory()
+        self._record = EpisodeRecord(self._env)
+        self._is_masked, self._max_steps = config.action_mask, config.max_episode_frames
         self._seed = 0
         self._actions: list[Any] = []
         self._saved = 0  # how many of the actions are already in a snapshot
         self._checksum = 0  # of the episode's frames and rewards, to verify that a restore reproduced them
+        # Many episodes end before a snapshot needs their checksum, so their observations and rewards wait here.
+        self._unsummed: list[tuple[Array, float | None]] = []
+        self._max_unsummed = _UNSUMMED_BYTES // frame_bytes(adapter.spaces)
 
     def reset(self) -> Array:
-        return self._begin(draw_seed(self._rng))
+        return self._reset(draw_seed(self._rng))
 
     def step(self, action: Any) -> Step:
         with wrap_errors(self._config.id):
-            observation, raw_reward, terminated, truncated, info = self._env.step(self._adapter.action(action))
-            frame, reward = self._observe(observation, info, terminated, truncated), as_reward(raw_reward)
-            score = self._record.score(info, terminated or truncated)
-            next_life = self._record.next_life() if terminated and not truncated else None
-            life_lost = next_life is not None
-            if next_life is not None:
-                frame, terminated = self._observe(*next_life), False
-            self._actions.append(action)
-            truncated = not terminated and (truncated or len(self._actions) >= self._config.max_episode_frames)
-        self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
-        logged = logged_info(info, self._config.info_keys) if terminated or truncated else None
-        return Step(frame, reward, bool(terminated), bool(truncated), life_lost, score, logged)
+            observation, *rest = self.advance(action, self._adapter.action(action))
+            return Step(self._adapter.frames([observation])[0], *rest)
+
+    def begin(self, seed: int | None = None) -> Array:
+        """As `reset`, but the caller wraps errors, and passes the result through `Adapter.frames`."""
+        self._seed = draw_seed(self._rng) if seed is None else seed
+        self._start = observation, info = self._env.reset(seed=self._seed)
+        kept = self._keep(observation, info)
+        self._record.begin()
+        self._actions, self._saved = [], 0
+        self._checksum, self._unsummed = 0, [(kept, None)]
+        return kept
+
+    def advance(self, action: Any, converted: Any) -> tuple[Any, ...]:
+        """The fields of a `Step`, but the caller wraps errors, and passes the first through `Adapter.frames`."""
+        observation, reward, terminated, truncated, info = self._env.step(converted)
+        kept = self._keep(observation, info, terminated, truncated)
+        reward = as_reward(reward)
+        score = self._record.score(info, terminated or truncated)
+        life_lost = False
+        if terminated and not truncated and (next_life := self._record.next_life()) is not None:
+            kept, terminated, life_lost = self._keep(*next_life), False, True
+        self._actions.append(action)
+        self._unsummed.append((kept, reward))
+        if len(self._unsummed) > self._max_unsummed:
+            self._sum_up()
+        if terminated or truncated or len(self._actions) >= self._max_steps:
+            logged = logged_info(info, self._config.info_keys)
+            return kept, reward, bool(terminated), not terminated, life_lost, score, logged
+        return kept, reward, False, False, life_lost, score, None
+
+    def first_mask(self) -> Offer | None:
+        """The action mask that the last reset offered."""
+        with wrap_errors(self._config.id):
+            return offer(*self._start, self._env)
 
     def state_dict(self, complete: bool = False) -> State:
         """A snapshot. If the previous one was taken in this episode, only the actions since then are included."""
+        self._sum_up()
         self._saved = 0 if complete else self._saved
         new = np.array(self._actions[self._saved :], np.float32 if self._adapter.spaces.continuous else np.uint16)
         actions, self._saved = Appended(new) if self._saved else new, len(self._actions)
@@ -72,30 +103,39 @@ class GymEnvironment:
 
     def restore(self, state: State) -> bool:
         self._rng.bit_generator.state = state["rng"]
-        self._begin(state["seed"])
-        return all(map(self._replays, state["actions"].tolist())) and self._checksum == state["checksum"]
+        frame, spaces = self._reset(state["seed"]), self._adapter.spaces
+        for action in state["actions"].tolist():
+            # An environment that does not repeat itself may now forbid the action, or end early.
+            if spaces.masked and not allows(masks_of(frame[None], spaces), np.array(action), spaces)[0]:
+                return False
+            step = self.step(action)
+            if step.terminated or step.truncated:
+                return False
+            frame = step.frame
+        self._sum_up()
+        return bool(self._checksum == state["checksum"])
 
     def close(self) -> None:
         with contextlib.suppress(Exception, SystemExit):  # it may be closed because it is broken
             self._env.close()
 
-    def _begin(self, seed: int) -> Array:
+    def _reset(self, seed: int) -> Array:
         with wrap_errors(self._config.id):
-            observation, info = self._env.reset(seed=seed)
-            frame, self._record = self._observe(observation, info), EpisodeRecord(self._env)
-            self.first_mask = offer(observation, info, self._env)
-        self._seed, self._actions, self._saved, self._checksum = seed, [], 0, zlib.crc32(frame.tobytes())
+            frame: Array = self._adapter.frames([self.begin(seed)])[0]
         return frame
 
-    def _observe(self, observation: Any, info: Any, terminated: bool = False, truncated: bool = False) -> Array:
-        mask = offer(observation, info, self._env) if self._config.action_mask else None
-        self._frame = self._adapter.frame(observation, mask, terminated, truncated)
-        return self._frame
+    def _keep(self, observation: Any, info: Any, terminated: bool = False, truncated: bool = False) -> Array:
+        """A copy, since an environment may reuse its arrays."""
+        if self._adapter.reads_rows:
+            return np.asarray(observation).copy()
+        mask = offer(observation, info, self._env) if self._is_masked else None
+        return self._adapter.frame(observation, mask, terminated, truncated)
 
-    def _replays(self, action: Any) -> bool:
-        """Whether the episode goes on after a saved action. One that does not repeat itself may now forbid it."""
-        spaces = self._adapter.spaces
-        if spaces.masked and not allows(masks_of(self._frame[None], spaces), np.array(action), spaces)[0]:
-            return False
-        step = self.step(action)
-        return not (step.terminated or step.truncated)
+    def _sum_up(self) -> None:
+        if not self._unsummed:
+            return
+        observations, rewards = zip(*self._unsummed, strict=True)
+        for frame, reward in zip(self._adapter.frames(observations), rewards, strict=True):
+            text = b"" if reward is None else reward.hex().encode()
+            self._checksum = zlib.crc32(frame.tobytes() + text, self._checksum)
+        self._unsummed = []

@@ -16,6 +16,8 @@ _LONGEST_TEXT = 200
 def logged_info(info: Any, keys: Iterable[str]) -> Info:
     """Finite numbers and text. Anything else is left out, since logging must never end an episode or a run."""
     logged: dict[str, float | str] = {}
+    if type(info) is dict and not info:
+        return logged
     for key in (*keys, _ALWAYS):
         with contextlib.suppress(Exception):
             value = np.asarray(_found(info, key)).item()

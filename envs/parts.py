@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -66,6 +67,17 @@ class Vector(Part):
         if np.any((indices < 0) | (indices >= self._counts)):
             raise self._refusal(f"is {array}, which lies outside its space")
         return np.concatenate([np.arange(n) == i for n, i in zip(self._counts, indices, strict=True)], dtype=np.float32)
+
+    def rows(self, observations: Sequence[Array]) -> Array:
+        """Reads many at once, if they are sound numbers. Otherwise each is read, or refused, by itself."""
+        try:
+            array = np.array(observations)
+        except ValueError:  # their shapes differ
+            array = np.empty(0, object)
+        is_plain = not self._counts and array.dtype.kind in "biuf" and array.shape[1:] == self._shape
+        if is_plain and (array.dtype.kind != "f" or float(np.abs(array).max(initial=0)) <= _LARGEST_VALUE):
+            return array.astype(np.float32, copy=False).reshape(len(array), self.size)
+        return np.array([self(observation) for observation in observations])
 
 
 class Planes(Part):

@@ -13,7 +13,7 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class EpisodeRecord:
-    """What an environment's own statistics say of the episode that it has just begun."""
+    """What an environment's own statistics say of its current episode."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self._env = env
@@ -21,6 +21,10 @@ class EpisodeRecord:
         while isinstance(env, gymnasium.Wrapper):  # the innermost one sees the rawest rewards
             self._wrapper = env if isinstance(env, RecordEpisodeStatistics) else self._wrapper
             env = env.env
+        self.begin()
+
+    def begin(self) -> None:
+        """Call it after each reset."""
         self._started = self._wrapper and self._wrapper.episode_start_time
 
     def score(self, info: Any, is_over: bool) -> float | None:
@@ -71,7 +75,7 @@ class RawReturns(RecordEpisodeStatistics[Any, Any]):
 
 
 def as_reward(value: Any, what: str = "a reward") -> float:
-    number = float(np.asarray(value).item())
+    number = value if type(value) is float else float(np.asarray(value).item())
     if not abs(number) <= _LARGEST_FLOAT32:
         raise ValueError(f"{what} is {number}" + ", which float32 cannot hold" * math.isfinite(number))
     return number

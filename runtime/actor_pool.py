@@ -160,7 +160,7 @@ class ActorPool(abc.ABC):
         """Waits for as long as environments keep closing: a simulator may take seconds, and leak if it is killed."""
         in_flight = max((len(slot.requests) * (slot.usual_seconds or 0) for slot in self._slots), default=0)
         ticks = range(math.ceil((CLOSE_SECONDS + in_flight) / _CLOSE_TICK_SECONDS))
-        closing = list(workers) if self._config.env.kind != "atari" else []
+        closing = list(workers) if self._environments.traits.runs_user_code else []
         try:
             with contextlib.suppress(RayDied):
                 while closing:
@@ -260,7 +260,7 @@ class ActorPool(abc.ABC):
         if isinstance(cause, WorkerLost):
             self._host.stop(slot.worker)
             self._faults.lost(slot.name, str(cause))
-            slot.crashes += slot.process is not None and self._config.env.kind != "atari"
+            slot.crashes += slot.process is not None and self._environments.traits.runs_user_code
         else:
             self._faults.environment_failed(slot.name, cause)
             self._close_and_stop(slot.worker)

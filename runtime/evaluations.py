@@ -59,7 +59,7 @@ class Evaluations:
     def start(self, host: Host) -> None:
         config, chosen = self._config, self._config.layout.evaluators
         build, most = functools.partial(build_evaluator, config, self._environments), chosen or host.actors
-        self._pool = EvaluatorPool(host, build, self._faults, chosen or 1, most, config.env.kind == "atari")
+        self._pool = EvaluatorPool(host, build, self._faults, chosen or 1, most, self._environments.traits)
         self.max_backlog = max(_SHORTEST_QUEUE, 2 * most // config.eval.episodes)  # so that all can have work
 
     def offer(self, weights: Weights, is_last: bool) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from ..actors.evaluation import Evaluator, Played
 from ..core.errors import InputError, RunError
 from ..core.experience import Episode, Weights
+from ..envs.batch import Traits
 from ..envs.environment import EnvironmentFailure
 from ..monitor.status import Process
 from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
@@ -57,9 +58,9 @@ class EvaluatorPool:
     """Starts with `least` workers, and adds more, up to `most`, while it is behind."""
 
     def __init__(
-        self, host: Host, build: Callable[[], Evaluator], faults: Faults, least: int, most: int, is_atari: bool
+        self, host: Host, build: Callable[[], Evaluator], faults: Faults, least: int, most: int, traits: Traits
     ) -> None:
-        self._host, self._build, self._faults, self._is_atari = host, build, faults, is_atari
+        self._host, self._build, self._faults, self._traits = host, build, faults, traits
         self._size, self._most = least, most
         self._members: list[_Member] = []
         self._advanced_at = time.monotonic()
@@ -153,7 +154,7 @@ class EvaluatorPool:
             if job is None:
                 raise error
             job.failure = job.failure or error
-        elif job and not self._is_atari and self._crashed(job, numbers) >= CRASHES_TO_BLAME_THE_EPISODE:
+        elif job and self._traits.runs_user_code and self._crashed(job, numbers) >= CRASHES_TO_BLAME_THE_EPISODE:
             job.failure = RunError(f"{member.name} {error}, {CRASHES_TO_BLAME_THE_EPISODE} times in one evaluation")
             self._faults.answered(member.name)
         else:
@@ -165,7 +166,7 @@ class EvaluatorPool:
         return max(job.crashes.values())
 
     def _stop(self, workers: Sequence[Worker], closes: bool) -> None:
-        if closes and not self._is_atari:  # a simulator may take seconds to close
+        if closes and self._traits.runs_user_code:  # a simulator may take seconds to close
             for call in [worker.call("close") for worker in workers]:
                 with contextlib.suppress(RunError, InputError):
                     wait_for(call, CLOSE_SECONDS + SLICE_SECONDS)

@@ -32,7 +32,7 @@ def notes(run: Run) -> Iterator[str]:
         yield idle
     if (
         config.layout.actors == 0
-        and config.env.kind != "atari"
+        and run.environments.traits.runs_user_code
         and read_status(run.folder.path).get("state") == "running"
     ):
         yield "the last attempt was killed; if its environment crashed it, --actors 1 gets past that episode"

@@ -47,15 +47,15 @@ def mask_warnings(environments: EnvironmentMaker, algo: Algorithm) -> Iterator[s
             f"{algo.name} does not list env.action_mask among its options, so its update may learn from the values of "
             "forbidden actions; joyride.masked rules them out"
         )
-    if env.action_mask or env.kind == "atari" or env.actions != "discrete":
+    if env.action_mask or not environments.traits.runs_user_code or env.actions != "discrete":
         return
     with (
         contextlib.suppress(EnvironmentFailure),
         contextlib.closing(environments.make(np.random.default_rng(0))) as trial,
     ):
         trial.reset()
-        if isinstance(trial, GymEnvironment) and trial.first_mask:
-            yield f"{env.id} offers an action mask in {trial.first_mask.source}; env.action_mask=true obeys it"
+        if isinstance(trial, GymEnvironment) and (mask := trial.first_mask()):
+            yield f"{env.id} offers an action mask in {mask.source}; env.action_mask=true obeys it"
 
 
 def _brightest(environments: EnvironmentMaker) -> int:

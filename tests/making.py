@@ -36,8 +36,8 @@ def spaces_of(config):
 
 def group_of(config, seed=0, stream=seeds.Stream.ENVIRONMENT):
     maker, indices = EnvironmentMaker(config.env), config.env.groups[0]
-    environments = [maker.make(seeds.generator(seed, stream, index)) for index in indices]
-    return Group(config.env, maker.spaces, indices, environments)
+    batch = maker.batch([seeds.generator(seed, stream, index) for index in indices])
+    return Group(config.env, maker.spaces, indices, batch)
 
 
 def always(action):

@@ -67,8 +67,8 @@ def test_one_group_steps_while_the_other_is_encoded():
 
     def watch(actor):
         actor.network.encoder.register_forward_hook(lambda *_: events.append("encode"))
-        for group, (environment, _) in actor._open.items():
-            environment.step = lambda action, group=group, step=environment.step: events.append(group) or step(action)
+        for group, batch in actor._open.items():
+            batch.finish_step = lambda group=group, finish=batch.finish_step: events.append(group) or finish()
 
     collect(config_for(IMAGE, "ppo", ON_GPU), [0, 1], watch)
     assert events == ["encode", "encode", 0, "encode", 1, "encode", 0, "encode", 1, "encode", 0, 1]
