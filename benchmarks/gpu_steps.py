@@ -29,6 +29,22 @@ def require(condition: object, complaint: str) -> None:
         raise Failed(complaint)
 
 
+def assignments(settings: Mapping[str, object]) -> list[str]:
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
+
+
+def results_folder() -> Path:
+    return Path(os.environ.get("OUT") or "runs")
+
+
+def write_json(path: Path, results: Mapping[str, Any]) -> None:
+    """The file is whole whenever the program is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(results, indent=2) + "\n")
+    partial.replace(path)
+
+
 @dataclass
 class Step:
     """What a step works with. Its figures are kept even if it fails."""
@@ -135,7 +151,4 @@ class Runner:
 
     def _write(self) -> None:
         totals = {"passed": not self._not_passed(), "seconds": round(time.monotonic() - self._started, 1)}
-        self._results.parent.mkdir(parents=True, exist_ok=True)
-        partial = self._results.with_suffix(".partial")
-        partial.write_text(json.dumps({**self._heading, **totals, "steps": self._steps}, indent=2) + "\n")
-        partial.replace(self._results)
+        write_json(self._results, {**self._heading, **totals, "steps": self._steps})

@@ -1,6 +1,6 @@
 """Trains Stable-Baselines3 with the hyperparameters of one of Joyride's presets, until it is stopped.
 
-benchmarks/versus.py starts it, and reads the same progress lines from it as from a Joyride run.
+benchmarks/sides.py starts it, and reads the same progress lines from it as from a Joyride run.
 """
 
 import argparse
@@ -19,14 +19,15 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack
 
+_THREADS_BESIDE_A_GPU = 4  # torch's idle threads spin, on cores that the emulators need
 
-class AleVectorEnv(VecEnv):
-    """ale-py's threaded C++ environments, which Stable-Baselines3 does not wrap by itself."""
 
-    def __init__(self, game: str, count: int) -> None:
-        same_step = gymnasium.vector.AutoresetMode.SAME_STEP
-        self._inner = ale_py.AtariVectorEnv(game, count, repeat_action_probability=0.0, autoreset_mode=same_step)
-        super().__init__(count, self._inner.single_observation_space, self._inner.single_action_space)
+class ThreadedEnv(VecEnv):
+    """The threaded C++ environments of ale-py or EnvPool, which Stable-Baselines3 does not wrap by itself."""
+
+    def __init__(self, inner: Any, count: int, observations: gymnasium.Space, actions: gymnasium.Space) -> None:
+        self._inner = inner
+        super().__init__(count, observations, actions)
 
     def reset(self) -> np.ndarray:
         return self._inner.reset()[0]
@@ -69,19 +70,28 @@ class Progress(BaseCallback):
         return True
 
 
-def environments(arrangement: str, game: str, count: int) -> VecEnv:
+def environments(arrangement: str, game: str, count: int, threads: int = 0) -> VecEnv:
+    name = game.title().replace("_", "")
     if arrangement == "AtariVectorEnv":
-        return AleVectorEnv(game, count)
+        same_step = gymnasium.vector.AutoresetMode.SAME_STEP
+        ale = ale_py.AtariVectorEnv(
+            game, count, num_threads=threads, repeat_action_probability=0.0, autoreset_mode=same_step
+        )
+        return ThreadedEnv(ale, count, ale.single_observation_space, ale.single_action_space)
+    if arrangement == "EnvPool":
+        import envpool
+
+        pool = envpool.make_gymnasium(f"{name}-v5", num_envs=count, num_threads=threads, reward_clip=True)
+        return ThreadedEnv(pool, count, pool.observation_space, pool.action_space)
     kind = {"DummyVecEnv": DummyVecEnv, "SubprocVecEnv": SubprocVecEnv}[arrangement]
-    return VecFrameStack(
-        make_atari_env(f"ale_py:{game.title().replace('_', '')}NoFrameskip-v4", count, vec_env_cls=kind), 4
-    )
+    return VecFrameStack(make_atari_env(f"ale_py:{name}NoFrameskip-v4", count, vec_env_cls=kind), 4)
 
 
 def model(config: dict[str, Any], env: VecEnv) -> Any:
     algo = config["algo"]
     rate = algo["lr"]["start"] if isinstance(algo["lr"], dict) else algo["lr"]
-    shared = {"policy": "CnnPolicy", "env": env, "learning_rate": rate, "gamma": algo["gamma"], "device": "cpu"}
+    shared = {"policy": "CnnPolicy", "env": env, "learning_rate": rate, "gamma": algo["gamma"]}
+    shared["device"] = config["layout"]["device"]
     fused_adam = {"optimizer_kwargs": {"fused": True, "eps": algo["optimizer_eps"]}}
     if algo["name"] == "dqn":
         return sb3.DQN(
@@ -101,10 +111,19 @@ def model(config: dict[str, Any], env: VecEnv) -> Any:
     if algo["name"] == "a2c":
         optimizer = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": algo["optimizer_eps"]}}
         return sb3.A2C(**shared, policy_kwargs=optimizer)
-    clips = {"clip_range": algo["clip"], "clip_range_vf": algo["clip"]}
+    clips = {"clip_range": algo["clip"], "clip_range_vf": algo["clip"] if algo["clip_value"] else None}
     return sb3.PPO(
         **shared, **clips, batch_size=algo["minibatch_size"], n_epochs=algo["epochs"], policy_kwargs=fused_adam
     )
+
+
+def use_gpu(cores: int) -> None:
+    """With TF32 and cuDNN's autotuning, as rl_games sets itself up."""
+    if not torch.cuda.is_available():
+        raise SystemExit("torch finds no GPU here")  # Stable-Baselines3 would take the CPU without a word
+    torch.set_float32_matmul_precision("high")
+    torch.backends.cudnn.benchmark = True
+    torch.set_num_threads(min(cores, _THREADS_BESIDE_A_GPU))
 
 
 def main() -> None:
@@ -112,11 +131,15 @@ def main() -> None:
     parser.add_argument("config", type=Path, help="what `joyride train --dry-run` printed")
     parser.add_argument("progress", type=Path)
     parser.add_argument("arrangement")
-    parser.add_argument("threads", type=int)
+    parser.add_argument("cores", type=int)
     options = parser.parse_args()
     config = tomllib.loads(options.config.read_text())
-    torch.set_num_threads(options.threads)
-    env = environments(options.arrangement, config["env"]["id"], config["env"]["count"])
+    if config["layout"]["device"] == "cuda":
+        use_gpu(options.cores)
+    else:
+        torch.set_num_threads(options.cores)
+    count = config["env"]["count"]
+    env = environments(options.arrangement, config["env"]["id"], count, min(count, options.cores))
     model(config, env).learn(10**7, Progress(options.progress))
 
 

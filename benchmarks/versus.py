@@ -1,39 +1,46 @@
-"""Times Joyride and its fastest peer in turn with the same hyperparameters. `make bench` runs it, on an idle machine.
+"""Times Joyride and its peers in turn with the same hyperparameters. `make bench` runs it, on an idle machine.
 
-Each is a process of its own that appends its steps and updates to a file. This one reads the file and keeps the time.
+python -m benchmarks.versus                     # on the CPU, beside the fastest peer
+python -m benchmarks.versus --against COMMIT    # on the CPU, beside another commit of Joyride
+python -m benchmarks.versus --device cuda       # on one card; also writes bench.json, in $OUT or else in runs
+python -m benchmarks.versus --rehearse          # that, on the CPU with tiny budgets
 """
 
 import argparse
-import contextlib
-import json
-import os
 import signal
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from benchmarks import versus_gpu
 from benchmarks.floor import floor
-from joyride.app import request
-from joyride.config import layers
-from joyride.config.schema import Config
-from joyride.core.machine import usable_cpus
-from joyride.envs.catalog import look_up
+from benchmarks.gpu_steps import results_folder
+from benchmarks.sides import (
+    OWN,
+    RL_GAMES,
+    SB3,
+    Side,
+    Task,
+    compile_kernels,
+    config_of,
+    in_turns,
+    print_row,
+    progress,
+    require_same_updates,
+    run,
+    running,
+)
+
+__all__ = ["TRIALS", "config_of", "print_row", "progress", "running"]  # for other benchmarks
 
 GAMES = ("pong", "breakout", "space_invaders", "enduro", "battle_zone")
-SB3 = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv")  # Stable-Baselines3, by how it steps its environments
-RL_GAMES = ("rl_games", "rl_games-compiled")  # on EnvPool, and only for PPO
-OWN = "Joyride"  # as a peer it runs without `--set`, which shows what a setting gains
-# Importing Joyride has set this for its own threads. A peer keeps OpenMP's default.
-ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "GOMP_SPINCOUNT"}
+ARRANGEMENTS = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv", "rl_games", "rl_games-compiled")
 
 
 class Trial(NamedTuple):
-    marks: range  # steps at which both sides end a round; the clock runs from the first to the last
+    marks: range
     settings: dict[str, float]
 
 
@@ -45,112 +52,90 @@ TRIALS = {
 }
 
 
-class Rates(NamedTuple):
-    steps: float
-    updates: float
-
-
-def progress(path: Path, process: subprocess.Popen[bytes]) -> Iterator[dict[str, int]]:
-    """Yields each line as it is written."""
-    read = 0
-    while process.poll() is None:
-        time.sleep(0.02)
-        lines = path.read_text().split("\n")[read:-1] if path.exists() else []
-        read += len(lines)
-        yield from map(json.loads, lines)
-    raise RuntimeError(f"{process.args} ended early, with status {process.returncode}")
-
-
-@contextlib.contextmanager
-def running(*command: str | Path) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL, process_group=0) as process:
-        try:
-            yield process
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-def timed(command: list[str | Path], path: Path, first: int, last: int) -> Rates:
-    seen = {}
-    with running(*command) as process:
-        for row in progress(path, process):
-            seen[row["agent_steps"]] = time.perf_counter(), row["updates"]
-            if row["agent_steps"] >= last:
-                break
-    seconds, updates = (after - before for before, after in zip(seen[first], seen[last], strict=True))
-    return Rates((last - first) / seconds, updates / seconds)
-
-
-def run(config: Config, side: str, first: int, last: int) -> Rates:
-    """`side` is Joyride, or a peer's arrangement."""
-    with tempfile.TemporaryDirectory() as name:
-        file, log = Path(name, "config.toml"), Path(name, "run", "metrics.jsonl")
-        file.write_text(layers.to_toml(config))
-        log.parent.mkdir()
-        arguments = ["benchmarks.sb3_run" if side in SB3 else "benchmarks.rl_games_run", file, log, side, usable_cpus()]
-        if side == OWN:
-            arguments = ["joyride", "train", config.env.id, "--config", file, "--run-dir", log.parent]
-        rates = timed([sys.executable, "-m", *map(str, arguments)], log, first, last)
-    print(f"{config.preset}, {config.env.id}, {side}, to step {last}: {rates.steps:.0f} steps/s", file=sys.stderr)
-    return rates
-
-
-def config_of(game: str, preset: str, settings: dict[str, Any]) -> Config:
-    return request.new_config(
-        look_up(game), game, request.user_layers([], settings, {"preset": preset, "device": "cpu"})
-    )
-
-
-def compare(config: Config, plain: Config, marks: range, peer: str, repeats: int) -> tuple[float, list[str]]:
+def compare(task: Task, own: Side, peer: Side, repeats: int) -> tuple[float, list[str]]:
     """The median ratio, and the cells of a row."""
-    first, last, pairs = marks[0], marks[-1], []
-    for repeat in range(repeats):
-        if repeat % 2 == 0:  # they take turns to go first, so that a drift in the machine's speed favours neither
-            ours = run(config, OWN, first, last)
-            theirs = run(plain, peer, first, last)
-        else:
-            theirs = run(plain, peer, first, last)
-            ours = run(config, OWN, first, last)
-        pairs.append((ours, theirs))
-    if any(abs(ours.updates / ours.steps * theirs.steps / theirs.updates - 1) > 0.01 for ours, theirs in pairs):
-        raise RuntimeError(f"the two sides made different numbers of updates a step: {pairs}")
-    rates = [f"{statistics.median(each.steps for each in side):,.0f}" for side in zip(*pairs, strict=True)]
-    ratio = statistics.median(ratios := sorted(ours.steps / theirs.steps for ours, theirs in pairs))
-    return ratio, [*rates, f"{ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", f"{floor(config):,.0f}"]
+    ours, theirs = [], []
+    for side in in_turns([own, peer], repeats):
+        (ours if side is own else theirs).append(run(task, side))
+    pairs = list(zip(ours, theirs, strict=True))
+    for pair in pairs:
+        require_same_updates(*pair)
+    rates = [f"{statistics.median(each.steps for each in side):,.0f}" for side in (ours, theirs)]
+    ratios = sorted(first.steps / second.steps for first, second in pairs)
+    ratio = statistics.median(ratios)
+    return ratio, [*rates, f"{ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", f"{floor(task.config):,.0f}"]
 
 
-def print_row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
+def fastest(task: Task, peers: Sequence[Side]) -> Side:
+    if len(peers) == 1:
+        return peers[0]
+    short = replace(task, marks=task.marks[: len(task.marks) // 2 + 1])
+    return max(peers, key=lambda peer: run(short, peer).steps)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--games", "--game", nargs="+", default=GAMES)
-    parser.add_argument("--presets", nargs="+", choices=TRIALS, default=list(TRIALS))
-    peers = {"choices": (*SB3, *RL_GAMES, OWN), "help": "the fastest on the first game is the peer"}
-    parser.add_argument("--arrangements", nargs="+", default=SB3 + RL_GAMES, **peers)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--set", action="append", default=[], help="for Joyride alone, as init_from=MODEL")
-    options = parser.parse_args()
+def on_cpu(options: argparse.Namespace, own: Mapping[str, Any]) -> int:
+    for commit in {None, options.against}:
+        compile_kernels(commit)
     print_row("Preset", "Game", "Peer", "Joyride's steps a second", "The peer's", "Ratio", "Limit")
     print_row(*["---"] * 7)
-    for preset in options.presets:
-        marks, given = TRIALS[preset]
-        given = given | {"log.every_steps": marks.step}
-        changed = given | dict(each.split("=", 1) for each in options.set)
-        configs = [(config_of(game, preset, changed), config_of(game, preset, given)) for game in options.games]
-        if not (sides := [side for side in options.arrangements if side not in RL_GAMES or preset == "ppo"]):
-            parser.error(f"rl_games has no {preset}; add an arrangement of Stable-Baselines3")
-        peer, ratios = sides[0], []
-        if len(sides) > 1:
-            peer = max(sides, key=lambda side: run(configs[0][1], side, marks[0], marks[len(marks) // 2]))
-        for config, plain in configs:
-            ratio, cells = compare(config, plain, marks, peer, options.repeats)
+    for preset in options.presets or TRIALS:
+        marks, settings = TRIALS[preset]
+        tasks = [Task(game, preset, "cpu", settings, marks) for game in options.games or GAMES]
+        peers = [Side(name) for name in options.arrangements or ARRANGEMENTS if name not in RL_GAMES or preset == "ppo"]
+        if options.against:
+            peers = [Side(f"{OWN} at {options.against}", commit=options.against)]
+        if not peers:
+            sys.exit(f"rl_games has no {preset}; add an arrangement of Stable-Baselines3")
+        peer, ratios = fastest(tasks[0], peers), []
+        for task in tasks:
+            ratio, cells = compare(task, Side(OWN, own), peer, options.repeats or 3)
             ratios.append(ratio)
-            print_row(f"`{preset}`", config.env.id, peer, *cells)
-        print_row(f"`{preset}`", "geometric mean", peer, "", "", f"{statistics.geometric_mean(ratios):.2f}", "")
+            print_row(f"`{preset}`", task.game, peer.name, *cells)
+        print_row(f"`{preset}`", "geometric mean", peer.name, "", "", f"{statistics.geometric_mean(ratios):.2f}", "")
+    return 0
+
+
+def on_gpu(options: argparse.Namespace, own: Mapping[str, Any]) -> int:
+    games, path = options.games or GAMES[:1], results_folder() / "bench.json"
+    table = versus_gpu.Table(path, options.rehearse)
+    table.start(games)
+    for preset in options.presets or versus_gpu.TRIALS:
+        for game in games:
+            task = versus_gpu.task_of(game, preset, options.seconds, options.rehearse)
+            sides = versus_gpu.sides_of(task, options.layouts, options.arrangements or versus_gpu.ARRANGEMENTS, own)
+            table.add(task, sides, options.repeats or 1)
+    print(f"\nThe figures are in {path}.")
+    if table.failed:
+        print(f"Failed: {', '.join(table.failed)}.")
+    return 1 if table.failed else 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--games", "--game", nargs="+", help="default: five, and on a GPU pong")
+    parser.add_argument("--presets", nargs="+", choices=versus_gpu.TRIALS)
+    parser.add_argument("--repeats", type=int, help="default: 3, and on a GPU 1")
+    parser.add_argument("--set", action="append", default=[], help="for Joyride alone, as init_from=MODEL")
+    peers = parser.add_mutually_exclusive_group()
+    about = f"on a CPU the fastest on the first game is the peer; {OWN} runs without --set, to show a setting's gain"
+    peers.add_argument("--arrangements", nargs="+", choices=(*SB3, *RL_GAMES, OWN), help=about)
+    peers.add_argument("--against", metavar="COMMIT", help="that commit of Joyride is the peer")
+    gpu = parser.add_argument_group("on a GPU")
+    gpu.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    gpu.add_argument("--rehearse", action="store_true")
+    gpu.add_argument("--layouts", nargs="+", choices=versus_gpu.LAYOUTS, default=list(versus_gpu.LAYOUTS))
+    gpu.add_argument("--seconds", type=float, default=versus_gpu.SECONDS, help="of each window; default: %(default)s")
+    options = parser.parse_args(arguments)
+    is_for_gpu = options.device == "cuda" or options.rehearse
+    if is_for_gpu and (options.against or OWN in (options.arrangements or ())):
+        parser.error(f"--against and the arrangement {OWN} are for the CPU")
+    if not is_for_gpu and (others := set(options.presets or ()) - TRIALS.keys()):
+        parser.error(f"{min(others)} is timed only with --device cuda")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # the running side is in another group, and has to be ended
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    own = dict(each.split("=", 1) for each in options.set)
+    return on_gpu(options, own) if is_for_gpu else on_cpu(options, own)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
