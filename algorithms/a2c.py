@@ -1,6 +1,5 @@
 """Advantage actor-critic (Mnih et al. 2016). With V-trace and asynchronous actors, IMPALA (Espeholt et al. 2018)."""
 
-import functools
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -61,7 +60,7 @@ class A2C(ActorCriticAlgorithm):
         return advantages + values, advantages
 
     def vtrace_targets(self, network: ActorCritic, rollout: RolloutBatch, output: Output) -> tuple[Array, Array]:
-        """Returns and advantages, from the learner's values and probabilities, in the update's forward pass."""
+        """Returns and advantages, from the learner's values and probabilities."""
         actions = rollout.tensors({"actions": rollout.actions})["actions"]
         log_probs, values = rollout.arrays(output[0].log_prob(actions), output[1])
         ratios = np.exp(np.minimum(log_probs - rollout.extras["log_probs"], _MAX_LOG_RATIO))
@@ -70,21 +69,20 @@ class A2C(ActorCriticAlgorithm):
         return vtrace(*steps, ratios, self.gae_lambda, self.vtrace_rho, self.vtrace_c)
 
     def learner(self, network: ActorCritic, context: LearnerContext) -> Update:
-        objective, compiled_loss = Objective(self, network, context), context.compiled(self.loss)
+        objective = Objective(self, self.loss, network, context)
 
         def update(rollout: RolloutBatch, at: Progress) -> None:
             observation = rollout.observations()
             if self.vtrace:
-                output = network(observation)
-                returns, advantages = self.vtrace_targets(network, rollout, output)
+                preview = objective.preview(observation)
+                returns, advantages = self.vtrace_targets(network, rollout, preview)
             else:
+                preview = None
                 returns, advantages = self.gae_targets(network, rollout)
-                output = network(observation)
             context.log(explained_variance=explained_variance(rollout.extras["values"], returns))
 
-            loss = functools.partial(compiled_loss, at.value(self.entropy_weight))
             batch = rollout.tensors(Minibatch.columns(rollout, advantages, returns), self.standardized_columns)
-            context.minimize(objective(loss, observation, output, batch, at))
+            objective.step([at.value(self.entropy_weight)], observation, batch, at, preview)
 
         return update
 

@@ -1,9 +1,10 @@
 """What A2C and PPO share: their common settings, and what a custom loss and DrQ do to their losses."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor
 
 from ..core.algorithm import Algorithm
@@ -34,7 +35,7 @@ class Minibatch(NamedTuple):
 
 
 Output: TypeAlias = tuple[Distribution, Tensor]
-Loss: TypeAlias = Callable[[Distribution, Tensor, Minibatch], Tensors]
+Loss: TypeAlias = Callable[..., Tensors]  # of its schedules' values, an `Output` and a `Minibatch`
 
 
 class ActorCriticAlgorithm(Algorithm):
@@ -56,29 +57,53 @@ class ActorCriticAlgorithm(Algorithm):
 
 
 class Objective:
-    """An algorithm's loss, replaced by `algo.custom_loss` and extended by DrQ where those are set."""
+    """Takes steps on an algorithm's loss, replaced by `algo.custom_loss` and extended by DrQ where those are set."""
 
-    def __init__(self, algo: Algorithm, network: ActorCritic, context: LearnerContext) -> None:
-        self._network, self._context = network, context
+    def __init__(self, algo: Algorithm, loss: Loss, network: ActorCritic, context: LearnerContext) -> None:
+        self._loss, self._network, self._context = context.compiled(loss), network, context
         self._custom = CustomLoss(algo, network, context) if algo.custom_loss else None
 
-    def __call__(
-        self, loss: Loss, observation: Observation, output: Output, columns: Mapping[str, Tensor], at: Progress
+    def preview(self, observation: Observation) -> Output:
+        """The network's output before a step. Given to `step`, it saves a pass, unless that is part of a graph."""
+        with torch.set_grad_enabled(not self._context.uses_graphs):
+            return self._network(observation)  # type: ignore[no-any-return]
+
+    def step(
+        self,
+        schedules: Sequence[float],  # the first arguments of the loss
+        observation: Observation,
+        columns: Mapping[str, Tensor],
+        at: Progress,
+        preview: Output | None = None,
+    ) -> None:
+        context = self._context
+        shifted = context.augmented([observation])[0] if context.drq.enabled else None
+        steps = at.agent_steps if self._custom else 0  # each new whole number would need a new graph
+        output = None if context.uses_graphs else preview
+        context.step(self._terms, schedules, observation, shifted, Minibatch(**columns), output, steps)
+
+    def _terms(
+        self,
+        schedules: Sequence[float],
+        observation: Observation,
+        shifted: Observation | None,
+        minibatch: Minibatch,
+        output: Output | None,
+        steps: int,
     ) -> Tensors:
         def terms_of(output: Output) -> Tensors:
-            default = functools.partial(loss, *output, minibatch := Minibatch(**columns))
+            default = functools.partial(self._loss, *schedules, *output, minibatch)
             if self._custom is None:
                 return default()
             features = self._custom.latest_features()
-            batch = PolicyBatch(
-                self._network, packed(observation), *output, *minibatch, at.agent_steps, default, features
-            )
+            batch = PolicyBatch(self._network, packed(observation), *output, *minibatch, steps, default, features)
             return {name: term.mean() for name, term in self._custom(batch).items()}
 
+        output = output or self._network(observation)
         terms, drq = terms_of(output), self._context.drq
-        if not drq.enabled:
+        if shifted is None:
             return terms
-        augmented = self._network(*self._context.augmented([observation]))
+        augmented = self._network(shifted)
         if drq.mode == "drac":
             regularizer = drac_regularizer(*output, *augmented)
             return terms | {"loss": terms["loss"] + drq.drac_weight * regularizer, "drac_loss": regularizer}

@@ -13,7 +13,7 @@ from ..core import user_code
 from ..core.algorithm import Algorithm
 from ..core.errors import InputError
 from ..core.keywords import with_keywords
-from ..core.protocols import LearnerContext, Observation, Progress, Tensors, TransitionBatch
+from ..core.protocols import LearnerContext, Observation, Tensors, TransitionBatch
 from ..networks.distributions import Distribution
 from ..networks.observations import named_parts, packed
 from ..networks.torso import Torso
@@ -98,7 +98,7 @@ class QBatch:
         shared: SharedPass,
         target: Torso,
         after: Observation,
-        at: Progress,
+        agent_steps: int,
         default: Callable[[], Tensors],
     ) -> "QBatch":
         """Under DrQ, the online network shifts its input as in `shared`, and the target network as `after` is."""
@@ -117,7 +117,7 @@ class QBatch:
             batch.returns,
             batch.discounts,
             packed(after),
-            at.agent_steps,
+            agent_steps,
             default,
             shared.features,
         )

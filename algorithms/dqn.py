@@ -9,12 +9,12 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from ..core.numbers import Count, Real
-from ..core.protocols import LearnerContext, Observation, Progress, Tensors, TransitionBatch
+from ..core.protocols import LearnerContext, Observation, Tensors, TransitionBatch
 from ..core.section import Only
 from ..core.sections import EnvConfig, NetConfig
 from ..core.spaces import Spaces
 from .custom_loss import CustomLoss, QBatch, SharedPass
-from .transition_q import ActionValueNetwork, Loss, TransitionQLearning
+from .transition_q import ActionValueNetwork, Levels, Loss, TransitionQLearning
 from .value_losses import categorical_loss, categorical_projection, clamped_mass, mean_terms
 
 _C51 = Only("with algo.distributional on", lambda algo: algo.distributional)
@@ -71,13 +71,13 @@ class DQN(TransitionQLearning):
         custom_loss = CustomLoss(self, network, context)
 
         def loss(
-            batch: TransitionBatch, befores: Sequence[Observation], afters: Sequence[Observation], at: Progress
+            batch: TransitionBatch, befores: Sequence[Observation], afters: Sequence[Observation], _: Levels, steps: int
         ) -> Tensors:
             each = []
             for before, after in zip(befores, afters, strict=True):
                 shared = SharedPass(network, before, custom_loss.latest_features)
                 default = functools.partial(self.terms, network, target, batch, [before], afters, predict=shared.output)
-                each.append(custom_loss(QBatch.of(batch, shared, target, after, at, default)))
+                each.append(custom_loss(QBatch.of(batch, shared, target, after, steps, default)))
             return mean_terms(each)
 
         return loss

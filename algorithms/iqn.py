@@ -47,10 +47,8 @@ class ImplicitQuantileNetwork(QuantileNetwork):
         output = self.heads(self.action_stream(hidden), self.value_stream(value_hidden))
         return output.reshape(-1, levels.shape[1], self.spaces.action_count).transpose(1, 2)
 
-    def sampled(self, observation: Observation, rng: np.random.Generator) -> Tensor:
-        count = len(next(iter(observation.values())))
-        levels = torch.from_numpy(rng.random((count, self.policy_quantiles), np.float32))
-        return self(observation, levels)  # type: ignore[no-any-return]
+    def policy_levels(self, rng: np.random.Generator, rows: int) -> Tensor:
+        return torch.from_numpy(rng.random((rows, self.policy_quantiles), np.float32))
 
 
 class IQN(QRDQN):

@@ -1,5 +1,6 @@
 """The two usual policies: sampling from a distribution, and ε-greedy."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -8,11 +9,12 @@ from torch import Tensor, nn
 
 from ..core.masks import random_allowed
 from ..core.protocols import (
-    ActingPolicy,
+    Draws,
     Observation,
     PolicyContext,
     PolicyOutput,
     Progress,
+    SplitPolicy,
     Tensors,
     TimeStep,
 )
@@ -23,7 +25,7 @@ from ..networks.observations import masked
 from ..networks.torso import Torso
 
 
-class Sampling(ActingPolicy):
+class Sampling(SplitPolicy):
     """Samples from an actor-critic's policy. Its extras are `log_probs` and `values`."""
 
     def __init__(self, network: ActorCritic, context: PolicyContext, random_env_steps: int = 0) -> None:
@@ -38,8 +40,10 @@ class Sampling(ActingPolicy):
         policy, values = self._network(observation)
         return {"action": policy.mode(), **policy.outputs(), "value": values}, state
 
-    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
-        outputs, state = self.outputs(step, state)
+    def draw(self, step: TimeStep, at: Progress) -> Draws:
+        return Draws({}, functools.partial(self._sample, step, at))
+
+    def _sample(self, step: TimeStep, at: Progress, outputs: Tensors) -> PolicyOutput:
         parts = self._context.spaces.action_parts
         policy = from_outputs(outputs, parts)
         if at.agent_steps < self._random_steps:
@@ -47,10 +51,10 @@ class Sampling(ActingPolicy):
         is_greedy = self._context.evaluation and self._context.evaluation.greedy
         actions = policy.mode().numpy() if is_greedy else policy.sample(self._context.rng)
         log_probs = policy.log_prob(torch.from_numpy(actions))
-        return PolicyOutput(actions, {"log_probs": log_probs.numpy(), "values": outputs["value"].numpy()}, state)
+        return PolicyOutput(actions, {"log_probs": log_probs.numpy(), "values": outputs["value"].numpy()})
 
 
-class EpsilonGreedy(ActingPolicy):
+class EpsilonGreedy(SplitPolicy):
     """Takes a random action with probability ε, and otherwise the one with the highest Q-value. Both obey a mask.
 
     `epsilon` gives one value, or one for each environment. Evaluation uses `eval.epsilon` instead. If the network
@@ -74,12 +78,19 @@ class EpsilonGreedy(ActingPolicy):
         q_values = masked(self._q_values(observation), step.observation)
         return {"action": q_values.argmax(1), "q_values": q_values}, state
 
-    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+    def draw(self, step: TimeStep, at: Progress) -> Draws:
         explores, random_actions = self.explore(step, at)
-        if explores.all() and not state:  # saves the forward pass
-            return PolicyOutput(random_actions)
-        greedy_actions, state = self.greedy_actions(step, state)
-        return PolicyOutput(np.where(explores, random_actions, greedy_actions), state=state)
+        if explores.all():  # saves the forward pass
+            return Draws(None, lambda _: PolicyOutput(random_actions))
+
+        def choose(outputs: Tensors) -> PolicyOutput:
+            return PolicyOutput(np.where(explores, random_actions, outputs["action"].numpy()))
+
+        return Draws(self.noise(), choose)
+
+    def noise(self) -> Tensors:
+        """The random inputs of `forward`."""
+        return {}
 
     def explore(self, step: TimeStep, at: Progress) -> tuple[Array, Array]:
         """Whether each environment explores, and its action if so."""
@@ -89,10 +100,6 @@ class EpsilonGreedy(ActingPolicy):
         if context.spaces.masked:
             return explores, random_allowed(context.rng, step.observation["action_mask"].numpy(), context.spaces)
         return explores, context.rng.integers(context.spaces.action_count, size=count)
-
-    def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
-        outputs, state = self.outputs(step, state)
-        return outputs["action"].numpy(), state
 
 
 def _recurrent(network: nn.Module | None) -> Torso | None:

@@ -1,6 +1,5 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-import functools
 from typing import Annotated
 
 from pydantic import Field
@@ -58,7 +57,7 @@ class PPO(ActorCriticAlgorithm):
         }
 
     def learner(self, network: ActorCritic, context: LearnerContext) -> Update:
-        objective, compiled_loss = Objective(self, network, context), context.compiled(self.loss)
+        objective = Objective(self, self.loss, network, context)
 
         def update(rollout: RolloutBatch, at: Progress) -> None:
             values = rollout.extras["values"]
@@ -69,16 +68,17 @@ class PPO(ActorCriticAlgorithm):
             returns = advantages + values
             context.log(explained_variance=explained_variance(values, returns))
 
-            loss = functools.partial(compiled_loss, at.value(self.clip), at.value(self.entropy_weight))
+            schedules = at.value(self.clip), at.value(self.entropy_weight)
             columns = Minibatch.columns(rollout, advantages, returns)
             minibatches = rollout.minibatches(columns, self.epochs, self.minibatch_size, self.standardized_columns)
             for index, (observation, minibatch) in enumerate(minibatches):
-                policy, _ = output = network(observation)
+                preview = None
                 # The first update is always made, or a round from a stale policy would teach nothing.
                 if self.target_kl and index:
+                    policy, _ = preview = objective.preview(observation)
                     kl = approximate_kl(policy.log_prob(minibatch["actions"]) - minibatch["log_probs"])
                     if context.mean(kl) > _KL_MARGIN * self.target_kl:
                         break
-                context.minimize(objective(loss, observation, output, minibatch, at))
+                objective.step(schedules, observation, minibatch, at, preview)
 
         return update

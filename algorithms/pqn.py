@@ -1,6 +1,5 @@
 """PQN (Gallici et al. 2024): Q(λ) on fresh rollouts, with layer norm in place of replay and a target network."""
 
-import functools
 from typing import Annotated
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from ..core.algorithm import Algorithm, RolloutSpec
 from ..core.numbers import Fraction, Positive, PositiveCount
 from ..core.protocols import (
+    Draws,
     LearnerContext,
     Observation,
     PolicyContext,
@@ -24,6 +24,7 @@ from ..core.schedules import FractionSchedule, Schedule
 from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
+from ..networks.distributions import of_actions
 from ..networks.initialization import with_init
 from ..networks.observations import masked
 from ..networks.torso import Torso
@@ -48,11 +49,14 @@ class QNetwork(Torso):
 class ValueRecording(EpsilonGreedy):
     """Records each step's highest Q-value as `values`, so that the targets need no second forward pass."""
 
-    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+    def draw(self, step: TimeStep, at: Progress) -> Draws:
         explores, random_actions = self.explore(step, at)
-        outputs, state = self.outputs(step, state)
-        actions = np.where(explores, random_actions, outputs["action"].numpy())
-        return PolicyOutput(actions, {"values": outputs["q_values"].numpy().max(1)}, state)
+
+        def choose(outputs: Tensors) -> PolicyOutput:
+            actions = np.where(explores, random_actions, outputs["action"].numpy())
+            return PolicyOutput(actions, {"values": outputs["q_values"].numpy().max(1)})
+
+        return Draws({}, choose)
 
 
 class PQN(Algorithm):
@@ -77,12 +81,12 @@ class PQN(Algorithm):
         return self.epsilon.at(at.agent_steps, max(1, round(self.exploration_fraction * at.budget)))
 
     def loss(self, network: QNetwork, observation: Observation, batch: Tensors) -> Tensors:
-        q_values = network(observation).gather(1, batch["actions"][:, None]).squeeze(1)
+        q_values = of_actions(network(observation), batch["actions"])
         errors = batch["returns"] - q_values
         return {"loss": errors.square(), "q_value": q_values, "td_error": errors.abs()}
 
     def learner(self, network: QNetwork, context: LearnerContext) -> Update:
-        loss = functools.partial(context.compiled(self.loss), network)
+        loss = context.compiled(self.loss)
 
         def update(rollout: RolloutBatch, at: Progress) -> None:
             # The targets are computed once a round, and an exploratory action does not cut the trace.
@@ -93,7 +97,7 @@ class PQN(Algorithm):
             )
             columns = {"actions": rollout.actions, "returns": returns}
             for observation, batch in rollout.minibatches(columns, self.epochs, self.minibatch_size):
-                context.minimize(loss(observation, batch))
+                context.step(loss, network, observation, batch)
 
         return update
 

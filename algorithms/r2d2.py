@@ -12,6 +12,7 @@ from ..core.protocols import LearnerContext, Observation, PolicyContext, Progres
 from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
+from ..networks.distributions import of_actions
 from ..networks.initialization import linear_with_init
 from ..networks.observations import masked
 from ..networks.torso import Torso
@@ -96,7 +97,7 @@ class R2D2(QLearning):
             target_output = self.unrolled(target, batch)
             best = (output if self.double else target_output).argmax(2, keepdim=True)
             returns = n_step_returns(batch, self._unscaled(target_output.gather(2, best).squeeze(2)), self.n_step)
-        predicted = output[:, :-1].gather(2, batch.actions[:, :, None]).squeeze(2)
+        predicted = of_actions(output[:, :-1], batch.actions)
         errors = torch.where(batch.is_step, (rescaled(returns) if self.value_rescaling else returns) - predicted, 0)
 
         sizes, steps = errors.detach().abs(), batch.is_step.sum(1).clamp(min=1)
@@ -109,9 +110,7 @@ class R2D2(QLearning):
         target, terms_of = context.target_network(), context.compiled(self.terms)
 
         def update(batch: SequenceBatch, at: Progress) -> Tensor:
-            terms, priorities = terms_of(network, target, batch)
-            priorities = priorities.clone()  # a compiled loss's results last only until the optimiser step
-            context.minimize(terms)
+            _, priorities = context.step(terms_of, network, target, batch)
             self.refresh_target(context, at)
             return priorities
 

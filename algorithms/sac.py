@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from ..core.algorithm import Algorithm, TransitionSpec
 from ..core.numbers import Count, Positive, PositiveCount, Real
 from ..core.protocols import (
-    ActingPolicy,
+    Draws,
     LearnerContext,
     Observation,
     PolicyContext,
     PolicyOutput,
     Progress,
+    SplitPolicy,
     Tensors,
     TimeStep,
     TransitionBatch,
@@ -25,7 +26,7 @@ from ..core.protocols import (
 from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
-from ..networks.distributions import Gaussian
+from ..networks.distributions import Gaussian, from_outputs
 from ..networks.initialization import initialize, linear_with_init
 from ..networks.torso import Torso, hidden_layers
 
@@ -80,7 +81,7 @@ class Temperature(nn.Module):
         self.log = nn.Parameter(torch.full((1,), math.log(start)), requires_grad=is_learned)
 
 
-class SquashedSampling(ActingPolicy):
+class SquashedSampling(SplitPolicy):
     def __init__(self, network: Actor, context: PolicyContext, random_steps: int) -> None:
         self._network, self._context, self._random_steps = network, context, random_steps
 
@@ -92,14 +93,21 @@ class SquashedSampling(ActingPolicy):
             "pre_tanh_std": gaussian.log_std.exp(),
         }, state
 
-    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+    def draw(self, step: TimeStep, at: Progress) -> Draws:
         rng, evaluation = self._context.rng, self._context.evaluation
         if evaluation is None and at.agent_steps < self._random_steps:
-            return PolicyOutput(rng.uniform(-1, 1, (len(step.first), self._context.spaces.action_count)))
-        gaussian = self._network(step.observation)
-        return PolicyOutput(
-            np.tanh(gaussian.mean.numpy() if evaluation and evaluation.greedy else gaussian.sample(rng))
-        )
+            actions = rng.uniform(-1, 1, (len(step.first), self._context.spaces.action_count))
+            return Draws(None, lambda _: PolicyOutput(actions))
+
+        def choose(outputs: Tensors) -> PolicyOutput:
+            gaussian = from_outputs(outputs)
+            is_greedy = evaluation and evaluation.greedy
+            return PolicyOutput(np.tanh(gaussian.mode().numpy() if is_greedy else gaussian.sample(rng)))
+
+        return Draws({}, choose)
+
+    def forward(self, step: TimeStep, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        return self._network(step.observation).outputs(), state
 
 
 class SAC(Algorithm):
@@ -167,11 +175,9 @@ class SAC(Algorithm):
 
         def update(batch: TransitionBatch, at: Progress) -> Tensor:
             noise = context.draw(lambda rng, rows: rng.standard_normal((rows, 2, batch.actions.shape[1]), np.float32))
-            terms = terms_of(network, critics, target, temperature.log, batch, noise)
-            priorities = terms["td_error"].detach().clone()
-            context.minimize(terms)
+            terms = context.step(terms_of, network, critics, target, temperature.log, batch, noise)
             context.update_target(self.target_tau)
-            return priorities
+            return terms["td_error"]
 
         return update
 

@@ -23,20 +23,19 @@ from ..core.protocols import (
 )
 from ..core.section import Only
 from ..core.sections import NetConfig
-from ..core.spaces import Array, Spaces
+from ..core.spaces import Spaces
+from ..networks.distributions import of_actions
 from ..networks.initialization import with_init
-from ..networks.noisy import NoisyLinear, resample_noise
+from ..networks.noisy import NoisyLinear, draw_noise, set_noise
 from ..networks.observations import masked
 from ..networks.torso import Torso
 from .policies import EpsilonGreedy
 from .q_learning import QLearning
-from .value_losses import mean_terms, of_actions, soft_policy
+from .value_losses import mean_terms, soft_policy
 
 _NOISY = Only("with algo.noisy on", lambda algo: algo.noisy)
 _MUNCHAUSEN = Only("with algo.munchausen on", lambda algo: algo.munchausen)
 _GREEDY_TARGET = Only("with algo.munchausen off, whose target picks no action", lambda algo: not algo.munchausen)
-# The terms of an update, from its batch and the copies of s and of s'.
-Loss: TypeAlias = Callable[[TransitionBatch, Sequence[Observation], Sequence[Observation], Progress], Tensors]
 
 
 class Levels(NamedTuple):
@@ -48,6 +47,8 @@ class Levels(NamedTuple):
 
 
 OWN_LEVELS = Levels()
+# The terms of an update, from its batch, the copies of s and of s', the levels and the run's agent steps.
+Loss: TypeAlias = Callable[[TransitionBatch, Sequence[Observation], Sequence[Observation], Levels, int], Tensors]
 
 
 class ActionValueNetwork(Torso):
@@ -75,9 +76,9 @@ class ActionValueNetwork(Torso):
         """The expected returns in an output of the network."""
         raise NotImplementedError
 
-    def sampled(self, observation: Observation, rng: np.random.Generator) -> Tensor:
-        """The output to act on."""
-        return self(observation)  # type: ignore[no-any-return]
+    def policy_levels(self, rng: np.random.Generator, rows: int) -> Tensor | None:
+        """The quantile levels to act on, for a network that takes them."""
+        return None
 
 
 class NoisyEpsilonGreedy(EpsilonGreedy):
@@ -91,14 +92,20 @@ class NoisyEpsilonGreedy(EpsilonGreedy):
 
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
         if not self._is_noisy:  # another policy may have left noise in the network
-            resample_noise(self._network.noisy_layers, None)
+            set_noise(self._network.noisy_layers, None)
         return super().outputs(step, state)
 
-    def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
+    def noise(self) -> Tensors:
         network, rng = self._network, self.context.rng
-        resample_noise(network.noisy_layers, rng if self._is_noisy else None)
-        q_values = network.q_values(network.sampled(step.observation, rng))
-        return masked(q_values, step.observation).argmax(1).numpy(), state
+        noise = {"weights": draw_noise(network.noisy_layers, rng)} if self._is_noisy and network.noisy_layers else {}
+        levels = network.policy_levels(rng, len(self.context.envs))
+        return noise if levels is None else noise | {"levels": levels}
+
+    def forward(self, step: TimeStep, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        network = self._network
+        set_noise(network.noisy_layers, noise.get("weights"))
+        q_values = network.q_values(_output(network, step.observation, noise.get("levels")))
+        return {"action": masked(q_values, step.observation).argmax(1)}, state
 
 
 class _NoiseSettings(Algorithm):
@@ -195,26 +202,32 @@ class TransitionQLearning(QLearning, _NoiseSettings):
 
     def batch_loss(self, network: Any, target: Any, context: LearnerContext) -> Loss:
         terms = context.compiled(self.terms)
-        return lambda batch, befores, afters, _: terms(
-            network, target, batch, befores, afters, self.draw_levels(context)
-        )
+        return lambda batch, befores, afters, levels, _: terms(network, target, batch, befores, afters, levels)
 
     def learner(self, network: ActionValueNetwork, context: LearnerContext) -> Update:
         target = context.target_network()
         assert isinstance(target, ActionValueNetwork)
         batch_loss = self.batch_loss(network, target, context)
+        noisy_layers = [*network.noisy_layers, *target.noisy_layers]
+
+        def terms_and_priorities(
+            batch: TransitionBatch, shifted: Sequence[Observation], levels: Levels, agent_steps: int
+        ) -> tuple[Tensors, Tensor]:
+            befores = shifted[: len(shifted) // 2] or [batch.observation]
+            afters = shifted[len(shifted) // 2 :] or [batch.next_observation]
+            terms = batch_loss(batch, befores, afters, levels, agent_steps)
+            priorities = terms.get("td_error", terms["loss"]).detach().abs()
+            return terms | {"loss": batch.weights * terms["loss"]}, priorities
 
         def update(batch: TransitionBatch, at: Progress) -> Tensor:
             if self.noisy:
-                resample_noise([*network.noisy_layers, *target.noisy_layers], context.rng)
-            befores, afters = [batch.observation], [batch.next_observation]
+                set_noise(noisy_layers, draw_noise(noisy_layers, context.rng))
+            shifted = []
             if context.drq.enabled:
-                shifted = context.augmented(befores * (copies := context.drq.copies) + afters * copies)
-                befores, afters = shifted[:copies], shifted[copies:]
-
-            terms = batch_loss(batch, befores, afters, at)
-            priorities = terms.get("td_error", terms["loss"]).detach().abs()
-            context.minimize(terms | {"loss": batch.weights * terms["loss"]})
+                copies = context.drq.copies
+                shifted = context.augmented([batch.observation] * copies + [batch.next_observation] * copies)
+            steps = at.agent_steps if self.custom_loss else 0  # each new whole number would need a new graph
+            _, priorities = context.step(terms_and_priorities, batch, shifted, self.draw_levels(context), steps)
             self.refresh_target(context, at)
             return priorities
 
@@ -222,7 +235,7 @@ class TransitionQLearning(QLearning, _NoiseSettings):
 
     def priorities(self, network: ActionValueNetwork, batch: TransitionBatch) -> Tensor:
         """As in Ape-X, the actor's network stands in for the target network."""
-        resample_noise(network.noisy_layers, None)
+        set_noise(network.noisy_layers, None)
         return self.terms(network, network, batch, [batch.observation], [batch.next_observation])["td_error"]
 
     def options(self) -> set[str]:

@@ -55,11 +55,6 @@ def soft_policy(q_values: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     return logits.softmax(1), advantages - temperature * logits.logsumexp(1, keepdim=True)
 
 
-def of_actions(output: Tensor, actions: Tensor) -> Tensor:
-    """From `output` [B, actions, ...], what belongs to each row's action."""
-    return output[torch.arange(len(actions), device=actions.device), actions]
-
-
 def masked_output(network: Callable[[Observation], Tensor], observation: Observation) -> Tensor:
     """Q-values with forbidden actions ruled out. Under C51 those get all their mass on the lowest atom."""
     output = network(observation)

@@ -122,15 +122,16 @@ game = Game()
 
 
 class ComparedPolicy(NoisyEpsilonGreedy):
-    def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
-        actions, state = super().greedy_actions(step, state)
+    def forward(self, step: TimeStep, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        outputs, state = super().forward(step, state, noise)
+        actions = outputs["action"]
         frames, network = stacks(step.observation), self._network
         output = log_probabilities(dict(network.named_parameters()), dict(network.named_buffers()), frames)
         q_values = output[0].exp() @ SUPPORT
         agrees["observations"].append(np.array_equal(frames[0], game.frames[-1]))
         agrees["actions"].append(bool(q_values[actions[0]] >= q_values.max() - TIE / 10))
         game.step(int(actions[0]))
-        return actions, state
+        return outputs, state
 
 
 class ComparedDER(DQN):

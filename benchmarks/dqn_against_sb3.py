@@ -89,11 +89,11 @@ peer = Peer()
 
 
 class ComparedPolicy(NoisyEpsilonGreedy):
-    def greedy_actions(self, step: TimeStep, state: Tensors) -> tuple[Array, Tensors]:
-        actions, state = super().greedy_actions(step, state)
-        for q_values, action in zip(peer.agent.q_net(stacks(step.observation)), actions, strict=True):
+    def forward(self, step: TimeStep, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        outputs, state = super().forward(step, state, noise)
+        for q_values, action in zip(peer.agent.q_net(stacks(step.observation)), outputs["action"], strict=True):
             agrees["greedy actions"].append(bool(q_values[action] >= q_values.max() - TIE))
-        return actions, state
+        return outputs, state
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
         output = super().act(step, state, at)

@@ -33,6 +33,7 @@ _NOT_HYPERPARAMETERS = (
     "learner.threads",
     "learner.deterministic",
     "learner.compile",
+    "learner.graphs",
     "net.kernels",
 )
 

@@ -26,6 +26,7 @@ class Weights:
 
     version: int
     arrays: dict[str, Array]
+    on_card: Mapping[str, Any] | None = None  # the same as tensors, for a policy on the learner's GPU
 
     def sha256(self) -> str:
         digest = hashlib.sha256()

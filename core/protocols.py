@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeAlias, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,8 @@ Observation: TypeAlias = Mapping[str, "Tensor"]
 Module = TypeVar("Module", bound="nn.Module")
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+# A step's terms, alone or with what else the update needs of it.
+Stepped = TypeVar("Stepped", bound="Tensors | tuple[Tensors, Any]")
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,31 @@ class ActingPolicy(abc.ABC):
 
     @abc.abstractmethod
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput: ...
+
+
+class Draws(NamedTuple):
+    """The random part of a policy's step."""
+
+    noise: Tensors | None  # for the pass over the network; None where the actions need no pass
+    choose: Callable[[Tensors], PolicyOutput]  # from the pass's outputs, on the CPU
+
+
+class SplitPolicy(ActingPolicy):
+    """A policy that keeps its draws apart from its pass over the network, so that a GPU can replay the pass."""
+
+    @abc.abstractmethod
+    def draw(self, step: TimeStep, at: Progress) -> Draws: ...
+
+    def forward(self, step: TimeStep, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        """The pass: a pure function of its tensors and the weights."""
+        return self.outputs(step, state)
+
+    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+        noise, choose = self.draw(step, at)
+        if noise is None and not state:
+            return choose({})
+        outputs, state = self.forward(step, state, noise or {})
+        return replace(choose(outputs), state=state)
 
 
 class RolloutBatch(Protocol):
@@ -174,9 +201,21 @@ class LearnerContext(Protocol):
 
         `sample(rng, batch_size)` gives them for the whole batch, and each learner keeps its own rows."""
 
+    def step(self, function: Callable[..., Stepped], *arguments: Any) -> Stepped:
+        """Calls `function(*arguments)`, and minimises the terms that it returns. It may also return a pair, of the
+        terms and anything else, such as priorities. `step` returns the same, without gradients.
+
+        A GPU replays all of that as a CUDA graph, which runs no Python. So give it the same function every time, and
+        pass all that changes as arguments: tensors and floats, also inside dicts, tuples and batches. The floats then
+        reach the function as tensors."""
+
+    @property
+    def uses_graphs(self) -> bool:
+        """Whether `step` may replay a graph. If not, its arguments may also be tensors with a gradient."""
+
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
         """One optimiser step on the mean of `terms["loss"]`, for every parameter that it gives a gradient. The mean
-        of every term is logged under its name."""
+        of every term is logged under its name. It is never a graph."""
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean over the rows of all learners, without a gradient. Each gets the same, so it may decide a branch."""

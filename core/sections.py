@@ -213,6 +213,7 @@ class LearnerConfig(Section):
     bfloat16: bool = False
     compile: bool = False
     deterministic: bool = True
+    graphs: bool = True
 
 
 class EvalConfig(Section):

@@ -55,7 +55,7 @@ class QuantileDQN(joyride.Algorithm):
     def learner(self, network: QuantileNetwork, context: joyride.LearnerContext) -> Callable[..., Tensor]:
         target_network = context.target_network()
 
-        def update(batch: joyride.TransitionBatch, at: joyride.Progress) -> Tensor:
+        def loss(batch: joyride.TransitionBatch) -> tuple[dict[str, Tensor], Tensor]:
             rows = torch.arange(len(batch.actions), device=batch.actions.device)
             next_quantiles = target_network(batch.next_observation)
             best = next_quantiles[rows, joyride.masked(next_quantiles.mean(2), batch.next_observation).argmax(1)]
@@ -63,11 +63,13 @@ class QuantileDQN(joyride.Algorithm):
 
             predicted = network(batch.observation)[rows, batch.actions]
             losses = quantile_huber_loss(predicted, target)
-            context.minimize({"loss": batch.weights * losses, "q_value": predicted})
+            return {"loss": batch.weights * losses, "q_value": predicted}, losses
 
+        def update(batch: joyride.TransitionBatch, at: joyride.Progress) -> Tensor:
+            _, priorities = context.step(loss, batch)
             if at.is_due(self.target_every_steps):
                 context.update_target()
-            return losses  # the priorities
+            return priorities
 
         return update
 

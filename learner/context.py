@@ -14,16 +14,17 @@ from ..core import seeds
 from ..core.algorithm import Algorithm
 from ..core.errors import InputError
 from ..core.experience import State, Weights
-from ..core.protocols import Arguments, Module, Observation, Progress, Result
+from ..core.protocols import Arguments, Module, Observation, Progress, Result, Stepped
 from ..core.sections import DrqConfig
 from ..core.spaces import Array
+from ..networks import trees
 from ..networks.normalization import RunningMeanStd, Summed, reward_scaler
 from ..networks.torch_state import torch_seeded
 from ..networks.torso import update_input_statistics
 from ..networks.weights import export_weights, load_weights
 from .data_parallel import DataParallel
 from .device import Device
-from .metrics import Diverged, Metrics, check_names
+from .metrics import Diverged, Means, Metrics, check_names
 from .optimizers import build_optimizers
 
 
@@ -53,12 +54,19 @@ class Context:
         self._rng: np.random.Generator | None = None
         self._lr: float | None = None  # of the last step since the metrics were taken
         self._has_stepped = False  # in this process
+        self._is_in_step = False
+        self._graphs = device.graphs("the update", warn)
+        self._obstacle: str | None = None  # to graphs, where it is known from the start
+        self.shares_card = False  # with an actor in this process, which then takes the weights there
+        self.after_step: Callable[[], None] = lambda: None  # work for the host, while a GPU is busy with the step
         self._targets: dict[str, nn.Module] = {}  # by the kept module's name; the network's has an empty one
         self._kept: dict[str, nn.Module] = {}
 
         with device.computing(), torch_seeded(seeds.generator(seed, seeds.Stream.LEARNER_WEIGHTS)):
             self._update: Callable[[Any, Progress], Any] = algo.learner(self.network, self)
         self._optimizers = build_optimizers(algo, self._trained)
+        if self._graphs is not None:
+            self._obstacle = _obstacle_to_graphs(algo, parallel) or self._optimizers.make_capturable()
         # A kept module with a target network is a critic, and as much work as the network.
         critics = [self._kept[name] for name in self._targets if name]
         for module in (self.network, *critics, *self._targets.values()):
@@ -66,8 +74,13 @@ class Context:
 
     @property
     def rng(self) -> np.random.Generator:
+        self._check_between_steps("rng or context.draw")
         self._rng = self._rng or seeds.generator(self.seed, seeds.Stream.LEARNER_NOISE, self._at.index)
         return self._rng
+
+    @property
+    def uses_graphs(self) -> bool:
+        return self._graphs is not None and self._obstacle is None
 
     @property
     def target(self) -> nn.Module | None:
@@ -76,22 +89,16 @@ class Context:
     def draw(self, sample: Callable[[np.random.Generator, int], Array]) -> Tensor:
         return self.device.upload(sample(self.rng, self.batch_size)[self._own_rows])
 
+    def step(self, function: Callable[..., Stepped], *arguments: Any) -> Stepped:
+        self._check_between_steps("step")
+        result: Stepped
+        result, means = self.call(self._step, function, self._next_lr(), *arguments)
+        self._count_step(means)
+        return result
+
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
-        check_names(terms)
-        means = {name: term.mean() if term.ndim else term for name, term in terms.items()}
-        if not self._has_stepped:
-            self._warn_of_untrained_parameters(means["loss"])
-        parameters = self._optimizers.backward(means["loss"])
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        self.parallel.average(gradients, self.batch_size)
-        norm = nn.utils.get_total_norm(gradients)
-        if self.algo.max_grad_norm:
-            nn.utils.clip_grads_with_norm_(parameters, self.algo.max_grad_norm, norm)
-        self._lr = self.algo.lr.at_update(self.updates, self._at.agent_steps, self._at.budget)
-        self._optimizers.step(self._lr)
-        self.updates, self._has_stepped = self.updates + 1, True
-        self.metrics.add_terms(means | {"grad_norm": norm}, self.batch_size)
-        self.device.step_done()
+        self._check_between_steps("minimize")
+        self._count_step(self._descend(terms, self._next_lr()))
 
     def mean(self, values: Tensor) -> Tensor:
         mean = values.detach().float().mean()
@@ -99,6 +106,7 @@ class Context:
         return mean
 
     def log(self, **values: float) -> None:
+        self._check_between_steps("log")
         check_names(values)
         self.metrics.add_values(values)
 
@@ -113,6 +121,7 @@ class Context:
         return self._targets[name]
 
     def update_target(self, tau: float = 1.0) -> None:
+        self._check_between_steps("update_target")
         if not self._targets:
             raise InputError(f"{self.algo.name} calls context.update_target, but not context.target_network before")
         for name, target in self._targets.items():
@@ -130,6 +139,7 @@ class Context:
         return module
 
     def augmented(self, observations: Sequence[Observation]) -> list[Observation]:
+        self._check_between_steps("augmented")
         # Drawn for the whole batch, so that the number of ranks does not change them.
         rng = seeds.generator(self.seed, seeds.Stream.AUGMENTATION, self.updates)
         drawn = rng.integers(-self.drq.pad, self.drq.pad + 1, (len(observations), self.batch_size, 2))
@@ -141,6 +151,15 @@ class Context:
 
     def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return self.device.compiled(function)
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Through a CUDA graph, where the learner uses them."""
+        if self._graphs is None:
+            return function(*arguments)
+        if self._obstacle is not None:
+            self._graphs.capturing.give_up(self._obstacle)
+            return function(*arguments)
+        return self._graphs.call(function, *arguments)
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
@@ -171,12 +190,14 @@ class Context:
 
     def weights(self, version: int) -> Weights:
         with self.device.computing():
+            # Copied first, so that the export's wait covers it.
+            on_card = trees.map_tensors(torch.clone, self.network.state_dict()) if self.shares_card else None
             arrays = export_weights(self.network)
             for name, array in arrays.items():
                 # The sum is the quick test, but it may overflow.
                 if not math.isfinite(torch.from_numpy(array).sum()) and not np.isfinite(array).all():
                     raise Diverged(name, self.updates)
-        return Weights(version, arrays)
+        return Weights(version, arrays, on_card)
 
     def state_dict(self) -> State:
         state = {"network": export_weights(self.network), "updates": self.updates, **self._optimizers.state_dict()}
@@ -208,6 +229,50 @@ class Context:
     def _own_rows(self) -> Array | slice:
         return self.parallel.shard(self.batch_size) if self.positions is None else self.positions
 
+    def _next_lr(self) -> float:
+        self._lr = self.algo.lr.at_update(self.updates, self._at.agent_steps, self._at.budget)
+        return self._lr
+
+    def _step(self, function: Callable[..., Stepped], lr: float | Tensor, *arguments: Any) -> tuple[Stepped, Means]:
+        """All that a graph holds."""
+        self._is_in_step = True
+        try:
+            result = function(*arguments)
+        finally:
+            self._is_in_step = False
+        terms = result[0] if isinstance(result, tuple) else result
+        return trees.map_tensors(Tensor.detach, result), self._descend(terms, lr)
+
+    def _descend(self, terms: Mapping[str, Tensor], lr: float | Tensor) -> Means:
+        if not isinstance(terms, Mapping) or "loss" not in terms:
+            raise InputError(f"a step of {self.algo.name} needs a dict of tensors, with one named 'loss'")
+        check_names(terms)
+        means = {name: term.mean() if term.ndim else term for name, term in terms.items()}
+        if not self._has_stepped:
+            self._warn_of_untrained_parameters(means["loss"])
+        parameters = self._optimizers.backward(means["loss"])
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        self.parallel.average(gradients, self.batch_size)
+        norm = nn.utils.get_total_norm(gradients)
+        if self.algo.max_grad_norm:
+            nn.utils.clip_grads_with_norm_(parameters, self.algo.max_grad_norm, norm)
+        self._optimizers.step(lr)
+        return Means.of(means | {"grad_norm": norm})
+
+    def _count_step(self, means: Means) -> None:
+        self.updates += 1
+        self._has_stepped = True
+        self.metrics.add_means(means, self.batch_size)
+        self.after_step()
+
+    def _check_between_steps(self, method: str) -> None:
+        """On any device, so that what works on a CPU is not repeated in silence by a GPU's graph."""
+        if self._is_in_step:
+            raise InputError(
+                f"{self.algo.name} uses context.{method} in the function that it gives to context.step, which a GPU "
+                "runs only once; use it in the update, and pass what it gives as an argument"
+            )
+
     def _check_setting_up(self, method: str) -> None:
         if hasattr(self, "_optimizers"):
             raise InputError(f"{self.algo.name} calls context.{method} in its update; call it in learner() instead")
@@ -219,6 +284,12 @@ class Context:
                 f"the loss depends on parameters that are neither trained nor saved, of shapes {sorted(shapes)}. To "
                 "train them, make the loss a torch.nn.Module class that holds them, or give them to context.keep"
             )
+
+
+def _obstacle_to_graphs(algo: Algorithm, parallel: DataParallel) -> str | None:
+    if algo.custom_loss:
+        return "a custom loss may depend on the step, or on anything else in Python"
+    return "several learners wait for each other in every step" if parallel.size > 1 else None
 
 
 def _parameters_behind(loss: Tensor) -> Iterator[Tensor]:

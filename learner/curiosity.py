@@ -11,6 +11,7 @@ from ..networks.normalization import RewardScaler
 from ..networks.torso import Torso
 from ..networks.weights import export_weights, load_weights
 from .context import Context
+from .metrics import Means
 from .optimizers import Optimizers
 
 _WIDTH = 256
@@ -51,6 +52,8 @@ class Curiosity:
         self.network = network.to(context.device.torch).train()
         adam = torch.optim.Adam(self.network.parameters(), config.lr, fused=True)
         self._optimizer = Optimizers(dict(self.network.named_parameters()), [adam], config.lr)
+        if context.uses_graphs:
+            self._optimizer.make_capturable()
         # The root mean square and not the std, which is near 0 where all transitions are about as hard to predict.
         self._scaler = RewardScaler(around_zero=True).to(context.device.torch)
 
@@ -69,14 +72,9 @@ class Curiosity:
 
     def train(self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int) -> Tensor:
         """One step on (1 - β) inverse loss + β forward loss. Returns the errors from before the step."""
-        with self._context.device.autocast():
-            inverse_losses, forward_losses = self.network.losses(observations, actions, next_observations)
-        inverse, forward, beta = inverse_losses.mean(), forward_losses.mean(), self.config.forward_weight
-        parameters = self._optimizer.backward((1 - beta) * inverse + beta * forward)
-        self._context.parallel.average([each.grad for each in parameters if each.grad is not None], batch_size)
-        self._optimizer.step(self.config.lr)
-        self._context.metrics.add_terms({"icm_inverse_loss": inverse, "icm_forward_loss": forward}, batch_size)
-        return forward_losses.detach()
+        errors, means = self._context.call(self._step, observations, actions, next_observations, batch_size)
+        self._context.metrics.add_means(means, batch_size)
+        return errors
 
     def update(self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int) -> Tensor:
         """Trains on a batch from replay, and returns its bonuses from before the step."""
@@ -91,3 +89,14 @@ class Curiosity:
         self._optimizer.load_state_dict(state)
         if self.config.bonus_weight is None:
             load_weights(self._scaler, state["scaler"])
+
+    def _step(
+        self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int
+    ) -> tuple[Tensor, Means]:
+        with self._context.device.autocast():
+            inverse_losses, forward_losses = self.network.losses(observations, actions, next_observations)
+        inverse, forward, beta = inverse_losses.mean(), forward_losses.mean(), self.config.forward_weight
+        parameters = self._optimizer.backward((1 - beta) * inverse + beta * forward)
+        self._context.parallel.average([each.grad for each in parameters if each.grad is not None], batch_size)
+        self._optimizer.step(self.config.lr)
+        return forward_losses.detach(), Means.of({"icm_inverse_loss": inverse, "icm_forward_loss": forward})

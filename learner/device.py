@@ -2,15 +2,12 @@
 
 import contextlib
 import itertools
-import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
-import torch.utils.deterministic
 from torch import Tensor, nn
 
 from ..core.errors import InputError
@@ -18,7 +15,8 @@ from ..core.machine import GPU_LEARNER_CORES
 from ..core.protocols import Arguments, Result
 from ..core.sections import LearnerConfig
 from ..core.spaces import Array, Spaces
-from ..networks.torch_state import torch_defaults, torch_threads
+from ..networks.graphs import Capturing, Graphs
+from ..networks.torch_state import cuda_switches, torch_defaults, torch_threads
 
 _FEWEST_PARAMETERS_FOR_GPU = 250_000  # a smaller vector network takes less time to compute than its kernels to launch
 _ALIGNMENT = 512  # bytes, as CUDA's allocator aligns: which kernel runs can depend on it
@@ -39,8 +37,7 @@ class Device:
         self.name = f"{self.torch} ({torch.cuda.get_device_name(self.torch)})" if self.is_cuda else "cpu"
         self.threads = min(config.threads, GPU_LEARNER_CORES) if self.is_cuda else config.threads
         self._uploads = torch.cuda.Stream(self.torch) if self.is_cuda else None
-        if self.is_cuda and config.deterministic:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
+        self._stream = torch.cuda.Stream(self.torch) if self.is_cuda else None  # the default one cannot be captured
 
     @property
     def memory_bytes(self) -> int:
@@ -68,6 +65,10 @@ class Device:
         packed.record_stream(computing)
         return [packed[at].view(dtype).view(a.shape) for at, dtype, a in zip(places, dtypes, arrays, strict=True)]
 
+    def graphs(self, what: str, warn: Callable[[str], None]) -> Graphs | None:
+        """None on a CPU."""
+        return Graphs(Capturing(what, warn, self._config.graphs), self.torch) if self.is_cuda else None
+
     def prepare(self, network: nn.Module) -> None:
         """Has the network's forward pass obey `learner.bfloat16` and `learner.compile`."""
         forward = network.forward
@@ -90,17 +91,10 @@ class Device:
         return with_tensors if self._config.compile else function
 
     def _compile(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        """On CUDA its results lie in a graph's memory, and last until the optimiser step is done."""
-        if not self._config.compile:
-            return function
-        return torch.compile(function, dynamic=False, mode="reduce-overhead" if self.is_cuda else None)
+        return torch.compile(function, dynamic=False) if self._config.compile else function
 
     def eager(self) -> contextlib.AbstractContextManager[None]:
         return torch.compiler.set_stance("force_eager") if self._config.compile else nullcontext()
-
-    def step_done(self) -> None:
-        if self._config.compile:
-            torch.compiler.cudagraph_mark_step_begin()
 
     def autocast(self) -> torch.autocast:
         # Uncached, as a weight that is first cast under no_grad would otherwise get no gradient.
@@ -109,30 +103,20 @@ class Device:
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
         """Sets torch's process-wide switches for the learner, and puts them back."""
-        determinism = _determinism(self._config.deterministic) if self.is_cuda else nullcontext()
-        with torch_threads(self.threads), torch_defaults(), determinism:
+        on_card = nullcontext() if self._stream is None else self._on_card(self._stream)
+        with torch_threads(self.threads), torch_defaults(), on_card:
             yield
 
-
-@contextlib.contextmanager
-def _determinism(on: bool) -> Iterator[None]:
-    cudnn, memory = torch.backends.cudnn, torch.utils.deterministic
-    before = torch.are_deterministic_algorithms_enabled(), cudnn.benchmark, memory.fill_uninitialized_memory  # type: ignore[attr-defined]
-    torch.use_deterministic_algorithms(on)
-    # Nothing here reads memory before writing it, and filling it would add a kernel launch to most operations.
-    cudnn.benchmark, memory.fill_uninitialized_memory = not on, False  # type: ignore[attr-defined]
-    try:
-        yield
-    except RuntimeError as error:
-        if not (found := re.search(r"(\S+) does not have a deterministic implementation", str(error))):
-            raise
-        raise InputError(
-            f"the network or the loss uses {found[1]}, which has no deterministic form on CUDA. Replace that layer, or "
-            "set learner.deterministic=false, after which runs no longer repeat bit for bit"
-        ) from None
-    finally:
-        torch.use_deterministic_algorithms(before[0])
-        cudnn.benchmark, memory.fill_uninitialized_memory = before[1:]  # type: ignore[attr-defined]
+    @contextlib.contextmanager
+    def _on_card(self, stream: torch.cuda.Stream) -> Iterator[None]:
+        """On a stream that keeps in order with the caller's."""
+        outer = torch.cuda.current_stream(self.torch)
+        stream.wait_stream(outer)
+        try:
+            with cuda_switches(self._config.deterministic), torch.cuda.stream(stream):
+                yield
+        finally:
+            outer.wait_stream(stream)
 
 
 def _as_float32(output: Any) -> Any:

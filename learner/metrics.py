@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.errors import InputError, RunError
+from ..networks.transfers import download
 from .data_parallel import DataParallel
 
 # What a run logs beside an algorithm's terms.
@@ -36,6 +38,17 @@ def check_names(names: Iterable[object]) -> None:
             raise InputError(f"a logged term is named {name!r}, which is a built-in metric; rename it")
 
 
+class Means(NamedTuple):
+    """Named numbers in one tensor."""
+
+    names: tuple[str, ...]
+    values: Tensor
+
+    @staticmethod
+    def of(terms: Mapping[str, Tensor]) -> "Means":
+        return Means(tuple(terms), torch.stack([value.detach().float() for value in terms.values()]))
+
+
 class Metrics:
     def __init__(self, parallel: DataParallel, warn: Callable[[str], None]) -> None:
         self._parallel, self._warn = parallel, warn
@@ -44,10 +57,10 @@ class Metrics:
         self._values: dict[str, list[float]] = defaultdict(list)
         self._warned: set[str] = set()
 
-    def add_terms(self, terms: Mapping[str, Tensor], batch_size: int) -> None:
+    def add_means(self, means: Means, batch_size: int) -> None:
         """Takes means over this rank's shard of a batch. Nothing waits for the device or for other ranks."""
-        values = torch.stack([value.detach().float() for value in terms.values()])
-        self._names += terms
+        names, values = means
+        self._names += names
         self._tensors.append(values if self._parallel.size == 1 else values.mul_(self._parallel.share(batch_size)))
 
     def add_values(self, values: Mapping[str, float]) -> None:
@@ -61,7 +74,7 @@ class Metrics:
             for name, numbers in of_rank.items():
                 logged[name] += numbers
         if self._tensors:
-            terms = self._parallel.all_reduce(torch.cat(self._tensors)).tolist()
+            terms = download(self._parallel.all_reduce(torch.cat(self._tensors)))().tolist()
             for name, value in zip(self._names, terms, strict=True):
                 logged[name].append(value)
         values = {name: np.array(each) for name, each in logged.items()}

@@ -1,7 +1,9 @@
 """The optimisers that `algo.optimizer` names, and their state as it is stored: by parameter name."""
 
+import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from ..core.algorithm import TORCH_OPTIMIZERS, Algorithm
 from ..core.errors import InputError
 from ..core.experience import State
 from ..core.keywords import with_keywords
+from ..core.spaces import Array
+from ..networks import trees
 from ..networks.initialization import is_head
 from ..networks.weights import to_arrays
 
@@ -40,7 +44,10 @@ class TensorFlowRMSProp(Optimizer):
             torch._foreach_addcmul_(mean_squares, gradients, gradients, value=1 - self.DECAY)
             roots = torch._foreach_add(mean_squares, group["eps"])
             torch._foreach_sqrt_(roots)
-            torch._foreach_addcdiv_(parameters, gradients, roots, value=-group["lr"])
+            if isinstance(lr := group["lr"], Tensor):  # as in a CUDA graph, where a number would stay as it was
+                torch._foreach_addcdiv_(parameters, torch._foreach_mul(gradients, -lr), roots)
+            else:
+                torch._foreach_addcdiv_(parameters, gradients, roots, value=-lr)
 
 
 class Muon(Optimizer):
@@ -63,7 +70,11 @@ class Muon(Optimizer):
                 nesterov = weight.grad.lerp(momentum, decay).flatten(1)
                 # An orthogonal matrix's entries have a root mean square of 1 / sqrt(its longer side).
                 size = group["lr"] * group["scale"] * math.sqrt(max(nesterov.shape))
-                weight.sub_(orthogonalized(nesterov).view(weight.shape), alpha=size)
+                direction = orthogonalized(nesterov).view(weight.shape)
+                if isinstance(size, Tensor):
+                    weight.addcmul_(direction, size, value=-1)
+                else:
+                    weight.sub_(direction, alpha=size)
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:
@@ -90,6 +101,18 @@ class Optimizers:
         """They were made with `lr`. A parameter group that chose another rate keeps its ratio to the schedule."""
         self._parameters, self._optimizers = parameters, optimizers
         self._ratios = [[group["lr"] / lr if lr else 1 for group in each.param_groups] for each in optimizers]
+        self._is_capturable = False
+
+    def make_capturable(self) -> str | None:
+        """Lets a CUDA graph hold `step`, with a tensor for the rate. Otherwise it says what stands in the way."""
+        for optimizer in self._optimizers:
+            if not (type(optimizer) in (TensorFlowRMSProp, Muon) or _has_capturable_form(optimizer)):
+                return f"the optimiser {type(optimizer).__name__} has no form that a graph can hold"
+        warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")  # of the warm-up
+        self._is_capturable = True
+        for optimizer in self._optimizers:
+            self._mark(optimizer.param_groups)
+        return None
 
     def backward(self, loss: Tensor) -> list[Tensor]:
         """Returns the parameters that got a gradient."""
@@ -98,10 +121,10 @@ class Optimizers:
         loss.backward()
         return [parameter for parameter in self._parameters.values() if parameter.grad is not None]
 
-    def step(self, lr: float) -> None:
+    def step(self, lr: float | Tensor) -> None:
         for optimizer, ratios in zip(self._optimizers, self._ratios, strict=True):
             for group, ratio in zip(optimizer.param_groups, ratios, strict=True):
-                group["lr"] = lr * ratio
+                group["lr"] = lr if ratio == 1 else lr * ratio
             optimizer.step()
 
     def state_dict(self) -> State:
@@ -109,10 +132,9 @@ class Optimizers:
         by_name = {name: states.get(parameter, {}) for name, parameter in self._parameters.items()}
         # Some optimisers keep state in their groups too.
         groups = [[_without_parameters(group) for group in each.param_groups] for each in self._optimizers]
-        tensors: list[Tensor] = []
-        _map_leaves(state := {"optimizer": by_name, "optimizer_groups": groups}, Tensor, tensors.append)
-        arrays = iter(to_arrays([tensor.detach() for tensor in tensors]))
-        return _map_leaves(state, Tensor, lambda _: next(arrays))  # type: ignore[no-any-return]
+        state = {"optimizer": by_name, "optimizer_groups": groups}
+        arrays = iter(to_arrays([tensor.detach() for tensor in trees.tensors(state)]))
+        return trees.map_tensors(lambda _: next(arrays), state)
 
     def load_state_dict(self, state: State) -> None:
         names = {parameter: name for name, parameter in self._parameters.items()}
@@ -120,11 +142,18 @@ class Optimizers:
             loaded = optimizer.state_dict()
             for index, parameter in enumerate(p for group in optimizer.param_groups for p in group["params"]):
                 if saved := state["optimizer"].get(names[parameter]):
-                    loaded["state"][index] = _map_leaves(saved, np.ndarray, lambda a, p=parameter: _like(p, a))
+                    loaded["state"][index] = _map_arrays(functools.partial(_like, parameter), saved)
             if "optimizer_groups" in state:  # checkpoints of the first release hold none
                 for group, saved in zip(loaded["param_groups"], state["optimizer_groups"][number], strict=True):
-                    group |= _map_leaves(saved, np.ndarray, torch.tensor)
+                    group |= _map_arrays(torch.tensor, saved)
+            self._mark(loaded["param_groups"])
             optimizer.load_state_dict(loaded)
+
+    def _mark(self, groups: Iterable[dict[str, Any]]) -> None:
+        """Whether a group is capturable follows the device, and not the checkpoint."""
+        for group in groups:
+            if "capturable" in group:
+                group["capturable"] = self._is_capturable
 
 
 def build_optimizers(algo: Algorithm, modules: Mapping[str, nn.Module]) -> Optimizers:
@@ -164,6 +193,11 @@ def _of_torch(name: str, parameters: Sequence[Tensor], algo: Algorithm, **defaul
         raise InputError(f"algo.optimizer_kwargs = {algo.optimizer_kwargs}: torch's {name} says: {error}") from None
 
 
+def _has_capturable_form(optimizer: Optimizer) -> bool:
+    """A user's subclass may count or branch in Python."""
+    return type(optimizer).__module__.startswith("torch.optim.") and "capturable" in optimizer.defaults
+
+
 def _hidden_weights(modules: Iterable[nn.Module]) -> dict[Tensor, None]:
     return {
         layer.weight: None
@@ -184,9 +218,5 @@ def _like(parameter: Tensor, array: Any) -> Tensor:
     return torch.empty_like(parameter, dtype=tensor.dtype).copy_(tensor) if is_moment else tensor
 
 
-def _map_leaves(tree: Any, kind: type, function: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _map_leaves(value, kind, function) for key, value in tree.items()}
-    if isinstance(tree, list | tuple):
-        return [_map_leaves(value, kind, function) for value in tree]
-    return function(tree) if isinstance(tree, kind) else tree
+def _map_arrays(function: Callable[[Array], Tensor], tree: Any) -> Any:
+    return trees.map_leaves(lambda leaf: function(leaf) if isinstance(leaf, np.ndarray) else leaf, tree)

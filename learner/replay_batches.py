@@ -13,6 +13,7 @@ from ..networks.normalization import reward_scaler
 from ..networks.observations import named_parts
 from .context import Context
 from .curiosity import Curiosity
+from .metrics import Means
 from .rollout_frames import stacks
 
 
@@ -35,7 +36,7 @@ class TransitionBatches:
         before, actions, returns, discounts, after, weights = context.device.upload_all(shard)
         if self._curiosity:
             bonuses = self._curiosity.update(before, actions, after, count)
-            context.metrics.add_terms({"icm_bonus": bonuses.mean()}, count)
+            context.metrics.add_means(Means.of({"icm_bonus": bonuses.mean()}), count)
             returns = returns + bonuses
         observation, returns = named_parts(before, self._spaces), _normalized(context, returns)
         next_observation = next_observation or named_parts(after, self._spaces)

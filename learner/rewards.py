@@ -9,9 +9,11 @@ from ..core.experience import Rollout, State
 from ..core.spaces import Array, Spaces
 from ..networks.normalization import reward_scaler
 from ..networks.torso import update_input_statistics
+from ..networks.transfers import to_numpy
 from .context import Context
 from .curiosity import Curiosity
 from .curiosity_buffer import CuriosityBuffer
+from .metrics import Means
 from .rollout_frames import stacks
 
 
@@ -32,7 +34,7 @@ class RolloutRewards:
             columns = self._running_returns(rollout, rewards).reshape(-1, 1), rewards
             returns, unscaled = self._context.device.upload_all(columns)
             self._scaler.update(returns)
-            rewards = self._scaler(unscaled).cpu().numpy()
+            rewards = to_numpy(self._scaler(unscaled))
         return rewards
 
     def state_dict(self) -> State:
@@ -75,7 +77,7 @@ class RolloutRewards:
             curiosity.errors(stacks(frames, before), taken, stacks(frames, after)) for before, taken, after in batches
         ]
         bonuses = context.parallel.all_gather(curiosity.bonuses(torch.cat(errors), count), count)
-        context.metrics.add_terms({"icm_bonus": bonuses.mean()}, count)
+        context.metrics.add_means(Means.of({"icm_bonus": bonuses.mean()}), count)
 
         self._buffer.add(rollout, actions)
         for update in range(round_index * count // period, (round_index + 1) * count // period):
@@ -84,4 +86,4 @@ class RolloutRewards:
                 self._buffer.sample(rng, size, context.parallel.shard(size))
             )
             curiosity.train(before, taken, after, size)
-        return bonuses.cpu().numpy().reshape(rollout.rewards.shape)
+        return to_numpy(bonuses).reshape(rollout.rewards.shape)

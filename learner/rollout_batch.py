@@ -12,6 +12,7 @@ from ..core.experience import Rollout
 from ..core.protocols import Observation, Tensors
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
+from ..networks.transfers import to_numpy
 from .context import Context
 from .rollout_frames import AllFrames, Positions, ShardedFrames, stacks
 
@@ -46,7 +47,7 @@ class DeviceRollout:
             bootstrap_values = self.frames.values(steps[1], lambda held: value_of(self._next_observation(steps, held)))
         network.train()
         next_values = np.roll(values, -1, axis=0)
-        next_values[steps] = bootstrap_values.cpu().numpy()
+        next_values[steps] = to_numpy(bootstrap_values)
         return next_values
 
     def minibatches(
@@ -68,7 +69,7 @@ class DeviceRollout:
         return list(self._gathered(torch.stack(tensors, 1)).T.reshape(len(tensors), *self.rewards.shape))
 
     def _gathered(self, own: Tensor) -> Array:
-        return self.frames.gathered(own).cpu().numpy()
+        return to_numpy(self.frames.gathered(own))
 
     def _index_by_unit(self) -> Array:
         return self._rollout.index.reshape(self.rewards.size, 1, -1)

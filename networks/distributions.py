@@ -14,12 +14,24 @@ from .observations import FORBIDDEN
 _HALF_LOG_TAU = math.log(math.tau) / 2
 
 
+def of_actions(output: Tensor, actions: Tensor) -> Tensor:
+    """From `output` [B, actions, ...], what belongs to each of `actions` [B]. B may be several axes."""
+    axis = actions.ndim
+    trailing = output.shape[axis + 1 :]
+    index = actions.reshape(*actions.shape, 1, *[1] * len(trailing))
+    if output.is_cpu:
+        return output.gather(axis, index.expand(*actions.shape, 1, *trailing)).squeeze(axis)
+    # On CUDA, the deterministic gradient of indexing sorts the indices, which takes a dozen kernels.
+    columns = torch.arange(output.shape[axis], device=output.device).view(-1, *[1] * len(trailing))
+    return torch.where(columns == index, output, 0).sum(axis)
+
+
 @dataclass(frozen=True)
 class Categorical:
     log_probs: Tensor  # [B, actions]
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return self.log_probs.gather(1, actions[:, None]).squeeze(1)
+        return of_actions(self.log_probs, actions)
 
     def entropy(self) -> Tensor:
         return -(self.log_probs.exp() * self.log_probs).sum(-1)
@@ -52,7 +64,7 @@ class MultiCategorical(Categorical):
     parts: tuple[int, ...]  # how many values each has
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return self._table().gather(2, actions[:, :, None]).sum((1, 2))
+        return of_actions(self._table(), actions).sum(1)
 
     def mode(self) -> Tensor:
         return self._table().argmax(-1)

@@ -29,14 +29,19 @@ class NoisyLinear(nn.Linear):
         return mean + nn.functional.linear(input * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
 
 
-def resample_noise(layers: Sequence[NoisyLinear], rng: np.random.Generator | None) -> None:
-    """Draws fresh noise, or with None switches it off. It is drawn by NumPy, and so the same on any device."""
+def draw_noise(layers: Sequence[NoisyLinear], rng: np.random.Generator) -> Tensor:
+    """For all the layers, in one tensor. It is drawn by NumPy, and so the same on any device."""
+    normal = rng.standard_normal(sum(len(layer.noise) for layer in layers), dtype=np.float32)
+    return torch.from_numpy(np.sign(normal) * np.sqrt(np.abs(normal)))
+
+
+def set_noise(layers: Sequence[NoisyLinear], noise: Tensor | None) -> None:
+    """Takes what `draw_noise` gave, or None to switch the noise off."""
     for layer in layers:
-        layer.is_noisy = rng is not None
-    if rng is not None and (noises := [layer.noise for layer in layers]):
-        sizes = [len(noise) for noise in noises]
-        normal = rng.standard_normal(sum(sizes), dtype=np.float32)
-        drawn = torch.from_numpy(np.sign(normal) * np.sqrt(np.abs(normal)))
-        if noises[0].is_cuda:
-            drawn = drawn.pin_memory().to(noises[0].device, non_blocking=True)
-        torch._foreach_copy_(tuple(noises), drawn.split(sizes))
+        layer.is_noisy = noise is not None
+    if noise is None:
+        return
+    buffers = tuple(layer.noise for layer in layers)
+    if buffers[0].is_cuda and noise.is_cpu:
+        noise = noise.pin_memory().to(buffers[0].device, non_blocking=True)
+    torch._foreach_copy_(buffers, noise.split([len(buffer) for buffer in buffers]))

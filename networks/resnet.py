@@ -40,12 +40,18 @@ class Stage(nn.Module):
         self.convolution = nn.Conv2d(inputs, channels, 3, padding=1)
         self.residuals = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2 * _BLOCKS))
         self.norms = nn.ModuleList(norm() for _ in self.residuals)
+        self.held_norms: Tensor | None = None  # the spectral norms, where the weights change only by being loaded
+
+    def hold_norms(self) -> None:
+        """Has the spectral norms computed when weights are loaded, and not in every pass."""
+        self.held_norms = nn.Buffer(self._spectral_norms().detach(), persistent=False)
+        self.register_load_state_dict_post_hook(Stage._refresh_norms)  # type: ignore[no-untyped-call]
 
     def forward(self, features: Tensor) -> Tensor:
         layers: list[nn.Conv2d] = list(self.residuals)  # type: ignore[arg-type]
         weights: list[Tensor] = [layer.weight for layer in layers]
         if self.spectral_norm:
-            norms = spectral_norms(torch.stack(weights).flatten(2))
+            norms = self._spectral_norms() if self.held_norms is None else self.held_norms
             weights = [weight / norm for weight, norm in zip(weights, norms.unbind(), strict=True)]
 
         def convolved(index: int, inputs: Tensor) -> Tensor:
@@ -56,6 +62,21 @@ class Stage(nn.Module):
         for first in range(0, len(layers), 2):
             features = features + convolved(first + 1, convolved(first, features))
         return features
+
+    def _spectral_norms(self) -> Tensor:
+        return spectral_norms(torch.stack([layer.weight for layer in self.residuals]).flatten(2))  # type: ignore[misc]
+
+    @torch.no_grad()
+    def _refresh_norms(self, _: object) -> None:
+        assert self.held_norms is not None
+        self.held_norms.copy_(self._spectral_norms())  # in place, since a CUDA graph is tied to its address
+
+
+def hold_spectral_norms(network: nn.Module) -> None:
+    """For a network that only acts."""
+    for module in network.modules():
+        if isinstance(module, Stage) and module.spectral_norm:
+            module.hold_norms()
 
 
 class AdaptiveMaxPool(nn.Module):

@@ -1,13 +1,17 @@
 """Sets torch's process-wide state for a while, and puts it back."""
 
 import contextlib
+import os
+import re
 import threading
 from collections.abc import Iterator
 
 import numpy as np
 import torch
+import torch.utils.deterministic
 
 from ..core import seeds
+from ..core.errors import InputError
 
 _GENERATOR_LOCK = threading.RLock()  # all threads share torch's generator
 
@@ -44,6 +48,50 @@ def acting() -> Iterator[None]:
     else:
         with torch_threads(1), torch_defaults(), torch.inference_mode():
             yield
+
+
+@contextlib.contextmanager
+def cuda_switches(deterministic: bool) -> Iterator[None]:
+    """All that decides which kernels CUDA runs, so that a calling program cannot change the bits."""
+    with _tensor_float_32(), _determinism(deterministic):
+        yield
+
+
+@contextlib.contextmanager
+def _tensor_float_32() -> Iterator[None]:
+    """Torch's default has it for convolutions, but not for matrix products."""
+    matmul, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before = matmul.fp32_precision, convolutions.fp32_precision
+    # The older switch also sets the newer one. The compiler reads both, and raises if they disagree.
+    matmul.allow_tf32, convolutions.fp32_precision = True, "tf32"
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = before[0] == "tf32"
+        matmul.fp32_precision, convolutions.fp32_precision = before
+
+
+@contextlib.contextmanager
+def _determinism(on: bool) -> Iterator[None]:
+    cudnn, memory = torch.backends.cudnn, torch.utils.deterministic
+    before = torch.are_deterministic_algorithms_enabled(), cudnn.benchmark, memory.fill_uninitialized_memory  # type: ignore[attr-defined]
+    if on:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
+    torch.use_deterministic_algorithms(on)
+    # Nothing here reads memory before writing it, and filling it would add a kernel launch to most operations.
+    cudnn.benchmark, memory.fill_uninitialized_memory = not on, False  # type: ignore[attr-defined]
+    try:
+        yield
+    except RuntimeError as error:
+        if not (found := re.search(r"(\S+) does not have a deterministic implementation", str(error))):
+            raise
+        raise InputError(
+            f"the network or the loss uses {found[1]}, which has no deterministic form on CUDA. Replace that layer, or "
+            "set learner.deterministic=false, after which runs no longer repeat bit for bit"
+        ) from None
+    finally:
+        torch.use_deterministic_algorithms(before[0])
+        cudnn.benchmark, memory.fill_uninitialized_memory = before[1:]  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..core.spaces import Array
+
 
 def download(tensor: Tensor) -> Callable[[], Tensor]:
     """Starts the copy. Only calling the result waits for it."""
@@ -19,3 +21,7 @@ def download(tensor: Tensor) -> Callable[[], Tensor]:
         return copy
 
     return arrived
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    return download(tensor)().numpy()

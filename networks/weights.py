@@ -8,6 +8,7 @@ from torch.utils.dlpack import from_dlpack
 
 from ..core.spaces import Array
 from .torso import modules_outside_custom_encoders
+from .transfers import download
 
 _TORCH_ALIGNMENT = 64  # bytes
 
@@ -22,7 +23,8 @@ def to_arrays(tensors: Sequence[Tensor]) -> list[Array]:
     copies = {i: t.clone(memory_format=torch.contiguous_format) for i, t in enumerate(tensors) if t.is_cpu}
     for dtype in {tensor.dtype for tensor in tensors if not tensor.is_cpu}:
         alike = {i: tensor for i, tensor in enumerate(tensors) if not tensor.is_cpu and tensor.dtype == dtype}
-        parts = torch.cat([t.flatten() for t in alike.values()]).cpu().split([t.numel() for t in alike.values()])
+        joined = download(torch.cat([t.flatten() for t in alike.values()]))()
+        parts = joined.split([t.numel() for t in alike.values()])
         copies |= {i: part.view(tensor.shape) for (i, tensor), part in zip(alike.items(), parts, strict=True)}
     return [copies[i].numpy() for i in range(len(tensors))]
 

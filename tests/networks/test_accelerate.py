@@ -12,7 +12,7 @@ from torch import nn
 
 from joyride.core.spaces import Spaces
 from joyride.networks.kernels import accelerate, loops
-from joyride.networks.noisy import resample_noise
+from joyride.networks.noisy import draw_noise, set_noise
 from joyride.networks.torch_state import torch_seeded
 from joyride.runtime.roles import build_network
 from tests.making import config_for, train
@@ -46,7 +46,8 @@ def output_and_gradients(network):
     images = np.repeat(np.random.default_rng(0).integers(256, size=(1, 4, 1, 84, 84), dtype=np.uint8), 8, 0)
     for number, image in enumerate(images):
         image[..., 40:42, 9 * number : 9 * number + 2] = 255
-    resample_noise(getattr(network, "noisy_layers", []), np.random.default_rng(0))
+    if layers := getattr(network, "noisy_layers", []):
+        set_noise(layers, draw_noise(layers, np.random.default_rng(0)))
     output = network({"image": torch.from_numpy(images)})
     output = output[0].log_probs + output[1][:, None] if isinstance(output, tuple) else output
     return [output, *torch.autograd.grad(output.square().mean(), list(network.parameters()))]

@@ -8,7 +8,7 @@ from joyride import InputError
 from joyride.core.experience import Weights
 from joyride.core.protocols import PolicyContext, Progress
 from joyride.core.spaces import Spaces
-from joyride.networks.noisy import resample_noise
+from joyride.networks.noisy import draw_noise, set_noise
 from joyride.networks.normalization import NormalizedPixels
 from joyride.networks.weights import borrow_weights, export_weights, load_weights
 from joyride.runtime.roles import build_network
@@ -61,7 +61,7 @@ def test_pixel_statistics_are_those_of_all_frames_seen_and_travel_with_the_weigh
 def test_a_noisy_layer_equals_one_with_perturbed_weights():
     network = build_network(config_for("CartPole-v1", "dqn", {"algo.noisy": True, "net.hidden": 3}), VECTORS)
     layer, inputs = network.hidden[0], torch.rand(5, 4)
-    resample_noise(network.noisy_layers, np.random.default_rng(0))
+    set_noise(network.noisy_layers, draw_noise(network.noisy_layers, np.random.default_rng(0)))
     normal = torch.tensor(np.random.default_rng(0).standard_normal(7, dtype=np.float32))
     noise_in, noise_out = (normal.sign() * normal.abs().sqrt()).split([4, 3])
     weight, bias = layer.weight + 0.25 * torch.outer(noise_out, noise_in), layer.bias + 0.25 * noise_out

@@ -6,18 +6,28 @@ from tests.making import SMALL_IMAGES
 
 ROUND_STEPS = 32
 _ROUNDS = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 8}
-_COMMON = _ROUNDS | {"net.hidden": 16, "algo.lr": 1e-3}  # no schedule may span the run, which a resume makes longer
+
+
+def falling(start):
+    """A value that is baked into a graph then changes the bits. A graph takes it as float32, which holds these values
+    exactly. No schedule may span the run, which a resume makes longer."""
+    return {"start": start, "end": start / 2, "over_steps": 512}
+
+
+_COMMON = _ROUNDS | {"net.hidden": 16, "algo.lr": falling(2**-10)}
 
 IMAGE, IMAGE_BOX, MIXED = "tests.envs:QuickCatch", "tests.envs:SlidingCatch", "tests.envs:Mirror"
 VECTOR, VECTOR_BOX = "CartPole-v1", "Pendulum-v1"
 FLOAT_GRID = "tests.environments.grids:Heights"
 DOORS, HOUSE = "tests.environments.choosing:Corridors", "tests.environments.choosing:House"
 
-PPO = {"algo.epochs": 2, "algo.minibatch_size": 16}
+_EPOCHS = {"algo.epochs": 2, "algo.minibatch_size": 16}
+A2C = {"algo.entropy_weight": falling(2**-6)}
+PPO = _EPOCHS | A2C | {"algo.clip": falling(2**-8)}
 IMPALA = {"algo.pacing": "synchronous", "algo.policy_lag": 1}  # asynchronous mode never repeats bit for bit
 DQN = {"replay.capacity": 500, "replay.warmup_steps": 32, "algo.steps_per_update": 8, "algo.target_every_steps": 40}
 RAINBOW = DQN | {"replay.beta": 0.5, "algo.atoms": 11}
-PQN = PPO | {"algo.epsilon": {"start": 1, "end": 0.1, "over_steps": 64}}
+PQN = _EPOCHS | {"algo.epsilon": {"start": 1, "end": 0.1, "over_steps": 64}}
 QUANTILE_DQN = DQN | {"algo.name": "examples.quantile_dqn:QuantileDQN", "algo.quantiles": 8}
 QUANTILES, MUNCHAUSEN = {"algo.quantiles": 8}, {"algo.munchausen": True}
 RESNET = {"net.encoder": "resnet", "net.resnet_channels": 4, "net.resnet_pool": 3}
@@ -48,19 +58,25 @@ class Case(NamedTuple):
     uploads: int
 
     @property
+    def has_the_cpus_bits(self):
+        """With a tensor for the rate, Muon and RAdam round otherwise."""
+        return self.preset != "pqn" and self.options.get("algo.optimizer") != "muon"
+
+    @property
     def settings(self):
         images = {} if self.env in (VECTOR, VECTOR_BOX, FLOAT_GRID, DOORS, HOUSE) else SMALL_IMAGES
         return images | _COMMON | self.options
 
 
 CASES = {
-    "a2c-image-rmsprop": Case(IMAGE, "a2c", {}, waits=3, uploads=3),
+    "a2c-image-rmsprop": Case(IMAGE, "a2c", A2C, waits=3, uploads=3),
     "a2c-vector-own-code": Case(VECTOR, "a2c", OWN_CODE, waits=4, uploads=3),
     "ppo-image-muon-compiled": Case(IMAGE, "ppo", PPO | MUON | PIXELS | COMPILED, waits=1, uploads=1),
     "ppo-image-box-drq": Case(IMAGE_BOX, "ppo-drq", PPO, waits=1, uploads=2),
     "ppo-vector-box-icm": Case(VECTOR_BOX, "ppo-icm", PPO | ICM_BATCHES, waits=2, uploads=2),
     "ppo-mixed-drac-bfloat16": Case(MIXED, "ppo", PPO | DRAC | VECTORS | BFLOAT16, waits=1, uploads=2),
-    "ppo-float-grid": Case(FLOAT_GRID, "ppo", PPO, waits=1, uploads=1),
+    "ppo-float-grid-uneven": Case(FLOAT_GRID, "ppo", PPO | {"algo.minibatch_size": 12}, waits=1, uploads=1),
+    "ppo-vector-target-kl": Case(VECTOR, "ppo", PPO | {"algo.target_kl": 1e-5}, waits=3, uploads=2),
     "ppo-keys-masked-parts-icm": Case(
         HOUSE, "ppo-icm", PPO | ICM_BATCHES | MASKED | BY_KEY | PIXELS, waits=2, uploads=2
     ),

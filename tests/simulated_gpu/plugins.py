@@ -1,7 +1,10 @@
-"""Encoders and losses that only go wrong on a GPU, named in tests as `tests.simulated_gpu.plugins:NAME`."""
+"""Encoders, losses and algorithms that only go wrong on a GPU, named in tests as `tests.simulated_gpu.plugins:NAME`."""
 
+import numpy as np
 import torch
 from torch import nn
+
+from examples.quantile_dqn import QuantileDQN
 
 
 def adaptive_pooling(shape):
@@ -20,5 +23,56 @@ def loss_that_waits(batch):
 def loss_that_notes_torchs_switches(batch):
     deterministic = torch.are_deterministic_algorithms_enabled()
     fills = torch.utils.deterministic.fill_uninitialized_memory
-    switches = {"deterministic": deterministic, "fills": fills}
+    tf32 = torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "tf32"
+    switches = {"deterministic": deterministic, "fills": fills, "tf32": tf32}
     return batch.default_loss() | {name: torch.full_like(batch.values, on) for name, on in switches.items()}
+
+
+class Waiting(nn.Flatten):
+    """Branches on a value."""
+
+    def __init__(self, shape):
+        super().__init__()
+
+    def forward(self, inputs):
+        return super().forward(inputs if inputs.sum() > 0 else -inputs)
+
+
+class DrawingOnTheHost(Waiting):
+    def forward(self, inputs):
+        return inputs.flatten(1) * torch.rand(())
+
+
+class Jittery(Waiting):
+    """Draws on the inputs' device, also when it acts."""
+
+    def forward(self, inputs):
+        return (inputs + torch.randn_like(inputs)).flatten(1)
+
+
+class Stepper(QuantileDQN):
+    """Gives `context.step` its function in each of the ways that a user might."""
+
+    way: str = "argument"
+
+    def learner(self, network, context):
+        def loss(batch, weight=1.0, *_):
+            if self.way == "draws inside":
+                context.draw(lambda rng, rows: rng.random(rows))
+            return {"loss": weight * (network(batch.observation) - 1).square()}
+
+        def update(batch, at):
+            weight = 1 + at.index / 8
+            if self.way == "closure":
+                context.step(lambda: loss(batch, weight))
+            elif self.way == "array":
+                context.step(loss_of_array, batch, np.array([weight]))
+            else:
+                kept.append(context.step(loss, batch, weight, at.index * (self.way == "counter"))["loss"])
+                context.log(fourth_loss=kept[:4][-1].mean())
+
+        def loss_of_array(batch, weights):
+            return loss(batch, float(weights[0]))
+
+        kept = []
+        return update

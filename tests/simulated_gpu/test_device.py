@@ -59,10 +59,11 @@ def test_a_layer_without_a_deterministic_form_names_the_setting(gpu, tmp_path):
     assert run(tmp_path / "allowed", IMAGE, pooling | {"learner.deterministic": False}).updates == 2
 
 
-def test_updates_are_deterministic_without_filling_new_memory_and_torch_is_left_as_it_was(gpu, tmp_path):
+def test_updates_are_deterministic_in_tf32_without_filling_memory_and_torch_is_left_as_it_was(gpu, tmp_path):
     run(tmp_path, IMAGE, loss=f"{PLUGINS}:loss_that_notes_torchs_switches")
     (metrics,) = lines(tmp_path / "metrics.jsonl")
-    assert (metrics["deterministic"], metrics["fills"]) == (1, 0)
+    assert (metrics["deterministic"], metrics["fills"], metrics["tf32"]) == (1, 0, 1)
+    assert not torch.backends.cuda.matmul.allow_tf32
     assert not torch.are_deterministic_algorithms_enabled()
     assert torch.utils.deterministic.fill_uninitialized_memory
 
@@ -85,6 +86,14 @@ def test_a_q_learning_update_adds_one_upload_and_no_wait(tmp_path):
     few, many = (counts_of(tmp_path / str(n), VECTOR, {"algo.steps_per_update": ROUND_STEPS // n}) for n in (2, 8))
     assert many.uploads.total() - few.uploads.total() == 8 - 2, many.uploads
     assert not many.waits
+
+
+@pytest.mark.parametrize("name", ["ppo-vector-box-icm", "impala-mixed-rewards", "rainbow-masked"])
+def test_the_host_sleeps_on_events_and_no_gradient_of_an_index_is_taken(tmp_path, name):
+    """A blocking copy spins, and the deterministic gradient of an index sorts."""
+    counts = counts_of(tmp_path, name, {"learner.graphs": False}, rounds=3)
+    assert {place.split()[-1] for place in counts.waits} == {"event"}
+    assert not [operator for operator in counts.operators if "index_put" in operator or "scatter" in operator]
 
 
 def test_a_planted_host_tensor_stops_the_run(gpu, tmp_path):
