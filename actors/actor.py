@@ -1,15 +1,13 @@
 """The actor: collects rollouts from the groups of environments that it is assigned. Independent of Ray."""
 
-import functools
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from torch import nn
 
 from ..core import seeds
-from ..core.algorithm import Algorithm, TransitionSpec
+from ..core.algorithm import TransitionSpec
 from ..core.chunks import Chunk, RecordWriter, Sink
 from ..core.errors import InputError
 from ..core.experience import Episode, GroupResult, PackedSnapshot, Rollout, State, Weights
@@ -18,12 +16,11 @@ from ..core.protocols import PolicyContext, PolicyOutput
 from ..core.spaces import Array
 from ..envs.batch import EnvBatch
 from ..envs.catalog import EnvironmentMaker
-from ..networks.torch_state import TorchStream, torch_threads
-from ..networks.weights import borrow_weights
-from .gpu import GpuEncoders, GpuInference
+from ..networks.torch_state import TorchStream, torch_defaults, torch_threads
+from .acting_network import ActingNetwork
 from .group import Group
 from .inference import Inference, Inputs
-from .turns import in_turns
+from .turns import Turns
 
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
 _EXACT_SNAPSHOT_EVERY_STEPS = 512
@@ -57,8 +54,7 @@ class _GroupState:
 class Actor:
     def __init__(
         self,
-        algo: Algorithm,
-        network: nn.Module,
+        network: ActingNetwork,
         environments: EnvironmentMaker,
         seed: int,
         budget: int,
@@ -66,7 +62,6 @@ class Actor:
         prioritize: Callable[[Chunk], Chunk] = lambda chunk: chunk,
         compresses: bool = False,
         keeps_states: bool = False,
-        uses_gpu: bool = False,
         interleaves: bool = True,
     ) -> None:
         """With `make_writer`, experience goes to replay. Otherwise it is returned. `compresses` is for a cluster.
@@ -74,15 +69,17 @@ class Actor:
         `keeps_states` is for an algorithm that learns from sequences, and so needs the policy's state within a rollout.
         Without `interleaves`, a group's rollout is finished before the next group's begins.
         """
-        self._algo, self.network, self._environments = algo, network, environments
+        self._network, self._environments = network, environments
+        self._algo = algo = network.algo
+        self.network = network.module
         self._seed, self._budget, self._keeps_states = seed, budget, keeps_states
         self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
-        self._inference = functools.partial(GpuInference, GpuEncoders(network)) if uses_gpu else Inference
         self._interleaves = interleaves
         self._groups: dict[int, _GroupState] = {}
         self._open: dict[int, EnvBatch] = {}  # by group, also if it could not be restored
         self._repeats = True
         self._version: int | None = None
+        self._begun: Turns[tuple[GroupResult, list[Chunk]]] | None = None  # the round that `collect` is asked for next
         # Other environments may be nondeterministic, which only a snapshot reveals; their snapshots are small.
         exact_rounds = -(-_EXACT_SNAPSHOT_EVERY_STEPS // algo.rollout_steps)
         # A writer of sequences holds policy states, which replaying the actions would not give back.
@@ -118,18 +115,18 @@ class Actor:
         """Collects one rollout from each group, or from group `only`. Chunks for replay go to `sink`, in `lane`."""
         # One group at a time on one thread, so that results do not depend on how groups are spread over actors.
         with torch_threads(1):
-            if weights.version != self._version:
-                borrow_weights(self.network, weights.arrays)
-                self._version = weights.version
-            tasks = [
-                (self._collect(number, round_index, weights.version), self._torch_stream(number, round_index))
-                for number in (self._groups if only is None else [only])
-            ]
-            collected = in_turns(tasks, self._interleaves)
+            turns, self._begun = self._begun or self._begin(round_index, weights, only), None
+            collected = turns.finish()
         if sink is not None:
             sink.insert(round_index, [chunk for (_, chunks), _ in collected for chunk in chunks], lane)
         # The seconds are without the insert, so a stalled shard is not a slow round.
         return {result.group: replace(result, seconds=seconds) for (result, _), seconds in collected}
+
+    def work_ahead(self, round_index: int, weights: Weights, only: int | None) -> None:
+        """Takes one step of what `collect` is asked for next. It lets an actor share a thread with a GPU learner."""
+        with torch_threads(1), torch_defaults():  # which an environment must not change for the learner
+            self._begun = self._begun or self._begin(round_index, weights, only)
+            self._begun.advance()
 
     def collect_apart(self, *arguments: Any) -> tuple[Any, ...]:
         """As `collect`, but the results come without their rollouts, which follow in the order of the groups."""
@@ -152,6 +149,16 @@ class Actor:
     def close(self) -> None:
         self.release(list(self._open))
 
+    def _begin(self, round_index: int, weights: Weights, only: int | None) -> Turns[tuple[GroupResult, list[Chunk]]]:
+        if weights.version != self._version:
+            self._network.load(weights)
+            self._version = weights.version
+        tasks = [
+            (self._collect(number, round_index, weights.version), self._torch_stream(number, round_index))
+            for number in (self._groups if only is None else [only])
+        ]
+        return Turns(tasks, self._interleaves)
+
     def _torch_stream(self, number: int, round_index: int) -> TorchStream:
         """A custom policy may draw from torch's global generator."""
         first_env = self._groups[number].group.indices.start
@@ -162,8 +169,7 @@ class Actor:
         envs = state.group.indices
         rng = seeds.generator(self._seed, seeds.Stream.ACTIONS, envs.start, round_index)
         context = PolicyContext(spaces, rng, envs, self._environments.config.count, evaluation=None)
-        policy = self._algo.policy(self.network, context)
-        inference = self._inference(policy, spaces, len(envs), state.policy_state, self._budget)
+        inference = Inference(self._network.policy(context), spaces, len(envs), state.policy_state, self._budget)
         replay = self._algo.replay_spec
         if inference.state and isinstance(replay, TransitionSpec) and not replay.drops_policy_state:
             raise InputError(
@@ -187,6 +193,7 @@ class Actor:
             snapshot=self._snapshot(state) if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
             seconds=0.0,
             repeats=self._repeats,
+            warnings=tuple(self._network.warnings),
         )
         return result, chunks
 

@@ -7,9 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import nn
 
-from ..core.algorithm import Algorithm
 from ..core.experience import Episode, Weights, info_means
 from ..core.protocols import ActingPolicy, PolicyContext, Progress
 from ..core.reference_scores import human_normalized
@@ -18,7 +16,7 @@ from ..core.seeds import Stream, generator
 from ..core.spaces import Array
 from ..envs.catalog import EnvironmentMaker
 from ..networks.torch_state import TorchStream, torch_threads
-from ..networks.weights import load_weights
+from .acting_network import ActingNetwork
 from .group import Group
 from .inference import EpisodeInference, Greedy, Inference
 from .recording import Recording
@@ -38,40 +36,44 @@ class Evaluator:
 
     def __init__(
         self,
-        algo: Algorithm,
-        network: nn.Module,
+        network: ActingNetwork,
         environments: EnvironmentMaker,
         config: EvalConfig,
         seed: int,
         progress_at: Callable[[int], Progress],
         final: bool = False,
         greedy: bool = False,
+        group_size: int = 1,
     ) -> None:
-        """A `final` evaluation uses other seeds than those that selected the best model, to avoid selection bias."""
-        self._algo, self._network, self._environments, self._config = algo, network, environments, config
-        self._greedy = greedy
+        """A `final` evaluation uses other seeds than those that selected the best model, to avoid selection bias.
+
+        Episodes are played in fixed groups, so that an episode's score still follows from its number.
+        """
+        self._network, self._environments, self._config = network, environments, config
+        self._greedy, self._group_size = greedy, group_size
         self._progress_at = progress_at  # of a weights version
         self._seed = seed if config.seed is None else config.seed
         self._environment_stream = Stream.FINAL_EVALUATION_ENVIRONMENT if final else Stream.EVALUATION_ENVIRONMENT
         self._action_stream = Stream.FINAL_EVALUATION_ACTIONS if final else Stream.EVALUATION_ACTIONS
-        self._begun: tuple[int, int] | None = None  # the weights' version and the episode's number
-        self._steps: Generator[Episode | None, None, None] | None = None
+        self._begun: tuple[int, range] | None = None  # the weights' version, and the numbers of the group's episodes
+        self._steps: Generator[list[Episode], None, None] | None = None
+        self._ended: dict[int, Episode] = {}  # of that group
 
     def advance(self, weights: Weights, seconds: float, numbers: Sequence[int]) -> Played:
         """Plays those episodes in order, for about `seconds`. If it has begun the first, it goes on from there."""
         finished: list[Episode] = []
         with torch_threads(1):
-            load_weights(self._network, weights.arrays)
+            self._network.load(weights)
             deadline = time.monotonic() + seconds
             for number in numbers:
-                if self._begun != (weights.version, number) or self._steps is None:
-                    self.close()
-                    self._begun, self._steps = (weights.version, number), self._play(number, weights.version)
-                while (episode := next(self._steps)) is None:
-                    if time.monotonic() >= deadline:
+                steps = self._steps_of(number, weights.version)
+                while number not in self._ended:
+                    self._ended |= {episode.env: episode for episode in next(steps)}
+                    if number not in self._ended and time.monotonic() >= deadline:
                         return Played(finished, has_begun_next=True)
-                finished.append(episode)
-                self.close()
+                finished.append(self._ended[number])
+                if number == self._group_of(number)[-1]:
+                    self._end_group()
                 if time.monotonic() >= deadline:
                     break
         return Played(finished, has_begun_next=False)
@@ -81,11 +83,10 @@ class Evaluator:
         self, weights: Weights, explained: bool, max_steps: int | None, zoom: int
     ) -> Iterator[tuple[Recording, Iterator[Array]]]:
         """A recording of the first episode, and its video frames."""
-        load_weights(self._network, weights.arrays)
-        inference, rng = self._episode(0, weights.version)
-        recording = Recording(self._environments, self._config.max_episode_frames, rng)
+        recording = Recording(self._environments, self._config.max_episode_frames, self._environment_rng(0))
         with torch_threads(1), contextlib.closing(recording):
-            yield recording, recording.frames(inference, explained, max_steps, zoom)
+            self._network.load(weights)
+            yield recording, recording.frames(self._inference(range(1), weights.version), explained, max_steps, zoom)
 
     def clip(self, weights: Weights) -> bytes:
         """The start of the first episode, as a GIF."""
@@ -95,29 +96,48 @@ class Evaluator:
         return file.getvalue()
 
     def close(self) -> None:
-        steps, self._steps = self._steps, None
+        self._end_group()
+
+    def _group_of(self, number: int) -> range:
+        start = number - number % self._group_size
+        return range(start, max(number + 1, min(start + self._group_size, self._config.episodes)))
+
+    def _steps_of(self, number: int, version: int) -> Iterator[list[Episode]]:
+        """Begins the episode's group, unless that is under way."""
+        numbers = self._group_of(number)
+        if self._steps is None or self._begun != (version, numbers):
+            self._end_group()
+            self._begun = version, numbers
+            self._steps = self._play(numbers, version)
+        return self._steps
+
+    def _end_group(self) -> None:
+        steps, self._steps, self._ended = self._steps, None, {}
         if steps is not None:
             steps.close()
 
-    def _episode(self, number: int, version: int) -> tuple[Inference, np.random.Generator]:
-        """An episode's policy, and its environment's random generator."""
-        spaces, rng = self._environments.spaces, generator(self._seed, self._action_stream, number)
-        context = PolicyContext(spaces, rng, range(1), 1, self._config)
+    def _environment_rng(self, number: int) -> np.random.Generator:
+        return generator(self._seed, self._environment_stream, number)
+
+    def _inference(self, numbers: range, version: int) -> Inference:
+        spaces, count = self._environments.spaces, len(numbers)
+        rng = generator(self._seed, self._action_stream, numbers.start)
+        context = PolicyContext(spaces, rng, range(count), count, self._config)
 
         def make_policy() -> ActingPolicy:
-            policy = self._algo.policy(self._network, context)
+            policy = self._network.policy(context)
             return Greedy(policy) if self._greedy else policy
 
-        inference = EpisodeInference(make_policy, spaces, self._progress_at(version), TorchStream(rng.spawn(1)[0]))
-        return inference, generator(self._seed, self._environment_stream, number)
+        return EpisodeInference(make_policy, spaces, self._progress_at(version), TorchStream(rng.spawn(1)[0]), count)
 
-    def _play(self, number: int, version: int) -> Generator[Episode | None, None, None]:
-        """Takes a step for each item, which is the episode once that has ended."""
-        maker, (inference, rng) = self._environments, self._episode(number, version)
-        with contextlib.closing(maker.batch([rng], self._config.max_episode_frames, single_episode=True)) as batch:
-            group = Group(maker.config, maker.spaces, range(number, number + 1), batch)
+    def _play(self, numbers: range, version: int) -> Generator[list[Episode], None, None]:
+        """Takes a step for each item, which holds the episodes that the step ended."""
+        maker, inference = self._environments, self._inference(numbers, version)
+        rngs = [self._environment_rng(number) for number in numbers]
+        with contextlib.closing(maker.batch(rngs, self._config.max_episode_frames, single_episode=True)) as batch:
+            group = Group(maker.config, maker.spaces, numbers, batch)
             while True:
-                yield next(iter(group.collect(inference, 1)[1]), None)
+                yield group.collect(inference, 1)[1]
 
 
 def summary(env: EnvConfig, episodes: Sequence[Episode]) -> dict[str, Any]:

@@ -1,71 +1,171 @@
-"""An actor's encoders on a GPU. The rest of the network stays on the CPU, where policies expect it."""
+"""Acting on a GPU. A group's pass is one CUDA graph, from pinned inputs to pinned outputs. Draws stay on the CPU."""
 
-import functools
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+from ..core.algorithm import Algorithm
 from ..core.errors import InputError
-from ..core.protocols import Observation, TimeStep
-from ..networks.torch_state import acting
-from ..networks.torso import Torso
+from ..core.experience import Weights
+from ..core.protocols import (
+    ActingPolicy,
+    PolicyContext,
+    PolicyOutput,
+    Progress,
+    Result,
+    SplitPolicy,
+    Tensors,
+    TimeStep,
+)
+from ..core.sections import LearnerConfig
+from ..networks import trees
+from ..networks.graphs import Capturing, Graph
+from ..networks.normalization import reward_scaler
+from ..networks.torch_state import acting, cuda_seeded, cuda_switches
 from ..networks.transfers import download
-from .inference import Inference, Inputs
+from ..networks.weights import load_weights
+from .acting_network import ActingNetwork
 
-Features: TypeAlias = Callable[[], Tensor]  # waits for the GPU
+_HIGH_PRIORITY = -1  # environments wait for a pass, so it goes ahead of the learner's kernels
+_Passed: TypeAlias = tuple[Tensors, Tensors]  # the outputs, and the next state
 
 
-class GpuEncoders:
-    """Moves the encoder of each torso in a network to the GPU. `Torso.encode` still takes and gives CPU tensors."""
+def runs_on_gpu(policy: ActingPolicy) -> bool:
+    """A user's own class may well mix the network's outputs with NumPy's."""
+    return isinstance(policy, SplitPolicy) and _is_built_in(type(policy))
 
-    def __init__(self, network: nn.Module) -> None:
+
+class GpuNetwork(ActingNetwork):
+    """All its work is on a stream of its own, so it never waits for a learner that shares the process."""
+
+    def __init__(self, algo: Algorithm, module: nn.Module, config: LearnerConfig) -> None:
         if not torch.cuda.is_available():
             raise InputError("--actor-device cuda needs a GPU, and torch finds none; `joyride doctor` says why")
-        self._encoders = {module: module.encode for module in network.modules() if isinstance(module, Torso)}
-        if not self._encoders:
-            raise InputError("--actor-device cuda computes the encoder of a joyride.Torso, and this network has none")
-        self._observation: Observation = {}
-        self._features: Mapping[Torso, Features] = {}
-        for torso in self._encoders:
-            for module in torso.encoding_modules:
-                module.to("cuda")
-            vars(torso)["encode"] = functools.partial(self._encode, torso)
+        super().__init__(algo, module)
+        self._deterministic = config.deterministic
+        self._stream = torch.cuda.Stream(priority=_HIGH_PRIORITY)
+        self._capturing = Capturing("the policy", self.warnings.append, config.graphs)
+        self._passes: dict[Hashable, _Pass] = {}
+        if not _is_built_in(type(algo).policy):  # a graph would stay with the first
+            self._capturing.give_up(f"{algo.name} makes its own, which may differ from one rollout to the next")
+        with self._computing():
+            module.to("cuda")
+            if scaler := reward_scaler(module):
+                scaler.to("cuda")
 
-    def start(self, observation: Observation) -> dict[Torso, Features]:
-        """Returns without waiting for the GPU."""
-        uploaded = {
-            name: part.contiguous().pin_memory().to("cuda", non_blocking=True) for name, part in observation.items()
-        }
-        return {torso: download(encode(uploaded)) for torso, encode in self._encoders.items()}
+    def load(self, weights: Weights) -> None:
+        """In place, since the graphs are tied to the addresses."""
+        with self._computing():
+            if weights.on_card is None:
+                load_weights(self.module, weights.arrays)
+                return
+            self.module.load_state_dict(weights.on_card)
+            for tensor in weights.on_card.values():
+                tensor.record_stream(self._stream)
 
-    def expect(self, observation: Observation, features: Mapping[Torso, Features]) -> None:
-        """Has `encode` answer with what `start` gave, if it is asked about these very tensors."""
-        self._observation, self._features = observation, features
+    def policy(self, context: PolicyContext) -> "GpuPolicy":
+        with self._computing():
+            policy = super().policy(context)
+        assert isinstance(policy, SplitPolicy)
+        return GpuPolicy(policy, self, context.envs)
 
-    def _encode(self, torso: Torso, observation: Observation | Tensor) -> Tensor:
-        parts = torso.parts_of(observation)
-        is_expected = self._features and all(parts.get(name) is part for name, part in self._observation.items())
-        features = self._features if is_expected and "shift" not in parts else self.start(parts)
-        return features[torso]().clone()  # a policy may ask twice, and change what it gets
+    def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        with self._computing(), acting():
+            result = function(*trees.map_tensors(lambda tensor: _uploaded(tensor.contiguous().pin_memory()), arguments))
+            return trees.map_tensors(lambda tensor: download(tensor)(), result)
+
+    def start_pass(self, envs: range, forward: Callable[..., _Passed], *inputs: Any) -> Callable[[], _Passed]:
+        """Returns at once. Calling the result waits for the GPU."""
+        key = envs, *trees.leaves(inputs)
+        if key not in self._passes:
+            self._passes[key] = _Pass(self._capturing, inputs)
+        # A user's encoder may draw. The CPU's generator is the group's own, and the GPU's is shared.
+        with self._computing(), cuda_seeded(int(torch.randint(2**62, ()))):
+            return self._passes[key].start(forward, inputs)
+
+    @contextlib.contextmanager
+    def _computing(self) -> Iterator[None]:
+        with cuda_switches(self._deterministic), torch.cuda.stream(self._stream):
+            yield
 
 
-class GpuInference(Inference):
-    """Call `begin` before each step. Other groups can be stepped between the two."""
+class GpuPolicy(ActingPolicy):
+    """Runs a policy's pass on the GPU. Between `begin` and `act`, the host is free for other groups."""
 
-    def __init__(self, encoders: GpuEncoders, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._encoders = encoders
+    def __init__(self, policy: SplitPolicy, network: GpuNetwork, envs: range) -> None:
+        self._policy = policy
+        self._network = network
+        self._envs = envs
+        self._finish: Callable[[], PolicyOutput] | None = None
 
-    def begin(self, inputs: Inputs) -> bool:
-        with acting():
-            self._step = super().time_step(inputs)
-            # A custom encoder may draw, and the groups take turns with the GPU's generator.
-            torch.cuda.manual_seed(torch.default_generator.initial_seed() ^ inputs.agent_steps)
-            self._features = self._encoders.start(self._step.observation)
+    def initial_state(self, batch_size: int) -> Tensors:
+        return self._policy.initial_state(batch_size)
+
+    def outputs(self, step: TimeStep, state: Tensors) -> _Passed:
+        return self._network.compute(self._policy.outputs, step, state)
+
+    def begin(self, step: TimeStep, state: Tensors, at: Progress) -> bool:
+        """Whether the GPU now has work."""
+        noise, choose = self._policy.draw(step, at)
+        if noise is None and not state:
+            self._finish = lambda: choose({})
+            return False
+        arrived = self._network.start_pass(self._envs, self._policy.forward, step, state, noise or {})
+
+        def finish() -> PolicyOutput:
+            outputs, next_state = arrived()
+            return replace(choose(outputs), state=next_state)
+
+        self._finish = finish
         return True
 
-    def time_step(self, inputs: Inputs) -> TimeStep:
-        self._encoders.expect(self._step.observation, self._features)
-        return self._step
+    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
+        if self._finish is None:
+            self.begin(step, state, at)
+        finish, self._finish = self._finish, None
+        assert finish is not None
+        return finish()
+
+
+class _Pass:
+    """One group's graph, and the pinned memory at its two ends."""
+
+    def __init__(self, capturing: Capturing, inputs: tuple[Any, ...]) -> None:
+        self._graph = Graph[None](capturing)
+        self._inputs = trees.map_tensors(_pinned_like, inputs)
+        self._outputs: _Passed | None = None
+        self._done = torch.cuda.Event()  # which spins: a pass is over sooner than a thread wakes
+
+    def start(self, forward: Callable[..., _Passed], inputs: tuple[Any, ...]) -> Callable[[], _Passed]:
+        for pinned, tensor in zip(trees.tensors(self._inputs), trees.tensors(inputs), strict=True):
+            pinned.copy_(tensor)
+        self._graph.run(lambda: self._compute(forward))
+        self._done.record()
+        return self._arrived
+
+    def _compute(self, forward: Callable[..., _Passed]) -> None:
+        outputs = forward(*trees.map_tensors(_uploaded, self._inputs))
+        self._outputs = self._outputs or trees.map_tensors(_pinned_like, outputs)
+        for pinned, tensor in zip(trees.tensors(self._outputs), trees.tensors(outputs), strict=True):
+            pinned.copy_(tensor, non_blocking=True)
+
+    def _arrived(self) -> _Passed:
+        assert self._outputs is not None
+        self._done.synchronize()
+        return trees.map_tensors(torch.clone, self._outputs)
+
+
+def _pinned_like(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+
+
+def _uploaded(pinned: Tensor) -> Tensor:
+    return pinned.to("cuda", non_blocking=True)
+
+
+def _is_built_in(code: Callable[..., Any]) -> bool:
+    return code.__module__.startswith("joyride.")

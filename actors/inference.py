@@ -11,6 +11,7 @@ from ..core.protocols import ActingPolicy, PolicyOutput, Progress, Tensors, Time
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream, acting
+from .gpu import GpuPolicy
 
 
 class Inputs(NamedTuple):
@@ -38,7 +39,10 @@ class Inference:
 
     def begin(self, inputs: Inputs) -> bool:
         """Starts what part of the next step can run in the background, and says whether there is any."""
-        return False
+        if not isinstance(self.policy, GpuPolicy):
+            return False
+        with acting():
+            return self.policy.begin(self.time_step(inputs), self.state, Progress(inputs.agent_steps, self._budget))
 
     def time_step(self, inputs: Inputs) -> TimeStep:
         observations, first, actions, rewards, _ = inputs

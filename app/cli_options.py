@@ -20,7 +20,7 @@ MetricsPort = Annotated[int | None, typer.Option(help="Serve Prometheus metrics 
 AllowImport = Annotated[
     bool, typer.Option("--allow-import", help="Let a model file import the code of its environment and encoder.")
 ]
-ActorDevice = Annotated[str | None, typer.Option(metavar="cpu|cuda", help="Where actors compute the encoder.")]
+ActorDevice = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Where the policy acts.")]
 Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="The learner's device.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: a private one on loopback.")]
 ConfigFile = Annotated[

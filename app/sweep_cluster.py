@@ -20,7 +20,7 @@ class Cluster(ThisMachine):
     """Puts each learner on the least busy node that sees the sweep's folder. Actors go anywhere."""
 
     def __init__(self, configs: Sequence[Config], jobs: int | None, out: Path, run_count: int) -> None:
-        if any(config.layout.actor_device == "cuda" for config in configs):
+        if any(config.acts_on_gpu for config in configs):
             raise InputError(
                 "a sweep over a cluster gives the GPUs to its learners, so it takes no --actor-device cuda"
             )

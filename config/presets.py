@@ -32,6 +32,8 @@ _OF_THE_MACHINE = (
     "layout.metrics_port",
     "layout.metrics_host",
 )
+_FEWEST_ENVS_FOR_TWO_GROUPS = 32
+_LARGEST_GPU_GROUP = 64  # so that a large env.count still has groups for several nodes
 _MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
 
 
@@ -65,7 +67,10 @@ def new_config(given: Sequence[Layer]) -> Config:
     if _has_grids(values):
         is_flat = layers.merged(base).get("net.encoder") == "mlp"
         base.append(Layer("defaults", _FOR_GRIDS | ({"net.encoder": "mlp"} if is_flat else {}), False))
-    threads = Layer("defaults", {"learner.threads": _learner_threads(layers.build([*base, *given]))}, False)
+    config = layers.build([*base, *given])
+    if config.acts_on_gpu:
+        base.append(Layer("defaults", {"env.group_size": _gpu_group_size(config)}, False))
+    threads = Layer("defaults", {"learner.threads": _learner_threads(config)}, False)
     return layers.build([threads, *base, *given])
 
 
@@ -119,6 +124,15 @@ def _preset_layers(name: str) -> list[Layer]:
         *(_preset_layers(preset["preset"]) if "preset" in preset else []),
         Layer.of(f"preset {name}", preset, False),
     ]
+
+
+def _gpu_group_size(config: Config) -> int:
+    """A GPU takes hardly longer for a large group. With two, one can be stepped during the other's pass."""
+    count = config.env.count
+    size = count if count < _FEWEST_ENVS_FOR_TWO_GROUPS else min(-(-count // 2), _LARGEST_GPU_GROUP)
+    if not config.algo.is_asynchronous:
+        return size
+    return max(each for each in range(1, size + 1) if count % each == config.round_envs % each == 0)
 
 
 def _learner_threads(config: Config) -> int:

@@ -60,6 +60,18 @@ class Config(Section):
         return self.algo.policy_lag > 0 or self.algo.is_asynchronous
 
     @property
+    def acts_on_gpu(self) -> bool:
+        """`auto` means the CPU, for as long as no card has been measured to be faster."""
+        return self.layout.actor_device == "cuda"
+
+    @property
+    def runs_without_ray(self) -> bool:
+        """By default, a policy on the GPU shares the learner's process, so that weights never leave the card."""
+        layout = self.layout
+        needs_ray = layout.address != "local" or layout.learners > 1 or layout.evaluators is not None
+        return layout.actors == 0 or (layout.actors is None and self.acts_on_gpu and not needs_ray)
+
+    @property
     def is_bound_by_updates(self) -> bool:
         """Whether so many images are drawn from replay for each step that acting is a small part of the work."""
         replay = self.algo.replay_spec

@@ -177,4 +177,5 @@ class GroupResult:
     snapshot: State | PackedSnapshot | None  # the group's state after this round; taken only every few rounds
     seconds: float
     repeats: bool = True  # false once the environments were seen not to repeat themselves for a seed
+    warnings: tuple[str, ...] = ()  # all that the actor has had so far
     apart: Any = None  # the driver's handle on a rollout that was returned apart

@@ -243,7 +243,7 @@ class LayoutConfig(Section):
     actors: Count | None = None
     evaluators: Annotated[Annotated[PositiveCount, Field(le=4096)] | None, ON_RAY] = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    actor_device: Literal["cpu", "cuda"] = "cpu"
+    actor_device: Literal["auto", "cpu", "cuda"] = "auto"
     address: str = "local"
     nodes: Annotated[PositiveCount, CLUSTER] = 1
     learners: Annotated[PositiveCount, Field(le=256)] = 1

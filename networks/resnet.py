@@ -40,11 +40,12 @@ class Stage(nn.Module):
         self.convolution = nn.Conv2d(inputs, channels, 3, padding=1)
         self.residuals = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2 * _BLOCKS))
         self.norms = nn.ModuleList(norm() for _ in self.residuals)
-        self.held_norms: Tensor | None = None  # the spectral norms, where the weights change only by being loaded
+        self.held_norms: Tensor | None  # the spectral norms, where the weights change only by being loaded
+        self.register_buffer("held_norms", None, persistent=False)
 
     def hold_norms(self) -> None:
         """Has the spectral norms computed when weights are loaded, and not in every pass."""
-        self.held_norms = nn.Buffer(self._spectral_norms().detach(), persistent=False)
+        self.held_norms = self._spectral_norms().detach()
         self.register_load_state_dict_post_hook(Stage._refresh_norms)  # type: ignore[no-untyped-call]
 
     def forward(self, features: Tensor) -> Tensor:

@@ -105,6 +105,17 @@ def torch_seeded(rng: np.random.Generator, device: torch.device | None = None) -
         yield
 
 
+@contextlib.contextmanager
+def cuda_seeded(seed: int) -> Iterator[None]:
+    """For the current GPU's generator, which a graph reads anew at each replay."""
+    outer = torch.cuda.get_rng_state()
+    torch.cuda.manual_seed(seed)
+    try:
+        yield
+    finally:
+        torch.cuda.set_rng_state(outer)
+
+
 class TorchStream:
     """A state of torch's CPU generator, for code whose draws alternate with those of other code."""
 

@@ -19,7 +19,7 @@ from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from ..monitor.status import ActorStats, Process
 from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
-from .gpu_actors import gpu_share
+from .gpu_resources import gpu_share
 from .roles import build_actor
 from .shards import lane_of
 from .workers import Call, Host, RayDied, Worker, WorkerLost
@@ -32,6 +32,8 @@ _MAX_POLL_GAP_SECONDS = 0.5  # a longer gap between polls means the driver was b
 @dataclass(frozen=True)
 class Request:
     call: Call
+    round_index: int
+    weights: Any  # as workers get them
     group: int | None = None  # None for all of the actor's groups
     serial: int = 0
     rollouts: Mapping[int, Call] = field(default_factory=dict)  # by group, if they are returned apart
@@ -116,10 +118,17 @@ class ActorPool(abc.ABC):
         self._versions.append(weights)
         self._shared.append(self._host.share(weights))
 
+    def work_ahead(self) -> None:
+        """Has an actor in this process take a step of its next round, if that need not wait for new weights."""
+        slot = self._slots[0]
+        if slot.requests and not slot.setting_up:
+            request = slot.requests[0]
+            slot.worker.call("work_ahead", request.round_index, request.weights, request.group).result()
+
     def use_new_nodes(self) -> None:
         """Starts actors on CPUs that a cluster has gained, and gives them groups once they are up."""
         # The GPUs were shared out among the first actors.
-        if time.monotonic() - self._checked_at < _GROWTH_CHECK_SECONDS or self._config.layout.actor_device == "cuda":
+        if time.monotonic() - self._checked_at < _GROWTH_CHECK_SECONDS or self._config.acts_on_gpu:
             return
         self._checked_at = time.monotonic()
         for worker in [worker for worker in self._starting if worker.started.ready(0)]:
@@ -208,7 +217,7 @@ class ActorPool(abc.ABC):
             rollouts = dict(zip(sorted(groups), parts, strict=True))
         else:
             call, rollouts = slot.worker.call("collect", *arguments), {}
-        slot.requests.append(Request(call, group, next(self._serials), rollouts))
+        slot.requests.append(Request(call, round_index, weights, group, next(self._serials), rollouts))
 
     def _ready(self, slots: Sequence[ActorSlot], count: int, wait_seconds: float) -> list[ActorSlot]:
         """The slots whose next call has returned. Actors that have timed out are replaced, all at once."""
@@ -249,6 +258,8 @@ class ActorPool(abc.ABC):
             slot.env_failures = slot.crashes = 0
         if not all(result.repeats for result in results):
             self._faults.not_repeatable(self._config.env.id)
+        for warning in (warning for result in results for warning in result.warnings):
+            self._faults.warn_once(warning, warning)
         slot.stats.steps += sum(result.actions.shape[0] * result.actions.shape[1] for result in results)
         slot.stats.busy_seconds += seconds
 

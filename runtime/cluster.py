@@ -59,7 +59,7 @@ def connected(
             stack.enter_context(joined(layout.address))
             if not may_lack_nodes:
                 require_resources(stack, config, cuda, warn, poll)
-            if layout.actor_device == "cuda":
+            if config.acts_on_gpu:
                 actors, sharing = gpu_actor_counts(config, cuda, may_lack_nodes)
             else:
                 actors = actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))

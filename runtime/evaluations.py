@@ -18,6 +18,7 @@ from ..envs.environment import EnvironmentFailure
 from ..monitor.status import Process
 from .evaluator_pool import EvaluatorPool, Job
 from .faults import Faults
+from .gpu_resources import gpu_share
 from .roles import build_evaluator
 from .workers import Host
 
@@ -58,8 +59,10 @@ class Evaluations:
 
     def start(self, host: Host) -> None:
         config, chosen = self._config, self._config.layout.evaluators
-        build, most = functools.partial(build_evaluator, config, self._environments), chosen or host.actors
-        self._pool = EvaluatorPool(host, build, self._faults, chosen or 1, most, self._environments.traits)
+        build = functools.partial(build_evaluator, config, self._environments)
+        most = chosen or (1 if config.acts_on_gpu else host.actors)  # on a GPU, one plays many episodes at once
+        gpus = gpu_share(config, host, is_reserved=False)
+        self._pool = EvaluatorPool(host, build, self._faults, chosen or 1, most, self._environments.traits, gpus)
         self.max_backlog = max(_SHORTEST_QUEUE, 2 * most // config.eval.episodes)  # so that all can have work
 
     def offer(self, weights: Weights, is_last: bool) -> None:

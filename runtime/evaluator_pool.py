@@ -58,10 +58,18 @@ class EvaluatorPool:
     """Starts with `least` workers, and adds more, up to `most`, while it is behind."""
 
     def __init__(
-        self, host: Host, build: Callable[[], Evaluator], faults: Faults, least: int, most: int, traits: Traits
+        self,
+        host: Host,
+        build: Callable[[], Evaluator],
+        faults: Faults,
+        least: int,
+        most: int,
+        traits: Traits,
+        gpus: float = 0,
     ) -> None:
         self._host, self._build, self._faults, self._traits = host, build, faults, traits
         self._size, self._most = least, most
+        self._gpus = gpus  # for each worker
         self._members: list[_Member] = []
         self._advanced_at = time.monotonic()
 
@@ -104,7 +112,7 @@ class EvaluatorPool:
         names = (f"evaluator {index}" if index else "the evaluator" for index in itertools.count())
         taken = {member.name for member in self._members}
         for name in itertools.islice((name for name in names if name not in taken), self._size - len(taken)):
-            worker = self._host.spawn(self._build)
+            worker = self._host.spawn(self._build, gpus=self._gpus)
             self._members.append(_Member(name, worker, worker.started, self._faults.timeout(name, None)))
 
     def _take(self, member: _Member, poll: Callable[[], None], is_behind: bool) -> None:

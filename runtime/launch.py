@@ -234,7 +234,7 @@ def _metrics(run: Run, display: Display) -> Iterator[None]:
 
 def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]:
     config, spaces = run.config, run.environments.spaces
-    if config.layout.actors == 0:
+    if config.runs_without_ray:
         return contextlib.nullcontext(InProcess())
     from . import cluster  # Ray takes a second to import
 

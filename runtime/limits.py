@@ -15,7 +15,7 @@ from ..core.machine import format_bytes, usable_memory
 from ..core.spaces import Spaces
 from .run_folder import RunFolder, resolve_paths
 
-_BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
+BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
 _BYTES_PER_STEP = 64  # in a rollout, beside the frame
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|out of memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
 _LESS_MEMORY = "lower env.count, algo.rollout_steps, algo.minibatch_size, net.hidden or replay.capacity, or allow more"
@@ -26,7 +26,7 @@ def require_memory(config: Config, spaces: Spaces) -> None:
     """Lower bounds. The kernel would promise the memory, and then kill the process without a word."""
     weights = sum(map(math.prod, itertools.pairwise(config.net.hidden + config.net.stream_hidden)))
     needs = {
-        "the layers of net.hidden need": weights * _BYTES_PER_WEIGHT,
+        "the layers of net.hidden need": weights * BYTES_PER_WEIGHT,
         "a round of env.count × algo.rollout_steps needs": config.round_steps * (frame_bytes(spaces) + _BYTES_PER_STEP),
     }
     for what, needed in needs.items():

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 import torch
 
+from ..actors.gpu import runs_on_gpu
 from ..config.schema import Config
 from ..core import machine
 from ..core.algorithm import SequenceSpec
 from ..monitor.saved_runs import read_status
 from .cores import learner_cores
+from .roles import build_network, example_policy
 from .run import Run
 from .start_line import mask_warnings, reading_warnings
 
@@ -23,15 +25,18 @@ def notes(run: Run) -> Iterator[str]:
             f"the run was on {run.previous_device} and continues on {device.name}, so its weights will differ from an "
             "uninterrupted run's; --device chooses"
         )
-    if run.previous_actor_device != config.layout.actor_device:
+    if run.acted_on_gpu != config.acts_on_gpu:
+        before, now = ("cuda", "cpu") if run.acted_on_gpu else ("cpu", "cuda")
         yield (
-            f"the actors were on {run.previous_actor_device} and continue on {config.layout.actor_device}, so the "
-            "weights will differ from an uninterrupted run's; --actor-device chooses"
+            f"the actors were on {before} and continue on {now}, so the weights will differ from an uninterrupted "
+            "run's; --actor-device chooses"
         )
+    if config.acts_on_gpu and not _has_gpu_policy(run):
+        yield f"the policy of {config.algo.name} is a class of its own, so it acts on the CPU despite --actor-device"
     if idle := idle_hardware(config, machine.usable_cpus(), device.is_cuda):
         yield idle
     if (
-        config.layout.actors == 0
+        config.runs_without_ray
         and run.environments.traits.runs_user_code
         and read_status(run.folder.path).get("state") == "running"
     ):
@@ -67,6 +72,11 @@ def idle_hardware(config: Config, cpus: int, cuda: bool) -> str | None:
         advice.append("the presets ppo-gpu, impala and apex are made for such a machine")
     idle = "the other cores and the GPU" if cuda else "the other cores"
     return f"environments step on {groups} of {cpus} cores, one a group, and {idle} mostly wait; {'; '.join(advice)}"
+
+
+def _has_gpu_policy(run: Run) -> bool:
+    spaces = run.environments.spaces
+    return runs_on_gpu(example_policy(run.config, spaces, build_network(run.config, spaces)))
 
 
 def _has_unusable_gpu() -> bool:

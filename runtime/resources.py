@@ -55,7 +55,7 @@ def require_resources(
         raise InputError(f"layout.nodes asks for {layout.nodes} nodes, but the cluster has {_live_nodes()}")
     who = f"{actors} actors" + (f" and {layout.learners} learners" if layout.learners > 1 else "")
     require("CPU", actors + layout.learners - 1, who)  # Ray does not count the driver's CPU
-    learner_gpus, actor_gpus = reserved_learner_gpus(config, cuda), int(layout.actor_device == "cuda")
+    learner_gpus, actor_gpus = reserved_learner_gpus(config, cuda), int(config.acts_on_gpu)
     if learner_gpus or actor_gpus:
         users = [f"{layout.learners} learners"] * bool(learner_gpus) + ["actors on a GPU"] * actor_gpus
         require("GPU", learner_gpus + actor_gpus, " and ".join(users))

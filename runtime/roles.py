@@ -10,8 +10,10 @@ from fractions import Fraction
 import numpy as np
 from torch import nn
 
+from ..actors.acting_network import ActingNetwork
 from ..actors.actor import Actor
 from ..actors.evaluation import Evaluator
+from ..actors.gpu import GpuNetwork, runs_on_gpu
 from ..actors.inference import Inference
 from ..actors.priorities import with_priorities
 from ..config.schema import Config
@@ -19,7 +21,7 @@ from ..core import seeds
 from ..core.algorithm import SequenceSpec, TransitionSpec
 from ..core.chunk_writer import ChunkWriter
 from ..core.errors import InputError
-from ..core.protocols import PolicyContext
+from ..core.protocols import ActingPolicy, PolicyContext
 from ..core.sequence_writer import SequenceWriter
 from ..core.sequences import SequenceLayout, state_dtype
 from ..core.spaces import Spaces
@@ -35,7 +37,10 @@ from ..learner.rollout_learner import RolloutLearner
 from ..networks import initialization
 from ..networks.kernels import accelerate
 from ..networks.normalization import add_reward_scaler
+from ..networks.resnet import hold_spectral_norms
 from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
+
+_GPU_EVALUATION_GROUP = 64  # episodes. On a CPU it is one, since a batch's other rows change the last bit of a pass.
 
 
 @torch_defaults()
@@ -54,23 +59,36 @@ def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> n
     return network.eval()
 
 
+def _acting_network(config: Config, spaces: Spaces, may_use_gpu: bool = True) -> ActingNetwork:
+    module = build_network(config, spaces)
+    if not config.has_custom_algorithm:  # whose policy may change the weights, as parameter noise does
+        hold_spectral_norms(module)
+    if may_use_gpu and config.acts_on_gpu and runs_on_gpu(example_policy(config, spaces, module)):
+        return GpuNetwork(config.algo, module, config.learner)
+    return ActingNetwork(config.algo, module)
+
+
+def example_policy(config: Config, spaces: Spaces, network: nn.Module) -> ActingPolicy:
+    context = PolicyContext(spaces, np.random.default_rng(0), range(1), config.env.count, evaluation=None)
+    return config.algo.policy(network, context)
+
+
 def build_actor(config: Config, environments: EnvironmentMaker) -> Actor:
     algo, spaces = config.algo, environments.spaces
-    network = build_network(config, spaces)
+    network = _acting_network(config, spaces)
     actor = functools.partial(
         Actor,
-        *(algo, network, environments, config.seed, config.steps),
+        *(network, environments, config.seed, config.steps),
         compresses=config.layout.address != "local",
-        uses_gpu=config.layout.actor_device == "cuda",
         interleaves=not config.has_custom_algorithm,  # which may keep a rollout's noise in the groups' shared network
     )
-    if layout := sequence_layout(config, spaces, network):
+    if layout := sequence_layout(config, spaces, network.module):
         return actor(functools.partial(SequenceWriter, layout=layout), keeps_states=True)
     if not isinstance(replay := algo.replay_spec, TransitionSpec):
         return actor(keeps_states=config.learns_from_sequences)
     make_writer = functools.partial(ChunkWriter, spaces=spaces, n_step=replay.n_step, gamma=algo.gamma)
     if config.replay.actor_priorities:
-        return actor(make_writer, functools.partial(with_priorities, algo, network, spaces, replay.n_step))
+        return actor(make_writer, functools.partial(with_priorities, network, spaces, replay.n_step))
     return actor(make_writer)
 
 
@@ -78,16 +96,16 @@ def sequence_layout(config: Config, spaces: Spaces, network: nn.Module) -> Seque
     """None unless replay holds sequences."""
     if not isinstance(spec := config.algo.replay_spec, SequenceSpec):
         return None
-    context = PolicyContext(spaces, np.random.default_rng(0), range(1), config.env.count, evaluation=None)
-    state = Inference(config.algo.policy(network, context), spaces, 1, {}).state_arrays()
+    state = Inference(example_policy(config, spaces, network), spaces, 1, {}).state_arrays()
     return SequenceLayout(spaces, spec.burn_in, spec.length, state_dtype(state))
 
 
 def build_evaluator(
     config: Config, environments: EnvironmentMaker, final: bool = False, greedy: bool = False
 ) -> Evaluator:
-    network = build_network(config, environments.spaces)
-    return Evaluator(config.algo, network, environments, config.eval, config.seed, config.progress_at, final, greedy)
+    network = _acting_network(config, environments.spaces, may_use_gpu=not final)
+    group_size = _GPU_EVALUATION_GROUP if isinstance(network, GpuNetwork) else 1
+    return Evaluator(network, environments, config.eval, config.seed, config.progress_at, final, greedy, group_size)
 
 
 @torch_defaults()

@@ -26,7 +26,7 @@ from .cpu_share import CpuShare
 from .evaluations import Evaluations
 from .events import Callback, Event, EventKind
 from .faults import Faults
-from .gpu_actors import require_gpu_memory
+from .gpu_resources import require_memory_for_actors, require_memory_for_learner
 from .initial_weights import load_initial_weights
 from .model_file import Model
 from .replay_training import ReplayTraining
@@ -67,6 +67,9 @@ class Run:
             load_initial_weights(self.training.context.network, initial_model, spaces)
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
         self.pool = pool(config, environments, faults, self.training.context.weights(version=0))
+        if config.runs_without_ray and config.acts_on_gpu and self.training.context.device.is_cuda:
+            self.training.context.shares_card = True
+            self.training.context.after_step = self.pool.work_ahead
         self.evaluations = Evaluations(config, environments, faults)
         self.state: RunState = "running"
         self.phase: Phase = "starting"
@@ -74,7 +77,7 @@ class Run:
         self.between_rounds = True  # only between rounds is the state consistent, and safe to save
         self._resumed_at_steps = self._resumed_at_updates = 0
         self.previous_device: str | None = None  # the device of the loaded checkpoint, if it records one
-        self.previous_actor_device = config.layout.actor_device
+        self.acted_on_gpu = config.acts_on_gpu
         self._saved_at, self._saving_seconds = time.monotonic(), 0.0
 
     def train(self, report: Callable[[], None]) -> None:
@@ -138,11 +141,13 @@ class Run:
         return is_old or is_early or self.config.is_due(policy.every_steps, self.agent_steps)
 
     def start(self, host: Host, run_id: str) -> None:
+        if (device := self.training.context.device).is_cuda:
+            require_memory_for_learner(self.config, self.environments.spaces, device.torch)
         self.training.start(host, run_id, self.checkpoints, self.stop_request.check)
         self.evaluations.start(host)
         if not self.is_trained:
             seconds = self.faults.timeout("a new actor", None)
-            require_gpu_memory(self.config, self.environments.spaces, host, seconds, self.stop_request.check)
+            require_memory_for_actors(self.config, self.environments.spaces, host, seconds, self.stop_request.check)
             self.pool.start(host, self.training.sink)
 
     def stop(self) -> None:
@@ -185,7 +190,7 @@ class Run:
         self.evaluations.load_state_dict(state["evaluations"])
         self.recorder.load_state_dict(state["recorder"])
         self._trained_seconds = self.recorder.throughput.seconds
-        self.previous_device, self.previous_actor_device = state.get("device"), saved.layout.actor_device
+        self.previous_device, self.acted_on_gpu = state.get("device"), saved.acts_on_gpu
         self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.context.updates
 
     def model(self, weights: Weights) -> Model:
@@ -250,7 +255,7 @@ class Run:
         return self.pool.gather(poll), min(time.perf_counter() - started, self.pool.acting_seconds)
 
     def _publish(self, weights: Weights) -> None:
-        if not self.config.acts_while_learning and self.config.layout.actors != 0:
+        if not self.config.acts_while_learning and not self.config.runs_without_ray:
             release_torch_threads()
         self.pool.publish(weights)
 

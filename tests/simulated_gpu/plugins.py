@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
+import joyride
 from examples.quantile_dqn import QuantileDQN
 
 
@@ -76,3 +77,22 @@ class Stepper(QuantileDQN):
 
         kept = []
         return update
+
+
+class Bootstrapped(QuantileDQN):
+    """Follows another head in each rollout."""
+
+    def policy(self, network, context):
+        head = context.rng.integers(self.quantiles)
+        return joyride.EpsilonGreedy(lambda seen: network(seen)[:, :, head], lambda _: 0.0, context)
+
+
+class InNumPy(joyride.EpsilonGreedy):
+    def outputs(self, step, state):
+        outputs, state = super().outputs(step, state)
+        return {"action": torch.from_numpy(outputs["q_values"].numpy().argmax(1))}, state
+
+
+class WithOwnPolicy(QuantileDQN):
+    def policy(self, network, context):
+        return InNumPy(lambda seen: network(seen).mean(2), lambda _: 0.0, context)

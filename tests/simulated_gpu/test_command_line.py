@@ -1,7 +1,9 @@
-"""The GPU preset from the command line: the learner on the simulated GPU, and real Ray actors on the CPU."""
+"""The GPU preset from the command line: with a real Ray actor on the CPU, and with the policy on the GPU too."""
 
 import json
 import sys
+
+import pytest
 
 from tests.making import as_flags
 from tests.simulated_gpu.gpu import NAME
@@ -10,9 +12,10 @@ TINY = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 8, "algo.mini
 QUICK = {"eval.every_steps": 0, "learner.threads": 1}
 
 
-def test_ppo_gpu_trains_on_pong(launcher, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("layout", "replays"), [(["--actors", 1], 4), (["--actor-device", "cuda"], 4 + 2 * 22)])
+def test_ppo_gpu_trains_on_pong(launcher, tmp_path, monkeypatch, layout, replays):
     monkeypatch.setattr("tests.processes.JOYRIDE", [sys.executable, "-m", "tests.simulated_gpu"])
-    budget = "--steps", 96, "--actors", 1, "--run-dir", tmp_path / "run", *as_flags(TINY | QUICK)
+    budget = "--steps", 96, *layout, "--run-dir", tmp_path / "run", *as_flags(TINY | QUICK)
     command = launcher.run("train", "pong", "--preset", "ppo-gpu", "--device", "cuda", *budget)
 
     status = command.status()
@@ -20,4 +23,4 @@ def test_ppo_gpu_trains_on_pong(launcher, tmp_path, monkeypatch):
     assert status["device"] in command.stdout + command.stderr
     assert (tmp_path / "run" / "final.safetensors").exists()
     counts = json.loads(command.stderr.rpartition("simulated GPU: ")[2].splitlines()[0])
-    assert min(counts[kind] for kind in ("waits", "uploads", "downloads", "operators")) > 0
+    assert counts["replays"] == replays  # all updates and passes but the first two of each graph

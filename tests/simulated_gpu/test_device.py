@@ -105,3 +105,11 @@ def test_a_planted_wait_breaks_the_bound(tmp_path):
     counts = counts_of(tmp_path, IMAGE, {"algo.custom_loss": f"{PLUGINS}:loss_that_waits"})
     assert counts.waits.total() > CASES[IMAGE].waits
     assert any(place.startswith("plugins.py") for place in counts.waits)
+
+
+def test_too_little_memory_for_an_update_is_refused_before_the_first_step(gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2**30, 2**33))
+    with pytest.raises(joyride.InputError, match=r"an update needs at least 1\.\d GB of GPU memory.* 1\.1 GB free"):
+        train(tmp_path / "refused", "pong", "btr", {"algo.minibatch_size": 320}, device="cuda")
+    assert not (tmp_path / "refused" / "config.toml").exists()
+    assert run(tmp_path / "small", IMAGE).updates == 2
