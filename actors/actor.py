@@ -1,5 +1,6 @@
 """The actor: collects rollouts from the groups of environments that it is assigned. Independent of Ray."""
 
+import contextlib
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -14,7 +15,7 @@ from ..core.experience import Episode, GroupResult, PackedSnapshot, Rollout, Sta
 from ..core.journal import Journal
 from ..core.protocols import PolicyContext, PolicyOutput
 from ..core.spaces import Array
-from ..envs.batch import EnvBatch
+from ..envs.batch import BatchMaker, EnvBatch
 from ..envs.catalog import EnvironmentMaker
 from ..networks.torch_state import TorchStream, torch_defaults, torch_threads
 from .acting_network import ActingNetwork
@@ -56,6 +57,7 @@ class Actor:
         self,
         network: ActingNetwork,
         environments: EnvironmentMaker,
+        batches: BatchMaker,
         seed: int,
         budget: int,
         make_writer: Callable[[int], RecordWriter] | None = None,
@@ -74,7 +76,7 @@ class Actor:
         self.network = network.module
         self._seed, self._budget, self._keeps_states = seed, budget, keeps_states
         self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
-        self._interleaves = interleaves
+        self._batches, self._interleaves = batches, interleaves
         self._groups: dict[int, _GroupState] = {}
         self._open: dict[int, EnvBatch] = {}  # by group, also if it could not be restored
         self._repeats = True
@@ -86,19 +88,19 @@ class Actor:
         can_replay = environments.traits.exact_snapshots and not (keeps_states and make_writer)
         self._snapshot_every_rounds = exact_rounds if can_replay else 1
 
-    def restore(self, journals: Mapping[int, Journal], reseed: tuple[int, ...] = ()) -> None:
-        """Restores each group to the end of its journal.
+    def restore(self, journals: Mapping[int, Journal], reseed: tuple[int, ...] = ()) -> list[int]:
+        """Restores each group to the end of its journal. Returns the ids of the actor's stepping processes.
 
         With `reseed`, the episodes are truncated and the environments reseeded instead, to avoid an error that
         replaying them would repeat.
         """
         maker, groups = self._environments, self._environments.config.groups
         if 0 in journals and not journals[0].has_snapshot and not reseed:
-            self._repeats = maker.repeat_themselves()
+            self._repeats = self._batches.repeat_themselves()
         for number, journal in journals.items():
             indices = groups[number]
             rngs = [seeds.generator(self._seed, seeds.Stream.ENVIRONMENT, index, *reseed) for index in indices]
-            self._open[number] = maker.batch(rngs)
+            self._open[number] = self._batches.batch(rngs)
             group = Group(maker.config, maker.spaces, indices, self._open[number])
             writers = list(map(self._make_writer, indices)) if self._make_writer else []
             state = _GroupState(group, writers, journal.policy_state)
@@ -108,6 +110,7 @@ class Actor:
             for actions in journal.actions:
                 state.write_chunks(_replay_actions(group, actions))
             self._groups[number] = state
+        return self._batches.pids
 
     def collect(
         self, round_index: int, weights: Weights, sink: Sink | None = None, only: int | None = None, lane: int = 0
@@ -147,7 +150,8 @@ class Actor:
         return bool(self._open)
 
     def close(self) -> None:
-        self.release(list(self._open))
+        with contextlib.closing(self._batches):
+            self.release(list(self._open))
 
     def _begin(self, round_index: int, weights: Weights, only: int | None) -> Turns[tuple[GroupResult, list[Chunk]]]:
         if weights.version != self._version:

@@ -55,6 +55,7 @@ def train(
     run_dir: str | Path | None = None,
     overwrite: bool = False,
     actors: int | None = None,
+    env_workers: int | None = None,
     shards: int | None = None,
     learners: int | None = None,
     device: str | None = None,
@@ -67,7 +68,7 @@ def train(
     """Trains as `joyride train` does, and resumes if `run_dir` holds the run. `settings` is its `--set`."""
     flags = {"preset": preset, "seed": seed, "init_from": init_from}
     flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, shards, learners, device, actor_device, address, metrics_port)
+    layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
     folder = None if run_dir is None else Path(run_dir)
     files = as_files(config)
     name, assignments = with_environment(with_custom_code(settings, encoder, loss), env)
@@ -85,6 +86,7 @@ def resume(
     stop_at_score: float | None = None,
     stop_after_seconds: float | None = None,
     actors: int | None = None,
+    env_workers: int | None = None,
     shards: int | None = None,
     learners: int | None = None,
     device: str | None = None,
@@ -96,7 +98,7 @@ def resume(
 ) -> Result:
     """Continues a run from its newest complete checkpoint."""
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, shards, learners, device, actor_device, address, metrics_port)
+    layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
     with _TURN:
         return run_request(request.to_resume(Path(run_dir), settings or {}, flags | layout.flags()), quiet, callback)
 

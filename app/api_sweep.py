@@ -32,6 +32,7 @@ def sweep(
     init_from: str | Path | None = None,
     jobs: int | None = None,
     actors: int | None = None,
+    env_workers: int | None = None,
     shards: int | None = None,
     learners: int | None = None,
     device: str | None = None,
@@ -62,7 +63,8 @@ def sweep(
         Path(out),
         as_files(config),
         with_custom_code(settings, encoder, loss),
-        flags | request.Layout(actors, shards, learners, device, actor_device, address, metrics_port).flags(),
+        flags
+        | request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port).flags(),
     )
     for path in (path for run in runs if run.config for path in run.config.import_paths):
         if path.startswith("__main__:"):

@@ -21,6 +21,7 @@ from .cli_options import (
     Assignments,
     ConfigFile,
     Device,
+    EnvWorkers,
     InitFrom,
     Learners,
     MetricsPort,
@@ -66,6 +67,7 @@ def train(
     run_dir: Annotated[Path | None, typer.Option(help="Default: runs/ENV-PRESET-seedN, one for each command.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Delete the folder's run, and start again.")] = False,
     actors: Actors = None,
+    env_workers: EnvWorkers = None,
     shards: Shards = None,
     learners: Learners = None,
     device: Device = None,
@@ -81,7 +83,7 @@ def train(
 
     flags = {"preset": preset, "seed": seed, "init_from": init_from}
     flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, shards, learners, device, actor_device, address, metrics_port)
+    layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
     run = request.to_train(
         env, run_dir, config or [], config_files.read_assignments(assignments or []), flags | layout.flags(), overwrite
     )
@@ -99,6 +101,7 @@ def resume(
     stop_at_score: StopAtScore = None,
     stop_after_seconds: StopAfterSeconds = None,
     actors: Actors = None,
+    env_workers: EnvWorkers = None,
     shards: Shards = None,
     learners: Learners = None,
     device: Device = None,
@@ -111,7 +114,7 @@ def resume(
     from . import api, request
 
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, shards, learners, device, actor_device, address, metrics_port)
+    layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
     run = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout.flags())
     api.run_request(run, quiet=False)
 

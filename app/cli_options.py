@@ -14,6 +14,9 @@ StopAfterSeconds = Annotated[
     float | None, typer.Option(metavar="N", help="Stop after this much wall time, over all resumes.")
 ]
 Actors = Annotated[int | None, typer.Option(help="Actor processes; 0 runs in one process. Default: fits the CPUs.")]
+EnvWorkers = Annotated[
+    int | None, typer.Option(help="Processes that step each actor's environments. Default: fits the CPUs.")
+]
 Shards = Annotated[int | None, typer.Option(help="Replay shards, for the presets that learn from replay.")]
 Learners = Annotated[int | None, typer.Option(help="Data-parallel learners, one per GPU. Default: 1.")]
 MetricsPort = Annotated[int | None, typer.Option(help="Serve Prometheus metrics on this port; 0 picks a free one.")]

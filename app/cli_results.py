@@ -15,6 +15,7 @@ from .cli_options import (
     Assignments,
     ConfigFile,
     Device,
+    EnvWorkers,
     Episodes,
     Greedy,
     InitFrom,
@@ -130,6 +131,7 @@ def sweep(
     init_from: InitFrom = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: as many as fit.")] = None,
     actors: Annotated[int | None, typer.Option(help="For each run. Default: 0, or 1 on a cluster.")] = None,
+    env_workers: EnvWorkers = None,
     shards: Shards = None,
     learners: Learners = None,
     device: Device = None,
@@ -147,7 +149,7 @@ def sweep(
     from .sweep_plan import plan, read_grid, read_seeds, split
 
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
-    flags |= request.Layout(actors, shards, learners, device, actor_device, address, metrics_port).flags()
+    flags |= request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port).flags()
     axes, given = read_grid(grid or []), read_assignments(assignments or [])
     runs = plan(split(envs), split(presets or []), axes, read_seeds(seeds), out, config or [], given, flags)
     raise typer.Exit(run_sweep(runs, out, jobs, dry_run).exit_status)

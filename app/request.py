@@ -38,6 +38,7 @@ class Layout(NamedTuple):
     """The flags that set `layout.*` keys. None where one is not given."""
 
     actors: int | None
+    env_workers: int | None
     shards: int | None
     learners: int | None
     device: str | None

@@ -69,4 +69,5 @@ class Cluster(ThisMachine):
 
 def _cpus_of(config: Config) -> int:
     """What a run reserves."""
-    return (config.layout.actors or 1) + config.layout.learners - 1
+    layout = config.layout
+    return (layout.actors or 1) * (1 + (layout.env_workers or 0)) + layout.learners - 1

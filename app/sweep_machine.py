@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..config.schema import Config
 from ..core.machine import usable_cpus, usable_memory
 from ..runtime.command import Command, Started
+from ..runtime.cores import ENV_WORKER_BYTES
 
 _PROCESS_BYTES = 700 * 10**6
 _TRANSITION_BYTES = 700  # above what the worst-compressing of eight Atari games takes
@@ -31,7 +32,10 @@ def runs_that_fit(config: Config, cpus: int, memory: int) -> int:
     actors, cores = layout.actors or 0, config.learner.threads * layout.learners
     needed = _PROCESS_BYTES * layout.learners
     if layout.address == "local":
-        cores = cores + actors if config.acts_while_learning else max(cores, actors)
+        env_workers = max(1, actors) * (layout.env_workers or 0)
+        stepping = max(actors, env_workers)
+        cores = cores + stepping if config.acts_while_learning else max(cores, stepping)
+        needed += ENV_WORKER_BYTES * env_workers
         needed += _PROCESS_BYTES * (actors + 2 * bool(actors))
         needed += _TRANSITION_BYTES * min(config.replay.capacity, config.steps) if config.algo.replay_spec else 0
     return min(cpus // cores, memory // needed)

@@ -101,7 +101,7 @@ def _defaults(chosen: Sequence[Layer]) -> Layer:
     """Concurrent runs do best with one core each, and without Ray if possible."""
     values = layers.merged(chosen)
     needs_ray = values.get("layout.address", "local") != "local" or str(values.get("layout.learners", 1)) != "1"
-    return Layer("the sweep", {"layout.actors": int(needs_ray), "learner.threads": 1})
+    return Layer("the sweep", {"layout.actors": int(needs_ray), "layout.env_workers": 0, "learner.threads": 1})
 
 
 def _planned(env: str, entry: Entry | RunError, point: Layer, out: Path, chosen: list[Layer]) -> Planned:

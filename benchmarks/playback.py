@@ -13,8 +13,9 @@ class Playback:
         """Takes the rounds of group 0 from one snapshot to the next."""
         self._rounds = rounds
 
-    def restore(self, journals: Mapping[int, object], reseed: object) -> None:
+    def restore(self, journals: Mapping[int, object], reseed: object) -> list[int]:
         (self._group,) = journals
+        return []
 
     def collect(
         self, round_index: int, weights: Weights, sink: Sink | None, only: int | None, lane: int

@@ -111,7 +111,7 @@ class Cluster(OnRay):
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker:
         if role is build_actor:
             if (key := (arguments[0].algo.name, arguments[0].env.group_size)) not in self._recordings:
-                self._recordings[key] = recorded(*arguments)
+                self._recordings[key] = recorded(*arguments[:2])
             role, arguments = Playback, (self._recordings[key],)
         if self._idle[role]:
             actor = self._idle[role].pop()

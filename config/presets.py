@@ -24,6 +24,7 @@ _FOR_GRIDS = {"env.stack": 1, "net.encoder": "grid"}
 # A resume may well be on another machine.
 _OF_THE_MACHINE = (
     "layout.actors",
+    "layout.env_workers",
     "layout.evaluators",
     "layout.device",
     "layout.actor_device",

@@ -16,6 +16,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 GPU_LEARNER_CORES = 2  # one launches kernels, and one stages batches
 _NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
+SHARED_MEMORY = Path("/dev/shm")
 SHARED_MEMORY_FIX = "enlarge it with `docker run --shm-size=2g`, or on Kubernetes an emptyDir of medium Memory"
 
 
@@ -42,7 +43,7 @@ def has_nvidia_driver() -> bool:
 
 def free_shared_memory() -> int | None:
     """None on systems that have no /dev/shm."""
-    return shutil.disk_usage("/dev/shm").free if Path("/dev/shm").is_dir() else None
+    return shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.is_dir() else None
 
 
 def keep_freed_memory() -> None:

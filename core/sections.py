@@ -241,6 +241,7 @@ class CheckpointConfig(Section):
 
 class LayoutConfig(Section):
     actors: Count | None = None
+    env_workers: Annotated[Count, Field(le=4096)] | None = None
     evaluators: Annotated[Annotated[PositiveCount, Field(le=4096)] | None, ON_RAY] = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     actor_device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -40,7 +40,7 @@ class EnvBatch(Protocol):
     steps_in_background: bool  # whether the caller is free to do other work between the two halves of a step
 
     def reset(self, rows: Sequence[int]) -> Array:
-        """Starts new episodes in those rows, and returns their first frames."""
+        """Starts new episodes in those rows, which are in order, and returns their first frames."""
 
     def start_step(self, actions: Array) -> None:
         """`actions` must stay as they are until `finish_step`, which has to be the batch's next call."""
@@ -60,7 +60,17 @@ class EnvBatch(Protocol):
 
 
 class BatchMaker(Protocol):
+    """Makes a role's batches, and owns any processes that step them."""
+
+    @property
+    def pids(self) -> list[int]: ...
+
     def batch(
         self, rngs: Sequence[np.random.Generator], max_frames: int | None = None, single_episode: bool = False
     ) -> EnvBatch:
         """One environment for each generator. `max_frames` replaces `env.max_episode_frames`."""
+
+    def repeat_themselves(self) -> bool:
+        """Whether episodes follow from their seeds and actions, as far as a short trial shows."""
+
+    def close(self) -> None: ...

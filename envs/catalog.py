@@ -26,8 +26,8 @@ from .environment import Environment
 from .gym_environment import Factory, GymEnvironment, wrap_errors
 from .raw_spaces import describe
 from .recipe import Recipe
-from .repeatability import repeats_itself
 from .serial_batch import GymBatch, SerialBatch
+from .trials import repeats_itself, step_seconds
 
 _STOCK_ATARI_ARGUMENTS = {
     "game",
@@ -94,6 +94,11 @@ class EnvironmentMaker:
         return repeats_itself(
             lambda: GymEnvironment(self.config, factory, self.adapter, np.random.default_rng(0)), self.spaces
         )
+
+    def step_seconds(self) -> float:
+        """How long a step takes, as far as a short trial shows."""
+        with contextlib.closing(self.make(np.random.default_rng(0))) as environment:
+            return step_seconds(environment, self.spaces)
 
     def make_rendering(self) -> gymnasium.Env[Any, Any]:
         """A Gymnasium environment, which renders to arrays if it can be asked to."""

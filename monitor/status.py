@@ -42,7 +42,7 @@ class RunInfo:
 
 @dataclass(frozen=True)
 class Process:
-    role: Literal["learner", "actor", "shard", "evaluator"]
+    role: Literal["learner", "actor", "env_worker", "shard", "evaluator"]
     host: str
     pid: int
 

@@ -18,6 +18,7 @@ from ..core.journal import Journal
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from ..monitor.status import ActorStats, Process
+from .env_worker import EnvWorkerLost
 from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
 from .gpu_resources import gpu_share
 from .roles import build_actor
@@ -46,10 +47,11 @@ class ActorSlot:
     name: str
     worker: Worker
     groups: list[int]
-    has_cpu: bool = True  # whether a CPU is reserved for the worker, on a cluster
+    has_cpu: bool = True  # whether CPUs are reserved for the worker and its stepping processes, on a cluster
     setting_up: deque[Call] = field(default_factory=deque)  # start-up and restore calls, which precede the requests
     requests: deque[Request] = field(default_factory=deque)
     process: Process | None = None
+    env_workers: list[Process] = field(default_factory=list)
     usual_seconds: float | None = None
     unresponsive_seconds: float = 0.0
     # Both since each of the actor's groups last completed a round.
@@ -101,7 +103,8 @@ class ActorPool(abc.ABC):
 
     @property
     def processes(self) -> list[Process]:
-        return [slot.process for slot in self._slots if slot.process and self._host.is_remote]
+        actors = [slot.process for slot in self._slots if slot.process and self._host.is_remote]
+        return actors + [process for slot in self._slots for process in slot.env_workers]
 
     @property
     def stats(self) -> list[ActorStats]:
@@ -112,7 +115,7 @@ class ActorPool(abc.ABC):
         self._shared = deque(map(host.share, self._versions), maxlen=self._versions.maxlen)
         has_cpu = not self._faults.rollbacks  # after one, the cluster may have lost a node
         for number in range(host.actors):
-            self._add_slot(self._spawn(int(has_cpu)), list(range(number, len(self._journals), host.actors)), has_cpu)
+            self._add_slot(self._spawn(has_cpu), list(range(number, len(self._journals), host.actors)), has_cpu)
 
     def publish(self, weights: Weights) -> None:
         self._versions.append(weights)
@@ -144,7 +147,8 @@ class ActorPool(abc.ABC):
         target = len(self._slots) if self._config.layout.actors else len(self._journals)
         room = target - sum(slot.has_cpu for slot in self._slots)
         if room > 0 and not self._starting and all(slot.process for slot in self._slots if slot.has_cpu):
-            self._starting = [self._spawn(cpus=1) for _ in range(min(room, self._host.free_cpus()))]
+            fitting = self._host.free_cpus() // (1 + self._host.env_workers)
+            self._starting = [self._spawn(has_cpu=True) for _ in range(min(room, fitting))]
             self._started_at = self._checked_at
 
     def stop(self) -> None:
@@ -179,9 +183,14 @@ class ActorPool(abc.ABC):
         finally:
             self._host.stop(*workers)
 
-    def _spawn(self, cpus: int, reserves_gpu: bool = True) -> Worker:
-        gpus = gpu_share(self._config, self._host, reserves_gpu)
-        return self._host.spawn(build_actor, self._config, self._environments, cpus=cpus, gpus=gpus)
+    def _spawn(self, has_cpu: bool, reserves_gpu: bool = True, name: str = "a new actor") -> Worker:
+        host = self._host
+        cpus, gpus = has_cpu * (1 + host.env_workers), gpu_share(self._config, host, reserves_gpu)
+        # The pool cannot watch an actor in its own process, so that one watches its stepping processes itself.
+        timeout = None if host.is_remote else self._faults.timeout(name, usual_seconds=0)
+        return host.spawn(
+            build_actor, self._config, self._environments, host.env_workers, timeout, cpus=cpus, gpus=gpus
+        )
 
     def _add_slot(self, worker: Worker, groups: list[int], has_cpu: bool = True) -> None:
         self._slots.append(ActorSlot(f"actor {len(self._slots)}", worker, groups))
@@ -191,6 +200,7 @@ class ActorPool(abc.ABC):
         restoring = worker.call("restore", {group: self._journals[group] for group in slot.groups}, reseed)
         slot.worker, slot.has_cpu, slot.process, slot.unresponsive_seconds = worker, has_cpu, None, 0.0
         slot.setting_up, slot.requests = deque([worker.started, restoring]), deque()
+        slot.env_workers = []
         slot.stats.groups = len(slot.groups)
         self._request_from_journals(slot)
 
@@ -243,6 +253,8 @@ class ActorPool(abc.ABC):
         if slot.setting_up:
             if slot.setting_up.popleft() is slot.worker.started:
                 slot.process = Process("actor", *answer)
+            elif slot.process:
+                slot.env_workers = [Process("env_worker", slot.process.host, pid) for pid in answer]
             return []
         rollouts = slot.requests.popleft().rollouts
         results = [answer[group] for group in slot.groups if group in answer]  # omits groups that were reassigned
@@ -269,7 +281,8 @@ class ActorPool(abc.ABC):
     def _replace(self, slot: ActorSlot, cause: WorkerLost | EnvironmentFailure) -> None:
         slot.failed_groups = set(slot.groups)
         if isinstance(cause, WorkerLost):
-            self._host.stop(slot.worker)
+            stop = self._close_and_stop if isinstance(cause, EnvWorkerLost) else self._host.stop
+            stop(slot.worker)
             self._faults.lost(slot.name, str(cause))
             slot.crashes += slot.process is not None and self._environments.traits.runs_user_code
         else:
@@ -283,9 +296,8 @@ class ActorPool(abc.ABC):
             self._faults.warn(f"{slot.name} starts new episodes; the weights will differ from an undisturbed run's")
         # The replacement reserves no CPU, since a cluster that has lost a node may have none to spare.
         # It does without its share of a GPU only if the one before it never got that.
-        self._assign_worker(
-            slot, self._spawn(cpus=0, reserves_gpu=slot.process is not None), has_cpu=False, reseed=reseed
-        )
+        worker = self._spawn(has_cpu=False, reserves_gpu=slot.process is not None, name=slot.name)
+        self._assign_worker(slot, worker, has_cpu=False, reseed=reseed)
         self._faults.restarts.update(["actors", slot.name])
 
 

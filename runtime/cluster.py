@@ -17,10 +17,17 @@ from ..config.schema import Config
 from ..core.errors import InputError, RunError
 from ..core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
 from . import ray_compat
-from .cores import actor_count, local_actor_count
+from .cores import env_worker_count, local_actor_count, local_cores_of_each
 from .ray_watch import RayWatch
 from .ray_workers import OnRay
-from .resources import gpu_actor_counts, hold_own_gpu, require_resources, reserved_learner_gpus
+from .resources import (
+    cluster_cpus_of_each,
+    cpu_actor_count,
+    gpu_actor_counts,
+    hold_own_gpu,
+    require_resources,
+    reserved_learner_gpus,
+)
 from .variables import variables_set
 
 _MIN_OBJECT_STORE_BYTES = 256 * 2**20
@@ -45,12 +52,14 @@ def connected(
     poll: Callable[[], None],
     cuda: bool = False,
     may_lack_nodes: bool = False,
+    step_seconds: Callable[[], float] = lambda: 0.0,
 ) -> Iterator[OnRay]:
     """Starts or joins Ray. A Ray that the calling program has already started is used as it is, and left running."""
     layout, processes, sharing = config.layout, {}, None
     with contextlib.ExitStack() as stack:
         if layout.address == "local":
             actors = local_actor_count(config, usable_cpus(), cuda)
+            cores = local_cores_of_each(config, actors, cuda)
             others = layout.learners - 1 + layout.shards
             if not ray.is_initialized():
                 _start_local(stack, actors + others, bytes_in_flight, warn)
@@ -62,10 +71,12 @@ def connected(
             if config.acts_on_gpu:
                 actors, sharing = gpu_actor_counts(config, cuda, may_lack_nodes)
             else:
-                actors = actor_count(config, int(ray.available_resources().get("CPU", 0)) - (layout.learners - 1))
+                actors = cpu_actor_count(config)
+            cores = cluster_cpus_of_each(config, actors, cuda)
             if reserved_learner_gpus(config, cuda):
                 hold_own_gpu(stack)
-        yield OnRay(actors, layout.address != "local", RayWatch(processes, _shut_down), sharing)
+        env_workers = env_worker_count(config, actors, cores, step_seconds)
+        yield OnRay(actors, layout.address != "local", RayWatch(processes, _shut_down), sharing, env_workers)
 
 
 @contextlib.contextmanager

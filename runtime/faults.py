@@ -14,7 +14,7 @@ CRASHES_TO_BLAME_THE_EPISODE = 3  # in a row; fewer may well be the machine's do
 _MAX_LOSSES_IN_A_ROW = 5
 _MAX_ROLLBACKS_TO_ONE_CHECKPOINT = 3
 MAX_TIMEOUT_SECONDS = 1e6
-_START_UP_FACTOR = 4  # a new worker first imports torch and builds its environments
+START_UP_FACTOR = 4  # a new worker first imports torch and builds its environments
 _ENV_FAILURE_WINDOW_SECONDS = 3600
 
 
@@ -49,7 +49,7 @@ class Faults:
         It doubles with each consecutive loss, so a worker that is only slow eventually succeeds.
         """
         floor = min(self._layout.actor_timeout_seconds, MAX_TIMEOUT_SECONDS)
-        seconds = _START_UP_FACTOR * floor if usual_seconds is None else max(floor, 10 * usual_seconds)
+        seconds = START_UP_FACTOR * floor if usual_seconds is None else max(floor, 10 * usual_seconds)
         return seconds * 2.0 ** self._losses_in_a_row[who]
 
     def answered(self, who: str) -> None:

@@ -12,7 +12,7 @@ from ..config import layers
 from ..core import user_code
 from ..core.errors import InputError, RunError, StateLost, import_extra, warn
 from ..core.files import write_atomically
-from ..core.machine import keep_freed_memory
+from ..core.machine import keep_freed_memory, usable_cpus
 from ..envs.catalog import EnvironmentMaker
 from ..monitor import prometheus
 from ..monitor.display import Display
@@ -23,15 +23,17 @@ from ..monitor.wandb_mirror import WandbMirror
 from ..networks.encoders import refuse_recurrent_encoder
 from . import limits, resuming
 from .closing_lines import closing_lines
+from .cores import env_worker_count, local_cores_of_each
 from .events import Callback
 from .faults import Faults
-from .notes import notes
+from .notes import idle_hardware, notes
 from .run import Run
 from .run_folder import FolderTaken, resolve_paths
 from .run_info import run_info
 from .run_request import RunRequest
 from .signals import Interrupted, StopRequest
 from .start_line import start_line
+from .step_trial import step_trial
 from .workers import Host, InProcess
 
 
@@ -46,6 +48,7 @@ def launch(
     config, folder = request.config, request.folder
     keep_freed_memory()
     limits.require_memory(config, environments.spaces)
+    limits.require_shared_memory(config, environments.spaces)
     if config.log.wandb_project:
         import_extra("wandb", "wandb")
     stop_request, faults = StopRequest(), Faults(config.layout, warn)
@@ -105,6 +108,7 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
         _announce(run, display)
         with _host(run, display) as host, contextlib.ExitStack() as stack:
             stack.callback(run.stop)
+            _note_idle_hardware(run, host, display)
             if request.overwrite:  # only now, so that a run that cannot start has cost nothing
                 if folder.checkpoints().paths():
                     display.say(f"deleting the earlier run in {folder.name}")
@@ -131,6 +135,12 @@ def _announce(run: Run, display: Display) -> None:
         display.say(start_line(run.environments, config.net, run.training.context.network))
         for note in notes(run):
             display.warn(note)
+
+
+def _note_idle_hardware(run: Run, host: Host, display: Display) -> None:
+    note = idle_hardware(run.config, usable_cpus(), run.training.context.device.is_cuda, host.env_workers)
+    if note and not run.faults.rollbacks:
+        display.warn(note)
 
 
 def _store(run: Run, request: RunRequest, display: Display) -> None:
@@ -232,10 +242,15 @@ def _metrics(run: Run, display: Display) -> Iterator[None]:
         yield
 
 
-def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]:
+@contextlib.contextmanager
+def _host(run: Run, display: Display) -> Iterator[Host]:
     config, spaces = run.config, run.environments.spaces
+    cuda = run.training.context.device.is_cuda
     if config.runs_without_ray:
-        return contextlib.nullcontext(InProcess())
+        with step_trial(config, run.environments, cuda) as step_seconds:
+            env_workers = env_worker_count(config, 1, local_cores_of_each(config, 1, cuda), step_seconds)
+        yield InProcess(env_workers)
+        return
     from . import cluster  # Ray takes a second to import
 
     cluster.check_sendable(config.env.id, run.environments)
@@ -246,7 +261,11 @@ def _host(run: Run, display: Display) -> contextlib.AbstractContextManager[Host]
     bytes_in_flight = (config.algo.policy_lag + 2) * (weight_bytes + round_bytes)
     if config.algo.is_asynchronous:  # each round in flight may hold a different weights version
         bytes_in_flight += (config.algo.policy_lag + 1) * config.env.count // config.round_envs * weight_bytes
-    cuda = run.training.context.device.is_cuda
-    return cluster.connected(
-        config, bytes_in_flight, display.warn, run.stop_request.check, cuda, bool(run.faults.rollbacks)
-    )
+    with contextlib.ExitStack() as stack:
+        with step_trial(config, run.environments, cuda) as step_seconds:
+            check, may_lack_nodes = run.stop_request.check, bool(run.faults.rollbacks)
+            connecting = cluster.connected(
+                config, bytes_in_flight, display.warn, check, cuda, may_lack_nodes, step_seconds
+            )
+            host = stack.enter_context(connecting)
+        yield host

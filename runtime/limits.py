@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from ..config.schema import Config
 from ..core.chunks import frame_bytes
 from ..core.errors import InputError, RunError
-from ..core.machine import format_bytes, usable_memory
+from ..core.machine import format_bytes, free_shared_memory, usable_memory
 from ..core.spaces import Spaces
 from .run_folder import RunFolder, resolve_paths
+from .shared_steps import shared_bytes, too_little_shared_memory
 
 BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
 _BYTES_PER_STEP = 64  # in a rollout, beside the frame
@@ -35,6 +36,21 @@ def require_memory(config: Config, spaces: Spaces) -> None:
                 f"{what} at least {format_bytes(needed)} of memory, and this process may use "
                 f"{format_bytes(usable_memory())}"
             )
+
+
+def require_shared_memory(config: Config, spaces: Spaces) -> None:
+    """For stepping processes that were asked for. On a cluster each actor finds out on its own node."""
+    if config.layout.env_workers and config.layout.address == "local" and not has_shared_memory(config, spaces):
+        raise too_little_shared_memory(_shared_bytes(config, spaces))
+
+
+def has_shared_memory(config: Config, spaces: Spaces) -> bool:
+    free = free_shared_memory()
+    return free is None or free >= _shared_bytes(config, spaces)
+
+
+def _shared_bytes(config: Config, spaces: Spaces) -> int:
+    return sum(shared_bytes(spaces, len(group)) for group in config.env.groups)
 
 
 def allow_more_open_files() -> None:

@@ -33,10 +33,9 @@ def notes(run: Run) -> Iterator[str]:
         )
     if config.acts_on_gpu and not _has_gpu_policy(run):
         yield f"the policy of {config.algo.name} is a class of its own, so it acts on the CPU despite --actor-device"
-    if idle := idle_hardware(config, machine.usable_cpus(), device.is_cuda):
-        yield idle
     if (
         config.runs_without_ray
+        and not config.layout.env_workers
         and run.environments.traits.runs_user_code
         and read_status(run.folder.path).get("state") == "running"
     ):
@@ -59,19 +58,23 @@ def notes(run: Run) -> Iterator[str]:
         yield "evaluation is off, so best.safetensors, which `joyride eval` takes, stays as it is"
 
 
-def idle_hardware(config: Config, cpus: int, cuda: bool) -> str | None:
-    """A warning about idle hardware. None if the user chose the number of actors, or most cores have work."""
-    groups = len(config.env.groups)
-    is_chosen = config.layout.actors is not None or config.layout.address != "local"
-    if is_chosen or 2 * (groups + learner_cores(config, cuda)) >= cpus:
+def idle_hardware(config: Config, cpus: int, cuda: bool, env_workers: int) -> str | None:
+    """A warning about idle hardware. None if the user chose the number of processes, or most cores have work."""
+    layout = config.layout
+    actors = 1 if config.runs_without_ray else len(config.env.groups)
+    stepping = min(actors * max(1, env_workers), config.env.count)
+    is_chosen = layout.actors is not None or layout.env_workers is not None or layout.address != "local"
+    if is_chosen or 2 * (stepping + learner_cores(config, cuda)) >= cpus:
         return None
     advice = ["a larger env.count or a smaller env.group_size makes more groups"]
+    if stepping == config.env.count:
+        advice = ["each environment has a core, so only a larger env.count would use more"]
     if cuda and not config.acts_while_learning:
         advice.append("algo.policy_lag=1 lets the GPU learn while actors step")
     if cuda and config.env.has_images:
         advice.append("the presets ppo-gpu, impala and apex are made for such a machine")
     idle = "the other cores and the GPU" if cuda else "the other cores"
-    return f"environments step on {groups} of {cpus} cores, one a group, and {idle} mostly wait; {'; '.join(advice)}"
+    return f"environments step on {stepping} of {cpus} cores, and {idle} mostly wait; {'; '.join(advice)}"
 
 
 def _has_gpu_policy(run: Run) -> bool:

@@ -9,8 +9,10 @@ import ray
 import ray.cloudpickle
 from ray.exceptions import RayError, RayTaskError
 
+from ..core import user_code
 from ..core.errors import InputError, RunError
 from ..core.machine import keep_freed_memory, no_garbage_collection
+from .ray_compat import free_resources_by_node
 from .ray_watch import RayWatch
 from .shipping import UserCode
 from .workers import Call, RayDied, Worker, WorkerLost, this_process
@@ -24,10 +26,13 @@ class OnRay:
 
     is_remote = True
 
-    def __init__(self, actors: int, is_cluster: bool, watch: RayWatch, actors_per_gpu: int | None = None) -> None:
+    def __init__(
+        self, actors: int, is_cluster: bool, watch: RayWatch, actors_per_gpu: int | None = None, env_workers: int = 0
+    ) -> None:
+        self.env_workers = env_workers
         self.actors, self.actors_per_gpu, self._watch = actors, actors_per_gpu or actors, watch
         self._is_cluster = is_cluster  # a private Ray reserves nothing, so it takes more workers than it has cores
-        self._code = ray.put(UserCode.of_this_process())
+        self._code = ray.put(UserCode.of_this_process(ray.cloudpickle.dumps(user_code.FROM_MAIN)))
 
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker:
         # Ray's own restarts stay off: a new process must first be given the state that the old one had.
@@ -39,7 +44,9 @@ class OnRay:
         return _RayWorker(actor, _RayCall(started, self._watch), self._watch)
 
     def free_cpus(self) -> int:
-        return int(ray.available_resources().get("CPU", 0)) if self._is_cluster else 0
+        each = 1 + self.env_workers
+        nodes = free_resources_by_node().values() if self._is_cluster else []
+        return sum(int(node.get("CPU", 0)) // each * each for node in nodes)
 
     def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
         references = [call.reference for call in calls if isinstance(call, _RayCall)]

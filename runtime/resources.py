@@ -12,7 +12,7 @@ from ray.exceptions import RayError
 
 from ..config.schema import Config
 from ..core.errors import InputError
-from .cores import actor_count
+from .cores import actor_count, cpus_of_each, env_worker_count, learner_cores
 from .ray_compat import free_resources_by_node
 
 _GROWTH_SECONDS = 120
@@ -54,11 +54,43 @@ def require_resources(
     if not wait_until(lambda: _live_nodes() >= layout.nodes, f"{layout.nodes} nodes"):
         raise InputError(f"layout.nodes asks for {layout.nodes} nodes, but the cluster has {_live_nodes()}")
     who = f"{actors} actors" + (f" and {layout.learners} learners" if layout.learners > 1 else "")
-    require("CPU", actors + layout.learners - 1, who)  # Ray does not count the driver's CPU
+    if each := _least_cpus(config) - 1:
+        who += f", with {each} stepping processes for each actor,"
+    require("CPU", actors * _least_cpus(config) + layout.learners - 1, who)  # Ray does not count the driver's CPU
+    if each and (fitting := sum(free // (1 + each) for free in _free_cpus_by_node(config))) < actors:
+        raise InputError(
+            f"an actor and its {each} stepping processes need {1 + each} CPUs on one node, and the cluster has room "
+            f"for {fitting} such actors, not {actors}; lower --env-workers"
+        )
     learner_gpus, actor_gpus = reserved_learner_gpus(config, cuda), int(config.acts_on_gpu)
     if learner_gpus or actor_gpus:
         users = [f"{layout.learners} learners"] * bool(learner_gpus) + ["actors on a GPU"] * actor_gpus
         require("GPU", learner_gpus + actor_gpus, " and ".join(users))
+
+
+def cpu_actor_count(config: Config) -> int:
+    each = _least_cpus(config)
+    fitting = sum(free // each for free in _free_cpus_by_node(config))
+    left_by_learners = (int(ray.available_resources().get("CPU", 0)) - (config.layout.learners - 1)) // each
+    return actor_count(config, min(fitting, left_by_learners))
+
+
+def cluster_cpus_of_each(config: Config, actors: int, cuda: bool) -> int:
+    """An actor's share of the cluster. Ray may put the learners on any node, so each node keeps room for them."""
+    kept = max(config.layout.learners - 1, learner_cores(config, cuda))
+    return cpus_of_each(actors, [max(0, free - kept) for free in _free_cpus_by_node(config)])
+
+
+def _least_cpus(config: Config) -> int:
+    """What an actor reserves if no stepping processes are added by default."""
+    actors = min(config.layout.actors or 1, len(config.env.groups))
+    return 1 + env_worker_count(config, actors, cores=0, step_seconds=lambda: 0.0)
+
+
+def _free_cpus_by_node(config: Config) -> list[int]:
+    """Of the nodes that can have actors."""
+    nodes = free_resources_by_node().values()
+    return [int(node.get("CPU", 0)) for node in nodes if not config.acts_on_gpu or node.get("GPU")]
 
 
 def gpu_actor_counts(config: Config, cuda: bool, is_rollback: bool) -> tuple[int, int]:
@@ -71,7 +103,7 @@ def gpu_actor_counts(config: Config, cuda: bool, is_rollback: bool) -> tuple[int
     )
     cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes if node.get("GPU"))) for kind in ("CPU", "GPU"))
     cpus, gpus = cpus - max(0, reserved_learner_gpus(config, cuda) - 1), gpus - reserved_learner_gpus(config, cuda)
-    if (actors := actor_count(config, cpus)) > cpus and not is_rollback:
+    if (actors := actor_count(config, cpus // _least_cpus(config))) > cpus and not is_rollback:
         raise InputError(f"{actors} actors on a GPU need {actors} CPUs, but the nodes with a GPU have {cpus} free")
     return actors, -(-actors // max(1, gpus))
 

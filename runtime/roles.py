@@ -39,6 +39,7 @@ from ..networks.kernels import accelerate
 from ..networks.normalization import add_reward_scaler
 from ..networks.resnet import hold_spectral_norms
 from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
+from .env_workers import EnvWorkers
 
 _GPU_EVALUATION_GROUP = 64  # episodes. On a CPU it is one, since a batch's other rows change the last bit of a pass.
 
@@ -73,12 +74,16 @@ def example_policy(config: Config, spaces: Spaces, network: nn.Module) -> Acting
     return config.algo.policy(network, context)
 
 
-def build_actor(config: Config, environments: EnvironmentMaker) -> Actor:
+def build_actor(
+    config: Config, environments: EnvironmentMaker, env_workers: int = 0, timeout_seconds: float | None = None
+) -> Actor:
+    """`timeout_seconds` is for the stepping processes."""
     algo, spaces = config.algo, environments.spaces
     network = _acting_network(config, spaces)
+    batches = EnvWorkers(environments, env_workers, timeout_seconds)
     actor = functools.partial(
         Actor,
-        *(network, environments, config.seed, config.steps),
+        *(network, environments, batches, config.seed, config.steps),
         compresses=config.layout.address != "local",
         interleaves=not config.has_custom_algorithm,  # which may keep a rollout's noise in the groups' shared network
     )

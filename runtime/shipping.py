@@ -2,6 +2,7 @@
 
 import importlib.abc
 import importlib.util
+import pickle
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,6 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-
-import ray.cloudpickle
 
 from ..core import user_code
 
@@ -24,8 +23,8 @@ class UserCode:
     from_main: bytes  # pickled separately, since unpickling needs the sources installed
 
     @staticmethod
-    def of_this_process() -> "UserCode":
-        """Every loaded Python file that is not part of an installed package."""
+    def of_this_process(from_main: bytes) -> "UserCode":
+        """Every loaded Python file that is not part of an installed package, and any that was shipped here."""
         import_path = [str(Path(folder).resolve()) for folder in sys.path]
         sources: dict[str, tuple[str, bytes]] = {}
         for name, module in list(sys.modules.items()):
@@ -34,13 +33,16 @@ class UserCode:
                 for package in _packages_above(name):  # folders without an __init__.py have no file
                     sources.setdefault(package, (f"{package}/__init__.py", b""))
                 sources[name] = str(file), user_code.source_as_imported(module)
-        return UserCode(import_path, sources, ray.cloudpickle.dumps(user_code.FROM_MAIN))
+        for finder in sys.meta_path:
+            if isinstance(finder, _Sources):
+                sources |= finder.sources
+        return UserCode(import_path, sources, from_main)
 
     def install(self) -> None:
         """Makes the code importable. Local files take precedence, since they may read data stored beside them."""
         sys.path += [folder for folder in self.import_path if folder not in sys.path]
         sys.meta_path.append(_Sources(self.sources))
-        from_main: dict[str, Callable[..., Any]] = ray.cloudpickle.loads(self.from_main)
+        from_main: dict[str, Callable[..., Any]] = pickle.loads(self.from_main)
         user_code.FROM_MAIN.update(from_main)
 
 
@@ -55,16 +57,16 @@ def _packages_above(name: str) -> list[str]:
 
 class _Sources(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
     def __init__(self, sources: dict[str, tuple[str, bytes]]) -> None:
-        self._sources = sources
+        self.sources = sources
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        return importlib.util.spec_from_loader(name, self) if name in self._sources else None
+        return importlib.util.spec_from_loader(name, self) if name in self.sources else None
 
     def get_filename(self, fullname: str) -> str:
-        return self._sources[fullname][0]
+        return self.sources[fullname][0]
 
     def get_data(self, path: str) -> bytes:
-        for file, content in self._sources.values():
+        for file, content in self.sources.values():
             if file == path:
                 return content
         raise FileNotFoundError(path)

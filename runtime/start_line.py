@@ -11,7 +11,7 @@ from ..core.sections import NetConfig
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from ..envs.gym_environment import GymEnvironment
-from ..envs.repeatability import random_action
+from ..envs.trials import random_action
 from ..networks.torso import Torso
 
 _DARK = 16  # grey levels

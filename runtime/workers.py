@@ -47,12 +47,13 @@ class Host(Protocol):
 
     is_remote: bool
     actors: int  # how many to start
+    env_workers: int  # the stepping processes of each actor
     actors_per_gpu: int  # at most, under `--actor-device cuda`
 
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker: ...
 
     def free_cpus(self) -> int:
-        """The free CPUs of a cluster, which can gain nodes. 0 on any other host."""
+        """The CPUs that new actors could take in a cluster, which can gain nodes. 0 on any other host."""
 
     def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
         """Whether each call has returned. Waits up to `wait_seconds` for `count` of them."""
@@ -98,6 +99,9 @@ class InProcess:
 
     is_remote = False
     actors = actors_per_gpu = 1
+
+    def __init__(self, env_workers: int = 0) -> None:
+        self.env_workers = env_workers
 
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker:
         return _InProcessWorker(role(*arguments))

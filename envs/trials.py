@@ -1,7 +1,8 @@
-"""Checks whether an environment's episode follows from its seed and its actions alone."""
+"""Short trials of an environment: whether it repeats itself, and how long its steps take."""
 
 import contextlib
 import itertools
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 
 from ..core.masks import masks_of, random_allowed
 from ..core.spaces import Array, Spaces
-from .environment import EnvironmentFailure
+from .environment import Environment, EnvironmentFailure
 from .gym_environment import GymEnvironment
 
 # Long episodes show randomness that ignores the seed, and many short ones what is carried over from the last episode.
 _EPISODE_STEPS = (50, 50, *[3] * 80)
 _SECONDS = 0.5  # for the first pass, after which a slow environment gets no further step
+_TIMED_STEPS = 50
 
 
 def repeats_itself(make: Callable[[], GymEnvironment], spaces: Spaces) -> bool:
@@ -39,6 +41,17 @@ def repeats_itself(make: Callable[[], GymEnvironment], spaces: Spaces) -> bool:
         with contextlib.closing(make()) as environment:
             return all(map(environment.restore, reversed(episodes)))
     return True
+
+
+def step_seconds(environment: Environment, spaces: Spaces) -> float:
+    """The median, since first steps may be slow."""
+    rng, frame, seconds = np.random.default_rng(0), environment.reset(), list[float]()
+    while len(seconds) < _TIMED_STEPS and sum(seconds) < _SECONDS:
+        action, started = random_action(rng, spaces, frame), time.perf_counter()
+        step = environment.step(action)
+        seconds.append(time.perf_counter() - started)
+        frame = environment.reset() if step.terminated or step.truncated else step.frame
+    return statistics.median(seconds)
 
 
 def random_action(rng: np.random.Generator, spaces: Spaces, frame: Array) -> Any:

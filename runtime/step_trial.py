@@ -1,0 +1,44 @@
+"""Times an environment's step, from which the default number of stepping processes follows."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from ..config.schema import Config
+from ..core.errors import InputError, RunError
+from ..core.machine import usable_cpus
+from ..envs.catalog import EnvironmentMaker
+from .cores import env_worker_count, local_actor_count, local_cores_of_each
+from .env_workers import EnvWorkers
+from .faults import MAX_TIMEOUT_SECONDS
+from .limits import has_shared_memory
+
+
+@contextlib.contextmanager
+def step_trial(config: Config, environments: EnvironmentMaker, cuda: bool) -> Iterator[Callable[[], float]]:
+    """Gives a function that runs the trial. Its answer is 0 where stepping processes would not work.
+
+    The user's code is tried in a stepping process, since it may crash or hang. That starts beside a local Ray.
+    """
+    timeout = min(config.layout.actor_timeout_seconds, MAX_TIMEOUT_SECONDS)
+    with contextlib.closing(EnvWorkers(environments, 1, timeout)) as workers:
+
+        def step_seconds() -> float:
+            if not has_shared_memory(config, environments.spaces):
+                return 0.0
+            if not environments.traits.runs_user_code:
+                return environments.step_seconds()
+            with contextlib.suppress(InputError, RunError):  # left for training to report
+                return float(workers.ask("step_seconds"))
+            return 0.0
+
+        if environments.traits.runs_user_code and _may_be_needed_locally(config, cuda):
+            with contextlib.suppress(InputError):
+                workers.start()
+        yield step_seconds
+
+
+def _may_be_needed_locally(config: Config, cuda: bool) -> bool:
+    if config.runs_without_ray or config.layout.address != "local" or config.layout.env_workers is not None:
+        return False
+    actors = local_actor_count(config, usable_cpus(), cuda)
+    return env_worker_count(config, actors, local_cores_of_each(config, actors, cuda), step_seconds=lambda: 1.0) > 0
