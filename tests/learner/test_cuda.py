@@ -5,6 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.learner import config_of, rounds_of
+from tests.making import train
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 PRESETS = ["ppo-fast", "a2c", "rainbow"]
@@ -35,6 +36,20 @@ def test_cuda_repeats_itself_agrees_with_the_cpu_and_its_state_moves_there(prese
     assert context.weights(0).sha256() == learn(preset, "cuda")[0].weights(0).sha256()
     on_cpu.load_state_dict(context.state_dict())
     assert on_cpu.weights(0).sha256() == context.weights(0).sha256()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("encoder", "warnings"), [("Jittery", 0), ("Waiting", 1), ("DrawingOnTheHost", 1), ("Synchronizing", 1)]
+)
+def test_a_capture_that_works_or_fails_gives_the_bits_of_eager_steps(tmp_path, capsys, encoder, warnings):
+    def weights(graphs):
+        settings = {"net.encoder": f"tests.simulated_gpu.plugins:{encoder}", "learner.graphs": graphs}
+        flags = {"device": "cuda", "actor_device": "cuda", "steps": 2048}
+        return train(tmp_path / str(graphs), "CartPole-v1", "ppo", settings, **flags).weights_sha256
+
+    assert weights(graphs=True) == weights(graphs=False)
+    assert capsys.readouterr().err.count("without a CUDA graph") == 2 * warnings  # of the update and the policy
 
 
 @pytest.mark.slow

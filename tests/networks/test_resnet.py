@@ -4,7 +4,7 @@ from torch import nn
 
 from joyride import InputError
 from joyride.networks.encoders import refuse_recurrent_encoder
-from joyride.networks.resnet import AdaptiveMaxPool, spectral_norms
+from joyride.networks.resnet import AdaptiveMaxPool, Stage, hold_spectral_norms, spectral_norms
 from joyride.runtime.roles import build_network
 from tests.making import config_for, spaces_of
 
@@ -87,3 +87,13 @@ def test_a_recurrent_encoder_can_be_built_for_old_models_but_not_for_a_new_run(l
             refuse_recurrent_encoder(config.net, network)
         network.encoder.stateless = True
         refuse_recurrent_encoder(config.net, network)
+
+
+def test_held_spectral_norms_follow_loaded_weights_and_cost_a_pass_nothing(monkeypatch):
+    held, trained = (Stage(2, 4, torch.relu, nn.Identity, spectral_norm=True) for _ in range(2))
+    hold_spectral_norms(held)
+    held.load_state_dict(trained.state_dict())
+    images = torch.rand(3, 2, 8, 8)
+    expected = trained(images)
+    monkeypatch.setattr("joyride.networks.resnet.spectral_norms", None)
+    assert torch.equal(held(images), expected)

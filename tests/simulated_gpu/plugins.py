@@ -39,6 +39,15 @@ class Waiting(nn.Flatten):
         return super().forward(inputs if inputs.sum() > 0 else -inputs)
 
 
+class Synchronizing(Waiting):
+    """Breaks a capture in CUDA itself, since torch does not check this wait."""
+
+    def forward(self, inputs):
+        if inputs.is_cuda:
+            torch.cuda.synchronize()
+        return inputs.flatten(1)
+
+
 class DrawingOnTheHost(Waiting):
     def forward(self, inputs):
         return inputs.flatten(1) * torch.rand(())

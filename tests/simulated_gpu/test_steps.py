@@ -28,6 +28,7 @@ def stepper(way):
     [
         ({"net.encoder": f"{PLUGINS}:Waiting"}, "synchronizing"),
         ({"net.encoder": f"{PLUGINS}:DrawingOnTheHost"}, "draws random numbers on the CPU"),
+        ({"net.encoder": f"{PLUGINS}:Synchronizing"}, "CUDA graph"),
         ({"algo.optimizer": "sgd"}, "the optimiser SGD"),
         (stepper("closure"), "keep changing"),
         (stepper("counter"), "keep changing"),
