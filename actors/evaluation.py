@@ -14,6 +14,7 @@ from ..core.reference_scores import human_normalized
 from ..core.sections import EnvConfig, EvalConfig
 from ..core.seeds import Stream, generator
 from ..core.spaces import Array
+from ..envs.batch import BatchMaker
 from ..envs.catalog import EnvironmentMaker
 from ..networks.torch_state import TorchStream, torch_threads
 from .acting_network import ActingNetwork
@@ -38,6 +39,7 @@ class Evaluator:
         self,
         network: ActingNetwork,
         environments: EnvironmentMaker,
+        batches: BatchMaker,
         config: EvalConfig,
         seed: int,
         progress_at: Callable[[int], Progress],
@@ -50,7 +52,7 @@ class Evaluator:
         Episodes are played in fixed groups, so that an episode's score still follows from its number.
         """
         self._network, self._environments, self._config = network, environments, config
-        self._greedy, self._group_size = greedy, group_size
+        self._batches, self._greedy, self._group_size = batches, greedy, group_size
         self._progress_at = progress_at  # of a weights version
         self._seed = seed if config.seed is None else config.seed
         self._environment_stream = Stream.FINAL_EVALUATION_ENVIRONMENT if final else Stream.EVALUATION_ENVIRONMENT
@@ -96,7 +98,8 @@ class Evaluator:
         return file.getvalue()
 
     def close(self) -> None:
-        self._end_group()
+        with contextlib.closing(self._batches):
+            self._end_group()
 
     def _group_of(self, number: int) -> range:
         start = number - number % self._group_size
@@ -134,7 +137,8 @@ class Evaluator:
         """Takes a step for each item, which holds the episodes that the step ended."""
         maker, inference = self._environments, self._inference(numbers, version)
         rngs = [self._environment_rng(number) for number in numbers]
-        with contextlib.closing(maker.batch(rngs, self._config.max_episode_frames, single_episode=True)) as batch:
+        batch = self._batches.batch(rngs, self._config.max_episode_frames, single_episode=True)
+        with contextlib.closing(batch):
             group = Group(maker.config, maker.spaces, numbers, batch)
             while True:
                 yield group.collect(inference, 1)[1]

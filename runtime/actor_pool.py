@@ -186,8 +186,7 @@ class ActorPool(abc.ABC):
     def _spawn(self, has_cpu: bool, reserves_gpu: bool = True, name: str = "a new actor") -> Worker:
         host = self._host
         cpus, gpus = has_cpu * (1 + host.env_workers), gpu_share(self._config, host, reserves_gpu)
-        # The pool cannot watch an actor in its own process, so that one watches its stepping processes itself.
-        timeout = None if host.is_remote else self._faults.timeout(name, usual_seconds=0)
+        timeout = self._faults.env_worker_timeout(name, host)
         return host.spawn(
             build_actor, self._config, self._environments, host.env_workers, timeout, cpus=cpus, gpus=gpus
         )

@@ -25,6 +25,8 @@ def actor_count(config: Config, free_cpus: int) -> int:
 
 
 def local_actor_count(config: Config, cpus: int, cuda: bool) -> int:
+    if config.acts_on_gpu:  # processes take turns with a card, so one drives all the cores
+        return actor_count(config, 1)
     # A round waits for its slowest actor. A second group doubles an actor's time, which costs more than sharing a
     # core with a GPU learner does.
     if cuda and not (config.algo.is_asynchronous or config.layout.env_workers) and len(config.env.groups) <= cpus:

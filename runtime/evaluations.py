@@ -59,7 +59,8 @@ class Evaluations:
 
     def start(self, host: Host) -> None:
         config, chosen = self._config, self._config.layout.evaluators
-        build = functools.partial(build_evaluator, config, self._environments)
+        timeout = self._faults.env_worker_timeout("the evaluator", host)
+        build = functools.partial(build_evaluator, config, self._environments, host.env_workers, timeout)
         most = chosen or (1 if config.acts_on_gpu else host.actors)  # on a GPU, one plays many episodes at once
         gpus = gpu_share(config, host, is_reserved=False)
         self._pool = EvaluatorPool(host, build, self._faults, chosen or 1, most, self._environments.traits, gpus)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ..core.errors import RunError
 from ..core.sections import LayoutConfig
 from ..envs.environment import EnvironmentFailure
+from .workers import Host
 
 CLOSE_SECONDS = 20  # for one environment
 CRASHES_TO_BLAME_THE_EPISODE = 3  # in a row; fewer may well be the machine's doing
@@ -51,6 +52,10 @@ class Faults:
         floor = min(self._layout.actor_timeout_seconds, MAX_TIMEOUT_SECONDS)
         seconds = START_UP_FACTOR * floor if usual_seconds is None else max(floor, 10 * usual_seconds)
         return seconds * 2.0 ** self._losses_in_a_row[who]
+
+    def env_worker_timeout(self, owner: str, host: Host) -> float | None:
+        """A pool cannot watch a worker in its own process, so that one watches its stepping processes itself."""
+        return None if host.is_remote else self.timeout(owner, usual_seconds=0)
 
     def answered(self, who: str) -> None:
         del self._losses_in_a_row[who]

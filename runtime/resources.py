@@ -103,7 +103,7 @@ def gpu_actor_counts(config: Config, cuda: bool, is_rollback: bool) -> tuple[int
     )
     cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes if node.get("GPU"))) for kind in ("CPU", "GPU"))
     cpus, gpus = cpus - max(0, reserved_learner_gpus(config, cuda) - 1), gpus - reserved_learner_gpus(config, cuda)
-    if (actors := actor_count(config, cpus // _least_cpus(config))) > cpus and not is_rollback:
+    if (actors := actor_count(config, min(gpus, cpus // _least_cpus(config)))) > cpus and not is_rollback:
         raise InputError(f"{actors} actors on a GPU need {actors} CPUs, but the nodes with a GPU have {cpus} free")
     return actors, -(-actors // max(1, gpus))
 

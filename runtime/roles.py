@@ -106,11 +106,18 @@ def sequence_layout(config: Config, spaces: Spaces, network: nn.Module) -> Seque
 
 
 def build_evaluator(
-    config: Config, environments: EnvironmentMaker, final: bool = False, greedy: bool = False
+    config: Config,
+    environments: EnvironmentMaker,
+    env_workers: int = 0,
+    timeout_seconds: float | None = None,
+    final: bool = False,
+    greedy: bool = False,
 ) -> Evaluator:
+    """Only one on a GPU has use for stepping processes, since only it plays several episodes at once."""
     network = _acting_network(config, environments.spaces, may_use_gpu=not final)
-    group_size = _GPU_EVALUATION_GROUP if isinstance(network, GpuNetwork) else 1
-    return Evaluator(network, environments, config.eval, config.seed, config.progress_at, final, greedy, group_size)
+    size = _GPU_EVALUATION_GROUP if isinstance(network, GpuNetwork) else 1
+    batches = EnvWorkers(environments, min(env_workers, config.eval.episodes) if size > 1 else 0, timeout_seconds)
+    return Evaluator(network, environments, batches, config.eval, config.seed, config.progress_at, final, greedy, size)
 
 
 @torch_defaults()

@@ -3,6 +3,7 @@
 from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -15,6 +16,7 @@ from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.serial_batch import SerialBatch
 from joyride.networks.weights import export_weights
+from joyride.runtime.cores import env_worker_count, learner_cores, local_actor_count
 from joyride.runtime.gpu_resources import require_memory_for_actors
 from joyride.runtime.roles import build_actor, build_evaluator, build_network
 from joyride.runtime.workers import InProcess
@@ -148,6 +150,27 @@ def test_evaluation_plays_its_episodes_as_one_group_with_the_cpus_greedy_scores(
     assert min(lengths) < max(lengths) == 2 + gpu.counts.replays.total()
 
 
+def test_stepping_processes_change_no_bit_and_no_score_even_if_they_are_killed_between_updates(tmp_path, capsys):
+    def outcome(name, **flags):
+        settings = GREEDY | {"eval.every_steps": 2 * ROUND_STEPS, "eval.episodes": 3, "log.every_steps": 1}
+        with simulated_gpu():
+            result = run(
+                tmp_path / name, "dqn-vector-rmsprop", settings, 6, device="cuda", actor_device="cuda", **flags
+            )
+        return result.weights_sha256, lines(tmp_path / name / "evaluations.jsonl")
+
+    def kill_them(event):
+        if event.kind == "evaluation" and event.agent_steps == 2 * ROUND_STEPS:
+            for child in set(psutil.Process().children()) - others:
+                if "env_worker_main" in " ".join(child.cmdline()):
+                    child.kill()
+
+    others = set(psutil.Process().children())
+    assert outcome("none") == outcome("killed", env_workers=2, callback=kill_them)
+    assert capsys.readouterr().err.count("lost a stepping process") == 2  # the actor's and the evaluator's
+    assert set(psutil.Process().children()) <= others
+
+
 def test_a_run_evaluates_and_makes_clips_on_the_gpu(tmp_path):
     settings = {"eval.every_steps": ROUND_STEPS, "eval.episodes": 3, "eval.clip_steps": 3, "eval.noisy": True}
     with simulated_gpu():
@@ -166,6 +189,13 @@ def test_groups_are_large_for_a_gpu_and_stay_as_they_are_under_auto(preset, size
     assert on_gpu.env.group_size == size
     assert chosen.env.group_size == 2
     assert (plain.layout.actor_device, plain.acts_on_gpu, plain.runs_without_ray) == ("auto", False, False)
+
+
+@pytest.mark.parametrize(("preset", "env_workers"), [("ppo-gpu", 13), ("btr", 13), ("ppo", 8), ("dqn", 4)])
+def test_on_16_cores_one_actor_drives_the_stepping_processes(preset, env_workers):
+    config = config_for("pong", preset, {"layout.actor_device": "cuda", "learner.threads": 2})
+    assert local_actor_count(config, 16, cuda=True) == 1
+    assert env_worker_count(config, 1, 16 - learner_cores(config, cuda=True), lambda: 300e-6) == env_workers
 
 
 def test_too_many_actors_for_the_gpu_and_no_gpu_are_refused(tmp_path):

@@ -12,7 +12,9 @@ TINY = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 8, "algo.mini
 QUICK = {"eval.every_steps": 0, "learner.threads": 1}
 
 
-@pytest.mark.parametrize(("layout", "replays"), [(["--actors", 1], 4), (["--actor-device", "cuda"], 4 + 2 * 22)])
+@pytest.mark.parametrize(
+    ("layout", "replays"), [(["--actors", 1], 4), (["--actor-device", "cuda", "--env-workers", 2], 4 + 2 * 22)]
+)
 def test_ppo_gpu_trains_on_pong(launcher, tmp_path, monkeypatch, layout, replays):
     monkeypatch.setattr("tests.processes.JOYRIDE", [sys.executable, "-m", "tests.simulated_gpu"])
     budget = "--steps", 96, *layout, "--run-dir", tmp_path / "run", *as_flags(TINY | QUICK)
