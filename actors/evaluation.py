@@ -11,11 +11,12 @@ import numpy as np
 from ..core.experience import Episode, Weights, info_means
 from ..core.protocols import ActingPolicy, PolicyContext, Progress
 from ..core.reference_scores import human_normalized
-from ..core.sections import EnvConfig, EvalConfig
+from ..core.sections import EvalConfig
 from ..core.seeds import Stream, generator
 from ..core.spaces import Array
 from ..envs.batch import BatchMaker
 from ..envs.catalog import EnvironmentMaker
+from ..envs.config import EnvConfig
 from ..networks.torch_state import TorchStream, torch_threads
 from .acting_network import ActingNetwork
 from .group import Group

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..core.experience import Episode, Info, Rollout, State
 from ..core.protocols import PolicyOutput
-from ..core.sections import EnvConfig
 from ..core.spaces import Array, Spaces
 from ..envs.batch import EnvBatch, Steps
+from ..envs.config import EnvConfig
 from .inference import Inputs
 
 

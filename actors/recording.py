@@ -1,22 +1,15 @@
 """Records one episode as video frames."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import cv2
-import gymnasium
 import numpy as np
-from ale_py import Action
 
 from ..core.errors import InputError
 from ..core.experience import Episode
 from ..core.protocols import PolicyOutput, Tensors
-from ..core.sections import EnvConfig
 from ..core.spaces import Array
-from ..envs.atari import Atari
 from ..envs.catalog import EnvironmentMaker
-from ..envs.environment import Environment, Step
-from ..envs.gym_environment import GymEnvironment, wrap_errors
 from ..envs.serial_batch import SerialBatch
 from ..networks.observations import FORBIDDEN
 from ..networks.torch_state import acting
@@ -24,80 +17,14 @@ from .group import Group
 from .inference import Inference, Inputs
 from .panel import ActionScores, with_panel
 
-_ATARI_FRAMES_PER_SECOND = 60
-_DEFAULT_FPS = 15
 _SMALLEST_HEIGHT = 210  # Atari's
-
-
-class _RecordedAtari(Atari):
-    """An Atari environment that keeps its RGB screens.
-
-    Screens are max-pooled whenever the agent's frames are, since many games draw sprites on alternate frames.
-    """
-
-    def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
-        super().__init__(config, rng)
-        self.action_names = [action.name for action in self.actions]
-        self.per_second = _ATARI_FRAMES_PER_SECOND / config.frame_skip
-
-    def reset(self) -> Array:
-        frame = super().reset()
-        self.screens = [*getattr(self, "screens", []), self.ale.getScreenRGB()]
-        return frame
-
-    def step(self, action: int) -> Step:
-        step, screen = super().step(action), self.ale.getScreenRGB()
-        pooled = self._config.max_pool and self._config.frame_skip > 1
-        self.screens.append(np.maximum(self._screen_before, screen) if pooled else screen)
-        return step
-
-    def _step_frame(self, action: Action) -> int:
-        self._screen_before = self.ale.getScreenRGB()
-        return super()._step_frame(action)
-
-
-class _RecordedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A wrapper that keeps each rendered frame, or else the first image of each observation."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any], environments: EnvironmentMaker, name: str) -> None:
-        super().__init__(env)
-        self._name, self._adapter = name, environments.adapter
-        self.action_names = environments.adapter.action.names()
-        self.per_second = float(env.metadata.get("render_fps") or _DEFAULT_FPS)
-        self.screens: list[Array] = []
-
-    def reset(self, **options: Any) -> Any:
-        return self._capture(self.env.reset(**options))
-
-    def step(self, action: Any) -> Any:
-        return self._capture(self.env.step(action))
-
-    def _capture(self, result: Any) -> Any:
-        try:
-            images: list[Any] = [self.env.render()] if self.env.render_mode == "rgb_array" else []
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise InputError(f"cannot record {self._name}: {error}") from None
-        if not (images := images or self._adapter.images(result[0])):
-            raise InputError(f"cannot record {self._name}: it shows no image, and takes no render_mode='rgb_array'")
-        image = np.asarray(images[0])
-        is_unit = image.dtype.kind == "f" and image.max() <= 1  # as MinAtar renders
-        image = np.array(image * 255 if is_unit else image, np.uint8)
-        self.screens.append(image[:, :, :3] if image.shape[2] >= 3 else image[:, :, -1:].repeat(3, 2))
-        return result
 
 
 class Recording:
     def __init__(self, environments: EnvironmentMaker, max_frames: int | None, rng: np.random.Generator) -> None:
-        env = environments.config.model_copy(update={"max_episode_frames": max_frames} if max_frames else {})
-        self._recorded: _RecordedAtari | _RecordedGym
-        if env.kind == "atari":
-            self._recorded = atari = _RecordedAtari(env, rng)
-            environment: Environment = atari
-        else:
-            with wrap_errors(env.id):
-                self._recorded = recorded = _RecordedGym(environments.make_rendering(), environments, env.id)
-            environment = GymEnvironment(env, lambda: recorded, environments.adapter, rng)
-        self._group = Group(env, environments.spaces, range(1), SerialBatch([environment], single_episode=True))
+        environment, self._recorded = environments.make_recorded(rng, max_frames)
+        batch = SerialBatch([environment], single_episode=True)
+        self._group = Group(environments.config, environments.spaces, range(1), batch)
         self.per_second = self._recorded.per_second
         self.episode: Episode | None = None  # once it has ended
         self.steps = 0

@@ -1,7 +1,7 @@
 """Advantage actor-critic (Mnih et al. 2016). With V-trace and asynchronous actors, IMPALA (Espeholt et al. 2018)."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from torch import Tensor
@@ -10,7 +10,7 @@ from ..core.algorithm import RolloutSpec
 from ..core.numbers import Positive
 from ..core.protocols import LearnerContext, PolicyContext, Progress, RolloutBatch, Tensors, Update
 from ..core.section import Only
-from ..core.sections import EnvConfig, NetConfig
+from ..core.sections import NetConfig
 from ..core.spaces import Array, Spaces
 from ..networks.actor_critic import ActorCritic
 from ..networks.distributions import Distribution
@@ -18,6 +18,9 @@ from .actor_critic import ActorCriticAlgorithm, Minibatch, Objective, Output
 from .policies import Sampling
 from .policy_losses import approximate_kl, value_loss
 from .returns import explained_variance, generalized_advantages, vtrace
+
+if TYPE_CHECKING:
+    from ..envs.config import EnvConfig
 
 _VTRACE = Only("with algo.vtrace on", lambda algo: algo.vtrace)
 _MAX_LOG_RATIO = 20  # far above where V-trace clips, and keeps the ratio finite
@@ -86,6 +89,6 @@ class A2C(ActorCriticAlgorithm):
 
         return update
 
-    def warnings(self, env: EnvConfig) -> Iterator[str]:
+    def warnings(self, env: "EnvConfig") -> Iterator[str]:
         if self.is_asynchronous and not self.vtrace:
             yield "in asynchronous mode A2C learns from old policies with no correction; algo.vtrace=true adds one"

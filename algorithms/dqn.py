@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from ..core.numbers import Count, Real
 from ..core.protocols import LearnerContext, Observation, Tensors, TransitionBatch
 from ..core.section import Only
-from ..core.sections import EnvConfig, NetConfig
+from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from .custom_loss import CustomLoss, QBatch, SharedPass
 from .transition_q import ActionValueNetwork, Levels, Loss, TransitionQLearning
 from .value_losses import categorical_loss, categorical_projection, clamped_mass, mean_terms
+
+if TYPE_CHECKING:
+    from ..envs.config import EnvConfig
 
 _C51 = Only("with algo.distributional on", lambda algo: algo.distributional)
 _NOT_C51 = Only("with algo.distributional off", lambda algo: not algo.distributional)
@@ -85,7 +88,7 @@ class DQN(TransitionQLearning):
     def options(self) -> set[str]:
         return super().options() | {"algo.custom_loss"}
 
-    def warnings(self, env: EnvConfig) -> Iterator[str]:
+    def warnings(self, env: "EnvConfig") -> Iterator[str]:
         is_scaled = env.clip_rewards or self.normalize_rewards
         if self.distributional and not is_scaled and (self.value_min, self.value_max) == _ATARI_SUPPORT:
             yield (

@@ -89,8 +89,7 @@ class Trial:
         given += [] if episodes is None else [Layer("--episodes", {"eval.episodes": episodes})]
         entry = None if env is None else environment_of(env, [*given, chosen])
         if entry:
-            if (entry.implied["env.kind"] == "atari") != (model.config.env.kind == "atari"):
-                raise InputError(f"only one of {env} and the model's {model.config.env.id} is an Atari game")
+            entry.check_stands_in_for(model.config.env, env or entry.id)
             implied = {key: value for key, value in entry.implied.items() if key != "env.kind"}
             given.append(Layer("--env", implied | {"env.id": entry.id}, False))
         config = layers.build([*given, chosen])

@@ -143,7 +143,7 @@ class Policy:
             raise InputError("this policy was trained with env.action_mask, so it needs the argument action_mask")
         if not env.action_mask and action_mask is not None:
             raise InputError("this policy was trained without env.action_mask, so it takes no action_mask")
-        takes_stacks = env.kind == "atari" and env.has_images
+        takes_stacks = env.has_standard_preprocessing
         if takes_stacks and np.shape(observation) == (env.stack, *env.size):
             if np.asarray(observation).dtype != np.uint8:
                 raise InputError("a stack of frames should be uint8, from 0 to 255")

@@ -14,8 +14,7 @@ from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
-from ..envs.atari import check_game
-from ..envs.catalog import Entry, look_up
+from ..envs.catalog import Entry, check_playable, look_up
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.run_request import RunRequest
@@ -141,8 +140,7 @@ def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], fl
 
 def _new_config(given: Sequence[Layer]) -> Config:
     config = presets.new_config(given)
-    if config.env.kind == "atari":
-        check_game(config.env)
+    check_playable(config.env)
     return config
 
 

@@ -17,6 +17,7 @@ from joyride.core.experience import Rollout
 from joyride.core.machine import keep_freed_memory
 from joyride.core.spaces import Spaces
 from joyride.core.transitions import Priorities, Sample, Transitions
+from joyride.envs.catalog import look_up
 from joyride.learner.context import Context
 from joyride.learner.rollout_learner import RolloutLearner
 from joyride.runtime.roles import build_learner
@@ -68,7 +69,9 @@ def random_rollout(spaces: Spaces, steps: int, envs: int) -> Rollout:
 
 
 def config_of(preset: str, given: dict[str, Any]) -> Config:
-    return presets.new_config([Layer("benchmark", {"env.id": "pong", "env.kind": "atari", "preset": preset} | given)])
+    return presets.new_config(
+        [Layer("benchmark", {"env.id": "pong", **look_up("pong").implied, "preset": preset} | given)]
+    )
 
 
 def rounds_of(config: Config) -> tuple[Context, Callable[[int], dict[str, float]]]:

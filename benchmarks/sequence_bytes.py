@@ -12,14 +12,14 @@ from joyride.core.chunk_writer import ChunkWriter
 from joyride.core.protocols import PolicyOutput
 from joyride.core.sequence_writer import SequenceWriter
 from joyride.core.sequences import SequenceLayout, state_dtype
-from joyride.envs.catalog import EnvironmentMaker
+from joyride.envs.catalog import EnvironmentMaker, look_up
 
 GAMES = ["pong", "breakout", "space_invaders", "enduro", "battle_zone"]
 
 
 def bytes_per_step(game: str, steps: int) -> tuple[float, float, float]:
     """Of sequences, and of 1-step and 3-step transitions. The states are random, so they do not compress."""
-    config = presets.new_config([Layer("benchmark", {"env.id": game, "env.kind": "atari", "preset": "r2d2"})])
+    config = presets.new_config([Layer("benchmark", {"env.id": game, **look_up(game).implied, "preset": "r2d2"})])
     maker, rng, spec = EnvironmentMaker(config.env), np.random.default_rng(0), config.algo.replay_spec
     group = Group(config.env, spaces := maker.spaces, range(1), maker.batch([rng]))
     rollout, _ = group.collect(lambda _: PolicyOutput(rng.integers(spaces.action_count, size=1)), steps)

@@ -14,7 +14,8 @@ from ..algorithms import registry
 from ..core.algorithm import Algorithm
 from ..core.errors import InputError, unknown
 from ..core.schedules import RateSchedule, Schedule
-from ..core.sections import Convolution, Wrapper
+from ..core.sections import Convolution
+from ..envs.config import Wrapper
 from .keys import ALIASES, fields_of, is_hyperparameter, unknown_key, unmet_condition
 from .other_tools import counterpart
 from .schema import SECTIONS, Config

@@ -14,7 +14,6 @@ from .schema import Config
 
 # Presets are written for Atari. These replace what would be wrong elsewhere.
 _ADAPTATIONS: dict[str, dict[str, object]] = {
-    "atari": {},
     "image": {"env.clip_rewards": False},
     "mixed": {"env.clip_rewards": False},
     "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp", "icm.features": 6},
@@ -60,7 +59,7 @@ def new_config(given: Sequence[Layer]) -> Config:
     name = str(values.get("preset") or _default_preset(values))
     own = registry.own_defaults(values["algo.name"]) if "algo.name" in values and not values.get("preset") else set()
     base = [layer.without(own) for layer in _preset_layers(name)]
-    base.append(Layer("defaults", _ADAPTATIONS[values["env.kind"]] | {"preset": name}, False))
+    base.append(Layer("defaults", _ADAPTATIONS.get(values["env.kind"], {}) | {"preset": name}, False))
     if is_ram := values.get("env.observation") == "ram":
         base.append(Layer("defaults", _FOR_RAM, False))
     if (values["env.kind"] == "vector" or is_ram) and layers.merged(base).get("net.hidden") == []:

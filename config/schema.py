@@ -12,7 +12,6 @@ from ..core.section import Section
 from ..core.sections import (
     CheckpointConfig,
     DrqConfig,
-    EnvConfig,
     EvalConfig,
     IcmConfig,
     LayoutConfig,
@@ -21,6 +20,7 @@ from ..core.sections import (
     NetConfig,
     ReplayConfig,
 )
+from ..envs.config import EnvConfig
 
 
 class Config(Section):
@@ -126,12 +126,7 @@ class Config(Section):
         env, net = self.env, self.net
         if not env.has_images and net.encoder != "mlp" and not net.has_custom_encoder:
             raise ValueError(f"net.encoder = {net.encoder!r} needs images, but {env.id} gives vectors")
-        if env.kind == "atari" and env.observation not in ("auto", "ram"):
-            raise ValueError(
-                f"env.observation = {env.observation!r} is not for Atari games, which give images or 'ram'"
-            )
-        if env.kind != "atari" and env.observation == "ram":
-            raise ValueError(f"env.observation = 'ram' is only for Atari games, and {env.id} is none")
+        env.check_observation()
         if not env.has_images and self.drq.enabled:
             raise ValueError(f"DrQ (drq.enabled) needs images, but {env.id} gives vectors")
         if env.actions == "continuous" and not self.algo.takes_box_actions:
@@ -141,9 +136,8 @@ class Config(Section):
             )
         if env.actions == "discrete" and not self.algo.takes_discrete_actions:
             raise ValueError(f"{type(self.algo).__name__} needs Box actions, but {env.id} has discrete ones")
-        for section, cap in (("env", env.max_episode_frames), ("eval", self.eval.max_episode_frames)):
-            if env.kind == "atari" and cap and cap <= env.noop_max + 2 * env.frame_skip:
-                raise ValueError(f"{section}.max_episode_frames leaves no room for a step after env.noop_max no-ops")
+        env.check_episode_cap("env.max_episode_frames", env.max_episode_frames)
+        env.check_episode_cap("eval.max_episode_frames", self.eval.max_episode_frames)
         return self
 
     @model_validator(mode="after")

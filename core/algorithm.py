@@ -14,8 +14,11 @@ from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
 from .protocols import ActingPolicy, LearnerContext, PolicyContext, Progress, TransitionBatch, Update
 from .schedules import RateSchedule
 from .section import Only, Section, import_path, listed, name_or_path, option, stored_as
-from .sections import EnvConfig, NetConfig
+from .sections import NetConfig
 from .spaces import Spaces
+
+if TYPE_CHECKING:
+    from ..envs.config import EnvConfig
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

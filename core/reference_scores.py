@@ -7,11 +7,14 @@ import csv
 import functools
 from collections.abc import Mapping
 from importlib import resources
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .sections import EnvConfig
 from .spaces import Array
+
+if TYPE_CHECKING:
+    from ..envs.config import EnvConfig
 
 ATARI5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.3108, "phoenix": 0.1241, "qbert": 0.0805}
 # Every other game's is 0.
@@ -34,12 +37,12 @@ def reference_scores() -> dict[str, tuple[float, float]]:
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
 
 
-def has_reference(env: EnvConfig) -> bool:
+def has_reference(env: "EnvConfig") -> bool:
     """Whether it is one of the 57 games, in the mode and at the difficulty that the human tester played."""
     return env.id in reference_scores() and env.mode in (None, _DEFAULT_MODES.get(env.id, 0)) and not env.difficulty
 
 
-def human_normalized(env: EnvConfig, score: float) -> float | None:
+def human_normalized(env: "EnvConfig", score: float) -> float | None:
     """The human-normalised score: 0 is a random agent and 1 the human tester. None where there is no reference."""
     if not has_reference(env):
         return None

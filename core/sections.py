@@ -1,30 +1,21 @@
-"""Each section of the settings but `algo`, which is the algorithm itself. docs/settings.md says what each key means."""
+"""The sections of the settings, but for `env` and `algo`. docs/settings.md says what each key means."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
+from pydantic import BeforeValidator, Field
 
-from . import user_code
 from .keywords import Keywords
-from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
+from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount
 from .schedules import FractionSchedule, Schedule
-from .section import Only, Section, import_path, listed, name_or_path, option, stored_as
+from .section import Only, Section, listed, name_or_path, option
 
-ATARI = Only("to Atari games", lambda env: env.kind == "atari", "env")
-GYMNASIUM = Only(
-    "to Gymnasium environments; an Atari game has settings of its own, such as env.mode, and ale_py.env:AtariEnv "
-    "with env.kwargs.game runs one as a Gymnasium environment",
-    lambda env: env.kind != "atari",
-)
 IMAGES = Only("to image observations", lambda env: env.has_images, "env")
-RESIZED = Only("to images, and not to a grid, unless env.observation = 'image'", lambda env: not env.is_grid)
 VECTORS = Only("to observations that hold a vector", lambda env: env.kind == "mixed" or not env.has_images, "env")
 DISCRETE = Only("to discrete actions", lambda env: env.actions == "discrete", "env")
 CONTINUOUS = Only("to Box actions", lambda env: env.actions == "continuous", "env")
 ROLLOUTS = Only("to algorithms without replay", lambda algo: algo.replay_spec is None, "algo")
 REPLAY = Only("to algorithms with replay", lambda algo: algo.replay_spec is not None, "algo")
 
-SKIPPING = Only("with env.frame_skip above 1", lambda env: env.frame_skip > 1)
 STD = Only("to algorithms that do not choose their own std", lambda algo: algo.obeys_net_std, "algo")
 TRAINED_STD = Only("where net.std is not fixed", lambda net: net.std != "fixed")
 CONVOLUTIONS = Only("with net.encoder = 'convolutions'", lambda net: net.encoder == "convolutions")
@@ -49,93 +40,9 @@ _TWO_HEADS = "with two heads, as in an actor-critic or with algo.dueling on"
 _ENCODERS = ("nature", "small", "resnet", "grid", "mlp", "convolutions")
 
 
-def _height_and_width(value: Any) -> Any:
-    sides = listed(value.replace("x", ",") if isinstance(value, str) else value)
-    return [*sides, *sides] if len(sides) == 1 else sides
-
-
-def _printable(key: str) -> str:
-    if not key or not key.isprintable():
-        raise ValueError("a key should be printable text")
-    return key
-
-
-InfoKeys = Annotated[tuple[Annotated[str, AfterValidator(_printable)], ...], BeforeValidator(listed)]
 Width = Annotated[PositiveCount, Field(le=65_536)]
 Widths = Annotated[tuple[Width, ...], BeforeValidator(listed)]
 Side = Annotated[PositiveCount, Field(le=1024)]
-Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
-
-
-class Wrapper(Section):
-    """Without arguments it is written, and stored, as its name alone."""
-
-    name: Annotated[str, AfterValidator(import_path)]
-    kwargs: Keywords
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_code(cls, value: Any) -> Any:
-        if not (isinstance(value, str) or callable(value)):
-            return value
-        name, kwargs = user_code.path_and_keywords(value, "a wrapper")
-        return {"name": name, "kwargs": kwargs}
-
-    @model_serializer
-    def _stored(self) -> Any:
-        return {"name": self.name, "kwargs": self.kwargs} if self.kwargs else self.name
-
-
-Wrappers = Annotated[tuple[Wrapper, ...], BeforeValidator(lambda value: () if value is None else listed(value))]
-
-
-class EnvConfig(Section):
-    id: str
-    kind: Annotated[Literal["atari", "image", "vector", "mixed"], *stored_as(image="picture")]
-    actions: Literal["discrete", "continuous"] = "discrete"
-    observation: Literal["auto", "image", "grid", "vector", "dict", "ram"] = "auto"
-    kwargs: Annotated[Keywords, GYMNASIUM]
-    wrappers: Annotated[Wrappers, GYMNASIUM] = ()
-    action_mask: Annotated[bool, DISCRETE, GYMNASIUM] = False
-    action_heads: Annotated[
-        Literal["joint", "separate"], DISCRETE, GYMNASIUM, ROLLOUTS, option("env.action_heads", "with a policy head")
-    ] = "joint"
-    count: Annotated[PositiveCount, Field(le=100_000)] = 8
-    group_size: PositiveCount = 4
-    stack: Annotated[PositiveCount, Field(le=64)] = 4
-    clip_rewards: bool = True
-    max_episode_frames: PositiveCount = 108_000
-    info_keys: InfoKeys = ()
-    size: Annotated[Size, IMAGES, RESIZED] = (84, 84)
-    resize: Annotated[Literal["area", "linear"], IMAGES, RESIZED] = "area"
-    frame_skip: Annotated[PositiveCount, ATARI] = 4
-    max_pool: Annotated[bool, ATARI, IMAGES, SKIPPING] = True
-    noop_max: Annotated[Count, ATARI] = 30
-    sticky: Annotated[Real, Field(ge=0, lt=1), ATARI] = 0.0
-    life_loss: Annotated[bool, ATARI] = True
-    fire_on_reset: Annotated[bool, ATARI] = True
-    full_action_set: Annotated[bool, ATARI] = False
-    mode: Annotated[Count | None, ATARI] = None
-    difficulty: Annotated[Count | None, ATARI] = None
-
-    @property
-    def groups(self) -> list[range]:
-        """The global environment indices of each group."""
-        return [range(self.count)[first : first + self.group_size] for first in range(0, self.count, self.group_size)]
-
-    @property
-    def has_images(self) -> bool:
-        """Whether observations hold images or grids."""
-        return self.kind != "vector" and self.observation != "ram"
-
-    @property
-    def is_grid(self) -> bool:
-        """Whether planes keep their own size."""
-        return self.observation in ("grid", "dict")
-
-    @property
-    def frames_per_step(self) -> int:
-        return self.frame_skip if self.kind == "atari" else 1
 
 
 class Convolution(Section):

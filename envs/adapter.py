@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..core.experience import State
-from ..core.sections import EnvConfig
 from ..core.spaces import Array
 from .actions import DiscreteActions, actions_for
+from .config import EnvConfig
 from .frames import JoinedFrames, KeyedFrames
 from .masks import MaskReader, Offer
 from .parts import Vector

@@ -8,9 +8,9 @@ from ale_py import Action, ALEInterface, ALEState
 
 from ..core.errors import InputError
 from ..core.experience import State
-from ..core.sections import EnvConfig
 from ..core.seeds import draw_seed
 from ..core.spaces import Array
+from .config import EnvConfig
 from .environment import Step
 from .info import logged_info
 from .resizing import ScreenResizer

@@ -17,15 +17,16 @@ import numpy as np
 from ..core import user_code
 from ..core.errors import InputError, unknown
 from ..core.experience import State
-from ..core.sections import EnvConfig
 from . import reading
 from .adapter import Adapter
 from .atari import Atari, check_game
 from .batch import EnvBatch, Traits
+from .config import EnvConfig
 from .environment import Environment
 from .gym_environment import Factory, GymEnvironment, wrap_errors
 from .raw_spaces import describe
 from .recipe import Recipe
+from .screens import RecordedAtari, RecordedGym
 from .serial_batch import GymBatch, SerialBatch
 from .trials import repeats_itself, step_seconds
 
@@ -50,6 +51,11 @@ class Entry:
         if self.raw_spaces is None:
             return {"env.observation": "auto"} if given.get("env.observation") in (None, "image") else {}
         return reading.chosen(self.raw_spaces["observation"], given)
+
+    def check_stands_in_for(self, trained: EnvConfig, name: str) -> None:
+        """A game's screens are read in another way than any other environment's images."""
+        if (self.factory is None) != (trained.kind == "atari"):
+            raise InputError(f"only one of {name} and the model's {trained.id} is an Atari game")
 
 
 class EnvironmentMaker:
@@ -82,7 +88,7 @@ class EnvironmentMaker:
     ) -> Environment:
         """`wrap` is applied last to a Gymnasium environment."""
         cv2.setNumThreads(0)
-        config = self.config.model_copy(update={"max_episode_frames": max_frames}) if max_frames else self.config
+        config = self._capped(max_frames)
         if (factory := self._factory) is None:
             return Atari(config, rng)
         return GymEnvironment(config, lambda: wrap(factory()), self.adapter, rng)
@@ -100,10 +106,27 @@ class EnvironmentMaker:
         with contextlib.closing(self.make(np.random.default_rng(0))) as environment:
             return step_seconds(environment, self.spaces)
 
-    def make_rendering(self) -> gymnasium.Env[Any, Any]:
-        """A Gymnasium environment, which renders to arrays if it can be asked to."""
+    def make_recorded(
+        self, rng: np.random.Generator, max_frames: int | None
+    ) -> tuple[Environment, RecordedAtari | RecordedGym]:
+        """An environment, and the part of it that keeps its screens."""
+        config = self._capped(max_frames)
+        if self._factory is None:
+            game = RecordedAtari(config, rng)
+            return game, game
         assert isinstance(self._factory, Recipe)
-        return self._factory.rendering()()
+        with wrap_errors(config.id):
+            recorded = RecordedGym(self._factory.rendering()(), self.adapter, config.id)
+        return GymEnvironment(config, lambda: recorded, self.adapter, rng), recorded
+
+    def _capped(self, max_frames: int | None) -> EnvConfig:
+        return self.config.model_copy(update={"max_episode_frames": max_frames}) if max_frames else self.config
+
+
+def check_playable(config: EnvConfig) -> None:
+    """Refuses what the simulator itself would, as far as that can be told without making an environment."""
+    if config.kind == "atari":
+        check_game(config)
 
 
 def look_up(name: str, config: EnvConfig | None = None) -> Entry:

@@ -13,10 +13,10 @@ from ..core.chunks import frame_bytes
 from ..core.experience import State
 from ..core.journal import Appended
 from ..core.masks import allows, masks_of
-from ..core.sections import EnvConfig
 from ..core.seeds import draw_seed
 from ..core.spaces import Array
 from .adapter import Adapter
+from .config import EnvConfig
 from .environment import EnvironmentFailure, Step
 from .info import logged_info
 from .masks import Offer, offer

@@ -9,8 +9,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..core.sections import EnvConfig
 from ..core.spaces import Array
+from .config import EnvConfig
 from .raw_spaces import Leaf, as_planes, dtype_of
 from .reading import channels_first
 from .resizing import resized

@@ -13,7 +13,7 @@ from gymnasium.wrappers import RecordEpisodeStatistics
 from ..core import user_code
 from ..core.errors import InputError
 from ..core.keywords import with_keywords
-from ..core.sections import Wrapper
+from .config import Wrapper
 from .scores import RawReturns
 
 

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.sections import EnvConfig
 from ..core.spaces import Array
+from .config import EnvConfig
 
 _INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 _PLAIN_SCREENS = 100  # so that a run's first steps do not wait for numba

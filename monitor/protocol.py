@@ -12,30 +12,34 @@ _EVALUATION_CAP = "episode cap in evaluation"
 
 
 def _cap(info: RunInfo, frames: int) -> str:
-    if info.env.kind == "atari":
+    if info.env.counts_emulator_frames:
         return f"{frames:,} frames"
     if info.time_limit is None:
         return f"{frames:,} steps, or the environment's own limit"
     return f"{min(frames, info.time_limit):,} steps"
 
 
-def _on_atari(getter: Callable[[RunInfo], Any]) -> Callable[[RunInfo], Any]:
-    return lambda info: getter(info) if info.env.kind == "atari" else None
+def _env_setting(name: str, unset: object = None) -> Callable[[RunInfo], Any]:
+    def getter(info: RunInfo) -> Any:
+        value = getattr(info.env, name)
+        return (unset if value is None else value) if info.env.applies(name) else None
+
+    return getter
 
 
 # Each gives None where it does not apply.
 _PROTOCOL: dict[str, Callable[[RunInfo], Any]] = {
-    "sticky actions": _on_atari(lambda c: c.env.sticky),
-    "life loss": _on_atari(lambda c: c.env.life_loss),
+    "sticky actions": _env_setting("sticky"),
+    "life loss": _env_setting("life_loss"),
     "episode cap": lambda c: _cap(c, c.env.max_episode_frames),
     _EVALUATION_CAP: lambda c: _cap(c, c.eval.max_episode_frames or c.env.max_episode_frames),
     "budget": lambda c: f"{c.steps:,} steps",
     "stopping score": lambda c: "none" if c.stop_at_score is None else c.stop_at_score,
-    "frame skip": _on_atari(lambda c: c.env.frame_skip),
-    "no-op starts": _on_atari(lambda c: c.env.noop_max),
-    "full action set": _on_atari(lambda c: c.env.full_action_set),
-    "game mode": _on_atari(lambda c: "default" if c.env.mode is None else c.env.mode),
-    "difficulty": _on_atari(lambda c: c.env.difficulty or 0),
+    "frame skip": _env_setting("frame_skip"),
+    "no-op starts": _env_setting("noop_max"),
+    "full action set": _env_setting("full_action_set"),
+    "game mode": _env_setting("mode", unset="default"),
+    "difficulty": _env_setting("difficulty", unset=0),
 }
 
 
@@ -57,7 +61,8 @@ def differences(runs: Sequence[SavedRun]) -> Iterator[str]:
         holders = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
         for run in runs:
             # Outside Atari, each environment has a cap of its own.
-            among = run.info.env.id if name.startswith("episode cap") and run.info.env.kind != "atari" else ""
+            is_own = name.startswith("episode cap") and not run.info.env.counts_emulator_frames
+            among = run.info.env.id if is_own else ""
             if (value := getter(run.info)) is not None:
                 holders[among][text(value)].append(run.path.name)
         for values in holders.values():

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from ..core.sections import EnvConfig, EvalConfig
+from ..core.sections import EvalConfig
+from ..envs.config import EnvConfig
 
 RunState: TypeAlias = Literal["running", "finished", "interrupted", "failed"]
 Phase: TypeAlias = Literal["starting", "warm-up", "training", "evaluating", "saving", "stopped"]

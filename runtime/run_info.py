@@ -6,7 +6,7 @@ from ..config import layers, presets
 from ..config.keys import is_hyperparameter
 from ..config.schema import Config
 from ..core.errors import InputError
-from ..core.sections import EnvConfig
+from ..envs.config import EnvConfig
 from ..monitor.status import ReplayInfo, RunInfo
 
 # Published curves are matched on the first three, and the others only pick random streams.
@@ -35,9 +35,9 @@ def run_info(config: Config) -> RunInfo:
 
 def _changed(config: Config) -> frozenset[str] | None:
     """The settings in which a run is not its preset. The budget counts only if a schedule spans it."""
-    if config.env.kind != "atari":
+    if not config.env.is_benchmark:
         return None
-    given = {"env.id": config.env.id, "env.kind": "atari", "preset": config.preset}
+    given = {"env.id": config.env.id, "env.kind": config.env.kind, "preset": config.preset}
     try:
         preset = presets.new_config([layers.Layer("the run", given)])
     except InputError:  # the preset is unknown, or made for other environments

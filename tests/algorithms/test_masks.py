@@ -12,9 +12,9 @@ from joyride.actors.recording import action_scores
 from joyride.algorithms.transition_q import Levels
 from joyride.algorithms.value_losses import masked_output
 from joyride.core.protocols import PolicyOutput, TransitionBatch
-from joyride.core.sections import EnvConfig
 from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import EnvironmentMaker
+from joyride.envs.config import EnvConfig
 from joyride.envs.masks import offer
 from joyride.envs.raw_spaces import describe
 from joyride.networks.observations import named_parts, packed

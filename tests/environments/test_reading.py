@@ -11,10 +11,10 @@ from gymnasium import spaces
 import joyride
 from joyride import InputError, RunError
 from joyride.app import cli_results, request, sweep_plan
-from joyride.core.sections import EnvConfig
 from joyride.envs import reading
 from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import EnvironmentMaker
+from joyride.envs.config import EnvConfig
 from joyride.envs.raw_spaces import describe
 from joyride.networks.kernels.background import encode_against_background
 from joyride.runtime.roles import build_network
