@@ -10,16 +10,18 @@ Transition i sees frames [i, i + stack), and its next observation is the same wi
 Checkpoints hold these bytes, so the layout must never change.
 """
 
+import functools
 import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Protocol
 
 import numpy as np
 import zstandard
 
-from .errors import RunError
+from .errors import InputError, RunError
 from .experience import Rollout, State
 from .spaces import Array, Spaces
 from .transitions import Transitions
@@ -28,7 +30,8 @@ from .transitions import Transitions
 # Checkpoints hold chunks of this length, so it must never shrink.
 CHUNK_STEPS = 8
 _LEVEL = -1  # no entropy coding of literals: a little larger than level 1, and faster to decompress
-_BYTES_IN_A_CALL = 3 << 20  # decompressed
+_BYTES_IN_A_CALL = 4 << 20  # decompressed; 32 chunks of Atari fit
+_KERNEL_STACK_BYTES = 16 << 10  # smaller observations are copied too quickly to be worth loading numba
 _LENGTH = struct.Struct("<I")
 # For one record at a time, struct is faster than NumPy.
 _DISCRETE_RECORD = struct.Struct("<IIff")
@@ -174,13 +177,27 @@ class ChunkReader(RecordReader):
 
     def gather(self, chunks: Sequence[bytes], offsets: Sequence[int]) -> Transitions:
         """Transition `offsets[i]` of `chunks[i]`, for each i."""
-        return self._transitions(self._decompress_all(chunks), offsets)
+        batch = self.empty(len(chunks))
+        self.fill(batch, chunks, offsets)
+        return batch
+
+    def empty(self, count: int) -> Transitions:
+        return empty_transitions(self._spaces, count)
+
+    def fill(self, batch: Transitions, chunks: Sequence[bytes], offsets: Sequence[int]) -> None:
+        """As `gather`, into arrays that are given."""
+        kernel = _kernel() if self._spaces.stack * self._frame_bytes >= _KERNEL_STACK_BYTES else None
+        if kernel:
+            self._copy_compiled(kernel, batch, chunks, offsets)
+        else:
+            self._copy(batch, self._decompress_all(chunks), offsets)
 
     def whole(self, chunk: Chunk) -> Transitions:
-        return self._transitions([memoryview(self._decompress(chunk.data))] * len(chunk), range(len(chunk)))
+        batch = self.empty(len(chunk))
+        self._copy(batch, [memoryview(self._decompress(chunk.data))] * len(chunk), range(len(chunk)))
+        return batch
 
-    def _transitions(self, plain_chunks: Iterable[memoryview], offsets: Sequence[int]) -> Transitions:
-        batch = empty_transitions(self._spaces, len(offsets))
+    def _copy(self, batch: Transitions, plain_chunks: Iterable[memoryview], offsets: Sequence[int]) -> None:
         out, next_out = batch.observations.data.cast("B"), batch.next_observations.data.cast("B")
         width, size = self._spaces.stack * self._frame_bytes, self._dtype.itemsize
         records = bytearray()
@@ -191,9 +208,22 @@ class ChunkReader(RecordReader):
             out[row * width : (row + 1) * width] = plain[start : start + width]
             next_out[row * width : (row + 1) * width] = plain[next_start : next_start + width]
             records += plain[end - size : end]
-        table = np.frombuffer(records, self._dtype)
-        batch.actions[:], batch.returns[:], batch.discounts[:] = table["action"], table["return"], table["discount"]
-        return batch
+        _unpack_records(np.frombuffer(records, self._dtype), batch)
+
+    def _copy_compiled(
+        self, kernel: ModuleType, batch: Transitions, chunks: Sequence[bytes], offsets: Sequence[int]
+    ) -> None:
+        table, all_offsets = np.empty(len(chunks), self._dtype), np.array(offsets, np.int64)
+        arrays = table, batch.observations, batch.next_observations
+        for start in range(0, len(chunks), kernel.ROWS):
+            rows = slice(start, start + kernel.ROWS)
+            plain = [np.frombuffer(each, np.uint8) for each in self._decompress_all(chunks[rows])]
+            padded = (*plain, *plain[:1] * (kernel.ROWS - len(plain)))
+            targets = (array[rows].reshape(len(plain), -1).view(np.uint8) for array in arrays)
+            if not kernel.copy_transitions(padded, all_offsets[rows], self._frame_bytes, *targets):
+                raise MalformedChunk("a chunk is too short for the transition that was drawn from it")
+            del plain, padded  # so that the next ones get the same memory, which is in the cache
+        _unpack_records(table, batch)
 
     def check(self, data: bytes, length: int) -> None:
         """Raise MalformedChunk unless `gather` can read `length` sound transitions of discrete actions from `data`."""
@@ -216,3 +246,16 @@ class ChunkReader(RecordReader):
 
     def _frame_start(self, length: int, frame: int) -> int:
         return _LENGTH.size + length * self._dtype.itemsize + frame * self._frame_bytes
+
+
+def _unpack_records(table: Array, batch: Transitions) -> None:
+    batch.actions[:], batch.returns[:], batch.discounts[:] = table["action"], table["return"], table["discount"]
+
+
+@functools.cache
+def _kernel() -> ModuleType | None:
+    try:
+        from . import chunk_kernel
+    except InputError:  # numba is switched off
+        return None
+    return chunk_kernel

@@ -71,12 +71,19 @@ class SequenceReader(RecordReader):
         self.record = "; ".join([f"sequences of {layout.burn_in} + {layout.length} {actions} steps", *state])
 
     def gather(self, chunks: Sequence[bytes], offsets: Sequence[int]) -> Sequences:
-        batch = frames, rows, states = self._layout.empty(len(chunks))
+        batch = self.empty(len(chunks))
+        self.fill(batch, chunks, offsets)
+        return batch
+
+    def empty(self, count: int) -> Sequences:
+        return self._layout.empty(count)
+
+    def fill(self, batch: Sequences, chunks: Sequence[bytes], offsets: Sequence[int]) -> None:
+        """As `gather`, into arrays that are given."""
         for index, plain in enumerate(self._decompress_all(chunks)):
             if len(plain) != self.max_plain_bytes:
                 raise MalformedChunk(f"a chunk has {len(plain)} bytes, which does not fit {self.record}")
             parts = np.split(np.frombuffer(plain, np.uint8), [self._rows_start, self._state_start])
-            for array, part in zip((frames, rows, states), parts, strict=True):
+            for array, part in zip(batch, parts, strict=True):
                 if len(part):
                     array[index : index + 1].reshape(-1).view(np.uint8)[:] = part
-        return batch

@@ -6,17 +6,16 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
-from ..core.chunks import frame_bytes
 from ..core.errors import RunError
 from ..core.transitions import Sample
+from .decoder import Decoder, Decoding
 from .sampler import CompressedBatch, PriorityUpdate, Sampler
 from .settings import ReplaySettings
 
 PendingUpdate: TypeAlias = Callable[[], PriorityUpdate]
+_Drawn: TypeAlias = tuple[CompressedBatch, Decoding]
 
 _DRAWS_PER_CALL = 512  # a call has a fixed cost, so batches that wait for no priorities share one
-_DECODE_THREADS = 2
-_LARGE_BATCH_BYTES = 2 << 20  # of observations; below it, more threads only fight over the interpreter lock
 
 
 class Part(NamedTuple):
@@ -33,7 +32,7 @@ class Prefetcher:
         self._settings = settings
         self._sampler = sampler
         self._fetcher = ThreadPoolExecutor(1, thread_name_prefix="replay-fetch")
-        self._decoders = ThreadPoolExecutor(_DECODE_THREADS, thread_name_prefix="replay-decode")
+        self._decoder = Decoder(settings)
         self._unsent: list[PendingUpdate] | None = None  # a list while `samples` runs
 
     def update(self, update: PendingUpdate) -> None:
@@ -53,17 +52,15 @@ class Prefetcher:
         if self._settings.prioritized:
             ahead, stride = self._settings.priority_delay_updates, 1
         else:
-            ahead, stride = max(2 * per_call, _DECODE_THREADS + 1), per_call
-        is_large = batch_steps * self._settings.spaces.stack * frame_bytes(self._settings.spaces) >= _LARGE_BATCH_BYTES
-        decoder = self._decoders if is_large else self._fetcher
-        fetches: deque[Future[list[Future[Sample[Any]]]]] = deque()
-        decodes: deque[Future[Sample[Any]]] = deque()
+            ahead, stride = max(2 * per_call, self._decoder.threads + 1), per_call
+        fetches: deque[Future[list[_Drawn]]] = deque()
+        drawn: deque[_Drawn] = deque()
         failures: list[Exception] = []
         unsent: list[PendingUpdate] = []
         self._unsent = unsent
         rows, announce = part or Part(slice(None), lambda _: None)
 
-        def fetch(wanted: range, pending: Sequence[PendingUpdate]) -> list[Future[Sample[Any]]]:
+        def fetch(wanted: range, pending: Sequence[PendingUpdate]) -> list[_Drawn]:
             if failures:
                 raise failures[0]  # instead of waiting for an unresponsive shard once more for each queued call
             try:
@@ -74,7 +71,12 @@ class Prefetcher:
             except Exception as error:
                 failures.append(error)
                 raise
-            return [decoder.submit(self._decode, *each, rows) for each in zip(batches, chunks, strict=True)]
+            # In the queue, a lone batch could land behind a call that waits for priorities from the GPU.
+            if_small = self._fetcher if len(batches) > 1 else None
+            return [
+                (batch, self._decoder.start(own, batch.offsets[rows], if_small))
+                for batch, own in zip(batches, chunks, strict=True)
+            ]
 
         def ask_for(wanted: range) -> None:
             for start in range(0, len(wanted), per_call):
@@ -84,12 +86,15 @@ class Prefetcher:
         try:
             ask_for(updates[:ahead])
             for used in range(1, len(updates) + 1):
-                if not decodes:
-                    decodes.extend(fetches[0].result())
+                if not drawn:
+                    drawn.extend(fetches[0].result())
                     fetches.popleft()
-                if part and len(decodes) == 1 and fetches:  # so that the other learners hear of the next batch in time
+                if part and len(drawn) == 1 and fetches:  # so that the other learners hear of the next batch in time
                     wait([fetches[0]])
-                yield decodes.popleft().result()
+                batch, decoding = drawn[0]
+                records, *_ = [future.result() for future in decoding]
+                drawn.popleft()  # only now, so that all its parts are awaited if one fails
+                yield Sample(records, batch.weights, batch.keys)
                 if used % stride == 0:
                     ask_for(updates[used + ahead - stride : used + ahead])
         except GeneratorExit:
@@ -103,8 +108,5 @@ class Prefetcher:
         finally:
             self._unsent = None
             wait(fetches)
-            wait([*decodes, *(decode for done in fetches if not done.exception() for decode in done.result())])
-
-    def _decode(self, batch: CompressedBatch, chunks: Sequence[bytes], rows: slice) -> Sample[Any]:
-        records: Any = self._settings.reader().gather(chunks, batch.offsets[rows])
-        return Sample(records, batch.weights, batch.keys)
+            drawn.extend(each for done in fetches if not done.exception() for each in done.result())
+            wait([future for _, decoding in drawn for future in decoding])

@@ -17,6 +17,8 @@ from .shard_set import ShardSet
 
 KEY = np.dtype([("shard", "<i8"), ("generation", "<i8"), ("id", "<i8")])
 Rows: TypeAlias = tuple[Sequence[bytes], Array]  # the chunks and the keys of some of a batch's rows
+_Selection: TypeAlias = Array | slice
+_ALL_ON_ONE_SHARD = (slice(None),)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Sampler:
 
     def update(self, pending: Sequence[PriorityUpdate]) -> None:
         for update in _merge(pending):
-            self._request(update, np.empty(0, np.int64), np.empty(0))
+            self._request(update, self._rows_by_shard(np.empty(0, np.int64)), np.empty(0))
 
     def draw(
         self, updates: range, batch_size: int, beta: float, pending: Sequence[PriorityUpdate], with_chunks: bool
@@ -52,25 +54,18 @@ class Sampler:
         which_shard, fractions = np.concatenate([rng.random((2, batch_size)) for rng in generators], axis=1)
         *earlier, last = _merge(pending) or [_NO_UPDATE]
         self.update(earlier)
+        owned, replies = self._update_and_draw(last, which_shard, fractions, with_chunks)
 
-        # Which shard a draw falls on depends on the totals after the update, which only the replies tell. An update
-        # moves them so little that the old totals nearly always give the same answer, and then one call is enough.
-        guess = self._owners(which_shard)
-        replies = self._request(last, guess, fractions, with_chunks)
-        owners = self._owners(which_shard)
-        if not np.array_equal(owners, guess):
-            replies = self._request(_NO_UPDATE, owners, fractions, with_chunks)
-
-        count = len(owners)
+        count = len(fractions)
         chunks, offsets = np.empty(count, object), np.empty(count, np.uint8)
         keys, masses = np.empty(count, KEY), np.ones(count)
-        keys["shard"] = owners
-        for index, reply in enumerate(replies):
-            rows = np.flatnonzero(owners == index)
-            chunks[rows] = np.array(list(reply.chunks) or [b""] * len(rows), object)
+        for index, (rows, reply) in enumerate(zip(owned, replies, strict=True)):
+            ids = unpack(reply.ids, "<i8")
+            chunks[rows] = np.fromiter(reply.chunks, object, len(ids)) if reply.chunks else b""
             offsets[rows] = unpack(reply.offsets, "u1")
+            keys["shard"][rows] = index
             keys["generation"][rows] = reply.state.generation
-            keys["id"][rows] = unpack(reply.ids, "<i8")
+            keys["id"][rows] = ids
             if self._settings.prioritized:
                 masses[rows] = unpack(reply.masses, "<f8")
         batches = [slice(start, start + batch_size) for start in range(0, count, batch_size)]
@@ -96,27 +91,49 @@ class Sampler:
         self._shards.on_each(read_from)
         return [list(chunks) for chunks in np.split(filled, len(batches))]
 
+    def _update_and_draw(
+        self, update: PriorityUpdate, which_shard: Array, fractions: Array, with_chunks: bool
+    ) -> tuple[Sequence[_Selection], list[pb.SampleReply]]:
+        """Each shard's rows, and its reply."""
+        if not any(state.total_mass for state in self._shards.states):
+            raise RunError("replay is empty: no transition has been committed yet")
+        if len(self._shards) == 1:
+            return _ALL_ON_ONE_SHARD, self._request(update, _ALL_ON_ONE_SHARD, fractions, with_chunks)
+        # Which shard a draw falls on depends on the totals after the update, which only the replies tell. An update
+        # moves them so little that the old totals nearly always give the same answer, and then one call is enough.
+        guess = self._owners(which_shard)
+        owned = self._rows_by_shard(guess)
+        replies = self._request(update, owned, fractions, with_chunks)
+        if not np.array_equal(owners := self._owners(which_shard), guess):
+            owned = self._rows_by_shard(owners)
+            replies = self._request(_NO_UPDATE, owned, fractions, with_chunks)
+        return owned, replies
+
     def _owners(self, which_shard: Array) -> Array:
         cumulative = np.cumsum([state.total_mass for state in self._shards.states])
-        if cumulative[-1] == 0:
-            raise RunError("replay is empty: no transition has been committed yet")
         return np.searchsorted(cumulative / cumulative[-1], which_shard, side="right")
 
+    def _rows_by_shard(self, owners: Array) -> Sequence[_Selection]:
+        count = len(self._shards)
+        if count == 1:
+            return _ALL_ON_ONE_SHARD
+        owners = owners % count  # a key from a run with more shards is stale wherever it goes
+        return [owners == index for index in range(count)]
+
     def _request(
-        self, update: PriorityUpdate, owners: Array, fractions: Array, with_chunks: bool = True
+        self, update: PriorityUpdate, owned: Sequence[_Selection], fractions: Array, with_chunks: bool = True
     ) -> list[pb.SampleReply]:
-        # A key from a run with more shards is stale wherever it goes.
-        key_owners = update.keys["shard"] % len(self._shards)
+        updated = self._rows_by_shard(update.keys["shard"])
 
         def request_from(index: int) -> pb.SampleReply:
-            updated, drawn = key_owners == index, fractions[owners == index]
-            if len(drawn) == 0 and not updated.any():
+            keys, drawn = update.keys[updated[index]], fractions[owned[index]]
+            if len(drawn) == len(keys) == 0:
                 return pb.SampleReply()
             request = pb.SampleRequest(
                 caller=self._shards.callers[index],
-                generations=pack(update.keys["generation"][updated], "<i8"),
-                ids=pack(update.keys["id"][updated], "<i8"),
-                priorities=pack(update.priorities[updated], "<f8"),
+                generations=pack(keys["generation"], "<i8"),
+                ids=pack(keys["id"], "<i8"),
+                priorities=pack(update.priorities[updated[index]], "<f8"),
                 fractions=pack(drawn, "<f8"),
                 without_chunks=not with_chunks,
             )

@@ -53,11 +53,13 @@ class SumTree(Tree):
         """The slot where the leaves' cumulative sum passes each target. Never an empty slot, unless all are empty."""
         rows = np.arange(len(targets))
         nodes = np.zeros(len(targets), np.int64)
+        sums = np.zeros((len(targets), 1 + _FAN_OUT))  # of the children before each child, and of all
+        cumulative, totals = sums[:, 1:], sums[:, -1]
         for level in reversed(self._levels):
-            cumulative = level.take(nodes, axis=0).cumsum(axis=1)
+            np.add.accumulate(level.take(nodes, axis=0), axis=1, out=cumulative)
             # Rounding can leave a target at the very end of its node, beyond the last filled child.
-            targets = np.minimum(targets, np.nextafter(cumulative[:, -1], 0))
+            targets = np.minimum(targets, np.nextafter(totals, 0))
             children = (cumulative > targets[:, None]).argmax(axis=1)
-            targets = targets - cumulative[rows, children - 1] * (children > 0)
+            targets -= sums[rows, children]
             nodes = nodes * _FAN_OUT + children
         return nodes
