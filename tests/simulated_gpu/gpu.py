@@ -19,7 +19,6 @@ class ThreadState(threading.local):
     def __init__(self, stream):
         self.stream = stream
         self.allocates_on_gpu = False  # for tensors that torch makes from nothing inside a call
-        self.graph_step = None  # set inside a CUDA graph
 
     @contextlib.contextmanager
     def using(self, **values):
@@ -43,7 +42,6 @@ class Gpu:
         self.faults = []  # found where nothing can be raised
         self.generator = torch.Generator()
         self.generator.seed()
-        self.graph_step = 0
         self.capture = None  # the one under way
         self.sync_debug_mode = 0  # for the whole process, as in torch
         self.counts = Counts()

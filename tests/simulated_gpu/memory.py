@@ -10,16 +10,12 @@ class Allocation:
     """A block of GPU memory."""
 
     def __init__(self, gpu, work):
-        self._gpu, self._owner, self._graph_step = gpu, work.stream, gpu.thread.graph_step
+        self._gpu, self._owner = gpu, work.stream
         self._last_write, self._last_uses = work, {}
         self.recorded_streams = {work.stream}
 
     def use(self, name, work, writes):
         gpu = self._gpu
-        if self._graph_step is not None and self._graph_step < gpu.graph_step:
-            raise RuntimeError(
-                f"{name}: accessing tensor output of CUDAGraphs that has been overwritten by a subsequent run"
-            )
         if not gpu.is_ordered(self._last_write, before=work.stream):
             raise RuntimeError(f"{name} uses memory that another stream may still be writing")
         if writes:

@@ -16,7 +16,6 @@ from unittest import mock
 import torch
 
 from tests.simulated_gpu import cuda_api
-from tests.simulated_gpu.compiler import Compiler
 from tests.simulated_gpu.gpu import Gpu
 from tests.simulated_gpu.operators import Operators
 from tests.simulated_gpu.tensor_api import TensorApi
@@ -26,17 +25,19 @@ from tests.simulated_gpu.tensor_api import TensorApi
 def simulated_gpu():
     importlib.import_module("torch._dynamo")  # on import it looks for a GPU, and must not remember this one
     gpu = Gpu()
-    compiler = Compiler(gpu)
     with (
         cuda_api.patched(gpu),
-        mock.patch.object(torch, "compile", compiler.compile),
-        mock.patch.object(torch.compiler, "cudagraph_mark_step_begin", compiler.mark_step_begin),
+        mock.patch.object(torch, "compile", _uncompiled),
         _in_new_threads_too(gpu),
         TensorApi(gpu),
         Operators(gpu),
     ):
         yield gpu
     gpu.finish(gpu.all_work())
+
+
+def _uncompiled(function=None, **_):
+    return _uncompiled if function is None else function
 
 
 def _in_new_threads_too(gpu):

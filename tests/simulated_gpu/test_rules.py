@@ -80,23 +80,6 @@ def download_read_early(bug):
     assert arriving.tolist() == [1, 1, 1], "has not arrived"
 
 
-def graph_output_kept(bug):
-    output = torch.compile(torch.sin, mode="reduce-overhead")(ones())
-    kept = output.detach() if bug else output.clone()
-    torch.compiler.cudagraph_mark_step_begin()
-    kept.sum()
-
-
-def graph_replayed(bug):
-    graph = torch.compile(torch.sin, mode="reduce-overhead")
-    first = graph(ones()) if bug else graph(ones()).clone()
-    first + graph(ones())
-
-
-def graph_with_host_input(bug):
-    torch.compile(torch.mul, mode="reduce-overhead")(ones(), torch.tensor(2, device=None if bug else "cuda"))
-
-
 def moments_laid_out_otherwise(bug):
     weight = nn.Parameter(ones(2, 2, 2, 2).to(memory_format=torch.channels_last))
     weight.grad, adam = torch.ones_like(weight), torch.optim.Adam([weight], fused=True)
@@ -134,9 +117,6 @@ BUGS = {
     buffer_refilled_while_read: "may still be reading",
     pinned_buffer_reused: "pinned memory was overwritten",
     download_read_early: "has not arrived",
-    graph_output_kept: "output of CUDAGraphs",
-    graph_replayed: "output of CUDAGraphs",
-    graph_with_host_input: "skipping cudagraphs",
     moments_laid_out_otherwise: "same dtype, device, and layout",
     nondeterministic_backward: "adaptive_avg_pool2d_backward_cuda does not have a deterministic implementation",
     only_the_host_seeded: "does not repeat",
