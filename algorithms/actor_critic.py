@@ -16,6 +16,7 @@ from ..core.spaces import Array
 from ..networks.actor_critic import ActorCritic
 from ..networks.distributions import Distribution
 from ..networks.observations import packed
+from ..networks.torch_state import eval_mode, has_training_mode
 from .custom_loss import CustomLoss, PolicyBatch
 from .policy_losses import drac_regularizer
 
@@ -62,9 +63,12 @@ class Objective:
     def __init__(self, algo: Algorithm, loss: Loss, network: ActorCritic, context: LearnerContext) -> None:
         self._loss, self._network, self._context = context.compiled(loss), network, context
         self._custom = CustomLoss(algo, network, context) if algo.custom_loss else None
+        self._acts_otherwise = has_training_mode(network)
 
     def preview(self, observation: Observation) -> Output:
-        """The network's output before a step. Given to `step`, it saves a pass, unless that is part of a graph."""
+        """What an actor would get from the network now. Given to `step`, it saves a pass where it can."""
+        if self._acts_otherwise:
+            return self._acting_output(observation)
         with torch.set_grad_enabled(not self._context.uses_graphs):
             return self._network(observation)  # type: ignore[no-any-return]
 
@@ -79,7 +83,7 @@ class Objective:
         context = self._context
         shifted = context.augmented([observation])[0] if context.drq.enabled else None
         steps = at.agent_steps if self._custom else 0  # each new whole number would need a new graph
-        output = None if context.uses_graphs else preview
+        output = None if context.uses_graphs or self._acts_otherwise else preview
         context.step(self._terms, schedules, observation, shifted, Minibatch(**columns), output, steps)
 
     def _terms(
@@ -91,7 +95,7 @@ class Objective:
         output: Output | None,
         steps: int,
     ) -> Tensors:
-        def terms_of(output: Output) -> Tensors:
+        def terms_of(output: Output, minibatch: Minibatch) -> Tensors:
             default = functools.partial(self._loss, *schedules, *output, minibatch)
             if self._custom is None:
                 return default()
@@ -99,13 +103,30 @@ class Objective:
             batch = PolicyBatch(self._network, packed(observation), *output, *minibatch, steps, default, features)
             return {name: term.mean() for name, term in self._custom(batch).items()}
 
-        output = output or self._network(observation)
-        terms, drq = terms_of(output), self._context.drq
+        output, recorded = (output, minibatch) if output else self._training_pass(observation, minibatch)
+        terms, drq = terms_of(output, recorded), self._context.drq
         if shifted is None:
             return terms
-        augmented = self._network(shifted)
+        augmented, recorded = self._training_pass(shifted, minibatch)
         if drq.mode == "drac":
             regularizer = drac_regularizer(*output, *augmented)
             return terms | {"loss": terms["loss"] + drq.drac_weight * regularizer, "drac_loss": regularizer}
-        augmented_loss = terms_of(augmented)["loss"]
+        augmented_loss = terms_of(augmented, recorded)["loss"]
         return terms | {"loss": (terms["loss"] + augmented_loss) / 2, "augmented_loss": augmented_loss}
+
+    def _training_pass(self, observation: Observation, minibatch: Minibatch) -> tuple[Output, Minibatch]:
+        """The actors' records move by as much as dropout moves this pass, so that a ratio measures only learning."""
+        if not self._acts_otherwise:
+            return self._network(observation), minibatch
+        acting_policy, acting_values = self._acting_output(observation)
+        policy, values = self._network(observation)
+        log_prob_shift = policy.log_prob(minibatch.actions).detach() - acting_policy.log_prob(minibatch.actions)
+        value_shift = values.detach() - acting_values
+        moved = minibatch._replace(
+            log_probs=minibatch.log_probs + log_prob_shift, values=minibatch.values + value_shift
+        )
+        return (policy, values), moved
+
+    def _acting_output(self, observation: Observation) -> Output:
+        with torch.no_grad(), eval_mode(self._network):
+            return self._network(observation)  # type: ignore[no-any-return]

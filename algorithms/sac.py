@@ -76,6 +76,8 @@ class Critics(nn.ModuleList):
 
 
 class Temperature(nn.Module):
+    undecayed = True
+
     def __init__(self, start: float, is_learned: bool) -> None:
         super().__init__()
         self.log = nn.Parameter(torch.full((1,), math.log(start)), requires_grad=is_learned)

@@ -21,6 +21,17 @@ from ..networks import trees
 from ..networks.initialization import is_head
 from ..networks.weights import to_arrays
 
+# These keep step sizes of their own, which follow a new rate never, late, or only below a limit.
+_SET_THEIR_OWN_STEPS = (torch.optim.Rprop, torch.optim.ASGD, torch.optim.Adafactor)
+# What holds a layer's matrix: as it is, under one of torch's parametrisations, and under their older hooks.
+_MATRIX_NAMES = (
+    "weight",
+    "parametrizations.weight.original",
+    "parametrizations.weight.original1",
+    "weight_orig",
+    "weight_v",
+)
+
 
 class TensorFlowRMSProp(Optimizer):
     """RMSProp as TensorFlow 1 had it, and as A2C was tuned with: ε inside the root, and the mean square starting at 1.
@@ -99,8 +110,9 @@ class Optimizers:
 
     def __init__(self, parameters: Mapping[str, Tensor], optimizers: Sequence[Optimizer], lr: float) -> None:
         """They were made with `lr`. A parameter group that chose another rate keeps its ratio to the schedule."""
-        self._parameters, self._optimizers = parameters, optimizers
-        self._ratios = [[group["lr"] / lr if lr else 1 for group in each.param_groups] for each in optimizers]
+        self._parameters, self._optimizers, self._first_lr = parameters, optimizers, lr
+        self._ratios = [[group.get("lr", lr) / lr if lr else 1 for group in each.param_groups] for each in optimizers]
+        self._obeys_rate = [_obeys_rate(each) for each in optimizers]
         self._is_capturable = False
 
     def make_capturable(self) -> str | None:
@@ -122,10 +134,14 @@ class Optimizers:
         return [parameter for parameter in self._parameters.values() if parameter.grad is not None]
 
     def step(self, lr: float | Tensor) -> None:
-        for optimizer, ratios in zip(self._optimizers, self._ratios, strict=True):
+        for optimizer, ratios, obeys_rate in zip(self._optimizers, self._ratios, self._obeys_rate, strict=True):
+            rate = lr if obeys_rate else self._first_lr
             for group, ratio in zip(optimizer.param_groups, ratios, strict=True):
-                group["lr"] = lr if ratio == 1 else lr * ratio
-            optimizer.step()
+                group["lr"] = rate if ratio == 1 else rate * ratio
+            if obeys_rate:
+                optimizer.step()
+            else:
+                _take_share_of_step(optimizer, lr / rate if rate else 0.0)
 
     def state_dict(self) -> State:
         states = {parameter: state for optimizer in self._optimizers for parameter, state in optimizer.state.items()}
@@ -144,7 +160,8 @@ class Optimizers:
                 if saved := state["optimizer"].get(names[parameter]):
                     loaded["state"][index] = _map_arrays(functools.partial(_like, parameter), saved)
             if "optimizer_groups" in state:  # checkpoints of the first release hold none
-                for group, saved in zip(loaded["param_groups"], state["optimizer_groups"][number], strict=True):
+                # The last group may be one that is spared from decay, which a checkpoint need not have.
+                for group, saved in zip(loaded["param_groups"], state["optimizer_groups"][number], strict=False):
                     group |= _map_arrays(torch.tensor, saved)
             self._mark(loaded["param_groups"])
             optimizer.load_state_dict(loaded)
@@ -182,6 +199,7 @@ def build_optimizers(algo: Algorithm, modules: Mapping[str, nn.Module]) -> Optim
                 raise InputError(f"algo.optimizer: {path} gave a {type(optimizers[0]).__name__}, not a torch optimiser")
             if isinstance(optimizers[0], torch.optim.LBFGS | torch.optim.SparseAdam):
                 raise InputError(f"algo.optimizer: {path} needs a closure or sparse gradients, and gets neither")
+    _spare_from_decay(optimizers[0], _undecayed(modules.values()))
     return Optimizers(named, optimizers, lr)
 
 
@@ -198,12 +216,41 @@ def _has_capturable_form(optimizer: Optimizer) -> bool:
     return type(optimizer).__module__.startswith("torch.optim.") and "capturable" in optimizer.defaults
 
 
+def _obeys_rate(optimizer: Optimizer) -> bool:
+    has_rates = all("lr" in group for group in optimizer.param_groups)
+    return has_rates and not isinstance(optimizer, _SET_THEIR_OWN_STEPS)
+
+
+def _take_share_of_step(optimizer: Optimizer, share: float | Tensor) -> None:
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    starts = [parameter.detach().clone() for parameter in parameters]
+    optimizer.step()
+    for parameter, start in zip(parameters, starts, strict=True):
+        parameter.detach().lerp_(start, 1 - share)
+
+
+def _undecayed(modules: Iterable[nn.Module]) -> set[Tensor]:
+    """Decay would pull the logarithm of a temperature or a std towards 0, which is no neutral value."""
+    layers = [layer for module in modules for layer in module.modules()]
+    return {p for layer in layers if getattr(layer, "undecayed", False) for p in layer.parameters(recurse=False)}
+
+
+def _spare_from_decay(optimizer: Optimizer, spared: set[Tensor]) -> None:
+    for group in list(optimizer.param_groups):
+        moved = [parameter for parameter in group["params"] if parameter in spared]
+        if moved and group.get("weight_decay"):
+            group["params"] = [parameter for parameter in group["params"] if parameter not in spared]
+            optimizer.add_param_group(group | {"params": moved, "weight_decay": 0})
+
+
 def _hidden_weights(modules: Iterable[nn.Module]) -> dict[Tensor, None]:
     return {
-        layer.weight: None
+        parameter: None
         for module in modules
         for name, layer in module.named_modules()
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d) and not is_head(name)
+        for key, parameter in layer.named_parameters()
+        if key in _MATRIX_NAMES and parameter.ndim > 1
     }
 
 

@@ -12,6 +12,7 @@ from ..core.experience import Rollout
 from ..core.protocols import Observation, Tensors
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
+from ..networks.torch_state import eval_mode
 from ..networks.transfers import to_numpy
 from .context import Context
 from .rollout_frames import AllFrames, Positions, ShardedFrames, stacks
@@ -42,10 +43,9 @@ class DeviceRollout:
     def next_values(self, values: Array, value_of: Callable[[Observation], Tensor]) -> Array:
         device, network = self._context.device, self._context.network
         steps = self._bootstrap_steps()
-        network.eval()  # these few must not move a batch norm
-        with device.eager():  # their number varies, and each would be compiled anew
+        # These few must not move a batch norm. Their number varies, and each would be compiled anew.
+        with eval_mode(network), device.eager():
             bootstrap_values = self.frames.values(steps[1], lambda held: value_of(self._next_observation(steps, held)))
-        network.train()
         next_values = np.roll(values, -1, axis=0)
         next_values[steps] = to_numpy(bootstrap_values)
         return next_values

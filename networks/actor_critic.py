@@ -43,6 +43,8 @@ class ActorCritic(Torso):
 class LogStd(nn.Module):
     """The logarithm of a Gaussian policy's std: fixed, learned, or a function of the observation."""
 
+    undecayed = True
+
     def __init__(self, net: NetConfig, width: int, size: int) -> None:
         super().__init__()
         start = torch.full((size,), math.log(net.std_start))

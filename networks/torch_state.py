@@ -1,6 +1,7 @@
-"""Sets torch's process-wide state for a while, and puts it back."""
+"""Sets torch's process-wide state, or a network's mode, for a while, and puts it back."""
 
 import contextlib
+import inspect
 import os
 import re
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 import torch.utils.deterministic
+from torch import nn
 
 from ..core import seeds
 from ..core.errors import InputError
@@ -114,6 +116,24 @@ def cuda_seeded(seed: int) -> Iterator[None]:
         yield
     finally:
         torch.cuda.set_rng_state(outer)
+
+
+@contextlib.contextmanager
+def eval_mode(network: nn.Module) -> Iterator[None]:
+    """As actors run it: with no dropout, and a batch norm's running statistics."""
+    was_training = network.training
+    network.eval()
+    try:
+        yield
+    finally:
+        network.train(was_training)
+
+
+def has_training_mode(network: nn.Module) -> bool:
+    """Whether a method of one of its layers reads `training`, as dropout and batch norm do."""
+    classes = {cls for layer in network.modules() for cls in type(layer).__mro__} - {nn.Module}
+    methods = [inspect.unwrap(member) for cls in classes for member in vars(cls).values() if inspect.isfunction(member)]
+    return any("training" in method.__code__.co_names for method in methods if inspect.isfunction(method))
 
 
 class TorchStream:

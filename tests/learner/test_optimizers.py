@@ -4,9 +4,11 @@ import torch
 from torch import nn
 
 from joyride import InputError, RunError
+from joyride.algorithms.sac import Temperature
 from joyride.core.algorithm import TORCH_OPTIMIZERS
 from joyride.core.spaces import Spaces
 from joyride.learner.optimizers import TensorFlowRMSProp, build_optimizers, orthogonalized
+from joyride.networks.actor_critic import LogStd
 from joyride.networks.weights import export_weights
 from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_network
@@ -193,3 +195,65 @@ def test_each_of_torchs_optimisers_has_a_name_or_is_refused():
 def test_no_argument_of_an_optimiser_is_misread_or_ignored(name, given, message):
     with pytest.raises(InputError, match=message):
         build_optimizers(config_for("pong", "ppo", given | {"algo.optimizer": name}).algo, {"": nn.Linear(1, 1)})
+
+
+class WithoutRates(torch.optim.Optimizer):
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {})
+        self.lr = lr
+
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.data -= self.lr * parameter.grad
+
+
+@pytest.mark.parametrize("name", [*TORCH_OPTIMIZERS, "adam", "radam", "rmsprop", "muon", f"{__name__}:WithoutRates"])
+def test_a_step_is_in_proportion_to_the_scheduled_rate(name):
+    algo = config_for("CartPole-v1", "ppo", {"algo.optimizer": name, "algo.lr": 0.9}).algo
+
+    def second_step(lr):
+        layer = nn.Linear(1, 1, bias=name == "muon")
+        nn.init.ones_(layer.weight)
+        optimizer = build_optimizers(algo, {"": layer})
+        for rate in (0.9, lr):
+            before = layer.weight.item()
+            optimizer.backward(layer.weight.sum())
+            optimizer.step(rate)
+        return before - layer.weight.item()
+
+    assert second_step(0) == 0
+    assert second_step(0.9) == pytest.approx(3 * second_step(0.3), rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["adamw", "adam", "sgd", "torch.optim:RMSprop"])
+def test_weight_decay_spares_the_temperature_and_the_std_also_after_a_checkpoint(name):
+    config = config_for(
+        "Pendulum-v1", "ppo", {"algo.optimizer": name, KWARGS: {"weight_decay": 0.1}, "net.std_start": 2}
+    )
+    layer = nn.Linear(1, 1, bias=False)
+    modules = {"layer": layer, "temperature": Temperature(0.1, True), "std": LogStd(config.net, 1, 1)}
+    optimizer, parameters = build_optimizers(config.algo, modules), list(nn.ModuleDict(modules).parameters())
+    optimizer.load_state_dict(optimizer.state_dict())
+    before = [parameter.item() for parameter in parameters]
+    optimizer.backward(0 * sum(parameter.sum() for parameter in parameters))
+    optimizer.step(lr=0.1)
+    assert [parameter.item() == start for parameter, start in zip(parameters, before, strict=True)] == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("parametrize", "matrix"),
+    [
+        (nn.utils.parametrizations.weight_norm, "parametrizations.weight.original1"),
+        (nn.utils.parametrizations.spectral_norm, "parametrizations.weight.original"),
+        (nn.utils.parametrizations.orthogonal, "parametrizations.weight.original"),
+        (nn.utils.spectral_norm, "weight_orig"),
+    ],
+)
+def test_muon_trains_the_matrix_of_a_parametrised_layer(parametrize, matrix):
+    layer = parametrize(nn.Linear(3, 2))
+    optimizer = build_optimizers(config_for("CartPole-v1", "ppo", {"algo.optimizer": "muon"}).algo, {"": layer})
+    optimizer.backward(layer(torch.ones(3)).sum())
+    optimizer.step(lr=0.1)
+    state = optimizer.state_dict()["optimizer"]
+    assert [name for name in state if "exp_avg" not in state[name]] == [matrix]
+    assert "momentum" in state[matrix]

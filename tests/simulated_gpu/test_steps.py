@@ -61,7 +61,9 @@ def test_a_draw_inside_the_function_is_refused_on_a_cpu_too(tmp_path):
         run(tmp_path, stepper("draws inside"), "cpu")
 
 
-@pytest.mark.parametrize("settings", [{"net.encoder": f"{PLUGINS}:Jittery"}, {"algo.optimizer": "adamw"}])
+@pytest.mark.parametrize(
+    "settings", [{"net.encoder": f"{PLUGINS}:Jittery"}, {"algo.optimizer": "adamw"}, {"algo.optimizer": "rprop"}]
+)
 def test_graphs_give_the_bits_of_eager_steps(tmp_path, settings):
     with simulated_gpu() as eager:
         expected = run(tmp_path / "eager", settings | {"learner.graphs": False}, "cuda")
