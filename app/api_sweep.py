@@ -58,8 +58,8 @@ def sweep(
     runs = sweep_plan.plan(
         names,
         sweep_plan.split([preset] if isinstance(preset, str) else preset),
-        {key: list(values) for key, values in (grid or {}).items()},
-        sweep_plan.read_seeds(str(seeds)) if isinstance(seeds, int | str) else list(seeds),
+        grid or {},
+        sweep_plan.read_seeds(str(seeds)) if isinstance(seeds, int | str) else seeds,
         Path(out),
         as_files(config),
         with_custom_code(settings, encoder, loss),

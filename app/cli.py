@@ -30,6 +30,7 @@ from .cli_options import (
     StopAfterSeconds,
     StopAtScore,
 )
+from .cli_output import escape_unencodable, print_document, prints_to_stderr
 
 app = typer.Typer(
     help="Train reinforcement-learning agents on Atari and Gymnasium environments.",
@@ -84,11 +85,11 @@ def train(
     flags = {"preset": preset, "seed": seed, "init_from": init_from}
     flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
     layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
-    run = request.to_train(
-        env, run_dir, config or [], config_files.read_assignments(assignments or []), flags | layout.flags(), overwrite
-    )
+    given = config_files.read_assignments(assignments or [])
+    with prints_to_stderr() if dry_run else contextlib.nullcontext():
+        run = request.to_train(env, run_dir, config or [], given, flags | layout.flags(), overwrite)
     if dry_run:
-        print(layers.to_toml(run.config), end="")
+        print_document(layers.to_toml(run.config))
     else:
         api.run_request(run, quiet=False)
 
@@ -130,7 +131,7 @@ def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's
     from ..config import presets
 
     if name is not None:
-        print(presets.preset_text(name), end="")
+        print_document(presets.preset_text(name))
         return
     for preset, text in presets.presets().items():
         print(f"{preset:<19}{text.splitlines()[0].removeprefix('# ')}")
@@ -188,6 +189,7 @@ for registered in app.registered_commands:
 
 
 def main() -> None:
+    escape_unencodable()
     try:
         sys.exit(app(prog_name="joyride", standalone_mode=False))
     except (InputError, RunError) as error:

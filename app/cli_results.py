@@ -27,6 +27,7 @@ from .cli_options import (
     StopAfterSeconds,
     StopAtScore,
 )
+from .cli_output import print_document, prints_to_stderr
 
 
 def evaluate(
@@ -47,9 +48,12 @@ def evaluate(
     from ..core.machine import usable_cpus
     from .models import Trial
 
-    trial = Trial.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
+    with prints_to_stderr():
+        trial = Trial.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
     if as_json:
-        print(json.dumps(trial.summary(evaluators or usable_cpus())))
+        with prints_to_stderr():
+            summary = trial.summary(evaluators or usable_cpus())
+        print_document(json.dumps(summary) + "\n")
         return
     print(f"model: {trial.model.source}, from step {trial.model.agent_steps:,}, on {trial.config.env.id}", flush=True)
     _print_summary(trial.summary(evaluators or usable_cpus()))
@@ -151,7 +155,8 @@ def sweep(
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
     flags |= request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port).flags()
     axes, given = read_grid(grid or []), read_assignments(assignments or [])
-    runs = plan(split(envs), split(presets or []), axes, read_seeds(seeds), out, config or [], given, flags)
+    with prints_to_stderr():
+        runs = plan(split(envs), split(presets or []), axes, read_seeds(seeds), out, config or [], given, flags)
     raise typer.Exit(run_sweep(runs, out, jobs, dry_run).exit_status)
 
 

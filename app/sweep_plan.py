@@ -2,8 +2,9 @@
 
 import hashlib
 import itertools
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from . import request
 
 _MAX_RUNS = 10_000
 _MAX_NAME = 150
+_QUOTED_OR_MARK = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|[][{},]""")
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class Planned:
 def plan(
     envs: Sequence[str],
     presets: Sequence[str],
-    grid: Mapping[str, Sequence[Any]],
-    seeds: Sequence[int],
+    grid: Mapping[str, Iterable[Any]],
+    seeds: Iterable[int],
     out: Path,
     config_files: Sequence[Path],
     assignments: Mapping[str, Any],
@@ -47,7 +49,11 @@ def plan(
 ) -> list[Planned]:
     """The sweep's runs, ordered by seed, so that a sweep that is cut short has covered every combination."""
     env_names = [name for env in envs for name in suites().get(env.lower().replace("-", ""), [env])]
-    points = [Layer.of("--grid", dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())]
+    seeds = _bounded(seeds)
+    axes = [_bounded(values) for values in grid.values()]
+    if math.prod(map(len, [env_names, presets or [""], seeds, *axes])) > _MAX_RUNS:
+        raise InputError(f"that is more than {_MAX_RUNS:,} runs")
+    points = [Layer.of("--grid", dict(zip(grid, values, strict=True))) for values in itertools.product(*axes)]
     if not (env_names and seeds and points):
         raise InputError("a sweep needs an environment, a seed, and a value for each key of its grid")
     for key in [*Layer.of("--set", assignments).values, *points[0].values]:
@@ -69,12 +75,15 @@ def plan(
         run = _planned(env, entries[made], point, out, [_defaults(chosen), *_strict_in(chosen, set())])
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
-        if len(runs) > _MAX_RUNS:
-            raise InputError(f"that is more than {_MAX_RUNS:,} runs")
         used |= (layers.to_values(run.config) if run.config else layers.merged(chosen)).keys()
     if unused := layers.merged(chosen).keys() - used:  # the last run says why it has no use for them
         _planned(env, entries[made], point, out, _strict_in(chosen, unused))
     return list(runs.values())
+
+
+def _bounded(values: Iterable[Any]) -> list[Any]:
+    """No more of them than it takes to see that they are too many."""
+    return list(itertools.islice(values, _MAX_RUNS + 1))
 
 
 def read_grid(texts: Sequence[str]) -> dict[str, list[Any]]:
@@ -164,15 +173,15 @@ def _name(env: str, preset: str, point: Sequence[str], seed: int) -> str:
 
 
 def split(texts: Sequence[str]) -> list[str]:
-    """Splits at the commas that are outside any brackets."""
+    """Splits at the commas that are outside any brackets or quotes."""
     parts = []
     for text in texts:
         depth, start = 0, 0
-        for position, character in enumerate(text + ","):
-            depth += (character in "[{") - (character in "]}")
-            if character == "," and depth == 0:
-                parts.append(text[start:position].strip())
-                start = position + 1
+        for mark in _QUOTED_OR_MARK.finditer(text + ","):
+            depth += (mark[0] in "[{") - (mark[0] in "]}")
+            if mark[0] == "," and depth == 0:
+                parts.append(text[start : mark.start()].strip())
+                start = mark.end()
         if depth:
             raise InputError(f"the brackets in {text!r} do not match")
     return list(dict.fromkeys(filter(None, parts)))

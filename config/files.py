@@ -1,6 +1,7 @@
 """Reads settings from TOML and YAML files, and from `KEY=VALUE` arguments."""
 
-import codecs
+import datetime
+import json
 import re
 import tomllib
 from collections.abc import Iterable
@@ -17,7 +18,8 @@ from .tables import entries, merged_values
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
-MAX_VALUES = 20_000  # YAML aliases let a short file stand for billions of values
+MAX_ALIASED_VALUES = 20_000  # YAML aliases let a short file stand for billions of values
+_ENDLESS_KEY = re.compile(r"""^[ \t[]*+(?:[\w"'-]++ *\. *){1000}""", re.MULTILINE)  # tomllib takes quadratic time
 
 
 class UnreadableFile(InputError):
@@ -29,7 +31,7 @@ def read_file(path: Path, from_user: bool = True) -> Layer:
     try:
         if parse is None:
             raise ValueError("a config file ends in .toml, .yaml or .yml")
-        tree = parse(_read_text(path))
+        tree = parse(_read_text(path, MAX_BYTES if from_user else None))
         if not isinstance(tree, dict):
             raise ValueError("expected keys and values at the top level")
     except OSError as error:
@@ -55,56 +57,59 @@ def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 def read_value(text: str) -> Any:
     """TOML where it reads as that, and otherwise text, which the setting's own type then parses."""
     try:
-        return replaced(tomllib.loads(f"value = {text}")["value"], TOML_NONE, None)
+        # Inside braces, a `#` in the text cannot pass for a comment.
+        (value,) = tomllib.loads(f"table = {{value = {text}}}")["table"].values()
     except (ValueError, RecursionError):
         return None if text.lower() in ("none", "null") else Unquoted(text)
+    return Unquoted(text) if isinstance(value, datetime.date | datetime.time) else replaced(value, TOML_NONE, None)
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, max_bytes: int | None) -> str:
     with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise ValueError("larger than 1 MB, so not a config file")
+        data = file.read(max_bytes)
+        if file.read(1):
+            raise ValueError("larger than 1 MB, so not a config file")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
-    return re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")  # comes with text pasted from the web
 
 
 def _parse_toml(text: str) -> Any:
-    lines = text.split("\n")
-    # tomllib takes quadratic time over a dotted key.
-    if any(re.split("[=#,]", line, maxsplit=1)[0].count(".") > MAX_DEPTH for line in lines):
+    if _ENDLESS_KEY.search(text):
         raise RecursionError
     try:
         return replaced(tomllib.loads(text), TOML_NONE, None)
     except tomllib.TOMLDecodeError as error:
-        if capitalized := _lowercase_booleans(text):
-            return _parse_toml(capitalized)
         where = re.search(r"at line (\d+)", str(error))
-        line = lines[int(where[1]) - 1] if where else text.rstrip().rpartition("\n")[2]
-        problem = re.sub("Cannot overwrite a value", "duplicate key", str(error))
-        raise ValueError(f"{problem}: {line.strip():.80}") from None
+        line = text.split("\n")[int(where[1]) - 1] if where else text.rstrip().rpartition("\n")[2]
+        problem = str(error).replace("Cannot overwrite a value", "duplicate key")
+        raise ValueError(f"{problem}: {line.strip():.80}{_advice(line)}") from None
 
 
-def _lowercase_booleans(text: str) -> str | None:
-    """Python's `True` is not TOML, but can mean only one thing."""
-    pattern = r"(?m)^([^#=\n]+=[ \t]*)(True|TRUE|False|FALSE)(?=[ \t]*(#|$))"
-    fixed, count = re.subn(pattern, lambda match: match[1] + match[2].lower(), text)
-    return fixed if count else None
+def _advice(refused: str) -> str:
+    """For what looks right in a text that the parser refused."""
+    if "\N{NO-BREAK SPACE}" in refused:
+        return "; it has a no-break space, as text from the web often does: type a plain space there"
+    if "\r" in refused.replace("\r\n", "").rstrip():
+        return "; its lines end in a bare CR: save the file with LF or CRLF"
+    if re.search(r"=\s*(True|TRUE|False|FALSE)\b", refused):
+        return "; TOML writes true and false in lower case"
+    return ""
 
 
 def _parse_yaml(text: str) -> Any:
     """Scalars stay text for the settings' own types to parse, as YAML 1.1 misreads `1e-4`, `010` and `1:30`."""
-    values_left = MAX_VALUES
+    values_left = len(text) + MAX_ALIASED_VALUES
 
     def convert(node: yaml.Node, path: tuple[str, ...]) -> Any:
         nonlocal values_left
         values_left -= 1
-        if len(path) > MAX_DEPTH or values_left < 0:
+        if len(path) > MAX_DEPTH:
             raise RecursionError
+        if values_left < 0:
+            raise ValueError(f"its aliases stand for more than {MAX_ALIASED_VALUES:,} values")
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else node.value if node.style else Unquoted(node.value)
         if isinstance(node, yaml.SequenceNode):
@@ -117,5 +122,9 @@ def _parse_yaml(text: str) -> Any:
             table[key] = convert(value_node, (*path, key))
         return table
 
+    # To YAML it is a letter, so the key would silently leave its table, or the value become text.
+    if pasted := re.search(r"^[ -]*(?:[\w.]+: *)?\N{NO-BREAK SPACE}", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start()) + 1
+        raise ValueError(f"line {line} cannot be read{_advice(pasted[0])}")
     root = yaml.compose(text, yaml.SafeLoader)
     return (convert(root, ()) if root else None) or {}

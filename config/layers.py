@@ -81,7 +81,17 @@ def build(layers: Sequence[Layer], import_algorithm: bool = True) -> Config:
         if (unmet := unmet_condition(config, key)) and source[key].from_user:
             raise InputError(f"{source[key].origin}: {key} would be ignored: it applies only {unmet.when}")
     # Built again without the inactive settings, so that a config equals what is read back from its file.
-    return _validated(algorithm, {key: values[key] for key in values if not unmet_condition(config, key)}, source)
+    config = _validated(algorithm, {key: values[key] for key in values if not unmet_condition(config, key)}, source)
+    _require_storable(config)
+    return config
+
+
+def _require_storable(config: Config) -> None:
+    """Refuses what config.toml cannot hold, since a resume would get something else."""
+    for section in SECTIONS:
+        for name, value in getattr(config, section).model_dump().items():
+            if replaced(value, TOML_NONE, None) != value:
+                raise InputError(f"{section}.{name}: a table of only none = true cannot be stored, as it means None")
 
 
 def to_values(config: Config) -> dict[str, Any]:
@@ -100,11 +110,11 @@ def to_toml(config: Config) -> str:
 
 def replaced(tree: Any, old: object, new: object) -> Any:
     """Plain data with `new` for each `old`, at any depth."""
-    if tree == old:
+    if tree == old and repr(tree) == repr(old):  # 1 equals True
         return new
     if isinstance(tree, dict):
         return {key: replaced(value, old, new) for key, value in tree.items()}
-    return [replaced(item, old, new) for item in tree] if isinstance(tree, list) else tree
+    return type(tree)(replaced(item, old, new) for item in tree) if isinstance(tree, list | tuple) else tree
 
 
 def hyperparameter_differences(stored: Config, asked: Config) -> list[str]:

@@ -25,6 +25,13 @@ class StateLost(RunError):
     """Part of a run's state is gone, so it can be neither continued nor saved, but only rolled back."""
 
 
+def say(line: str) -> None:
+    """Prints a line of progress. Neither a closed pipe nor a character that the locale lacks is a reason to stop."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    with contextlib.suppress(OSError):
+        print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
 def warn(message: str) -> None:
     """Shown also under `quiet`. A closed pipe or terminal is no reason to stop."""
     with contextlib.suppress(OSError):

@@ -47,7 +47,8 @@ def _literal(text: str) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:
-        return ast.literal_eval(text)
+        # Inside brackets, a `#` in the text cannot pass for a comment.
+        return ast.literal_eval(f"({text})") if text else text
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         if text.startswith(("[", "{")):
             raise ValueError("is not a list or table as TOML or Python writes it; text in one needs quotes") from None

@@ -33,7 +33,7 @@ road_runner seaquest up_n_down"""
 
 @functools.cache
 def reference_scores() -> dict[str, tuple[float, float]]:
-    rows = csv.DictReader((resources.files("joyride.core") / "atari57_scores.csv").read_text().splitlines())
+    rows = csv.DictReader((resources.files("joyride.core") / "atari57_scores.csv").read_text("utf-8").splitlines())
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
 
 

@@ -41,8 +41,14 @@ def stored_as(**stored: str) -> tuple[BeforeValidator, PlainSerializer]:
 def listed(value: Any) -> Any:
     """A list may be written `a,b`, and a list of one without brackets."""
     if isinstance(value, str):
-        return [part.strip(" '\"") for part in value.strip("[]").split(",") if part.strip()]
+        parts = [part.strip() for part in _inside(value.strip(), "[]").split(",")]
+        return [_inside(part, "''", '""') for part in parts if part]
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _inside(text: str, *pairs: str) -> str:
+    """The text without a pair of marks around the whole of it. `[::1]:50051` has none."""
+    return text[1:-1] if len(text) > 1 and text[0] + text[-1] in pairs else text
 
 
 def import_path(value: str) -> str:

@@ -41,7 +41,7 @@ _ENCODERS = ("nature", "small", "resnet", "grid", "mlp", "convolutions")
 
 
 Width = Annotated[PositiveCount, Field(le=65_536)]
-Widths = Annotated[tuple[Width, ...], BeforeValidator(listed)]
+Widths = Annotated[tuple[Width, ...], Field(max_length=1024), BeforeValidator(listed)]
 Side = Annotated[PositiveCount, Field(le=1024)]
 
 
@@ -125,7 +125,7 @@ class LearnerConfig(Section):
 
 class EvalConfig(Section):
     every_steps: Count = 250_000
-    episodes: PositiveCount = 10
+    episodes: Annotated[PositiveCount, Field(le=1_000_000)] = 10
     seed: Count | None = None
     max_episode_frames: PositiveCount | None = None
     clip_steps: Annotated[Count, EVALUATED] = 0

@@ -10,7 +10,8 @@ from ..core.experience import State
 from ..core.spaces import Array
 from .raw_spaces import choices, dtype_of
 
-MAX_CHOICES = 4096  # of one head
+MAX_CHOICES = 2**16  # of one head; journals store actions as uint16
+MAX_COMBINATIONS = 2**13  # of an action's parts, which a joint head learns one by one; chess has 8 × 8 × 73
 _UNBOUNDED = 1e18  # environments write the largest float for no bound, as well as infinity
 
 
@@ -25,10 +26,10 @@ class DiscreteActions:
         self.count = sum(self.parts) or math.prod(self.choices)
         if max(self.choices) > MAX_CHOICES:
             raise InputError(f"the action space has a choice among {max(self.choices):,}, more than {MAX_CHOICES:,}")
-        if not separate and self.count > MAX_CHOICES:
+        if not separate and self.shape and self.count > MAX_COMBINATIONS:
             raise InputError(
-                f"the {len(self.choices)} parts of an action make more than {MAX_CHOICES:,} combinations, too many for "
-                "the joint head that Q-learning needs. A2C and PPO have a head for each part, with "
+                f"the {len(self.choices)} parts of an action make more than {MAX_COMBINATIONS:,} combinations, too "
+                "many for the joint head that Q-learning needs. A2C and PPO have a head for each part, with "
                 "env.action_heads = 'separate'; try --preset ppo"
             )
 

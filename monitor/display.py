@@ -30,7 +30,7 @@ class Display:
         self._info = info
         self._quiet = quiet
         console = Console()
-        on_terminal = not quiet and sys.stdout.isatty() and console.is_interactive
+        on_terminal = not quiet and sys.stdout.isatty() and console.is_interactive and not console.options.ascii_only
         self._live = Live(console=console, auto_refresh=False) if on_terminal else None
         self._last_line = (-_LINE_EVERY_SECONDS, "")
         self._scores: list[tuple[int, float]] = []
@@ -39,8 +39,7 @@ class Display:
 
     def say(self, message: str) -> None:
         if not self._quiet:
-            with contextlib.suppress(OSError):
-                print(message, flush=True)
+            errors.say(message)
 
     def warn(self, message: str) -> None:
         errors.warn(message)

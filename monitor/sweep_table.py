@@ -14,6 +14,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from ..core import errors
 from .run_names import shortened
 
 _LINE_EVERY_SECONDS = 60.0
@@ -51,9 +52,8 @@ class SweepTable:
         self._printed = {row.name: (row.state, 0.0) for row in rows}
 
     def say(self, line: str) -> None:
-        with contextlib.suppress(OSError):
-            if not self._quiet:
-                print(line, flush=True)
+        if not self._quiet:
+            errors.say(line)
 
     def show(self) -> None:
         if self._live is not None:

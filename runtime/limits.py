@@ -26,8 +26,10 @@ _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def require_memory(config: Config, spaces: Spaces) -> None:
     """Lower bounds. The kernel would promise the memory, and then kill the process without a word."""
     weights = sum(map(math.prod, itertools.pairwise(config.net.hidden + config.net.stream_hidden)))
+    lstm_weights = 4 * config.net.recurrent_size**2 if config.net.recurrent else 0
     needs = {
         "the layers of net.hidden need": weights * BYTES_PER_WEIGHT,
+        "an LSTM of net.recurrent_size needs": lstm_weights * BYTES_PER_WEIGHT,
         "a round of env.count × algo.rollout_steps needs": config.round_steps * (frame_bytes(spaces) + _BYTES_PER_STEP),
     }
     for what, needed in needs.items():

@@ -46,7 +46,7 @@ def test_ppo_learns_to_set_four_dials(tmp_path):
 @pytest.mark.parametrize(
     ("env", "preset", "settings", "problem"),
     [
-        (DIALS, "dqn", {}, "more than 4,096 combinations.*try --preset ppo"),
+        (DIALS, "dqn", {}, "more than 8,192 combinations.*try --preset ppo"),
         (DIALS, "pqn", {"env.action_heads": "separate"}, "applies only to algorithms with a policy head"),
         ("CartPole-v1", "ppo", {"env.action_heads": "separate"}, "needs MultiDiscrete or MultiBinary"),
     ],

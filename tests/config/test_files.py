@@ -20,12 +20,12 @@ def resolve(tmp_path, name, content, assignments=None, flags=None):
     ("name", "content"),
     [
         ("a.toml", TOML),
-        ("a.TOML", TOML.replace("true", "True")),
+        ("a.TOML", TOML),
         ("a.toml", TOML.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.toml", TOML.encode("utf-16")),
         ("a.toml", 'steps = "10M"\nalgo.lr = 1e-4\n"algo.dueling" = true'),
         ("a.yaml", YAML),
-        ("a.yaml", YAML.replace(" ", "\N{NO-BREAK SPACE}")),
+        ("a.yaml", YAML.replace("\n", "\r").encode("utf-16-be")),
         ("a.yml", YAML.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.yml", "---\nsteps: 10_000_000\nalgo.lr: 0.0001\nalgo.dueling: yes\nenv:\nstop_at_score: ~"),
     ],
@@ -60,7 +60,10 @@ BAD_FILES = {
     "toml dots": ("a.toml", "a." * 400_000 + "a = 1", "nested too deeply"),
     "yaml nesting": ("a.yaml", "[" * 100_000, "nested too deeply"),
     "yaml cycle": ("a.yaml", "a: &a [*a]", "nested too deeply"),
-    "yaml aliases": ("a.yaml", LAUGHS, "nested too deeply"),
+    "yaml aliases": ("a.yaml", LAUGHS, "aliases stand for more than"),
+    "toml capital": ("a.toml", "[algo]\ndueling = True\n", "line 2, column 11): dueling = True; TOML writes true"),
+    "toml pasted": ("a.toml", "\nsteps\N{NO-BREAK SPACE}= 5\n", "it has a no-break space"),
+    "yaml pasted": ("a.yaml", "algo:\n\N{NO-BREAK SPACE} lr: 1\n", "line 2 cannot be read; it has a no-break space"),
 }
 
 
