@@ -76,9 +76,8 @@ class Group:
     def load_state_dict(self, state: State, restore_environments: bool = True) -> list[Episode]:
         """Returns the episodes that had to be truncated, because their environments were not restored."""
         self._observations[:] = state["observations"]
-        # Snapshots from the first release lack these two arrays, which none of its policies read.
-        self._previous_actions[:] = state.get("previous_actions", 0)
-        self._previous_rewards[:] = state.get("previous_rewards", 0)
+        self._previous_actions[:] = state["previous_actions"]
+        self._previous_rewards[:] = state["previous_rewards"]
         self._scores[:] = state["scores"]
         self._steps = state["steps"]
         self._starts[:] = self._steps - np.array(state["lengths"])

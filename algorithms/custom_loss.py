@@ -36,12 +36,8 @@ class PolicyBatch:
     advantages: Tensor
     returns: Tensor
     agent_steps: int
-    standard: Callable[[], Tensors]  # another name of `default_loss`
+    default_loss: Callable[[], Tensors]  # gives the terms of the built-in loss
     features: Tensor  # the encoder's output [B, feature_size], from the pass that gave `policy`
-
-    def default_loss(self) -> Tensors:
-        """The terms of the built-in loss."""
-        return self.standard()
 
 
 class SharedPass:
@@ -80,17 +76,13 @@ class QBatch:
     discounts: Tensor
     next_observations: Tensor
     agent_steps: int
-    standard: Callable[[], Tensors]  # another name of `default_loss`
+    default_loss: Callable[[], Tensors]  # gives the terms of the built-in loss
     _features: Callable[[], Tensor]
 
     @property
     def features(self) -> Tensor:
         """The online encoder's output for the observations, [B, feature_size]."""
         return self._features()
-
-    def default_loss(self) -> Tensors:
-        """The terms of the built-in loss."""
-        return self.standard()
 
     @staticmethod
     def of(

@@ -29,7 +29,7 @@ class QLearning(Algorithm):
     n_step: Annotated[PositiveCount, Field(le=64)] = 1
     double: bool = False
     dueling: bool = False
-    per_actor_epsilon: Annotated[NonNegative, Field(alias="epsilon_ladder")] = 0.0
+    per_actor_epsilon: NonNegative = 0.0
     epsilon: FractionSchedule = Field(default_factory=_default_epsilon)
     target_every_steps: Annotated[PositiveCount, _BY_STEPS] = 1000
     target_every_updates: Count = 0

@@ -61,7 +61,7 @@ def own_defaults(name: object) -> set[str]:
     algorithm = find(name)
     outside = [base for base in algorithm.__mro__ if not base.__module__.startswith("joyride.")]
     return {
-        f"algo.{field.alias or key}"
+        f"algo.{key}"
         for key, field in algorithm.model_fields.items()
         if not field.is_required() and any(key in inspect.get_annotations(base) for base in outside)
     }
@@ -72,5 +72,5 @@ def owners(key: str) -> list[str]:
     return [
         algorithm.__name__
         for algorithm in map(find, BUILT_IN)
-        if any(key == f"algo.{field.alias or name}" for name, field in algorithm.model_fields.items())
+        if any(key == f"algo.{name}" for name in algorithm.model_fields)
     ]

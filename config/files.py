@@ -12,8 +12,8 @@ import yaml
 
 from ..core.errors import InputError
 from ..core.keywords import Unquoted
-from .keys import ALIASES
 from .layers import TOML_NONE, Layer, replaced
+from .renamed import current_settings
 from .tables import entries, merged_values
 
 MAX_BYTES = 1_000_000
@@ -46,11 +46,11 @@ def read_file(path: Path, from_user: bool = True) -> Layer:
 def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for assignment in assignments:
-        given, equals, text = (part.strip() for part in assignment.partition("="))
-        key = ALIASES.get(given, given)
+        key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
-        values = merged_values([values, dict(entries(key, read_value(text)))])
+        for setting in current_settings(key, read_value(text)).items():
+            values = merged_values([values, dict(entries(*setting))])
     return values
 
 

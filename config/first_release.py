@@ -17,7 +17,8 @@ class _Default(NamedTuple):
 
 _DEFAULTS = (
     _Default("net.hidden", [], lambda config: (config.preset, config.env.kind) == ("dqn-parl", "vector")),
-    _Default("icm.bonus_weight", 0.01, lambda config: config.icm.enabled, ("icm.normalized_weight",)),
+    _Default("icm.weight", 0.01, lambda config: config.icm.enabled, ("icm.normalize",)),
+    _Default("icm.normalize", False, lambda config: config.icm.enabled),
 )
 
 

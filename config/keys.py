@@ -1,4 +1,4 @@
-"""The flat `section.key` names of settings: which exist, their aliases, and when each has an effect."""
+"""The flat `section.key` names of settings: which exist, and when each has an effect."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,13 +14,6 @@ from .other_tools import counterpart
 from .schema import SECTIONS, Config
 from .tables import table_of
 
-# The usual words for keys that are stored under others.
-ALIASES = {
-    "net.std": "net.deviation",
-    "net.std_start": "net.deviation_start",
-    "net.std_floor": "net.deviation_floor",
-    "algo.per_actor_epsilon": "algo.epsilon_ladder",
-}
 _NOT_HYPERPARAMETERS = (
     "steps",
     "stop_at_score",
@@ -43,7 +36,7 @@ def fields_of(algorithm: type[Algorithm]) -> dict[str, FieldInfo]:
     """Every key of a run with that algorithm."""
     top = {name: field for name, field in Config.model_fields.items() if name not in SECTIONS}
     return top | {
-        f"{name}.{field.alias or key}": field
+        f"{name}.{key}": field
         for name, section in (SECTIONS | {"algo": algorithm}).items()
         for key, field in section.model_fields.items()
     }
@@ -69,7 +62,7 @@ def unmet_condition(config: Config, key: str) -> Only | None:
 
 
 def unknown_key(key: str, value: Any, known: Iterable[str]) -> str:
-    known, parts = [*known, *ALIASES], key.split(".")
+    known, parts = list(known), key.split(".")
     if other := next(filter(None, map(counterpart, parts)), None):
         in_section = f"{parts[0]}.{other.key.rpartition('.')[2]}"  # as for icm.learning_rate
         meant = in_section if in_section in known else other.key

@@ -16,8 +16,9 @@ from ..core.errors import InputError, unknown
 from ..core.schedules import RateSchedule, Schedule
 from ..core.sections import Convolution
 from ..envs.config import Wrapper
-from .keys import ALIASES, fields_of, is_hyperparameter, unknown_key, unmet_condition
+from .keys import fields_of, is_hyperparameter, unknown_key, unmet_condition
 from .other_tools import counterpart
+from .renamed import current_settings
 from .schema import SECTIONS, Config
 from .tables import TABLES, entries, merged_values, overlapping, table_of
 
@@ -40,14 +41,15 @@ class Layer:
             if name in SECTIONS and not isinstance(content, Mapping | None):
                 raise InputError(f"{origin}: {name} is a section; set its keys, as in {name}.KEY")
             pairs = {f"{name}.{k}": v for k, v in (content or {}).items()} if name in SECTIONS else {name: content}
-            named = [(ALIASES.get(given, str(given)), value) for given, value in pairs.items()]
+            named = [each for given, value in pairs.items() for each in current_settings(str(given), value).items()]
             for key, value in [entry for pair in named for entry in entries(*pair)]:
                 # Which `algo` keys exist is known only once all layers are.
                 if (table_of(key) or key) not in fields_of(Algorithm) and not key.startswith("algo."):
                     raise InputError(f"{origin}: {unknown_key(key, value, built_in_keys())}")
                 if table_of(key) and "" in key.split("."):
                     raise InputError(f"{origin}: {key!r} lacks a name, as in {table_of(key)}.NAME")
-                if overlapping(key, values):
+                is_implied_twice = key == "icm.normalize" and values.get(key) is value  # by its two earlier names
+                if overlapping(key, values) and not is_implied_twice:
                     raise InputError(f"{origin}: duplicate key {key}")
                 values[key] = value
         return Layer(origin, values, from_user)

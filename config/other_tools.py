@@ -21,7 +21,7 @@ COUNTERPARTS = (
     Counterpart("net.init", ("ortho_init",), "It is orthogonal by default."),
     Counterpart("net.encoder", ("features_extractor_class",)),
     Counterpart("net.encoder_kwargs", ("features_extractor_kwargs",)),
-    Counterpart("net.deviation_start", ("log_std_init",), "It is the std, not its logarithm."),
+    Counterpart("net.std_start", ("log_std_init",), "It is the std, not its logarithm."),
     Counterpart("net.scale_pixels", ("normalize_images",)),
     Counterpart("net.normalize_vectors", ("norm_obs",)),
     Counterpart("algo.normalize_rewards", ("norm_reward",)),

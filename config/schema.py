@@ -146,7 +146,7 @@ class Config(Section):
         if net.encoder == "convolutions" and not net.convolutions:
             raise ValueError("net.encoder = 'convolutions' needs net.convolutions")
         if net.std != "fixed" and net.std_floor >= net.std_start:
-            raise ValueError("net.deviation_floor should be below net.deviation_start")
+            raise ValueError("net.std_floor should be below net.std_start")
         if self.algo.replay_spec and replay.warmup_steps > replay.capacity:
             raise ValueError(
                 f"replay.warmup_steps ({replay.warmup_steps:,}) is above replay.capacity ({replay.capacity:,})"

@@ -13,7 +13,7 @@ from .keywords import Keywords
 from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
 from .protocols import ActingPolicy, LearnerContext, PolicyContext, Progress, TransitionBatch, Update
 from .schedules import RateSchedule
-from .section import Only, Section, import_path, listed, name_or_path, option, stored_as
+from .section import Only, Section, import_path, listed, name_or_path, option
 from .sections import NetConfig
 from .spaces import Spaces
 
@@ -111,7 +111,7 @@ class Algorithm(Section):
     name: str
     gamma: Fraction = 0.99
     rollout_steps: Annotated[PositiveCount, Field(le=1_000_000)] = 128
-    pacing: Annotated[_Pacing, *stored_as(synchronous="lockstep", asynchronous="free")] = "synchronous"
+    pacing: _Pacing = "synchronous"
     batch_envs: Annotated[PositiveCount | None, _ASYNCHRONOUS] = None
     policy_lag: Annotated[Count, Field(le=8)] = 0
     optimizer: _Optimizer = "adam"

@@ -51,7 +51,7 @@ class Journal:
 
     def load_state_dict(self, state: State) -> None:
         self._snapshot, self.actions = state["snapshot"], tuple(state["actions"])
-        self.policy_state = state.get("policy_state", {})  # absent from the first release's checkpoints
+        self.policy_state = state["policy_state"]
 
 
 def _continued(previous: Any, new: Any) -> Any:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from .errors import unknown
 
 
 class Section(BaseModel):
-    """A field's name is its key, unless it has an alias. Keys are stored, so renaming a field needs one."""
+    """A field's name is its key. Keys are stored, so a renamed field needs a line in `config/renamed.py`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True, ser_json_inf_nan="constants")
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,6 @@ class Only:
 def option(key: str, which: str) -> Only:
     """Marks a setting that has an effect only if the algorithm lists it among its options."""
     return Only(f"to algorithms {which}", lambda algo: key in algo.options(), "algo")
-
-
-def stored_as(**stored: str) -> tuple[BeforeValidator, PlainSerializer]:
-    """For values whose stored spelling is another than the code's. Users may write either."""
-    in_code = {spelling: value for value, spelling in stored.items()}
-    return (
-        BeforeValidator(lambda value: in_code.get(value, value) if isinstance(value, str) else value),
-        PlainSerializer(lambda value: stored.get(value, value)),
-    )
 
 
 def listed(value: Any) -> Any:

@@ -26,7 +26,6 @@ HIDDEN = Only("where net.hidden has a layer, or with net.recurrent", lambda net:
 UNNORMALIZED = Only("with net.normalize_pixels off", lambda net: not net.normalize_pixels)
 PRIORITIZED = Only("with replay.prioritized on", lambda replay: replay.prioritized)
 ICM = Only("with icm.enabled on", lambda icm: icm.enabled)
-NORMALIZED_BONUS = Only("where icm.bonus_weight is none", lambda icm: icm.bonus_weight is None)
 DRQ = Only("with drq.enabled on", lambda drq: drq.enabled)
 DRAC = Only("with drq.mode = 'drac'", lambda drq: drq.mode == "drac")
 EVALUATED = Only("with eval.every_steps above 0", lambda evaluation: evaluation.every_steps > 0)
@@ -71,9 +70,9 @@ class NetConfig(Section):
     normalize_pixels: Annotated[bool, IMAGES] = False
     scale_pixels: Annotated[bool, IMAGES, UNNORMALIZED] = True
     normalize_vectors: Annotated[bool, VECTORS] = False
-    std: Annotated[Literal["fixed", "learned", "state"], Field(alias="deviation"), CONTINUOUS, STD] = "learned"
-    std_start: Annotated[Positive, Field(alias="deviation_start"), CONTINUOUS, STD] = 1.0
-    std_floor: Annotated[Positive, Field(alias="deviation_floor"), CONTINUOUS, STD, TRAINED_STD] = 1e-6
+    std: Annotated[Literal["fixed", "learned", "state"], CONTINUOUS, STD] = "learned"
+    std_start: Annotated[Positive, CONTINUOUS, STD] = 1.0
+    std_floor: Annotated[Positive, CONTINUOUS, STD, TRAINED_STD] = 1e-6
     kernels: bool | None = None
 
     @property
@@ -97,9 +96,8 @@ class ReplayConfig(Section):
 class IcmConfig(Section):
     enabled: bool = False
     features: Annotated[Width, ICM] = 64
-    # Every run from before the bonus was normalised stores a `bonus_weight`, and so keeps its plain bonus.
-    bonus_weight: Annotated[NonNegative | None, ICM] = None
-    normalized_weight: Annotated[NonNegative, ICM, NORMALIZED_BONUS] = 1.0
+    weight: Annotated[NonNegative, ICM] = 1.0
+    normalize: Annotated[bool, ICM] = True
     forward_weight: Annotated[Fraction, ICM] = 0.2
     lr: Annotated[Positive, ICM] = 1e-3
     batch_size: Annotated[Width, ICM, ROLLOUTS] = 256

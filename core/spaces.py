@@ -49,17 +49,18 @@ class Spaces:
     keyed: tuple[FramePart, ...] = ()  # in place of an image and a vector
 
     def to_dict(self) -> dict[str, Any]:
-        grid = {"grid_bounds": self.grid_bounds, "image_dtype": self.image_dtype} if self.grid_bounds else {}
         keyed = [{"name": p.name, "shape": p.shape, "dtype": p.dtype, "bounds": p.bounds} for p in self.keyed]
-        optional = {"action_parts": self.action_parts, "masked": self.masked, "keyed": keyed}
         return {
             "frame_shape": self.frame_shape,
             "stack": self.stack,
             "action_count": self.action_count,
             "continuous": self.continuous,
-            "packed_picture": self.packed_image,
-            **grid,
-            **{key: value for key, value in optional.items() if value},
+            "packed_image": self.packed_image,
+            "grid_bounds": self.grid_bounds,
+            "image_dtype": self.image_dtype,
+            "action_parts": self.action_parts,
+            "masked": self.masked,
+            "keyed": keyed,
         }
 
     @staticmethod
@@ -68,15 +69,15 @@ class Spaces:
             frame_shape=tuple(saved["frame_shape"]),
             stack=saved["stack"],
             action_count=saved["action_count"],
-            continuous=saved.get("continuous", False),  # the earliest files of format 1 lack this key and the next
-            packed_image=tuple(saved.get("packed_picture", ())),
-            grid_bounds=tuple((low, high) for low, high in saved.get("grid_bounds", ())),
-            image_dtype=saved.get("image_dtype", "uint8"),
-            action_parts=tuple(saved.get("action_parts", ())),
-            masked=saved.get("masked", False),
+            continuous=saved["continuous"],
+            packed_image=tuple(saved["packed_image"]),
+            grid_bounds=tuple((low, high) for low, high in saved["grid_bounds"]),
+            image_dtype=saved["image_dtype"],
+            action_parts=tuple(saved["action_parts"]),
+            masked=saved["masked"],
             keyed=tuple(
                 FramePart(part["name"], tuple(part["shape"]), part["dtype"], tuple(map(tuple, part["bounds"])))
-                for part in saved.get("keyed", ())
+                for part in saved["keyed"]
             ),
         )
 

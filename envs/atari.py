@@ -73,14 +73,14 @@ class Atari:
         return {
             "emulator": self.ale.cloneState(include_rng=True).serialize(),
             "rng": self._rng.bit_generator.state,
-            "held": self._last_action.value,
+            "last_action": self._last_action.value,
             "frames": self._frames,
         }
 
     def restore(self, state: State) -> bool:
         self.ale.restoreState(ALEState(state["emulator"]))
         self._rng.bit_generator.state = state["rng"]
-        self._last_action = Action(state["held"])
+        self._last_action = Action(state["last_action"])
         self._frames = state["frames"]
         return True
 

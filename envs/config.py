@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, m
 from ..core import user_code
 from ..core.keywords import Keywords
 from ..core.numbers import Count, PositiveCount, Real
-from ..core.section import Only, Section, import_path, listed, option, stored_as
+from ..core.section import Only, Section, import_path, listed, option
 from ..core.sections import DISCRETE, IMAGES, ROLLOUTS, Side
 
 ATARI = Only("to Atari games", lambda env: env.kind == "atari", "env")
@@ -59,7 +59,7 @@ Wrappers = Annotated[tuple[Wrapper, ...], BeforeValidator(lambda value: () if va
 
 class EnvConfig(Section):
     id: str
-    kind: Annotated[Literal["atari", "image", "vector", "mixed"], *stored_as(image="picture")]
+    kind: Literal["atari", "image", "vector", "mixed"]
     actions: Literal["discrete", "continuous"] = "discrete"
     observation: Literal["auto", "image", "grid", "vector", "dict", "ram"] = "auto"
     kwargs: Annotated[Keywords, GYMNASIUM]

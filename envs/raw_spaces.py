@@ -52,8 +52,7 @@ def choices(space: State) -> list[int]:
 
 
 def dtype_of(space: State) -> np.dtype[Any]:
-    """The first release's models state only a Box's."""
-    return np.dtype(space.get("dtype", np.int8 if space["type"] == "bits" else np.int64))
+    return np.dtype(space["dtype"])
 
 
 def has_channels_first(shape: Sequence[int]) -> bool:

@@ -210,8 +210,8 @@ class Context:
         if self.target is not None:
             load_weights(self.target, state["target"])
         for name, module in self._kept.items():
-            if name in (saved := state.get("modules", {})):
-                load_weights(module, saved[name])
+            if name in state["modules"]:
+                load_weights(module, state["modules"][name])
             else:
                 self._warn(
                     f"the checkpoint does not hold the module {name!r}, which so starts from its initial weights"

@@ -65,10 +65,10 @@ class Curiosity:
 
     def bonuses(self, errors: Tensor, batch_size: int) -> Tensor:
         """The errors have no natural scale, so by default they are divided by their running root mean square."""
-        if self.config.bonus_weight is not None:
-            return self.config.bonus_weight * errors
+        if not self.config.normalize:
+            return self.config.weight * errors
         self._scaler.update(self._context.parallel.all_gather(errors, batch_size)[:, None])
-        return self.config.normalized_weight * self._scaler.forward(errors)
+        return self.config.weight * self._scaler.forward(errors)
 
     def train(self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int) -> Tensor:
         """One step on (1 - β) inverse loss + β forward loss. Returns the errors from before the step."""
@@ -81,13 +81,13 @@ class Curiosity:
         return self.bonuses(self.train(observations, actions, next_observations, batch_size), batch_size)
 
     def state_dict(self) -> State:
-        scaler = {"scaler": export_weights(self._scaler)} if self.config.bonus_weight is None else {}
+        scaler = {"scaler": export_weights(self._scaler)} if self.config.normalize else {}
         return {"network": export_weights(self.network), **self._optimizer.state_dict(), **scaler}
 
     def load_state_dict(self, state: State) -> None:
         load_weights(self.network, state["network"])
         self._optimizer.load_state_dict(state)
-        if self.config.bonus_weight is None:
+        if self.config.normalize:
             load_weights(self._scaler, state["scaler"])
 
     def _step(

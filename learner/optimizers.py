@@ -159,10 +159,9 @@ class Optimizers:
             for index, parameter in enumerate(p for group in optimizer.param_groups for p in group["params"]):
                 if saved := state["optimizer"].get(names[parameter]):
                     loaded["state"][index] = _map_arrays(functools.partial(_like, parameter), saved)
-            if "optimizer_groups" in state:  # checkpoints of the first release hold none
-                # The last group may be one that is spared from decay, which a checkpoint need not have.
-                for group, saved in zip(loaded["param_groups"], state["optimizer_groups"][number], strict=False):
-                    group |= _map_arrays(torch.tensor, saved)
+            # The last group may be one that is spared from decay, which a checkpoint need not have.
+            for group, saved in zip(loaded["param_groups"], state["optimizer_groups"][number], strict=False):
+                group |= _map_arrays(torch.tensor, saved)
             self._mark(loaded["param_groups"])
             optimizer.load_state_dict(loaded)
 

@@ -58,4 +58,4 @@ class EpisodeStats:
             Episode(steps, env, score, length, truncated, dict(info))
             for steps, env, score, length, truncated, *info in state["held_back"]
         )
-        self._recent_infos = deque(map(dict, state.get("recent_infos", [])), maxlen=WINDOW)
+        self._recent_infos = deque(map(dict, state["recent_infos"]), maxlen=WINDOW)

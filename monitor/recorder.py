@@ -64,15 +64,15 @@ class Recorder:
 
     def state_dict(self) -> State:
         return {
-            "scoreboard": self.episode_stats.state_dict(),
-            "pace": self.throughput.state_dict(),
+            "episode_stats": self.episode_stats.state_dict(),
+            "throughput": self.throughput.state_dict(),
             "means": self._means.state_dict(),
             "logged_steps": self._logged_steps,
             "log_sizes": self.logs.synced_sizes(),
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.episode_stats.load_state_dict(state["scoreboard"])
-        self.throughput.load_state_dict(state["pace"])
+        self.episode_stats.load_state_dict(state["episode_stats"])
+        self.throughput.load_state_dict(state["throughput"])
         self._means.load_state_dict(state["means"])
         self._logged_steps, self._log_sizes = state["logged_steps"], state["log_sizes"]

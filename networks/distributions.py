@@ -44,8 +44,6 @@ class Categorical:
     def mode(self) -> Tensor:
         return self.log_probs.argmax(-1)
 
-    likeliest = mode
-
     def outputs(self) -> dict[str, Tensor]:
         return {"log_probs": self.log_probs}
 
@@ -68,8 +66,6 @@ class MultiCategorical(Categorical):
 
     def mode(self) -> Tensor:
         return self._table().argmax(-1)
-
-    likeliest = mode
 
     def sample(self, rng: np.random.Generator) -> Array:
         return Categorical(self._table()).sample(rng)
@@ -121,13 +117,6 @@ class Gaussian:
 
     def mode(self) -> Tensor:
         return self.mean
-
-    likeliest = mode
-
-    @property
-    def log_deviation(self) -> Tensor:
-        """An alias of `log_std`."""
-        return self.log_std
 
     def outputs(self) -> dict[str, Tensor]:
         return {"action_mean": self.mean, "action_log_std": self.log_std}

@@ -62,11 +62,11 @@ class AsynchronousPool(ActorPool):
             super().publish(weights)
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"played": list(self._collected)}
+        return super().state_dict() | {"collected": list(self._collected)}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._collected = list(state["played"])
+        self._collected = list(state["collected"])
 
     def _request_from_journals(self, slot: ActorSlot) -> None:
         self._ready_slots = []

@@ -19,9 +19,8 @@ from ..core import codec
 from ..core.errors import InputError
 from ..core.experience import State
 from ..core.files import PARTIAL, sync_folder, write_synced
+from ..storage import migrate
 
-FORMAT_VERSION = 2
-SEGMENT = "segment-"  # starts the names of the files that format 2 added
 _STATE = "state.safetensors"
 _NAME = re.compile(r"(\d+)-step-\d+")
 _WRITERS = 4
@@ -38,7 +37,9 @@ class Damaged(Exception):
 class Checkpoint:
     path: Path
     checksums: dict[str, str]
+    version: int = migrate.FORMAT_VERSION
     previous: str | None = None  # the checksum of the state in the checkpoint that the run went on from
+    damaged: tuple[str, ...] = ()  # the names of the checkpoints that were known to be damaged
 
     @staticmethod
     def open(path: Path) -> "Checkpoint":
@@ -51,13 +52,10 @@ class Checkpoint:
     def unchecked(path: Path) -> "Checkpoint":
         try:
             manifest = json.loads((path / "manifest.json").read_bytes())
-            if manifest["format"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format {manifest['format']}, newer than this Joyride reads; upgrade Joyride"
-                )
-            return Checkpoint(
-                path, {_STATE: manifest["sha256"][_STATE], **manifest["sha256"]}, manifest.get("previous")
-            )
+            migrate.refuse_newer(manifest["format"], path)
+            manifest = migrate.manifest(manifest)
+            checksums = {_STATE: manifest["sha256"][_STATE], **manifest["sha256"]}
+            return Checkpoint(path, checksums, manifest["format"], manifest["previous"], tuple(manifest["damaged"]))
         except InputError:
             raise
         except OSError as error:
@@ -78,7 +76,7 @@ class Checkpoint:
         return steps_of(self.path)
 
     def state(self) -> State:
-        return codec.decode((self.path / _STATE).read_bytes())
+        return migrate.state(codec.decode((self.path / _STATE).read_bytes()), self.version)
 
 
 class Checkpoints:
@@ -123,7 +121,7 @@ class Checkpoints:
                 continue
             for problem in problems:
                 self._warn(f"{problem}; using {path.name} instead")
-            self._damaged.update(json.loads((path / "manifest.json").read_bytes()).get("damaged", []))
+            self._damaged.update(checkpoint.damaged)
             self._current = checkpoint
             return checkpoint
         if problems:
@@ -141,16 +139,19 @@ class Checkpoints:
                 written = [threads.submit(write, partial) for write in writers]
                 checksums = {_STATE: write_hashed(partial / _STATE, [codec.encode(state)])}
                 checksums |= {name: checksum for files in written for name, checksum in files.result().items()}
-            # The lowest format that holds it, so that older releases read what they can.
-            version = FORMAT_VERSION if any(name.startswith(SEGMENT) for name in checksums) else 1
             previous = self._current.checksums[_STATE] if self._current else None
-            manifest = {"format": version, "sha256": checksums, "damaged": sorted(self._damaged), "previous": previous}
+            manifest = {
+                "format": migrate.FORMAT_VERSION,
+                "sha256": checksums,
+                "damaged": sorted(self._damaged),
+                "previous": previous,
+            }
             write_synced(partial / "manifest.json", [json.dumps(manifest, indent=2).encode()])
             sync_folder(partial)
             self._folder.mkdir(exist_ok=True)
             complete = self._folder / f"{serial:06d}-step-{agent_steps}"
             shutil.move(partial, complete)
-            self._current = Checkpoint(complete, checksums, previous)
+            self._current = Checkpoint(complete, checksums, previous=previous)
             sync_folder(self._folder)
             sync_folder(self._folder.parent)
             for old in self._intact()[: -self._keep]:

@@ -125,7 +125,7 @@ class Evaluations:
         self._waiting = deque(self._job(Weights.from_state(saved)) for saved in waiting)
         self._newest_version = state["newest_version"]
         self.best, self.best_score = state["best"] and Weights.from_state(state["best"]), state["best_score"]
-        self._best_training_score = state.get("best_training_score")
+        self._best_training_score = state["best_training_score"]
 
     def _job(self, weights: Weights) -> Job:
         return Job(weights, self._config.eval.episodes)

@@ -13,10 +13,10 @@ from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
 from ..core.files import write_atomically
 from ..core.spaces import Spaces
+from ..storage import migrate
 from .checkpoints import Checkpoint, Damaged, steps_of
 from .run_folder import RunFolder
 
-FORMAT_VERSION = 1
 # No paths or addresses: model files get shared.
 _SAVED_KEY_PREFIXES = ("preset", "steps", "env.", "net.", "algo.", "eval.")
 
@@ -35,7 +35,7 @@ class Model:
 
     def save(self, path: Path) -> None:
         description = {
-            "format": FORMAT_VERSION,
+            "format": migrate.FORMAT_VERSION,
             "config": {
                 key: value
                 for key, value in layers.to_values(self.config).items()
@@ -92,9 +92,9 @@ def _of_run(folder: RunFolder) -> Model:
 def _of_checkpoint(checkpoint: Checkpoint) -> Model:
     state, path = checkpoint.state(), checkpoint.path
     config = layers.build([layers.Layer(str(path), state["config"], from_user=False)], import_algorithm=False)
-    if (raw_spaces := state.get("raw_spaces")) is None:  # the first release has them only in its model files
+    if (raw_spaces := state["raw_spaces"]) is None:  # the run's model files have them too
         if (file := next(path.parent.parent.glob("*.safetensors"), None)) is None:
-            raise InputError(f"{path} is of the first release, and gives a model only once its run has been resumed")
+            raise InputError(f"{path} does not record its spaces, and gives a model only once its run has been resumed")
         raw_spaces = Model.load(file).raw_spaces
     weights = Weights.from_state(state["pool"]["versions"][-1])
     return Model(config, Spaces.from_dict(state["spaces"]), raw_spaces, weights, path)
@@ -105,8 +105,8 @@ def _read(path: Path) -> Model:
         if "joyride" not in (file.metadata() or {}):
             raise ValueError("it has no description")
         description = json.loads(file.metadata()["joyride"])
-    if description["format"] > FORMAT_VERSION:
-        raise InputError(f"{path} has format {description['format']}, newer than this Joyride reads; upgrade Joyride")
+    migrate.refuse_newer(description["format"], path)
+    description = migrate.model(description)
     weights = Weights(description["weights_version"], safetensors.numpy.load_file(path))
     if weights.sha256() != description["weights_sha256"]:
         raise ValueError("its weights do not match their checksum")

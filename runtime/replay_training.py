@@ -110,7 +110,8 @@ class ReplayTraining:
 
         def write() -> None:
             self._refresh_counters()
-            training = {"learner": self._learner.state_dict(), "tally": {"sent": self._counters.sent, **self.status()}}
+            counters = {"sent": self._counters.sent, **self.status()}
+            training = {"learner": self._learner.state_dict(), "counters": counters}
             checkpoints.save(agent_steps, state | {"training": training}, self._saver.writers())
 
         self._retry_on_lost_shards(write)
@@ -118,7 +119,7 @@ class ReplayTraining:
 
     def load_state_dict(self, state: State) -> None:
         self._learner.load_state_dict(state["learner"])
-        counts = dict(state["tally"])
+        counts = dict(state["counters"])
         self._faults.count_saved_restarts("shards", counts.pop("shard_restarts"))
         self._counters = _Counters(**counts)
 

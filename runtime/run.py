@@ -190,7 +190,7 @@ class Run:
         self.evaluations.load_state_dict(state["evaluations"])
         self.recorder.load_state_dict(state["recorder"])
         self._trained_seconds = self.recorder.throughput.seconds
-        self.previous_device, self.acted_on_gpu = state.get("device"), saved.acts_on_gpu
+        self.previous_device, self.acted_on_gpu = state["device"], saved.acts_on_gpu
         self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.context.updates
 
     def model(self, weights: Weights) -> Model:

@@ -16,9 +16,9 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..core.files import write_atomically
+from ..storage import migrate
 from .checkpoints import Checkpoints
 
-FORMAT_VERSION = 1
 _IGNORED_NAMES = {"lost+found", ".DS_Store"}
 _MARKER = "run.json"
 # What a run writes beside the marker. The checkpoints come first, so that a half-cleared folder is never resumed.
@@ -94,7 +94,9 @@ class RunFolder:
     def read_config(self, import_algorithm: bool = True) -> Config:
         """From config.toml, or where that is damaged, from the newest checkpoint."""
         if not (damage := self._config_damage()):
-            return layers.build([read_file(self.location / "config.toml", from_user=False)], import_algorithm)
+            stored = read_file(self.location / "config.toml")
+            values = migrate.config(stored.values, self._format())
+            return layers.build([layers.Layer(stored.origin, values, from_user=False)], import_algorithm)
         if (checkpoint := self.checkpoints().newest()) is None:
             raise InputError(f"{damage}, and no checkpoint holds a copy")
         return layers.build([layers.Layer(str(checkpoint.path), checkpoint.state()["config"], False)], import_algorithm)
@@ -105,6 +107,8 @@ class RunFolder:
                 (self.path / "config.toml").replace(self.path / "config.toml.damaged")
             warn(f"{damage}; restored it from the newest checkpoint")
         write_atomically(self.path / "config.toml", layers.to_toml(config).encode())
+        if self._format() < migrate.FORMAT_VERSION:  # after the config, which a second migration leaves as it is
+            self._write_marker(self._run_id())
         if folders := user_code.folders_of(config.import_paths):
             write_atomically(self.path / "imports.json", json.dumps({"folders": folders}).encode())
 
@@ -121,7 +125,7 @@ class RunFolder:
         self._run_id()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            marker = (self.path / _MARKER).open("ab", buffering=0)
+            marker = os.fdopen(os.open(self.path / _MARKER, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0)
         except OSError as error:
             raise InputError(f"cannot write to {self.name}: {error.strerror}") from None
         with marker, self._followed():
@@ -134,6 +138,7 @@ class RunFolder:
             try:
                 if self._run_id() is None and self.checkpoints().paths():
                     warn(f"{self.name / _MARKER} was missing or damaged; wrote a new one")
+                    self._write_marker(version=self._format())
                 yield self._run_id() or self._write_marker()
             finally:
                 self._descriptor = None
@@ -164,13 +169,22 @@ class RunFolder:
         """An id that a resume keeps, and that a copy of the folder does not share."""
         return f"{run_id}-{(self.path / _MARKER).stat().st_ino:x}"
 
-    def _write_marker(self) -> str:
+    def _write_marker(self, run_id: str | None = None, version: int = migrate.FORMAT_VERSION) -> str:
+        """In place, since the lock is on the file."""
         assert self._descriptor is not None
-        run_id = uuid.uuid4().hex
-        os.ftruncate(self._descriptor, 0)
-        os.write(self._descriptor, json.dumps({"joyride_format": FORMAT_VERSION, "id": run_id}).encode())
+        run_id = run_id or uuid.uuid4().hex
+        text = json.dumps({"joyride_format": version, "id": run_id}).encode()
+        os.pwrite(self._descriptor, text, 0)
+        os.ftruncate(self._descriptor, len(text))
         os.fsync(self._descriptor)
         return run_id
+
+    def _format(self) -> int:
+        """That of config.toml. If the marker is lost, the oldest, since migrating harms no config."""
+        try:
+            return int(json.loads((self.path / _MARKER).read_bytes())["joyride_format"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return 1
 
     def _config_damage(self) -> str | None:
         """Why config.toml is no config at all. A wrong key or value is left to be refused, as an edit to correct."""
@@ -202,6 +216,5 @@ class RunFolder:
             raise InputError(
                 f"{self.name} holds files that are not a Joyride run, such as {min(names)}; choose another --run-dir"
             ) from None
-        if version > FORMAT_VERSION:
-            raise InputError(f"{self.name} has format {version}, newer than this Joyride reads; upgrade Joyride")
+        migrate.refuse_newer(version, self.name)
         return run_id

@@ -18,9 +18,10 @@ from typing import NamedTuple
 from ..replay import shard_pb2 as pb
 from ..replay.client import Replay
 from ..replay.messages import MASS_BYTES
-from .checkpoints import SEGMENT, Checkpoint, Checkpoints, Damaged, Writer, write_hashed
+from .checkpoints import Checkpoint, Checkpoints, Damaged, Writer, write_hashed
 
 SEGMENT_BYTES = 16 << 20
+_SEGMENT = "segment-"
 _PAGE_LENGTH = struct.Struct("<Q")
 
 
@@ -31,7 +32,7 @@ class _Segment(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{SEGMENT}{self.shard}-{self.start}-{self.stop}.pages"
+        return f"{_SEGMENT}{self.shard}-{self.start}-{self.stop}.pages"
 
 
 def saved_shards(checkpoint: Checkpoint) -> list[Callable[[], Iterator[bytes]]]:
@@ -129,8 +130,8 @@ def _shard_count(checkpoint: Checkpoint) -> int:
 
 
 def _segments(checkpoint: Checkpoint) -> list[_Segment]:
-    stems = [Path(name).stem for name in checkpoint.checksums if name.startswith(SEGMENT)]
-    return sorted(_Segment(*map(int, stem.removeprefix(SEGMENT).split("-"))) for stem in stems)
+    stems = [Path(name).stem for name in checkpoint.checksums if name.startswith(_SEGMENT)]
+    return sorted(_Segment(*map(int, stem.removeprefix(_SEGMENT).split("-"))) for stem in stems)
 
 
 def _without_masses(pages: Sequence[pb.Page]) -> Iterator[bytes]:

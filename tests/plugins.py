@@ -52,7 +52,7 @@ def no_module(shape):
 
 
 def standard(batch):
-    return batch.standard()
+    return batch.default_loss()
 
 
 def killing(batch):
@@ -60,7 +60,7 @@ def killing(batch):
     if "VICTIM" in os.environ and next(_calls) == 20:
         (victim,) = [child for child in psutil.Process().children() if child.name() == os.environ["VICTIM"]]
         victim.kill()
-    return batch.standard()
+    return batch.default_loss()
 
 
 def averaged(batch):

@@ -33,7 +33,7 @@ def test_the_parts_make_the_distribution_that_listing_all_combinations_gives(par
     assert [policy.log_prob(torch.tensor([action])).exp().item() for action in actions] == pytest.approx(p)
     assert policy.entropy().item() == pytest.approx(-p @ np.log(p))
     assert policy.kl_from(categorical(other_logits, parts)).item() == pytest.approx(q @ np.log(q / p))
-    assert tuple(policy.mode()[0].tolist()) == tuple(policy.likeliest()[0].tolist()) == actions[p.argmax()]
+    assert tuple(policy.mode()[0].tolist()) == actions[p.argmax()]
     drawn = categorical(logits.repeat(20_000, 1), parts).sample(rng)
     assert [(drawn == action).all(1).mean() for action in actions] == pytest.approx(p, abs=0.012)
 

@@ -1,4 +1,4 @@
-"""Users may write the field's word or the stored one. Whatever Joyride writes has the stored one."""
+"""Users may write a setting's earlier name. Whatever Joyride writes has today's."""
 
 import json
 import tomllib
@@ -10,12 +10,12 @@ import safetensors
 from joyride import InputError
 from joyride.app import cli_results, request
 from joyride.config.files import read_assignments
-from joyride.config.keys import ALIASES
 from joyride.config.layers import Layer
+from joyride.config.renamed import KEYS
 from joyride.envs.catalog import look_up
 from tests.making import SMALL_IMAGES, as_flags, resume, train
 
-# An environment, a preset, the usual spellings and the stored ones.
+# An environment, a preset, today's spellings and the earlier ones.
 CASES = {
     "box": (
         "tests.envs:SlidingCatch",
@@ -45,15 +45,25 @@ def flat(toml):
     return {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
 
 
-def test_every_alias_has_a_case():
-    assert ALIASES.items() <= {pair for *_, usual, stored in CASES.values() for pair in zip(usual, stored, strict=True)}
+@pytest.mark.parametrize(
+    ("preset", "earlier", "weight", "normalize"),
+    [
+        ("ppo", {"icm.bonus_weight": 3}, 3, False),
+        ("ppo-icm", {"icm.normalized_weight": 2}, 2, True),
+        ("ppo-icm", {"icm.bonus_weight": None, "icm.normalized_weight": 2}, 2, True),
+    ],
+)
+def test_the_earlier_names_of_the_icm_weight_also_say_whether_it_is_normalized(preset, earlier, weight, normalize):
+    for given in (earlier, read_assignments(f"{key}={value}" for key, value in earlier.items())):
+        icm = resolve("Pendulum-v1", preset, None, given | {"icm.enabled": True}).icm
+        assert (icm.weight, icm.normalize) == (weight, normalize)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_either_spelling_gives_the_same_config_from_set_from_python_and_from_files(tmp_path, case):
-    env, preset, usual, stored = CASES[case]
+    env, preset, usual, earlier = CASES[case]
     configs = []
-    for given in (usual, stored):
+    for given in (usual, earlier):
         (tmp_path / "a.toml").write_text("".join(f"{key} = {value!r}\n" for key, value in given.items()))
         (tmp_path / "a.yaml").write_text("".join(f"{key}: {value}\n" for key, value in given.items()))
         configs += [resolve(env, preset, tmp_path / name) for name in ("a.toml", "a.yaml")]
@@ -65,33 +75,32 @@ def test_either_spelling_gives_the_same_config_from_set_from_python_and_from_fil
         assert getattr(getattr(resolve(env, preset), section), name) != value
 
 
-def test_an_alias_works_in_a_table_yields_to_a_later_layer_and_is_a_duplicate_beside_its_key(tmp_path):
+def test_an_earlier_name_works_in_a_table_yields_to_a_later_layer_and_is_a_duplicate_beside_its_key(tmp_path):
     (file := tmp_path / "a.toml").write_text("[net]\nstd_start = 0.7")
     assert resolve("Pendulum-v1", "ppo", file).net.std_start == 0.7
     assert resolve("Pendulum-v1", "ppo", file, {"net.deviation_start": 0.2}).net.std_start == 0.2
-    with pytest.raises(InputError, match=r"duplicate key net\.deviation"):
+    with pytest.raises(InputError, match=r"duplicate key net\.std"):
         Layer.of("file", {"net": {"std": "fixed", "deviation": "state"}})
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_dry_runs_run_folders_and_models_hold_the_stored_spellings(tmp_path, launcher, case):
-    env, preset, usual, stored = CASES[case]
-    printed = launcher.run("train", env, "--preset", preset, *as_flags(usual), "--dry-run").stdout
-    run = train(tmp_path / "run", env, preset, TINY | usual, steps=8).run_dir
+def test_dry_runs_run_folders_and_models_hold_todays_spellings(tmp_path, launcher, case):
+    env, preset, usual, earlier = CASES[case]
+    printed = launcher.run("train", env, "--preset", preset, *as_flags(earlier), "--dry-run").stdout
+    run = train(tmp_path / "run", env, preset, TINY | earlier, steps=8).run_dir
     with safetensors.safe_open(run / "final.safetensors", "numpy") as file:
         model = json.loads(file.metadata()["joyride"])
     for written in (flat(printed), flat((run / "config.toml").read_text()), model["config"]):
-        assert written.items() >= (stored | {"env.kind": "picture"}).items()
-        assert not written.keys() & ALIASES
-    assert "packed_picture" in model["spaces"]
-    assert resume(run, settings=usual, steps=16).agent_steps == 16
+        assert written.items() >= (usual | {"env.kind": "image"}).items()
+        assert not written.keys() & KEYS.keys()
+    assert resume(run, settings=earlier, steps=16).agent_steps == 16
 
 
-def test_an_onnx_file_holds_the_stored_spellings(tmp_path):
+def test_an_onnx_file_keeps_the_names_of_its_inputs_and_outputs(tmp_path):
     train(tmp_path, "tests.envs:SlidingCatch", "ppo", TINY, steps=8)
     cli_results.export(tmp_path, tmp_path / "model.onnx")
     proto = onnx.load(tmp_path / "model.onnx")
     (described,) = (json.loads(each.value) for each in proto.metadata_props if each.key == "joyride")
-    assert described["env"]["kind"] == "picture"
+    assert described["env"]["kind"] == "image"
     assert [each.name for each in proto.graph.input] == ["picture"]
     assert {each.name for each in proto.graph.output} == {"action", "action_mean", "action_deviation", "value"}

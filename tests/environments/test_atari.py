@@ -67,9 +67,9 @@ def test_an_action_sticks_frame_by_frame_at_the_set_rate():
     game.reset()
     stuck = 0
     for _ in range(2000):
-        held = game.state_dict()["held"]
+        held = game.state_dict()["last_action"]
         game.step(NOOP if held else FIRE)
-        stuck += game.state_dict()["held"] == held
+        stuck += game.state_dict()["last_action"] == held
     assert stuck / 2000 == pytest.approx(0.25, abs=0.03)
 
 

@@ -5,8 +5,6 @@ import copy
 import pytest
 import torch
 
-from joyride import InputError
-from joyride.config import layers
 from joyride.runtime.roles import _build_curiosity, build_learner
 from joyride.runtime.run_folder import RunFolder
 from tests.making import SMALL_Q, config_for, lines, spaces_of, train
@@ -26,7 +24,7 @@ def bonuses(curiosity, *errors):
 
 @pytest.mark.parametrize("unit", [0.01, 1000.0])
 def test_errors_are_divided_by_the_root_mean_square_of_all_so_far_also_after_a_checkpoint(unit):
-    first, restored = (curiosity_of({"icm.normalized_weight": 2}) for _ in range(2))
+    first, restored = (curiosity_of({"icm.weight": 2}) for _ in range(2))
     assert bonuses(first, unit, 7 * unit) == pytest.approx([2 / 5, 14 / 5], rel=1e-4)
     restored.load_state_dict(copy.deepcopy(first.state_dict()))
     assert bonuses(restored, 2 * unit) == pytest.approx([4 / 18**0.5], rel=1e-4)  # (1 + 49 + 4) / 3 = 18
@@ -35,13 +33,6 @@ def test_errors_are_divided_by_the_root_mean_square_of_all_so_far_also_after_a_c
 @pytest.mark.parametrize(("preset", "given", "weight"), [("ppo", {"icm.bonus_weight": 10}, 10), ("ppo-icm", {}, 0.01)])
 def test_a_bonus_weight_multiplies_the_plain_error(preset, given, weight):
     assert bonuses(curiosity_of(given, preset), 1.0, 7.0) == pytest.approx([weight, 7 * weight])
-
-
-def test_only_one_of_the_two_weights_applies():
-    with pytest.raises(InputError, match=r"normalized_weight would be ignored: .* where icm\.bonus_weight is none"):
-        config_for("CartPole-v1", "ppo-icm", {"icm.normalized_weight": 2})
-    stored = layers.to_values(config_for("CartPole-v1", "ppo-icm", {"icm.bonus_weight": None}))
-    assert (stored["icm.bonus_weight"], stored["icm.normalized_weight"]) == (None, 1)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_they_agree_with_torchs_own(kind):
     torch.testing.assert_close(ours.log_prob(actions), oracle.log_prob(actions))
     torch.testing.assert_close(ours.entropy(), oracle.entropy())
     torch.testing.assert_close(ours.kl_from(other), distributions.kl_divergence(other_oracle, oracle))
-    torch.testing.assert_close([ours.mode(), ours.likeliest()], [oracle.mode] * 2)
+    torch.testing.assert_close(ours.mode(), oracle.mode)
 
 
 def test_gaussian_draws_have_its_mean_and_std():
@@ -52,7 +52,6 @@ def test_below_its_floor_the_std_is_the_floor_and_gets_only_a_gradient_that_rais
     torch.nn.init.constant_(parameter, -100)
     policy, _ = network(torch.zeros(1, 1, 3))
     (sign * policy.entropy()).backward()
-    assert policy.log_deviation is policy.log_std
     assert policy.log_std.detach().numpy() == pytest.approx(math.log(1e-6))
     assert parameter.grad.numpy() == pytest.approx(gradient)
 

@@ -12,12 +12,18 @@ import pytest
 from safetensors.numpy import load_file
 
 import joyride
-from joyride.runtime.checkpoints import FORMAT_VERSION
+from joyride.storage.migrate import FORMAT_VERSION
 from tests.runtime.released import behaviour
 
 RELEASED = Path(behaviour.__file__).parent
 RUNS = sorted(path for path in RELEASED.glob("format-*/*") if path.is_dir())
-each_run = pytest.mark.parametrize("run", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
+
+
+def each_of(runs):
+    return pytest.mark.parametrize("run", runs, ids=lambda path: f"{path.parent.name}-{path.name}")
+
+
+each_run = each_of(RUNS)
 
 
 def expected(run, part):
@@ -41,9 +47,9 @@ def normalizes_inputs_on_policy(run):
     return "replay" not in config and (config["net"].get("normalize_pixels") or config["net"].get("normalize_vectors"))
 
 
-def test_every_format_version_has_its_run_folders():
+def test_every_earlier_format_version_has_its_run_folders():
     manifests = [file for run in RUNS for file in run.glob("checkpoints/*/manifest.json")]
-    assert {json.loads(file.read_text())["format"] for file in manifests} == set(range(1, FORMAT_VERSION + 1))
+    assert {json.loads(file.read_text())["format"] for file in manifests} == set(range(1, FORMAT_VERSION))
 
 
 @each_run
@@ -56,7 +62,7 @@ def test_a_model_gets_the_same_evaluation_scores(run):
     assert_close(behaviour.evaluation(run), expected(run, "evaluation"))
 
 
-@each_run
+@each_of(list(filter(behaviour.takes_loss, RUNS)))
 def test_a_network_gives_the_same_outputs(tmp_path, run):
     outputs = expected(run, "outputs")
     if normalizes_inputs_on_policy(run):

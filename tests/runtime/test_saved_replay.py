@@ -1,7 +1,6 @@
 """Checkpoints of replay that link to earlier ones, held against the shards' whole exports."""
 
 import errno
-import json
 import os
 import shutil
 
@@ -113,7 +112,6 @@ def test_a_run_resumes_from_linked_segments_to_the_same_weights(tmp_path):
     given = SMALL_Q | {"replay.capacity": 400, "layout.shards": 2, "checkpoint.every_steps": 128, "replay.beta": 0.5}
     train(tmp_path / "parts", "CartPole-v1", "rainbow", given, steps=640)
     newest = max((tmp_path / "parts/checkpoints").iterdir())
-    assert json.loads((newest / "manifest.json").read_text())["format"] == 2
     assert any(file.stat().st_nlink > 1 for file in newest.iterdir())
     whole = train(tmp_path / "whole", "CartPole-v1", "rainbow", given, steps=896)
     assert resume(tmp_path / "parts", steps=896).weights_sha256 == whole.weights_sha256

@@ -29,7 +29,8 @@ def greedy_actions(run: Path, inputs: Arrays) -> Arrays:
     """`inputs` holds a series of observations, or one series for each key of a Dict."""
     policy = joyride.load(run / "final.safetensors")
     rows = [dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)]
-    return {"actions": np.array([policy.act(row.get("observation", row), greedy=True) for row in rows])}
+    reward = {"reward": 1.0} if config_of(run)["algo"]["name"] == "r2d2" else {}
+    return {"actions": np.array([policy.act(row.get("observation", row), greedy=True, **reward) for row in rows])}
 
 
 def evaluation(run: Path) -> Arrays:
@@ -41,11 +42,18 @@ def recording_loss(batch: Any) -> dict[str, Tensor]:
     if isinstance(batch, joyride.QBatch):
         _seen.append({"online": batch.online(batch.observations)})
     else:
-        names = ["mean", "log_deviation"] if batch.actions.is_floating_point() else ["log_probs"]
         seen = {name: getattr(batch, name) for name in ("values", "actor_values", "actor_log_probs")}
-        _seen.append(seen | {name: getattr(batch.policy, name) for name in names})
+        if batch.actions.is_floating_point():
+            _seen.append(seen | {"mean": batch.policy.mean, "log_deviation": batch.policy.log_std})
+        else:
+            _seen.append(seen | {"log_probs": batch.policy.log_probs})
     _seen[-1] = {name: tensor.detach().clone() for name, tensor in _seen[-1].items()}
-    return batch.standard()  # type: ignore[no-any-return]
+    return batch.default_loss()  # type: ignore[no-any-return]
+
+
+def takes_loss(run: Path) -> bool:
+    """Whether a custom loss can look at the network's outputs."""
+    return config_of(run)["algo"]["name"] in ("a2c", "ppo", "dqn")
 
 
 def network_outputs(run: Path, scratch: Path) -> Arrays:

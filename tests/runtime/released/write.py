@@ -46,6 +46,27 @@ RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
     ),
 }
 
+VECTOR_BOX, TINY = f"{envs.__name__}:VectorDotsWithBoxActions", {"net.hidden": 8}
+LSTM = {"net.recurrent": "lstm", "net.recurrent_size": 4}
+UNTIMED_DQN = {key: value for key, value in DQN.items() if key != "algo.target_every_steps"}
+SEQUENCES = {"algo.sequence_length": 8, "algo.burn_in": 2, "algo.minibatch_size": 4, "algo.target_every_updates": 20}
+SEQUENCES |= {"algo.batch_envs": 2, "net.stream_hidden": 4, "algo.n_step": 2}
+FORMAT_2: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "qr-dqn-cartpole": ("CartPole-v1", "qr-dqn", DQN | TINY | {"algo.quantiles": 5}),
+    "iqn-cartpole": ("CartPole-v1", "iqn", DQN | TINY),
+    "pqn-cartpole": ("CartPole-v1", "pqn", PPO | TINY),
+    "r2d2-cartpole": ("CartPole-v1", "r2d2", UNTIMED_DQN | TINY | LSTM | SEQUENCES),
+    "sac-box": (VECTOR_BOX, "sac", UNTIMED_DQN | TINY | {"algo.random_steps": 64}),
+    "ppo-grid-lstm": (DOTS, "ppo-grid", PPO | TINY | LSTM | ONE_CONVOLUTION | {"net.encoder": "convolutions"}),
+    "a2c-normalized-icm": ("CartPole-v1", "a2c", TINY | ICM_BUFFER | {"icm.enabled": True, "icm.features": 2}),
+}
+
+
+def runs_of(format_name: str) -> dict[str, tuple[str, str, dict[str, Any]]]:
+    if format_name == "format-2":
+        return with_segments() | FORMAT_2
+    return {"format-1": RUNS}[format_name]
+
 
 def with_segments() -> dict[str, tuple[str, str, dict[str, Any]]]:
     """Format 2 adds replay's segment files, which are made tiny here."""
@@ -78,7 +99,7 @@ def main(commit: str, format_name: str) -> None:
         assert os.environ.get("PYTHONPATH") != str(frozen.install(commit)), f"{joyride.__file__} shadows {commit}"
         os.execve(sys.executable, sys.orig_argv, frozen.environment(commit))
     folder = Path(__file__).parent / format_name
-    for name, (env, preset, settings) in (RUNS if format_name == "format-1" else with_segments()).items():
+    for name, (env, preset, settings) in runs_of(format_name).items():
         if not (run := folder / name).exists():
             joyride.train(env, preset, settings=SHARED | settings, run_dir=run, actors=0, device="cpu", quiet=True)
             for name in ("imports.json", "command.json", "provenance.json"):  # of the machine, and of code that changes
@@ -91,7 +112,9 @@ def main(commit: str, format_name: str) -> None:
                     "inputs": (inputs := inputs_for(run)),
                     "greedy": behaviour.greedy_actions(run, inputs),
                     "evaluation": behaviour.evaluation(run),
-                    "outputs": behaviour.network_outputs(run, Path(scratch, "new")),
+                    "outputs": behaviour.network_outputs(run, Path(scratch, "new"))
+                    if behaviour.takes_loss(run)
+                    else {},
                     "continuation": behaviour.continuation(run, Path(scratch, "resumed")),
                 }
             arrays = {f"{part}/{name}": array for part, named in parts.items() for name, array in named.items()}

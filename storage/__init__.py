@@ -1,0 +1,1 @@
+"""What a run stores, and how files of earlier formats are read."""

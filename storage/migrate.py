@@ -1,0 +1,165 @@
+"""Turns a stored config, state or model description into today's form. Nothing else knows that there were others.
+
+Every reader calls one of these pure functions first, with the format that its file states.
+
+- A setting is new, or its default changes: give the value that earlier runs had in `_old_values`.
+- A setting is renamed: add it to `config/renamed.py`, which serves old files and old commands alike.
+- A checkpoint has a new or renamed entry: fill it in, or rename it, in `_state_to_3`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..config.renamed import current_settings
+from ..core.errors import InputError
+from ..core.experience import State
+
+FORMAT_VERSION = 3  # of run folders, checkpoints and model files
+
+# What the first release did, for the settings that came after it.
+_FIRST_RELEASE = {
+    "env.actions": "discrete",
+    "env.action_heads": "joint",
+    "env.action_mask": False,
+    "env.observation": "auto",
+    "env.resize": "area",
+    "net.normalize_vectors": False,
+    "net.scale_pixels": True,
+    "net.stream_hidden": [],
+    "algo.adam_betas": [0.9, 0.999],
+    "algo.munchausen": False,
+    "algo.normalize_rewards": False,
+    "algo.random_env_steps": 0,
+    "algo.rmsprop_start": 1.0,
+    "algo.target_tau": 1.0,
+    "algo.vtrace": False,
+    "icm.enabled": False,
+    "drq.enabled": False,
+    "eval.best_by": "evaluation",
+}
+
+
+def refuse_newer(version: int, source: object) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(f"{source} has format {version}, newer than this Joyride reads; upgrade Joyride")
+
+
+def config(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """Takes and gives flat `section.key` settings. A config that is already in today's form stays as it is."""
+    if version == FORMAT_VERSION:
+        return dict(stored)
+    values: dict[str, Any] = {}
+    for key, value in stored.items():
+        values |= current_settings(key, value)
+    return _old_values(values) | values
+
+
+def _old_values(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run of format 1 or 2 had for the settings that it does not store. Those without effect are dropped later.
+
+    Such a run stores every setting of its time that had an effect, but for those that were None by default.
+    """
+    values: dict[str, Any] = {}
+    if "env.observation" not in stored:
+        values |= _FIRST_RELEASE
+    return values
+
+
+def manifest(stored: State) -> State:
+    """A checkpoint's manifest. It keeps its format, which is that of the state too."""
+    if stored["format"] == FORMAT_VERSION:
+        return stored
+    return {"previous": None, "damaged": []} | stored
+
+
+def state(stored: State, version: int) -> State:
+    """A checkpoint's state."""
+    return stored if version == FORMAT_VERSION else _state_to_3(_copied(stored), version)
+
+
+def _state_to_3(state: State, version: int) -> State:
+    state["config"] = config(state["config"], version)
+    state["spaces"] = _spaces(state["spaces"])
+    state.setdefault("raw_spaces", None)
+    state.setdefault("device", None)
+
+    pool = state["pool"]
+    _rename(pool, "played", "collected")
+    for journal in pool["journals"]:
+        journal.setdefault("policy_state", {})
+        if journal["snapshot"]:
+            _group_to_3(journal["snapshot"]["group"])
+
+    evaluations = state["evaluations"]
+    evaluations.setdefault("best_training_score", None)
+
+    recorder = state["recorder"]
+    _rename(recorder, "scoreboard", "episode_stats")
+    _rename(recorder, "pace", "throughput")
+    recorder["episode_stats"].setdefault("recent_infos", [])
+
+    _rename(state["training"], "tally", "counters")
+    _learner_to_3(state["training"]["learner"], state["config"])
+    return state
+
+
+def _group_to_3(group: State) -> None:
+    group.setdefault("previous_actions", 0)  # no policy of the first release reads these two
+    group.setdefault("previous_rewards", 0)
+    for environment in group["environments"]:
+        _rename(environment, "held", "last_action")
+
+
+def _learner_to_3(learner: State, settings: Mapping[str, Any]) -> None:
+    learner.setdefault("modules", {})
+    learner.setdefault("module_targets", {})
+    # The first release's optimisers had one group each, with no state of its own.
+    optimizers = 2 if settings.get("algo.optimizer") == "muon" else 1
+    learner.setdefault("optimizer_groups", [[{}]] * optimizers)
+    if "curiosity" in learner:
+        learner["curiosity"].setdefault("optimizer_groups", [[{}]])
+
+
+def model(description: State) -> State:
+    """The description in a model file."""
+    if (version := description["format"]) == FORMAT_VERSION:
+        return description
+    return description | {
+        "format": FORMAT_VERSION,
+        "config": config(description["config"], version),
+        "spaces": _spaces(description["spaces"]),
+        "raw_spaces": {name: _raw_space(space) for name, space in description["raw_spaces"].items()},
+    }
+
+
+def _spaces(stored: State) -> State:
+    spaces = {
+        "continuous": False,
+        "packed_image": [],
+        "grid_bounds": [],
+        "image_dtype": "uint8",
+        "action_parts": [],
+        "masked": False,
+        "keyed": [],
+    } | stored
+    _rename(spaces, "packed_picture", "packed_image")
+    return spaces
+
+
+def _raw_space(space: State) -> State:
+    """The first release states only a Box's dtype."""
+    if space["type"] == "parts":
+        return space | {"parts": [[key, _raw_space(part)] for key, part in space["parts"]]}
+    return {"dtype": "int8" if space["type"] == "bits" else "int64"} | space
+
+
+def _rename(table: State, old: str, new: str) -> None:
+    if old in table:
+        table[new] = table.pop(old)
+
+
+def _copied(tree: Any) -> Any:
+    """New tables and lists around the same arrays, which may be large."""
+    if isinstance(tree, dict):
+        return {key: _copied(value) for key, value in tree.items()}
+    return list(map(_copied, tree)) if isinstance(tree, list) else tree
