@@ -1,6 +1,7 @@
-"""Times the learner alone, on random frames. `make gpu` runs it on a machine that has only torch and light packages."""
+"""Times the learner alone, on random frames: an update, and the agent steps a second that it keeps up with."""
 
 import argparse
+import json
 import statistics
 import time
 from collections import deque
@@ -24,7 +25,8 @@ from joyride.runtime.roles import build_learner
 
 ACTIONS = 6
 VARIANTS: dict[str, dict[str, Any]] = {
-    "eager": {},
+    "graphs": {},
+    "eager": {"learner.graphs": False},
     "compiled": {"learner.compile": True},
     "bfloat16": {"learner.bfloat16": True},
     "both": {"learner.compile": True, "learner.bfloat16": True},
@@ -92,7 +94,7 @@ def rounds_of(config: Config) -> tuple[Context, Callable[[int], dict[str, float]
     return learner.context, learn
 
 
-def steps_per_second(config: Config, rounds: int, warm_up: int = 3) -> float:
+def speed(config: Config, rounds: int, warm_up: int = 3) -> dict[str, float]:
     """Of the median round, with its weights fetched from the device as for a broadcast."""
     torch.compiler.reset()
     context, learn = rounds_of(config)
@@ -102,7 +104,8 @@ def steps_per_second(config: Config, rounds: int, warm_up: int = 3) -> float:
         learn(index)
         context.weights(index)
         seconds.append(time.perf_counter() - started)
-    return config.round_steps / statistics.median(seconds[warm_up:])
+    median, updates = statistics.median(seconds[warm_up:]), context.updates / len(seconds)
+    return {"steps_per_second": round(config.round_steps / median), "update_ms": round(1e3 * median / updates, 3)}
 
 
 def main() -> None:
@@ -113,12 +116,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=20)
     options = parser.parse_args()
     keep_freed_memory()
-    print("Agent steps a second that the learner keeps up with, on", options.device)
-    print("| Preset |", " | ".join(options.variants), "|")
     for preset in options.presets:
-        configs = [config_of(preset, VARIANTS[name] | {"layout.device": options.device}) for name in options.variants]
-        rates = [f"{steps_per_second(config, options.rounds):,.0f}" for config in configs]
-        print(f"| `{preset}` |", " | ".join(rates), "|", flush=True)
+        configs = {
+            name: config_of(preset, VARIANTS[name] | {"layout.device": options.device}) for name in options.variants
+        }
+        speeds = {name: speed(config, options.rounds) for name, config in configs.items()}
+        print(f"{preset}:", json.dumps(speeds), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,16 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from benchmarks import gpu, gpu_steps
+from benchmarks import gpu, gpu_checks, gpu_steps
+from benchmarks.flat_memory import growth
+from benchmarks.gpu_budget import EVALUATED, FAMILIES, REHEARSAL, SHORT, Budget
 from benchmarks.gpu_steps import Failed, Runner, Stage, Step
+from joyride.algorithms import registry
 from tests.making import config_for
 from tests.processes import ROOT, wait_until
 
@@ -48,37 +52,73 @@ def is_gone(pid):
         return True
 
 
+@pytest.mark.slow
 def test_the_rehearsal_passes_every_step(tmp_path):
-    done, results = make_gpu(tmp_path, "--rehearse --minutes 20")
+    done, results = make_gpu(tmp_path, "--rehearse --minutes 30")
     assert done.returncode == 0, done.stdout + done.stderr
     steps = results["steps"]
     assert results["passed"]
     assert results["rehearsal"]
-    assert {"tests", "ppo", "a2c", "impala", "rainbow", "rainbow-resumed", "rainbow-on-cpu"} < steps.keys()
+    assert {"tests", *FAMILIES, "rainbow-eager", "rainbow-3-workers", "rainbow-resumed"} < steps.keys()
     assert {"card", "driver", "cuda", "cudnn", "torch", "ray"} < steps["machine"].keys()
-    rates = steps["learner"]["steps_per_second"]["a2c"] | steps["compiled-learner"]["steps_per_second"]["a2c"]
-    assert rates.keys() == {"eager", "bfloat16", "compiled"}
+    assert steps["updates"]["a2c"].keys() == {"graphs", "eager"}
+    assert steps["ppo-gpu-memory"]["host"]["megabytes"] > 0
     assert all(steps["pong"][key] for key in ("steps_per_second", "seconds_to_score", "curve"))
+    assert steps["speed"]["presets"]["dqn"].keys() == {"gpu-actor", "cpu-actors", "AtariVectorEnv"}
 
 
 def test_without_a_gpu_the_real_steps_fail_and_none_is_skipped(tmp_path):
-    done, results = make_gpu(tmp_path, "--only ppo-on-cpu pong")
+    done, results = make_gpu(tmp_path, "--only pong")
     assert done.returncode != 0
-    assert states(results) == dict.fromkeys(["machine", "ppo-on-cpu", "pong"], "failed")
+    assert states(results) == dict.fromkeys(["machine", "pong"], "failed")
     assert results["steps"]["machine"]["error"] == "torch finds no GPU here"
-    assert "--device cuda" in results["steps"]["pong"]["output"][-1]
+    assert "cuda" in results["steps"]["pong"]["output"][-1]
 
 
-@pytest.mark.parametrize("preset", gpu.SETTINGS)
-def test_the_settings_that_the_rehearsal_shrinks_are_valid_and_leave_steps_to_learn_from(preset):
-    config, budget = config_for("pong", preset, gpu.SHORT | gpu.SETTINGS[preset]), gpu.Budget()
-    assert budget.steps >= 2 * config.round_steps + bool(config.algo.replay_spec) * config.replay.warmup_steps
-    assert len(config.env.groups) >= budget.actors[preset]
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_settings_that_the_rehearsal_shrinks_are_valid_and_leave_steps_to_learn_from(family):
+    preset, settings, env, repeats_its_bits = FAMILIES[family]
+    config = config_for(env, preset, {**SHORT, **EVALUATED, **settings})
+    assert Budget().steps >= 4 * config.round_steps + bool(config.algo.replay_spec) * config.replay.warmup_steps
+    assert config.algo.is_asynchronous != repeats_its_bits
+
+
+def test_every_built_in_algorithm_is_in_a_family():
+    names = {config_for(family.env, family.preset).algo.name for family in FAMILIES.values()}
+    assert names == set(registry.BUILT_IN)
 
 
 def test_all_steps_end_within_8_minutes(tmp_path):
-    stages = gpu.Checks(gpu.Budget(), tmp_path).stages(60 * gpu.MINUTES)
+    stages = gpu.stages_of(Budget(), tmp_path, 60 * gpu.MINUTES)
     assert max(stage.ends_at for stage in stages) + gpu_steps.GRACE_SECONDS < 8 * 60 - 10
+
+
+def test_a_setting_that_changes_the_weights_fails_the_comparison(tmp_path):
+    step = Step(tmp_path / "other-seed.log", time.monotonic() + 200, threading.Event())
+    with pytest.raises(Failed, match="ends on other weights"):
+        gpu_checks.Checks(REHEARSAL, tmp_path).same_bits("gaussian", {"seed": 1}, step)
+
+
+class OnSimulatedGpu(Step):
+    def python(self, *arguments, **options):
+        super().python(*("tests.simulated_gpu" if each == "joyride" else each for each in arguments), **options)
+
+
+@pytest.mark.slow
+def test_on_the_simulated_gpu_graphs_match_eager_and_a_failed_capture_fails_its_step(tmp_path):
+    checks = gpu_checks.Checks(replace(REHEARSAL, device="cuda"), tmp_path)
+    eager, waits = (
+        OnSimulatedGpu(tmp_path / f"{name}.log", time.monotonic() + 300, threading.Event())
+        for name in ("eager", "waits")
+    )
+    checks.same_bits("ppo", {"learner.graphs": False}, eager)
+    with pytest.raises(Failed, match="without a CUDA graph"):
+        checks.trains_with("ppo", {"algo.custom_loss": "tests.simulated_gpu.plugins:loss_that_waits"}, waits)
+
+
+def test_memory_grows_by_a_leak_and_not_by_the_start_or_a_spike():
+    assert growth([1e8, 2e8, 3e8] + [5e8] * 7 + [9e8, 5e8]) == {"megabytes": 500, "growth": 0}
+    assert growth([5e8 + 1e7 * index for index in range(12)]) == {"megabytes": 600, "growth": 60}
 
 
 def test_steps_that_fail_crash_or_hang_do_not_stop_the_rest(tmp_path, monkeypatch):
@@ -123,17 +163,18 @@ def test_cancelling_ends_a_step(tmp_path):
     [("cpu", 1.0, "ran on cpu"), (None, 1.0, "ran on None"), ("cuda:0 (NVIDIA H100)", float("nan"), "not finite")],
 )
 def test_a_run_must_name_the_gpu_and_have_finite_losses(device, loss, complaint):
-    gpu.require_learned_on("cuda", {"state": "finished", "device": "cuda:0 (NVIDIA H100)"}, [{"loss": 1.0}])
+    gpu_checks.require_learned_on("cuda", {"state": "finished", "device": "cuda:0 (NVIDIA H100)"}, [{"loss": 1.0}])
     with pytest.raises(Failed, match=complaint):
-        gpu.require_learned_on("cuda", {"state": "finished", "device": device}, [{"loss": loss}])
+        gpu_checks.require_learned_on("cuda", {"state": "finished", "device": device}, [{"loss": loss}])
 
 
 def test_the_time_to_a_score_is_when_the_mean_of_20_episodes_first_reaches_it(tmp_path):
     scores = [21] * 5 + [-21] * 5 + [19] * 30
     episodes = [{"score": score, "seconds": index, "agent_steps": 10 * index} for index, score in enumerate(scores)]
     (tmp_path / "episodes.jsonl").write_text("".join(f"{json.dumps(episode)}\n" for episode in episodes) + '{"sco')
-    assert gpu.progress(tmp_path, 18)["seconds_to_score"] == 29
-    assert gpu.progress(tmp_path, 20)["seconds_to_score"] is None
+    os.utime(tmp_path / "episodes.jsonl", (1044, 1044))  # at the run's 39th second, so its start took 5
+    assert gpu_checks.progress(tmp_path, 18, started=1000)["seconds_to_score"] == 5 + 29
+    assert gpu_checks.progress(tmp_path, 20, started=1000)["seconds_to_score"] is None
 
 
 @pytest.mark.parametrize(("flags", "outcome"), [([], "1 passed, 1 skipped"), (["--gpu"], "1 passed, 1 deselected")])
