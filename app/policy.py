@@ -17,6 +17,7 @@ from ..core.spaces import Array
 from ..envs.actions import BoxActions
 from ..envs.adapter import Adapter
 from ..envs.masks import Offer, offer
+from ..envs.raw_spaces import parts_of
 from ..networks.torch_state import TorchStream, acting
 from ..networks.weights import load_weights
 from ..runtime.model_file import Model
@@ -162,5 +163,5 @@ def _split(batch: Any, space: State) -> list[Any]:
     """A batch's rows. A vector environment batches each part of a Dict or Tuple by itself."""
     if space["type"] != "parts" or not isinstance(batch, Mapping | tuple):
         return list(batch)
-    columns = {key: _split(batch[key], part) for key, part in space["parts"]}
+    columns = {key: _split(batch[key], part) for key, part in parts_of(space)}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -26,6 +26,7 @@ from .environment import Environment
 from .gym_environment import Factory, GymEnvironment, wrap_errors
 from .raw_spaces import describe
 from .recipe import Recipe
+from .scores import is_named, wrappers_of
 from .screens import RecordedAtari, RecordedGym
 from .serial_batch import GymBatch, SerialBatch
 from .trials import repeats_itself, step_seconds
@@ -45,6 +46,7 @@ class Entry:
     implied: dict[str, object]  # the settings that the name stands for
     factory: Factory | None = None  # None for Atari
     raw_spaces: State | None = None
+    normalizer: str | None = None  # a wrapper that scales observations by running statistics of its own
 
     def reading_for(self, given: Mapping[str, Any]) -> dict[str, object]:
         """The settings that say how a new run reads observations. `implied` alone gives the first release's reading."""
@@ -64,7 +66,7 @@ class EnvironmentMaker:
     def __init__(self, config: EnvConfig, entry: Entry | None = None) -> None:
         entry = entry or look_up(config.id, config)
         self.config = config
-        self._factory = entry.factory
+        self._factory, self._normalizer = entry.factory, entry.normalizer
         self.adapter = Adapter(config, entry.raw_spaces or _atari_spaces(config))
         self.spaces = self.adapter.spaces
         self.traits = Traits(exact_snapshots=entry.factory is None, runs_user_code=entry.factory is not None)
@@ -92,6 +94,15 @@ class EnvironmentMaker:
         if (factory := self._factory) is None:
             return Atari(config, rng)
         return GymEnvironment(config, lambda: wrap(factory()), self.adapter, rng)
+
+    def refuse_normalizer(self) -> None:
+        """For a new run only: models and runs that already have such a wrapper still open."""
+        if self._normalizer:
+            raise InputError(
+                f"{self.config.id} is wrapped in {self._normalizer}, whose running statistics differ in each "
+                "environment and are no part of a model, so the model would not play as it trained. Remove it, with "
+                "any wrapper that clips its output, and set net.normalize_vectors, or for images net.normalize_pixels"
+            )
 
     def repeat_themselves(self) -> bool:
         """Whether episodes follow from their seeds and actions, as far as a short trial shows."""
@@ -190,11 +201,21 @@ def _inspect(factory: Recipe) -> Entry:
         raise InputError(f"cannot make {name}: {' '.join(str(env).split())}")
     with wrap_errors(name):
         gym_spaces = env.observation_space, env.action_space
+        normalizer = _normalizer(env)
         env.close()
     raw_spaces = describe(*gym_spaces)
     actions = "continuous" if raw_spaces["action"]["type"] == "box" else "discrete"
     implied: dict[str, object] = {"env.kind": reading.kind_of(raw_spaces["observation"]), "env.actions": actions}
-    return Entry(name, implied, factory, raw_spaces)
+    return Entry(name, implied, factory, raw_spaces, normalizer)
+
+
+def _normalizer(env: gymnasium.Env[Any, Any]) -> str | None:
+    """Gymnasium's NormalizeObservation, and its many copies, keep their statistics in `obs_rms`."""
+    for wrapper in wrappers_of(env):
+        has_statistics = "obs_rms" in vars(wrapper) or is_named(wrapper, {"NormalizeObservation"})
+        if has_statistics and getattr(wrapper, "update_running_mean", True):
+            return type(wrapper).__name__
+    return None
 
 
 def _atari_spaces(config: EnvConfig) -> State:

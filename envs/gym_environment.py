@@ -20,7 +20,7 @@ from .config import EnvConfig
 from .environment import EnvironmentFailure, Step
 from .info import logged_info
 from .masks import Offer, offer
-from .scores import EpisodeRecord, as_reward
+from .scores import EpisodeRecord, Restart, as_reward
 
 Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
 _UNSUMMED_BYTES = 4096  # of frames, in each environment
@@ -40,6 +40,8 @@ class GymEnvironment:
         self._record = EpisodeRecord(self._env)
         self._is_masked, self._max_steps = config.action_mask, config.max_episode_frames
         self._seed = 0
+        self._is_under_way = False  # an episode, as far as the environment knows
+        self._next_start: Restart | None = None  # if the next episode had to be begun to learn that the last was over
         self._actions: list[Any] = []
         self._saved = 0  # how many of the actions are already in a snapshot
         self._checksum = 0  # of the episode's frames and rewards, to verify that a restore reproduced them
@@ -48,7 +50,7 @@ class GymEnvironment:
         self._max_unsummed = _UNSUMMED_BYTES // frame_bytes(adapter.spaces)
 
     def reset(self) -> Array:
-        return self._reset(draw_seed(self._rng))
+        return self._reset(None)
 
     def step(self, action: Any) -> Step:
         with wrap_errors(self._config.id):
@@ -58,9 +60,12 @@ class GymEnvironment:
     def begin(self, seed: int | None = None) -> Array:
         """As `reset`, but the caller wraps errors, and passes the result through `Adapter.frames`."""
         self._seed = draw_seed(self._rng) if seed is None else seed
-        self._start = observation, info = self._env.reset(seed=self._seed)
-        kept = self._keep(observation, info)
-        self._record.begin()
+        if self._next_start and seed is None:
+            self._start = self._next_start.observation, self._next_start.info
+        else:
+            self._start = self._record.begin(self._seed, is_cut=self._is_under_way)
+        self._next_start, self._is_under_way = None, True
+        kept = self._keep(*self._start)
         self._actions, self._saved = [], 0
         self._checksum, self._unsummed = 0, [(kept, None)]
         return kept
@@ -71,15 +76,22 @@ class GymEnvironment:
         kept = self._keep(observation, info, terminated, truncated)
         reward = as_reward(reward)
         score = self._record.score(info, terminated or truncated)
-        life_lost = False
-        if terminated and not truncated and (next_life := self._record.next_life()) is not None:
-            kept, terminated, life_lost = self._keep(*next_life), False, True
         self._actions.append(action)
+        is_capped = len(self._actions) >= self._max_steps
+        logged = logged_info(info, self._config.info_keys) if terminated or truncated or is_capped else None
+        life_lost = False
+        if terminated and not truncated and self._record.may_go_on:
+            start = self._record.restart(self._next_seed(), info)
+            if not start.is_new_game:
+                kept, terminated, life_lost = self._keep(start.observation, start.info), False, True
+            else:
+                self._next_start = start
+            score = start.score
         self._unsummed.append((kept, reward))
         if len(self._unsummed) > self._max_unsummed:
             self._sum_up()
-        if terminated or truncated or len(self._actions) >= self._max_steps:
-            logged = logged_info(info, self._config.info_keys)
+        if terminated or truncated or is_capped:
+            self._is_under_way = not (terminated or truncated)
             return kept, reward, bool(terminated), not terminated, life_lost, score, logged
         return kept, reward, False, False, life_lost, score, None
 
@@ -119,10 +131,17 @@ class GymEnvironment:
         with contextlib.suppress(Exception, SystemExit):  # it may be closed because it is broken
             self._env.close()
 
-    def _reset(self, seed: int) -> Array:
+    def _reset(self, seed: int | None) -> Array:
         with wrap_errors(self._config.id):
             frame: Array = self._adapter.frames([self.begin(seed)])[0]
         return frame
+
+    def _next_seed(self) -> int:
+        """The seed that the next episode will draw."""
+        state = self._rng.bit_generator.state
+        seed = draw_seed(self._rng)
+        self._rng.bit_generator.state = state
+        return seed
 
     def _keep(self, observation: Any, info: Any, terminated: bool = False, truncated: bool = False) -> Array:
         """A copy, since an environment may reuse its arrays."""

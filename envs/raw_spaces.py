@@ -41,8 +41,13 @@ def leaves(space: State, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
     if space["type"] != "parts":
         yield Leaf(path, space)
         return
-    for key, part in space["parts"]:
+    for key, part in parts_of(space):
         yield from leaves(part, (*path, key))
+
+
+def parts_of(space: State) -> list[tuple[Any, State]]:
+    """The keys and spaces of a Dict or Tuple."""
+    return [(_as_key(key), part) for key, part in space["parts"]]
 
 
 def choices(space: State) -> list[int]:
@@ -70,7 +75,7 @@ def as_planes(array: Array, channels_first: bool) -> Array:
 def _describe(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> State:
     if isinstance(space, spaces.Tuple | spaces.Dict):
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        return {"type": "parts", "parts": [[key, _describe(part, (*path, key))] for key, part in parts]}
+        return {"type": "parts", "parts": [[_stored_key(key), _describe(part, (*path, key))] for key, part in parts]}
     array = {"shape": list(space.shape or ()), "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         return {"type": "box", **array, **_channel_bounds(space.low, space.high)}
@@ -85,6 +90,23 @@ def _describe(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> State:
         f"{Leaf(path, {}).name} has a {type(space).__name__} space, which is not supported; convert it or leave it out "
         """with env.wrappers, as in [{name = "gymnasium.wrappers:FilterObservation", kwargs = {filter_keys = [...]}}]"""
     )
+
+
+def _stored_key(key: Any) -> Any:
+    """As JSON holds it."""
+    if isinstance(key, tuple):
+        return [_stored_key(each) for each in key]
+    key = key.item() if isinstance(key, np.generic) else key
+    if not isinstance(key, str | int | float | None):
+        raise InputError(
+            f"the observation has the key {key!r}, which a model file cannot hold; "
+            "use strings, numbers or tuples of them, or rename it with a wrapper in env.wrappers"
+        )
+    return key
+
+
+def _as_key(stored: Any) -> Any:
+    return tuple(map(_as_key, stored)) if isinstance(stored, list) else stored
 
 
 def _channel_bounds(low: Array, high: Array) -> State:

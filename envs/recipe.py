@@ -8,13 +8,12 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.wrappers import RecordEpisodeStatistics
 
 from ..core import user_code
 from ..core.errors import InputError
 from ..core.keywords import with_keywords
 from .config import Wrapper
-from .scores import RawReturns
+from .scores import ReturnMeter
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,8 @@ class Recipe:
             make = functools.partial(gymnasium.make, make, disable_env_checker=True)
         env = _made(self.name, "env.kwargs", make, self.kwargs)
         wraps = [user_code.find(wrapper.name) for wrapper in self.wrappers]
-        if wraps and RecordEpisodeStatistics not in wraps:
-            env = RawReturns(env)
+        if wraps:
+            env = ReturnMeter(env)
         for wrapper, wrap in zip(self.wrappers, wraps, strict=True):
             env = _made(f"the wrapper {wrapper.name}", "env.wrappers: kwargs", wrap, wrapper.kwargs, env)
         return env

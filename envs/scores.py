@@ -1,70 +1,70 @@
-"""An episode's true return, which wrappers that scale rewards, or end an episode with each life, hide."""
+"""An episode's true return, which wrappers that scale rewards, or that split or join episodes, hide."""
 
 import math
-import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
 import numpy as np
-from gymnasium.wrappers import RecordEpisodeStatistics
 
+Env: TypeAlias = gymnasium.Env[Any, Any]
+Wrapper: TypeAlias = gymnasium.Wrapper[Any, Any, Any, Any]
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+# Known by name, since Stable-Baselines3 need not be installed, and many programs hold copies of its wrappers.
+_RECORDERS = {"RecordEpisodeStatistics", "Monitor"}
+_LEARNING_AIDS = {"NormalizeReward", "ClipReward", "ClipRewardEnv", "EpisodicLifeEnv"}
 
 
-class EpisodeRecord:
-    """What an environment's own statistics say of its current episode."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        self._env = env
-        self._wrapper: RecordEpisodeStatistics[Any, Any] | None = None
-        while isinstance(env, gymnasium.Wrapper):  # the innermost one sees the rawest rewards
-            self._wrapper = env if isinstance(env, RecordEpisodeStatistics) else self._wrapper
-            env = env.env
-        self.begin()
-
-    def begin(self) -> None:
-        """Call it after each reset."""
-        self._started = self._wrapper and self._wrapper.episode_start_time
-
-    def score(self, info: Any, is_over: bool) -> float | None:
-        """The return so far, or None if the environment does not say."""
-        statistics = info.get("episode") if is_over and isinstance(info, Mapping) else None
-        if isinstance(statistics, Mapping) and "r" in statistics:
-            return as_reward(statistics["r"], 'info["episode"]["r"]')
-        # An episode that is cut from outside, as by a cap or a resume, gets no such info.
-        return None if self._wrapper is None else as_reward(self._wrapper.episode_returns, "an episode's return")
-
-    def next_life(self) -> tuple[Any, Any] | None:
-        """After a termination: the next observation and info if only a life has ended, and None if the episode has.
-
-        A wrapper that ends an episode with each life passes on neither that end nor the reset after it.
-        """
-        if not self._goes_on():
-            return None
-        start = self._env.reset()
-        return start if self._goes_on() else None
-
-    def _goes_on(self) -> bool:
-        return self._wrapper is not None and self._wrapper.episode_start_time == self._started
+class Restart(NamedTuple):
+    observation: Any
+    info: Any
+    is_new_game: bool  # false if a wrapper kept the reset from the game
+    score: float  # up to the game's reset, with the steps that wrappers took on the way to it
 
 
-class RawReturns(RecordEpisodeStatistics[Any, Any]):
-    """Sums the rewards inside `env.wrappers`, unseen by them: it adds nothing to `info`, and hides no attribute."""
+class ReturnMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Sums the rewards of the game inside it, unseen by outer wrappers: it adds nothing and hides no attribute.
 
-    _is_new = True
+    A reset within a step does not clear the sum, so games that a wrapper joins make one episode.
+    """
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.raw_return = 0.0
+        self.game_has_ended = False  # at its last step
+        self.game_reports_returns = False
+        self._earlier_games = 0.0  # their part of `raw_return`
+        self._is_restarting = False
+        self._ended_return: float | None = None
+
+    def restart(self, outer: Env, seed: int) -> Restart:
+        """Resets the stack that holds this meter."""
+        self._is_restarting, self._ended_return = True, None
+        observation, info = outer.reset(seed=seed)
+        self._is_restarting = self.game_has_ended = False
+        if self._ended_return is None:
+            return Restart(observation, info, False, self.raw_return)
+        return Restart(observation, info, True, self._ended_return)
+
+    def clear(self) -> None:
+        self.raw_return = self._earlier_games = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        # The sum stays until the next step, since a wrapper may reset as part of an episode's last one.
-        self._is_new, self.episode_start_time = True, time.perf_counter()
+        if self._is_restarting:
+            if self._ended_return is None:
+                self._ended_return = self.raw_return
+            self.clear()
+        self._earlier_games = self.raw_return
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        _, reward, terminated, truncated, _ = result = self.env.step(action)
-        self.episode_returns = (0.0 if self._is_new else self.episode_returns) + as_reward(reward)
-        self._is_new = False
-        if terminated or truncated:
-            self.episode_start_time = time.perf_counter()
+        _, reward, terminated, truncated, info = result = self.env.step(action)
+        self.raw_return += as_reward(reward)
+        self.game_has_ended = terminated or truncated
+        if self.game_has_ended:
+            if (reported := _reported_return(info)) is not None:
+                self.raw_return, self.game_reports_returns = self._earlier_games + reported, True
+            self._earlier_games = self.raw_return
         return result
 
     def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> bool:
@@ -74,8 +74,85 @@ class RawReturns(RecordEpisodeStatistics[Any, Any]):
         return getattr(object.__getattribute__(self, "env"), name)
 
 
+class EpisodeRecord:
+    """Starts an environment's episodes, and knows their scores.
+
+    Rewards are counted inside the innermost recorder. Without one, they are counted inside `env.wrappers`, and inside
+    every wrapper that is known to serve only learning.
+    """
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        stack = list(wrappers_of(env))
+        recorders = [each for each in stack if is_named(each, _RECORDERS)]
+        others = [each for each in stack if isinstance(each, ReturnMeter) or is_named(each, _LEARNING_AIDS)]
+        self._has_recorder = bool(recorders)
+        self._meter = _meter_in((recorders or others)[-1]) if recorders or others else None
+
+    @property
+    def may_go_on(self) -> bool:
+        """After a termination: whether a wrapper made it, so that it may be only the loss of a life."""
+        return self._meter is not None and not self._meter.game_has_ended
+
+    def restart(self, seed: int, last_info: Any) -> Restart:
+        """Only for where `may_go_on`. A wrapper that ends an episode with each life keeps this reset from the game."""
+        assert self._meter is not None
+        reported = self._outer_report(last_info)
+        start = self._meter.restart(self._env, seed)
+        return start._replace(score=reported) if start.is_new_game and reported is not None else start
+
+    def begin(self, seed: int, is_cut: bool) -> tuple[Any, Any]:
+        """The first observation and info. `is_cut` if the wrappers do not know that the last episode is over."""
+        if (meter := self._meter) is None:
+            return self._env.reset(seed=seed)
+        start = meter.restart(self._env, seed)
+        if not start.is_new_game:
+            if is_cut:  # or else the rest of that game would pass for a whole one
+                meter.reset(seed=seed)
+                start = meter.restart(self._env, seed)
+            meter.clear()
+        return start.observation, start.info
+
+    def score(self, info: Any, is_over: bool) -> float | None:
+        """The return so far, or None if it is the sum of the rewards that the agent got."""
+        if is_over and (reported := self._outer_report(info)) is not None:
+            return reported
+        return None if self._meter is None else self._meter.raw_return
+
+    def _outer_report(self, info: Any) -> float | None:
+        """A return in `info` that the meter knows nothing of, as from a recorder of the user's own."""
+        is_metered = self._has_recorder or (self._meter is not None and self._meter.game_reports_returns)
+        return None if is_metered else _reported_return(info)
+
+
+def wrappers_of(env: Env) -> Iterator[Wrapper]:
+    """From the outermost inwards."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def is_named(wrapper: Wrapper, names: set[str]) -> bool:
+    return any(base.__name__ in names for base in type(wrapper).__mro__)
+
+
 def as_reward(value: Any, what: str = "a reward") -> float:
     number = value if type(value) is float else float(np.asarray(value).item())
     if not abs(number) <= _LARGEST_FLOAT32:
         raise ValueError(f"{what} is {number}" + ", which float32 cannot hold" * math.isfinite(number))
     return number
+
+
+def _meter_in(wrapper: Wrapper) -> ReturnMeter:
+    if isinstance(wrapper, ReturnMeter):
+        return wrapper
+    if not isinstance(wrapper.env, ReturnMeter):
+        wrapper.env = ReturnMeter(wrapper.env)
+    return wrapper.env
+
+
+def _reported_return(info: Any) -> float | None:
+    statistics = info.get("episode") if isinstance(info, Mapping) else None
+    if isinstance(statistics, Mapping) and "r" in statistics:
+        return as_reward(statistics["r"], 'info["episode"]["r"]')
+    return None

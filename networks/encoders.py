@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -123,9 +123,11 @@ def _padding(layer: Convolution, side: int) -> tuple[int, int]:
     return total // 2, total - total // 2
 
 
-def _example(shape: tuple[int, ...]) -> Tensor:
-    zeros = torch.zeros(_EXAMPLE_ROWS, *shape)
-    return zeros.to(memory_format=torch.channels_last) if len(shape) == 3 else zeros
+def example_input(shape: Shape, fill: Callable[..., Tensor] = torch.zeros) -> Any:
+    if isinstance(shape, dict):
+        return {key: example_input(each, fill) for key, each in shape.items()}
+    rows = fill(_EXAMPLE_ROWS, *shape)
+    return rows.to(memory_format=torch.channels_last) if len(shape) == 3 else rows
 
 
 def _custom(config: NetConfig, shape: Shape) -> tuple[nn.Module, int]:
@@ -134,8 +136,7 @@ def _custom(config: NetConfig, shape: Shape) -> tuple[nn.Module, int]:
         encoder = make(shape)
         if not isinstance(encoder, nn.Module):
             raise InputError(f"net.encoder: {config.encoder} gave a {type(encoder).__name__}, not a torch module")
-        example = {key: _example(each) for key, each in shape.items()} if isinstance(shape, dict) else _example(shape)
-        features = encoder.eval()(example)
+        features = encoder.eval()(example_input(shape))
     if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != _EXAMPLE_ROWS:
         raise InputError(f"net.encoder: {config.encoder} should give one tensor, [batch, features]")
     return encoder, features[0].numel()

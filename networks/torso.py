@@ -11,7 +11,7 @@ from ..core.protocols import Observation, Tensors
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from .distributions import one_hot
-from .encoders import ACTIVATIONS, Norm, build_encoder
+from .encoders import ACTIVATIONS, Norm, Shape, build_encoder
 from .initialization import linear_with_init, with_init
 from .keyed import KeyedInputs
 from .normalization import NormalizedVectors, RunningMeanStd, Summed, pixel_scaling
@@ -49,9 +49,8 @@ class Torso(nn.Module):
         is_normalized = net.normalize_vectors and vector_size
         self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if is_normalized else nn.Identity()
         shape = (spaces.stack * image[0], *image[1:]) if image else (vector_size,)
-        self.encoder, features = build_encoder(
-            net, self.keyed_inputs.shapes if self.keyed_inputs else shape, convolution_norm
-        )
+        self.encoder_shape: Shape = self.keyed_inputs.shapes if self.keyed_inputs else shape
+        self.encoder, features = build_encoder(net, self.encoder_shape, convolution_norm)
         if not net.has_custom_encoder:
             self.encoder.apply(with_init)  # type: ignore[arg-type]
         features += vector_size if image else 0

@@ -4,13 +4,15 @@ from pathlib import Path
 
 from torch import nn
 
+from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.spaces import Spaces
 from ..networks.weights import load_weights
 from .model_file import Model
+from .unsaved_constants import encodes_alike
 
 
-def load_initial_weights(network: nn.Module, path: Path, spaces: Spaces) -> None:
+def load_initial_weights(network: nn.Module, path: Path, config: Config, spaces: Spaces) -> None:
     model = Model.load(path)
     if _reading(model.spaces) != _reading(spaces):
         raise InputError(
@@ -28,6 +30,11 @@ def load_initial_weights(network: nn.Module, path: Path, spaces: Spaces) -> None
                 f"{path} (preset {model.config.preset}, {model.config.env.id}) does not fit this run's "
                 f"network: {name} is {given.get(name, 'absent')} there and {needed.get(name, 'absent')} here"
             )
+    if model.config.seed != config.seed and not encodes_alike(config, model.config.seed, spaces):
+        raise InputError(
+            f"the encoder {config.net.encoder} draws values from the seed that are not among the weights of {path}. "
+            f"Pass --seed {model.config.seed}, as that model had, or train it with them in register_buffer"
+        )
     load_weights(network, model.weights.arrays)
 
 

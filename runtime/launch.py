@@ -34,6 +34,7 @@ from .run_request import RunRequest
 from .signals import Interrupted, StopRequest
 from .start_line import start_line
 from .step_trial import step_trial
+from .unsaved_constants import refuse_unsaved_constants
 from .workers import Host, InProcess
 
 
@@ -58,7 +59,9 @@ def launch(
             faults.warn, initial_model = display.warn, request.initial_model if is_new else None
             run = Run(config, environments, folder, faults, stop_request, initial_model, callback)
             if is_new:
+                environments.refuse_normalizer()
                 refuse_recurrent_encoder(config.net, run.training.context.network)
+                refuse_unsaved_constants(config, environments.spaces)
             try:
                 return _launch_once(run, request, display)
             except _RollBack as loss:

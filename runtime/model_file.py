@@ -17,8 +17,8 @@ from ..storage import migrate
 from .checkpoints import Checkpoint, Damaged, steps_of
 from .run_folder import RunFolder
 
-# No paths or addresses: model files get shared.
-_SAVED_KEY_PREFIXES = ("preset", "steps", "env.", "net.", "algo.", "eval.")
+# No paths or addresses: model files get shared. The seed gives a network the constants that it drew as it was built.
+_SAVED_KEY_PREFIXES = ("preset", "seed", "steps", "env.", "net.", "algo.", "eval.")
 
 
 @dataclass(frozen=True)

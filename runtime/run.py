@@ -64,7 +64,7 @@ class Run:
             else ReplayTraining(config, spaces, learner, faults)
         )
         if initial_model:
-            load_initial_weights(self.training.context.network, initial_model, spaces)
+            load_initial_weights(self.training.context.network, initial_model, config, spaces)
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
         self.pool = pool(config, environments, faults, self.training.context.weights(version=0))
         if config.runs_without_ray and config.acts_on_gpu and self.training.context.device.is_cuda:
