@@ -2,7 +2,7 @@
 
     pip install cpprb
     python benchmarks/replay.py [--quick]
-    python benchmarks/replay.py --rates    # the batches that GPU learners need; half a minute, and no cpprb
+    python benchmarks/replay.py --rates    # the batches that GPU learners need; a minute, and no cpprb
 
 The full run needs about 9 GB of memory, for cpprb. docs/performance.md describes the method.
 """
