@@ -124,6 +124,8 @@ class _Draft:
         # There is room for a reset at every step. Memory that is never written costs nothing.
         self._frames = np.empty((size * (stack + 2 * steps), *frame_shape), observations.dtype)
         self._frame_count = 0
+        self._frame_numbers = np.arange(len(self._frames), dtype=np.int32)
+        self._is_stacked = stack > 1
         self._index = np.empty((steps + 1, size, stack), np.int32)
         self._next_index = np.empty((steps, size, stack), np.int32)
         self._actions = np.empty((steps, *actions.shape), actions.dtype)
@@ -151,7 +153,8 @@ class _Draft:
         self._rewards[t] = np.minimum(np.maximum(results.rewards, -1), 1) if clips_rewards else results.rewards
         self._terminated[t] = results.terminated
         self._episode_over[t] = results.episode_over
-        self._next_index[t, :, :-1] = self._index[t, :, 1:]
+        if self._is_stacked:
+            self._next_index[t, :, :-1] = self._index[t, :, 1:]
         self._next_index[t, :, -1] = self._add_frames(results.frames)
 
         self._index[t + 1] = self._next_index[t]
@@ -188,4 +191,4 @@ class _Draft:
         start = self._frame_count
         self._frame_count += len(frames)
         self._frames[start : self._frame_count] = frames
-        return np.arange(start, self._frame_count)
+        return self._frame_numbers[start : self._frame_count]

@@ -1,19 +1,23 @@
-"""Times a step inside `Group.collect` beside one in Gymnasium's own loop, with random actions and no network.
+"""Times a step inside `Group.collect`: beside Gymnasium's own loop, and with stepping processes. There is no network.
 
 python -m benchmarks.stepping
 """
 
+import contextlib
 import time
 from collections.abc import Callable
 
 import gymnasium
 import numpy as np
+import psutil
 
 from joyride.actors.group import Group
 from joyride.config import presets
 from joyride.config.layers import Layer
 from joyride.core.protocols import PolicyOutput
+from joyride.envs.batch import BatchMaker
 from joyride.envs.catalog import EnvironmentMaker, look_up
+from joyride.runtime.env_workers import EnvWorkers
 
 ROLLOUT_STEPS = 128
 REPEATS = 15
@@ -29,9 +33,9 @@ def random_actions(size: int) -> np.ndarray:
     return np.random.default_rng(0).integers(2, size=(ROLLOUT_STEPS, size))
 
 
-def group_rollout(maker: EnvironmentMaker, size: int) -> Callable[[], object]:
+def group_rollout(maker: EnvironmentMaker, batches: BatchMaker, size: int) -> Callable[[], object]:
     """With the snapshot that an actor takes after each rollout."""
-    group = Group(maker.config, maker.spaces, range(size), maker.batch(np.random.default_rng(0).spawn(size)))
+    group = Group(maker.config, maker.spaces, range(size), batches.batch(np.random.default_rng(0).spawn(size)))
     outputs = list(map(PolicyOutput, random_actions(size)))
 
     def rollout() -> None:
@@ -60,13 +64,37 @@ def least_microseconds(rollouts: list[Callable[[], object]], steps: int) -> list
     return list(seconds.min(0) * 1e6 / steps)
 
 
-def main() -> None:
+def beside_gymnasium() -> None:
     maker = maker_of("CartPole-v1")
     print("| CartPoles | A group, µs a step | SyncVectorEnv |")
     for size in (1, 4, 8, 256):
-        rollouts = [group_rollout(maker, size), gymnasium_rollout("CartPole-v1", size)]
+        rollouts = [group_rollout(maker, EnvWorkers(maker, 0), size), gymnasium_rollout("CartPole-v1", size)]
         ours, theirs = least_microseconds(rollouts, size * ROLLOUT_STEPS)
         print(f"| {size} | {ours:.1f} | {theirs:.1f} |", flush=True)
+
+
+def with_stepping_processes(size: int = 8) -> None:
+    maker = maker_of("pong")
+    print(f"| Stepping processes | The actor's µs for a step of {size} games | Theirs, in all | MB of each |")
+    for count in (0, 1, 2, 4, 8):
+        with contextlib.closing(EnvWorkers(maker, count)) as workers:
+            rollout = group_rollout(maker, workers, size)
+            rollout()  # they import numba after their first steps
+            processes = list(map(psutil.Process, workers.pids))
+            before = cpu_seconds(processes)
+            (actor,) = least_microseconds([rollout], ROLLOUT_STEPS)
+            theirs = (cpu_seconds(processes) - before) * 1e6 / (REPEATS * ROLLOUT_STEPS)
+            memory = max((each.memory_full_info().uss for each in processes), default=0)
+        print(f"| {count} | {actor:.0f} | {theirs:.0f} | {memory / 1e6:.0f} |", flush=True)
+
+
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in processes)
+
+
+def main() -> None:
+    beside_gymnasium()
+    with_stepping_processes()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import zstandard
 
-from .chunks import CHUNK_STEPS, Chunk, encode_chunk, frame_bytes, transition_dtype
+from .chunks import CHUNK_STEPS, Chunk, encode_chunk, frame_bytes, split_frames, transition_dtype
 from .experience import Rollout
 from .spaces import Array, Spaces
 
@@ -27,16 +27,16 @@ class ChunkWriter:
         self._frames: list[bytes] = []  # the first step's frame stack, then the frame after each step
 
     def write(self, rollout: Rollout, column: int) -> list[Chunk]:
-        chunks = []
-        for t in range(len(rollout.actions)):
-            chunks += self.add(
-                rollout.frames[rollout.index[t, column, -1]],
-                rollout.actions[t, column].tolist(),
-                float(rollout.rewards[t, column]),
-                rollout.frames[rollout.next_index[t, column, -1]],
-                terminated=bool(rollout.terminated[t, column]),
-                episode_over=bool(rollout.episode_over[t, column]),
-            )
+        """Takes the column an episode at a time."""
+        fields = rollout.actions, rollout.rewards, rollout.terminated
+        steps = list(map(_Step._make, zip(*(field[:, column].tolist() for field in fields), strict=True)))
+        next_frames = split_frames(rollout.frames[rollout.next_index[:, column, -1]])
+        chunks, start = [], 0
+        for t, is_over in enumerate(rollout.episode_over[:, column].tolist()):
+            if is_over or t == len(steps) - 1:
+                frame = rollout.frames[rollout.index[start, column, -1]]
+                chunks += self._extend(frame, steps[start : t + 1], next_frames[start : t + 1], is_over)
+                start = t + 1
         return chunks
 
     def add(
@@ -54,13 +54,8 @@ class ChunkWriter:
         frame. `terminated` alone is a lost life: the return and the bootstrap are cut, and the stack goes on.
         `episode_over` alone is a time limit.
         """
-        if not self._frames:
-            self._frames = [self._copy(frame)] * self._spaces.stack
-        self._frames.append(self._copy(next_frame))
-        self._steps.append(_Step(action, float(reward), bool(terminated)))
-        if episode_over:
-            return self.cut()
-        return [self._take_chunk()] if len(self._steps) >= CHUNK_STEPS + self._n_step - 1 else []
+        step = _Step(action, float(reward), bool(terminated))
+        return self._extend(frame, [step], [self._copy(next_frame)], episode_over)
 
     def cut(self) -> list[Chunk]:
         """End the episode after the last step added, as a time limit unless that step terminated."""
@@ -84,13 +79,27 @@ class ChunkWriter:
         self._steps = [_Step(*step) for step in state["steps"]]
         self._frames = [frames[start : start + size] for start in range(0, len(frames), size)]
 
+    def _extend(self, frame: Array, steps: list[_Step], next_frames: list[bytes], is_over: bool) -> list[Chunk]:
+        """Adds consecutive steps of one episode."""
+        if not self._frames:
+            self._frames = [self._copy(frame)] * self._spaces.stack
+        self._frames += next_frames
+        self._steps += steps
+        if is_over:
+            return self.cut()
+        chunks = []
+        while len(self._steps) >= CHUNK_STEPS + self._n_step - 1:
+            chunks.append(self._take_chunk())
+        return chunks
+
     def _copy(self, frame: Array) -> bytes:
         return np.asarray(frame, self._spaces.frame_dtype).tobytes()
 
     def _take_chunk(self) -> Chunk:
         length = min(CHUNK_STEPS, len(self._steps))
-        records = np.array([self._transition(start) for start in range(length)], self._dtype)
-        frame_count = self._spaces.stack + length - 1 + int(records["steps"][-1])
+        transitions = [self._transition(start) for start in range(length)]
+        records = np.array(transitions, self._dtype)
+        frame_count = self._spaces.stack + length - 1 + transitions[-1][1]
         chunk = encode_chunk(self._env, self._sequence, records, self._frames[:frame_count])
         self._sequence += 1
         del self._steps[:length], self._frames[:length]

@@ -13,6 +13,7 @@ Checkpoints hold these bytes, so the layout must never change.
 import functools
 import math
 import struct
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -36,6 +37,16 @@ _LENGTH = struct.Struct("<I")
 # For one record at a time, struct is faster than NumPy.
 _DISCRETE_RECORD = struct.Struct("<IIff")
 _STEPS = struct.Struct("<I8x")  # the end of any record
+
+
+class _Compressors(threading.local):
+    """One for each thread, since making one takes longer than compressing a small chunk."""
+
+    def __init__(self) -> None:
+        self.own = zstandard.ZstdCompressor(level=_LEVEL)
+
+
+_compressors = _Compressors()
 
 
 class MalformedChunk(RunError):
@@ -94,12 +105,16 @@ def empty_transitions(spaces: Spaces, count: int) -> Transitions:
 
 
 def compressed_chunk(env: int, sequence: int, length: int, parts: Sequence[bytes]) -> Chunk:
-    return Chunk(env, sequence, length, zstandard.compress(b"".join(parts), level=_LEVEL))
+    return Chunk(env, sequence, length, _compressors.own.compress(b"".join(parts)))
 
 
 def encode_chunk(env: int, sequence: int, records: Array, frames: Sequence[bytes]) -> Chunk:
     """`records` has the `transition_dtype`."""
     return compressed_chunk(env, sequence, len(records), [_LENGTH.pack(len(records)), records.tobytes(), *frames])
+
+
+def split_frames(frames: Array) -> list[bytes]:
+    return frames.reshape(len(frames), -1).view(f"V{frames[0].nbytes}").ravel().tolist()  # type: ignore[no-any-return]
 
 
 def decode_chunk(chunk: Chunk, spaces: Spaces, n_step: int) -> Transitions:

@@ -38,7 +38,7 @@ class GymEnvironment:
         with wrap_errors(config.id):
             self._env = factory()
         self._record = EpisodeRecord(self._env)
-        self._is_masked, self._max_steps = config.action_mask, config.max_episode_frames
+        self._max_steps = config.max_episode_frames
         self._seed = 0
         self._is_under_way = False  # an episode, as far as the environment knows
         self._next_start: Restart | None = None  # if the next episode had to be begun to learn that the last was over
@@ -46,7 +46,8 @@ class GymEnvironment:
         self._saved = 0  # how many of the actions are already in a snapshot
         self._checksum = 0  # of the episode's frames and rewards, to verify that a restore reproduced them
         # Many episodes end before a snapshot needs their checksum, so their observations and rewards wait here.
-        self._unsummed: list[tuple[Array, float | None]] = []
+        self._observations: list[Array] = []
+        self._rewards: list[float | None] = []  # None beside an episode's first observation
         self._max_unsummed = _UNSUMMED_BYTES // frame_bytes(adapter.spaces)
 
     def reset(self) -> Array:
@@ -67,7 +68,7 @@ class GymEnvironment:
         self._next_start, self._is_under_way = None, True
         kept = self._keep(*self._start)
         self._actions, self._saved = [], 0
-        self._checksum, self._unsummed = 0, [(kept, None)]
+        self._checksum, self._observations, self._rewards = 0, [kept], [None]
         return kept
 
     def advance(self, action: Any, converted: Any) -> tuple[Any, ...]:
@@ -87,8 +88,9 @@ class GymEnvironment:
             else:
                 self._next_start = start
             score = start.score
-        self._unsummed.append((kept, reward))
-        if len(self._unsummed) > self._max_unsummed:
+        self._observations.append(kept)
+        self._rewards.append(reward)
+        if len(self._rewards) > self._max_unsummed:
             self._sum_up()
         if terminated or truncated or is_capped:
             self._is_under_way = not (terminated or truncated)
@@ -147,14 +149,15 @@ class GymEnvironment:
         """A copy, since an environment may reuse its arrays."""
         if self._adapter.reads_rows:
             return np.asarray(observation).copy()
-        mask = offer(observation, info, self._env) if self._is_masked else None
+        mask = offer(observation, info, self._env) if self._config.action_mask else None
         return self._adapter.frame(observation, mask, terminated, truncated)
 
     def _sum_up(self) -> None:
-        if not self._unsummed:
+        if not self._observations:
             return
-        observations, rewards = zip(*self._unsummed, strict=True)
-        for frame, reward in zip(self._adapter.frames(observations), rewards, strict=True):
+        data = self._adapter.frames(self._observations).tobytes()
+        size = len(data) // len(self._rewards)
+        for start, reward in zip(range(0, len(data), size), self._rewards, strict=True):
             text = b"" if reward is None else reward.hex().encode()
-            self._checksum = zlib.crc32(frame.tobytes() + text, self._checksum)
-        self._unsummed = []
+            self._checksum = zlib.crc32(data[start : start + size] + text, self._checksum)
+        self._observations, self._rewards = [], []

@@ -75,9 +75,15 @@ class Vector(Part):
         except ValueError:  # their shapes differ
             array = np.empty(0, object)
         is_plain = not self._counts and array.dtype.kind in "biuf" and array.shape[1:] == self._shape
-        if is_plain and (array.dtype.kind != "f" or float(np.abs(array).max(initial=0)) <= _LARGEST_VALUE):
+        if is_plain and (array.dtype.kind != "f" or _is_in_range(array)):
             return array.astype(np.float32, copy=False).reshape(len(array), self.size)
         return np.array([self(observation) for observation in observations])
+
+
+def _is_in_range(array: Array) -> bool:
+    """False for NaN too. On a few numbers `argmax` is several times faster than `max`."""
+    sizes = np.abs(array)
+    return not sizes.size or sizes.item(sizes.argmax()) <= _LARGEST_VALUE
 
 
 class Planes(Part):

@@ -1,5 +1,7 @@
 """Batches that step their environments one after another, in this process."""
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
@@ -36,18 +38,17 @@ class SerialBatch(Generic[_Environment]):
     def finish_step(self) -> Steps:
         columns = self._step_the_rest() if self._final_frames else self._step(self.environments, self._actions)
         frames, rewards, terminated, truncated, life_lost, scores, infos = columns
-        flags = np.array([terminated, truncated, life_lost], bool)
-        episode_over = flags[0] | flags[1]
-        ended = episode_over.nonzero()[0].tolist()
+        is_over = bytes(map(operator.or_, terminated, truncated))  # bytes become arrays faster than lists do
+        ended = list(itertools.compress(range(len(is_over)), is_over)) if 1 in is_over else []
         return Steps(
-            frames=frames,
-            rewards=np.array(rewards, np.float64),
-            terminated=flags[0] | flags[2],
-            truncated=flags[1],
-            episode_over=episode_over,
-            scores=None if scores.count(None) == len(scores) else np.array(scores, np.float64),  # None gives NaN
-            first_frames=self._after_episodes(ended, frames) if ended else frames[:0],
-            infos={row: infos[row] for row in ended if infos[row]},
+            frames,
+            np.array(rewards, np.float64),
+            np.frombuffer(bytes(map(operator.or_, terminated, life_lost)), bool),
+            np.frombuffer(bytes(truncated), bool),
+            np.frombuffer(is_over, bool),
+            None if scores.count(None) == len(scores) else np.array(scores, np.float64),  # None gives NaN
+            self._after_episodes(ended, frames) if ended else frames[:0],
+            {row: infos[row] for row in ended if infos[row]},
         )
 
     def snapshots(self) -> list[State]:

@@ -260,3 +260,19 @@ def test_actors_share_a_clusters_gpus_evenly_and_leave_room_for_a_replacement(cl
     script = SHARING.replace("ADDRESS", repr(cluster.address))
     output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | cluster.env, text=True)
     assert "actors on each GPU: 2 2" in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cluster", [("4", "0")], indirect=True)
+def test_an_actor_reserves_its_node_for_its_stepping_processes(cluster, launcher, tmp_path):
+    given = GIVEN | {"env.count": 12, "env.group_size": 3, "env.size": 42, "net.encoder": "small"}
+    command = "train", "pong", "--preset", "a2c", "--address", cluster.address, *as_flags(given)
+    refused = launcher.run(*command, "--env-workers", 4, "--run-dir", tmp_path / "no", env=cluster.env, expected=2)
+    assert "need 5 CPUs on one node" in refused.stderr
+    for name, flags in {"asked": ("--env-workers", 3), "default": ("--actors", 2)}.items():
+        run = launcher.start(*command, *flags, "--run-dir", tmp_path / name, env=cluster.env)
+        status = run.wait_for(lambda status: status["agent_steps"])
+        assert cluster.of(status, "actor") == cluster.raylets
+        assert cluster.of(status, "env_worker") == [raylet for raylet in cluster.raylets for _ in range(3)]
+        run.process.terminate()
+        run.finish(143)
