@@ -14,6 +14,7 @@ import psutil
 from joyride.actors.group import Group
 from joyride.config import presets
 from joyride.config.layers import Layer
+from joyride.config.schema import Config
 from joyride.core.protocols import PolicyOutput
 from joyride.envs.batch import BatchMaker
 from joyride.envs.catalog import EnvironmentMaker, look_up
@@ -23,25 +24,32 @@ ROLLOUT_STEPS = 128
 REPEATS = 15
 
 
-def maker_of(env: str) -> EnvironmentMaker:
+def config_of(env: str, preset: str, settings: dict[str, object] | None = None) -> Config:
     entry = look_up(env)
-    config = presets.new_config([Layer("benchmark", {"env.id": entry.id, **entry.implied, "preset": "ppo"})])
-    return EnvironmentMaker(config.env)
+    given = {"env.id": entry.id, **entry.implied, "preset": preset, **(settings or {})}
+    return presets.new_config([Layer("benchmark", given)])
+
+
+def maker_of(env: str) -> EnvironmentMaker:
+    return EnvironmentMaker(config_of(env, "ppo").env)
 
 
 def random_actions(size: int) -> np.ndarray:
     return np.random.default_rng(0).integers(2, size=(ROLLOUT_STEPS, size))
 
 
-def group_rollout(maker: EnvironmentMaker, batches: BatchMaker, size: int) -> Callable[[], object]:
-    """With the snapshot that an actor takes after each rollout."""
+def group_rollout(
+    maker: EnvironmentMaker, batches: BatchMaker, size: int, steps: int = ROLLOUT_STEPS
+) -> Callable[[], object]:
+    """With a snapshot, if an actor would take one after each rollout."""
     group = Group(maker.config, maker.spaces, range(size), batches.batch(np.random.default_rng(0).spawn(size)))
     outputs = list(map(PolicyOutput, random_actions(size)))
 
     def rollout() -> None:
         rows = iter(outputs)
-        group.collect(lambda _: next(rows), ROLLOUT_STEPS)
-        group.state_dict()
+        group.collect(lambda _: next(rows), steps)
+        if not maker.traits.exact_snapshots:
+            group.state_dict()
 
     return rollout
 
