@@ -62,14 +62,18 @@ class Gpu:
 
     def wait(self, why, clock=None):
         """Blocks the host, by default for the current stream."""
-        if self.sync_debug_mode and why not in _UNSEEN_BY_DEBUG_MODE:
-            if self.sync_debug_mode == 2:
-                raise RuntimeError(_SYNCHRONIZING)
-            warnings.warn(_SYNCHRONIZING, stacklevel=1)
+        if why not in _UNSEEN_BY_DEBUG_MODE:
+            self.check_sync_debug_mode()
         if capture := self.capture:
             capture.check_wait(why == "device" or (clock is None and self.thread.stream.capture is capture))
         self.counts.add("waits", why)
         self.finish(self.thread.stream.clock if clock is None else clock)
+
+    def check_sync_debug_mode(self):
+        if self.sync_debug_mode == 2:
+            raise RuntimeError(_SYNCHRONIZING)
+        if self.sync_debug_mode:
+            warnings.warn(_SYNCHRONIZING, stacklevel=1)
 
     def finish(self, clock):
         with self._lock:

@@ -12,6 +12,8 @@ from tests.simulated_gpu.memory import Allocation, is_on_gpu, scramble, storage_
 from tests.simulated_gpu.nodes import Node, below_torchs_modes
 from tests.simulated_gpu.streams import Stream, Work
 
+_PRODUCTS = {"addmm", "baddbmm", "bmm", "linear", "matmul", "mm"}
+
 
 class Pool:
     """Graphs that share one may use the same addresses."""
@@ -41,6 +43,7 @@ class Graph:
         if gpu.capture:
             raise RuntimeError("only one capture may be underway at a time in the process")
         self._under_way = gpu.capture = Capture(gpu, pool or Pool(), capture_error_mode)
+        gpu.check_sync_debug_mode()  # torch 2.13 waits for the default stream here, as it sets up the generator
 
     def capture_end(self):
         gpu, capture = self._gpu, self._under_way
@@ -60,7 +63,11 @@ class Graph:
         return self._successful_capture("pool()").pool
 
     def reset(self):
+        if self._captured:  # torch frees it, though other graphs use it too (pytorch/pytorch#193402)
+            self._captured.stream.cublas_workspace = object()
         self._captured = None
+
+    __del__ = reset
 
     def _successful_capture(self, call):
         if self._captured is None:
@@ -87,6 +94,7 @@ class Capture:
         self._is_valid = True
         self._clocks_before = {}  # of the streams that take part
         self._nodes = []
+        self._cublas_workspace = None
         self._copies = []  # between the GPU and pinned memory
         self._own = {}  # storages by id
         self._pinned = []
@@ -135,6 +143,8 @@ class Capture:
         memory.is_written |= writes
 
     def add_node(self, operator, arguments, options, results):
+        if operator.overloadpacket.__name__ in _PRODUCTS:
+            self._cublas_workspace = self.stream.cublas_workspace
         self._nodes.append(Node(self._gpu, operator, arguments, options, results, self.owns))
 
     def add_copy(self, host, is_upload):
@@ -175,6 +185,8 @@ class Capture:
             gpu.counts_at_backward.append(gpu.counts.copy())
 
     def _use_memory(self, work):
+        if self._cublas_workspace not in (None, self.stream.cublas_workspace):
+            raise RuntimeError("a replay uses the cuBLAS workspace that was freed with another graph of its stream")
         for memory in self._outside.values():
             memory.use(work)
         self.pool.allocation = self.pool.allocation or Allocation(self._gpu, work)

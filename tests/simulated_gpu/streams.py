@@ -24,6 +24,7 @@ class Stream:
     def __init__(self, gpu, device=None, priority=0):
         self._gpu, self.clock, self._outer = gpu, Clock(), []
         self.priority = priority
+        self.cublas_workspace = object()
         self.capture = None  # the one that it takes part in
         gpu.streams.append(self)
 

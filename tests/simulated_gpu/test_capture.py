@@ -228,6 +228,23 @@ def replayed_after_reset(bug):
     graph.replay()
 
 
+def begun_in_the_debug_mode(bug):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.set_sync_debug_mode("error" if bug else "default")
+        graph.capture_begin()
+        ones()
+        graph.capture_end()
+
+
+def another_graph_of_the_stream_dropped(bug):
+    x, stream = torch.ones(2, 2, device="cuda"), torch.cuda.Stream()
+    graphs = [captured(lambda: x @ x, stream=stream)[0] for _ in range(2)]
+    if bug:
+        graphs.pop()
+    graphs[0].replay()
+
+
 BUGS = {
     learning_rate_baked: "is stale",
     host_scalar_baked: "is stale",
@@ -251,6 +268,8 @@ BUGS = {
     side_stream_not_joined: "unjoined work",
     another_thread_waits: INVALIDATED,
     seeded_in_the_graph: "during CUDA graph capture",
+    begun_in_the_debug_mode: "synchronizing CUDA operation",
+    another_graph_of_the_stream_dropped: "cuBLAS workspace",
     replayed_after_reset: "without a preceding successful capture",
 }
 
