@@ -49,7 +49,8 @@ class Graph(Generic[Result]):
         """The next call may overwrite the result."""
         if self._captured is None and self._eager_calls >= _WARM_UP_CALLS and self._capturing.is_on:
             self._captured = self._capture(work)
-        if self._captured is None:
+        # Dropping a failed graph frees cuBLAS's workspace, which the stream's other graphs use too.
+        if self._captured is None or not self._capturing.is_on:
             self._eager_calls += 1
             return work()
         graph, result = self._captured
@@ -135,10 +136,12 @@ def _is_input(leaf: Any) -> bool:
 def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
     torch.cuda.empty_cache()  # a graph has memory of its own, and cannot reuse what the warm-up left
     # Collecting an earlier run's graph would break this capture.
-    with no_garbage_collection(), _refusing_waits():
+    with no_garbage_collection(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype|The CUDA Graph is empty")
         graph.capture_begin(capture_error_mode="thread_local")  # replay's threads wait for events meanwhile
         try:
-            yield
+            with _refusing_waits():  # not around `capture_begin`, which itself waits
+                yield
         finally:
             graph.capture_end()
 
@@ -147,13 +150,11 @@ def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
 def _refusing_waits() -> Iterator[None]:
     """Torch then raises before CUDA sees the wait, so that the capture can end in good order."""
     before = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype|The CUDA Graph is empty")
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            yield
-        finally:
-            torch.cuda.set_sync_debug_mode(before)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,8 @@ import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import torch
+
 from ..config import layers
 from ..core import user_code
 from ..core.errors import InputError, RunError, StateLost, import_extra, warn
@@ -48,6 +50,8 @@ def launch(
     """Runs training to its end. A run that loses part of its state starts again from its last checkpoint."""
     config, folder = request.config, request.folder
     keep_freed_memory()
+    if torch.cuda.is_initialized():  # collected later, an earlier run's graphs would free memory that this one's use
+        gc.collect()
     limits.require_memory(config, environments.spaces)
     limits.require_shared_memory(config, environments.spaces)
     if config.log.wandb_project:
