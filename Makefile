@@ -53,7 +53,7 @@ install-base: $(VENV)/installed-base
 	@$(BIN)/python -m joyride.runtime.compile_kernels
 
 $(VENV)/installed-base: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Joyride needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "Joyride needs Python 3.11 to 3.14: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@echo "Installing Joyride and its dependencies into $(VENV); the first time takes a few minutes."
 	$(PIP) --upgrade pip setuptools

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -125,8 +124,5 @@ def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) 
             raise
         return run_request(replace(run, folder=run.other_folder, other_folder=None), quiet, callback)
     except Interrupted as stop:
-        # Each signal's default effect, now that the checkpoint is written.
-        if stop.signal_number == signal.SIGINT:
-            raise KeyboardInterrupt from None
-        raise SystemExit(128 + stop.signal_number) from None
+        raise stop.as_exit() from None
     return Result.of(run.folder.name, status.to_dict())

@@ -1,6 +1,7 @@
 """`joyride record`: writes a model's episodes as a Minari dataset."""
 
 import copy
+import os
 import re
 import shutil
 import tempfile
@@ -20,14 +21,32 @@ from ..envs.batch import EnvBatch
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import Step
 from ..envs.serial_batch import SerialBatch
+from ..runtime.signals import Interrupted, StopRequest
+from .dataset_environment import spec_of
 from .models import Trial
+
+_MINARI_NAME = re.compile(r"[-\w]+-v\d+")
 
 
 def record_dataset(trial: Trial, out: Path) -> dict[str, Any]:
     """Returns the episodes' summary. The folder appears only once it is complete."""
     minari, _ = import_extra("minari", "minari"), import_extra("h5py", "minari")
+    if not _MINARI_NAME.fullmatch(out.absolute().name):
+        name = re.sub(r"[^-\w]+", "-", re.sub(r"-v\d+$", "", out.absolute().name))
+        raise InputError(
+            f"Minari needs a name of letters, digits, - and _ with a version, such as {name}-v0, not {out}"
+        )
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists already; choose another --out")
+    stop_request = StopRequest()
+    try:
+        with stop_request.listening():
+            return _record(minari, trial, out, stop_request.check)
+    except Interrupted as stop:
+        raise stop.as_exit() from None
+
+
+def _record(minari: Any, trial: Trial, out: Path, poll: Callable[[], None]) -> dict[str, Any]:
     target = out.absolute()  # an environment may change the working folder
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -37,13 +56,20 @@ def record_dataset(trial: Trial, out: Path) -> dict[str, Any]:
     try:
         (partial / "dataset").mkdir()
         writer = _Writer(minari, partial / "dataset/data")
-        environments = _LoggingMaker(trial.environments, writer.write)
+        environments = _LoggingMaker(trial.environments, writer.write, poll)
         summary = replace(trial, environments=environments).summary()  # type: ignore[arg-type]
-        writer.describe(target.name, trial)
+        writer.describe(_dataset_id(target), trial)
         (partial / "dataset").replace(target)
     finally:
         shutil.rmtree(partial)
     return summary
+
+
+def _dataset_id(folder: Path) -> str:
+    """Minari lists a dataset only if its id is its path below the datasets' folder."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser().resolve()
+    folder = folder.resolve()
+    return folder.relative_to(root).as_posix() if root in folder.parents else folder.name
 
 
 class _RawLog(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -68,9 +94,11 @@ class _LoggedEpisode:
         self,
         maker: EnvironmentMaker,
         done: Callable[["_LoggedEpisode"], None],
+        poll: Callable[[], None],
         rng: np.random.Generator,
         max_frames: int | None,
     ) -> None:
+        self._poll = poll
         self._raw: _RawLog | None = None
         self._environment, self._done = maker.make(rng, max_frames, self._wrap), done
         self.observation_space: spaces.Space[Any] = spaces.Box(0, 255, maker.spaces.frame_shape, np.uint8)
@@ -89,6 +117,7 @@ class _LoggedEpisode:
         return frame
 
     def step(self, action: Any) -> Step:
+        self._poll()
         step = self._environment.step(action)
         self.observations.append(self._observation(step.frame, is_first=step.life_lost))
         self.actions.append(self._raw.action if self._raw else action)
@@ -118,12 +147,15 @@ class _LoggedEpisode:
 
 
 class _LoggingMaker:
-    def __init__(self, maker: EnvironmentMaker, done: Callable[[_LoggedEpisode], None]) -> None:
-        self._maker, self._done = maker, done
-        self.config, self.spaces = maker.config, maker.spaces
+    def __init__(
+        self, maker: EnvironmentMaker, done: Callable[[_LoggedEpisode], None], poll: Callable[[], None]
+    ) -> None:
+        self._maker, self._done, self._poll = maker, done, poll
+        self.config, self.spaces, self.traits = maker.config, maker.spaces, maker.traits
 
     def batch(self, rngs: Sequence[np.random.Generator], max_frames: int | None, single_episode: bool) -> EnvBatch:
-        return SerialBatch([_LoggedEpisode(self._maker, self._done, rng, max_frames) for rng in rngs], single_episode)
+        episodes = [_LoggedEpisode(self._maker, self._done, self._poll, rng, max_frames) for rng in rngs]
+        return SerialBatch(episodes, single_episode)
 
 
 class _Writer:
@@ -147,11 +179,14 @@ class _Writer:
         )
         self._storage.update_episodes([buffer])
 
-    def describe(self, name: str, trial: Trial) -> None:
+    def describe(self, dataset_id: str, trial: Trial) -> None:
         what = f"{trial.config.env.id}, by a model of {trial.config.preset} after {trial.model.agent_steps:,} steps"
+        spec = spec_of(trial.config.env, trial.config.eval.max_episode_frames or trial.config.env.max_episode_frames)
+        if spec is not None:
+            self._storage.update_metadata({"env_spec": spec.to_json()})
         self._storage.update_metadata(
             {
-                "dataset_id": re.sub(r"[^\w.-]+", "-", name),
+                "dataset_id": dataset_id,
                 "minari_version": self._minari.__version__,
                 "algorithm_name": trial.config.algo.name,
                 "description": f"Episodes of {what}.",

@@ -118,7 +118,7 @@ class Cluster(OnRay):
         else:
             resources = {f"node:{next(self._addresses[role is Replica])}": 0.001}
             self._roles[actor := _Process.options(num_cpus=0, resources=resources).remote()] = role
-        started = actor.build.remote(self._code, ray.cloudpickle.dumps((role, arguments)))
+        started = actor.build.remote(self._joyride, self._code, ray.cloudpickle.dumps((role, arguments)))
         return _RayWorker(actor, _RayCall(started, self._watch), self._watch)
 
     def free_cpus(self) -> int:

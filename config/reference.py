@@ -1,4 +1,4 @@
-"""Each key's default and meaning, read from the tables of docs/settings.md, which `settings.md` here links to."""
+"""Each key's default and meaning, read from the tables of docs/settings.md, which the wheel holds too."""
 
 import re
 from importlib import resources
@@ -16,7 +16,7 @@ class Setting(NamedTuple):
 
 def settings() -> list[Setting]:
     found, heading, scope = [], "", ""
-    for line in resources.files(__package__).joinpath("settings.md").read_text("utf-8").splitlines():
+    for line in resources.files("joyride").joinpath("docs/settings.md").read_text("utf-8").splitlines():
         if line.startswith("## "):
             heading, scope = line.removeprefix("## "), ""
         elif line.startswith("For "):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -34,6 +34,7 @@ class Logs:
     def __init__(
         self,
         locate: Callable[[], Path],
+        agent_steps: int,
         sizes: Mapping[str, int],
         warn: Callable[[str], None],
         mirror: WandbMirror | None,
@@ -49,6 +50,8 @@ class Logs:
         # A new file, because a running TensorBoard would not notice that an old one was truncated.
         self._events = f"tensorboard/events.out.tfevents.{time.time_ns()}.joyride"
         self._event(Event(file_version="brain.Event:2"))
+        # Makes an open page drop the points that it has from this step on.
+        self._event(Event(step=agent_steps + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def episodes(self, episodes: Sequence[Episode], seconds: float) -> None:
         rows = [

@@ -27,8 +27,10 @@ class Recorder:
         self._log_sizes: dict[str, int] = {}
         self._unseen_keys, self._episode_count = list(info.env.info_keys), 0
 
-    def open(self, locate: Callable[[], Path], warn: Callable[[str], None], mirror: WandbMirror | None) -> None:
-        self.logs, self._warn = Logs(locate, self._log_sizes, warn, mirror), warn
+    def open(
+        self, locate: Callable[[], Path], agent_steps: int, warn: Callable[[str], None], mirror: WandbMirror | None
+    ) -> None:
+        self.logs, self._warn = Logs(locate, agent_steps, self._log_sizes, warn, mirror), warn
         self.episodes([])
 
     def episodes(self, episodes: Sequence[Episode]) -> None:

@@ -1,22 +1,28 @@
 """Mirrors the TensorBoard logs to Weights & Biases, which its environment variables, such as WANDB_MODE, configure."""
 
+import contextlib
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from ..core.errors import InputError, import_extra
+from ..core.errors import InputError, import_extra, warn
 from .status import RunInfo
 
 _AXIS = "agent_steps"  # W&B's built-in step must never decrease, but evaluations arrive late
 
 
 class WandbMirror:
-    def __init__(self, project: str, info: RunInfo, folder: Path, run_id: str) -> None:
+    """The run folder has all the logs, so a failure of W&B ends the mirror, and not the run."""
+
+    def __init__(self, project: str, info: RunInfo, folder: Path, wandb_id: str, is_resumed: bool) -> None:
         self._wandb = import_extra("wandb", "wandb")
+        self._run: Any = None
+        self._has_failed = False
         try:
             self._run = self._wandb.init(
                 project=project,
-                id=run_id,
+                id=wandb_id,
                 name=folder.absolute().name,
                 dir=folder,
                 config={key: value for key, value in info.settings.items() if not key.startswith("layout.")},
@@ -25,15 +31,38 @@ class WandbMirror:
                 reinit="create_new",
                 settings=self._wandb.Settings(console="off", silent=True),
             )
-        except self._wandb.Error as error:
-            raise InputError(f"log.wandb_project: {' '.join(str(error).split())}") from None
-        self._run.define_metric("*", step_metric=_AXIS)
+            self._run.define_metric("*", step_metric=_AXIS)
+        except (self._wandb.Error, OSError) as error:
+            if not is_resumed and self._is_the_users_to_mend(error):
+                raise InputError(f"log.wandb_project: {' '.join(str(error).split())}") from None
+            self._give_up(error)
 
     def scalars(self, agent_steps: int, values: Mapping[str, float]) -> None:
-        self._run.log({**values, _AXIS: agent_steps})
+        if not self._has_failed:
+            with self._surviving():
+                self._run.log({**values, _AXIS: agent_steps})
 
     def clip(self, agent_steps: int, name: str, gif: bytes) -> None:
-        self._run.log({name: self._wandb.Video(io.BytesIO(gif), format="gif"), _AXIS: agent_steps})
+        if not self._has_failed:
+            with self._surviving():
+                self._run.log({name: self._wandb.Video(io.BytesIO(gif), format="gif"), _AXIS: agent_steps})
 
     def close(self, failed: bool) -> None:
-        self._run.finish(exit_code=int(failed))
+        if self._run is not None:
+            with self._surviving():
+                self._run.finish(exit_code=int(failed))
+
+    def _is_the_users_to_mend(self, error: Exception) -> bool:
+        return isinstance(error, self._wandb.errors.UsageError | self._wandb.errors.AuthenticationError)
+
+    @contextlib.contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the death of W&B's own process raises several kinds
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        if not self._has_failed:
+            warn(f"W&B failed ({' '.join(str(error).split())}); the run goes on, and logs only to its folder")
+        self._has_failed = True

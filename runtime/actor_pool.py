@@ -129,7 +129,7 @@ class ActorPool(abc.ABC):
             slot.worker.call("work_ahead", request.round_index, request.weights, request.group).result()
 
     def use_new_nodes(self) -> None:
-        """Starts actors on CPUs that a cluster has gained, and gives them groups once they are up."""
+        """Starts actors on CPUs that a cluster has gained, gives them groups once they are up, and asks for more."""
         # The GPUs were shared out among the first actors.
         if time.monotonic() - self._checked_at < _GROWTH_CHECK_SECONDS or self._config.acts_on_gpu:
             return
@@ -150,6 +150,7 @@ class ActorPool(abc.ABC):
             fitting = self._host.free_cpus() // (1 + self._host.env_workers)
             self._starting = [self._spawn(has_cpu=True) for _ in range(min(room, fitting))]
             self._started_at = self._checked_at
+        self._host.ask_for_room(max(0, room - len(self._starting)))
 
     def stop(self) -> None:
         if workers := [slot.worker for slot in self._slots if not self._is_stopped]:

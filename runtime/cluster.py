@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import warnings
@@ -31,6 +32,7 @@ from .resources import (
 from .variables import variables_set
 
 _MIN_OBJECT_STORE_BYTES = 256 * 2**20
+_MAX_MACOS_OBJECT_STORE_BYTES = 2 * 2**30  # Ray refuses more there, and spills the rest to disk
 _MAX_SOCKET_FOLDER_LENGTH = 20  # Ray's socket paths have to fit in 107 bytes
 _CONNECT_SECONDS = 10
 
@@ -67,7 +69,7 @@ def connected(
         else:
             stack.enter_context(joined(layout.address))
             if not may_lack_nodes:
-                require_resources(stack, config, cuda, warn, poll)
+                require_resources(config, cuda, warn, poll)
             if config.acts_on_gpu:
                 actors, sharing = gpu_actor_counts(config, cuda, may_lack_nodes)
             else:
@@ -76,7 +78,9 @@ def connected(
             if reserved_learner_gpus(config, cuda):
                 hold_own_gpu(stack)
         env_workers = env_worker_count(config, actors, cores, step_seconds)
-        yield OnRay(actors, layout.address != "local", RayWatch(processes, _shut_down), sharing, env_workers)
+        host = OnRay(actors, layout.address != "local", RayWatch(processes, _shut_down), sharing, env_workers)
+        stack.callback(host.ask_for_room, actors=0)  # the calling program may stay on the cluster
+        yield host
 
 
 @contextlib.contextmanager
@@ -88,6 +92,11 @@ def joined(address: str) -> Iterator[None]:
         yield
 
 
+def object_store_bytes(bytes_in_flight: int) -> int:
+    wanted = max(_MIN_OBJECT_STORE_BYTES, 3 * bytes_in_flight)
+    return min(wanted, _MAX_MACOS_OBJECT_STORE_BYTES) if sys.platform == "darwin" else wanted
+
+
 def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int, warn: Callable[[str], None]) -> None:
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = tempfile.mkdtemp(prefix="joyride", dir=parent)
@@ -97,7 +106,7 @@ def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int
     reaper = stack.enter_context(subprocess.Popen(reap, stdin=subprocess.PIPE, process_group=0))
     stack.callback(ray_compat.forget_token)
     stack.callback(_shut_down)
-    store_bytes = max(_MIN_OBJECT_STORE_BYTES, 3 * bytes_in_flight)
+    store_bytes = object_store_bytes(bytes_in_flight)
     free = free_shared_memory()
     on_disk = free is not None and free < 1.1 * store_bytes
     if free is not None and on_disk:
@@ -136,7 +145,10 @@ def _join(address: str) -> None:
         with variables_set(ray_compat.QUIET):
             _init(address=address)
     except (OSError, OverflowError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
+        problem = " ".join(str(error).split())
+        if type(error) is ConnectionError:  # all that an older Ray says of a wrong token
+            problem += " Check that RAY_AUTH_TOKEN holds the cluster's token"
+        raise InputError(f"cannot join the Ray cluster at {address}: {problem}") from None
 
 
 def _init(**options: object) -> None:

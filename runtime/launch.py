@@ -102,7 +102,7 @@ def _rolling_back(run: Run) -> Iterator[None]:
 
 
 def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
-    config, folder = run.config, run.folder
+    folder = run.folder
     with _metrics(run, display), folder.claimed(display.warn) as run_id:
         if not request.overwrite and folder.stored_config() != request.stored:
             raise FolderTaken(f"{folder.name} was just taken by another run; choose another --run-dir")
@@ -123,10 +123,8 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
             with _rolling_back(run):
                 run.start(host, folder.instance_id(run_id))
             _store(run, request, display)
-            project = config.log.wandb_project
-            if mirror := WandbMirror(project, run.info, folder.location, run_id) if project else None:
-                stack.callback(lambda: mirror.close(failed=run.state == "failed"))
-            run.recorder.open(lambda: folder.path, display.warn, mirror)
+            mirror = stack.enter_context(_mirror(run, folder.instance_id(run_id)))
+            run.recorder.open(lambda: folder.path, run.agent_steps, display.warn, mirror)
             with reporting(lambda: folder.path, display, run.status) as report:
                 _train_or_save(run, display, report)
         display.say(closing_lines(run))
@@ -247,6 +245,18 @@ def _metrics(run: Run, display: Display) -> Iterator[None]:
             server = prometheus.serving(host, port, lambda: prometheus.run_metrics(run.info, run.stats()))
             display.say(f"metrics at {stack.enter_context(server)}")
         yield
+
+
+@contextlib.contextmanager
+def _mirror(run: Run, instance_id: str) -> Iterator[WandbMirror | None]:
+    if not (project := run.config.log.wandb_project):
+        yield None
+        return
+    mirror = WandbMirror(project, run.info, run.folder.location, instance_id, is_resumed=run.agent_steps > 0)
+    try:
+        yield mirror
+    finally:
+        mirror.close(failed=run.state == "failed")
 
 
 @contextlib.contextmanager

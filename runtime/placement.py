@@ -17,6 +17,7 @@ from ..core.errors import RunError
 from ..core.machine import usable_cpus, usable_memory
 from .command import Command, NodeLost
 from .ray_compat import free_resources_by_node
+from .same_joyride import Digests, own_digests, require_same
 
 _PROBE_SECONDS = 60
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -71,7 +72,8 @@ class RemoteProcess:
         is_here = any(
             each["NodeID"] == node.id and each["NodeManagerHostname"] == socket.gethostname() for each in ray.nodes()
         )
-        self._started = self._actor.start.remote(command, dict(os.environ) if is_here else None, gpus > 0)
+        variables = dict(os.environ) if is_here else None
+        self._started = self._actor.start.remote(own_digests(), command, variables, gpus > 0)
         self._exit_status, self._is_terminated = self._actor.wait.remote(self._started), False
 
     def poll(self) -> int | None:
@@ -94,7 +96,8 @@ class RemoteProcess:
 
 @ray.remote(num_cpus=0, max_concurrency=2)  # type: ignore[call-overload]
 class _Parent:
-    def start(self, command: Command, variables: Mapping[str, str] | None, has_gpu: bool) -> None:
+    def start(self, joyride: Digests, command: Command, variables: Mapping[str, str] | None, has_gpu: bool) -> None:
+        require_same(joyride)
         self._raylet = os.getppid()
         gpu = {_GPU_VARIABLE: os.environ[_GPU_VARIABLE]} if has_gpu else {}
         # Ray kills an actor's children along with it. A grandchild is left to notice that its stdin closed, and save.

@@ -1,4 +1,4 @@
-"""Every use of Ray's private names. They are why pyproject.toml allows only one minor version of Ray."""
+"""Every use of Ray's private names. They are why pyproject.toml allows only versions of Ray that were checked."""
 
 import contextlib
 import functools

@@ -14,6 +14,8 @@ from ..core.errors import InputError, RunError
 from ..core.machine import keep_freed_memory, no_garbage_collection
 from .ray_compat import free_resources_by_node
 from .ray_watch import RayWatch
+from .resources import has_autoscaler
+from .same_joyride import Digests, own_digests, require_same
 from .shipping import UserCode
 from .workers import Call, RayDied, Worker, WorkerLost, this_process
 
@@ -32,6 +34,9 @@ class OnRay:
         self.env_workers = env_workers
         self.actors, self.actors_per_gpu, self._watch = actors, actors_per_gpu or actors, watch
         self._is_cluster = is_cluster  # a private Ray reserves nothing, so it takes more workers than it has cores
+        self._joyride = own_digests() if is_cluster else {}
+        self._can_grow = is_cluster and has_autoscaler()
+        self._demands: list[Any] = []
         self._code = ray.put(UserCode.of_this_process(ray.cloudpickle.dumps(user_code.FROM_MAIN)))
 
     def spawn(self, role: Callable[..., object], *arguments: Any, cpus: int = 0, gpus: float = 0) -> Worker:
@@ -40,13 +45,24 @@ class OnRay:
         reserved = {"num_cpus": cpus, "num_gpus": gpus, "memory": 2**20} if self._is_cluster else {"num_cpus": 0}
         with self._watch.calling():
             actor = _Process.options(scheduling_strategy="SPREAD", **reserved).remote()  # type: ignore[attr-defined]
-            started = actor.build.remote(self._code, ray.cloudpickle.dumps((role, arguments)))
+            started = actor.build.remote(self._joyride, self._code, ray.cloudpickle.dumps((role, arguments)))
         return _RayWorker(actor, _RayCall(started, self._watch), self._watch)
 
     def free_cpus(self) -> int:
         each = 1 + self.env_workers
         nodes = free_resources_by_node().values() if self._is_cluster else []
         return sum(int(node.get("CPU", 0)) // each * each for node in nodes)
+
+    def ask_for_room(self, actors: int) -> None:
+        """Each is a task that waits for an actor's CPUs. It ends as soon as it has them, which leaves them free."""
+        if not self._can_grow:
+            return
+        with contextlib.suppress(RayError):
+            _, waiting = ray.wait(self._demands, num_returns=max(1, len(self._demands)), timeout=0)
+            for surplus in waiting[actors:]:
+                ray.cancel(surplus)
+            demand = _demand.options(num_cpus=1 + self.env_workers)
+            self._demands = waiting[:actors] + [demand.remote() for _ in range(actors - len(waiting))]
 
     def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
         references = [call.reference for call in calls if isinstance(call, _RayCall)]
@@ -70,10 +86,16 @@ class OnRay:
                 ray.kill(actor)
 
 
+@ray.remote(max_retries=0)
+def _demand() -> None:
+    pass
+
+
 @ray.remote
 class _Process:
-    def build(self, code: UserCode, role_and_arguments: bytes) -> tuple[str, int]:
+    def build(self, joyride: Digests, code: UserCode, role_and_arguments: bytes) -> tuple[str, int]:
         """Builds the role. It is unpickled only after the user's code is installed, since it may refer to that code."""
+        require_same(joyride)
         keep_freed_memory()
         try:
             code.install()
@@ -85,6 +107,8 @@ class _Process:
         return this_process()
 
     def call(self, request: tuple[Any, ...], *fetched: Any) -> Any:
+        if not hasattr(self, "_role"):
+            raise RunError("a worker could not be built")  # `build` has raised the reason
         method, *arguments = request
         values = iter(fetched)
         return getattr(self._role, method)(*(next(values) if each is Ellipsis else each for each in arguments))

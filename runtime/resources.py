@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 
 import ray
-import ray.autoscaler.sdk
 import ray.util.scheduling_strategies
 from ray.exceptions import RayError
 
@@ -16,12 +15,11 @@ from .cores import actor_count, cpus_of_each, env_worker_count, learner_cores
 from .ray_compat import free_resources_by_node
 
 _GROWTH_SECONDS = 120
+_PLACEMENT_SECONDS = 0.1
 _RESERVE_SECONDS = 20
 
 
-def require_resources(
-    stack: contextlib.ExitStack, config: Config, cuda: bool, warn: Callable[[str], None], poll: Callable[[], None]
-) -> None:
+def require_resources(config: Config, cuda: bool, warn: Callable[[str], None], poll: Callable[[], None]) -> None:
     """Raises if the cluster lacks the run's resources, for which Ray would wait for ever.
 
     Waits for a while first if the cluster is starting, is busy or can grow.
@@ -37,17 +35,28 @@ def require_resources(
             time.sleep(1)
         return False
 
-    def require(kind: str, needed: int, who: str) -> None:
+    def grow(kind: str, sizes: list[int]) -> None:
+        """An autoscaler adds nodes for a pending group. Its one `request_resources` would erase other jobs'."""
+        group = ray.util.placement_group([{kind: size} for size in sizes])
+        try:
+            wait_until(lambda: group.wait(_PLACEMENT_SECONDS), f"the cluster to grow to {sum(sizes)} free {kind}s")
+        finally:
+            ray.util.remove_placement_group(group)
+        time.sleep(1)  # for the nodes to report that the group's resources are free again
+
+    def require(kind: str, sizes: list[int], who: str) -> None:
+        """Each of `sizes` is what one worker needs on one node."""
+
         def free() -> float:
             return float(ray.available_resources().get(kind, 0))
 
-        if free() >= needed:
-            return
-        total = ray.cluster_resources().get(kind, 0)
-        if can_grow := _has_autoscaler():
-            stack.callback(ray.autoscaler.sdk.request_resources, bundles=[])  # a request would outlive the run
-            ray.autoscaler.sdk.request_resources(bundles=[{kind: 1}] * needed)
-        if not ((can_grow or total >= needed) and wait_until(lambda: free() >= needed, f"{needed} free {kind}s")):
+        needed = sum(sizes)
+        if has_autoscaler() and not _fit(kind, sizes):
+            grow(kind, sizes)
+        elif ray.cluster_resources().get(kind, 0) >= needed:
+            wait_until(lambda: free() >= needed, f"{needed} free {kind}s")
+        if free() < needed:
+            total = ray.cluster_resources().get(kind, 0)
             raise InputError(f"{who} need {needed} {kind}s, but the cluster has {free():g} available of {total:g}")
 
     layout, actors = config.layout, config.layout.actors or 1
@@ -56,7 +65,8 @@ def require_resources(
     who = f"{actors} actors" + (f" and {layout.learners} learners" if layout.learners > 1 else "")
     if each := _least_cpus(config) - 1:
         who += f", with {each} stepping processes for each actor,"
-    require("CPU", actors * _least_cpus(config) + layout.learners - 1, who)  # Ray does not count the driver's CPU
+    other_learners = [1] * (layout.learners - 1)  # Ray does not count the driver's CPU
+    require("CPU", [_least_cpus(config)] * actors + other_learners, who)
     if each and (fitting := sum(free // (1 + each) for free in _free_cpus_by_node(config))) < actors:
         raise InputError(
             f"an actor and its {each} stepping processes need {1 + each} CPUs on one node, and the cluster has room "
@@ -65,7 +75,14 @@ def require_resources(
     learner_gpus, actor_gpus = reserved_learner_gpus(config, cuda), int(config.acts_on_gpu)
     if learner_gpus or actor_gpus:
         users = [f"{layout.learners} learners"] * bool(learner_gpus) + ["actors on a GPU"] * actor_gpus
-        require("GPU", learner_gpus + actor_gpus, " and ".join(users))
+        require("GPU", [1] * (learner_gpus + actor_gpus), " and ".join(users))
+
+
+def _fit(kind: str, sizes: list[int]) -> bool:
+    """Whether the workers fit on the nodes now. All but the largest have size 1."""
+    free = [int(node.get(kind, 0)) for node in free_resources_by_node().values()]
+    largest = max(sizes)
+    return sum(free) >= sum(sizes) and sum(each // largest for each in free) >= sizes.count(largest)
 
 
 def cpu_actor_count(config: Config) -> int:
@@ -148,5 +165,6 @@ class _GpuHolder:
         return str(ray.get_gpu_ids()[0])
 
 
-def _has_autoscaler() -> bool:
+def has_autoscaler() -> bool:
+    """KubeRay and `ray up` label their nodes."""
     return any(node["Labels"].get("ray.io/node-group") for node in ray.nodes())

@@ -14,6 +14,10 @@ class Interrupted(BaseException):
     def __init__(self, signal_number: int) -> None:
         self.signal_number = signal_number
 
+    def as_exit(self) -> BaseException:
+        """The signal's usual effect, for when all is saved or cleaned up."""
+        return KeyboardInterrupt() if self.signal_number == signal.SIGINT else SystemExit(128 + self.signal_number)
+
 
 class StopRequest:
     def __init__(self) -> None:

@@ -55,6 +55,9 @@ class Host(Protocol):
     def free_cpus(self) -> int:
         """The CPUs that new actors could take in a cluster, which can gain nodes. 0 on any other host."""
 
+    def ask_for_room(self, actors: int) -> None:
+        """Shows a cluster's autoscaler how many more actors the run could use."""
+
     def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
         """Whether each call has returned. Waits up to `wait_seconds` for `count` of them."""
 
@@ -108,6 +111,9 @@ class InProcess:
 
     def free_cpus(self) -> int:
         return 0
+
+    def ask_for_room(self, actors: int) -> None:
+        pass
 
     def ready(self, calls: Sequence[Call], count: int, wait_seconds: float) -> list[bool]:
         return [True] * len(calls)

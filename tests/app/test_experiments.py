@@ -169,7 +169,7 @@ def test_minari_loads_a_record_whose_greedy_actions_repeat_its_episodes(tmp_path
     dataset, policy = minari.load_dataset("mine-v0"), joyride.load(folder)
     assert [episode.rewards.sum() for episode in dataset] == pytest.approx(summary["scores"])
 
-    real = joyride.core.user_code.find(env)() if ":" in env else gymnasium.make(env)
+    real = dataset.recover_environment()
     assert (dataset.observation_space, dataset.action_space) == (real.observation_space, real.action_space)
     for episode, metadata in zip(dataset, dataset.storage.get_episode_metadata(range(3)), strict=True):
         observations = [real.reset(seed=int(metadata["seed"]))[0]]
@@ -190,13 +190,17 @@ def test_minari_loads_a_record_whose_greedy_actions_repeat_its_episodes(tmp_path
 def test_an_atari_record_holds_the_agents_frames_and_never_replaces_a_folder(tmp_path, capsys):
     given = {"env.count": 1, "algo.rollout_steps": 8, "env.max_episode_frames": 200}
     folder = train(tmp_path / "run", "pong", None, given, steps=8).run_dir
-    cli_results.record(folder, tmp_path / "set", episodes=2)
-    first, _ = minari.MinariDataset(tmp_path / "set/data")
+    cli_results.record(folder, tmp_path / "set-v0", episodes=2)
+    first, _ = dataset = minari.MinariDataset(tmp_path / "set-v0/data")
+    game = dataset.recover_environment()
+    assert game.reset(seed=0)[0] in dataset.observation_space
+    ends = [game.step(0)[3] for _ in range(50)]
+    assert (ends[0], any(ends)) == (False, True)
     assert first.observations.shape == (len(first.actions) + 1, *Model.load(folder).spaces.frame_shape)
     assert (first.truncations[-1], (first.observations[0] != first.observations[-1]).any()) == (True, True)
     with pytest.raises(joyride.InputError, match="exists already"):
-        joyride.record(folder, tmp_path / "set")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["run", "set"]
+        joyride.record(folder, tmp_path / "set-v0")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run", "set-v0"]
 
     capsys.readouterr()
     cli_results.evaluate(folder, 1, env="ALE/Pong-v5", as_json=True)

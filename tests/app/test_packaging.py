@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import zipfile
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from tests.making import status_of
 from tests.processes import ROOT
@@ -30,7 +32,7 @@ def test_an_install_outside_the_checkout_trains_pong(tmp_path, form):
         with zipfile.ZipFile(wheel) as archive:
             parts = {part for name in archive.namelist() for part in name.split("/")}
         assert {"algorithms", "ppo-fast.toml", *(file.name for file in (ROOT / "monitor/data").iterdir())} <= parts
-        assert not parts & {"tests", "docs", "benchmarks", "examples", "deploy"}
+        assert not parts & {"tests", "usage.md", "benchmarks", "examples", "deploy"}
         pip("install", "--target", site, wheel)
     else:
         run("sh", "-c", "git init && git add . && git -c user.name=a -c user.email=a@a.test commit -m a", cwd=source)
@@ -61,3 +63,16 @@ def test_a_floor_is_the_first_version_that_works_beside_our_numpy_and_protobuf(n
     requirements = map(Requirement, project["dependencies"] + project["optional-dependencies"]["wandb"])
     (allowed,) = (each.specifier for each in requirements if each.name == name)
     assert list(allowed.filter([last_unusable, first_usable])) == [first_usable]
+
+
+def test_no_file_is_a_link_since_git_on_windows_makes_none():
+    folders = [path.parent for path in ROOT.glob("*/__init__.py")]
+    assert [path for folder in folders for path in folder.rglob("*") if path.is_symlink()] == []
+
+
+@pytest.mark.parametrize("minor", [10, 11, 14, 15])
+def test_make_refuses_the_pythons_that_pip_would(minor):
+    (check,) = re.findall(r"-c '(.*version_info.*)'", (ROOT / "Makefile").read_text())
+    made = subprocess.run([sys.executable, "-S", "-c", check.replace("sys.version_info", f"(3, {minor}, 0)")])
+    allowed = SpecifierSet(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"])
+    assert (made.returncode == 0) == (f"3.{minor}" in allowed) == (minor in (11, 14))

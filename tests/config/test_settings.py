@@ -8,7 +8,6 @@ from joyride.config.files import read_assignments
 from joyride.core.numbers import parse_count
 from joyride.core.schedules import Schedule
 from tests.making import config_for
-from tests.processes import ROOT
 
 
 @pytest.mark.parametrize("text", ["2e6", "2M", "2m", "2000k", "2_000_000", "0.002B", 2e6, 2_000_000])
@@ -117,7 +116,6 @@ def test_learner_threads_do_not_depend_on_the_actors():
 
 
 def test_the_docs_list_exactly_the_settings_that_exist():
-    assert (ROOT / "config/settings.md").read_text() == (ROOT / "docs/settings.md").read_text()
     assert sorted(setting.key for setting in reference.settings()) == sorted(layers.built_in_keys())
 
 

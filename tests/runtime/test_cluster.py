@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,8 +12,10 @@ import sys
 import psutil
 import pytest
 
+from joyride import InputError
+from joyride.runtime import same_joyride
 from tests.making import QUIET, SMALL_Q, as_flags, status_of, train
-from tests.processes import free_port, metric, wait_until
+from tests.processes import ROOT, free_port, metric, wait_until
 
 # In a process of its own, since Ray keeps the first token that a process sees. Each line of input adds a node.
 CLUSTER = """
@@ -276,3 +279,85 @@ def test_an_actor_reserves_its_node_for_its_stepping_processes(cluster, launcher
         assert cluster.of(status, "env_worker") == [raylet for raylet in cluster.raylets for _ in range(3)]
         run.process.terminate()
         run.finish(143)
+
+
+ASKED = """
+import signal, sys, time
+import joyride, ray
+from ray.autoscaler.v2.sdk import get_cluster_status
+
+def asked(cpus):
+    for _ in range(100):
+        demands = get_cluster_status(sys.argv[1]).resource_demands
+        bundles = [each for demand in demands.ray_task_actor_demand for each in demand.bundles_by_count]
+        if sum(each.bundle.get("CPU", 0) * each.count for each in bundles) == cpus:
+            return True
+        time.sleep(0.02)
+
+def watch(event):
+    if wanted and asked(wanted[0]):
+        print("asked for", wanted.pop(0), flush=True)
+    if not wanted:
+        event.stop()
+
+ray.init(sys.argv[1])
+wanted = [3, 2]
+signal.alarm(200)
+given = {"env.count": 5, "env.group_size": 1, "eval.every_steps": 0, "log.every_steps": 1, "layout.env_workers": 0}
+joyride.train("CartPole-v1", "a2c", settings=given, address=sys.argv[1], callback=watch, quiet=True)
+print("withdrawn", any(asked(0) for _ in range(5)))
+"""
+
+
+@pytest.fixture
+def autoscaled(monkeypatch):
+    """Marks the nodes of a later `cluster` as KubeRay does. The test is the autoscaler."""
+    monkeypatch.setenv("RAY_NODE_TYPE_NAME", "workers")
+    monkeypatch.setenv("RAY_enable_autoscaler_v2", "1")
+
+
+@pytest.mark.slow
+def test_a_run_asks_an_autoscaler_for_the_actors_that_it_lacks_until_it_ends(autoscaled, cluster, tmp_path):
+    command, env = [sys.executable, "-c", ASKED, cluster.address], os.environ | cluster.env
+    with subprocess.Popen(command, env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as driver:
+        assert driver.stdout.readline() == "asked for 3\n"
+        cluster.add()
+        assert driver.stdout.read() == "asked for 2\nwithdrawn True\n"
+
+
+@pytest.mark.slow
+def test_a_run_waits_for_an_autoscaler_to_add_the_cpus_that_it_cannot_start_without(autoscaled, cluster, launcher):
+    flags = "--address", cluster.address, "--actors", 3, "--steps", 150, *as_flags(GIVEN)
+    run = launcher.start("train", "CartPole-v1", *flags, env=cluster.env)
+    wait_until(lambda: "for the cluster to grow to 3 free CPUs" in run.stderr, "the run to ask")
+    cluster.add()
+    run.finish()
+
+
+@pytest.mark.slow
+def test_a_driver_whose_joyride_is_not_the_nodes_is_refused(cluster, launcher, tmp_path):
+    copy = shutil.copytree(ROOT, tmp_path / "site/joyride", ignore=shutil.ignore_patterns(".*", "tests", "runs"))
+    with (copy / "algorithms/ppo.py").open("a") as file:
+        file.write("CHANGED = True\n")
+    env = cluster.env | {"PYTHONPATH": os.pathsep.join([str(copy.parent), os.environ.get("PYTHONPATH", "")])}
+    run = launcher.run("train", "CartPole-v1", "--address", cluster.address, *as_flags(GIVEN), env=env, expected=2)
+    assert "is not the driver's: algorithms/ppo.py differs" in run.stderr
+
+
+def test_line_endings_do_not_make_another_joyride_but_an_edit_does(tmp_path, monkeypatch):
+    digests = {"core/seeds.py": same_joyride.own_digests()["core/seeds.py"]}
+    monkeypatch.setattr(same_joyride, "_ROOT", tmp_path)
+    (tmp_path / "core").mkdir()
+    (tmp_path / "core/seeds.py").write_bytes((ROOT / "core/seeds.py").read_bytes().replace(b"\n", b"\r\n"))
+    same_joyride.require_same(digests)
+    (tmp_path / "core/seeds.py").write_text("")
+    with pytest.raises(InputError, match=r"core/seeds\.py differs"):
+        same_joyride.require_same(digests)
+
+
+@pytest.mark.parametrize(("platform", "gibibytes"), [("linux", 6), ("darwin", 2)])
+def test_the_object_store_is_no_larger_than_macos_allows(monkeypatch, platform, gibibytes):
+    from joyride.runtime.cluster import object_store_bytes
+
+    monkeypatch.setattr(sys, "platform", platform)
+    assert object_store_bytes(2 * 2**30) == gibibytes * 2**30

@@ -1,0 +1,100 @@
+"""What Minari, W&B and TensorBoard need of Joyride."""
+
+import os
+import shutil
+import signal
+from unittest import mock
+
+import gymnasium
+import minari
+import pytest
+import wandb
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+import joyride
+from joyride.monitor.logs import Logs
+from tests.making import resume, train
+
+TINY = {"env.count": 1, "algo.rollout_steps": 8, "log.every_steps": 8}
+MIRRORED = TINY | {"log.wandb_project": "trial"}
+
+
+class Terminated(gymnasium.Wrapper):
+    def step(self, action):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return super().step(action)
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    given = TINY | {"env.kwargs.map_name": "8x8", "env.max_episode_frames": 7}
+    return train(tmp_path_factory.mktemp("lake"), "FrozenLake-v1", "a2c", given, steps=8).run_dir
+
+
+@pytest.fixture
+def wandb_init(monkeypatch):
+    monkeypatch.setattr(wandb, "init", mock.Mock())
+    return wandb.init
+
+
+def test_minari_lists_a_dataset_in_a_namespace_and_recovers_its_environment(lake, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    joyride.record(lake, tmp_path / "team/lake-v0", episodes=1)
+    assert list(minari.list_local_datasets()) == ["team/lake-v0"]
+    env = minari.load_dataset("team/lake-v0").recover_environment()
+    assert (env.spec.id, env.observation_space.n, env.spec.max_episode_steps) == ("FrozenLake-v1", 64, 7)
+
+
+def test_a_recovered_environment_has_the_runs_wrappers(lake, tmp_path):
+    wrappers = [{"name": "gymnasium.wrappers:ClipReward", "kwargs": {"min_reward": 3}}]
+    joyride.record(lake, tmp_path / "lake-v0", episodes=1, settings={"env.wrappers": wrappers})
+    env = minari.MinariDataset(tmp_path / "lake-v0/data").recover_environment()
+    env.reset()
+    assert (env.observation_space.n, env.step(0)[1]) == (64, 3)
+
+
+@pytest.mark.parametrize(("name", "advice"), [("mine", "mine-v0"), ("my 1.5-v2", "my-1-5-v0")])
+def test_a_name_that_would_break_minaris_listing_is_refused(lake, tmp_path, name, advice):
+    with pytest.raises(joyride.InputError, match=f"such as {advice},"):
+        joyride.record(lake, tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_terminated_recording_leaves_nothing(lake, tmp_path):
+    with pytest.raises(SystemExit, match="143"):
+        joyride.record(lake, tmp_path / "lake-v0", settings={"env.wrappers": [f"{__name__}:Terminated"]})
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_resume_keeps_its_wandb_run_and_a_copy_gets_its_own(tmp_path, wandb_init):
+    train(tmp_path / "run", "CartPole-v1", "a2c", MIRRORED, steps=8)
+    resume(shutil.copytree(tmp_path / "run", tmp_path / "copy"), steps=16)
+    resume((tmp_path / "run").rename(tmp_path / "renamed"), steps=16)
+    first, copied, resumed = (call.kwargs["id"] for call in wandb_init.call_args_list)
+    assert first == resumed != copied
+
+
+def test_only_a_new_runs_own_mistake_with_wandb_stops_it(tmp_path, wandb_init, capsys):
+    wandb_init.side_effect = wandb.errors.AuthenticationError("wrong key")
+    with pytest.raises(joyride.InputError, match="wrong key"):
+        train(tmp_path, "CartPole-v1", "a2c", MIRRORED, steps=8)
+
+    wandb_init.side_effect = wandb.errors.CommError("timed out")
+    assert train(tmp_path, "CartPole-v1", "a2c", MIRRORED, steps=8).agent_steps == 8
+    wandb_init.side_effect = wandb.errors.AuthenticationError("cannot verify the key")
+    assert resume(tmp_path, steps=16).agent_steps == 16
+    wandb_init.side_effect = None
+    wandb_init.return_value.log.side_effect = wandb_init.return_value.finish.side_effect = BrokenPipeError
+    assert resume(tmp_path, steps=40).agent_steps == 40
+    assert capsys.readouterr().err.count("W&B failed") == 3
+
+
+def test_an_open_tensorboard_drops_the_steps_that_a_resume_takes_again(tmp_path):
+    logs = Logs(lambda: tmp_path, 0, {}, print, None)
+    logs.metrics(10, 0, 0, {"loss": 1})
+    checkpoint = logs.synced_sizes()
+    logs.metrics(20, 0, 0, {"loss": 2})
+    logs.metrics(30, 0, 0, {"loss": 3})
+    page = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    Logs(lambda: tmp_path, 10, checkpoint, print, None).metrics(20, 0, 0, {"loss": 2})
+    assert [point.step for point in page.Reload().Tensors("train/loss")] == [10, 20]
