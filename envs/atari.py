@@ -2,31 +2,29 @@
 
 import functools
 
-import ale_py
 import numpy as np
-from ale_py import Action, ALEInterface, ALEState
+from ale_py import Action
 
 from ..core.errors import InputError
 from ..core.experience import State
 from ..core.seeds import draw_seed
 from ..core.spaces import Array
 from .config import EnvConfig
+from .emulator import Emulator
 from .environment import Step
 from .info import logged_info
 from .resizing import ScreenResizer
 
 _MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
+_TRIAL_FRAMES = 8
 
 
 class Atari:
     def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
         self._config = config
         self._rng = rng
-        self.ale = _emulator(config.id, draw_seed(rng))
-        if config.mode is not None:
-            self.ale.setMode(config.mode)
-        if config.difficulty is not None:
-            self.ale.setDifficulty(config.difficulty)
+        self._emulator = Emulator(config.id, draw_seed(rng), config.mode, config.difficulty)
+        self.ale = self._emulator.ale
         self._pools = config.max_pool and config.has_images
         minimal = self.ale.getMinimalActionSet()
         self.actions = self.ale.getLegalActionSet() if config.full_action_set else minimal
@@ -71,14 +69,14 @@ class Atari:
 
     def state_dict(self) -> State:
         return {
-            "emulator": self.ale.cloneState(include_rng=True).serialize(),
+            "emulator": self._emulator.state_dict(),
             "rng": self._rng.bit_generator.state,
             "last_action": self._last_action.value,
             "frames": self._frames,
         }
 
     def restore(self, state: State) -> bool:
-        self.ale.restoreState(ALEState(state["emulator"]))
+        self._emulator.restore(state["emulator"])
         self._rng.bit_generator.state = state["rng"]
         self._last_action = Action(state["last_action"])
         self._frames = state["frames"]
@@ -88,13 +86,13 @@ class Atari:
         """Does nothing: the emulator holds only memory."""
 
     def _restart(self) -> None:
-        self.ale.reset_game()
+        self._emulator.reset()
         self._last_action, self._frames = Action.NOOP, 0
 
     def _step_frame(self, action: Action) -> int:
         self._last_action = action
         self._frames += 1
-        return self.ale.act(action)
+        return self._emulator.act(action)
 
     def _observe(self, pooled: bool) -> Array:
         if not self._config.has_images:
@@ -112,19 +110,22 @@ def check_game(config: EnvConfig) -> None:
     for key, value in (("mode", config.mode), ("difficulty", config.difficulty)):
         if value is not None and value not in (valid := _choices(config.id)[key]):
             raise InputError(f"env.{key} = {value} is no {key} of {config.id}, which has {', '.join(map(str, valid))}")
+    if config.mode is not None and _is_over_at_once(config.id, config.mode, config.difficulty):
+        raise InputError(
+            f"the emulator ends every game of {config.id} in mode {config.mode} as it starts; choose another env.mode"
+        )
 
 
 @functools.cache
 def _choices(game: str) -> dict[str, list[int]]:
-    ale = _emulator(game, seed=0)
+    ale = Emulator(game, seed=0).ale
     return {"mode": ale.getAvailableModes(), "difficulty": ale.getAvailableDifficulties()}
 
 
-def _emulator(game: str, seed: int) -> ALEInterface:
-    ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    ale = ALEInterface()
-    ale.setInt("random_seed", seed)
-    # The emulator's snapshot omits its last sticky action, so `Atari` does stickiness itself.
-    ale.setFloat("repeat_action_probability", 0.0)
-    ale.loadROM(str(ale_py.roms.get_rom_path(game)))
-    return ale
+@functools.cache
+def _is_over_at_once(game: str, mode: int | None, difficulty: int | None) -> bool:
+    emulator = Emulator(game, 0, mode, difficulty)
+    emulator.reset()
+    for _ in range(_TRIAL_FRAMES):
+        emulator.act(Action.NOOP)
+    return emulator.ale.game_over()

@@ -108,6 +108,8 @@ def _group_to_3(group: State) -> None:
     group.setdefault("previous_rewards", 0)
     for environment in group["environments"]:
         _rename(environment, "held", "last_action")
+        if emulator := environment.get("emulator"):
+            environment["emulator"] = {"state": emulator, "seed": 0, "start": emulator, "history": b""}
 
 
 def _learner_to_3(learner: State, settings: Mapping[str, Any]) -> None:

@@ -6,7 +6,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from joyride.core import codec, seeds
 from joyride.core.protocols import PolicyOutput
-from joyride.core.reference_scores import reference_scores
+from joyride.envs.atari import _MULTIPLAYER, Atari
 from tests.making import always, config_for, environment, group_of
 
 NOOP, FIRE = 0, 1
@@ -151,16 +151,48 @@ def goes_on_identically(game, given, trials):
         np.testing.assert_equal(vars(rollout), vars(expected), err_msg=f"trial {trial}")
 
 
-@pytest.mark.parametrize("skip", [1, 4])
-@pytest.mark.parametrize("game", ["pong", "qbert"])
+@pytest.mark.parametrize(("game", "skip"), [("pong", 1), ("qbert", 4)])
 def test_a_restored_group_goes_on_identically(game, skip):
     goes_on_identically(game, {"env.frame_skip": skip}, trials=4)
 
 
+def restores_at(game, moments, cap):
+    """The moments are frames since the start, and a new episode begins every `cap` frames. No screen is skipped."""
+    given = PLAIN | {"env.frame_skip": 1, "env.sticky": 0.25, "env.life_loss": True, "env.max_episode_frames": cap}
+    config = config_for(game, "ppo", given).env
+    original, copy = (Atari(config, np.random.default_rng(seed)) for seed in (0, 1))
+    actions = np.random.default_rng(0).integers(len(original.actions), size=max(moments) + 8)
+
+    def play(atari, action):
+        lives = atari.ale.lives()
+        step = atari.step(action)
+        first_frame = atari.reset() if step.terminated or step.truncated else None
+        return lives, step.frame, step.reward, step.terminated, step.life_lost, atari.ale.getRAM(), first_frame
+
+    original.reset()
+    snapshots, expected = {}, []
+    for frame, action in enumerate(actions):
+        if frame in moments:
+            snapshots[frame] = codec.encode(original.state_dict())
+        expected.append(play(original, action))
+    for number, frame in enumerate(moments):
+        if number % 2 == 0:  # some games are then in the middle of drawing a frame
+            copy.reset()
+        assert copy.restore(codec.decode(snapshots[frame]))
+        actual = [play(copy, action) for action in actions[frame : frame + 8]]
+        np.testing.assert_equal(actual, expected[frame : frame + 8], err_msg=f"frame {frame}")
+
+
+@pytest.mark.parametrize("game", ["qbert", "tetris"])
+def test_a_snapshot_restores_around_the_start_of_an_episode(game):
+    restores_at(game, [290, 300, 301, 0], cap=300)
+
+
+def test_a_snapshot_restores_the_lives_that_the_emulator_does_not_save():
+    restores_at("atlantis2", [2500], cap=9000)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("game", reference_scores())
-def test_all_57_games_go_on_identically_from_a_snapshot(game):
-    assert game in ale_py.roms.get_all_rom_ids()
-    goes_on_identically(game, {}, trials=4)
-    if game != "yars_revenge":  # the exception that docs/faults.md lists
-        goes_on_identically(game, {"env.frame_skip": 1}, trials=3)
+@pytest.mark.parametrize("game", sorted(set(ale_py.roms.get_all_rom_ids()) - set(_MULTIPLAYER)))
+def test_every_game_goes_on_identically_from_a_snapshot(game):
+    restores_at(game, [700, 900, 901, 0, 896, 902], cap=900)

@@ -46,6 +46,7 @@ def test_a_snapshot_keeps_the_mode_and_the_difficulty():
     [
         ("breakout", {"env.mode": 3}, "no mode of breakout, which has 0, 4, 8, 12,"),
         ("breakout", {"env.difficulty": 2}, "no difficulty of breakout, which has 0, 1$"),
+        ("demon_attack", {"env.mode": 3}, "ends every game of demon_attack in mode 3 as it starts"),
         ("CartPole-v1", {"env.mode": 1}, "only to Atari games"),
         ("CartPole-v1", RAM, "only for Atari games"),
         ("pong", RAM | {"env.size": 42}, "only to image observations"),
