@@ -1,4 +1,4 @@
-"""Atomic file writes: a crash leaves the old content or the new, never a mix."""
+"""Atomic file writes, of which a crash leaves the old content or the new, and a look at a file's lock."""
 
 import contextlib
 import os
@@ -33,6 +33,22 @@ def write_atomically(path: Path, data: bytes) -> None:
     finally:
         partial.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+@contextlib.contextmanager
+def probed_lock(path: Path) -> Iterator[bool | None]:
+    """Yields whether a process holds the file's lock, or None if that cannot be told. A free lock stays free within."""
+    with contextlib.ExitStack() as stack:
+        try:
+            import fcntl  # Windows, where a model still loads, has none
+
+            fcntl.flock(stack.enter_context(path.open("rb")), fcntl.LOCK_SH | fcntl.LOCK_NB)  # shared with other probes
+            is_held: bool | None = False
+        except BlockingIOError:
+            is_held = True
+        except (OSError, ImportError):
+            is_held = None
+        yield is_held
 
 
 @contextlib.contextmanager

@@ -12,6 +12,8 @@ from ..core.experience import State
 _MARK_EVERY = 128  # frames; a restore plays one or two such stretches
 _MAX_UNFINISHED_FRAMES = 1000
 _FRAME_CUT_OFF_CYCLES = 50_000  # ALE leaves a frame unfinished after 25,000 instructions, of at least 2 cycles each
+# ALE's state of these games loses the score, so their history goes back to the start of the episode.
+_SCORE_NOT_SAVED = ("miniature_golf",)
 _RESET = 255  # in the history, beside the numbers of the actions
 
 
@@ -31,12 +33,14 @@ class Emulator:
 
     def act(self, action: Action) -> int:
         """Plays one frame, and returns its reward."""
-        if len(self._history) - self._mark_index >= _MARK_EVERY:
+        if len(self._history) - self._mark_index >= _MARK_EVERY and self._game not in _SCORE_NOT_SAVED:
             self._move_mark()
         self._history.append(action.value)
         return self.ale.act(action)
 
     def reset(self) -> None:
+        if self._game in _SCORE_NOT_SAVED and _is_between_frames(state := self._state()):
+            self._begin_history(state)
         self._history.append(_RESET)
         self.ale.reset_game()
 
@@ -56,7 +60,7 @@ class Emulator:
                 self.reset()
             else:
                 self.act(Action(number))
-        if self._state() != saved["state"]:  # the history misses what was done through `ale`
+        if self._state() != saved["state"]:  # ALE rounds a cartridge's clock, and `ale` may have been changed
             self._go_to(saved["state"])
 
     def _load(self) -> None:

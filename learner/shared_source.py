@@ -89,7 +89,7 @@ class ReceivingSource:
 
     def _fetch(self, headers: Sequence[State]) -> list[Sample[Any]]:
         keys = [np.frombuffer(header["keys"], KEY) for header in headers]
-        chunks = self._read([(h["chunks"] or [b""] * len(k), k) for h, k in zip(headers, keys, strict=True)])
+        chunks = self._read([([b""] * len(own_keys), own_keys) for own_keys in keys])
         return [
             Sample(self._decode(own, header["offsets"]), header["weights"], own_keys)
             for header, own, own_keys in zip(headers, chunks, keys, strict=True)
@@ -97,9 +97,8 @@ class ReceivingSource:
 
 
 def _header(batch: CompressedBatch, rows: slice) -> State:
-    chunks = batch.chunks[rows] if any(batch.chunks[rows]) else []  # only an old server sends them with a draw
     keys = batch.keys[rows].tobytes()
-    return {"weights": batch.weights, "keys": keys, "offsets": batch.offsets[rows], "chunks": chunks}
+    return {"weights": batch.weights, "keys": keys, "offsets": batch.offsets[rows]}
 
 
 def _lost_shards(parallel: DataParallel, own: int) -> dict[int, int]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core.errors import InputError, closest
 from ..core.experience import info_means
+from ..core.files import probed_lock
 from ..core.reference_scores import human_normalized
 from ..core.spaces import Array
 from .episode_stats import WINDOW
@@ -83,9 +84,12 @@ def load_runs(
 
 
 def read_status(folder: Path) -> dict[str, Any]:
-    """The content of status.json, or an empty dict if it cannot be read."""
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((folder / "status.json").read_bytes()))
+    """The content of status.json, or an empty dict. A run that says `running` without holding its lock is `killed`."""
+    with contextlib.suppress(OSError, ValueError, TypeError), probed_lock(folder / "run.json") as is_held:
+        status = dict(json.loads((folder / "status.json").read_bytes()))
+        if status.get("state") == "running" and is_held is False:
+            status |= {"state": "killed", "phase": "stopped"}
+        return status
     return {}
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from ..core.sections import EvalConfig
 from ..envs.config import EnvConfig
 
-RunState: TypeAlias = Literal["running", "finished", "interrupted", "failed"]
+RunState: TypeAlias = Literal["running", "finished", "interrupted", "failed", "killed"]
 Phase: TypeAlias = Literal["starting", "warm-up", "training", "evaluating", "saving", "stopped"]
 ScoreKind: TypeAlias = Literal["training", "evaluation"]
 MAIN_TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "q_value", "td_error")  # on the display

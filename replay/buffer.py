@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.spaces import Array
 from . import shard_pb2 as pb
+from .messages import PROTOCOL_VERSION
 from .store import ChunkStore
 from .tree import MinTree, SumTree
 
@@ -70,7 +71,7 @@ class Buffer:
             least_mass=self._minima.root if self._minima else np.inf,
             highest_priority=self.highest_priority,
             generation=self._generation,
-            knows_records=True,
+            protocol_version=PROTOCOL_VERSION,
         )
 
     def _to_masses(self, priorities: Array) -> Array:

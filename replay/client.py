@@ -12,7 +12,7 @@ from ..core.errors import InputError, RunError
 from ..core.transitions import Priorities, Sample
 from . import shard_pb2 as pb
 from .connection import Connection
-from .messages import MASS_BYTES, are_priorities, chunk_format
+from .messages import MASS_BYTES, PROTOCOL_VERSION, are_priorities, chunk_format
 from .prefetch import Part, Prefetcher
 from .reshard import reshard, share
 from .sampler import PriorityUpdate, Sampler
@@ -132,8 +132,8 @@ class Replay:
         while self._settings.prioritized and cursor < ids.stop:
             request = pb.ExportRequest(caller=self._shards.callers[index], cursor=cursor, masses_until=ids.stop)
             page = pb.Page.FromString(self._shards.connections[index].call(Shard.export, request).page)
-            yield (masses := page.masses[: MASS_BYTES * (ids.stop - cursor)])
-            cursor += len(masses) // MASS_BYTES
+            yield page.masses
+            cursor += len(page.masses) // MASS_BYTES
 
     def restore(self, saved: Sequence[Callable[[], Iterator[bytes]]], only: int | None = None) -> None:
         """Load the opened shards, or `only` one, from the exports of any number of shards.
@@ -163,5 +163,5 @@ class Replay:
             track_least_mass=self._settings.normalize == "memory",
         )
         self._shards.states[index] = self._shards.connections[index].call(Shard.open, request)
-        if self._format.record and not self._shards.states[index].knows_records:
-            raise InputError(f"replay server {index} is of an older release, which cannot hold {self._format.record}")
+        if self._shards.states[index].protocol_version != PROTOCOL_VERSION:
+            raise InputError(f"replay server {index} is of another release of Joyride; start it with this run's")

@@ -16,6 +16,7 @@ MAX_REPLY_BYTES = 1 << 30
 MAX_DRAWS = 1 << 16
 PAGE_BYTES = 2 << 20  # where pages and inserts are split
 PAGE_VERSION = 1
+PROTOCOL_VERSION = 1  # rises with any change to the calls
 MASS_BYTES = 8
 MAX_PRIORITY = float(np.finfo(np.float32).max)  # so that no sum overflows
 

@@ -34,7 +34,7 @@ class Format(_message.Message):
     def __init__(self, frame_shape: _Optional[_Iterable[int]] = ..., stack: _Optional[int] = ..., action_count: _Optional[int] = ..., n_step: _Optional[int] = ..., record: _Optional[str] = ..., max_chunk_bytes: _Optional[int] = ..., record_steps: _Optional[int] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("size", "memory_bytes", "inserted", "stale_updates", "total_mass", "least_mass", "highest_priority", "generation", "knows_records")
+    __slots__ = ("size", "memory_bytes", "inserted", "stale_updates", "total_mass", "least_mass", "highest_priority", "generation", "protocol_version")
     SIZE_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     INSERTED_FIELD_NUMBER: _ClassVar[int]
@@ -43,7 +43,7 @@ class State(_message.Message):
     LEAST_MASS_FIELD_NUMBER: _ClassVar[int]
     HIGHEST_PRIORITY_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
-    KNOWS_RECORDS_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     size: int
     memory_bytes: int
     inserted: int
@@ -52,8 +52,8 @@ class State(_message.Message):
     least_mass: float
     highest_priority: float
     generation: int
-    knows_records: bool
-    def __init__(self, size: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., inserted: _Optional[int] = ..., stale_updates: _Optional[int] = ..., total_mass: _Optional[float] = ..., least_mass: _Optional[float] = ..., highest_priority: _Optional[float] = ..., generation: _Optional[int] = ..., knows_records: _Optional[bool] = ...) -> None: ...
+    protocol_version: int
+    def __init__(self, size: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., inserted: _Optional[int] = ..., stale_updates: _Optional[int] = ..., total_mass: _Optional[float] = ..., least_mass: _Optional[float] = ..., highest_priority: _Optional[float] = ..., generation: _Optional[int] = ..., protocol_version: _Optional[int] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
     __slots__ = ("caller", "format", "capacity", "prioritized", "alpha", "track_least_mass")

@@ -5,6 +5,7 @@ damage to one file cannot reach both. Each can be copied alone.
 """
 
 import contextlib
+import errno
 import hashlib
 import json
 import re
@@ -24,6 +25,7 @@ from ..storage import migrate
 _STATE = "state.safetensors"
 _NAME = re.compile(r"(\d+)-step-\d+")
 _WRITERS = 4
+_OF_THE_PROCESS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # errors that say nothing about the file
 
 # Writes some of a checkpoint's files into a folder, and returns their checksums by name.
 Writer: TypeAlias = Callable[[Path], Mapping[str, str]]
@@ -33,6 +35,31 @@ class Damaged(Exception):
     pass
 
 
+class NoneIntact(InputError):
+    """A run has checkpoints, but all are damaged."""
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _OF_THE_PROCESS:
+            raise
+        raise Damaged(f"{name}: {error.strerror}") from None
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The run whose checkpoints a folder should hold."""
+
+    run_id: str
+    takes_anonymous: bool = False  # whether the checkpoints that name no run are its own too
+
+    def owns(self, checkpoint: "Checkpoint") -> bool:
+        return self.takes_anonymous if checkpoint.run_id is None else checkpoint.run_id == self.run_id
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
@@ -40,6 +67,7 @@ class Checkpoint:
     version: int = migrate.FORMAT_VERSION
     previous: str | None = None  # the checksum of the state in the checkpoint that the run went on from
     damaged: tuple[str, ...] = ()  # the names of the checkpoints that were known to be damaged
+    run_id: str | None = None
 
     @staticmethod
     def open(path: Path) -> "Checkpoint":
@@ -50,26 +78,24 @@ class Checkpoint:
 
     @staticmethod
     def unchecked(path: Path) -> "Checkpoint":
+        with _reading("manifest.json"):
+            text = (path / "manifest.json").read_bytes()
         try:
-            manifest = json.loads((path / "manifest.json").read_bytes())
+            manifest = json.loads(text)
             migrate.refuse_newer(manifest["format"], path)
             manifest = migrate.manifest(manifest)
             checksums = {_STATE: manifest["sha256"][_STATE], **manifest["sha256"]}
-            return Checkpoint(path, checksums, manifest["format"], manifest["previous"], tuple(manifest["damaged"]))
+            damaged = tuple(manifest["damaged"])
+            return Checkpoint(path, checksums, manifest["format"], manifest["previous"], damaged, manifest["run_id"])
         except InputError:
             raise
-        except OSError as error:
-            raise Damaged(f"manifest.json: {error.strerror}") from None
         except (ValueError, KeyError, TypeError):
             raise Damaged("manifest.json is unreadable") from None
 
     def check(self, name: str) -> None:
-        try:
-            with (self.path / name).open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != self.checksums[name]:
-                    raise Damaged(f"{name} does not match its checksum")
-        except OSError as error:
-            raise Damaged(f"{name}: {error.strerror}") from None
+        with _reading(name), (self.path / name).open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != self.checksums[name]:
+                raise Damaged(f"{name} does not match its checksum")
 
     @property
     def agent_steps(self) -> int:
@@ -80,7 +106,16 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, locate: Callable[[], Path], keep: int, warn: Callable[[str], None]) -> None:
+    """One run's checkpoints. Those of other runs in the same folder are never read, counted or deleted."""
+
+    def __init__(
+        self,
+        locate: Callable[[], Path],
+        keep: int,
+        warn: Callable[[str], None],
+        owner: Callable[[], Owner | None] = lambda: None,
+    ) -> None:
+        self._owner = owner  # None where it is not known, and then every checkpoint counts
         self._locate = locate  # the path changes when the run claims its folder
         self._keep = keep
         self._warn = warn
@@ -111,8 +146,12 @@ class Checkpoints:
 
     def newest(self) -> Checkpoint | None:
         """The newest complete checkpoint. A newer format is refused, since skipping it would discard its progress."""
+        self._current = None
+        own = self.paths()
+        if foreign := [path.name for path in self._all_paths() if path not in own]:
+            self._warn(f"{self._folder.resolve()} holds checkpoints of another run, not used: {', '.join(foreign)}")
         problems = []
-        for path in (self._folder.resolve() / path.name for path in reversed(self.paths())):  # as messages name it
+        for path in (self._folder.resolve() / path.name for path in reversed(own)):  # as messages name it
             try:
                 checkpoint = Checkpoint.open(path)
             except Damaged as damage:
@@ -125,15 +164,17 @@ class Checkpoints:
             self._current = checkpoint
             return checkpoint
         if problems:
-            raise InputError(f"no complete checkpoint to resume from: {'; '.join(problems)}")
+            raise NoneIntact(f"no complete checkpoint to resume from: {'; '.join(problems)}")
         return None
 
     def save(self, agent_steps: int, state: State, writers: Sequence[Writer] = ()) -> None:
-        serial = max((_serial(path) for path in self.paths()), default=0) + 1
-        # Outside the checkpoints folder, so that the folder only ever holds complete checkpoints.
-        partial = self._folder.with_name(f".checkpoint{PARTIAL}")
+        serial = max((_serial(path) for path in self._all_paths()), default=0) + 1
+        owner = self._owner()
+        run_id = owner.run_id if owner else None
+        partial = self._folder / f".checkpoint{PARTIAL}"  # inside, since the folder may lead to another disk
         shutil.rmtree(partial, ignore_errors=True)
         try:
+            self._folder.mkdir(exist_ok=True)
             partial.mkdir()
             with ThreadPoolExecutor(_WRITERS) as threads:  # fetching, hashing and syncing overlap
                 written = [threads.submit(write, partial) for write in writers]
@@ -142,25 +183,42 @@ class Checkpoints:
             previous = self._current.checksums[_STATE] if self._current else None
             manifest = {
                 "format": migrate.FORMAT_VERSION,
+                "run_id": run_id,
                 "sha256": checksums,
                 "damaged": sorted(self._damaged),
                 "previous": previous,
             }
             write_synced(partial / "manifest.json", [json.dumps(manifest, indent=2).encode()])
             sync_folder(partial)
-            self._folder.mkdir(exist_ok=True)
             complete = self._folder / f"{serial:06d}-step-{agent_steps}"
-            shutil.move(partial, complete)
-            self._current = Checkpoint(complete, checksums, previous=previous)
+            partial.rename(complete)
+            self._current = Checkpoint(complete, checksums, previous=previous, run_id=run_id)
             sync_folder(self._folder)
             sync_folder(self._folder.parent)
             for old in self._intact()[: -self._keep]:
-                shutil.move(old, partial)
-                shutil.rmtree(partial)
+                if old.is_symlink():  # the user has moved it elsewhere
+                    old.unlink()
+                else:
+                    old.rename(partial)
+                    shutil.rmtree(partial)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
     def paths(self) -> list[Path]:
+        """Oldest first. One whose manifest cannot be read counts as this run's."""
+        owner = self._owner()
+        foreign = [each.path for each in self.described() if owner and not owner.owns(each)]
+        return [path for path in self._all_paths() if path not in foreign]
+
+    def described(self) -> list[Checkpoint]:
+        """Every checkpoint in the folder that has a readable manifest, of whichever run, unchecked."""
+        found = []
+        for path in self._all_paths():
+            with contextlib.suppress(Damaged, InputError):
+                found.append(Checkpoint.unchecked(path))
+        return found
+
+    def _all_paths(self) -> list[Path]:
         return sorted((path for path in self._folder.glob("*") if _NAME.fullmatch(path.name)), key=_serial)
 
     def _intact(self) -> list[Path]:

@@ -18,7 +18,7 @@ from ..core.machine import keep_freed_memory, usable_cpus
 from ..envs.catalog import EnvironmentMaker
 from ..monitor import prometheus
 from ..monitor.display import Display
-from ..monitor.reporter import reporting
+from ..monitor.reporter import reporting, write_status
 from ..monitor.saved_runs import read_status
 from ..monitor.status import Status
 from ..monitor.wandb_mirror import WandbMirror
@@ -84,9 +84,7 @@ def _report_failed_rollback(run: Run, cause: BaseException) -> None:
     """Otherwise status.json would still say that the run is starting."""
     is_stopped = isinstance(cause, Interrupted | KeyboardInterrupt)
     ending = {"state": "interrupted"} if is_stopped else {"state": "failed", "error": str(cause)}
-    with contextlib.suppress(OSError):
-        status = read_status(run.folder.path) | ending | {"phase": "stopped"}
-        write_atomically(run.folder.path / "status.json", json.dumps(status, indent=2).encode())
+    write_status(run.folder.path, read_status(run.folder.path) | ending | {"phase": "stopped"})
 
 
 @contextlib.contextmanager
@@ -185,7 +183,7 @@ def _end_without_training(run: Run, request: RunRequest, display: Display) -> No
 def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> None:
     is_rolled_back = False
     try:
-        with limits.explained(run.folder), _rolling_back(run):
+        with limits.explained(run.folder), limits.spare_files(), _rolling_back(run):
             run.train(report)
             _finish(run)
     except _RollBack:
@@ -199,14 +197,13 @@ def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> No
         run.state = "interrupted"
         raise
     except BaseException as cause:  # an algorithm or a loss may even call sys.exit()
-        limits.allow_more_open_files()
         outcome = _save_on_the_way_out(run)
         is_explained = isinstance(cause, RunError | InputError)
         run.error = str(cause) if is_explained else repr(cause)
         if isinstance(cause, SystemExit):
-            raise RunError(f"the run's own code called sys.exit({cause.code!r})\n{outcome}") from cause
+            raise RunError(f"the run's own code called sys.exit({cause.code!r}); {outcome}") from cause
         if is_explained:
-            cause.args = (f"{cause}\n{outcome}",)
+            cause.args = (f"{cause}; {outcome}",)
         else:
             cause.add_note(outcome)
         raise

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import itertools
 import math
+import os
 import re
 import resource
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
 _BYTES_PER_STEP = 64  # in a rollout, beside the frame
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|out of memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
 _LESS_MEMORY = "lower env.count, algo.rollout_steps, algo.minibatch_size, net.hidden or replay.capacity, or allow more"
+_SPARE_FILES = 16
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -55,8 +57,21 @@ def _shared_bytes(config: Config, spaces: Spaces) -> int:
     return sum(shared_bytes(spaces, len(group)) for group in config.env.groups)
 
 
-def allow_more_open_files() -> None:
-    """So that a run that has used them up can still be saved."""
+@contextlib.contextmanager
+def spare_files() -> Iterator[None]:
+    """Holds some files open and then frees them, so that a run that has used up the rest can still save and report."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            for _ in range(_SPARE_FILES):
+                stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        try:
+            yield
+        except BaseException:
+            _allow_more_open_files()
+            raise
+
+
+def _allow_more_open_files() -> None:
     _, highest = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(OSError, ValueError):  # macOS reports a limit that it does not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (highest, highest))
@@ -79,7 +94,7 @@ def explained(folder: RunFolder) -> Iterator[None]:
 def _explanation(error: Exception, folder: RunFolder) -> str | None:
     number, text = getattr(error, "errno", None), " ".join(str(error).split())[:300] or type(error).__name__
     if number in _FULL_DISK:
-        return f"cannot write to {folder.name}: the disk is full ({text}); free some space. Checkpoints are intact"
+        return f"cannot write to {folder.name}: the disk is full ({text}); free some space"
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
         return f"out of memory ({text}); {_LESS_MEMORY}"
     if number in (errno.EMFILE, errno.ENFILE) or "Too many open files" in text:

@@ -18,7 +18,7 @@ from ..learner.shared_source import ReadFailed, ScatteringSource
 from ..monitor.status import Process, ShardHealth
 from ..replay.connection import ShardLost
 from ..replay.settings import ReplaySettings, estimate_bytes
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, NoneIntact
 from .faults import Faults
 from .learners import Replicas
 from .roles import sequence_layout
@@ -171,10 +171,21 @@ class ReplayTraining:
             self._lossy_rounds = 0
             try:
                 self._shards.restart(index, self._poll)
+                self._check_checkpoint(index)
                 self._restore(index)
                 return self._missing.remove(index)
             except ShardLost as again:
                 lost = again
+
+    def _check_checkpoint(self, index: int) -> None:
+        """It may have been damaged since it was written. The run then goes on from the newest that is intact."""
+        if self._checkpoints.current is None:
+            return
+        try:
+            self._checkpoints.newest()
+        except NoneIntact as error:
+            self._faults.warn(f"{error}; replay shard {index} starts empty")
+        self._saver.prepare()
 
     def _count(self, lost: ShardLost) -> None:
         self._faults.restarts.update(["shards", f"shard {lost.index}"])

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..config import layers
 from ..core.errors import InputError
 from ..monitor.saved_runs import read_status
+from ..storage import migrate
 from .provenance import Provenance
 from .run import Run
 from .run_request import RunRequest
@@ -26,15 +27,13 @@ def load(run: Run, request: RunRequest, warn: Callable[[str], None]) -> bool:
 
 def _refuse_without_checkpoint(run: Run, warn: Callable[[str], None]) -> None:
     """A run that was killed before its first checkpoint starts again. One that has lost its checkpoints must not."""
-    folder, status = run.folder, read_status(run.folder.path)
+    folder = run.folder
+    status = migrate.status(read_status(folder.path), run.config.checkpoint.every_seconds)
     if folder.final_model.exists():
         raise InputError(f"{folder.name} holds a finished run but no checkpoint; use --init-from to build on it")
     logs = [path for path in folder.path.glob("*.jsonl") if path.stat().st_size]
-    if "checkpoint_steps" in status:
-        had_checkpoint = status["checkpoint_steps"] is not None
-    else:  # the status is damaged, or of the first release
-        was_early = status.get("state") == "running" and status.get("seconds", 0) < run.config.checkpoint.every_seconds
-        had_checkpoint = folder.best_model.exists() or (bool(logs) and not was_early)
+    # Without a readable status, any result may have had a checkpoint.
+    had_checkpoint = status["checkpoint_steps"] is not None if status else folder.best_model.exists() or bool(logs)
     if had_checkpoint:
         raise InputError(
             f"{folder.name} holds a run's results, but its checkpoints are gone. Put them back "

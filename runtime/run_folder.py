@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,12 +16,15 @@ from ..config.files import UnreadableFile, read_file
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
-from ..core.files import write_atomically
+from ..core.experience import State
+from ..core.files import probed_lock, write_atomically
 from ..storage import migrate
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, Owner
 
 _IGNORED_NAMES = {"lost+found", ".DS_Store"}
 _MARKER = "run.json"
+_LOCK_TRIES = 20
+_LOCK_TRY_SECONDS = 0.01
 # What a run writes beside the marker. The checkpoints come first, so that a half-cleared folder is never resumed.
 _CONTENTS = (
     *("checkpoints", "final.safetensors", "best.safetensors", "metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"),
@@ -37,6 +41,15 @@ def resolve_paths(error: BaseException) -> None:
     for attribute in ("filename", "filename2"):
         if str(path := getattr(error, attribute, None)).startswith("/proc/self/fd/"):
             setattr(error, attribute, os.path.realpath(str(path)))
+
+
+def _lock(descriptor: int) -> bool:
+    """Tries for a moment, since whoever looks whether the run is alive holds the lock while they look."""
+    for _ in range(_LOCK_TRIES):
+        if filelock.lock_descriptor(descriptor, blocking=False):
+            return True
+        time.sleep(_LOCK_TRY_SECONDS)
+    return False
 
 
 class RunFolder:
@@ -76,12 +89,11 @@ class RunFolder:
     @property
     def is_claimed(self) -> bool:
         """Whether a run holds the folder's lock."""
-        with contextlib.suppress(OSError), (self.path / _MARKER).open("r+b") as marker:
-            return not filelock.lock_descriptor(marker.fileno(), blocking=False)
-        return False
+        with probed_lock(self.path / _MARKER) as is_held:
+            return bool(is_held)
 
     def checkpoints(self, keep: int = 1, warn: Callable[[str], None] = lambda _: None) -> Checkpoints:
-        return Checkpoints(lambda: self.path / "checkpoints", keep, warn)
+        return Checkpoints(lambda: self.path / "checkpoints", keep, warn, self._owner)
 
     def stored_config(self, import_algorithm: bool = True) -> Config | None:
         """The folder's config, or None if the folder is free for a new run. Writes nothing."""
@@ -107,8 +119,9 @@ class RunFolder:
                 (self.path / "config.toml").replace(self.path / "config.toml.damaged")
             warn(f"{damage}; restored it from the newest checkpoint")
         write_atomically(self.path / "config.toml", layers.to_toml(config).encode())
-        if self._format() < migrate.FORMAT_VERSION:  # after the config, which a second migration leaves as it is
-            self._write_marker(self._run_id())
+        # After the config, which a second migration leaves as it is.
+        if self._format() < migrate.FORMAT_VERSION and (owner := self._owner()):
+            self._write_marker(owner.run_id, takes_anonymous=owner.takes_anonymous)
         if folders := user_code.folders_of(config.import_paths):
             write_atomically(self.path / "imports.json", json.dumps({"folders": folders}).encode())
 
@@ -130,15 +143,15 @@ class RunFolder:
             raise InputError(f"cannot write to {self.name}: {error.strerror}") from None
         with marker, self._followed():
             try:
-                if not filelock.lock_descriptor(marker.fileno(), blocking=False):
+                if not _lock(marker.fileno()):
                     raise FolderTaken(f"{self.name} is in use by another run; choose another --run-dir")
             except OSError as error:
                 warn(f"{self.name} cannot be locked ({error.strerror}), so take care to start only one run in it")
             self._descriptor = marker.fileno()
             try:
                 if self._run_id() is None and self.checkpoints().paths():
+                    self._restore_marker()
                     warn(f"{self.name / _MARKER} was missing or damaged; wrote a new one")
-                    self._write_marker(version=self._format())
                 yield self._run_id() or self._write_marker()
             finally:
                 self._descriptor = None
@@ -169,11 +182,22 @@ class RunFolder:
         """An id that a resume keeps, and that a copy of the folder does not share."""
         return f"{run_id}-{(self.path / _MARKER).stat().st_ino:x}"
 
-    def _write_marker(self, run_id: str | None = None, version: int = migrate.FORMAT_VERSION) -> str:
+    def _restore_marker(self) -> None:
+        run_ids = {checkpoint.run_id for checkpoint in self.checkpoints().described() if checkpoint.run_id}
+        if len(run_ids) > 1:
+            raise InputError(
+                f"{self.name / _MARKER} is missing or damaged, and {self.name / 'checkpoints'} holds checkpoints of "
+                f"{len(run_ids)} runs. Move out those that you do not want; each manifest.json has its run_id"
+            )
+        self._write_marker(min(run_ids, default=None), self._format(), takes_anonymous=True)
+
+    def _write_marker(
+        self, run_id: str | None = None, version: int = migrate.FORMAT_VERSION, takes_anonymous: bool = False
+    ) -> str:
         """In place, since the lock is on the file."""
         assert self._descriptor is not None
         run_id = run_id or uuid.uuid4().hex
-        text = json.dumps({"joyride_format": version, "id": run_id}).encode()
+        text = json.dumps({"joyride_format": version, "id": run_id, "anonymous_checkpoints": takes_anonymous}).encode()
         os.pwrite(self._descriptor, text, 0)
         os.ftruncate(self._descriptor, len(text))
         os.fsync(self._descriptor)
@@ -181,10 +205,18 @@ class RunFolder:
 
     def _format(self) -> int:
         """That of config.toml. If the marker is lost, the oldest, since migrating harms no config."""
-        try:
-            return int(json.loads((self.path / _MARKER).read_bytes())["joyride_format"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return 1
+        return int(self._marker().get("joyride_format", 1))
+
+    def _owner(self) -> Owner | None:
+        marker = self._marker()
+        return Owner(str(marker["id"]), bool(marker.get("anonymous_checkpoints"))) if marker else None
+
+    def _marker(self) -> State:
+        """Empty if it is missing or damaged."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            marker = json.loads((self.path / _MARKER).read_bytes())
+            return migrate.marker(marker | {"joyride_format": int(marker["joyride_format"]), "id": marker["id"]})
+        return {}
 
     def _config_damage(self) -> str | None:
         """Why config.toml is no config at all. A wrong key or value is left to be refused, as an edit to correct."""
@@ -203,6 +235,8 @@ class RunFolder:
             text = (self.path / _MARKER).read_bytes() if _MARKER in names else b""
         except OSError as error:
             raise InputError(f"cannot use {self.name} as a run folder: {error.strerror}") from None
+        if not any((self.path / "checkpoints").glob("*")) and (self.path / "checkpoints").is_dir():
+            names.remove("checkpoints")  # made in advance, perhaps as a link to a larger disk
         if not text and names <= {_MARKER}:
             return None
         try:

@@ -47,12 +47,12 @@ class ReplaySaver:
         self.prepare()
 
     def prepare(self) -> None:
-        """Checks the segments that the next checkpoint may link to, beside training. Call it after each checkpoint."""
+        """Checks, beside training, the segments that the next checkpoint may link to. Call it when the last changes."""
         source, current = self._checkpoints.link_source(), self._checkpoints.current
         # Another number of shards, then or since, has given the transitions other ids.
         fits = source and current and _shard_count(source) == _shard_count(current) == self._count
         self._sound: dict[_Segment, str] = {}  # with their checksums
-        self._checking = threading.Thread(target=self._check, args=[source if fits else None], daemon=True)
+        self._checking = threading.Thread(target=self._check, args=[source if fits else None, self._sound], daemon=True)
         self._checking.start()
 
     def writers(self) -> list[Writer]:
@@ -60,17 +60,19 @@ class ReplaySaver:
         source = self._checkpoints.link_source()
         return [functools.partial(self._write, index, source) for index in range(self._count)]
 
-    def _check(self, source: Checkpoint | None) -> None:
+    def _check(self, source: Checkpoint | None, sound: dict[_Segment, str]) -> None:
         for segment in _segments(source) if source else []:
             assert source is not None
             try:
                 source.check(segment.name)
-                self._sound[segment] = source.checksums[segment.name]
+                sound[segment] = source.checksums[segment.name]
             except Damaged as damage:
                 if source.path.exists():
                     self._warn(
                         f"{source.path.resolve()} is damaged: {damage}; the next checkpoint writes that part anew"
                     )
+            except OSError:  # a segment that could not be checked is written anew
+                pass
 
     def _write(self, index: int, source: Checkpoint | None, folder: Path) -> dict[str, str]:
         first_page = next(self._replay.export(index))

@@ -69,7 +69,22 @@ def manifest(stored: State) -> State:
     """A checkpoint's manifest. It keeps its format, which is that of the state too."""
     if stored["format"] == FORMAT_VERSION:
         return stored
-    return {"previous": None, "damaged": []} | stored
+    return {"previous": None, "damaged": [], "run_id": None} | stored
+
+
+def marker(stored: State) -> State:
+    """A run folder's run.json. It keeps its format, which is that of config.toml too."""
+    if stored["joyride_format"] == FORMAT_VERSION:
+        return stored
+    return stored | {"anonymous_checkpoints": True}
+
+
+def status(stored: State, checkpoint_seconds: float) -> State:
+    """The first release does not state the step of its last checkpoint, but it was due after `checkpoint_seconds`."""
+    if not stored or "checkpoint_steps" in stored:
+        return stored
+    was_early = stored.get("state") == "running" and stored.get("seconds", 0) < checkpoint_seconds
+    return stored | {"checkpoint_steps": None if was_early else stored.get("agent_steps", 0)}
 
 
 def state(stored: State, version: int) -> State:

@@ -7,6 +7,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from joyride.core import codec, seeds
 from joyride.core.protocols import PolicyOutput
 from joyride.envs.atari import _MULTIPLAYER, Atari
+from joyride.envs.emulator import Emulator
 from tests.making import always, config_for, environment, group_of
 
 NOOP, FIRE = 0, 1
@@ -192,7 +193,38 @@ def test_a_snapshot_restores_the_lives_that_the_emulator_does_not_save():
     restores_at("atlantis2", [2500], cap=9000)
 
 
+def test_a_snapshot_restores_the_score_that_the_emulator_saves_wrongly():
+    original, copy = Emulator("miniature_golf", 0), Emulator("miniature_golf", 1)
+    original.reset()
+    for _ in range(400):
+        original.act(ale_py.Action.NOOP)
+    copy.restore(original.state_dict())
+    assert copy.state_dict()["state"] == original.state_dict()["state"]
+
+
+every_game = pytest.mark.parametrize("game", sorted(set(ale_py.roms.get_all_rom_ids()) - set(_MULTIPLAYER)))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("game", sorted(set(ale_py.roms.get_all_rom_ids()) - set(_MULTIPLAYER)))
+@every_game
 def test_every_game_goes_on_identically_from_a_snapshot(game):
     restores_at(game, [700, 900, 901, 0, 896, 902], cap=900)
+
+
+@pytest.mark.slow
+@every_game
+def test_every_game_scores_identically_long_after_a_snapshot(game):
+    def play(emulator, frames):
+        actions = emulator.ale.getMinimalActionSet()
+        results = []
+        for index in np.random.default_rng(frames).integers(len(actions), size=frames // 4).repeat(4):
+            results.append((emulator.act(actions[index]), emulator.ale.lives(), emulator.ale.game_over()))
+            if emulator.ale.game_over():
+                emulator.reset()
+        return results
+
+    original, copy = Emulator(game, 0), Emulator(game, 1)
+    original.reset()
+    play(original, 2000)
+    copy.restore(original.state_dict())
+    assert play(copy, 3000) == play(original, 3000)

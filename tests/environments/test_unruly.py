@@ -43,7 +43,7 @@ def test_the_calling_program_may_have_turned_gradients_off(tmp_path):
 
 
 def test_one_that_exits_fails_the_run_which_is_saved(tmp_path):
-    with pytest.raises(joyride.RunError, match=r"SystemExit: 3\nsaved at step [1-9].*joyride resume") as failure:
+    with pytest.raises(joyride.RunError, match=r"SystemExit: 3; saved at step [1-9].*joyride resume") as failure:
         train(tmp_path, f"{UNRULY}:Quitting", "a2c", TINY, steps=10_000)
     assert isinstance(failure.value.__cause__.__cause__, SystemExit)
     status = status_of(tmp_path)

@@ -67,20 +67,15 @@ def drawn_by_ranks(rig, monkeypatch, shards_of_last=None):
         return [threads.submit(run, rank) for rank in range(RANKS)]
 
 
-@pytest.mark.parametrize("is_old_server", [False, True])
 @pytest.mark.parametrize(
     "changes", [{"priority_delay_updates": 1}, {"priority_delay_updates": 4}, {"prioritized": False}]
 )
-def test_the_ranks_get_the_rows_of_one_learners_batches_and_each_chunk_travels_once(
-    monkeypatch, changes, is_old_server
-):
+def test_the_ranks_get_the_rows_of_one_learners_batches_and_each_chunk_travels_once(monkeypatch, changes):
     expected, sample, read = drawn(filled(**changes).replay), Shard.sample, Shard.read
     sent = {"sample": 0, "read": 0}
 
     def counting(name, method):
         def call(shard, request):
-            if is_old_server:
-                request.ClearField("without_chunks")
             reply = method(shard, request)
             with lock:
                 sent[name] += len(reply.chunks)
@@ -95,8 +90,7 @@ def test_the_ranks_get_the_rows_of_one_learners_batches_and_each_chunk_travels_o
     for (labels, weights), *parts in zip(expected, *ranks, strict=True):
         assert [label for own, _ in parts for label in own] == labels
         assert all(all_weights == weights for _, all_weights in parts)
-    assert sent["read"] == (0 if is_old_server else BATCH * len(UPDATES))
-    assert bool(sent["sample"]) == is_old_server
+    assert sent == {"sample": 0, "read": BATCH * len(UPDATES)}
 
 
 def test_a_shard_that_only_one_rank_has_lost_ends_the_round_on_all_at_the_same_update(monkeypatch):

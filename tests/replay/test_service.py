@@ -285,3 +285,9 @@ def test_a_shard_counts_a_sequence_as_its_steps_when_it_checks_its_memory():
     layout = SequenceLayout(Spaces((1, 84, 84), 1, 4), 0, 4000, state_dtype({}))
     with pytest.raises(InputError, match="40,000,000,000 transitions need"):
         Rig(spaces=layout.spaces, sequences=layout, capacity=10**7)
+
+
+def test_a_server_of_another_release_is_refused(monkeypatch):
+    monkeypatch.setattr("joyride.replay.buffer.PROTOCOL_VERSION", 0)
+    with pytest.raises(InputError, match="replay server 0 is of another release"):
+        Rig()

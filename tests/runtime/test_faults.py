@@ -108,7 +108,7 @@ def test_in_an_asynchronous_run_a_lost_shard_comes_back_from_its_checkpoint_and_
     given = CARTPOLE | SMALL_Q | {"layout.shards": 2, "replay.capacity": 10**6, "checkpoint.every_seconds": 2}
     given |= {"algo.pacing": "asynchronous"}
     run = start(preset="rainbow", given=given, actors=1)
-    checkpoint = wait_until(lambda: sorted(tmp_path.glob("run/checkpoints/*"))[1:], "two checkpoints")[0]
+    checkpoint = wait_until(lambda: sorted(tmp_path.glob("run/checkpoints/*-step-*"))[1:], "two checkpoints")[0]
     moves_on(run)
     os.kill(run.pids("shard")[1], how)
     moves_on(run, lambda status: status["shard_restarts"])
@@ -181,9 +181,10 @@ def test_a_second_ctrl_c_stops_at_once(start, tmp_path):
 
 
 def test_a_driver_killed_in_the_middle_of_a_save_leaves_no_process_and_resumes_from_the_one_before(start, tmp_path):
-    given, partial = CARTPOLE | SMALL_Q | {"checkpoint.every_seconds": 1e-6}, tmp_path / "run/.checkpoint.partial"
+    given = CARTPOLE | SMALL_Q | {"checkpoint.every_seconds": 1e-6}
+    partial = tmp_path / "run/checkpoints/.checkpoint.partial"
     run = start(preset="dqn", given=given, actors=1)
-    run.wait_for(lambda status: status["updates"] and len(list(tmp_path.glob("run/checkpoints/*"))) > 1)
+    run.wait_for(lambda status: status["updates"] and len(list(tmp_path.glob("run/checkpoints/*-step-*"))) > 1)
     driver = psutil.Process(run.process.pid)
 
     def frozen_while_saving():
@@ -194,7 +195,7 @@ def test_a_driver_killed_in_the_middle_of_a_save_leaves_no_process_and_resumes_f
     wait_until(frozen_while_saving, "a save")
     driver.kill()
     assert run.finish(-signal.SIGKILL).leaves_no_process()
-    last_complete = int(max(tmp_path.glob("run/checkpoints/*")).name.rpartition("-")[2])
+    last_complete = int(max(tmp_path.glob("run/checkpoints/*-step-*")).name.rpartition("-")[2])
     steps = last_complete + 600
     status = start(preset="dqn", given=given, steps=steps, actors=0).finish().status()
     assert (status["resumed_at_steps"], partial.exists()) == (last_complete, False)
@@ -216,12 +217,12 @@ def test_a_second_run_on_a_folder_is_refused_and_the_first_goes_on(start):
 def test_a_full_disk_gets_a_clear_message_and_earlier_checkpoints_stay_intact(start, tmp_path):
     """A limit on file size fails writes as a full disk does, and needs no root."""
     run = start(given=CARTPOLE | OFTEN, actors=0)
-    wait_until(lambda: list(tmp_path.glob("run/checkpoints/*")), "a checkpoint")
+    wait_until(lambda: list(tmp_path.glob("run/checkpoints/*-step-*")), "a checkpoint")
     psutil.Process(run.process.pid).rlimit(psutil.RLIMIT_FSIZE, (4000, 4000))
     assert "the disk is full" in run.finish(1).stderr
     assert "Traceback" not in run.stderr
     assert not list(tmp_path.glob("run/.*partial"))
-    steps = int(max(tmp_path.glob("run/checkpoints/*")).name.rpartition("-")[2]) + 100
+    steps = int(max(tmp_path.glob("run/checkpoints/*-step-*")).name.rpartition("-")[2]) + 100
     resumed = start(given=CARTPOLE | OFTEN, steps=steps, actors=0).finish()
     assert (resumed.stderr, resumed.status()["weights_sha256"]) == ("", undisturbed(tmp_path, steps))
 
@@ -299,7 +300,7 @@ def test_sticky_atari_ends_on_the_undisturbed_weights_after_each_kind_of_fault(s
 
     run = start("pong", preset, given | {"checkpoint.every_seconds": 1}, steps, actors=1)
     assert moves_on(run)["resumed_at_steps"] == stopped_at
-    wait_until(lambda: len(list(tmp_path.glob("run/checkpoints/*"))) > 1, "a checkpoint on the timer")
+    wait_until(lambda: len(list(tmp_path.glob("run/checkpoints/*-step-*"))) > 1, "a checkpoint on the timer")
     moves_on(run)
     run.process.kill()
     assert run.finish(-signal.SIGKILL).leaves_no_process()

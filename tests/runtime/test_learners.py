@@ -118,7 +118,7 @@ def test_learners_stay_on_loopback_and_neither_a_lost_learner_nor_a_lost_shard_e
     given = QUIET | SMALL_Q | {"checkpoint.every_seconds": 2}
     flags = "--preset", "rainbow", "--actors", 1, "--learners", 2, "--run-dir", tmp_path / "run"
     run = launcher.start("train", "CartPole-v1", *flags, *as_flags(given))
-    run.wait_for(lambda status: status["updates"] and any((tmp_path / "run").glob("checkpoints/*")))
+    run.wait_for(lambda status: status["updates"] and any((tmp_path / "run").glob("checkpoints/*-step-*")))
     sockets = [each for process in run.family() for each in process.net_connections()]
     assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == psutil.CONN_LISTEN} == {
         "127.0.0.1"

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from joyride import InputError, RunError
 from joyride.app import request
 from joyride.config import presets
+from joyride.storage.migrate import FORMAT_VERSION
 from tests.making import SMALL_Q, lines, resume, status_of, train
 from tests.runtime import kernel_watch
 
@@ -203,7 +204,7 @@ def test_without_a_checkpoint_to_use_the_run_is_refused_and_nothing_is_changed(f
         shutil.rmtree(path) if case == "none" else DAMAGE["a flipped bit"](path)
     if case.startswith("newer"):
         path = folder / "run.json" if case == "newer folder" else saved(folder)[-1] / "manifest.json"
-        path.write_text(path.read_text().replace('format": 1', 'format": 99'))
+        path.write_text(path.read_text().replace(f'format": {FORMAT_VERSION}', 'format": 99'))
     before = contents(folder)
     message = {"all damaged": "no complete checkpoint.*000006-step-600", "none": "no checkpoint"}.get(case, "format 99")
     with pytest.raises(InputError, match=message):
