@@ -17,7 +17,7 @@ from ..core.protocols import PolicyContext, PolicyOutput
 from ..core.spaces import Array
 from ..envs.batch import BatchMaker, EnvBatch
 from ..envs.catalog import EnvironmentMaker
-from ..networks.torch_state import TorchStream, torch_defaults, torch_threads
+from ..networks.torch_state import TorchStream, torch_threads
 from .acting_network import ActingNetwork
 from .group import Group
 from .inference import Inference, Inputs
@@ -127,7 +127,7 @@ class Actor:
 
     def work_ahead(self, round_index: int, weights: Weights, only: int | None) -> None:
         """Takes one step of what `collect` is asked for next. It lets an actor share a thread with a GPU learner."""
-        with torch_threads(1), torch_defaults():  # which an environment must not change for the learner
+        with torch_threads(1):
             self._begun = self._begun or self._begin(round_index, weights, only)
             self._begun.advance()
 

@@ -49,6 +49,7 @@ class GpuNetwork(ActingNetwork):
         self._deterministic = config.deterministic
         self._stream = torch.cuda.Stream(priority=_HIGH_PRIORITY)
         self._capturing = Capturing("the policy", self.warnings.append, config.graphs)
+        self._capturing.modules.append(module)
         self._passes: dict[Hashable, _Pass] = {}
         if not _is_built_in(type(algo).policy):  # a graph would stay with the first
             self._capturing.give_up(f"{algo.name} makes its own, which may differ from one rollout to the next")

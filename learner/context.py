@@ -42,9 +42,10 @@ class Context:
         warn: Callable[[str], None],
     ) -> None:
         self.algo, self.device, self.parallel, self.drq, self.seed = algo, device, parallel, drq, seed
-        self.network = network.to(device.torch).train()
-        if scaler := reward_scaler(network):
-            scaler.to(device.torch)
+        with device.computing():  # so that the memory belongs to the stream that uses it
+            self.network = network.to(device.torch).train()
+            if scaler := reward_scaler(network):
+                scaler.to(device.torch)
         self.metrics = Metrics(parallel, warn)
         self.updates = 0
         self.batch_size = 1  # of the batch that the algorithm was last given, over all ranks
@@ -67,6 +68,7 @@ class Context:
         self._optimizers = build_optimizers(algo, self._trained)
         if self._graphs is not None:
             self._obstacle = _obstacle_to_graphs(algo, parallel) or self._optimizers.make_capturable()
+        self.watch(*self._trained.values(), *self._targets.values())
         # A kept module with a target network is a critic, and as much work as the network.
         critics = [self._kept[name] for name in self._targets if name]
         for module in (self.network, *critics, *self._targets.values()):
@@ -151,6 +153,11 @@ class Context:
 
     def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return self.device.compiled(function)
+
+    def watch(self, *modules: nn.Module) -> None:
+        """Names the modules that a graph may hold, so that one whose state is in Python is noticed."""
+        if self._graphs is not None:
+            self._graphs.capturing.modules += modules
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Through a CUDA graph, where the learner uses them."""

@@ -49,11 +49,13 @@ class Curiosity:
 
     def __init__(self, config: IcmConfig, network: CuriosityNetwork, context: Context) -> None:
         self.config, self._context = config, context
-        self.network = network.to(context.device.torch).train()
+        with context.device.computing():
+            self.network = network.to(context.device.torch).train()
         adam = torch.optim.Adam(self.network.parameters(), config.lr, fused=True)
         self._optimizer = Optimizers(dict(self.network.named_parameters()), [adam], config.lr)
         if context.uses_graphs:
             self._optimizer.make_capturable()
+            context.watch(self.network)
         # The root mean square and not the std, which is near 0 where all transitions are about as hard to predict.
         self._scaler = RewardScaler(around_zero=True).to(context.device.torch)
 

@@ -7,7 +7,7 @@ import contextlib
 import pickle
 import random
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -30,6 +30,16 @@ class Capturing:
         self._what = what
         self._warn = warn
         self.is_on = is_on
+        self.modules: list[nn.Module] = []  # that the work may call
+
+    @contextlib.contextmanager
+    def checking_purity(self) -> Iterator[None]:
+        """Gives up if the work changes anything on the host, of which CUDA would take no notice."""
+        before = _host_state(self.modules)
+        yield
+        after = _host_state(self.modules)
+        if changed := [key for key in before | after if not _is_same(before.get(key), after.get(key))]:
+            self.give_up(f"it changes {changed[0][0]}, which a graph would not do again")
 
     def give_up(self, reason: str) -> None:
         if self.is_on:
@@ -42,16 +52,19 @@ class Graph(Generic[Result]):
 
     def __init__(self, capturing: Capturing) -> None:
         self._capturing = capturing
-        self._eager_calls = 0
+        self._calls = 0
         self._captured: tuple[torch.cuda.CUDAGraph, Result] | None = None
 
     def run(self, work: Callable[[], Result]) -> Result:
         """The next call may overwrite the result."""
-        if self._captured is None and self._eager_calls >= _WARM_UP_CALLS and self._capturing.is_on:
+        self._calls += 1
+        if self._capturing.is_on and self._calls == _WARM_UP_CALLS:  # the first call may still build things
+            with self._capturing.checking_purity():
+                return work()
+        if self._capturing.is_on and self._calls == _WARM_UP_CALLS + 1:
             self._captured = self._capture(work)
         # Dropping a failed graph frees cuBLAS's workspace, which the stream's other graphs use too.
         if self._captured is None or not self._capturing.is_on:
-            self._eager_calls += 1
             return work()
         graph, result = self._captured
         graph.replay()
@@ -61,7 +74,7 @@ class Graph(Generic[Result]):
         """A capture computes nothing, so one that fails leaves the work still to be done."""
         graph = torch.cuda.CUDAGraph()
         try:
-            with _refusing_host_draws(), _capturing(graph):
+            with _capturing(graph):
                 result = work()
         except Exception as error:  # the same work has just run eagerly, so the capture is the cause
             graph.reset()
@@ -157,18 +170,28 @@ def _refusing_waits() -> Iterator[None]:
         torch.cuda.set_sync_debug_mode(before)
 
 
-@contextlib.contextmanager
-def _refusing_host_draws() -> Iterator[None]:
-    """CUDA would take no notice of them, and the graph would repeat one draw for ever."""
+def _host_state(modules: Iterable[nn.Module]) -> dict[tuple[str, Hashable], Any]:
+    """The global generators, and the modules' attributes. A key starts with a name to show."""
+    generators = torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()
+    state: dict[tuple[str, Hashable], Any] = {("a random generator on the CPU", None): pickle.dumps(generators)}
+    for module in (inner for outer in modules for inner in outer.modules()):
+        for path, value in trees.leaves(vars(module)).items():
+            attribute = path[-1] if path[0] in ("_buffers", "_parameters") else path[0]
+            state[f"{type(module).__name__}.{attribute}", (module, path)] = _attribute_state(value)
+    return state
 
-    def states() -> bytes:
-        return pickle.dumps((torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()))
 
-    before = states()
-    with torch.random.fork_rng(devices=[]):  # so that the eager call draws what it would have
-        yield
-        if states() != before:
-            raise RuntimeError("it draws random numbers on the CPU")
+def _attribute_state(value: Any) -> Any:
+    if isinstance(value, torch.Generator):
+        value = value.get_state().numpy()
+    if isinstance(value, np.ndarray | np.random.Generator | np.random.RandomState | random.Random):
+        return pickle.dumps(value)
+    return None if isinstance(value, bool) else value  # a switch, such as that of noisy layers, is set and not carried
+
+
+def _is_same(before: Any, after: Any) -> bool:
+    """A tensor may change in place, but has to stay the same tensor."""
+    return before is after or (isinstance(before, int | float | str | bytes) and before == after)
 
 
 def _first_cause(error: BaseException) -> str:

@@ -14,7 +14,7 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
-from .faults import START_UP_FACTOR
+from .faults import MAX_TIMEOUT_SECONDS, START_UP_FACTOR
 from .workers import WorkerLost
 
 # Unlike multiprocessing's start methods, this neither runs the user's script again nor copies a process with threads.
@@ -55,7 +55,7 @@ class EnvWorker:
                 [sys.executable, "-P", "-u", "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env={"OMP_NUM_THREADS": "1", **os.environ},
+                env={**os.environ, "OMP_NUM_THREADS": "1"},  # Ray gives an actor as many as it has reserved CPUs
                 process_group=process_group,
             )
             self._connection = Connection(ours.detach())
@@ -98,7 +98,7 @@ class EnvWorker:
         if not self._loss:
             with self._watching():
                 if answer.is_slow and self._timeout_seconds is not None:
-                    self._connection.poll((START_UP_FACTOR - 1) * self._timeout_seconds)
+                    self._connection.poll(min((START_UP_FACTOR - 1) * self._timeout_seconds, MAX_TIMEOUT_SECONDS))
                 data = self._connection.recv_bytes()
                 answer.value = pickle.loads(data) if data else None
         if self._loss:

@@ -67,9 +67,6 @@ class Run:
             load_initial_weights(self.training.context.network, initial_model, config, spaces)
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
         self.pool = pool(config, environments, faults, self.training.context.weights(version=0))
-        if config.runs_without_ray and config.acts_on_gpu and self.training.context.device.is_cuda:
-            self.training.context.shares_card = True
-            self.training.context.after_step = self.pool.work_ahead
         self.evaluations = Evaluations(config, environments, faults)
         self.state: RunState = "running"
         self.phase: Phase = "starting"
@@ -149,6 +146,15 @@ class Run:
             seconds = self.faults.timeout("a new actor", None)
             require_memory_for_actors(self.config, self.environments.spaces, host, seconds, self.stop_request.check)
             self.pool.start(host, self.training.sink)
+            if device.is_cuda and self.config.acts_on_gpu and not host.is_remote:
+                self._share_card(host)
+
+    def _share_card(self, host: Host) -> None:
+        context = self.training.context
+        context.shares_card = True
+        # An environment of the user's in this process could change torch's settings in the middle of an update.
+        if host.env_workers or not self.environments.traits.runs_user_code:
+            context.after_step = self.pool.work_ahead
 
     def stop(self) -> None:
         with contextlib.ExitStack() as stack:  # each is stopped, even if another's stop is interrupted

@@ -19,7 +19,8 @@ class Telling(gymnasium.Wrapper):
 
     def step(self, action):
         *rest, _ = self.env.step(action)
-        return *rest, {"pid": os.getpid(), "heavy": "torch" in sys.modules or "ray" in sys.modules}
+        is_heavy = "torch" in sys.modules or "ray" in sys.modules
+        return *rest, {"pid": os.getpid(), "heavy": is_heavy, "threads": os.environ.get("OMP_NUM_THREADS")}
 
     def close(self):
         self.mark.unlink()

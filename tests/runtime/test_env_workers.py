@@ -255,3 +255,10 @@ def test_by_default_spare_cores_go_to_an_environment_whose_step_is_worth_it(tmp_
     monkeypatch.setattr(cores, "usable_memory", lambda: 10**12)
     train(tmp_path, env, "ppo", {"env.count": 4}, actors=None, callback=lambda event: event.stop())
     assert [each["role"] for each in status_of(tmp_path)["processes"]].count("env_worker") == count
+
+
+def test_a_stepping_process_has_one_thread_whatever_its_owner_has_and_takes_any_timeout(marks, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "32")
+    settings = SMALL | {"env.info_keys": "threads", "layout.actor_timeout_seconds": 1e308}
+    train(tmp_path / "run", TELLING, "ppo", settings, steps=200, env_workers=1)
+    assert {episode["info"]["threads"] for episode in lines(tmp_path / "run" / "episodes.jsonl")} == {"1"}

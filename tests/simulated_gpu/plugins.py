@@ -1,5 +1,6 @@
 """Encoders, losses and algorithms that only go wrong on a GPU, named in tests as `tests.simulated_gpu.plugins:NAME`."""
 
+import gymnasium
 import numpy as np
 import torch
 from torch import nn
@@ -51,6 +52,34 @@ class Synchronizing(Waiting):
 class DrawingOnTheHost(Waiting):
     def forward(self, inputs):
         return inputs.flatten(1) * torch.rand(())
+
+
+class DrawingPrivately(Waiting):
+    def __init__(self, shape):
+        super().__init__(shape)
+        self.rng = np.random.default_rng(0)
+
+    def forward(self, inputs):
+        return inputs.flatten(1) * (self.rng.random() if self.training else 1)
+
+
+class Counting(Waiting):
+    calls = 0
+
+    def forward(self, inputs):
+        self.calls += self.training
+        return inputs.flatten(1) * min(1, self.calls / 8)
+
+
+class Rebinding(Waiting):
+    def __init__(self, shape):
+        super().__init__(shape)
+        self.mean = nn.Buffer(torch.zeros(shape))
+
+    def forward(self, inputs):
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.1 * inputs.mean(0)
+        return inputs - self.mean
 
 
 class Jittery(Waiting):
@@ -105,3 +134,9 @@ class InNumPy(joyride.EpsilonGreedy):
 class WithOwnPolicy(QuantileDQN):
     def policy(self, network, context):
         return InNumPy(lambda seen: network(seen).mean(2), lambda _: 0.0, context)
+
+
+class SeedingTorch(gymnasium.Wrapper):
+    def step(self, action):
+        torch.cuda.manual_seed(0)
+        return super().step(action)

@@ -101,7 +101,7 @@ def test_the_actor_steps_between_updates_with_weights_that_never_left_the_card(t
     monkeypatch.setattr(Actor, "work_ahead", lambda *given: rounds_ahead.append(given[1]) or work_ahead(*given))
     settings = QUIET | CASES["ppo-float-grid-uneven"].settings | {"algo.policy_lag": 1, "algo.minibatch_size": 16}
     with simulated_gpu() as gpu:
-        env, flags = CASES["ppo-float-grid-uneven"].env, {"device": "cuda", "actor_device": "cuda", "quiet": True}
+        env, flags = CASES["ppo-float-grid-uneven"].env, {"device": "cuda", "actor_device": "cuda", "env_workers": 1}
         joyride.train(env, "ppo", settings=settings, steps=4 * ROUND_STEPS, run_dir=tmp_path, **flags)
     assert [process["role"] for process in status_of(tmp_path)["processes"]].count("actor") == 0
     assert rounds_ahead == [1] * 4 + [2] * 4 + [3] * 4
@@ -109,10 +109,11 @@ def test_the_actor_steps_between_updates_with_weights_that_never_left_the_card(t
     assert loaded == len(joyride.load(tmp_path)._network.state_dict())  # only the initial ones
 
 
-def test_the_learners_draws_do_not_depend_on_when_the_actor_works(tmp_path):
+@pytest.mark.parametrize(("env_workers", "more"), [(1, {}), (0, {"env.wrappers": [f"{PLUGINS}:SeedingTorch"]})])
+def test_the_learners_draws_do_not_depend_on_when_the_actor_works(tmp_path, env_workers, more):
     """A resume collects its first round before the updates, and an unbroken run between them."""
-    settings = {"net.encoder": f"{PLUGINS}:Jittery", "algo.epsilon": 0}
-    flags = {"device": "cuda", "actor_device": "cuda"}
+    settings = {"net.encoder": f"{PLUGINS}:Jittery", "algo.epsilon": 0} | more
+    flags = {"device": "cuda", "actor_device": "cuda", "env_workers": env_workers}
     with simulated_gpu():
         unbroken = run(tmp_path / "unbroken", "dqn-vector-rmsprop", settings, rounds=4, **flags)
         run(tmp_path / "resumed", "dqn-vector-rmsprop", settings, rounds=2, **flags)

@@ -27,7 +27,10 @@ def stepper(way):
     ("settings", "reason"),
     [
         ({"net.encoder": f"{PLUGINS}:Waiting"}, "synchronizing"),
-        ({"net.encoder": f"{PLUGINS}:DrawingOnTheHost"}, "draws random numbers on the CPU"),
+        ({"net.encoder": f"{PLUGINS}:DrawingOnTheHost"}, "a random generator on the CPU"),
+        ({"net.encoder": f"{PLUGINS}:DrawingPrivately"}, "it changes DrawingPrivately.rng"),
+        ({"net.encoder": f"{PLUGINS}:Counting"}, "it changes Counting.calls"),
+        ({"net.encoder": f"{PLUGINS}:Rebinding"}, "it changes Rebinding.mean"),
         ({"net.encoder": f"{PLUGINS}:Synchronizing"}, "CUDA graph"),
         ({"algo.optimizer": "sgd"}, "the optimiser SGD"),
         (stepper("closure"), "keep changing"),
