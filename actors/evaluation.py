@@ -103,8 +103,9 @@ class Evaluator:
             self._end_group()
 
     def _group_of(self, number: int) -> range:
-        start = number - number % self._group_size
-        return range(start, max(number + 1, min(start + self._group_size, self._config.episodes)))
+        first = number - number % self._config.episodes  # of its evaluation
+        start = number - (number - first) % self._group_size
+        return range(start, min(start + self._group_size, first + self._config.episodes))
 
     def _steps_of(self, number: int, version: int) -> Iterator[list[Episode]]:
         """Begins the episode's group, unless that is under way."""

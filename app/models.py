@@ -110,9 +110,9 @@ class Trial:
         from ..actors.evaluation import summary
         from ..runtime.evaluator_pool import Job
 
-        job = Job(self.model.weights, self.config.eval.episodes)
+        job = Job(self.model.weights, range(self.config.eval.episodes))
         with contextlib.closing(self.evaluator()) as evaluator:
-            while left := range(len(job.finished), job.count):
+            while left := job.numbers[len(job.finished) :]:
                 finished = evaluator.advance(job.weights, _TRIAL_SECONDS, left).finished
                 job.finished |= {episode.env: episode for episode in finished}
                 seconds_left = _TRIAL_SECONDS * (count := len(left) - len(finished)) / max(len(finished), 0.5)

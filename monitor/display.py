@@ -77,7 +77,11 @@ class Display:
                 allowed = (info.settings.get("stop_after_seconds") or math.inf) - status.seconds
                 left = min((goal - status.agent_steps) / status.steps_per_second, allowed)
                 rows["speed"] += f", {at_most}{_duration(left)} left"
-        rows["score"] = "no episode finished yet" if status.score_last20 is None else f"{status.score_last20:,.2f}"
+        rows["score"] = (
+            "none until each environment has ended an episode"
+            if status.score_last20 is None
+            else f"{status.score_last20:,.2f}"
+        )
         if status.best_eval_score is not None:
             rows["best eval"] = f"{status.best_eval_score:,.2f}"
         if self._published:

@@ -61,7 +61,7 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     yield _family("agent_steps_total", "Agent steps learned from.", status.agent_steps - status.resumed_at_steps)
     yield _family("updates_total", "Optimiser steps.", stats.new_updates)
     yield _family("score", "Mean raw score of the last 20 episodes.", status.score_last20)
-    yield _family("best_evaluation_score", "Highest mean of an evaluation.", status.best_eval_score)
+    yield _family("best_evaluation_score", "Mean evaluation score of the best model.", status.best_eval_score)
     yield from _published_metrics(PublishedRange.of(info), status.agent_steps)
     yield _family("episode_info_mean", "Each logged key of info, over the last 20 episodes.", stats.episode_info, "key")
     for key, (name, meaning) in _STATISTICS.items():

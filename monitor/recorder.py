@@ -33,14 +33,16 @@ class Recorder:
         self.logs, self._warn = Logs(locate, agent_steps, self._log_sizes, warn, mirror), warn
         self.episodes([])
 
-    def episodes(self, episodes: Sequence[Episode]) -> None:
-        added = self.episode_stats.add(episodes)
+    def episodes(self, episodes: Sequence[Episode]) -> bool:
+        """Returns whether there is a new score."""
+        added, counted = self.episode_stats.add(episodes)
         self.logs.episodes(added, self.throughput.seconds)
-        for episode in filter(self.episode_stats.counts, added):
+        for episode in counted:
             info = {INFO + key: value for key, value in info_means([episode.info]).items()}
             self._means.add({"score": episode.score, "length": episode.length, **info})
         self._unseen_keys = [key for key in self._unseen_keys if not any(key in episode.info for episode in added)]
         self._episode_count += len(added)
+        return bool(counted)
 
     def metrics(self, agent_steps: int, updates: int, metrics: Mapping[str, float], is_last: bool) -> bool:
         """Returns whether a line was logged."""

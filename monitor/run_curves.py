@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.spaces import Array
+from .start_order import StartOrder
 
 SCORE = "score"
 INFO = "info/"  # starts the name of each metric that comes from `info`
@@ -31,6 +32,11 @@ class RunCurves:
     def names(self) -> frozenset[str]:
         return frozenset({*self._terms, *(INFO + key for key in self._info_keys)})
 
+    @property
+    def last_rows(self) -> list[Row]:
+        """Those that make the last score."""
+        return [self._scored[index] for index in _start_order(self._scored)[-self._window :]]
+
     def of(self, name: str, smooth: int | None = None) -> Curve:
         """By its name in metrics.jsonl or in TensorBoard. A key of `info` may go without its prefix."""
         group, _, rest = name.partition("/")
@@ -45,24 +51,27 @@ class RunCurves:
 
 
 def _trailing_means(rows: Sequence[Row], values: Sequence[Any], window: int) -> Curve:
-    """The mean of the last `window` values, as each was logged.
-
-    Environments start together, so their short episodes end first, and the mean moves as the longer ones follow, with
-    no learning at all. So a curve of episodes starts with the first window that ends after the longest first episode.
-    """
+    """The mean of the last `window` values. The nth episode to begin is drawn where the nth one ended."""
     table = [
-        [row["agent_steps"], row["seconds"], value, row.get("env", 0)]
-        for row, value in zip(rows, values, strict=True)
-        if _is_number(value)
+        [row["agent_steps"], row["seconds"], values[index]]
+        for row, index in zip(rows, _start_order(rows), strict=False)
+        if _is_number(values[index])
     ]
-    steps, seconds, numbers, envs = np.array(table, float).reshape(-1, 4).T
+    steps, seconds, numbers = np.array(table, float).reshape(-1, 3).T
     if not len(numbers):
         return Curve(steps, seconds, numbers)
     window = min(window, len(numbers))
     means = np.convolve(numbers, np.ones(window))[: len(numbers)] / np.minimum(np.arange(1, len(numbers) + 1), window)
-    firsts = np.unique(envs, return_index=True)[1]
-    start = min(firsts.max() + window, len(numbers) - 1) if len(firsts) > 1 else 0
+    first_episodes = len({row.get("env", 0) for row in rows})  # which count together
+    start = min(first_episodes, len(numbers)) - 1
     return Curve(steps[start:], seconds[start:], means[start:])
+
+
+def _start_order(rows: Sequence[Row]) -> list[int]:
+    """The indices of the rows that count, as the run counted them. Rows without an `env` stay as they are."""
+    envs = [row.get("env", 0) for row in rows]
+    order: StartOrder[int] = StartOrder(sorted(set(envs)))
+    return [counted for index, env in enumerate(envs) for counted in order.add(env, index)]
 
 
 def _is_number(value: Any) -> bool:

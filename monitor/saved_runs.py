@@ -93,6 +93,11 @@ def read_status(folder: Path) -> dict[str, Any]:
     return {}
 
 
+def last_evaluated_steps(folder: Path) -> int | None:
+    rows = _rows(folder / "evaluations.jsonl", ["agent_steps"], lambda _: None)
+    return rows[-1]["agent_steps"] if rows else None
+
+
 def read_curves(folder: Path, warn: Callable[[str], None]) -> dict[str, dict[str, Array]]:
     """The numbers of each log, by column. A line that lacks one has NaN there."""
     tables = {}
@@ -142,7 +147,7 @@ def _load(
     curves = RunCurves(scored, metrics, window)
     curve = curves.of(SCORE)
     plotted = {name: each for name in (SCORE, *names) if len((each := curves.of(name, smooth)).scores)}
-    episode_info = info_means(row.get("info", {}) for row in scored[-window:])
+    episode_info = info_means(row.get("info", {}) for row in curves.last_rows)
     spent = {name: float(np.diff(seconds) @ [row.get(name, 0) for row in metrics]) for name in ACTIVITIES}
     agent_steps = int(max(status.get("agent_steps", 0), steps[-1], *curve.steps[-1:]))
     elapsed = float(max(status.get("seconds", 0), seconds[-1], *curve.seconds[-1:]))

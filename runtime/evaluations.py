@@ -13,6 +13,7 @@ from ..actors.evaluation import summary
 from ..actors.recording import Recording
 from ..config.schema import Config
 from ..core.experience import State, Weights
+from ..core.sections import EvalConfig
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from ..monitor.status import Process
@@ -23,6 +24,7 @@ from .roles import build_evaluator
 from .workers import Host
 
 _SHORTEST_QUEUE = 8
+_WITHOUT_EFFECT_ON_SCORES = {"every_steps", "clip_steps"}
 
 
 class Evaluation(NamedTuple):
@@ -43,7 +45,8 @@ class Evaluations:
         self.max_backlog = _SHORTEST_QUEUE
         self.wait_seconds = 0.0
         self.best: Weights | None = None
-        self.best_score: float | None = None
+        self.best_score: float | None = None  # the highest of the evaluations, and so partly luck
+        self.fresh_score: float | None = None  # the best model's, on episodes that had no part in choosing it
         self._best_training_score: float | None = None
         if config.eval.clip_steps:
             with contextlib.closing(Recording(environments, None, np.random.default_rng(0))):
@@ -52,6 +55,11 @@ class Evaluations:
     @property
     def backlog(self) -> int:
         return len(self._waiting)
+
+    @property
+    def score(self) -> float | None:
+        """The best model's: on fresh episodes where it has played them, as it has at a run's end."""
+        return self.best_score if self.fresh_score is None else self.fresh_score
 
     @property
     def processes(self) -> list[Process]:
@@ -66,28 +74,39 @@ class Evaluations:
         self._pool = EvaluatorPool(host, build, self._faults, chosen or 1, most, self._environments.traits, gpus)
         self.max_backlog = max(_SHORTEST_QUEUE, 2 * most // config.eval.episodes)  # so that all can have work
 
-    def offer(self, weights: Weights, is_last: bool) -> None:
-        """Queues the weights if an evaluation is due.
+    def offer(self, weights: Weights) -> None:
+        """Queues the weights if an evaluation is due."""
+        if self._config.is_due(self._config.eval.every_steps, weights.version * self._config.round_steps):
+            self._queue(weights)
 
-        The final weights are due too, so the best model is never stale.
-        """
-        every, steps = self._config.eval.every_steps, weights.version * self._config.round_steps
-        if not every or weights.version == self._newest_version:
+    def offer_last(self, weights: Weights) -> None:
+        """The last weights are due too, unless the whole run was too short for any evaluation."""
+        if self._newest_version or weights.version < self._config.rounds:
+            self._queue(weights)
+
+    def confirm_best(self) -> None:
+        """Queues the best model for fresh episodes, since the highest of several means flatters it."""
+        if self._config.eval.every_steps and self.best and self.best_score is not None and self.fresh_score is None:
+            self._waiting.append(self._confirming_job())
+
+    def compare_anew(self, before: EvalConfig) -> None:
+        """After a resume with other settings, whose scores cannot be compared, the best model has to play again."""
+        now = self._config.eval
+        is_same = before.model_dump(exclude=_WITHOUT_EFFECT_ON_SCORES) == now.model_dump(
+            exclude=_WITHOUT_EFFECT_ON_SCORES
+        )
+        if not now.every_steps or (before.every_steps and is_same):
             return
-        if self._config.is_due(every, steps) or (is_last and self._newest_version):
-            self._waiting.append(self._job(weights))
-            self._newest_version = weights.version
-
-    def ensure_one(self, weights: Weights) -> None:
-        """Queues the weights if no evaluation has been due yet, so that a run that stops early has a best model."""
-        if self._config.eval.every_steps and not self._newest_version:
-            self._waiting.append(self._job(weights))
-            self._newest_version = weights.version
+        self.best_score = self.fresh_score = None
+        if self.best and now.best_by == "evaluation":
+            others = [job for job in self._waiting if job.weights.version != self.best.version]
+            self._waiting = deque([self._job(self.best), *others])
 
     def offer_training_score(self, weights: Weights, score: float) -> None:
         best = self._best_training_score
         if self._config.eval.best_by == "training" and (best is None or score >= best):
             self.best, self._best_training_score = weights, score
+            self.fresh_score = None
 
     def results(self, backlog: int, poll: Callable[[], None]) -> Iterator[Evaluation]:
         """Yields the evaluations that have finished, and waits until at most `backlog` are left."""
@@ -100,6 +119,10 @@ class Evaluations:
                 self.wait_seconds += time.monotonic() - started
             if job.failure:
                 self._skip(job.failure)
+            elif job.is_over and _is_confirming(job):
+                self.fresh_score = summary(self._config.env, self._waiting.popleft().episodes)["mean"]
+            elif job.is_over and self._is_repeated(job):
+                self._applied(self._waiting.popleft(), None)
             elif job.is_over:
                 clip = self._pool.clip(job, poll) if self._config.eval.clip_steps else None
                 if clip or not self._config.eval.clip_steps:
@@ -113,10 +136,12 @@ class Evaluations:
 
     def state_dict(self) -> State:
         return {
-            "waiting": [job.weights.state_dict() for job in self._waiting],
+            "waiting": [job.weights.state_dict() for job in self._waiting if not _is_confirming(job)],
+            "is_confirming": any(map(_is_confirming, self._waiting)),
             "newest_version": self._newest_version,
             "best": self.best and self.best.state_dict(),
             "best_score": self.best_score,
+            "fresh_score": self.fresh_score,
             "best_training_score": self._best_training_score,
         }
 
@@ -126,15 +151,36 @@ class Evaluations:
         self._newest_version = state["newest_version"]
         self.best, self.best_score = state["best"] and Weights.from_state(state["best"]), state["best_score"]
         self._best_training_score = state["best_training_score"]
+        self.fresh_score = state["fresh_score"]
+        if state["is_confirming"]:
+            self.confirm_best()
+
+    def _queue(self, weights: Weights) -> None:
+        if self._config.eval.every_steps and weights.version != self._newest_version:
+            self._waiting.append(self._job(weights))
+            self._newest_version = weights.version
 
     def _job(self, weights: Weights) -> Job:
-        return Job(weights, self._config.eval.episodes)
+        return Job(weights, range(self._config.eval.episodes))
+
+    def _confirming_job(self) -> Job:
+        assert self.best is not None
+        count = self._config.eval.episodes
+        return Job(self.best, range(count, 2 * count))
+
+    def _is_repeated(self, job: Job) -> bool:
+        """Whether `compare_anew` queued it. The logs have moved on from its step."""
+        is_best = self.best is not None and self.best.version == job.weights.version
+        return is_best and self._config.eval.best_by == "evaluation"
 
     def _applied(self, job: Job, clip: bytes | None) -> Evaluation:
         result = summary(self._config.env, job.episodes)
+        chooses = self._config.eval.best_by == "evaluation"
+        # An evaluation that has no rival has chosen nothing.
+        self.fresh_score = result["mean"] if chooses and self.best_score is None else None
         if self.best_score is None or result["mean"] >= self.best_score:
             self.best_score = result["mean"]
-            self.best = job.weights if self._config.eval.best_by == "evaluation" else self.best
+            self.best = job.weights if chooses else self.best
         return Evaluation(job.weights, result, clip)
 
     def _skip(self, failure: Exception) -> None:
@@ -143,3 +189,7 @@ class Evaluations:
         cause = "an environment failed in evaluation" if isinstance(failure, EnvironmentFailure) else failure
         self._faults.warn(f"{cause}; training goes on without that result")
         self._waiting.popleft()
+
+
+def _is_confirming(job: Job) -> bool:
+    return job.numbers.start > 0

@@ -27,7 +27,7 @@ class Job:
     """One evaluation."""
 
     weights: Weights
-    count: int
+    numbers: range  # of its episodes
     finished: dict[int, Episode] = field(default_factory=dict)
     failure: RunError | None = None  # why it can have no result
     crashes: Counter[int] = field(default_factory=Counter)  # of the workers that held each episode
@@ -35,11 +35,11 @@ class Job:
 
     @property
     def is_over(self) -> bool:
-        return self.failure is not None or len(self.finished) == self.count
+        return self.failure is not None or len(self.finished) == len(self.numbers)
 
     @property
     def episodes(self) -> list[Episode]:
-        return [self.finished[number] for number in range(self.count)]
+        return [self.finished[number] for number in self.numbers]
 
 
 @dataclass(eq=False)
@@ -142,7 +142,7 @@ class EvaluatorPool:
                 member.job, member.numbers = None, ()
         for job in jobs:
             held = {number for member in self._members if member.job is job for number in member.numbers}
-            free = [number for number in range(job.count) if number not in held and number not in job.finished]
+            free = [number for number in job.numbers if number not in held and number not in job.finished]
             share = -(-len(free) // len(self._members))
             idle = [member for member in self._members if not member.call and member.job in (job, None)]
             for member in sorted(idle, key=lambda member: len(member.numbers)):

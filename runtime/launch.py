@@ -231,6 +231,7 @@ def _save_on_the_way_out(run: Run) -> str:
 
 def _finish(run: Run) -> None:
     run.model(run.pool.weights).save(run.folder.final_model)
+    run.folder.latest_model.unlink(missing_ok=True)
     run.state, run.phase = "finished" if run.is_trained else "interrupted", "stopped"
 
 

@@ -13,6 +13,7 @@ from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
 from ..core.files import write_atomically
 from ..core.spaces import Spaces
+from ..monitor.saved_runs import last_evaluated_steps
 from ..storage import migrate
 from .checkpoints import Checkpoint, Damaged, steps_of
 from .run_folder import RunFolder
@@ -50,7 +51,7 @@ class Model:
 
     @staticmethod
     def load(path: Path) -> "Model":
-        """Loads a model file or a checkpoint, or from a run folder its best model, or else its newest weights.
+        """Loads a model file or a checkpoint, or from a run folder its best model or its newest weights.
 
         No code is imported: the settings of a custom algorithm stay plain data.
         """
@@ -75,18 +76,37 @@ class Model:
 
 
 def _of_run(folder: RunFolder) -> Model:
-    if folder.best_model.exists():
-        return Model.load(folder.name / folder.best_model.name)
-    final = Model.load(folder.name / folder.final_model.name) if folder.final_model.exists() else None
-    steps = final.agent_steps if final else -1
+    """The best model, if the newest weights had their chance to be it. Otherwise those."""
+    best = _of_file(folder, folder.best_model)
+    if best and best.config.eval.best_by == "training":  # which follows every round
+        return best
+    if best:
+        evaluated_steps = last_evaluated_steps(folder.path)
+        if evaluated_steps is None:  # the models were copied without the logs
+            return best
+        return _newer_than(folder, evaluated_steps) or best
+    if (newest := _newer_than(folder, -1)) is None:
+        raise InputError(f"{folder.name} holds no model: a run writes one after its first round")
+    return newest
+
+
+def _newer_than(folder: RunFolder, steps: int) -> Model | None:
+    """The folder's newest weights, if they are of a later step."""
+    newest = None
+    for path in (folder.final_model, folder.latest_model):
+        if (model := _of_file(folder, path)) and model.agent_steps > steps:
+            newest, steps = model, model.agent_steps
     checkpoints = folder.checkpoints(warn=warn)
     is_newer = any(steps_of(path) > steps for path in checkpoints.paths())
     if is_newer and (checkpoint := checkpoints.newest()) and checkpoint.agent_steps > steps:
-        warn(f"{folder.name} is unfinished, so this is its checkpoint of step {checkpoint.agent_steps:,}")
-        return _of_checkpoint(checkpoint)
-    if final is None:
-        raise InputError(f"{folder.name} holds no model: a run writes one when it is evaluated, and when it finishes")
-    return final
+        newest = _of_checkpoint(checkpoint)
+    if newest and newest.source != folder.name / folder.final_model.name:
+        warn(f"{folder.name} is unfinished, so these are its newest weights, of step {newest.agent_steps:,}")
+    return newest
+
+
+def _of_file(folder: RunFolder, path: Path) -> Model | None:
+    return Model.load(folder.name / path.name) if path.exists() else None
 
 
 def _of_checkpoint(checkpoint: Checkpoint) -> Model:

@@ -54,8 +54,6 @@ def notes(run: Run) -> Iterator[str]:
                 f"the first sequences of {config.env.count} environments are complete after about {empty_steps:,} "
                 "steps, so no update is made before then, whatever replay.warmup_steps says"
             )
-    if run.evaluations.best and not config.eval.every_steps and config.eval.best_by == "evaluation":
-        yield "evaluation is off, so best.safetensors, which `joyride eval` takes, stays as it is"
 
 
 def idle_hardware(config: Config, cpus: int, cuda: bool, env_workers: int) -> str | None:

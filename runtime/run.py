@@ -38,6 +38,8 @@ from .synchronous import SynchronousPool
 from .training import RolloutTraining, Training
 from .workers import Host, this_process
 
+_LATEST_MODEL_SECONDS = 30
+
 
 class Run:
     def __init__(
@@ -76,6 +78,7 @@ class Run:
         self.previous_device: str | None = None  # the device of the loaded checkpoint, if it records one
         self.acted_on_gpu = config.acts_on_gpu
         self._saved_at, self._saving_seconds = time.monotonic(), 0.0
+        self._latest_model_at = -math.inf
 
     def train(self, report: Callable[[], None]) -> None:
         cpu_share = CpuShare()
@@ -91,6 +94,9 @@ class Run:
             is_logged = self._record(round_index, results, learned.metrics)
             self.between_rounds = True
 
+            if time.monotonic() - self._latest_model_at >= _LATEST_MODEL_SECONDS:
+                self.model(self.pool.weights).save(self.folder.latest_model)
+                self._latest_model_at = time.monotonic()
             if is_logged:
                 self._tell("progress", self.agent_steps, self.recorder.last_line)
             if shortage := cpu_share.shortage():
@@ -101,12 +107,11 @@ class Run:
                 self._save_and_tell()
 
         self.pool.stop()
-        if self.pool.weights.version < self.config.rounds:
-            self.evaluations.ensure_one(self.pool.weights)
-        # A run that is called off leaves its other evaluations to a resume.
-        left = 0 if self.is_trained else max(0, self.evaluations.backlog - (self.evaluations.best_score is None))
-        self._enter("evaluating" if self.evaluations.backlog > left else "saving", report)
-        self._apply_evaluations(backlog=left)
+        self.evaluations.offer_last(self.pool.weights)
+        self._finish_evaluations(report)
+        self.evaluations.confirm_best()
+        self._finish_evaluations(report)
+        self._enter("saving", report)
         self._save_and_tell()
 
     @property
@@ -196,6 +201,8 @@ class Run:
         self.evaluations.load_state_dict(state["evaluations"])
         self.recorder.load_state_dict(state["recorder"])
         self._trained_seconds = self.recorder.throughput.seconds
+        if not self.is_trained or self.evaluations.backlog:
+            self.evaluations.compare_anew(saved.eval)
         self.previous_device, self.acted_on_gpu = state["device"], saved.acts_on_gpu
         self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.context.updates
 
@@ -213,7 +220,7 @@ class Run:
             seconds=throughput.seconds,
             steps_per_second=round(throughput.steps_per_second, 1),
             score_last20=self.recorder.episode_stats.score,
-            best_eval_score=self.evaluations.best_score,
+            best_eval_score=self.evaluations.score,
             weights_sha256=None if self.state == "running" else self.pool.weights.sha256(),
             resumed_at_steps=self._resumed_at_steps,
             actor_restarts=self.pool.restarts,
@@ -268,15 +275,21 @@ class Run:
     def _record(self, round_index: int, results: Sequence[GroupResult], metrics: dict[str, float]) -> bool:
         """Returns whether a line of metrics was logged."""
         episodes = [episode for result in results for episode in result.episodes]
-        self.recorder.episodes(episodes)
-        if episodes and (score := self.recorder.episode_stats.full_score) is not None:
+        if self.recorder.episodes(episodes) and (score := self.recorder.episode_stats.full_score) is not None:
             self.evaluations.offer_training_score(self.pool.weights, score)
         lag = round_index - sum(result.weights_version for result in results) / len(results)
         at = Progress(round_index * self.config.round_steps, self.config.steps)
         check_names((logged := self.config.algo.metrics(at)).keys() - {"epsilon"})
         metrics = metrics | logged | {"policy_lag": lag}
-        self.evaluations.offer(self.pool.weights, self.is_trained)
+        self.evaluations.offer(self.pool.weights)
+        if self.is_trained:  # queued at once, so that a checkpoint on the way out holds it
+            self.evaluations.offer_last(self.pool.weights)
         return self.recorder.metrics(self.agent_steps, self.training.context.updates, metrics, self.is_trained)
+
+    def _finish_evaluations(self, report: Callable[[], None]) -> None:
+        if self.evaluations.backlog:
+            self._enter("evaluating", report)
+            self._apply_evaluations(backlog=0)
 
     def _apply_evaluations(self, backlog: int) -> None:
         for weights, summary, clip in self.evaluations.results(backlog, self.stop_request.check):

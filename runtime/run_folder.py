@@ -29,6 +29,7 @@ _LOCK_TRY_SECONDS = 0.01
 _CONTENTS = (
     *("checkpoints", "final.safetensors", "best.safetensors", "metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"),
     *("tensorboard", "status.json", "provenance.json", "command.json", "imports.json", "config.toml"),
+    "latest.safetensors",
 )
 
 
@@ -81,6 +82,11 @@ class RunFolder:
     @property
     def final_model(self) -> Path:
         return self.path / "final.safetensors"
+
+    @property
+    def latest_model(self) -> Path:
+        """Of a run in progress, which may have no checkpoint yet."""
+        return self.path / "latest.safetensors"
 
     @property
     def holds_run(self) -> bool:

@@ -107,11 +107,13 @@ def _state_to_3(state: State, version: int) -> State:
 
     evaluations = state["evaluations"]
     evaluations.setdefault("best_training_score", None)
+    evaluations |= {"fresh_score": None, "is_confirming": False}
 
     recorder = state["recorder"]
     _rename(recorder, "scoreboard", "episode_stats")
     _rename(recorder, "pace", "throughput")
     recorder["episode_stats"].setdefault("recent_infos", [])
+    recorder["episode_stats"] |= {"has_begun": False, "starts": [], "uncounted": []}
 
     _rename(state["training"], "tally", "counters")
     _learner_to_3(state["training"]["learner"], state["config"])

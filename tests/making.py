@@ -68,6 +68,18 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def training_scores(folder, env_count):
+    """The step and the value of each new `score_last20`, worked out from when the logged episodes began."""
+    began, started, scores = dict.fromkeys(range(env_count), -1), [], []
+    for index, episode in enumerate(lines(folder / "episodes.jsonl")):
+        started.append((began[episode["env"]], episode["env"], episode["score"]))
+        began[episode["env"]] = index
+        counted = [score for start, _, score in sorted(started) if start < min(began.values())]
+        if len(counted) >= 20 and (not scores or len(counted) > scores[-1][0]):
+            scores.append((len(counted), episode["agent_steps"], sum(counted[-20:]) / 20))
+    return [score[1:] for score in scores]
+
+
 def status_of(folder):
     return json.loads((folder / "status.json").read_text())
 

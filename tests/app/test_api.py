@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import joyride
 from joyride.core.machine import usable_memory
 from joyride.runtime.model_file import Model
-from tests.making import SMALL_Q, lines, status_of, train
+from tests.making import SMALL_Q, lines, status_of, train, training_scores
 
 EVALUATED = {"eval.every_steps": 2000, "eval.episodes": 3, "log.every_steps": 1000}
 
@@ -31,7 +31,9 @@ def test_the_run_folder(run):
     expected = {"state": "finished", "agent_steps": 9216, "frames": 9216, "actor_restarts": 0, "resumed_at_steps": 0}
     assert status.items() >= (expected | {"replay_size": 0, "replay_bytes": 0, "updates": run.updates}).items()
     assert status["weights_sha256"] == Model.load(run.run_dir / "final.safetensors").weights.sha256()
-    assert status["score_last20"] == pytest.approx(np.mean([episode["score"] for episode in episodes[-20:]]))
+    assert status["score_last20"] == pytest.approx(
+        training_scores(run.run_dir, len({e["env"] for e in episodes}))[-1][1]
+    )
     assert status["steps_per_second"] > 9216 / status["seconds"]
     assert [set(process) for process in status["processes"]] == [{"role", "host", "pid"}]
     assert set(episodes[0]) == {"agent_steps", "seconds", "env", "score", "length", "truncated"}
@@ -147,11 +149,7 @@ def test_frames_that_compress_too_badly_to_fit_stop_the_run_early(tmp_path):
 def test_the_best_model_can_follow_the_training_score_and_checkpoints_the_steps(tmp_path):
     given = {"net.hidden": 16, "checkpoint.every_steps": 1000, "log.every_steps": 1, "algo.lr": 0.01}
     train(tmp_path, "CartPole-v1", "a2c-yarlp", given, steps=3500)
-    episodes = lines(tmp_path / "episodes.jsonl")
-    by_round = {
-        -(-last["agent_steps"] // 80): sum(each["score"] for each in episodes[i - 19 : i + 1])
-        for i, last in enumerate(episodes)
-    }
+    by_round = {-(-steps // 80): score for steps, score in training_scores(tmp_path, 16)}
     assert Model.load(tmp_path).weights.version == max(reversed(by_round), key=by_round.get) < 44
     assert [path.name.rpartition("-")[2] for path in sorted((tmp_path / "checkpoints").iterdir())] == [
         "2000",

@@ -41,7 +41,7 @@ def test_a_callback_is_told_what_is_logged_and_saved_and_changes_nothing(run, tm
             (row["agent_steps"], row) for row in lines(tmp_path / log)
         ]
     assert [steps for kind, steps, _ in events if kind == "checkpoint"] == [128, 256, 384]
-    assert result.best_eval_score == max(row["mean"] for row in lines(tmp_path / "evaluations.jsonl"))
+    assert result.best_eval_score == status_of(tmp_path)["best_eval_score"]
 
 
 def test_a_callback_stops_a_run_which_has_a_best_model_and_resumes_to_the_same_weights(run, tmp_path):

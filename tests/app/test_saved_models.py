@@ -9,11 +9,13 @@ import torch
 from gymnasium.wrappers import NormalizeObservation
 
 import joyride
+from joyride.runtime.model_file import Model
 from tests.envs import Counter
-from tests.making import train
+from tests.making import lines, resume, train
 
 TINY = {"env.count": 2, "algo.rollout_steps": 16}
 ROUND = 32
+EVALUATED = TINY | {"eval.every_steps": ROUND, "eval.episodes": 1}
 
 
 class Projection(torch.nn.Module):
@@ -50,6 +52,22 @@ class Keyed(Counter):
 
 class KeyedByColour(Keyed):
     keys = (Colour.RED,)
+
+
+class Lottery(Counter):
+    """Pays its seed's number at each step, whatever the agent does."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.np_random.random(), *rest
+
+
+def stop_at(steps):
+    return lambda event: event.agent_steps >= steps and event.stop()
+
+
+def fail_at(steps):
+    return lambda event: 1 / (event.agent_steps < steps)
 
 
 def normalized():
@@ -102,3 +120,47 @@ def test_a_loaded_policy_takes_tuples_and_numpy_numbers_as_keys(tmp_path):
 def test_a_key_that_no_file_can_hold_is_refused_before_training(tmp_path):
     with pytest.raises(joyride.InputError, match="a model file cannot hold"):
         train(tmp_path, KeyedByColour, "a2c", TINY, steps=ROUND)
+
+
+def test_a_run_ends_on_episodes_that_did_not_choose_its_model(tmp_path, capsys):
+    result = train(tmp_path, Lottery, "a2c", EVALUATED, steps=3 * ROUND, quiet=False)
+    means = [row["mean"] for row in lines(tmp_path / "evaluations.jsonl")]
+    assert len(means) == 3
+    assert result.best_eval_score not in (None, *means)
+    assert f"{result.best_eval_score:.2f} for the best model on fresh episodes" in "".join(capsys.readouterr())
+    assert resume(tmp_path).best_eval_score == result.best_eval_score
+
+
+def test_every_early_stop_is_evaluated(tmp_path):
+    settings = TINY | {"eval.every_steps": "1M", "eval.episodes": 1, "log.every_steps": ROUND}
+    train(tmp_path, Counter, "a2c", settings, steps="2M", callback=stop_at(ROUND))
+    resume(tmp_path, callback=stop_at(3 * ROUND))
+    assert Model.load(tmp_path / "best.safetensors").agent_steps == 3 * ROUND
+
+
+def test_a_folder_gives_its_newest_weights_if_they_were_never_evaluated(tmp_path):
+    train(tmp_path, Counter, "a2c", EVALUATED | {"log.every_steps": ROUND}, steps=ROUND)
+    assert Model.load(tmp_path).source.name == "best.safetensors"
+    with pytest.raises(ZeroDivisionError):
+        resume(tmp_path, steps="2M", settings={"eval.every_steps": "1M"}, callback=fail_at(3 * ROUND))
+    assert Model.load(tmp_path).agent_steps == 3 * ROUND
+    resume(tmp_path, steps=4 * ROUND, settings={"eval.every_steps": 0})
+    assert Model.load(tmp_path).agent_steps == 4 * ROUND
+
+
+def test_scores_under_other_evaluation_settings_are_not_compared(tmp_path):
+    assert train(tmp_path, Counter, "a2c", EVALUATED, steps=ROUND).best_eval_score == 2
+    assert resume(tmp_path, steps=2 * ROUND, settings={"eval.max_episode_frames": 1}).best_eval_score == 1
+    assert Model.load(tmp_path / "best.safetensors").agent_steps == 2 * ROUND
+    assert [row["agent_steps"] for row in lines(tmp_path / "evaluations.jsonl")] == [ROUND, 2 * ROUND]
+
+
+def test_a_live_run_has_a_model_from_its_first_round(tmp_path):
+    steps = []
+
+    def look(event):
+        steps.append(Model.load(tmp_path).agent_steps)
+
+    train(tmp_path, Counter, "a2c", TINY | {"log.every_steps": ROUND}, steps=2 * ROUND, callback=look)
+    assert steps[0] == ROUND
+    assert [path.name for path in tmp_path.glob("*.safetensors")] == ["final.safetensors"]

@@ -1,8 +1,16 @@
+import numpy as np
+import pytest
+
+from joyride.core import codec
 from joyride.core.experience import Episode
 from joyride.monitor.display import sparkline
+from joyride.monitor.episode_stats import EpisodeStats
 from joyride.monitor.recorder import Recorder
+from joyride.monitor.run_curves import RunCurves
 from joyride.runtime.run_info import run_info
 from tests.making import config_for
+
+ONE = {"env.count": 1}
 
 
 def episodes(scores, env=0):
@@ -14,7 +22,7 @@ def stats_for(config):
 
 
 def test_the_target_needs_twenty_episodes():
-    stats = stats_for(config_for("pong", None, {"stop_at_score": 18}))
+    stats = stats_for(config_for("pong", None, ONE | {"stop_at_score": 18}))
     stats.add(episodes([21] * 19))
     assert (stats.score, stats.target_reached) == (21, False)
     stats.add(episodes([21]))
@@ -22,19 +30,49 @@ def test_the_target_needs_twenty_episodes():
 
 
 def test_the_score_stays_where_it_reached_the_target_and_later_episodes_wait_for_a_continued_run():
-    stats = stats_for(config_for("pong", None, {"stop_at_score": 18}))
-    assert len(stats.add(reversed(episodes([18] * 20 + [-22])))) == 20
+    stats = stats_for(config_for("pong", None, ONE | {"stop_at_score": 18}))
+    assert len(stats.add(reversed(episodes([18] * 20 + [-22]))).ended) == 20
     assert stats.score == 18
-    continued = stats_for(config_for("pong"))
+    continued = stats_for(config_for("pong", None, ONE))
     continued.load_state_dict(stats.state_dict())
-    assert [episode.score for episode in continued.add([])] == [-22]
+    assert [episode.score for episode in continued.add([]).ended] == [-22]
     assert continued.score == 16
 
 
 def test_with_per_actor_epsilon_only_the_greediest_environments_are_scored():
     stats = stats_for(config_for("pong", "dqn", {"algo.per_actor_epsilon": 7, "env.count": 8}))
-    assert len(stats.add(episodes([-21], env=5) + episodes([10], env=6) + episodes([20], env=7))) == 3
+    assert len(stats.add(episodes([-21], env=5) + episodes([10], env=6) + episodes([20], env=7)).ended) == 3
     assert stats.score == 15
+
+
+def short_wins(count=128, steps=400):
+    """Three episodes in ten are won in 5 steps, and the others lost in 50. In the order in which they end."""
+    rng, played = np.random.default_rng(0), []
+    for env in range(count):
+        step = 0
+        while (step := step + (length := 5 if rng.random() < 0.3 else 50)) <= steps:
+            played.append(Episode(step, env, float(length == 5), length, False))
+    return sorted(played, key=lambda episode: (episode.agent_steps, episode.env))
+
+
+def test_short_episodes_that_end_together_do_not_make_the_score():
+    stats = EpisodeStats(0.9, range(128))
+    added = stats.add(played := short_wins())
+    assert (stats.target_reached, added.ended) == (False, played)
+    assert abs(np.mean([episode.score for episode in added.counted]) - 0.3) < 0.04
+
+
+def test_a_resume_and_a_report_give_the_scores_that_the_run_had():
+    played, stats, scores = short_wins(16), EpisodeStats(None, range(16)), []
+    for episode in played:
+        if stats.add([episode]).counted:
+            scores.append(stats.score)
+        state, stats = codec.encode(stats.state_dict()), EpisodeStats(None, range(16))
+        stats.load_state_dict(codec.decode(state))
+    rows = [vars(episode) | {"seconds": 0} for episode in played]
+    curve = RunCurves(rows, [], 20).of("score")
+    assert {round(score, 6) for score in scores} <= set(curve.scores.round(6))
+    assert curve.scores[-1] == pytest.approx(scores[-1])
 
 
 def test_the_curve_spans_the_run():

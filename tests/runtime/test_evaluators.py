@@ -24,7 +24,7 @@ class Counting(InProcess):
     def __init__(self, dies=()):
         self.spawned, self.slices, self.dies = 0, 0, dies
 
-    def spawn(self, role):
+    def spawn(self, role, gpus=0):
         self.spawned += 1
         evaluator = role()
 
@@ -42,7 +42,7 @@ def evaluated(host, least, most, must_wait=True, count=2):
     config = config_for("CartPole-v1", None, LSTM | {"layout.device": "cpu"})
     maker = EnvironmentMaker(config.env)
     learners = (build_learner(config.model_copy(update={"seed": seed}), maker.spaces) for seed in range(count))
-    jobs = [Job(learner.context.weights(version), 5) for version, learner in enumerate(learners)]
+    jobs = [Job(learner.context.weights(version), range(5)) for version, learner in enumerate(learners)]
     for job in jobs:
         job.weights.arrays["policy_head.weight"] *= 300  # so that the weights decide the episodes
     build = functools.partial(build_evaluator, config, maker)

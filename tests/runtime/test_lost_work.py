@@ -67,7 +67,7 @@ def test_a_run_that_was_killed_before_its_first_checkpoint_starts_again(run, cap
 def test_an_extended_run_is_not_represented_by_its_old_final_model(stopped, capsys):
     capsys.readouterr()
     assert Model.load(stopped).weights.sha256() == status_of(stopped)["weights_sha256"]
-    assert "is unfinished, so this is its checkpoint of step 256" in capsys.readouterr().err
+    assert "is unfinished, so these are its newest weights, of step 256" in capsys.readouterr().err
     joyride.load(stopped / "final.safetensors")
     assert "the model of step 64, and its run has since gone on to step 256" in capsys.readouterr().err
 

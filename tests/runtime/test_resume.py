@@ -11,7 +11,7 @@ from joyride import InputError, RunError
 from joyride.app import request
 from joyride.config import presets
 from joyride.storage.migrate import FORMAT_VERSION
-from tests.making import SMALL_Q, lines, resume, status_of, train
+from tests.making import SMALL_Q, config_for, lines, resume, status_of, train, training_scores
 from tests.runtime import kernel_watch
 
 ENV = "CartPole-v1"
@@ -123,8 +123,8 @@ def test_a_finished_run_is_left_as_it_is(folder):
 
 def test_a_run_that_reached_its_score_goes_on_to_a_higher_one(tmp_path):
     first = train(tmp_path, ENV, steps="100k", stop_at_score=30)
-    scores = [episode["score"] for episode in lines(tmp_path / "episodes.jsonl")]
-    assert sum(scores[-21:-1]) / 20 < 30 <= sum(scores[-20:]) / 20 == first.score_last20
+    *earlier, last = (score for _, score in training_scores(tmp_path, config_for(ENV).env.count))
+    assert max(earlier, default=0) < 30 <= last == first.score_last20
     assert train(tmp_path, ENV, steps="100k", stop_at_score=30).agent_steps == first.agent_steps
     assert resume(tmp_path, stop_at_score=50).score_last20 >= 50
 
