@@ -1,15 +1,12 @@
 """Which heads a new run gets for actions of several parts, where the user does not say."""
 
 import contextlib
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError
-from ..envs.actions import MAX_COMBINATIONS
 from ..envs.catalog import Entry
-from ..envs.raw_spaces import choices
 from ..runtime.model_file import Model
 
 
@@ -21,7 +18,4 @@ def default_heads(entry: Entry, given: Mapping[str, Any]) -> dict[str, object]:
     if given.get("init_from"):
         with contextlib.suppress(InputError):  # reported where the weights are loaded
             return {"env.action_heads": Model.load(Path(str(given["init_from"]))).config.env.action_heads}
-    # A custom loss may count on one index for each action, which is all that the first release gave it.
-    if given.get("algo.custom_loss") and math.prod(choices(space)) <= MAX_COMBINATIONS:
-        return {}
     return {"env.action_heads": "separate"}

@@ -72,9 +72,8 @@ def train(
     files = as_files(config)
     name, assignments = with_environment(with_custom_code(settings, encoder, loss), env)
     with _TURN:
-        return run_request(
-            request.to_train(name, folder, files, assignments, flags | layout.flags(), overwrite), quiet, callback
-        )
+        run = request.to_train(name, folder, files, assignments, flags | layout.flags(), overwrite, from_python=True)
+        return run_request(run, quiet, callback)
 
 
 def resume(
@@ -99,7 +98,8 @@ def resume(
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
     layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
     with _TURN:
-        return run_request(request.to_resume(Path(run_dir), settings or {}, flags | layout.flags()), quiet, callback)
+        run = request.to_resume(Path(run_dir), settings or {}, flags | layout.flags(), from_python=True)
+        return run_request(run, quiet, callback)
 
 
 def as_files(config: str | Path | Sequence[str | Path] | None) -> list[Path]:
@@ -118,11 +118,13 @@ def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) 
         from ..runtime.launch import launch
 
     try:
-        status = launch(run, environments, quiet, callback)
+        with run.code.in_use():
+            status = launch(run, environments, quiet, callback)
     except FolderTaken:
-        if run.other_folder is None:
+        if not run.spare_folders:
             raise
-        return run_request(replace(run, folder=run.other_folder, other_folder=None), quiet, callback)
+        folder, *spares = run.spare_folders
+        return run_request(replace(run, folder=folder, spare_folders=spares), quiet, callback)
     except Interrupted as stop:
         raise stop.as_exit() from None
     return Result.of(run.folder.name, status.to_dict())

@@ -120,9 +120,11 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _saved_info(folder: Path) -> RunInfo:
-    """Custom code counts as a hyperparameter, so that two versions of it are two variants."""
+    """Custom code and initial weights count as hyperparameters, so that two versions are two variants."""
     info, stored = run_info(RunFolder(folder).read_config(import_algorithm=False)), Provenance.stored_in(folder)
     code = {f"code of {name}": digest[:8] for name, digest in (stored.code if stored else {}).items()}
+    if weights := RunFolder(folder).command().get("initial_weights"):
+        code["initial weights"] = str(weights)[:8]
     return replace(info, settings={**info.settings, **code}, hyperparameters=info.hyperparameters | set(code))
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from ..core import user_code
 from ..core.errors import InputError, RunError
 from ..monitor.saved_runs import read_status
-from ..runtime.provenance import Provenance
 from . import request, sweep_plan
 from .api import Result, as_files
 from .passed_code import with_custom_code, with_environment
@@ -69,11 +68,6 @@ def sweep(
     for path in (path for run in runs if run.config for path in run.config.import_paths):
         if path.startswith("__main__:"):
             raise InputError(f"a sweep's runs are processes of their own, so {path} has to be defined in a file")
-    for each in {tuple(run.config.import_paths): run.config for run in runs if run.config}.values():
-        if stale := Provenance.of(each).stale_modules:
-            raise InputError(
-                f"{stale[0]} was edited after it was imported; reload it, as the runs would import it anew"
-            )
     exit_status, problems = run_sweep(runs, Path(out), jobs, dry_run=False, quiet=quiet)
     if problems:
         raise RunError(f"{len(problems)} of {len(runs)} runs did not finish:\n" + "\n".join(problems))

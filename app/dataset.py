@@ -14,6 +14,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from ..config.presets import method_name
 from ..core.errors import InputError, import_extra
 from ..core.experience import State
 from ..core.spaces import Array
@@ -180,7 +181,8 @@ class _Writer:
         self._storage.update_episodes([buffer])
 
     def describe(self, dataset_id: str, trial: Trial) -> None:
-        what = f"{trial.config.env.id}, by a model of {trial.config.preset} after {trial.model.agent_steps:,} steps"
+        method = method_name(trial.config)
+        what = f"{trial.config.env.id}, by a model of {method} after {trial.model.agent_steps:,} steps"
         spec = spec_of(trial.config.env, trial.config.eval.max_episode_frames or trial.config.env.max_episode_frames)
         if spec is not None:
             self._storage.update_metadata({"env_spec": spec.to_json()})

@@ -1,16 +1,17 @@
-"""The folder of a run that names none: the same for a repeated command, and another for one that learns otherwise."""
+"""Which run a command means, if it names no folder. docs/usage.md has the rules as a table."""
 
 import contextlib
 import hashlib
 import itertools
 import json
+import math
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..config import layers
-from ..config.first_release import with_first_defaults
 from ..config.keys import is_hyperparameter
 from ..config.layers import Layer
 from ..config.schema import Config
@@ -20,91 +21,137 @@ from ..runtime.model_file import Model
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 
+_SPARE_FOLDERS = 64  # for as many copies of a program that start at the same moment
 
-def command_of(config: Config, given: Sequence[Layer], initial_model: Path | None) -> dict[str, Any]:
+
+class Choice(NamedTuple):
+    folder: RunFolder
+    warnings: Sequence[str] = ()
+    spares: Sequence[RunFolder] = ()  # for when another process takes the folder first
+
+
+def command_of(
+    config: Config, given: Sequence[Layer], initial_model: Model | None, is_own_program: bool = False
+) -> dict[str, Any]:
     """What the user chose of all that decides what is learned. It stays the same if a release retunes the preset."""
-    values, command = layers.to_values(config), {}
-    if initial_model and initial_model.exists():  # a resume does not need it
-        command["initial_weights"] = Model.load(initial_model).weights.sha256()
-    chosen = layers.merged([layer for layer in given if layer.from_user])
-    keys = sorted(filter(is_hyperparameter, chosen.keys() - {"env.kind", "env.actions", "preset", "seed"}))
-    return command | {"settings": {key: values.get(key) for key in keys}}
+    values = layers.to_values(config)
+    chosen = set(layers.merged([layer for layer in given if layer.from_user]))
+    if config.has_custom_algorithm:  # whose own defaults give way to a preset only if that is named
+        chosen |= {key for key in values if key.startswith("algo.")}
+    keys = sorted(filter(is_hyperparameter, chosen - {"env.kind", "env.actions", "preset", "seed"}))
+    command: dict[str, Any] = {"settings": {key: values.get(key) for key in keys}}
+    if initial_model:
+        command["initial_weights"] = initial_model.weights.sha256()
+    if is_own_program:
+        command["own_program"] = True
+    return command
 
 
-def holds_command(config: Config, given: Sequence[Layer], within: Path) -> bool:
-    """Whether the folder without a digest holds this very command's run, and not just one with the same settings."""
-    command = command_of(config, given, within / config.init_from if config.init_from else None)
-    default = DefaultFolder(config, command, Provenance.of(config), within)
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        if _stored_command(default.plain)["settings"] != command["settings"]:
-            return False
-    return _stored_config(default.plain) is not None and default.choose(overwrite=False)[0].path == default.plain.path
+def algorithm_in_name(config: Config) -> list[str]:
+    """What a folder's name holds after the preset."""
+    return [config.algo.name.rpartition(":")[2]] if config.has_custom_algorithm else []
 
 
 class DefaultFolder:
-    """`runs/ENV-PRESET-seedN` goes to the first command, and each other one adds a digest of itself."""
+    """`runs/ENV-PRESET-seedN` goes to the first run, and each other one adds a digest."""
 
     def __init__(self, config: Config, command: dict[str, Any], provenance: Provenance, within: Path) -> None:
-        self._config, self._command, self._provenance = config, command, provenance
-        plain = Path("runs") / re.sub(r"[^\w.-]+", "-", f"{config.env.id}-{config.preset}-seed{config.seed}")
-        self.plain = RunFolder(plain, within)
-        digests = (
-            hashlib.sha256(json.dumps([command, provenance.code, n]).encode()).hexdigest() for n in itertools.count()
-        )
-        folders = (RunFolder(Path(f"{plain}-{digest[:8]}"), within) for digest in digests)
-        self.digested = next(folder for folder in folders if _is_free(folder))
-        others = sorted(path.relative_to(within) for path in within.glob(f"{plain}-{'[0-9a-f]' * 8}"))
-        self._candidates = [self.plain, *(RunFolder(other, within) for other in others)]
+        self._config, self._command, self._provenance, self._within = config, command, provenance, within
+        name = "-".join([config.env.id, config.preset, *algorithm_in_name(config), f"seed{config.seed}"])
+        self._plain = Path("runs") / re.sub(r"[^\w.-]+", "-", name)
 
-    def choose(self, overwrite: bool) -> tuple[RunFolder, list[str]]:
-        """The folder, and warnings. With `overwrite`, the command's earlier run is taken whatever its code."""
-        same_settings = [
-            folder for folder in self._candidates if not (_is_free(folder) or self._other_settings(folder))
-        ]
+    def choose(self, overwrite: bool) -> Choice:
         # The furthest first, so that a longer run is not begun again beside a shorter one.
-        same_settings.sort(key=lambda folder: -_steps_taken(folder))
-        usable = [folder for folder in same_settings if not self._other_results(folder)]
-        if found := [folder for folder in usable if not self._other_code(folder)] + (usable if overwrite else []):
-            return found[0], []
-        free = self.plain if _is_free(self.plain) else self.digested
-        reasons = [(folder, self._other_code(folder) or self._other_results(folder)) for folder in same_settings[:1]]
-        if free is not self.plain and not same_settings and _stored_config(self.plain) is None:
-            reasons = [(self.plain, "cannot be read")]
-        return free, [f"{folder.name} {why}, so it is left as it is, and this is a new run" for folder, why in reasons]
+        like_runs = sorted(filter(self._has_same_settings, self._folders()), key=_steps_taken, reverse=True)
+        objections = [(folder, self._other_code(folder) or self._other_result(folder)) for folder in like_runs]
+        same_runs = [folder for folder, objection in objections if objection is None]
+        if overwrite:
+            found = same_runs or [folder for folder in like_runs if not self._other_result(folder)]
+            return Choice(found[0]) if found else self._new(objections)
+        if not self._provenance.code:
+            return Choice(same_runs[0]) if same_runs else self._new(objections)
 
-    def _other_settings(self, folder: RunFolder) -> bool:
-        chosen, meanings = self._command["settings"], [self._config]
-        try:
-            if _stored_command(folder)["settings"] == chosen:
-                return False
-        except (OSError, ValueError, LookupError, TypeError):
-            meanings.append(with_first_defaults(self._config, chosen.keys()))
+        unfinished = list(filter(self._has_steps_left, same_runs))
+        if self._command.get("own_program"):  # nobody can know what the program has changed
+            hints = [_how_to_resume(each) for each in unfinished if _is_stopped_midway(each)]
+            return self._new([])._replace(warnings=hints[:1])
+        resumable = [folder for folder in unfinished if not folder.command().get("own_program")]
+        if resumable:
+            return Choice(resumable[0])
+        finished = [(folder, "has no steps left") for folder in same_runs if folder not in unfinished]
+        return self._new(finished or objections)
+
+    def _new(self, objections: Sequence[tuple[RunFolder, str | None]]) -> Choice:
+        plain = RunFolder(self._plain, self._within)
+        free = filter(_is_free, itertools.chain([plain], self._with_digests()))
+        folder = next(free)
+        if not objections and folder is not plain and _stored_config(plain) is None:
+            objections = [(plain, "cannot be read")]
+        reasons = [f"{run.name} {why}" for run, why in objections if why]
+        warnings = [f"{reason}, so it is left as it is, and this is a new run" for reason in reasons[:1]]
+        # Any other command that loses its own folder has lost it to a copy of itself.
+        spare_count = _SPARE_FOLDERS if self._command.get("own_program") else int(folder is plain)
+        return Choice(folder, warnings, list(itertools.islice(free, spare_count)))
+
+    def _with_digests(self) -> Iterator[RunFolder]:
+        for number in itertools.count():
+            digest = hashlib.sha256(json.dumps([self._command, self._provenance.code, number]).encode()).hexdigest()
+            yield RunFolder(Path(f"{self._plain}-{digest[:8]}"), self._within)
+
+    def _folders(self) -> list[RunFolder]:
+        others = sorted(self._within.glob(f"{self._plain}-{'[0-9a-f]' * 8}"))
+        paths = [self._plain, *(other.relative_to(self._within) for other in others)]
+        return [folder for path in paths if not _is_free(folder := RunFolder(path, self._within))]
+
+    def _has_same_settings(self, folder: RunFolder) -> bool:
+        # As text, since the user's code can tell 1 from 1.0 and True.
+        before, now = (json.dumps(each.get("settings"), sort_keys=True) for each in (folder.command(), self._command))
+        if before == now:
+            return True
         stored = _stored_config(folder)
-        return stored is None or all(layers.hyperparameter_differences(stored, config) for config in meanings)
+        return stored is not None and not layers.hyperparameter_differences(stored, self._config)
 
     def _other_code(self, folder: RunFolder) -> str | None:
-        modules = self._provenance.changed_modules(Provenance.stored_in(folder.path))
+        modules = self._provenance.other_modules(Provenance.stored_in(folder.path))
         return f"was trained with other code in {', '.join(modules)}" if modules else None
 
-    def _other_results(self, folder: RunFolder) -> str | None:
+    def _other_result(self, folder: RunFolder) -> str | None:
         """Why a run with the same settings is still not this command's."""
-        config, status = self._config, read_status(folder.path)
-        if started_from_other_weights(folder, self._command):
+        config = self._config
+        if folder.started_from_other_weights(self._command.get("initial_weights")):
             return f"started from other weights than {config.init_from} holds now"
         if (taken := _steps_taken(folder)) > config.rounds * config.round_steps:
             return f"has taken {taken:,} steps, more than the {config.steps:,} asked for"
-        stored = _stored_config(folder) if status.get("state") == "finished" else None
-        for key in ("stop_at_score", "stop_after_seconds") if stored else ():
+        stored = _stored_config(folder) if _is_finished(folder) else None
+        if stored is None:
+            return None
+        for key in ("stop_at_score", "stop_after_seconds"):
             before, now = getattr(stored, key), getattr(config, key)
             if now is not None and (before is None or now < before):
                 return f"was trained to its end without {key} = {now:g}"
         return None
 
+    def _has_steps_left(self, folder: RunFolder) -> bool:
+        if not _is_finished(folder):
+            return True
+        config, status = self._config, read_status(folder.path)
+        score, target = status.get("score_last20"), config.stop_at_score
+        has_score = score is not None and target is not None and score >= target
+        is_out_of_time = status.get("seconds", 0) >= (config.stop_after_seconds or math.inf)
+        return _steps_taken(folder) < config.rounds * config.round_steps and not (has_score or is_out_of_time)
 
-def started_from_other_weights(folder: RunFolder, command: dict[str, Any]) -> bool:
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        return bool(_stored_command(folder)["initial_weights"] != command["initial_weights"])
-    return False
+
+def _how_to_resume(folder: RunFolder) -> str:
+    command = shlex.join(["joyride", "resume", str(folder.name)])
+    return f"this is a new run; a like one is unfinished, and goes on with: {command}"
+
+
+def _is_stopped_midway(folder: RunFolder) -> bool:
+    return not (_is_finished(folder) or folder.is_claimed)
+
+
+def _is_finished(folder: RunFolder) -> bool:
+    return read_status(folder.path).get("state") == "finished"
 
 
 def _steps_taken(folder: RunFolder) -> int:
@@ -116,10 +163,6 @@ def _is_free(folder: RunFolder) -> bool:
     with contextlib.suppress(InputError):
         return folder.stored_config(import_algorithm=False) is None
     return False
-
-
-def _stored_command(folder: RunFolder) -> Any:
-    return json.loads((folder.path / "command.json").read_bytes())
 
 
 def _stored_config(folder: RunFolder) -> Config | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,14 +16,17 @@ from ..core.sections import LayoutConfig
 from ..envs.catalog import EnvironmentMaker
 from ..runtime.checkpoints import steps_of
 from ..runtime.model_file import Model
+from ..runtime.own_code import OwnCode
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
+from . import trust
 from .request import environment_of
 
 if TYPE_CHECKING:
     from ..actors.evaluation import Evaluator
     from ..runtime.evaluator_pool import Job
 
+_CONSENT = "pass --allow-import, or in Python allow_import=True, to agree"
 _TRIAL_SECONDS = 4.0
 _SECONDS_WORTH_SPREADING = 20  # Ray and the evaluators take about 8 to start
 _NOT_FOR_EVALUATION = (
@@ -33,7 +36,7 @@ _NOT_FOR_EVALUATION = (
 
 
 def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool = False) -> Model:
-    """Loads a model. A run folder is the user's own, so its code is trusted, also in its checkpoints.
+    """Loads a model. Without consent, a file may name no code, and a run folder only what `trust` allows.
 
     Wrappers are needed only `to_play`, and the environment only if it plays in its own. A custom loss never is.
     """
@@ -45,20 +48,34 @@ def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool
     named = [("algorithm", model.config.algo.name), ("encoder", model.config.net.encoder)]
     named += [("environment", model.config.env.id)] if to_play and not in_other_env else []
     named += [("wrapper", wrapper.name) for wrapper in model.config.env.wrappers if to_play]
-    if code := [f"the {what} {name!r}" for what, name in named if ":" in name]:
+    if code := [(what, name) for what, name in named if ":" in name]:
         # A checkpoint's run is two folders up.
         run = next((each for each in map(RunFolder, [path, *path.absolute().parents[:2]]) if each.holds_run), None)
-        if not (allow_import or (run and path.is_dir())):
-            raise InputError(
-                f"{path} needs {' and '.join(code)}, and importing runs that code; "
-                "pass --allow-import, or in Python allow_import=True, to agree"
-            )
-        user_code.look_in(run.import_folders() if run else [])
-        if run and (stored := Provenance.stored_in(run.path)):
-            now = Provenance.of(model.config, [name for _, name in named if ":" in name]).code
-            if changed := [name for name, digest in now.items() if stored.code.get(name, digest) != digest]:
-                warn(f"the code of {', '.join(changed)} has changed since {run.name} was trained")
+        if run and allow_import:
+            user_code.look_in(run.import_folders())
+        elif run and path.is_dir():
+            _refuse_untrusted(run, code)
+        elif not allow_import:
+            needs = " and ".join(f"the {what} {name!r}" for what, name in code)
+            raise InputError(f"{path} needs {needs}, and importing runs that code; {_CONSENT}")
+        if run:
+            _warn_of_changes(run, [name for _, name in code])
     return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
+
+
+def _refuse_untrusted(run: RunFolder, code: Sequence[tuple[str, str]]) -> None:
+    user_code.look_in(trust.import_folders(run))
+    for what, name in code:
+        if reason := trust.objection(run, what, name):
+            raise InputError(f"{run.name} needs the {what} {name!r}, which is not trusted: {reason}; {_CONSENT}")
+
+
+def _warn_of_changes(run: RunFolder, import_paths: Sequence[str]) -> None:
+    code = OwnCode()
+    for path in import_paths:
+        code.add(path)
+    if changed := Provenance.of_code(code).changed_modules(Provenance.stored_in(run.path)):
+        warn(f"the code of {', '.join(changed)} has changed since {run.name} was trained")
 
 
 @dataclass(frozen=True)

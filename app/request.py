@@ -1,25 +1,24 @@
 """Resolves the user's arguments into a validated config and a run folder, before anything heavy is started."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..config import layers, presets
 from ..config.files import read_file
-from ..config.first_release import with_first_defaults
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..envs.catalog import Entry, check_playable, look_up
+from ..runtime.model_file import Model
+from ..runtime.own_code import OwnCode
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.run_request import RunRequest
 from .action_heads import default_heads
-from .default_folder import DefaultFolder, command_of, holds_command, started_from_other_weights
+from .default_folder import Choice, DefaultFolder, command_of
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
 _SHAPING = ("env.kwargs", "env.wrappers")
@@ -56,48 +55,57 @@ def to_train(
     assignments: Mapping[str, Any],
     flags: Mapping[str, Any],
     overwrite: bool = False,
+    from_python: bool = False,
 ) -> RunRequest:
     # Before any of the user's code runs, which may change the working folder.
     within, chosen = Path.cwd(), user_layers(config_files, assignments, flags)
-    if run_dir is not None:
-        user_code.look_in(RunFolder(run_dir).import_folders())
+    code = OwnCode()
     folder = None if run_dir is None else RunFolder(run_dir, within)
+    if folder:
+        user_code.look_in(folder.import_folders())
     stored = folder.stored_config() if folder and not overwrite else None
     inherited = [Layer(str(run_dir), layers.to_values(stored))] if stored and stored.env.id == env else []
+    code.hold_environment(env)
     entry = environment_of(env, [*inherited, *chosen])
     given = _layers(entry, env, chosen)
     if folder and stored:
         config = continued_config(stored, folder.name, entry, env, chosen)
-        if config.init_from and "init_from" in layers.merged(chosen):
-            _refuse_other_initial_weights(folder, config, within / config.init_from)
-        return _request(config, stored, entry, folder, within, _inherited(config, given, folder))
+        if "init_from" in layers.merged(chosen):
+            refuse_other_initial_weights(folder, config, _initial_model(config, within))
+        _add_run(code, config, from_python)
+        return _continuing(config, stored, entry, folder, code, within, _inherited(config, given, folder))
 
-    if folder is None and not overwrite:
-        given = _as_released(entry, env, chosen, functools.partial(holds_command, within=within)) or given
     config = _new_config(given)
-    command = command_of(config, given, within / config.init_from if config.init_from else None)
-    warnings: list[str] = []
-    other_folder = None
-    if folder is None:
-        default = DefaultFolder(config, command, Provenance.of(config), within)
-        folder, warnings = default.choose(overwrite)
-        if not overwrite and (stored := folder.stored_config()):
-            config = presets.repeated_config(stored, config, given)
-        elif not overwrite and folder is default.plain:
-            other_folder = default.digested
-    if overwrite and config.init_from and (within / config.init_from).resolve().is_relative_to(folder.path.resolve()):
-        raise InputError(f"--overwrite would delete {config.init_from}, which the run starts from; copy it out first")
-    request = _request(config, stored, entry, folder, within, warnings)
-    return replace(request, overwrite=overwrite, command=command, other_folder=other_folder)
+    _add_run(code, config, from_python)
+    initial_model, provenance = _initial_model(config, within), Provenance.of_code(code)
+    command = command_of(config, given, initial_model, is_own_program=from_python and bool(provenance.code))
+    choice = Choice(folder) if folder else DefaultFolder(config, command, provenance, within).choose(overwrite)
+    folder = choice.folder
+    if not overwrite and (stored := folder.stored_config()):
+        return _continuing(presets.repeated_config(stored, config, given), stored, entry, folder, code, within, [])
+    if config.init_from:
+        initial_model = initial_model or Model.load(within / config.init_from)  # which says why it cannot
+        if overwrite and (within / config.init_from).resolve().is_relative_to(folder.path.resolve()):
+            raise InputError(
+                f"--overwrite would delete {config.init_from}, which the run starts from; copy it out first"
+            )
+    warnings = (*choice.warnings, *code.edit_warnings())
+    request = RunRequest(config, None, entry, folder, provenance, code.captured(), initial_model, warnings)
+    return replace(request, overwrite=overwrite, command=command, spare_folders=() if overwrite else choice.spares)
 
 
-def to_resume(run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> RunRequest:
-    folder, within = RunFolder(run_dir), Path.cwd()
+def to_resume(
+    run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any], from_python: bool = False
+) -> RunRequest:
+    folder, within, code = RunFolder(run_dir), Path.cwd(), OwnCode()
     user_code.look_in(folder.import_folders())
     if (stored := folder.stored_config()) is None:
         raise InputError(f"{run_dir} holds no run to resume")
     config = presets.continued_config(stored, _command_line_layers(assignments, flags), str(run_dir))
-    return _request(config, stored, look_up(stored.env.id, stored.env), folder, within, [])
+    code.hold_environment(stored.env.id)
+    entry = look_up(stored.env.id, stored.env)
+    _add_run(code, config, from_python)
+    return _continuing(config, stored, entry, folder, code, within, [])
 
 
 def environment_of(env: str, chosen: Sequence[Layer]) -> Entry:
@@ -118,18 +126,6 @@ def new_config(entry: Entry, env: str, chosen: list[Layer]) -> Config:
     return _new_config(_layers(entry, env, chosen))
 
 
-def released_config(entry: Entry, env: str, chosen: list[Layer], folder_of: Callable[[Config], Path]) -> Config | None:
-    """The config that the first release made of this command, if its folder holds that run."""
-
-    def exists(config: Config, given: Sequence[Layer]) -> bool:
-        stored = RunFolder(folder_of(config)).stored_config()
-        meanings = config, with_first_defaults(config, layers.merged(given).keys())
-        return stored is not None and not all(layers.hyperparameter_differences(stored, each) for each in meanings)
-
-    given = _as_released(entry, env, chosen, exists)
-    return presets.new_config(given) if given else None
-
-
 def continued_config(stored: Config, run_dir: Path, entry: Entry, env: str, chosen: list[Layer]) -> Config:
     return presets.continued_config(stored, _layers(entry, env, chosen, stored.env.observation), str(run_dir))
 
@@ -144,24 +140,44 @@ def _new_config(given: Sequence[Layer]) -> Config:
     return config
 
 
-def _request(
-    config: Config, stored: Config | None, entry: Entry, folder: RunFolder, within: Path, warnings: Sequence[str]
-) -> RunRequest:
-    provenance = Provenance.of(config)
-    stale = [
-        f"{name} was edited after it was imported, and its old code runs; reload it"
-        for name in provenance.stale_modules
-    ]
-    initial_model = within / config.init_from if config.init_from else None
-    return RunRequest(config, stored, entry, folder, provenance, initial_model, (*warnings, *stale))
-
-
-def _refuse_other_initial_weights(folder: RunFolder, config: Config, model: Path) -> None:
-    if started_from_other_weights(folder, command_of(config, [], model)):
+def refuse_other_initial_weights(
+    folder: RunFolder, config: Config, model: Model | None, flag: str = "--run-dir"
+) -> None:
+    if model and folder.started_from_other_weights(model.weights.sha256()):
         raise InputError(
-            f"{folder.name} started from other weights than {config.init_from} holds now. Leave out --init-from to go "
-            "on with it, choose another --run-dir, or pass --overwrite"
+            f"{folder.name} started from other weights than {config.init_from} holds now. Put those back, or choose "
+            f"another {flag}. `joyride resume` goes on from a checkpoint without them"
         )
+
+
+def _add_run(code: OwnCode, config: Config, from_python: bool) -> None:
+    code.add_run(config)
+    if code.texts and not from_python:
+        code.add_new_imports()
+
+
+def _continuing(
+    config: Config,
+    stored: Config,
+    entry: Entry,
+    folder: RunFolder,
+    code: OwnCode,
+    within: Path,
+    warnings: Sequence[str],
+) -> RunRequest:
+    initial_model = None
+    if config.init_from and not (folder.checkpoints().paths() or folder.final_model.exists()):  # it starts again
+        initial_model = Model.load(within / config.init_from)
+        refuse_other_initial_weights(folder, config, initial_model)
+    provenance, warnings = Provenance.of_code(code), (*warnings, *code.edit_warnings())
+    return RunRequest(config, stored, entry, folder, provenance, code.captured(), initial_model, warnings)
+
+
+def _initial_model(config: Config, within: Path) -> Model | None:
+    """None also if it is gone: a run that has a checkpoint does not need it."""
+    if config.init_from and (within / config.init_from).exists():
+        return Model.load(within / config.init_from)
+    return None
 
 
 def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> list[str]:
@@ -173,17 +189,6 @@ def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> lis
         new = {}
     named = [f"{key} = {value!r}" for key, value in values.items() if key not in chosen and value != new.get(key)]
     return [f"these settings come from {folder.name}, not from the command: {', '.join(named)}"] if named else []
-
-
-def _as_released(
-    entry: Entry, env: str, chosen: list[Layer], exists: Callable[[Config, Sequence[Layer]], bool]
-) -> list[Layer] | None:
-    """The layers of the first release, which had no grids or separate heads, if they differ and its run exists."""
-    given = _layers(entry, env, chosen, kept="auto")
-    with contextlib.suppress(InputError):
-        if given != _layers(entry, env, chosen) and exists(presets.new_config(given), given):
-            return given
-    return None
 
 
 def _layers(entry: Entry, env: str, chosen: list[Layer], kept: str | None = None) -> list[Layer]:

@@ -21,6 +21,7 @@ from ..core.files import write_atomically
 from ..monitor.saved_runs import SWEEP_FILE, planned_folders, read_status
 from ..monitor.sweep_table import Row, SweepTable
 from ..runtime.command import Command, NodeLost, Started
+from ..runtime.model_file import Model
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
 from ..runtime.signals import Interrupted, StopRequest
@@ -76,6 +77,10 @@ class _Queue:
     def start_more(self) -> None:
         while len(self.running) < self._machines.jobs and (run := next(filter(self._is_free, self.waiting), None)):
             assert run.config is not None
+            if problem := _other_initial_weights(run):
+                self._rows[run.folder].state, self._rows[run.folder].problem = "failed", problem
+                self.waiting.remove(run)
+                continue
             slot = next(slot for slot in itertools.count() if slot not in self.running)
             process = self._machines.start(_command(run, slot), run.config, [each for _, each in self.running.values()])
             if process is None:
@@ -153,6 +158,19 @@ def _row(run: Planned) -> Row:
     return row
 
 
+def _other_initial_weights(run: Planned) -> str | None:
+    """Why a run that has yet to start would not start from the weights that the sweep began with."""
+    if not (run.config and run.config.init_from and run.initial_weights) or RunFolder(run.folder).checkpoints().paths():
+        return None
+    try:
+        weights = Model.load(Path(run.config.init_from)).weights.sha256()
+    except InputError as error:
+        return str(error)
+    if weights != run.initial_weights:
+        return f"{run.config.init_from} has changed since the sweep began; start from a copy that stays as it is"
+    return None
+
+
 def _update(row: Row, run: Planned, exit_status: int | None) -> bool:
     """Refreshes the run's row from its status file. True once the run has ended."""
     status = read_status(run.folder)
@@ -182,7 +200,8 @@ def _command(run: Planned, slot: int) -> Command:
         *([f"--metrics-port={port + slot}"] if port else []),
     ]
     # The caller's script may define the environment or the loss, and lie outside the working folder.
-    return Command(run.env, options, _log(run).absolute(), Path.cwd(), user_code.folders_of(run.config.import_paths))
+    folders = user_code.folders_of(run.config.import_paths)
+    return Command(run.env, options, _log(run).absolute(), Path.cwd(), folders, run.code)
 
 
 def _distinct_demands(runs: Sequence[Planned]) -> list[Config]:

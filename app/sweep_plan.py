@@ -1,11 +1,12 @@
 """Expands the arguments of `joyride sweep` into runs, all validated before the first is started."""
 
+import functools
 import hashlib
 import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,18 @@ from ..config import layers
 from ..config.files import read_value
 from ..config.layers import Layer
 from ..config.schema import Config
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError, RunError, warn
 from ..core.reference_scores import suites
 from ..envs.catalog import Entry
 from ..monitor.saved_runs import read_status
 from ..monitor.variants import text as as_text
 from ..runtime.model_file import Model
+from ..runtime.own_code import OwnCode
 from ..runtime.provenance import Provenance
 from ..runtime.run_folder import RunFolder
+from ..runtime.shipping import UserCode
 from . import request
+from .default_folder import algorithm_in_name
 
 _MAX_RUNS = 10_000
 _MAX_NAME = 150
@@ -35,6 +39,8 @@ class Planned:
     config: Config | None  # None where the run cannot start
     problem: str = ""
     notes: tuple[str, ...] = ()
+    initial_weights: str | None = None  # the SHA-256 of `init_from` as the sweep began
+    code: UserCode = field(default_factory=UserCode, compare=False)
 
 
 def plan(
@@ -62,8 +68,7 @@ def plan(
         if flags.get(key.removeprefix("layout.")) is not None:
             raise InputError(f"{key} is given both as a flag and as a setting")
     shared = request.user_layers(config_files, assignments, flags)
-    if init_from := layers.merged(shared).get("init_from"):
-        Model.load(Path(init_from))
+    code, load_model = OwnCode(captures_script=True), functools.cache(Model.load)
 
     entries: dict[str, Entry | RunError] = {}
     runs: dict[Path, Planned] = {}
@@ -71,14 +76,23 @@ def plan(
     for seed, env, preset, point in itertools.product(seeds, env_names, presets or [""], points):
         chosen = [*shared, point, *request.user_layers([], {}, {"preset": preset or None, "seed": seed})]
         if (made := repr((env, request.shaping(chosen)))) not in entries:
-            entries[made] = _entry(env, chosen)
+            entries[made] = _entry(env, chosen, code)
         run = _planned(env, entries[made], point, out, [_defaults(chosen), *_strict_in(chosen, set())])
+        if run.config:
+            code.add_run(run.config)
+        if run.config and (init_from := layers.merged(chosen).get("init_from")):
+            model = load_model(Path(init_from))
+            request.refuse_other_initial_weights(RunFolder(run.folder), run.config, model, "--out")
+            run = replace(run, initial_weights=model.weights.sha256())
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         used |= (layers.to_values(run.config) if run.config else layers.merged(chosen)).keys()
     if unused := layers.merged(chosen).keys() - used:  # the last run says why it has no use for them
         _planned(env, entries[made], point, out, _strict_in(chosen, unused))
-    return list(runs.values())
+    for warning in code.edit_warnings():
+        warn(warning)
+    captured = code.captured()
+    return [replace(run, code=captured) for run in runs.values()]
 
 
 def _bounded(values: Iterable[Any]) -> list[Any]:
@@ -121,11 +135,8 @@ def _planned(env: str, entry: Entry | RunError, point: Layer, out: Path, chosen:
     new = request.new_config(entry, env, chosen)
     sticky = [f"sticky={entry.implied['env.sticky']}"] if entry.implied.get("env.sticky") else []
     named = _labels(point, layers.to_values(new))  # so that 4e-4 and 0.0004 are one run
-
-    def folder_of(config: Config) -> Path:
-        return out / _name(entry.id, config.preset, [*sticky, *named], config.seed)
-
-    folder = folder_of(request.released_config(entry, env, chosen, folder_of) or new)
+    algorithm = [] if "algo.name" in point.values else algorithm_in_name(new)
+    folder = out / _name(entry.id, new.preset, [*algorithm, *sticky, *named], new.seed)
     try:
         stored = RunFolder(folder).stored_config()
     except InputError as damage:
@@ -155,8 +166,9 @@ def _notes(folder: Path, stored: Config, continued: Config, new: Config) -> Iter
         yield f"extending {name} stretches {spanning[0]}, so it differs from a run that had this budget from the start"
 
 
-def _entry(env: str, chosen: Sequence[Layer]) -> Entry | RunError:
+def _entry(env: str, chosen: Sequence[Layer], code: OwnCode) -> Entry | RunError:
     try:
+        code.hold_environment(env)
         return request.environment_of(env, chosen)
     except RunError as failure:
         return failure

@@ -1,7 +1,9 @@
-"""One run of a sweep: `joyride train`, but it saves and stops when stdin closes, as when the sweep is killed."""
+"""One run of a sweep: `joyride train`, with the sweep's code. It saves and stops when its stdin closes."""
 
 import os
+import pickle
 import signal
+import sys
 import threading
 
 from .cli import main
@@ -13,5 +15,6 @@ def _stop_when_input_closes() -> None:
 
 
 if __name__ == "__main__":
+    pickle.load(sys.stdin.buffer).install()
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     main()

@@ -50,6 +50,20 @@ def preset_text(name: str) -> str:
     return known[name]
 
 
+def method_name(config: Config) -> str:
+    """The preset's name, followed by the algorithm and the loss if they are not the preset's."""
+    parts = [config.preset]
+    try:
+        is_presets = layers.merged(_preset_layers(config.preset))["algo.name"] == config.algo.name
+    except InputError:  # a preset of another release
+        is_presets = not config.has_custom_algorithm
+    if not is_presets:
+        parts.append(f"algo.name={config.algo.name}")
+    if config.algo.custom_loss:
+        parts.append(f"algo.custom_loss={config.algo.custom_loss}")
+    return " ".join(parts)
+
+
 def new_config(given: Sequence[Layer]) -> Config:
     """The config of a new run. `given` holds at least `env.id` and `env.kind`.
 

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import importlib
+import importlib.util
 import re
 import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -122,13 +124,48 @@ def source_as_imported(module: ModuleType) -> bytes:
     return _sources[file][1]
 
 
+def file_of(name: str) -> Path | None:
+    """The file that importing a module would run. Nothing is imported, not even the packages above it."""
+    folders: list[str] | None = None
+    file = None
+    parts = name.split(".")
+    for depth, part in enumerate(parts, 1):
+        if module := sys.modules.get(".".join(parts[:depth])):
+            file, inside = vars(module).get("__file__"), vars(module).get("__path__")
+        elif spec := (importlib.util.find_spec(part) if folders is None else PathFinder.find_spec(part, folders)):
+            file, inside = spec.origin if spec.has_location else None, spec.submodule_search_locations
+        else:
+            return None
+        folders = list(inside or [])
+    return Path(file).absolute() if file else None
+
+
+def own_modules() -> dict[str, ModuleType]:
+    """The imported modules that are Python files of the user's, less the running script."""
+    return {
+        name: module
+        for name, module in list(sys.modules.items())
+        if not is_installed(module) and source_file(module) and module is not sys.modules.get("__main__")
+    }
+
+
 def is_installed(module: ModuleType) -> bool:
     """Whether the module is part of Python, of Joyride or of an installed package."""
-    file, folders = str(source_file(module)), (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
-    is_ours = getattr(module, "__dict__", {}).get("__name__", "").partition(".")[0] == "joyride"
-    if is_ours or file.startswith(folders) or "-packages/" in file:
+    attributes = getattr(module, "__dict__", {})
+    name, file = str(attributes.get("__name__")), attributes.get("__file__")
+    if isinstance(file, str):
+        return is_installed_file(name, file)
+    return name != "__main__"  # one without a file holds no code of the user's, unless it is a notebook
+
+
+@functools.cache
+def is_installed_file(module: str, file: str | Path) -> bool:
+    path = Path(file)
+    if module.partition(".")[0] == "joyride" or {"site-packages", "dist-packages"} & set(path.parts):
         return True
-    return any(path.name in _installed_in(path.parent) for path in (Path(file), *Path(file).parents))
+    if any(path.is_relative_to(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib")):
+        return True
+    return any(each.name in _installed_in(each.parent) for each in (path, *path.parents))
 
 
 @functools.cache

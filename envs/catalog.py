@@ -1,18 +1,22 @@
 """Finds the environment that a name stands for."""
 
 import contextlib
+import functools
 import importlib.metadata
 import importlib.util
 import re
+import runpy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import ale_py
 import cv2
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from ..core import user_code
 from ..core.errors import InputError, unknown
@@ -150,8 +154,7 @@ def look_up(name: str, config: EnvConfig | None = None) -> Entry:
     if module and member not in gymnasium.registry and not hasattr(module, member):
         _register_plugins(module_name)
     spec = gymnasium.registry.get(member)
-    # A user's id may set more than the game, such as a difficulty; it then runs as a plain Gymnasium environment.
-    if spec and spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.keys() == _STOCK_ATARI_ARGUMENTS:
+    if spec and _is_stock_atari(spec):
         implied = {"env.kind": "atari", "env.sticky": spec.kwargs["repeat_action_probability"]}
         return Entry(
             spec.kwargs["game"], implied | ({"env.full_action_set": True} if spec.kwargs["full_action_space"] else {})
@@ -175,6 +178,26 @@ def look_up(name: str, config: EnvConfig | None = None) -> Entry:
     hint = f"An id that a module registers is written with it, as module:{name}"
     newest_first = sorted(gymnasium.registry, key=lambda known: -(gymnasium.registry[known].version or 0))
     raise InputError(f"{unknown('environment', name, [*games, *newest_first])} {hint}")
+
+
+def is_stock_id(name: str) -> bool:
+    """Whether the id is an Atari game's, or is registered just as Gymnasium registers it."""
+    spec = gymnasium.registry[name]
+    return _is_stock_atari(spec) or (name in _gymnasiums_own_ids() and spec == _gymnasiums_own_ids()[name])
+
+
+def _is_stock_atari(spec: EnvSpec) -> bool:
+    """A user's id may set more than the game, such as a difficulty; it then runs as a plain Gymnasium environment."""
+    return spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.keys() == _STOCK_ATARI_ARGUMENTS
+
+
+@functools.cache
+def _gymnasiums_own_ids() -> dict[str, EnvSpec]:
+    """The registry does not say who registered an id, so Gymnasium's registrations are repeated into an empty one."""
+    specs: dict[str, EnvSpec] = {}
+    with mock.patch("gymnasium.envs.registration.registry", specs):
+        runpy.run_path(gymnasium.envs.__file__)
+    return specs
 
 
 def _register_plugins(package: str) -> None:

@@ -51,7 +51,7 @@ def serving(host: str, port: int, collect: Callable[[], Iterable[Metric]]) -> It
 def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     status = stats.status
     run = GaugeMetricFamily("joyride_run_info", "What is being trained.", labels=["env", "preset", "seed"])
-    run.add_metric([info.env.id, info.preset, str(info.seed)], 1)
+    run.add_metric([info.env.id, info.method, str(info.seed)], 1)
     yield run
     yield _family("device_info", "The device of the rank 0 learner.", {status.device: 1}, "device")
     phases = {phase: float(phase == status.phase) for phase in get_args(Phase)}

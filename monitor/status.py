@@ -24,6 +24,7 @@ class RunInfo:
     """What logs, the display, metrics and reports know of a run's config."""
 
     preset: str
+    method: str  # the preset, with any algorithm or loss that is not the preset's
     seed: int
     steps: int
     round_steps: int

@@ -23,25 +23,25 @@ def distinct(runs: Iterable[SavedRun], key: str) -> list[str]:
 
 
 def grouped(runs: Sequence[SavedRun]) -> dict[str, list[SavedRun]]:
-    """A variant is a preset plus the settings in which its runs on one environment differ."""
+    """A variant is a method plus the settings in which its runs on one environment differ."""
     cells, varied = defaultdict(list), defaultdict[str, set[str]](set)
     for run in runs:
-        cells[run.info.preset, run.info.env.id].append(run)
+        cells[run.info.method, run.info.env.id].append(run)
     keys = compared_keys(runs)
     hyperparameters = [key for key in keys if any(key in run.info.hyperparameters for run in runs)]
-    for (preset, _), members in cells.items():
-        varied[preset] |= {key for key in hyperparameters if len(distinct(members, key)) > 1}
+    for (method, _), members in cells.items():
+        varied[method] |= {key for key in hyperparameters if len(distinct(members, key)) > 1}
         # Other settings, such as the budget, separate only runs that are otherwise identical.
         duplicates = defaultdict(list)
         for run in members:
             duplicates[run.info.seed, *(text(run.info.settings.get(key)) for key in hyperparameters)].append(run)
         for same in duplicates.values():
-            varied[preset] |= {key for key in keys if len(distinct(same, key)) > 1}
+            varied[method] |= {key for key in keys if len(distinct(same, key)) > 1}
     variants = defaultdict(list)
     for run in runs:
         values = run.info.settings
-        parts = [f"{key}={text(values[key])}" for key in sorted(varied[run.info.preset]) if key in values]
-        variants[" ".join([run.info.preset, *parts])].append(run)
+        parts = [f"{key}={text(values[key])}" for key in sorted(varied[run.info.method]) if key in values]
+        variants[" ".join([run.info.method, *parts])].append(run)
     return {name: variants[name] for name in sorted(variants, key=_by_number)}
 
 

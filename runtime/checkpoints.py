@@ -10,6 +10,7 @@ import hashlib
 import json
 import re
 import shutil
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from ..storage import migrate
 
 _STATE = "state.safetensors"
 _NAME = re.compile(r"(\d+)-step-\d+")
+_FILES = ("manifest.json", _STATE, "segment-[0-9]*.pages", "replay-[0-9]*.pages")
 _WRITERS = 4
 _OF_THE_PROCESS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # errors that say nothing about the file
 
@@ -203,6 +205,20 @@ class Checkpoints:
                     shutil.rmtree(partial)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+
+    def delete_all(self) -> None:
+        """Whatever else the user has put into a checkpoint stays, in a folder that no longer has its name."""
+        for path in self.paths():
+            if path.is_symlink():
+                path.unlink()
+                continue
+            for pattern in _FILES:
+                for file in list(path.glob(pattern)):
+                    file.unlink()
+            if any(path.iterdir()):
+                path.rename(path.with_name(f"kept-from-{path.name}-{uuid.uuid4().hex[:8]}"))
+            else:
+                path.rmdir()
 
     def paths(self) -> list[Path]:
         """Oldest first. One whose manifest cannot be read counts as this run's."""

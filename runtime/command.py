@@ -1,12 +1,16 @@
 """The process of one of a sweep's runs, as any machine can start it."""
 
+import contextlib
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from .shipping import UserCode
 
 
 class NodeLost(Exception):
@@ -33,12 +37,13 @@ class Command:
     log: Path
     folder: Path  # its working folder
     import_folders: Sequence[str]
+    code: UserCode  # the first thing on its stdin
 
     def start(self, variables: Mapping[str, str], prefix: Sequence[str] = ()) -> subprocess.Popen[bytes]:
         """The process gets a new session, so that Ctrl-C reaches it only once, through the sweep."""
         path = os.pathsep.join([*filter(None, [variables.get("PYTHONPATH")]), *self.import_folders])
         with self.log.open("ab") as log:
-            return subprocess.Popen(
+            process = subprocess.Popen(
                 [*prefix, sys.executable, "-P", "-m", "joyride.app.sweep_run", "train", *self.options, "--", self.env],
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -47,3 +52,8 @@ class Command:
                 env={**variables, **({"PYTHONPATH": path} if path else {})},
                 start_new_session=True,
             )
+        assert process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):  # its exit status and its log say why
+            pickle.dump(self.code, process.stdin)
+            process.stdin.flush()
+        return process

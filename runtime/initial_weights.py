@@ -1,7 +1,5 @@
 """`--init-from`: a new run that starts from a model's weights."""
 
-from pathlib import Path
-
 from torch import nn
 
 from ..config.schema import Config
@@ -12,8 +10,8 @@ from .model_file import Model
 from .unsaved_constants import encodes_alike
 
 
-def load_initial_weights(network: nn.Module, path: Path, config: Config, spaces: Spaces) -> None:
-    model = Model.load(path)
+def load_initial_weights(network: nn.Module, model: Model, config: Config, spaces: Spaces) -> None:
+    path = model.source
     if _reading(model.spaces) != _reading(spaces):
         raise InputError(
             f"{path} reads observations as {_reading(model.spaces)}, but this run as {_reading(spaces)}; "

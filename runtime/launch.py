@@ -30,7 +30,7 @@ from .events import Callback
 from .faults import Faults
 from .notes import idle_hardware, notes
 from .run import Run
-from .run_folder import FolderTaken, resolve_paths
+from .run_folder import FolderTaken, new_run_id, resolve_paths
 from .run_info import run_info
 from .run_request import RunRequest
 from .signals import Interrupted, StopRequest
@@ -70,9 +70,13 @@ def launch(
                 return _launch_once(run, request, display)
             except _RollBack as loss:
                 display.warn(f"{loss}; going back to the last checkpoint")
-                request = replace(request, stored=folder.stored_config(), overwrite=False, warnings=())
+                if request.overwrite and not folder.was_cleared:  # its checkpoints are still the earlier run's
+                    request = replace(request, warnings=())
+                else:
+                    request = replace(request, stored=folder.stored_config(), overwrite=False, warnings=())
             except BaseException as cause:
-                if faults.rollbacks and run.phase == "starting" and not isinstance(cause, FolderTaken):
+                has_folder = not (request.overwrite or isinstance(cause, FolderTaken))
+                if faults.rollbacks and run.phase == "starting" and has_folder:
                     _report_failed_rollback(run, cause)
                 raise
             # An update and its context refer to each other, and hold the network and the optimiser, perhaps on a GPU.
@@ -114,12 +118,11 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
         with _host(run, display) as host, contextlib.ExitStack() as stack:
             stack.callback(run.stop)
             _note_idle_hardware(run, host, display)
-            if request.overwrite:  # only now, so that a run that cannot start has cost nothing
-                if folder.checkpoints().paths():
-                    display.say(f"deleting the earlier run in {folder.name}")
-                run_id = folder.clear()
+            run_id = new_run_id() if request.overwrite else run_id
             with _rolling_back(run):
                 run.start(host, folder.instance_id(run_id))
+            if request.overwrite:
+                _replace_earlier_run(run, run_id, display)
             _store(run, request, display)
             mirror = stack.enter_context(_mirror(run, folder.instance_id(run_id)))
             run.recorder.open(lambda: folder.path, run.agent_steps, display.warn, mirror)
@@ -129,10 +132,20 @@ def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
     return run.status()
 
 
+def _replace_earlier_run(run: Run, run_id: str, display: Display) -> None:
+    """Only after a whole round, so that a run that cannot start, or is stopped as it starts, has cost nothing."""
+    with _rolling_back(run):
+        run.take_first_round()
+    run.stop_request.check()
+    if run.folder.checkpoints().paths():
+        display.say(f"deleting the earlier run in {run.folder.name}")
+    run.folder.clear(run_id)
+
+
 def _announce(run: Run, display: Display) -> None:
     config = run.config
     at_step = f", resuming at step {run.agent_steps:,}" if run.checkpoints.current else ""
-    what, device = f"{config.env.id} with {config.preset}, seed {config.seed}", run.training.context.device.name
+    what, device = f"{config.env.id} with {run.info.method}, seed {config.seed}", run.training.context.device.name
     display.say(f"{what}, learning on {device}, in {run.folder.name}{at_step}")
     if not run.faults.rollbacks:
         display.say(start_line(run.environments, config.net, run.training.context.network))

@@ -1,19 +1,18 @@
 """What a run was trained with beside its settings: the user's code, and the versions of Joyride and its libraries."""
 
 import contextlib
+import functools
+import hashlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import gymnasium
-
 from ..config.schema import Config
-from ..core import user_code
 from ..core.files import write_atomically
-from .named_code import NamedCode, Source
+from ..storage import migrate
+from .own_code import OwnCode
 
 _LIBRARIES = ("joyride", "torch", "numpy", "gymnasium", "ale-py", "opencv-python-headless", "numba", "ray")
 _FILE = "provenance.json"
@@ -21,39 +20,35 @@ _FILE = "provenance.json"
 
 @dataclass(frozen=True)
 class Provenance:
-    code: dict[str, str]  # each module's digest
+    code: dict[str, str]  # the SHA-256 of each of the user's modules
     versions: dict[str, str]
-    sources: dict[str, Source] = field(default_factory=dict)  # empty once stored
-
-    @property
-    def stale_modules(self) -> list[str]:
-        return [name for name, source in self.sources.items() if source.is_stale]
+    texts: dict[str, bytes] = field(default_factory=dict)  # empty once stored
+    is_complete: bool = True  # whether `code` lists all of the run's modules
 
     @staticmethod
-    def of(config: Config, import_paths: Iterable[str] | None = None) -> "Provenance":
-        """Of all the code that the config names, or of its environment and `import_paths`."""
-        code = NamedCode()
-        for path in config.import_paths if import_paths is None else import_paths:
-            code.add(path)
-        spec = gymnasium.registry.get(config.env.id.rpartition(":")[2])
-        if isinstance(creator := spec and spec.entry_point, str):
-            code.add(creator)
-        elif hasattr(creator, "__qualname__"):
-            code.add_object(user_code.module_name(creator), creator)
+    def of(config: Config) -> "Provenance":
+        code = OwnCode()
+        code.add_run(config)
+        return Provenance.of_code(code)
+
+    @staticmethod
+    def of_code(code: OwnCode) -> "Provenance":
         packages = code.packages - {"joyride", "gymnasium"}
         owners = importlib.metadata.packages_distributions() if packages else {}
         versions = {"python": platform.python_version()}
         for name in [*_LIBRARIES, *(owner for package in sorted(packages) for owner in owners.get(package, []))]:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
-        return Provenance({name: code.sources[name].digest for name in sorted(code.sources)}, versions, code.sources)
+        digests = {name: hashlib.sha256(text).hexdigest() for name, text in sorted(code.texts.items())}
+        return Provenance(digests, versions, dict(code.texts))
 
     @staticmethod
     def stored_in(folder: Path) -> "Provenance | None":
-        """The latest. None in a folder that has no readable record, as those of the first release have not."""
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            latest = json.loads((folder / _FILE).read_bytes())[-1]
-            return Provenance(dict(latest["code"]), dict(latest["versions"]))
+        """The latest. None in a folder that has no readable record."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            stored = json.loads((folder / _FILE).read_bytes())[-1]
+            latest = migrate.provenance(stored, functools.partial(_read_copy, folder))
+            return Provenance(dict(latest["code"]), dict(latest["versions"]), is_complete=latest["complete"])
         return None
 
     def store(self, folder: Path, agent_steps: int) -> None:
@@ -61,19 +56,38 @@ class Provenance:
         latest = Provenance.stored_in(folder)
         if latest and (latest.code, latest.versions) == (self.code, self.versions):
             return
-        for name, source in self.sources.items():
+        for name, text in self.texts.items():
             (folder / "code").mkdir(exist_ok=True)
-            write_atomically(folder / "code" / f"{name}.{self.code[name][:8]}.py", source.text)
+            write_atomically(_copy(folder, name, self.code[name]), text)
         records = json.loads((folder / _FILE).read_bytes()) if latest else []
-        records.append({"agent_steps": agent_steps, "code": self.code, "versions": self.versions})
+        record = {"agent_steps": agent_steps, "code": self.code, "complete": True, "versions": self.versions}
+        records.append({"format": migrate.FORMAT_VERSION, **record})
         write_atomically(folder / _FILE, json.dumps(records, indent=2).encode())
 
     def changed_modules(self, stored: "Provenance | None") -> list[str]:
-        before = stored.code if stored else self.code
-        return sorted(name for name in before.keys() | self.code.keys() if before.get(name) != self.code.get(name))
+        """Of the modules that both have."""
+        before = stored.code if stored else {}
+        return [name for name, digest in self.code.items() if before.get(name, digest) != digest]
+
+    def other_modules(self, stored: "Provenance | None") -> list[str]:
+        """The changed modules, and those that only one of the two has."""
+        if stored and not stored.is_complete:
+            return self.changed_modules(stored)
+        before = stored.code if stored else {}
+        return sorted({*self.changed_modules(stored), *(before.keys() ^ self.code.keys())})
 
     def changed_versions(self, stored: "Provenance | None") -> list[str]:
         before = stored.versions if stored else {}
         return [
             f"{name} {before[name]} to {now}" for name, now in self.versions.items() if before.get(name, now) != now
         ]
+
+
+def _copy(folder: Path, module: str, digest: str) -> Path:
+    return folder / "code" / f"{module}.{digest[:8]}.py"
+
+
+def _read_copy(folder: Path, module: str, digest: str) -> bytes | None:
+    with contextlib.suppress(OSError):
+        return _copy(folder, module, digest).read_bytes()
+    return None

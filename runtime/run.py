@@ -5,8 +5,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..config import layers
 from ..config.schema import Config
@@ -41,6 +40,12 @@ from .workers import Host, this_process
 _LATEST_MODEL_SECONDS = 30
 
 
+class _Round(NamedTuple):
+    round_index: int
+    results: list[GroupResult]
+    metrics: dict[str, float]
+
+
 class Run:
     def __init__(
         self,
@@ -49,7 +54,7 @@ class Run:
         folder: RunFolder,
         faults: Faults,
         stop_request: StopRequest,
-        initial_model: Path | None,
+        initial_model: Model | None,
         callback: Callback | None,
     ) -> None:
         self.config, self.environments, self.folder = config, environments, folder
@@ -79,19 +84,18 @@ class Run:
         self.acted_on_gpu = config.acts_on_gpu
         self._saved_at, self._saving_seconds = time.monotonic(), 0.0
         self._latest_model_at = -math.inf
+        self._unrecorded: _Round | None = None
+
+    def take_first_round(self) -> None:
+        """Acts and learns, but writes nothing. `train` records the round."""
+        self._unrecorded = self._take_round(report=lambda: None)
 
     def train(self, report: Callable[[], None]) -> None:
         cpu_share = CpuShare()
-        while not (self.is_trained or self._is_called_off):
-            round_index, warming_up = self.pool.weights.version, self.agent_steps < self.training.warmup_steps
-            results, acting_seconds = self._gather()
-            self.between_rounds = False
-            self._enter("warm-up" if warming_up else "training", report)
-            learned = self.training.learn(round_index, results)
-            self._publish(self.training.context.weights(round_index + 1))
-            self.recorder.throughput.round_done(self.config.round_steps, acting_seconds, learned.seconds, warming_up)
-            self._trained_seconds = self.recorder.throughput.seconds
-            is_logged = self._record(round_index, results, learned.metrics)
+        while self._unrecorded or not (self.is_trained or self._is_called_off):
+            taken = self._unrecorded or self._take_round(report)
+            self._unrecorded = None
+            is_logged = self._record(*taken)
             self.between_rounds = True
 
             if time.monotonic() - self._latest_model_at >= _LATEST_MODEL_SECONDS:
@@ -256,6 +260,17 @@ class Run:
         if phase != self.phase:
             self.phase = phase
             report()
+
+    def _take_round(self, report: Callable[[], None]) -> _Round:
+        round_index, warming_up = self.pool.weights.version, self.agent_steps < self.training.warmup_steps
+        results, acting_seconds = self._gather()
+        self.between_rounds = False
+        self._enter("warm-up" if warming_up else "training", report)
+        learned = self.training.learn(round_index, results)
+        self._publish(self.training.context.weights(round_index + 1))
+        self.recorder.throughput.round_done(self.config.round_steps, acting_seconds, learned.seconds, warming_up)
+        self._trained_seconds = self.recorder.throughput.seconds
+        return _Round(round_index, results, learned.metrics)
 
     def _gather(self) -> tuple[list[GroupResult], float]:
         """The next round's results, and how many of the seconds spent waiting for them went to acting."""

@@ -3,11 +3,11 @@
 import contextlib
 import json
 import os
-import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -25,16 +25,21 @@ _IGNORED_NAMES = {"lost+found", ".DS_Store"}
 _MARKER = "run.json"
 _LOCK_TRIES = 20
 _LOCK_TRY_SECONDS = 0.01
-# What a run writes beside the marker. The checkpoints come first, so that a half-cleared folder is never resumed.
+# What a run writes beside its marker and its checkpoints, as patterns.
 _CONTENTS = (
-    *("checkpoints", "final.safetensors", "best.safetensors", "metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"),
-    *("tensorboard", "status.json", "provenance.json", "command.json", "imports.json", "config.toml"),
-    "latest.safetensors",
+    *("final.safetensors", "best.safetensors", "latest.safetensors"),
+    *("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"),
+    *("tensorboard/events.out.tfevents.*.joyride", f"code/*.{'[0-9a-f]' * 8}.py"),
+    *("status.json", "provenance.json", "command.json", "imports.json", "config.toml"),
 )
 
 
 class FolderTaken(InputError):
     """Another run has the folder."""
+
+
+def new_run_id() -> str:
+    return uuid.uuid4().hex
 
 
 def resolve_paths(error: BaseException) -> None:
@@ -59,6 +64,7 @@ class RunFolder:
         self._absolute = (within or Path.cwd()) / path  # an environment may change the working folder
         self._descriptor: int | None = None  # of the marker
         self._handle: Path | None = None
+        self.was_cleared = False
 
     @property
     def path(self) -> Path:
@@ -131,6 +137,16 @@ class RunFolder:
         if folders := user_code.folders_of(config.import_paths):
             write_atomically(self.path / "imports.json", json.dumps({"folders": folders}).encode())
 
+    def command(self) -> dict[str, Any]:
+        """What the command that began the run chose. Empty if that cannot be read."""
+        with contextlib.suppress(OSError, InputError, ValueError, LookupError, TypeError, AttributeError):
+            return migrate.command(json.loads((self.path / "command.json").read_bytes()))
+        return {}
+
+    def started_from_other_weights(self, sha256: str | None) -> bool:
+        """False if either is unknown."""
+        return sha256 is not None and self.command().get("initial_weights", sha256) != sha256
+
     def import_folders(self) -> list[str]:
         """The folders where custom code was last found. Only a hint, so an unreadable file gives an empty list."""
         try:
@@ -176,13 +192,16 @@ class RunFolder:
             self._absolute, self._handle = self.location, None
             os.close(descriptor)
 
-    def clear(self) -> str:
-        """Deletes a claimed folder's run, but no file that the user put there. Returns the id of the next run."""
-        for path in (self.path / name for name in _CONTENTS):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
-        for copy in self.path.glob(f"code/*.{'[0-9a-f]' * 8}.py"):
-            copy.unlink()
-        return self._write_marker()
+    def clear(self, run_id: str) -> None:
+        """Deletes a claimed folder's run, but no file that the user put there, and gives the folder to `run_id`."""
+        self.checkpoints().delete_all()  # first, so that a half-cleared folder is never resumed
+        for pattern in _CONTENTS:
+            for path in list(self.path.glob(pattern)):
+                path.unlink()
+        with contextlib.suppress(OSError):
+            (self.path / "code").rmdir()
+        self._write_marker(run_id)
+        self.was_cleared = True
 
     def instance_id(self, run_id: str) -> str:
         """An id that a resume keeps, and that a copy of the folder does not share."""
@@ -202,7 +221,7 @@ class RunFolder:
     ) -> str:
         """In place, since the lock is on the file."""
         assert self._descriptor is not None
-        run_id = run_id or uuid.uuid4().hex
+        run_id = run_id or new_run_id()
         text = json.dumps({"joyride_format": version, "id": run_id, "anonymous_checkpoints": takes_anonymous}).encode()
         os.pwrite(self._descriptor, text, 0)
         os.ftruncate(self._descriptor, len(text))

@@ -18,6 +18,7 @@ def run_info(config: Config) -> RunInfo:
     values, replay = layers.to_values(config), config.algo.replay_spec
     return RunInfo(
         preset=config.preset,
+        method=presets.method_name(config),
         seed=config.seed,
         steps=config.steps,
         round_steps=config.round_steps,

@@ -1,14 +1,15 @@
 """What a command asks for, resolved and validated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ..config.schema import Config
 from ..envs.catalog import Entry
+from .model_file import Model
 from .provenance import Provenance
 from .run_folder import RunFolder
+from .shipping import UserCode
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,9 @@ class RunRequest:
     entry: Entry
     folder: RunFolder
     provenance: Provenance
-    initial_model: Path | None  # `init_from`, as an absolute path
+    code: UserCode
+    initial_model: Model | None  # read once, so that a rollback to step 0 gets the same weights
     warnings: tuple[str, ...] = ()
     overwrite: bool = False
     command: Mapping[str, Any] | None = None  # by which a repeated command finds a new run again
-    other_folder: RunFolder | None = None  # for when another process takes the default folder first
+    spare_folders: Sequence[RunFolder] = ()  # for when another process takes the default folder first

@@ -1,72 +1,189 @@
-"""Ships the user's code to workers, which may be on machines that do not have it."""
+"""The user's code as a run captured it, which every process of the run imports in place of the files on disk."""
 
+import abc
+import contextlib
 import importlib.abc
 import importlib.util
 import pickle
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
 
 from ..core import user_code
 
-_MAX_FILE_BYTES = 2**20
+
+class Source(NamedTuple):
+    file: str
+    text: bytes
+
+
+class Place(NamedTuple):
+    module: str
+    owner: str  # a class of the module, or empty for a global variable
+    name: str
+
+    def find_owner(self) -> Any:
+        module = sys.modules[self.module]
+        return getattr(module, self.owner) if self.owner else module
+
+
+class Value(NamedTuple):
+    pickled: bytes
+    places: list[Place]  # all hold the same object
 
 
 @dataclass(frozen=True)
 class UserCode:
-    import_path: list[str]
-    sources: dict[str, tuple[str, bytes]]  # module name to file name and content
-    from_main: bytes  # pickled separately, since unpickling needs the sources installed
+    """A process runs each source, for its side effects, and then gives its variables the captured values."""
+
+    import_path: Sequence[str] = ()
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    values: Sequence[Value] = ()
+    from_main: bytes = pickle.dumps({})  # pickled separately, since unpickling needs the sources installed
 
     @staticmethod
     def of_this_process(from_main: bytes) -> "UserCode":
-        """Every loaded Python file that is not part of an installed package, and any that was shipped here."""
-        import_path = [str(Path(folder).resolve()) for folder in sys.path]
-        sources: dict[str, tuple[str, bytes]] = {}
-        for name, module in list(sys.modules.items()):
-            file = user_code.source_file(module)
-            if file and name != "__main__" and not user_code.is_installed(module) and _is_small(file):
-                for package in _packages_above(name):  # folders without an __init__.py have no file
-                    sources.setdefault(package, (f"{package}/__init__.py", b""))
-                sources[name] = str(file), user_code.source_as_imported(module)
-        for finder in sys.meta_path:
-            if isinstance(finder, _Sources):
-                sources |= finder.sources
-        return UserCode(import_path, sources, from_main)
+        """The code of the run that this process is part of."""
+        finders = [finder for finder in sys.meta_path if isinstance(finder, _Finder)]
+        code = finders[0].code if finders else UserCode(absolute_import_path(), imported_sources())
+        return replace(code, from_main=from_main)
 
     def install(self) -> None:
-        """Makes the code importable. Local files take precedence, since they may read data stored beside them."""
+        """In a worker, for good."""
         sys.path += [folder for folder in self.import_path if folder not in sys.path]
-        sys.meta_path.append(_Sources(self.sources))
-        from_main: dict[str, Callable[..., Any]] = pickle.loads(self.from_main)
-        user_code.FROM_MAIN.update(from_main)
+        sys.meta_path.insert(0, _Finder(self))
+        user_code.FROM_MAIN.update(pickle.loads(self.from_main))
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """In the process that captured it: for its workers, and for the modules that it has yet to import."""
+        finder = _Finder(self)
+        sys.meta_path.insert(0, finder)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(finder)
 
 
-def _is_small(path: Path) -> bool:
-    return path.stat().st_size <= _MAX_FILE_BYTES
+def absolute_import_path() -> list[str]:
+    return [str(Path(folder).resolve()) for folder in sys.path]
 
 
-def _packages_above(name: str) -> list[str]:
-    parts = name.split(".")
-    return [".".join(parts[:depth]) for depth in range(1, len(parts))]
+def imported_sources() -> dict[str, Source]:
+    return {name: source_of(module) for name, module in user_code.own_modules().items()}
 
 
-class _Sources(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
-    def __init__(self, sources: dict[str, tuple[str, bytes]]) -> None:
-        self.sources = sources
+def source_of(module: ModuleType) -> Source:
+    if isinstance(module.__loader__, _Loader):
+        return module.__loader__.source
+    return Source(str(module.__file__), user_code.source_as_imported(module))
+
+
+def captured_source(name: str) -> Source | None:
+    finders = (finder for finder in sys.meta_path if isinstance(finder, _Finder))
+    return next((finder.code.sources[name] for finder in finders if name in finder.code.sources), None)
+
+
+def values_of(modules: Mapping[str, ModuleType]) -> list[Value]:
+    """What the modules' variables and their classes' attributes hold now."""
+    objects: dict[int, Any] = {}
+    places: dict[int, list[Place]] = defaultdict(list)
+    for name, module in modules.items():
+        for owner, key, value in _variables(module):
+            objects[id(value)] = value
+            places[id(value)].append(Place(name, owner, key))
+    return [Value(pickled, places[key]) for key, value in objects.items() if (pickled := _pickled(value))]
+
+
+def _variables(module: ModuleType) -> Iterator[tuple[str, str, Any]]:
+    """All but the definitions, which come from the source."""
+    owners: dict[str, Any] = {"": module}
+    for name, value in vars(module).items():
+        if type(value) in (type, abc.ABCMeta) and _is_definition(value, module, name):
+            owners[name] = value
+    for owner_name, owner in owners.items():
+        for name, value in list(vars(owner).items()):
+            qualified_name = f"{owner_name}.{name}".removeprefix(".")
+            is_descriptor = hasattr(type(value), "__get__") and not isinstance(value, FunctionType)
+            if not (name.startswith("__") or is_descriptor or _is_definition(value, module, qualified_name)):
+                yield owner_name, name, value
+
+
+def _is_definition(value: Any, module: ModuleType, qualified_name: str) -> bool:
+    if not isinstance(value, type | FunctionType):
+        return False
+    return value.__module__ == module.__name__ and value.__qualname__ == qualified_name
+
+
+def _pickled(value: Any) -> bytes | None:
+    """None for a thing of one process, such as a lock or a socket. Each process gets its own from the source."""
+    with contextlib.suppress(Exception):
+        return bytes(cloudpickle.dumps(value))
+    return None
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def __init__(self, code: UserCode) -> None:
+        self.code = code
+        self._depth = 0  # of the imports under way
+        self._waiting: set[str] = set()  # modules that have yet to get their values
+        self._objects: dict[int, Any] = {}  # by index in `code.values`
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        return importlib.util.spec_from_loader(name, self) if name in self.sources else None
+        if source := self.code.sources.get(name):
+            return importlib.util.spec_from_file_location(name, source.file, loader=_Loader(name, source, self))
+        is_package = any(each.startswith(f"{name}.") for each in self.code.sources)
+        if is_package and PathFinder.find_spec(name, path) is None:  # a folder without an __init__.py, on another node
+            return ModuleSpec(name, None, is_package=True)
+        return None
 
-    def get_filename(self, fullname: str) -> str:
-        return self.sources[fullname][0]
+    @contextlib.contextmanager
+    def importing(self, name: str) -> Iterator[None]:
+        """Values are set once the outermost import has ended, which is when the user's program could set them."""
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+        self._waiting.add(name)
+        if not self._depth:
+            modules, self._waiting = self._waiting, set()
+            for index, value in enumerate(self.code.values):
+                # An object that cannot be rebuilt here is as one that cannot be pickled.
+                with contextlib.suppress(Exception):
+                    self._set(index, [place for place in value.places if place.module in modules])
 
-    def get_data(self, path: str) -> bytes:
-        for file, content in self.sources.values():
-            if file == path:
-                return content
-        raise FileNotFoundError(path)
+    def _set(self, index: int, places: Sequence[Place]) -> None:
+        if not places:
+            return
+        owners = [place.find_owner() for place in places]
+        if index not in self._objects:
+            pickled = self.code.values[index].pickled
+            # An equal object is kept, since a default argument or a closure may hold it too.
+            held = (vars(owner).get(place.name) for owner, place in zip(owners, places, strict=True))
+            equal = [each for each in held if _pickled(each) == pickled]
+            self._objects[index] = equal[0] if equal else pickle.loads(pickled)
+        for owner, place in zip(owners, places, strict=True):
+            setattr(owner, place.name, self._objects[index])
+
+
+class _Loader(SourceFileLoader):
+    """The module keeps its file's path, so it finds the data beside it."""
+
+    def __init__(self, name: str, source: Source, finder: _Finder) -> None:
+        super().__init__(name, source.file)
+        self.source, self._finder = source, finder
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.source.text, self.path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        with self._finder.importing(self.name):
+            super().exec_module(module)

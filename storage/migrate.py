@@ -7,7 +7,8 @@ Every reader calls one of these pure functions first, with the format that its f
 - A checkpoint has a new or renamed entry: fill it in, or rename it, in `_state_to_3`.
 """
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..config.renamed import current_settings
@@ -63,6 +64,28 @@ def _old_values(stored: Mapping[str, Any]) -> dict[str, Any]:
     if "env.observation" not in stored:
         values |= _FIRST_RELEASE
     return values
+
+
+def command(stored: State) -> State:
+    """What the command that began a run chose. It states no format, and today's names stay as they are."""
+    settings: dict[str, Any] = {}
+    for key, value in stored["settings"].items():
+        settings |= current_settings(key, value)
+    return stored | {"settings": settings}
+
+
+def provenance(record: State, read_copy: Callable[[str, str], bytes | None]) -> State:
+    """A record of a run's code. `read_copy` gives the run's copy of a module, by its name and its stored digest."""
+    if "format" in record:
+        return record
+    # Earlier digests were of syntax trees and variables, and left out some files. Of a notebook they kept other text.
+    copies = {name: read_copy(name, digest) for name, digest in record["code"].items()}
+    code = {
+        name: hashlib.sha256(text).hexdigest()
+        for name, text in copies.items()
+        if text is not None and not name.startswith("__main__.")
+    }
+    return record | {"format": FORMAT_VERSION, "code": code, "complete": not record["code"]}
 
 
 def manifest(stored: State) -> State:

@@ -68,17 +68,13 @@ def test_a_released_run_keeps_its_joint_head_in_every_way_of_going_on(tmp_path, 
     (folder / "command.json").unlink()
     straight = joyride.resume(shutil.copytree(folder, "resumed"), **flags)
     named = joyride.train(KEYBOARD, settings=QUIET | SHORT, run_dir=shutil.copytree(folder, "named"), **flags)
-    again = joyride.train(KEYBOARD, settings=QUIET | SHORT, **flags)
-    assert (again.run_dir, parts_of(again)) == (folder, ())
-    assert again.weights_sha256 == named.weights_sha256 == straight.weights_sha256
+    assert (parts_of(named), named.weights_sha256) == ((), straight.weights_sha256)
     assert parts_of(train("tuned", KEYBOARD, None, SHORT, init_from=folder, steps=1)) == ()
     with pytest.raises(InputError, match=r"action heads of \[6\], but this run of \[2, 3\]"):
         train("other", KEYBOARD, None, {"env.action_heads": "separate"}, init_from=folder)
 
 
-def test_a_new_run_has_separate_heads_unless_a_custom_loss_may_count_on_a_joint_one(tmp_path, monkeypatch):
+def test_a_new_run_has_separate_heads_also_under_a_custom_loss(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runs = [joyride.train(KEYBOARD, settings=QUIET | SHORT, steps=n, actors=0, quiet=True) for n in (32, 64)]
-    assert (runs[0].run_dir, parts_of(runs[1])) == (runs[1].run_dir, (2, 3))
-    for name, env, parts in (("few", KEYBOARD, ()), ("many", DIALS, (11,) * 4)):
+    for name, env, parts in (("few", KEYBOARD, (2, 3)), ("many", DIALS, (11,) * 4)):
         assert parts_of(train(name, env, None, SHORT, loss="examples.kl_penalty:loss", steps=1)) == parts

@@ -1,13 +1,16 @@
 """A run is what its command says."""
 
+import csv
 import importlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -16,14 +19,20 @@ import pytest
 import joyride
 from joyride.app import api, request
 from joyride.app.sweep import sweep
-from joyride.config import layers, presets
-from joyride.runtime.provenance import Provenance
+from joyride.config import presets
+from joyride.core.errors import StateLost
+from joyride.runtime.run import Run
 from tests.app.test_sweep import planned
-from tests.making import QUIET, config_for, lines, status_of
-from tests.processes import ROOT
+from tests.making import QUIET, lines, status_of
 
 TINY = QUIET | {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8}
 LOSS = "def loss(batch):\n    return batch.default_loss()['loss'] + {} * batch.values.square().mean()\n"
+ALGORITHM = """
+from joyride.algorithms.a2c import A2C
+class Mine(A2C):
+    default_preset = "a2c"
+    gae_lambda: float = 0.5
+"""
 ENV = """
 from tests.envs import Counter
 PAY, steps = {}, 0
@@ -43,13 +52,23 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield
     gymnasium.registry.pop("Mine-v0", None)
-    for name in ("my_loss", "my_weight", "my_env"):
+    for name in ("my_loss", "my_weight", "my_env", "my_algorithm"):
         sys.modules.pop(name, None)
 
 
 def train(settings=None, **flags):
     flags = {"steps": 32, "actors": 0, "quiet": True} | flags
     return joyride.train("CartPole-v1", "a2c", settings=TINY | (settings or {}), **flags)
+
+
+def command(env="CartPole-v1", settings=None, preset="a2c", **flags):
+    """As from the command line."""
+    flags = {"preset": preset, "steps": 32, "actors": 0} | flags
+    return api.run_request(request.to_train(env, None, [], TINY | (settings or {}), flags), quiet=True)
+
+
+def variants():
+    return {row["variant"] for row in csv.DictReader(Path("report.csv").read_text().splitlines())}
 
 
 def write_module(name, text):
@@ -106,32 +125,6 @@ def test_a_repeated_command_resumes_after_its_preset_was_retuned(monkeypatch):
     assert "enabled = true" not in (first.run_dir / "config.toml").read_text()
 
 
-def test_the_last_releases_command_resumes_its_folder_and_no_other_command_does():
-    folder = shutil.copytree(ROOT / "tests/runtime/released/format-1/a2c-cartpole", "runs/CartPole-v1-a2c-seed0")
-    given = {"net.hidden": 4, "env.count": 2}
-    assert request.to_train("CartPole-v1", None, [], given, {"preset": "a2c"}).folder.name == Path(folder)
-    assert request.to_train("CartPole-v1", None, [], {}, {"preset": "a2c"}).stored is None
-
-
-@pytest.mark.parametrize(
-    ("preset", "given", "old_default", "new_default"),
-    [
-        ("a2c", {"icm.enabled": True}, {"icm.bonus_weight": 0.01}, {"icm.normalized_weight": 1}),
-        ("dqn-parl", {"algo.dueling": True, "replay.capacity": 50_000}, {"net.hidden": []}, {"net.hidden": 512}),
-    ],
-)
-def test_a_first_release_command_resumes_with_the_defaults_of_its_time(preset, given, old_default, new_default):
-    def found(settings):
-        return request.to_train("CartPole-v1", None, [], settings, {"preset": preset})
-
-    run = joyride.train("CartPole-v1", preset, settings=QUIET | given | old_default, steps=1, actors=0, quiet=True)
-    assert found(given).stored is None  # that command asked for the old value
-    (run.run_dir / "command.json").unlink()
-    assert found(given).folder.name == run.run_dir
-    assert old_default.items() <= layers.to_values(found(given).config).items()
-    assert found(given | new_default).stored is None
-
-
 def test_a_command_whose_folder_another_process_takes_first_goes_to_its_own():
     late = request.to_train("CartPole-v1", None, [], TINY, {"preset": "a2c", "steps": 32, "actors": 0})
     first = train({"algo.lr": 0.01})
@@ -146,36 +139,92 @@ def test_a_named_folder_names_each_setting_that_it_hands_down_also_when_quiet(ca
     assert "come from run, not from the command: steps = 32, algo.entropy_weight = 0.5\n" in capsys.readouterr().err
 
 
-def test_edited_code_gets_a_new_run_and_each_run_keeps_its_code(capsys):
-    write_module("my_loss", LOSS.format(1))
-    old = train(loss="my_loss:loss")
-    write_module("my_loss", "# Only a comment is new.\r\n" + LOSS.format(1))
-    assert (train(loss="my_loss:loss").run_dir, capsys.readouterr().err) == (old.run_dir, "")
+def test_a_command_with_own_code_resumes_only_a_run_of_the_same_bytes_with_steps_left(capsys):
+    given, text = {"algo.custom_loss": "my_loss:loss"}, "import time\nSTARTED = time.time()\n" + LOSS.format(1)
+    write_module("my_loss", text)
+    first = command(settings=given)
+    write_module("my_loss", text)
+    assert command(settings=given, steps=64).run_dir == first.run_dir
+    assert status_of(first.run_dir)["resumed_at_steps"] == 32
+
+    again = command(settings=given, steps=64)
+    assert (again.run_dir != first.run_dir, status_of(again.run_dir)["resumed_at_steps"]) == (True, 0)
+    assert "has no steps left" in capsys.readouterr().err
 
     write_module("my_loss", LOSS.format(2))
-    new = train(loss="my_loss:loss")
-    assert new.weights_sha256 != old.weights_sha256
+    edited = command(settings=given, steps=96)
     assert "was trained with other code in my_loss" in capsys.readouterr().err
-    assert [file.read_text() for run in (old, new) for file in run.run_dir.glob("code/*")] == [
-        LOSS.format(1),
-        LOSS.format(2),
-    ]
-    joyride.report("runs")
-    assert Path("report.csv").read_text().count("code of my_loss=") == 2
+    copies = [file.read_text() for run in (first, edited) for file in run.run_dir.glob("code/*")]
+    assert copies == [text, LOSS.format(2)]
 
 
-def test_a_registered_environment_and_its_variables_are_code_too(capsys):
+@pytest.mark.parametrize(
+    "importing",
+    [
+        "try:\n    import my_weight\nexcept ImportError:\n    pass\n",
+        "def later():\n    import my_weight\n",
+        "import importlib\nimportlib.import_module('my_weight')\n",
+    ],
+)
+def test_every_file_that_own_code_imports_counts(importing, tmp_path, monkeypatch):
+    (project := tmp_path / "rl-packages").mkdir()
+    monkeypatch.chdir(project)
+    folders = set()
+    for weight, steps in ((1, 16), (2, 32)):
+        write_module("my_weight", f"WEIGHT = {weight}\n")
+        write_module("my_loss", importing + LOSS.format(1))
+        folders.add(command(settings={"algo.custom_loss": "my_loss:loss"}, steps=steps).run_dir)
+    assert len(folders) == 2
+
+
+def test_a_run_that_its_score_ended_has_no_steps_left():
     write_module("my_env", ENV.format(1))
-    sys.path.append(str(Path.cwd()))
-    gymnasium.register("Mine-v0", "my_env:Env")
-    flags = {"settings": TINY, "steps": 32, "actors": 0, "quiet": True}
-    first, again = (joyride.train("Mine-v0", "a2c", **flags) for _ in range(2))
-    sys.modules["my_env"].PAY = 2
-    assigned = joyride.train("Mine-v0", "a2c", **flags)
-    write_module("my_env", ENV.format(3))
-    edited = joyride.train("Mine-v0", "a2c", **flags)
-    assert [run.score_last20 for run in (first, assigned, edited)] == [2, 4, 6]
-    assert again.run_dir == first.run_dir
+    first, second = (command("my_env:Env", steps=2000, stop_at_score=1) for _ in range(2))
+    assert (first.agent_steps < 2000, first.run_dir != second.run_dir) == (True, True)
+
+
+def test_own_code_from_python_always_gets_a_new_folder_and_hears_of_an_unfinished_one(capsys):
+    write_module("my_loss", LOSS.format(1))
+    stopped = train({"log.every_steps": 16}, loss="my_loss:loss", steps=64, callback=lambda event: event.stop())
+    assert train(loss="my_loss:loss", steps=64).run_dir != stopped.run_dir
+    assert f"goes on with: joyride resume {stopped.run_dir}\n" in capsys.readouterr().err
+    assert command(settings={"algo.custom_loss": "my_loss:loss"}, steps=64).run_dir != stopped.run_dir
+
+
+@pytest.mark.parametrize("name", ["Mine-v0", "CartPole-v1"])
+def test_an_id_that_the_program_registers_is_its_own_code(name, monkeypatch):
+    def score(length, **flags):
+        spec = replace(gymnasium.spec("CartPole-v1"), id=name, max_episode_steps=length)
+        monkeypatch.setitem(gymnasium.registry, name, spec)
+        return joyride.train(name, "a2c", settings=TINY, steps=32, actors=0, quiet=True, **flags).score_last20
+
+    assert [score(2), score(3), score(2, run_dir="run")] == [2, 3, 2]
+    with pytest.raises(joyride.InputError, match="the code of registration has changed"):
+        score(3, run_dir="run")
+
+
+def test_naming_a_custom_algorithms_preset_is_another_command_and_no_report_calls_it_the_preset():
+    write_module("my_algorithm", ALGORITHM)
+    own = command(settings={"algo.name": "my_algorithm:Mine"}, preset=None, steps=16)
+    named = command(settings={"algo.name": "my_algorithm:Mine"}, preset="a2c")
+    assert own.run_dir == Path("runs/CartPole-v1-a2c-Mine-seed0") != named.run_dir
+    joyride.report(own.run_dir)
+    assert variants() == {"a2c algo.name=my_algorithm:Mine"}
+
+
+def test_the_digests_of_format_2_do_not_read_as_changed_code(capsys):
+    given = {"algo.custom_loss": "my_loss:loss"}
+    write_module("my_weight", "")
+    write_module("my_loss", "def later():\n    import my_weight\n" + LOSS.format(1))
+    folder = command(settings=given).run_dir
+    next(folder.glob("code/my_loss.*")).rename(folder / "code/my_loss.01234567.py")
+    record = {"agent_steps": 0, "code": {"my_loss": "01234567" * 8}, "versions": {}}
+    (folder / "provenance.json").write_text(json.dumps([record]))
+    edited = shutil.copytree(folder, "edited")
+    assert (command(settings=given, steps=64).run_dir, capsys.readouterr().err) == (folder, "")
+    write_module("my_loss", LOSS.format(2))
+    with pytest.raises(joyride.InputError, match="the code of my_loss has changed"):
+        joyride.resume(edited, actors=0)
 
 
 def test_evaluating_with_edited_code_gets_a_warning(capsys):
@@ -194,21 +243,12 @@ def test_an_edit_between_the_import_and_the_first_run_is_noticed(monkeypatch, ca
     monkeypatch.syspath_prepend(Path.cwd())
     module = importlib.import_module("my_loss")
     Path("my_loss.py").write_text(LOSS.format(2))
-    old = train(loss="my_loss:loss")
-    assert "my_loss was edited after it was imported" in capsys.readouterr().err
+    with pytest.raises(joyride.InputError, match="my_loss was edited after it was imported"):
+        train(loss="my_loss:loss")
     with pytest.raises(joyride.InputError, match="reload it"):
         joyride.sweep("CartPole-v1", "out", loss="my_loss:loss")
     importlib.reload(module)
-    assert train(loss="my_loss:loss").weights_sha256 != old.weights_sha256
-
-
-def test_a_scripts_main_is_no_part_of_its_code():
-    def digests(weight, steps):
-        start = f"def main():\n    joyride.train(steps={steps}, loss=loss)\nif __name__ == '__main__':\n    main()\n"
-        write_module("my_loss", LOSS.format(weight) + start)
-        return Provenance.of(config_for("CartPole-v1", "a2c", {"algo.custom_loss": "my_loss:loss"})).code
-
-    assert digests(1, steps=40) == digests(1, steps=80) != digests(2, steps=40)
+    train(loss="my_loss:loss")
 
 
 def test_a_named_folder_refuses_to_pass_off_old_code_and_records_from_where_new_code_ran(capsys):
@@ -217,7 +257,7 @@ def test_a_named_folder_refuses_to_pass_off_old_code_and_records_from_where_new_
     train(loss="my_loss:loss", run_dir="run")
     write_module("my_weight", "WEIGHT = 2\n")
     del sys.modules["my_loss"]
-    with pytest.raises(joyride.InputError, match=r"the code of my_loss, my_weight has changed.*--overwrite"):
+    with pytest.raises(joyride.InputError, match=r"the code of my_weight has changed.*--overwrite"):
         train(loss="my_loss:loss", run_dir="run")
 
     train(loss="my_loss:loss", run_dir="run", steps=64)
@@ -229,9 +269,9 @@ def test_a_named_folder_refuses_to_pass_off_old_code_and_records_from_where_new_
 
 def test_an_edit_that_was_not_reloaded_is_not_taken_for_the_code_that_runs(capsys):
     write_module("my_loss", LOSS.format(1))
-    first = train(loss="my_loss:loss")
+    train(loss="my_loss:loss")
     Path("my_loss.py").write_text(LOSS.format(2))
-    assert train(loss="my_loss:loss").run_dir == first.run_dir
+    assert next(train(loss="my_loss:loss").run_dir.glob("code/*")).read_text() == LOSS.format(1)
     assert "my_loss was edited after it was imported" in capsys.readouterr().err
 
 
@@ -278,6 +318,82 @@ def test_a_replaced_initial_model_gets_a_new_run_and_a_deleted_one_does_not():
         train(init_from="start.safetensors", run_dir=first.run_dir)
     Path("start.safetensors").unlink()
     assert train(init_from="start.safetensors").run_dir in (first.run_dir, second.run_dir)
+
+
+def test_a_sweep_and_a_report_tell_initial_weights_apart(tmp_path):
+    start, given = tmp_path / "start.safetensors", [f"{key}={value}" for key, value in TINY.items()]
+    models = [train(run_dir=f"base{seed}", seed=seed).run_dir / "final.safetensors" for seed in (1, 2)]
+
+    def plan(seeds):
+        return planned(tmp_path, ["CartPole-v1"], ["a2c"], seeds=seeds, assignments=given, steps=32, init_from=start)
+
+    shutil.copy(models[0], start)
+    first, second = plan("1,2")
+    train(init_from=start, seed=1, run_dir=first.folder)
+    shutil.copy(models[1], start)
+    assert "has changed since the sweep began" in sweep([second], tmp_path / "sweep", 1, False).problems[0]
+    with pytest.raises(joyride.InputError, match="started from other weights"):
+        plan("1,2")
+    train(init_from=start, seed=2, run_dir=second.folder)
+    joyride.report([first.folder, second.folder])
+    assert len(variants()) == 2
+
+
+def fail_once(monkeypatch, method, error):
+    """The loop's next call of that method raises."""
+    original = getattr(Run, method)
+
+    def fail(*_):
+        monkeypatch.setattr(Run, method, original)
+        error()
+
+    monkeypatch.setattr(Run, method, fail)
+
+
+def test_a_rollback_to_the_start_keeps_the_initial_weights_and_does_not_resume_an_overwritten_run(monkeypatch):
+    start = shutil.copy(train(run_dir="a", seed=1).run_dir / "final.safetensors", "start.safetensors")
+    other = train(run_dir="run", seed=2).run_dir / "final.safetensors"
+    expected = train(init_from=start, run_dir="undisturbed").weights_sha256
+
+    def lose_state():
+        shutil.copy(other, start)
+        raise StateLost("a shard was lost")
+
+    fail_once(monkeypatch, "_gather", lose_state)
+    assert train(init_from=start, run_dir="run", overwrite=True).weights_sha256 == expected
+
+
+@pytest.mark.parametrize(
+    ("method", "fault", "error"),
+    [
+        ("start", lambda: 1 / 0, ZeroDivisionError),
+        ("_gather", lambda: 1 / 0, ZeroDivisionError),
+        ("_publish", lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt),
+    ],
+)
+def test_overwrite_changes_nothing_until_a_round_has_been_taken(monkeypatch, method, fault, error):
+    def files():
+        return {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+    train(run_dir="run")
+    before = files()
+    fail_once(monkeypatch, method, fault)
+    with pytest.raises(error):
+        train(run_dir="run", overwrite=True, seed=1)
+    assert files() == before
+
+
+def test_overwrite_spares_the_users_files_among_checkpoints_and_logs():
+    train(run_dir="run")
+    (checkpoint,) = Path("run/checkpoints").iterdir()
+    kept = shutil.copytree(checkpoint, "run/checkpoints/for-the-paper")
+    for folder in (checkpoint, Path("run/tensorboard")):
+        (folder / "notes.txt").write_text("mine")
+    train(run_dir="run", overwrite=True, steps=16)
+    assert Path(kept, "state.safetensors").exists()
+    assert len(list(Path("run").rglob("notes.txt"))) == 2
+    assert [path.name for path in Path("run/checkpoints").glob("0*")] == ["000001-step-16"]
+    assert len(list(Path("run/tensorboard").glob("events.*"))) == 1
 
 
 def test_overwrite_starts_again_and_spares_the_users_files():

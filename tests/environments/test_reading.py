@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import joyride
 from joyride import InputError, RunError
-from joyride.app import cli_results, request, sweep_plan
+from joyride.app import cli_results
 from joyride.envs import reading
 from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import EnvironmentMaker
@@ -187,17 +187,13 @@ def as_released(folder):
         ("Codes", {}, {"env.size": 42}),
     ],
 )
-def test_the_command_of_a_run_from_before_grids_still_resumes_it(tmp_path, monkeypatch, name, chosen, as_before):
+def test_a_run_from_before_grids_still_resumes(tmp_path, monkeypatch, name, chosen, as_before):
     monkeypatch.chdir(tmp_path)
     env, given = f"{GRIDS}:{name}", QUIET | SHORT | chosen | {"algo.epochs": 1}
     folder = joyride.train(env, settings=given | as_before, steps=128, actors=0, quiet=True).run_dir.resolve()
-    assert request.to_train(env, None, [], given, {}).config.preset == "ppo-grid"  # that was another command
     as_released(folder)
-    flags = {"address": None, "learners": None}
-    sweep = sweep_plan.plan([env], [], {}, [0], tmp_path / "runs", [], given, flags)
-    assert [run.folder for run in sweep] == [folder]
     straight = joyride.resume(shutil.copytree(folder, tmp_path / "copy"), steps=256, actors=0, quiet=True)
-    again = joyride.train(env, settings=given, steps=256, actors=0, quiet=True)
+    again = joyride.train(env, settings=given, run_dir=folder, steps=256, actors=0, quiet=True)
     assert (again.run_dir.resolve(), again.weights_sha256) == (folder, straight.weights_sha256)
     with pytest.raises(InputError, match=r"env\.observation is 'auto', not 'grid'"):
         train(folder, env, None, {"env.observation": "grid"})

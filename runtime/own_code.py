@@ -1,0 +1,194 @@
+"""Collects a run's own code: the user's files that it names, and those of theirs that these import."""
+
+import ast
+import contextlib
+import functools
+import importlib.util
+import inspect
+import re
+import struct
+import sys
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import gymnasium
+import psutil
+
+from ..config.schema import Config
+from ..core import user_code
+from ..core.errors import InputError
+from ..envs.catalog import is_stock_id
+from . import shipping
+from .shipping import Source, UserCode, Value
+
+
+class OwnCode:
+    def __init__(self, captures_script: bool = False) -> None:
+        """`captures_script` is for processes that import the running script. Workers get its objects by value."""
+        self.texts: dict[str, bytes] = {}  # by module; also what has no file, such as a notebook's function
+        self.packages: set[str] = set()  # installed ones, which have a version instead
+        self._sources: dict[str, Source] = {}
+        self._modules: dict[str, ModuleType] = {}  # those of the sources that have been imported
+        self._values: list[Value] = []
+        self._held: set[str] = set()
+        self._captures_script = captures_script
+        self._imported_before = set(sys.modules)
+
+    def hold_environment(self, name: str) -> None:
+        """Call it before the environment is first made, which may leave state that is true of this process only."""
+        self.add_environment(name)
+        self._hold_values()
+
+    def add_run(self, config: Config) -> None:
+        for path in config.import_paths:
+            self.add(path)
+        self.add_environment(config.env.id)
+
+    def add_environment(self, name: str) -> None:
+        if ":" in name:
+            self.add(name)
+        if name in user_code.FROM_MAIN or (spec := gymnasium.registry.get(name.rpartition(":")[2])) is None:
+            return
+        creator = spec.entry_point
+        if isinstance(creator, str):
+            module = creator.partition(":")[0]
+            self._add_if_own(module)
+            self.packages |= set() if module in self.texts else {module.partition(".")[0]}
+        elif hasattr(creator, "__qualname__"):
+            self._add_object(user_code.module_name(creator), creator)
+        if ":" not in name and not is_stock_id(name):
+            self.texts["registration"] = _as_text(vars(spec)).encode()
+
+    def add(self, path: str) -> None:
+        name = path.partition(":")[0]
+        if path in user_code.FROM_MAIN:
+            self._add_object(name, user_code.FROM_MAIN[path])
+        elif user_code.is_installed(module := user_code.import_module(name)):
+            self.packages.add(name.partition(".")[0])
+        else:
+            self._add_module(name, module)
+            self._add_if_own(name.rpartition(".")[0])
+
+    def add_new_imports(self) -> None:
+        """Also finds what `importlib` has imported. In a program of the user's, those may be no part of the run."""
+        for name, module in user_code.own_modules().items():
+            if name not in self._imported_before:
+                self._add_module(name, module)
+
+    def captured(self) -> UserCode:
+        for name, module in self._modules.items():
+            if _was_edited_before_it_was_read(module):
+                raise InputError(
+                    f"{name} was edited after it was imported, so its file is not the code that would run; "
+                    "reload it with importlib.reload, or start the program again"
+                )
+        self._hold_values()
+        others = shipping.imported_sources() if self.texts else {}
+        return UserCode(shipping.absolute_import_path(), others | self._sources, self._values)
+
+    def edit_warnings(self) -> list[str]:
+        files = {name: Path(self._sources[name].file) for name in self._modules}
+        edited = [name for name, file in files.items() if file.is_file() and file.read_bytes() != self.texts[name]]
+        return [f"{name} was edited after it was imported, and its old code runs; reload it" for name in edited]
+
+    def _hold_values(self) -> None:
+        """Takes the values of the modules that were added since the last call."""
+        modules = {
+            name: module
+            for name, module in self._modules.items()
+            if name not in self._held and (self._captures_script or module.__name__ != "__main__")
+        }
+        self._held |= modules.keys()
+        self._values += shipping.values_of(modules)
+
+    def _add_object(self, name: str, code: Any) -> None:
+        """`name` is that of its module, as another process would import it."""
+        module = sys.modules[code.__module__]
+        if module.__name__ == "__main__" and not user_code.source_file(module):
+            self._add_from_notebook(code, vars(module))
+        elif user_code.is_installed(module):
+            self.packages.add(name.partition(".")[0])
+        else:
+            self._add_module(name, module)
+
+    def _add_module(self, name: str, module: ModuleType) -> None:
+        if name not in self.texts and (user_code.source_file(module) or shipping.captured_source(name)):
+            self._modules[name] = module
+            self._add_source(name, shipping.source_of(module))
+
+    def _add_if_own(self, name: str) -> None:
+        """Imports nothing: an import inside a function may have yet to run."""
+        if not name or name == "__main__" or name in self.texts:
+            return
+        self._add_if_own(name.rpartition(".")[0])
+        if module := sys.modules.get(name):
+            if not user_code.is_installed(module):
+                self._add_module(name, module)
+        elif source := shipping.captured_source(name):
+            self._add_source(name, source)
+        elif (file := user_code.file_of(name)) and file.suffix == ".py" and not user_code.is_installed_file(name, file):
+            with contextlib.suppress(OSError):  # left for the import to report
+                self._add_source(name, Source(str(file), file.read_bytes()))
+
+    def _add_source(self, name: str, source: Source) -> None:
+        self._sources[name], self.texts[name] = source, source.text
+        package = name if Path(source.file).stem == "__init__" else name.rpartition(".")[0]
+        for imported in _imported_names(source.text, package):
+            self._add_if_own(imported)
+
+    def _add_from_notebook(self, code: Any, scope: Mapping[str, Any]) -> None:
+        if (key := f"__main__.{code.__qualname__}") in self.texts:
+            return
+        members = vars(code).values() if isinstance(code, type) else [code]
+        text = "\n".join(_source_if_known(member) for member in members if isinstance(member, FunctionType))
+        self.texts[key] = text.encode()
+        for used in [*getattr(code, "__bases__", ()), *map(scope.get, re.findall(r"\w+", text))]:
+            if isinstance(used, ModuleType):
+                self._add_if_own(used.__name__)
+            elif isinstance(used, type | FunctionType) and used.__module__ == "__main__":
+                self._add_from_notebook(used, scope)
+            elif isinstance(used, type | FunctionType):
+                self._add_if_own(used.__module__)
+
+
+@functools.cache
+def _imported_names(text: bytes, package: str) -> list[str]:
+    """Of every import statement, also inside functions. Some are not modules."""
+    names = []
+    with contextlib.suppress(SyntaxError, ValueError):  # left for the import to report
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                with contextlib.suppress(ImportError):  # a relative import outside a package
+                    parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                    names += [f"{parent}.{alias.name}" for alias in node.names]
+    return names
+
+
+def _was_edited_before_it_was_read(module: ModuleType) -> bool:
+    """Importing leaves the source's time in the cached bytecode."""
+    file = user_code.source_file(module)
+    if file is None or type(module.__loader__) is not SourceFileLoader or sys.dont_write_bytecode:
+        return False
+    edited_at = file.stat().st_mtime
+    if edited_at > psutil.Process().create_time() and file.read_bytes() == user_code.source_as_imported(module):
+        with contextlib.suppress(OSError, TypeError, struct.error):
+            flags, seconds = struct.unpack_from("<4xII", Path(vars(module).get("__cached__")).read_bytes())  # type: ignore[arg-type]
+            return not flags and seconds != int(edited_at)
+    return False
+
+
+def _source_if_known(function: FunctionType) -> str:
+    with contextlib.suppress(OSError):  # Python's own prompt keeps none
+        return inspect.getsource(function)
+    return ""
+
+
+def _as_text(registration: Mapping[str, Any]) -> str:
+    """Without addresses, which differ from one process to the next."""
+    text = "".join(f"{key} = {value!r}\n" for key, value in registration.items())
+    return re.sub(r" at 0x[0-9a-f]+", "", text)

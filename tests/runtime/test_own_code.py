@@ -1,0 +1,88 @@
+"""Every process of a run has the code that the run captured, with the values that its modules then held."""
+
+import importlib
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import joyride
+from joyride.runtime.own_code import OwnCode
+from tests.making import QUIET, lines, train
+from tests.processes import ROOT
+
+TASK = """
+import pathlib, threading
+from tests.envs import Counter
+PAY, BONUSES, LOCK = 1, {}, threading.Lock()
+EASY, HARD = object(), object()
+LEVEL = EASY
+def is_easy(level, easy=EASY):
+    return level is easy
+class Task(Counter):
+    scale = 1
+    def step(self, action):
+        import late
+        observation, _, *rest = super().step(action)
+        if pathlib.Path("edit").exists():
+            pathlib.Path("task.py").write_text("raise RuntimeError('edited')")
+            pathlib.Path("late.py").write_text("EXTRA = 1000")
+        return observation, self.scale * PAY + sum(BONUSES.values()) + late.EXTRA, *rest
+"""
+SMALL = {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8}
+SCORE = 2 * (3 * 5 + 7)
+
+
+@pytest.fixture
+def task(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
+    Path("task.py").write_text(TASK)
+    Path("late.py").write_text("EXTRA = 0")
+    module = importlib.import_module("task")
+    module.PAY, module.Task.scale, module.LEVEL = 5, 3, module.HARD
+    module.BONUSES["goal"] = 7
+    yield module
+    for name in ("task", "late"):
+        sys.modules.pop(name, None)
+
+
+def test_a_capture_gives_the_old_files_and_the_programs_values(task):
+    code = OwnCode()
+    code.hold_environment("task:Task")
+    captured = pickle.loads(pickle.dumps(code.captured()))
+    Path("task.py").write_text("raise RuntimeError('edited')")
+    Path("late.py").unlink()
+    del sys.modules["task"]
+    with captured.in_use():
+        copy, late = map(importlib.import_module, ("task", "late"))
+    assert (copy.PAY, copy.Task.scale, copy.BONUSES, late.EXTRA) == (5, 3, {"goal": 7}, 0)
+    assert (copy.LEVEL is copy.HARD, copy.is_easy(copy.EASY), copy.is_easy(copy.LEVEL)) == (True, True, False)
+    assert (copy.__file__, copy.LOCK.locked()) == (task.__file__, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", [{"actors": 0, "env_workers": 2}, {"actors": 1, "env_workers": 1}])
+def test_actors_stepping_processes_and_evaluators_run_the_captured_code(task, layout):
+    Path("edit").touch()
+    given = SMALL | {"eval.every_steps": 64, "eval.episodes": 2}
+    result = train("run", task.Task, "a2c", given, steps=64, **layout)
+    assert (result.score_last20, lines(Path("run/evaluations.jsonl"))[-1]["mean"]) == (SCORE, SCORE)
+
+
+@pytest.mark.slow
+def test_a_sweeps_later_runs_run_the_captured_code(task):
+    Path("edit").touch()
+    results = joyride.sweep(task.Task, "out", seeds=[1, 2], preset="a2c", settings=QUIET | SMALL, steps=32, jobs=1)
+    assert [result.score_last20 for result in results] == [SCORE, SCORE]
+
+
+@pytest.mark.slow
+def test_a_sweep_has_the_values_of_the_script_that_starts_it(task):
+    start = f"joyride.sweep(Task, 'out', preset='a2c', settings={QUIET | SMALL}, steps=32, quiet=True)"
+    main = f"if __name__ == '__main__':\n    import joyride\n    PAY = 4\n    print({start}[0].score_last20)\n"
+    Path("script.py").write_text(TASK + main)
+    assert float(subprocess.check_output([sys.executable, "script.py"])) == 8
