@@ -131,7 +131,10 @@ def continued_config(stored: Config, run_dir: Path, entry: Entry, env: str, chos
 
 
 def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
-    return [*map(read_file, config_files), *_command_line_layers(assignments, flags)]
+    """A run's own config.toml stands for all the settings that the run had, whichever release wrote it."""
+    runs = [RunFolder(path.parent) for path in config_files if path.name == "config.toml"]
+    unstated = [layer for run in runs if run.holds_run and (layer := run.unstated_settings()).values]
+    return [*unstated, *map(read_file, config_files), *_command_line_layers(assignments, flags)]
 
 
 def _new_config(given: Sequence[Layer]) -> Config:

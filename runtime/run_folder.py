@@ -125,6 +125,13 @@ class RunFolder:
             raise InputError(f"{damage}, and no checkpoint holds a copy")
         return layers.build([layers.Layer(str(checkpoint.path), checkpoint.state()["config"], False)], import_algorithm)
 
+    def unstated_settings(self) -> layers.Layer:
+        """What the migration adds to config.toml."""
+        stored = read_file(self.location / "config.toml")
+        migrated = migrate.config(stored.values, self._format())
+        added = {key: value for key, value in migrated.items() if key not in stored.values}
+        return layers.Layer(stored.origin, added, from_user=False)
+
     def store_config(self, config: Config, warn: Callable[[str], None]) -> None:
         if self.checkpoints().paths() and (damage := self._config_damage()):
             with contextlib.suppress(FileNotFoundError):
