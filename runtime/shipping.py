@@ -4,6 +4,7 @@ import abc
 import contextlib
 import importlib.abc
 import importlib.util
+import io
 import pickle
 import sys
 from collections import defaultdict
@@ -99,7 +100,12 @@ def values_of(modules: Mapping[str, ModuleType]) -> list[Value]:
         for owner, key, value in _variables(module):
             objects[id(value)] = value
             places[id(value)].append(Place(name, owner, key))
-    return [Value(pickled, places[key]) for key, value in objects.items() if (pickled := _pickled(value))]
+    values = []
+    for identity, value in objects.items():
+        scripts = [place.module for place in places[identity] if modules[place.module].__name__ == "__main__"]
+        if pickled := _pickled(value, script=min(scripts, default=None)):
+            values.append(Value(pickled, places[identity]))
+    return values
 
 
 def _variables(module: ModuleType) -> Iterator[tuple[str, str, Any]]:
@@ -122,11 +128,35 @@ def _is_definition(value: Any, module: ModuleType, qualified_name: str) -> bool:
     return value.__module__ == module.__name__ and value.__qualname__ == qualified_name
 
 
-def _pickled(value: Any) -> bytes | None:
+def _pickled(value: Any, script: str | None = None) -> bytes | None:
     """None for a thing of one process, such as a lock or a socket. Each process gets its own from the source."""
-    with contextlib.suppress(Exception):
-        return bytes(cloudpickle.dumps(value))
+    with contextlib.suppress(Exception), io.BytesIO() as file:
+        _Pickler(file, script).dump(value)
+        return file.getvalue()
     return None
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """For a process that imports the running script as `script`, and so has its functions and classes already.
+
+    With copies, a member of the script's enum would equal none of that process's members.
+    """
+
+    def __init__(self, file: io.BytesIO, script: str | None) -> None:
+        super().__init__(file)
+        self._script = script
+
+    def reducer_override(self, value: Any) -> Any:
+        is_of_script = isinstance(value, type | FunctionType) and value.__module__ == "__main__"
+        name = value.__qualname__ if is_of_script else ""
+        if self._script and name and vars(sys.modules["__main__"]).get(name) is value:
+            return _definition, (self._script, name, _pickled(value))
+        return super().reducer_override(value)
+
+
+def _definition(module: str, name: str, copy: bytes) -> Any:
+    """The copy serves for what a script defines in its main block."""
+    return vars(sys.modules[module]).get(name) or pickle.loads(copy)
 
 
 class _Finder(importlib.abc.MetaPathFinder):

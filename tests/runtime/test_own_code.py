@@ -14,11 +14,14 @@ from tests.making import QUIET, lines, train
 from tests.processes import ROOT
 
 TASK = """
-import pathlib, threading
+import enum, pathlib, threading
 from tests.envs import Counter
 PAY, BONUSES, LOCK = 1, {}, threading.Lock()
 EASY, HARD = object(), object()
 LEVEL = EASY
+class Mode(enum.Enum):
+    PAID = 1
+MODE = Mode.PAID
 def is_easy(level, easy=EASY):
     return level is easy
 class Task(Counter):
@@ -29,7 +32,7 @@ class Task(Counter):
         if pathlib.Path("edit").exists():
             pathlib.Path("task.py").write_text("raise RuntimeError('edited')")
             pathlib.Path("late.py").write_text("EXTRA = 1000")
-        return observation, self.scale * PAY + sum(BONUSES.values()) + late.EXTRA, *rest
+        return observation, self.scale * PAY * (MODE is Mode.PAID) + sum(BONUSES.values()) + late.EXTRA, *rest
 """
 SMALL = {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8}
 SCORE = 2 * (3 * 5 + 7)
