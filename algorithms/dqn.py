@@ -1,28 +1,28 @@
 """DQN (Mnih et al. 2015). Each part of Rainbow (Hessel et al. 2018) and of Ape-X (Horgan et al. 2018) is a switch."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from collections.abc import Sequence, Set
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from ..core.errors import InputError
 from ..core.numbers import Count, Real
 from ..core.protocols import LearnerContext, Observation, Tensors, TransitionBatch
 from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
+from ..networks.normalization import RewardScaler
 from .custom_loss import CustomLoss, QBatch, SharedPass
 from .transition_q import ActionValueNetwork, Levels, Loss, TransitionQLearning
 from .value_losses import categorical_loss, categorical_projection, clamped_mass, mean_terms
 
-if TYPE_CHECKING:
-    from ..envs.config import EnvConfig
-
 _C51 = Only("with algo.distributional on", lambda algo: algo.distributional)
 _NOT_C51 = Only("with algo.distributional off", lambda algo: not algo.distributional)
 _ATARI_SUPPORT = (-10.0, 10.0)  # for clipped rewards
+_SUPPORT_MARGIN = 2  # a normalised n-step return is about 1, and more for a policy that is improving
 
 
 class QNetwork(ActionValueNetwork):
@@ -88,13 +88,20 @@ class DQN(TransitionQLearning):
     def options(self) -> set[str]:
         return super().options() | {"algo.custom_loss"}
 
-    def warnings(self, env: "EnvConfig") -> Iterator[str]:
-        is_scaled = env.clip_rewards or self.normalize_rewards
-        if self.distributional and not is_scaled and (self.value_min, self.value_max) == _ATARI_SUPPORT:
-            yield (
-                "C51's support of -10 to 10 is meant for clipped rewards, and larger returns are clamped to it; set "
-                "algo.value_min and algo.value_max to the range of the discounted return, and watch clamped_mass"
+    def unclipped_defaults(self, chosen: Set[str]) -> dict[str, object]:
+        """C51's rewards are normalised, so that their size is known, unless the user gives a support in their units."""
+        if not self.distributional:
+            return {}
+        if {"algo.value_min", "algo.value_max"} & chosen:
+            return {"algo.normalize_rewards": False}
+        discount = self.gamma**self.n_step
+        if discount == 1 or ("algo.normalize_rewards" in chosen and not self.normalize_rewards):
+            raise InputError(
+                "C51's support cannot follow from rewards that are neither clipped nor normalised, or with algo.gamma "
+                "= 1; set algo.value_min and algo.value_max to the range of the discounted return"
             )
+        limit = max(round(_SUPPORT_MARGIN / (1 - discount)), RewardScaler.LIMIT)
+        return {"algo.normalize_rewards": True, "algo.value_min": -limit, "algo.value_max": limit}
 
     @model_validator(mode="after")
     def _check_support(self) -> Self:

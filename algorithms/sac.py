@@ -117,6 +117,7 @@ class SAC(Algorithm):
     takes_box_actions = True
     takes_discrete_actions = False
     obeys_net_std = False
+    squashes_actions = True
 
     minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
     steps_per_update: Positive = 1.0

@@ -11,6 +11,7 @@ from typing import Any
 from ..core import user_code
 from ..core.errors import InputError
 from ..core.machine import no_garbage_collection
+from ..envs.actions import BoxActions
 from ..envs.catalog import EnvironmentMaker
 from ..runtime.events import Callback
 from ..runtime.run_folder import FolderTaken
@@ -113,6 +114,12 @@ def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) 
         raise InputError(f"callback should be a function of one event, not {callback!r:.80}")
     user_code.refuse_during_import()
     environments = EnvironmentMaker(run.config.env, run.entry)
+    action, algo = environments.adapter.action, run.config.algo
+    if algo.squashes_actions and isinstance(action, BoxActions) and not action.has_range:
+        raise InputError(
+            f"{type(algo).__name__} acts within a range, but an action of {run.config.env.id} lacks a bound. Give the "
+            "space both bounds, or say which actions to try, as in --set env.action_range=0,10"
+        )
 
     with no_garbage_collection():
         from ..runtime.launch import launch

@@ -23,14 +23,8 @@ Q_CHASE |= {"algo.epsilon": {"start": 1, "end": 0.05, "over_steps": 5000}}
 
 # Each study is the arguments of joyride.train, and the settings of each variant.
 STUDIES: dict[str, tuple[dict[str, Any], dict[str, dict[str, Any]]]] = {
-    "icm": (
-        {"env": "MountainCar-v0", "preset": "ppo-continuous", "steps": "60k"},
-        {"without": {}, "ICM": ICM} | {f"bonus weight {w}": ICM | {"icm.bonus_weight": w} for w in (0.01, 10)},
-    ),
-    "icm-chase": (
-        PPO_CHASE,
-        {"without": {}, "ICM": ICM, "normalized weight 0.01": ICM | {"icm.normalized_weight": 0.01}},
-    ),
+    "icm": ({"env": "MountainCar-v0", "steps": "60k"}, {"without": {}, "ICM": ICM}),
+    "icm-chase": (PPO_CHASE, {"without": {}, "ICM": ICM}),
     "drq": (PPO_CHASE, {"without": {}, "DrQ": DRQ, "DrAC": DRQ | {"drq.mode": "drac"}}),
     "drq-dqn": (
         {"env": "examples.chase:Chase", "preset": "dqn-fast", "steps": "25k"},

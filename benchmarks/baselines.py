@@ -47,7 +47,6 @@ class Baseline:
         return ["train", self.env, "--preset", self.preset, "--actors", "0", "--device", "cpu", *sets]
 
 
-_YARLP = ("algo.lr={start=7e-4,end=0}", "algo.max_grad_norm=1", "env.group_size=16")
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
     *(Baseline("der", game, 100_000, is_evaluated=True) for game in ("road_runner", "freeway", "kung_fu_master")),
@@ -62,10 +61,10 @@ QUEUE = [
     Baseline("pqn", "breakout", 3_000_000, ("env.group_size=8",)),
     Baseline("dqn", "pong", 2_000_000),
     # As yarlp declares it, and then as yarlp computes it.
-    Baseline("a2c-yarlp", "breakout", 3_000_000, _YARLP),
     Baseline(
-        "a2c-yarlp", "breakout", 10_000_000, (*_YARLP, "algo.gae_lambda=1", "net.scale_pixels=false"), suffix="-raw"
+        "a2c-yarlp", "breakout", 3_000_000, ("env.group_size=16", "algo.gae_lambda=0.98", "net.scale_pixels=true")
     ),
+    Baseline("a2c-yarlp", "breakout", 10_000_000, ("env.group_size=16",), suffix="-raw"),
     Baseline("ppo", "breakout", 10_000_000, ("env.group_size=8", "eval.every_steps=0")),
 ]
 

@@ -20,6 +20,11 @@ _ADAPTATIONS: dict[str, dict[str, object]] = {
 }
 _FOR_RAM = {"env.stack": 1, "net.encoder": "mlp", "net.normalize_vectors": True}
 _FOR_GRIDS = {"env.stack": 1, "net.encoder": "grid"}
+# Joyride's own presets take vectors and rewards of any size. The others keep to their source.
+_OWN_PRESETS = ("ppo-fast", "ppo-gpu", "ppo-grid", "ppo-vector", "dqn-fast")
+_NORMALIZED = {"net.normalize_vectors": True, "algo.normalize_rewards": True}
+# These add one option to the environment's default preset.
+_ADDITIONS = ("ppo-icm", "ppo-drq")
 # A resume may well be on another machine.
 _OF_THE_MACHINE = (
     "layout.actors",
@@ -72,7 +77,8 @@ def new_config(given: Sequence[Layer]) -> Config:
     values = layers.merged(given)
     name = str(values.get("preset") or _default_preset(values))
     own = registry.own_defaults(values["algo.name"]) if "algo.name" in values and not values.get("preset") else set()
-    base = [layer.without(own) for layer in _preset_layers(name)]
+    names = [_default_preset(values), name] if name in _ADDITIONS else [name]
+    base = [layer.without(own) for each in names for layer in _preset_layers(each)]
     base.append(Layer("defaults", _ADAPTATIONS.get(values["env.kind"], {}) | {"preset": name}, False))
     if is_ram := values.get("env.observation") == "ram":
         base.append(Layer("defaults", _FOR_RAM, False))
@@ -81,7 +87,13 @@ def new_config(given: Sequence[Layer]) -> Config:
     if _has_grids(values):
         is_flat = layers.merged(base).get("net.encoder") == "mlp"
         base.append(Layer("defaults", _FOR_GRIDS | ({"net.encoder": "mlp"} if is_flat else {}), False))
+    if is_ours := names[0] in _OWN_PRESETS:
+        base.append(Layer("defaults", _NORMALIZED, False).without(own))
     config = layers.build([*base, *given])
+    if not config.env.clip_rewards:
+        base.append(Layer("defaults", config.algo.unclipped_defaults(own | values.keys()), False).without(own))
+    elif is_ours:
+        base.append(Layer("defaults", {"algo.normalize_rewards": False}, False).without(own))
     if config.acts_on_gpu:
         base.append(Layer("defaults", {"env.group_size": _gpu_group_size(config)}, False))
     threads = Layer("defaults", {"learner.threads": _learner_threads(config)}, False)

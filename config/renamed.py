@@ -17,7 +17,7 @@ VALUES = {
 # These names said two things at once.
 _IMPLIED = {
     "icm.bonus_weight": {"icm.normalize": False},
-    "icm.normalized_weight": {"icm.normalize": True},
+    "icm.normalized_weight": {"icm.normalize": True, "icm.balance": False},
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -40,6 +40,7 @@ _TAKES_KEYWORDS = Only(
     lambda algo: algo.optimizer not in ("rmsprop", "muon"),
 )
 _CUSTOM_LOSS = Only("with algo.custom_loss", lambda algo: algo.custom_loss is not None)
+_NORMALIZED = Only("with algo.normalize_rewards on", lambda algo: algo.normalize_rewards)
 _ADAM = Only("to Adam, RAdam and Muon", lambda algo: algo.optimizer in ("adam", "radam", "muon"))
 _MUON = Only("to Muon", lambda algo: algo.optimizer == "muon")
 _RMSPROP = Only("to RMSProp", lambda algo: algo.optimizer == "rmsprop")
@@ -107,6 +108,7 @@ class Algorithm(Section):
     takes_box_actions: ClassVar[bool] = False
     takes_discrete_actions: ClassVar[bool] = True
     obeys_net_std: ClassVar[bool] = True
+    squashes_actions: ClassVar[bool] = False  # into -1 to 1, so each dimension of a Box needs a range
 
     name: str
     gamma: Fraction = 0.99
@@ -123,6 +125,7 @@ class Algorithm(Section):
     lr: RateSchedule = RateSchedule.model_validate(2.5e-4)
     max_grad_norm: NonNegative = 0.5
     normalize_rewards: bool = False
+    clamp_rewards: Annotated[bool, _NORMALIZED] = False
     custom_loss: Annotated[
         Annotated[str, AfterValidator(import_path)] | None, option("algo.custom_loss", "whose loss can be replaced")
     ] = None
@@ -153,6 +156,10 @@ class Algorithm(Section):
     def warnings(self, env: EnvConfig) -> Iterable[str]:
         """Messages for the start of a run."""
         return ()
+
+    def unclipped_defaults(self, chosen: Set[str]) -> dict[str, object]:
+        """Defaults for a new run whose rewards may have any size. `chosen` has the keys that the user set."""
+        return {}
 
     def scored_envs(self, env_count: int) -> range:
         """The environments whose episodes count towards the training score."""

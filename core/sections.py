@@ -26,6 +26,7 @@ HIDDEN = Only("where net.hidden has a layer, or with net.recurrent", lambda net:
 UNNORMALIZED = Only("with net.normalize_pixels off", lambda net: not net.normalize_pixels)
 PRIORITIZED = Only("with replay.prioritized on", lambda replay: replay.prioritized)
 ICM = Only("with icm.enabled on", lambda icm: icm.enabled)
+NORMALIZED_BONUS = Only("with icm.normalize on", lambda icm: icm.normalize)
 DRQ = Only("with drq.enabled on", lambda drq: drq.enabled)
 DRAC = Only("with drq.mode = 'drac'", lambda drq: drq.mode == "drac")
 EVALUATED = Only("with eval.every_steps above 0", lambda evaluation: evaluation.every_steps > 0)
@@ -98,6 +99,7 @@ class IcmConfig(Section):
     features: Annotated[Width, ICM] = 64
     weight: Annotated[NonNegative, ICM] = 1.0
     normalize: Annotated[bool, ICM] = True
+    balance: Annotated[bool, ICM, NORMALIZED_BONUS] = True
     forward_weight: Annotated[Fraction, ICM] = 0.2
     lr: Annotated[Positive, ICM] = 1e-3
     batch_size: Annotated[Width, ICM, ROLLOUTS] = 256

@@ -59,17 +59,29 @@ class DiscreteActions:
 
 
 class BoxActions:
-    """Maps -1 and 1 to a Box's bounds, and clips. A dimension that lacks a bound is not scaled."""
+    """Maps -1 and 1 to a Box's bounds, and clips.
+
+    In a dimension that lacks a bound they stand for the ends of `open_range`. Without that they are not scaled, and are
+    moved only as far as it takes to lie within the other bound.
+    """
 
     parts = ()
 
-    def __init__(self, space: State) -> None:
+    def __init__(self, space: State, open_range: tuple[float, float] | None) -> None:
         self.shape, self.dtype = tuple(space["shape"]), dtype_of(space)
         self.count = math.prod(self.shape)
         self.low, self.high = np.array([space["low"], space["high"]], np.float64)
         self._is_bounded = np.maximum(-self.low, self.high) < _UNBOUNDED
-        low, high = np.where(self._is_bounded, self.low, -1), np.where(self._is_bounded, self.high, 1)
+        self._open_range = open_range
+        shift = np.maximum(self.low + 1, 0) + np.minimum(self.high - 1, 0)
+        open_low, open_high = open_range or (shift - 1, shift + 1)
+        low, high = np.where(self._is_bounded, self.low, open_low), np.where(self._is_bounded, self.high, open_high)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
+
+    @property
+    def has_range(self) -> bool:
+        """Whether the space or the user says how large each dimension's actions are."""
+        return bool(self._is_bounded.all() or self._open_range)
 
     def __call__(self, chosen: Any) -> Array:
         return self._scaled(np.asarray(chosen)).reshape(self.shape)
@@ -87,10 +99,12 @@ class BoxActions:
 
     def __str__(self) -> str:
         scaled = "scaled to its bounds" if self._is_bounded.all() else "scaled where it has bounds"
+        if self._open_range and not self._is_bounded.all():
+            scaled += f", and elsewhere to {list(self._open_range)}"
         return f"a Box of {self.count} {self.dtype}, {scaled}"
 
 
-def actions_for(space: State, separate: bool) -> DiscreteActions | BoxActions:
+def actions_for(space: State, separate: bool, open_range: tuple[float, float] | None) -> DiscreteActions | BoxActions:
     if separate and not space["shape"]:
         raise InputError("env.action_heads = 'separate' needs MultiDiscrete or MultiBinary actions")
-    return BoxActions(space) if space["type"] == "box" else DiscreteActions(space, separate)
+    return BoxActions(space, open_range) if space["type"] == "box" else DiscreteActions(space, separate)

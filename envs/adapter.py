@@ -21,7 +21,7 @@ class Adapter:
 
     def __init__(self, config: EnvConfig, raw_spaces: State) -> None:
         self.raw_spaces = raw_spaces
-        self.action = action = actions_for(raw_spaces["action"], config.action_heads == "separate")
+        self.action = action = actions_for(raw_spaces["action"], config.action_heads == "separate", config.action_range)
         kind = KeyedFrames if config.observation == "dict" else JoinedFrames
         self._frames = kind(config, raw_spaces["observation"])
         self._mask = (

@@ -8,7 +8,7 @@ from ..core import user_code
 from ..core.keywords import Keywords
 from ..core.numbers import Count, PositiveCount, Real
 from ..core.section import Only, Section, import_path, listed, option
-from ..core.sections import DISCRETE, IMAGES, ROLLOUTS, Side
+from ..core.sections import CONTINUOUS, DISCRETE, IMAGES, ROLLOUTS, Side
 
 ATARI = Only("to Atari games", lambda env: env.kind == "atari", "env")
 GYMNASIUM = Only(
@@ -25,6 +25,12 @@ def _height_and_width(value: Any) -> Any:
     return [*sides, *sides] if len(sides) == 1 else sides
 
 
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("should be a low end and a higher one")
+    return ends
+
+
 def _printable(key: str) -> str:
     if not key or not key.isprintable():
         raise ValueError("a key should be printable text")
@@ -32,6 +38,7 @@ def _printable(key: str) -> str:
 
 
 InfoKeys = Annotated[tuple[Annotated[str, AfterValidator(_printable)], ...], BeforeValidator(listed)]
+Range = Annotated[tuple[Real, Real], BeforeValidator(listed), AfterValidator(_rising)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
 
 
@@ -68,6 +75,7 @@ class EnvConfig(Section):
     action_heads: Annotated[
         Literal["joint", "separate"], DISCRETE, GYMNASIUM, ROLLOUTS, option("env.action_heads", "with a policy head")
     ] = "joint"
+    action_range: Annotated[Range | None, CONTINUOUS] = None
     count: Annotated[PositiveCount, Field(le=100_000)] = 8
     group_size: PositiveCount = 4
     stack: Annotated[PositiveCount, Field(le=64)] = 4

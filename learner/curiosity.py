@@ -7,7 +7,7 @@ from ..core.experience import State
 from ..core.sections import IcmConfig, NetConfig
 from ..core.spaces import Spaces
 from ..networks.distributions import categorical, one_hot
-from ..networks.normalization import RewardScaler
+from ..networks.normalization import RewardScaler, RunningMeanStd
 from ..networks.torso import Torso
 from ..networks.weights import export_weights, load_weights
 from .context import Context
@@ -15,6 +15,8 @@ from .metrics import Means
 from .optimizers import Optimizers
 
 _WIDTH = 256
+_RETURNS_PER_HORIZON = 2  # at 1 PPO may never climb MountainCar's hill, and at 3 it may dawdle before a goal
+_LONGEST_HORIZON = 1000  # steps, for a γ at or near 1
 
 
 class CuriosityNetwork(Torso):
@@ -44,6 +46,23 @@ def _two_layers(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, _WIDTH), nn.ELU(), nn.Linear(_WIDTH, outputs))
 
 
+class BonusUnit(RunningMeanStd):
+    """The bonus that, earned at every step of the discount's horizon, is worth twice the task's own return."""
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__((2,))
+        self._decay = max(1 - gamma, 1 / _LONGEST_HORIZON)
+
+    def forward(self, rewards: Tensor, terminated: Tensor) -> Tensor:
+        """Merges in a batch. The return counts as at least one typical reward, and as 1 until there has been any."""
+        self.update(torch.stack([rewards.abs().float(), terminated], 1))
+        mean_reward, termination_rate = self.mean
+        mean_return = mean_reward / (self._decay + termination_rate)
+        typical_reward = self.variance[0] / mean_reward + mean_reward  # E[r²] / E[|r|], on which zeros have no effect
+        task_return = torch.where(mean_reward > 0, mean_return.maximum(typical_reward), 1)
+        return _RETURNS_PER_HORIZON * self._decay * task_return
+
+
 class Curiosity:
     """Its methods take this rank's shard of a batch. It is no part of the published weights: actors never run it."""
 
@@ -57,7 +76,8 @@ class Curiosity:
             self._optimizer.make_capturable()
             context.watch(self.network)
         # The root mean square and not the std, which is near 0 where all transitions are about as hard to predict.
-        self._scaler = RewardScaler(around_zero=True).to(context.device.torch)
+        self._scaler = RewardScaler(around_zero=True, clamps=True).to(context.device.torch)
+        self._unit = BonusUnit(context.algo.gamma).to(context.device.torch)
 
     @torch.no_grad()
     def errors(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
@@ -65,12 +85,21 @@ class Curiosity:
         with self._context.device.autocast():
             return self.network.losses(observations, actions, next_observations)[1]
 
-    def bonuses(self, errors: Tensor, batch_size: int) -> Tensor:
-        """The errors have no natural scale, so by default they are divided by their running root mean square."""
+    def bonuses(self, errors: Tensor, rewards: Tensor, terminated: Tensor, batch_size: int) -> Tensor:
+        """The errors have no natural scale, so by default they are divided by their running root mean square.
+
+        A balanced bonus has a mean of 0, so that a longer episode earns no more of it, and is in the task's units.
+        """
         if not self.config.normalize:
             return self.config.weight * errors
-        self._scaler.update(self._context.parallel.all_gather(errors, batch_size)[:, None])
-        return self.config.weight * self._scaler.forward(errors)
+        gather = self._context.parallel.all_gather
+        all_errors = gather(errors, batch_size)
+        self._scaler.update(all_errors[:, None])
+        surprises = self._scaler.forward(errors)
+        if not self.config.balance:
+            return self.config.weight * surprises
+        unit = self._unit.forward(gather(rewards, batch_size), gather(terminated.float(), batch_size))
+        return self.config.weight * unit * (surprises - self._scaler.forward(all_errors).mean())
 
     def train(self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int) -> Tensor:
         """One step on (1 - β) inverse loss + β forward loss. Returns the errors from before the step."""
@@ -78,19 +107,22 @@ class Curiosity:
         self._context.metrics.add_means(means, batch_size)
         return errors
 
-    def update(self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int) -> Tensor:
-        """Trains on a batch from replay, and returns its bonuses from before the step."""
-        return self.bonuses(self.train(observations, actions, next_observations, batch_size), batch_size)
-
     def state_dict(self) -> State:
-        scaler = {"scaler": export_weights(self._scaler)} if self.config.normalize else {}
-        return {"network": export_weights(self.network), **self._optimizer.state_dict(), **scaler}
+        statistics = {name: export_weights(module) for name, module in self._statistics.items()}
+        return {"network": export_weights(self.network), **self._optimizer.state_dict(), **statistics}
 
     def load_state_dict(self, state: State) -> None:
         load_weights(self.network, state["network"])
         self._optimizer.load_state_dict(state)
-        if self.config.normalize:
-            load_weights(self._scaler, state["scaler"])
+        for name, module in self._statistics.items():
+            load_weights(module, state[name])
+
+    @property
+    def _statistics(self) -> dict[str, RunningMeanStd]:
+        """Those in use, by their stored names."""
+        if not self.config.normalize:
+            return {}
+        return {"scaler": self._scaler, "unit": self._unit} if self.config.balance else {"scaler": self._scaler}
 
     def _step(
         self, observations: Tensor, actions: Tensor, next_observations: Tensor, batch_size: int

@@ -35,8 +35,9 @@ class TransitionBatches:
         shard = [*sample.records, sample.weights[context.parallel.shard(count)]]
         before, actions, returns, discounts, after, weights = context.device.upload_all(shard)
         if self._curiosity:
-            bonuses = self._curiosity.update(before, actions, after, count)
-            context.metrics.add_means(Means.of({"icm_bonus": bonuses.mean()}), count)
+            errors = self._curiosity.train(before, actions, after, count)
+            bonuses = self._curiosity.bonuses(errors, returns, discounts == 0, count)
+            context.metrics.add_means(Means.of({"icm_bonus": bonuses.abs().mean()}), count)
             returns = returns + bonuses
         observation, returns = named_parts(before, self._spaces), _normalized(context, returns)
         next_observation = next_observation or named_parts(after, self._spaces)
@@ -87,6 +88,7 @@ class SequenceBatches:
 @torch.no_grad()
 def _normalized(context: Context, rewards: Tensor) -> Tensor:
     if scaler := reward_scaler(context.network):
-        scaler.update(context.parallel.all_gather(rewards, context.batch_size).reshape(-1, 1))
+        of_all_ranks = context.parallel.all_gather(rewards, context.batch_size)
+        scaler.fit(of_all_ranks, of_all_ranks)
         return scaler(rewards)  # type: ignore[no-any-return]
     return rewards

@@ -33,7 +33,7 @@ class RolloutRewards:
         if self._scaler:
             columns = self._running_returns(rollout, rewards).reshape(-1, 1), rewards
             returns, unscaled = self._context.device.upload_all(columns)
-            self._scaler.update(returns)
+            self._scaler.fit(returns, unscaled)
             rewards = to_numpy(self._scaler(unscaled))
         return rewards
 
@@ -70,14 +70,16 @@ class RolloutRewards:
         update_input_statistics(curiosity.network, frames)
         actions = rollout.actions.reshape(count, *rollout.actions.shape[2:])
         actions = actions.clip(-1, 1) if self._spaces.continuous else actions  # as the environment got them
-        columns = rollout.index.reshape(count, -1), actions, rollout.next_index.reshape(count, -1)
-        shard = context.device.upload_all([column[context.parallel.shard(count)] for column in columns])
+        transitions = rollout.index.reshape(count, -1), actions, rollout.next_index.reshape(count, -1)
+        columns = *transitions, rollout.rewards.ravel(), rollout.terminated.ravel()
+        own = context.parallel.shard(count)
+        *shard, rewards, terminated = context.device.upload_all([column[own] for column in columns])
         batches = zip(*(column.split(size) for column in shard), strict=True)
         errors = [
             curiosity.errors(stacks(frames, before), taken, stacks(frames, after)) for before, taken, after in batches
         ]
-        bonuses = context.parallel.all_gather(curiosity.bonuses(torch.cat(errors), count), count)
-        context.metrics.add_means(Means.of({"icm_bonus": bonuses.mean()}), count)
+        bonuses = context.parallel.all_gather(curiosity.bonuses(torch.cat(errors), rewards, terminated, count), count)
+        context.metrics.add_means(Means.of({"icm_bonus": bonuses.abs().mean()}), count)
 
         self._buffer.add(rollout, actions)
         for update in range(round_index * count // period, (round_index + 1) * count // period):

@@ -23,7 +23,7 @@ _STATISTICS = {
     "q_value": ("q_value", "Mean value of the actions taken."),
     "clamped_mass": ("clamped_mass_ratio", "Share of C51's target mass that lies outside its support."),
     "epsilon": ("exploration_ratio", "Chance of a random action."),
-    "icm_bonus": ("curiosity_bonus", "Mean curiosity bonus."),
+    "icm_bonus": ("curiosity_bonus", "Mean size of the curiosity bonus."),
     "grad_norm": ("gradient_norm", "Norm of the gradient before clipping."),
     "lr": ("learning_rate", "Learning rate."),
     "policy_lag": ("policy_lag_rounds", "Age of the weights that collected the last round."),

@@ -147,24 +147,32 @@ class RewardScaler(RunningMeanStd):
 
     LIMIT = 10.0
 
-    def __init__(self, around_zero: bool) -> None:
+    def __init__(self, around_zero: bool, clamps: bool) -> None:
         """`around_zero` uses the root mean square: for returns that can all be equal, like CartPole's n-step ones."""
         super().__init__((1,))
-        self._around_zero = around_zero
+        self._around_zero, self._clamps = around_zero, clamps
+
+    def fit(self, returns: Tensor, rewards: Tensor) -> None:
+        """Merges in the returns. Unless it `clamps`, the divisor then grows until no reward is beyond the limit, where
+        the good and the better would become the same."""
+        self.update(returns.reshape(-1, 1))
+        if not self._clamps:
+            needed = (rewards.abs().amax() / self.LIMIT).square()
+            self.variance.clamp_(min=needed - self.mean**2 if self._around_zero else needed)
 
     def forward(self, rewards: Tensor) -> Tensor:
         square = self.variance + self.mean**2 if self._around_zero else self.variance
         return (rewards / (square + _EPSILON).sqrt()).clamp(-self.LIMIT, self.LIMIT)
 
 
-def add_reward_scaler(network: nn.Module, around_zero: bool) -> None:
+def add_reward_scaler(network: nn.Module, around_zero: bool, clamps: bool) -> None:
     """Puts a `RewardScaler` in the network's `state_dict`, since actors need it for priorities.
 
     It is not a submodule, which a container such as `nn.Sequential` would run as a layer. So `network.to` skips it.
     """
     if hasattr(network, "rewards"):
         raise InputError("algo.normalize_rewards needs a network with nothing named 'rewards'; rename that")
-    vars(network)["rewards"] = RewardScaler(around_zero)
+    vars(network)["rewards"] = RewardScaler(around_zero, clamps)
     network.register_state_dict_post_hook(_save_scaler)
     network.register_load_state_dict_pre_hook(_load_scaler)
 

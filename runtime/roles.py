@@ -54,7 +54,7 @@ def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> n
         if initialize:
             initialization.initialize(network, config.net.init)
     if config.algo.normalize_rewards:
-        add_reward_scaler(network, around_zero=config.algo.replay_spec is not None)
+        add_reward_scaler(network, around_zero=config.algo.replay_spec is not None, clamps=config.algo.clamp_rewards)
     if config.uses_kernels:
         accelerate(network)
     return network.eval()

@@ -84,10 +84,8 @@ def test_all_that_a_run_logs_beside_the_algorithms_terms_is_reserved(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("given", "warns", "clamps"),
-    [({}, True, True), ({"algo.value_max": 101}, False, False), ({"env.clip_rewards": True}, False, True)],
+    ("given", "clamps"), [({}, False), ({"algo.value_max": 101}, False), ({"algo.value_max": 10}, True)]
 )
-def test_c51_warns_of_a_support_for_clipped_rewards_and_logs_the_clamped_mass(tmp_path, capsys, given, warns, clamps):
+def test_c51_logs_the_mass_that_its_support_clamps(tmp_path, given, clamps):
     train(tmp_path, "tests.envs:Endless", "rainbow", SMALL_Q | given, steps=256)
-    assert ("algo.value_min and algo.value_max" in capsys.readouterr().err) == warns
     assert (lines(tmp_path / "metrics.jsonl")[-1]["clamped_mass"] > 0.05) == clamps

@@ -50,7 +50,7 @@ def test_the_reward_scaler_is_stored_with_a_network_but_is_not_one_of_its_layers
     load_weights(other, weights)
     assert reward_scaler(other).mean == 4
     with pytest.raises(InputError, match="named 'rewards'"):
-        add_reward_scaler(nn.ModuleDict({"rewards": nn.Linear(1, 1)}), around_zero=True)
+        add_reward_scaler(nn.ModuleDict({"rewards": nn.Linear(1, 1)}), around_zero=True, clamps=False)
 
 
 def test_a_setting_of_none_stays_none_in_a_resume_and_in_a_model(tmp_path):

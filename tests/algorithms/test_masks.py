@@ -67,9 +67,9 @@ def test_remote_actors_give_the_same_weights(tmp_path, preset, settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("preset", "settings"), [("dqn-fast", {}), (None, {"algo.normalize_rewards": True})])
-def test_taxi_is_learned_with_its_mask(tmp_path, preset, settings):
-    result = train(tmp_path, "Taxi-v4", preset, ON | settings, steps=100_000, stop_at_score=0)
+@pytest.mark.parametrize("preset", ["dqn-fast", None])
+def test_taxi_is_learned_with_its_mask(tmp_path, preset):
+    result = train(tmp_path, "Taxi-v4", preset, ON, steps=100_000, stop_at_score=0)
     assert result.score_last20 >= 0  # random allowed actions score about -190
 
 

@@ -33,7 +33,8 @@ def test_terminal_rewards_put_all_mass_on_their_atom(low, high, atoms):
 @pytest.mark.parametrize("double", [False, True])
 @pytest.mark.parametrize("loss", ["huber", "squared", "c51"])
 def test_td_losses_agree_with_a_slow_oracle(loss, double):
-    given = {"algo.distributional": True, "algo.atoms": 11} if loss == "c51" else {"algo.loss": loss}
+    c51 = {"algo.distributional": True, "algo.atoms": 11, "algo.value_max": 10}
+    given = c51 if loss == "c51" else {"algo.loss": loss}
     config = config_for("CartPole-v1", "dqn", given | {"algo.double": double, "net.hidden": 16})
     online, target = (build_network(config.model_copy(update={"seed": s}), Spaces((4,), 1, 3)) for s in (0, 1))
     rng = np.random.default_rng(0)

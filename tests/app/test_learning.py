@@ -77,14 +77,7 @@ Q_SWITCHES = {
     "actor priorities": {"replay.prioritized": True, "replay.actor_priorities": True, "replay.normalize": "memory"},
     "c51": C51,
     "per-actor epsilon": {"algo.per_actor_epsilon": 7, "algo.epsilon": 0.4},
-    # The default bonus would drown Catch's one reward an episode.
-    "drq and icm": {
-        "env.size": 20,
-        "drq.enabled": True,
-        "drq.pad": 1,
-        "icm.enabled": True,
-        "icm.normalized_weight": 0.01,
-    },
+    "drq and icm": {"env.size": 20, "drq.enabled": True, "drq.pad": 1, "icm.enabled": True},
 }
 CATCH = {
     "ppo-fast": Task("Catch", "ppo-fast", PPO, 6000),

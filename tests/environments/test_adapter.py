@@ -20,6 +20,7 @@ HUGE = np.finfo(np.float32).max
         (spaces.Box(np.float32([0, -3]), np.float32([10, 1])), [0, 0.5], [5, 0]),
         (spaces.Box(np.float32([0, -3]), np.float32([10, 1])), [7, -7], [10, -3]),
         (spaces.Box(np.float32([-np.inf, 0, -HUGE]), np.float32([np.inf, np.inf, HUGE])), [-7, -7, 7], [-7, 0, 7]),
+        (spaces.Box(np.float32([5, -np.inf, -3]), np.float32([np.inf, -2, np.inf])), [0, 0, 0], [6, -3, 0]),
         (spaces.Box(0.1, 0.3, (1, 2), np.float32), [-1, 1], [[0.1, 0.3]]),
         (spaces.Box(0, 10, (2,), np.int64), [0.15, 1], [6, 10]),
         (spaces.Box(0, 4, (), np.float64), [0.5], 3),

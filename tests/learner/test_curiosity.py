@@ -1,7 +1,9 @@
-"""The scale of ICM's bonus, and the runs from before it was normalised."""
+"""The scale of ICM's bonus."""
 
 import copy
 
+import gymnasium
+import numpy as np
 import pytest
 import torch
 
@@ -18,21 +20,44 @@ def curiosity_of(settings, preset="ppo"):
     return _build_curiosity(config, spaces, build_learner(config, spaces).context)
 
 
-def bonuses(curiosity, *errors):
-    return curiosity.bonuses(torch.tensor(errors), len(errors)).tolist()
+def bonuses(curiosity, *errors, rewards=None, terminated=None):
+    zeros = [0.0] * len(errors)
+    return curiosity.bonuses(*map(torch.tensor, (errors, rewards or zeros, terminated or zeros)), len(errors)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("rewards", "terminated", "task_return"),
+    [
+        ([0.0, 0.0], [0, 0], 1),
+        ([-3.0, -3.0], [0, 0], 300),
+        ([0.0, 5000.0], [0, 0], 250_000),
+        ([0.0, 5000.0], [0, 1], 5000),
+        ([2.0, 2.0], [0, 1], 2 / 0.51),
+    ],
+)
+def test_a_balanced_bonus_has_a_mean_of_0_and_the_scale_of_the_return(rewards, terminated, task_return):
+    unit = 2 * 0.01 * task_return
+    actual = bonuses(curiosity_of({}), 1.0, 7.0, rewards=rewards, terminated=terminated)
+    assert actual == pytest.approx([-3 / 5 * unit, 3 / 5 * unit], rel=1e-4)
+
+
+def test_a_checkpoint_keeps_the_scale_of_the_return():
+    first, restored = curiosity_of({}), curiosity_of({})
+    bonuses(first, 1.0, 7.0, rewards=[50.0, 0.0])
+    restored.load_state_dict(copy.deepcopy(first.state_dict()))
+    assert bonuses(restored, 1.0, 7.0) == bonuses(first, 1.0, 7.0)
 
 
 @pytest.mark.parametrize("unit", [0.01, 1000.0])
 def test_errors_are_divided_by_the_root_mean_square_of_all_so_far_also_after_a_checkpoint(unit):
-    first, restored = (curiosity_of({"icm.weight": 2}) for _ in range(2))
+    first, restored = (curiosity_of({"icm.weight": 2, "icm.balance": False}) for _ in range(2))
     assert bonuses(first, unit, 7 * unit) == pytest.approx([2 / 5, 14 / 5], rel=1e-4)
     restored.load_state_dict(copy.deepcopy(first.state_dict()))
     assert bonuses(restored, 2 * unit) == pytest.approx([4 / 18**0.5], rel=1e-4)  # (1 + 49 + 4) / 3 = 18
 
 
-@pytest.mark.parametrize(("preset", "given", "weight"), [("ppo", {"icm.bonus_weight": 10}, 10), ("ppo-icm", {}, 0.01)])
-def test_a_bonus_weight_multiplies_the_plain_error(preset, given, weight):
-    assert bonuses(curiosity_of(given, preset), 1.0, 7.0) == pytest.approx([weight, 7 * weight])
+def test_without_normalising_the_weight_multiplies_the_plain_error():
+    assert bonuses(curiosity_of({"icm.normalize": False, "icm.weight": 10}), 1.0, 7.0) == pytest.approx([10, 70])
 
 
 @pytest.mark.parametrize(
@@ -44,7 +69,7 @@ def test_a_bonus_weight_multiplies_the_plain_error(preset, given, weight):
 )
 def test_the_statistics_count_each_bonus_once_and_nothing_else(tmp_path, preset, given, draws):
     train(tmp_path, "CartPole-v1", preset, ICM | given | {"env.count": 2}, steps=192)
-    assert 0.1 < lines(tmp_path / "metrics.jsonl")[-1]["icm_bonus"] < 2
+    assert 0 < lines(tmp_path / "metrics.jsonl")[-1]["icm_bonus"] < 4
     state = RunFolder(tmp_path).checkpoints().newest().state()
     assert state["training"]["learner"]["curiosity"]["scaler"]["count"] == draws
 
@@ -52,5 +77,30 @@ def test_the_statistics_count_each_bonus_once_and_nothing_else(tmp_path, preset,
 @pytest.mark.slow
 def test_the_default_bonus_gets_ppo_up_the_mountain(tmp_path):
     """Without it, every episode scores -200."""
-    train(tmp_path, "MountainCar-v0", "ppo-continuous", ICM, steps=60_000, seed=1)
+    train(tmp_path, "MountainCar-v0", None, ICM, steps=60_000, seed=1)
     assert sum(episode["score"] > -200 for episode in lines(tmp_path / "episodes.jsonl")) > 20
+
+
+class Corridor(gymnasium.Env):
+    """Pays 1 at its end. Noise in the observation keeps ICM surprised for as long as an episode lasts."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (3,), np.float32)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.steps = 0
+        return self._observation(), {}
+
+    def step(self, action):
+        self.place = max(0, self.place + (1 if action else -1))
+        self.steps += 1
+        return self._observation(), float(self.place == 5), self.place == 5, self.steps == 30, {}
+
+    def _observation(self):
+        return np.float32([self.place / 5, *self.np_random.random(2)])
+
+
+@pytest.mark.slow
+def test_the_default_bonus_does_not_keep_ppo_from_a_goal(tmp_path):
+    assert train(tmp_path, f"{__name__}:Corridor", None, ICM, steps=12_000, seed=1).score_last20 > 0.8

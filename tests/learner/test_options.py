@@ -128,7 +128,7 @@ def test_curiosity_learns_what_actions_do_and_stays_surprised_by_what_they_do_no
     update_input_statistics(curiosity.network, before[:, 0])
     inverse_losses = []
     for _ in range(300):
-        curiosity.update(before, actions, after, 256)
+        curiosity.train(before, actions, after, 256)
         inverse_losses.append(context.take_metrics()["icm_inverse_loss"])
     assert inverse_losses[-1] < inverse_losses[0] / 3
     assert (
@@ -137,7 +137,7 @@ def test_curiosity_learns_what_actions_do_and_stays_surprised_by_what_they_do_no
 
 
 def test_the_curiosity_buffer_returns_what_was_seen_and_forgets_the_oldest_round():
-    config = config_for("tests.envs:Mirror", "ppo-icm", {"env.size": 6})
+    config = config_for("tests.envs:Mirror", "ppo-continuous", {"env.size": 6})
     group, buffer, seen = group_of(config), CuriosityBuffer(spaces_of(config), rounds=2), []
     for action in range(3):
         rollout = group.collect(always(action), 5)[0]
@@ -154,7 +154,7 @@ def test_the_bonus_is_learned_from_and_logged_apart_from_the_score(tmp_path):
         train(tmp_path / str(w), "tests.envs:Counter", "ppo-icm", given | {"icm.bonus_weight": w}, steps=256)
         for w in (0, 50)
     ]
-    plain = train(tmp_path / "plain", "tests.envs:Counter", "ppo-continuous", given, steps=256)
+    plain = train(tmp_path / "plain", "tests.envs:Counter", None, given, steps=256)
     assert plain.weights_sha256 == results[0].weights_sha256 != results[1].weights_sha256
     assert [(row["score"], row["icm_bonus"] > 0) for row in lines(tmp_path / "50/metrics.jsonl")] == [(2, True)] * 2
 
