@@ -92,7 +92,7 @@ def make():
     return gymnasium.make("CartPole-v1")
 
 if __name__ == "__main__":
-    results = joyride.sweep(make, "out", preset="a2c", seeds=[1, 2], grid={"net.hidden": [[4, 4]]}, steps=400, jobs=2)
+    results = joyride.sweep(make, "out", preset="a2c", seeds=[1, 2], grid={"net.hidden": [[4, 4]]}, steps="2k", jobs=2)
     print("mean", f"{sum(result.score_last20 for result in results) / 2:.2f}", results[1].weights_sha256)
     print(joyride.report("out")[0])
 """
@@ -101,7 +101,7 @@ if __name__ == "__main__":
     assert done.returncode == 0, done.stderr
     *_, means, next_command, returned, page = map(str.split, done.stdout.splitlines())
     assert (means[1:3], next_command) == (["2", returned[1]], ["next:", "joyride", "report", "out"])
-    alone = train(tmp_path / "alone", "CartPole-v1", "a2c", {"net.hidden": [4, 4]}, seed=2, steps=400)
+    alone = train(tmp_path / "alone", "CartPole-v1", "a2c", {"net.hidden": [4, 4]}, seed=2, steps="2k")
     assert (returned[2], (tmp_path / page[0]).exists()) == (alone.weights_sha256, True)
 
 
