@@ -275,7 +275,7 @@ def test_training_goes_on_beside_an_evaluation_that_does_not_end(start, actors):
 
 @pytest.mark.slow
 def test_a_killed_evaluator_changes_no_result(start, tmp_path):
-    given = CARTPOLE | {"env.max_episode_frames": 50_000, "eval.every_steps": 500, "eval.episodes": 2}
+    given = CARTPOLE | {"env.max_episode_frames": 30_000, "eval.every_steps": 500, "eval.episodes": 2}
     run = start("tests.envs:Endless", given=given, steps=1000, actors=1)
     run.wait_for(lambda status: status["phase"] == "evaluating")
 
@@ -285,7 +285,7 @@ def test_a_killed_evaluator_changes_no_result(start, tmp_path):
 
     wait_until(evaluator, "the evaluator")[0].kill()
     assert "the evaluator died" in run.finish().stderr
-    assert [row["scores"] for row in lines(tmp_path / "run/evaluations.jsonl")] == [[50_000] * 2] * 2
+    assert [row["scores"] for row in lines(tmp_path / "run/evaluations.jsonl")] == [[30_000] * 2] * 2
 
 
 @pytest.mark.slow
