@@ -16,6 +16,7 @@ from .optimizers import Optimizers
 
 _WIDTH = 256
 _RETURNS_PER_HORIZON = 2  # at 1 PPO may never climb MountainCar's hill, and at 3 it may dawdle before a goal
+_LEAST_SHARE = 0.01  # of a typical reward, so that curiosity lasts where rewards are very rare
 _LONGEST_HORIZON = 1000  # steps, for a γ at or near 1
 
 
@@ -54,13 +55,13 @@ class BonusUnit(RunningMeanStd):
         self._decay = max(1 - gamma, 1 / _LONGEST_HORIZON)
 
     def forward(self, rewards: Tensor, terminated: Tensor) -> Tensor:
-        """Merges in a batch. The return counts as at least one typical reward, and as 1 until there has been any."""
+        """Merges in a batch. Until there has been a reward, a typical one counts as 1."""
         self.update(torch.stack([rewards.abs().float(), terminated], 1))
         mean_reward, termination_rate = self.mean
         mean_return = mean_reward / (self._decay + termination_rate)
         typical_reward = self.variance[0] / mean_reward + mean_reward  # E[r²] / E[|r|], on which zeros have no effect
-        task_return = torch.where(mean_reward > 0, mean_return.maximum(typical_reward), 1)
-        return _RETURNS_PER_HORIZON * self._decay * task_return
+        unit = (_RETURNS_PER_HORIZON * self._decay * mean_return).maximum(_LEAST_SHARE * typical_reward)
+        return torch.where(mean_reward > 0, unit, _LEAST_SHARE)
 
 
 class Curiosity:

@@ -156,9 +156,13 @@ class RewardScaler(RunningMeanStd):
         """Merges in the returns. Unless it `clamps`, the divisor then grows until no reward is beyond the limit, where
         the good and the better would become the same."""
         self.update(returns.reshape(-1, 1))
-        if not self._clamps:
-            needed = (rewards.abs().amax() / self.LIMIT).square()
-            self.variance.clamp_(min=needed - self.mean**2 if self._around_zero else needed)
+        if self._clamps:
+            return
+        largest = rewards.abs().amax()
+        if self._around_zero:
+            self.variance.clamp_(min=(largest / self.LIMIT).square() - self.mean**2)
+        else:  # to 1: a rare reward that is magnified makes the value loss swamp a policy that shares its layers
+            self.variance.clamp_(min=largest.square())
 
     def forward(self, rewards: Tensor) -> Tensor:
         square = self.variance + self.mean**2 if self._around_zero else self.variance

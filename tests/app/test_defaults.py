@@ -16,7 +16,7 @@ from tests.making import SMALL_Q, config_for, train
 AIM, CARTPOLE = f"{__name__}:Aim", f"{__name__}:large_cartpole"
 OWN_PRESETS = ["ppo-fast", "ppo-gpu", "ppo-grid", "ppo-vector", "dqn-fast", "ppo-icm"]
 HALF_BOUNDED = {"env.kwargs": {"low": 5, "high": 1e30, "best": 8}}
-QUICK_PPO = {"algo.lr": {"start": 0.06, "end": 0}}  # with a constant observation, only a bias learns
+QUICK_PPO = {"algo.lr": {"start": 0.02, "end": 0}, "algo.rollout_steps": 32}  # only a bias can learn here
 
 
 class Aim(gymnasium.Env):
@@ -68,6 +68,12 @@ def test_normalised_rewards_keep_their_ratios(rewards, around_zero):
     scaler.fit(rewards, rewards)
     good, better = scaler(rewards)[-2:].tolist()
     assert good / better == pytest.approx(float(rewards[-2] / rewards[-1]), rel=1e-5)
+
+
+def test_a_rare_reward_in_a_rollout_is_not_magnified():
+    rewards, scaler = torch.tensor([0.0] * 99 + [50.0]), RewardScaler(around_zero=False, clamps=False)
+    scaler.fit(rewards, rewards)
+    assert scaler(rewards)[-1].item() == pytest.approx(1)
 
 
 def test_ppo_mujoco_clamps_as_its_source_does():
