@@ -15,11 +15,15 @@ from joyride.runtime.model_file import Model
 from tests.making import SMALL_Q, lines, status_of, train, training_scores
 
 EVALUATED = {"eval.every_steps": 2000, "eval.episodes": 3, "log.every_steps": 1000}
+# Running statistics would change the weights at a rate of 0, and make every late episode score 500.
+PLAIN = {"net.normalize_vectors": False, "algo.normalize_rewards": False}
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("run"), "CartPole-v1", None, EVALUATED | {"algo.policy_lag": 1}, steps=9000)
+    return train(
+        tmp_path_factory.mktemp("run"), "CartPole-v1", None, EVALUATED | PLAIN | {"algo.policy_lag": 1}, steps=9000
+    )
 
 
 def test_steps_round_up_to_whole_rounds_and_each_is_learned_from(run):
@@ -73,7 +77,7 @@ def test_the_best_model_is_that_of_the_best_evaluation_and_eval_takes_it(run):
 
 
 def test_evaluation_logging_and_checkpoints_never_change_the_weights(run, tmp_path):
-    given = {"algo.policy_lag": 1, "checkpoint.every_seconds": 0.01}
+    given = PLAIN | {"algo.policy_lag": 1, "checkpoint.every_seconds": 0.01}
     assert train(tmp_path, "CartPole-v1", None, given, steps=9000).weights_sha256 == run.weights_sha256
     assert not (tmp_path / "best.safetensors").exists()
 
@@ -109,7 +113,7 @@ def test_an_atari_policy_takes_raw_screens_or_ready_stacks_alike(tmp_path):
 
 def test_init_from_starts_at_a_models_weights(run, tmp_path):
     final = run.run_dir / "final.safetensors"
-    started = train(tmp_path / "a", "CartPole-v1", None, {"algo.lr": 0}, steps=1, seed=5, init_from=final)
+    started = train(tmp_path / "a", "CartPole-v1", None, PLAIN | {"algo.lr": 0}, steps=1, seed=5, init_from=final)
     assert started.weights_sha256 == run.weights_sha256
     with pytest.raises(joyride.InputError, match="does not fit this run's network"):
         train(tmp_path / "b", "CartPole-v1", "dqn", SMALL_Q, init_from=final)
