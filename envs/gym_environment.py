@@ -2,14 +2,13 @@
 
 import contextlib
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
 
 from ..core import user_code
-from ..core.chunks import frame_bytes
 from ..core.experience import State
 from ..core.journal import Appended
 from ..core.masks import allows, masks_of
@@ -23,7 +22,6 @@ from .masks import Offer, offer
 from .scores import EpisodeRecord, Restart, as_reward
 
 Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
-_UNSUMMED_BYTES = 4096  # of frames, in each environment
 
 
 def wrap_errors(env_id: str) -> contextlib.AbstractContextManager[None]:
@@ -38,25 +36,25 @@ class GymEnvironment:
         with wrap_errors(config.id):
             self._env = factory()
         self._record = EpisodeRecord(self._env)
-        self._max_steps = config.max_episode_frames
+        self._steps_left = 0  # until the episode's cap
+        self._is_plain = adapter.reads_rows and not self._record.counts_rewards
         self._seed = 0
         self._is_under_way = False  # an episode, as far as the environment knows
         self._next_start: Restart | None = None  # if the next episode had to be begun to learn that the last was over
         self._actions: list[Any] = []
         self._saved = 0  # how many of the actions are already in a snapshot
         self._checksum = 0  # of the episode's frames and rewards, to verify that a restore reproduced them
-        # Many episodes end before a snapshot needs their checksum, so their observations and rewards wait here.
-        self._observations: list[Array] = []
-        self._rewards: list[float | None] = []  # None beside an episode's first observation
-        self._max_unsummed = _UNSUMMED_BYTES // frame_bytes(adapter.spaces)
+        self._first: Array | None = None  # the first observation, until the checksum holds it
 
     def reset(self) -> Array:
         return self._reset(None)
 
     def step(self, action: Any) -> Step:
         with wrap_errors(self._config.id):
-            observation, *rest = self.advance(action, self._adapter.action(action))
-            return Step(self._adapter.frames([observation])[0], *rest)
+            observation, reward, *rest = self.advance(self._adapter.action(action))
+            frames = self._adapter.frames([observation])
+        self.log([action], frames, [reward])
+        return Step(frames[0], reward, *rest)
 
     def begin(self, seed: int | None = None) -> Array:
         """As `reset`, but the caller wraps errors, and passes the result through `Adapter.frames`."""
@@ -68,17 +66,19 @@ class GymEnvironment:
         self._next_start, self._is_under_way = None, True
         kept = self._keep(*self._start)
         self._actions, self._saved = [], 0
-        self._checksum, self._observations, self._rewards = 0, [kept], [None]
+        self._first, self._steps_left = kept, self._config.max_episode_frames
         return kept
 
-    def advance(self, action: Any, converted: Any) -> tuple[Any, ...]:
-        """The fields of a `Step`, but the caller wraps errors, and passes the first through `Adapter.frames`."""
+    def advance(self, converted: Any) -> tuple[Any, ...]:
+        """The fields of a `Step`. The caller wraps errors, gives the first to `Adapter.frames`, and calls `log`."""
         observation, reward, terminated, truncated, info = self._env.step(converted)
+        self._steps_left -= 1
+        if self._is_plain and self._steps_left and not (terminated or truncated):  # as most steps are
+            return np.asarray(observation).copy(), as_reward(reward), False, False, False, None, None
         kept = self._keep(observation, info, terminated, truncated)
         reward = as_reward(reward)
         score = self._record.score(info, terminated or truncated)
-        self._actions.append(action)
-        is_capped = len(self._actions) >= self._max_steps
+        is_capped = self._steps_left <= 0
         logged = logged_info(info, self._config.info_keys) if terminated or truncated or is_capped else None
         life_lost = False
         if terminated and not truncated and self._record.may_go_on:
@@ -88,14 +88,17 @@ class GymEnvironment:
             else:
                 self._next_start = start
             score = start.score
-        self._observations.append(kept)
-        self._rewards.append(reward)
-        if len(self._rewards) > self._max_unsummed:
-            self._sum_up()
         if terminated or truncated or is_capped:
             self._is_under_way = not (terminated or truncated)
             return kept, reward, bool(terminated), not terminated, life_lost, score, logged
         return kept, reward, False, False, life_lost, score, None
+
+    def log(self, actions: Sequence[Any], frames: Array, rewards: Sequence[float]) -> None:
+        """Takes steps of the current episode, in order, for the next snapshot."""
+        self._sum_first_frame()
+        self._actions += actions
+        for frame, reward in zip(frames, rewards, strict=True):
+            self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
 
     def first_mask(self) -> Offer | None:
         """The action mask that the last reset offered."""
@@ -104,7 +107,7 @@ class GymEnvironment:
 
     def state_dict(self, complete: bool = False) -> State:
         """A snapshot. If the previous one was taken in this episode, only the actions since then are included."""
-        self._sum_up()
+        self._sum_first_frame()
         self._saved = 0 if complete else self._saved
         new = np.array(self._actions[self._saved :], np.float32 if self._adapter.spaces.continuous else np.uint16)
         actions, self._saved = Appended(new) if self._saved else new, len(self._actions)
@@ -126,7 +129,7 @@ class GymEnvironment:
             if step.terminated or step.truncated:
                 return False
             frame = step.frame
-        self._sum_up()
+        self._sum_first_frame()
         return bool(self._checksum == state["checksum"])
 
     def close(self) -> None:
@@ -152,12 +155,7 @@ class GymEnvironment:
         mask = offer(observation, info, self._env) if self._config.action_mask else None
         return self._adapter.frame(observation, mask, terminated, truncated)
 
-    def _sum_up(self) -> None:
-        if not self._observations:
-            return
-        data = self._adapter.frames(self._observations).tobytes()
-        size = len(data) // len(self._rewards)
-        for start, reward in zip(range(0, len(data), size), self._rewards, strict=True):
-            text = b"" if reward is None else reward.hex().encode()
-            self._checksum = zlib.crc32(data[start : start + size] + text, self._checksum)
-        self._observations, self._rewards = [], []
+    def _sum_first_frame(self) -> None:
+        if self._first is not None:
+            self._checksum = zlib.crc32(self._adapter.frames([self._first]).tobytes())
+            self._first = None

@@ -90,6 +90,11 @@ class EpisodeRecord:
         self._meter = _meter_in((recorders or others)[-1]) if recorders or others else None
 
     @property
+    def counts_rewards(self) -> bool:
+        """If not, a score is the sum of the rewards that the agent got, until the last step says otherwise."""
+        return self._meter is not None
+
+    @property
     def may_go_on(self) -> bool:
         """After a termination: whether a wrapper made it, so that it may be only the loss of a life."""
         return self._meter is not None and not self._meter.game_has_ended
