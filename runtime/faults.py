@@ -4,7 +4,9 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from pathlib import Path
 
+from .. import envs
 from ..core.errors import RunError
 from ..core.sections import LayoutConfig
 from ..envs.environment import EnvironmentFailure
@@ -17,6 +19,7 @@ _MAX_ROLLBACKS_TO_ONE_CHECKPOINT = 3
 MAX_TIMEOUT_SECONDS = 1e6
 START_UP_FACTOR = 4  # a new worker first imports torch and builds its environments
 _ENV_FAILURE_WINDOW_SECONDS = 3600
+_ENVS_FOLDER = f"{Path(envs.__file__).parent}/"
 
 
 class Faults:
@@ -89,8 +92,10 @@ class Faults:
 
     def show_once(self, failure: EnvironmentFailure) -> None:
         """Shows each distinct traceback once. Tracebacks are compared by their source lines, not their messages."""
-        locations = "".join(line for line in str(failure).splitlines() if line.startswith("  File "))
-        self.warn_once(locations, str(failure))
+        locations = [line for line in str(failure).splitlines() if line.startswith("  File ")]
+        # A step and a restore reach the environment by different ways.
+        outside_envs = [line for line in locations[:-1] if _ENVS_FOLDER not in line]
+        self.warn_once("".join(outside_envs + locations[-1:]), str(failure))
 
     def warn_once(self, key: str, message: str) -> None:
         if key not in self._shown:

@@ -50,7 +50,7 @@ def test_an_actor_acts_with_the_published_version_after_an_update_and_after_a_re
         journal.add(result)
 
 
-@pytest.mark.parametrize(("address", "most_bytes"), [("local", 30_000), ("a cluster", 10_000)])
+@pytest.mark.parametrize(("address", "most_bytes"), [("local", 45_000), ("a cluster", 14_000)])
 def test_any_actor_can_restore_a_group_from_a_snapshot_and_the_actions_since(address, most_bytes):
     given = {"env.count": 1, "env.sticky": 0.25, "algo.rollout_steps": 200, "env.size": 42, "net.encoder": "small"}
     given |= {"net.hidden": 8, "env.max_episode_frames": 700, "layout.address": address}

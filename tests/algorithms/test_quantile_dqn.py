@@ -39,6 +39,7 @@ def slow_loss(predicted, targets):
 
 def test_the_loss_and_the_priorities_match_a_slow_oracle():
     given = {"algo.name": "examples.quantile_dqn:QuantileDQN", "algo.quantiles": 7, "replay.prioritized": True}
+    given |= {"net.normalize_vectors": False, "algo.normalize_rewards": False}
     learner = build_learner(config_for("CartPole-v1", None, given | {"algo.lr": 0.3}), Spaces((4,), 1, 2))
     source = OneBatch(np.random.default_rng(0))
     before, actions, returns, discounts, after = source.sample.records

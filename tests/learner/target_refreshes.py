@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 
 from joyride.core.protocols import TransitionBatch
@@ -16,10 +17,10 @@ def target_refreshes(config, updates):
     network, target, schedule = build_network(config, _SPACES), build_network(config, _SPACES), schedule_of(config)
     context = SimpleNamespace(
         drq=config.drq,
-        rng=None,
+        rng=np.random.default_rng(0),
         target_network=lambda: target,
-        compiled=lambda _: lambda *_: {"loss": torch.zeros(1)},
-        minimize=lambda _: None,
+        compiled=lambda function: function,
+        step=lambda *_: ({}, None),
     )
     update, batch = config.algo.learner(network, context), TransitionBatch(*[torch.zeros(1)] * 6)
     refreshes = []

@@ -138,7 +138,7 @@ def test_runs_that_are_going_not_started_or_damaged_do_not_stop_a_report(tmp_pat
     (saved(tmp_path / "damaged", [1], {"seed": 2}) / "config.toml").write_text("[")
     (tmp_path / "sweep.json").write_text('{"runs": ["going", "later"]}')
     warnings = "\n".join(write_report([tmp_path], tmp_path / "r.html", "training", read_info)[1])
-    for part in ("damaged cannot be read", "later is missing", "going (running)", "No score yet: new"):
+    for part in ("damaged cannot be read", "later is missing", "going (killed)", "No score yet: new"):
         assert part in warnings
     assert compared(tmp_path).scores("ppo", "pong") == [2]
 

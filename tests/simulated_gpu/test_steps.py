@@ -93,7 +93,7 @@ def test_a_learning_rate_that_is_baked_into_the_graph_changes_the_bits(tmp_path,
 def test_a_replayed_update_launches_few_kernels_beside_its_graph(tmp_path, name):
     def launches(steps_per_update):
         case = CASES[name]
-        settings = case.settings | {"algo.steps_per_update": steps_per_update}
+        settings = case.settings | {"algo.steps_per_update": steps_per_update, "env.clip_rewards": True}  # as on Atari
         with simulated_gpu() as gpu:
             result = train(tmp_path / str(steps_per_update), case.env, case.preset, settings, steps=64, device="cuda")
         return gpu.counts.operators.total(), result.updates
