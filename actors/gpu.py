@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import torch
@@ -119,7 +118,7 @@ class GpuPolicy(ActingPolicy):
 
         def finish() -> PolicyOutput:
             outputs, next_state = arrived()
-            return replace(choose(outputs), state=next_state)
+            return choose(outputs).with_state(next_state)
 
         self._finish = finish
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -71,6 +71,9 @@ class PolicyOutput:
     extras: Mapping[str, Array] = field(default_factory=dict)  # each [B, ...], for the update to read from the rollout
     state: Tensors = field(default_factory=dict)  # for the next step
 
+    def with_state(self, state: Tensors) -> PolicyOutput:
+        return PolicyOutput(self.actions, self.extras, state)
+
 
 @dataclass(frozen=True)
 class PolicyContext:
@@ -119,7 +122,7 @@ class SplitPolicy(ActingPolicy):
         if noise is None and not state:
             return choose({})
         outputs, state = self.forward(step, state, noise or {})
-        return replace(choose(outputs), state=state)
+        return choose(outputs).with_state(state)
 
 
 class RolloutBatch(Protocol):

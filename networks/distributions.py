@@ -18,9 +18,9 @@ def of_actions(output: Tensor, actions: Tensor) -> Tensor:
     """From `output` [B, actions, ...], what belongs to each of `actions` [B]. B may be several axes."""
     axis = actions.ndim
     trailing = output.shape[axis + 1 :]
-    index = actions.reshape(*actions.shape, 1, *[1] * len(trailing))
+    index = actions[(..., *[None] * (1 + len(trailing)))]
     if output.is_cpu:
-        return output.gather(axis, index.expand(*actions.shape, 1, *trailing)).squeeze(axis)
+        return output.gather(axis, index.expand(*actions.shape, 1, *trailing) if trailing else index).squeeze(axis)
     # On CUDA, the deterministic gradient of indexing sorts the indices, which takes a dozen kernels.
     columns = torch.arange(output.shape[axis], device=output.device).view(-1, *[1] * len(trailing))
     return torch.where(columns == index, output, 0).sum(axis)

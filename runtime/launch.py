@@ -14,7 +14,7 @@ from ..config import layers
 from ..core import user_code
 from ..core.errors import InputError, RunError, StateLost, import_extra, warn
 from ..core.files import write_atomically
-from ..core.machine import keep_freed_memory, usable_cpus
+from ..core.machine import frozen_heap, keep_freed_memory, usable_cpus
 from ..envs.catalog import EnvironmentMaker
 from ..monitor import prometheus
 from ..monitor.display import Display
@@ -196,7 +196,7 @@ def _end_without_training(run: Run, request: RunRequest, display: Display) -> No
 def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> None:
     is_rolled_back = False
     try:
-        with limits.explained(run.folder), limits.spare_files(), _rolling_back(run):
+        with limits.explained(run.folder), limits.spare_files(), _rolling_back(run), frozen_heap():
             run.train(report)
             _finish(run)
     except _RollBack:

@@ -1,6 +1,7 @@
 """Workers as Ray actors."""
 
 import contextlib
+import gc
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -104,6 +105,7 @@ class _Process:
         except ImportError as error:
             raise InputError(f"{this_process()[0]} lacks a module that the driver has: {error}") from None
         self._role = role(*arguments)
+        gc.freeze()  # or each full collection would walk all of torch's objects
         return this_process()
 
     def call(self, request: tuple[Any, ...], *fetched: Any) -> Any:
