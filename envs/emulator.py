@@ -35,7 +35,7 @@ class Emulator:
         """Plays one frame, and returns its reward."""
         if len(self._history) - self._mark_index >= _MARK_EVERY and self._game not in _SCORE_NOT_SAVED:
             self._move_mark()
-        self._history.append(action._value_)  # `value` is a property, and this runs for every frame
+        self._history.append(action.value)
         return self.ale.act(action)
 
     def reset(self) -> None:
