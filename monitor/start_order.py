@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
 _Episode = TypeVar("_Episode")
+_MOST_WAITING = 4  # episodes for each environment, behind one that goes on and on
 
 
 class StartOrder(Generic[_Episode]):
@@ -22,10 +23,17 @@ class StartOrder(Generic[_Episode]):
         """Takes episodes as they end. Returns those that now count: all that began before them are over too."""
         self.ended[env].append(episode)
         self.starts.append(env)
-        if not self.has_begun and len(self.ended) == len(self._envs):
+        if not self.has_begun and (len(self.ended) == len(self._envs) or self._waits_too_long(running=0)):
             self.starts.extendleft(reversed(self._envs))
             self.has_begun = True
-        return list(self._due()) if self.has_begun else []
+        counted = list(self._due()) if self.has_begun else []
+        while self.has_begun and self._waits_too_long(running=len(self._envs)):
+            self.starts.rotate(-1)  # as if it had begun just now
+            counted += self._due()
+        return counted
+
+    def _waits_too_long(self, running: int) -> bool:
+        return len(self.starts) - running > _MOST_WAITING * len(self._envs)
 
     def _due(self) -> Iterator[_Episode]:
         while ended := self.ended[self.starts[0]]:

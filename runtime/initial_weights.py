@@ -20,13 +20,18 @@ def load_initial_weights(network: nn.Module, model: Model, config: Config, space
     if model.spaces.action_parts != spaces.action_parts:  # the two kinds of head can be of one size
         heads = [list(each.action_parts) or [each.action_count] for each in (model.spaces, spaces)]
         raise InputError(f"{path} has action heads of {heads[0]}, but this run of {heads[1]}; env.action_heads chooses")
+    normalizing = {
+        "net.normalize_vectors": (model.config.net.normalize_vectors, config.net.normalize_vectors),
+        "algo.normalize_rewards": (model.config.algo.normalize_rewards, config.algo.normalize_rewards),
+    }
+    hint = "".join(f"; it had {key}={str(had).lower()}" for key, (had, has) in normalizing.items() if had != has)
     given = {name: array.shape for name, array in model.weights.arrays.items()}
     needed = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
     for name in [*needed, *given]:
         if given.get(name) != needed.get(name):
             raise InputError(
                 f"{path} (preset {model.config.preset}, {model.config.env.id}) does not fit this run's "
-                f"network: {name} is {given.get(name, 'absent')} there and {needed.get(name, 'absent')} here"
+                f"network: {name} is {given.get(name, 'absent')} there and {needed.get(name, 'absent')} here{hint}"
             )
     if model.config.seed != config.seed and not encodes_alike(config, model.config.seed, spaces):
         raise InputError(

@@ -5,8 +5,8 @@ import contextlib
 import functools
 import importlib.util
 import inspect
+import marshal
 import re
-import struct
 import sys
 from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
@@ -23,6 +23,8 @@ from ..core.errors import InputError
 from ..envs.catalog import is_stock_id
 from . import shipping
 from .shipping import Source, UserCode, Value
+
+_BYTECODE_HEADER_BYTES = 16
 
 
 class OwnCode:
@@ -170,15 +172,19 @@ def _imported_names(text: bytes, package: str) -> list[str]:
 
 
 def _was_edited_before_it_was_read(module: ModuleType) -> bool:
-    """Importing leaves the source's time in the cached bytecode."""
+    """Importing leaves the code that ran in the cached bytecode."""
     file = user_code.source_file(module)
     if file is None or type(module.__loader__) is not SourceFileLoader or sys.dont_write_bytecode:
         return False
-    edited_at = file.stat().st_mtime
-    if edited_at > psutil.Process().create_time() and file.read_bytes() == user_code.source_as_imported(module):
-        with contextlib.suppress(OSError, TypeError, struct.error):
-            flags, seconds = struct.unpack_from("<4xII", Path(vars(module).get("__cached__")).read_bytes())  # type: ignore[arg-type]
-            return not flags and seconds != int(edited_at)
+    if file.stat().st_mtime < psutil.Process().create_time():
+        return False
+    with contextlib.suppress(OSError, LookupError, TypeError, ValueError, EOFError):
+        imported = marshal.loads(Path(vars(module)["__cached__"]).read_bytes()[_BYTECODE_HEADER_BYTES:])
+        text = user_code.source_as_imported(module)
+        try:
+            return text == file.read_bytes() and imported != compile(text, file, "exec", dont_inherit=True)
+        except SyntaxError:
+            return True
     return False
 
 

@@ -236,8 +236,10 @@ class RunFolder:
         return run_id
 
     def _format(self) -> int:
-        """That of config.toml. If the marker is lost, the oldest, since migrating harms no config."""
-        return int(self._marker().get("joyride_format", 1))
+        """That of config.toml. If the marker is lost, the checkpoints tell."""
+        if marker := self._marker():
+            return int(marker["joyride_format"])
+        return max((checkpoint.version for checkpoint in self.checkpoints().described()), default=1)
 
     def _owner(self) -> Owner | None:
         marker = self._marker()

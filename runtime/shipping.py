@@ -6,6 +6,7 @@ import importlib.abc
 import importlib.util
 import io
 import pickle
+import random
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,8 +17,15 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from ..core import user_code
+from ..core.errors import warn
+from ..core.machine import format_bytes
+
+# Copies of a generator would all draw the same numbers, and a copy of a memory map would read its whole file.
+_OF_ONE_PROCESS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.memmap)
+_LARGEST_VALUE_BYTES = 100 * 10**6
 
 
 class Source(NamedTuple):
@@ -103,8 +111,12 @@ def values_of(modules: Mapping[str, ModuleType]) -> list[Value]:
     values = []
     for identity, value in objects.items():
         scripts = [place.module for place in places[identity] if modules[place.module].__name__ == "__main__"]
-        if pickled := _pickled(value, script=min(scripts, default=None)):
-            values.append(Value(pickled, places[identity]))
+        try:
+            if pickled := _pickled(value, script=min(scripts, default=None)):
+                values.append(Value(pickled, places[identity]))
+        except _TooLarge:
+            name = ".".join(filter(None, places[identity][0]))
+            warn(f"{name} holds over {format_bytes(_LARGEST_VALUE_BYTES)}, so other processes get what its file makes")
     return values
 
 
@@ -130,10 +142,25 @@ def _is_definition(value: Any, module: ModuleType, qualified_name: str) -> bool:
 
 def _pickled(value: Any, script: str | None = None) -> bytes | None:
     """None for a thing of one process, such as a lock or a socket. Each process gets its own from the source."""
-    with contextlib.suppress(Exception), io.BytesIO() as file:
+    file = _BoundedFile()
+    try:
         _Pickler(file, script).dump(value)
-        return file.getvalue()
-    return None
+    except _TooLarge:
+        raise
+    except Exception:
+        return None
+    return file.getvalue()
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _BoundedFile(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > _LARGEST_VALUE_BYTES:
+            raise _TooLarge
+        return super().write(data)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -147,6 +174,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._script = script
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, (*_OF_ONE_PROCESS, getattr(sys.modules.get("torch"), "Generator", ()))):
+            raise pickle.PicklingError
         is_of_script = isinstance(value, type | FunctionType) and value.__module__ == "__main__"
         name = value.__qualname__ if is_of_script else ""
         if self._script and name and vars(sys.modules["__main__"]).get(name) is value:

@@ -79,3 +79,15 @@ def test_the_curve_spans_the_run():
     assert sparkline([(0, -21), (10, 0), (20, 21)]) == "▁▅█"
     assert sparkline([(5, 3)]) == "▁"
     assert len(sparkline([(step, step) for step in range(1000)])) == 40
+
+
+@pytest.mark.parametrize("episodes_before", [0, 3])
+def test_an_episode_that_never_ends_holds_the_score_back_only_for_a_while(episodes_before):
+    stats = EpisodeStats(target=None, scored_envs=range(4))
+    ended = [Episode(step, env, 0.0, 1, False) for step in range(episodes_before) for env in range(4)]
+    ended += [Episode(step, env, float(step), 1, False) for step in range(10, 100) for env in range(1, 4)]
+    counted = stats.add(ended).counted
+    assert len(ended) - 4 * 4 <= len(counted) == len(set(map(id, counted)))
+    assert stats.score > 90
+    later = [Episode(step, env, 0.0, 1, False) for step in range(101, 120) for env in range(4)]
+    assert -1 in [each.score for each in stats.add([Episode(100, 0, -1.0, 100, True), *later]).counted]

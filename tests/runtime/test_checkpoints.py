@@ -175,3 +175,11 @@ def test_a_checkpoint_is_not_taken_for_damaged_when_no_file_can_be_opened(tmp_pa
         patch.setattr(Path, "open", too_many)
         with pytest.raises(OSError, match="Too many"):
             checkpoints.Checkpoint.open(path)
+
+
+def test_a_run_without_its_marker_is_not_taken_for_one_of_an_earlier_format(tmp_path):
+    """Migrating would give this one an action range."""
+    settings = {"env.count": 1, "algo.rollout_steps": 8, "net.hidden": 4}
+    train(tmp_path, "Pendulum-v1", "a2c", settings, steps=8)
+    (tmp_path / "run.json").unlink()
+    assert resume(tmp_path, steps=16).agent_steps == 16

@@ -1,12 +1,17 @@
 """Every process of a run has the code that the run captured, with the values that its modules then held."""
 
 import importlib
+import os
 import pickle
+import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 import joyride
 from joyride.runtime.own_code import OwnCode
@@ -89,3 +94,32 @@ def test_a_sweep_has_the_values_of_the_script_that_starts_it(task):
     main = f"if __name__ == '__main__':\n    import joyride\n    PAY = 4\n    print({start}[0].score_last20)\n"
     Path("script.py").write_text(TASK + main)
     assert float(subprocess.check_output([sys.executable, "script.py"])) == 8
+
+
+def test_generators_memory_maps_and_huge_values_are_left_to_each_process(task, capsys):
+    task.RNG, task.rand, task.randint = np.random.default_rng(), np.random.rand, random.randint
+    task.HOLDER = {"generator": torch.Generator()}
+    task.MAPPED = np.memmap("mapped", mode="w+", shape=10)
+    task.HUGE = np.zeros(10**8 + 1, np.uint8)
+    code = OwnCode()
+    code.hold_environment("task:Task")
+    names = {place.name for value in code.captured().values for place in value.places}
+    assert "PAY" in names
+    assert not names & {"RNG", "rand", "randint", "HOLDER", "MAPPED", "HUGE"}
+    assert capsys.readouterr().err.count("holds over 100 MB") == 1
+
+
+def test_a_file_that_was_saved_again_is_refused_only_if_its_code_changed(task, monkeypatch):
+    def capture(name, text):
+        Path(f"{name}.py").write_text(text)
+        os.utime(f"{name}.py", (time.time() + 5,) * 2)
+        code = OwnCode()
+        code.add(f"{name}:Task")
+        return code.captured()
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    importlib.reload(task)
+    assert capture("task", TASK).sources["task"].text == TASK.encode()
+    importlib.reload(task)
+    with pytest.raises(joyride.InputError, match="task was edited after it was imported"):
+        capture("task", TASK.replace("scale = 1", "scale = 2"))
