@@ -239,7 +239,7 @@ def test_the_driver_reserves_the_very_gpu_that_it_computes_on():
 SHARING = """
 import ray
 from joyride.runtime import cluster
-from joyride.runtime.gpu_actors import gpu_share
+from joyride.runtime.gpu_resources import gpu_share
 from joyride.runtime.workers import wait_for_all
 from tests.making import config_for
 
@@ -248,7 +248,7 @@ class Seen:
         return ray.get_runtime_context().get_node_id(), *ray.get_gpu_ids()
 
 given = {"layout.address": ADDRESS, "layout.actor_device": "cuda", "env.count": 8, "env.group_size": 1}
-config = config_for("CartPole-v1", "a2c", given)
+config = config_for("CartPole-v1", "a2c", given | LAYOUT)
 with cluster.connected(config, 0, print, lambda: None) as host:
     workers = [host.spawn(Seen, cpus=1, gpus=gpu_share(config, host, True)) for _ in range(host.actors)]
     spare = host.spawn(Seen, gpus=gpu_share(config, host, False))
@@ -259,10 +259,11 @@ with cluster.connected(config, 0, print, lambda: None) as host:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cluster", ["21"], indirect=True)
-def test_actors_share_a_clusters_gpus_evenly_and_leave_room_for_a_replacement(cluster):
-    script = SHARING.replace("ADDRESS", repr(cluster.address))
+@pytest.mark.parametrize(("layout", "counts"), [({}, "1 1"), ({"layout.actors": 4}, "2 2")])
+def test_actors_share_a_clusters_gpus_evenly_and_leave_room_for_a_replacement(cluster, layout, counts):
+    script = SHARING.replace("ADDRESS", repr(cluster.address)).replace("LAYOUT", repr(layout))
     output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | cluster.env, text=True)
-    assert "actors on each GPU: 2 2" in output
+    assert f"actors on each GPU: {counts}" in output
 
 
 @pytest.mark.slow
