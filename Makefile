@@ -10,7 +10,7 @@ AS_PACKAGE := site=$$(mktemp -d) && trap 'rm -rf "$$site"' EXIT && ln -s "$$PWD"
 .NOTPARALLEL:
 
 train: install-base
-	$(BIN)/joyride train pong --steps 1500k --stop-at-score 18 $(ARGS)
+	$(BIN)/joyride train pong --config examples/pong.toml $(ARGS)
 
 test: lint tools
 	$(BIN)/pytest -q -n 2 --dist worksteal

@@ -114,7 +114,7 @@ class Checks:
     def pong(self, step: Step) -> None:
         budget, run, started = self._budget, self._folder / "pong", time.time()
         flags = ["--preset", "ppo-gpu", "--run-dir", run, "--stop-at-score", budget.score]
-        flags += assignments({**self._on_card, **budget.settings.get("ppo-gpu", {})})
+        flags += assignments({**self._on_card, "env.sticky": 0, **budget.settings.get("ppo-gpu", {})})
         try:
             self._python(step, "-m", "joyride", "train", "pong", *flags)
         finally:  # a run that falls short is the one whose figures are needed

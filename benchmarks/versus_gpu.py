@@ -57,7 +57,7 @@ class Row:
 
 def task_of(game: str, preset: str, seconds: float, rehearse: bool) -> Task:
     marks, _, given = TRIALS[preset]
-    given = {**given, "eval.every_steps": 0}  # as no peer evaluates
+    given = {**given, "eval.every_steps": 0, "env.sticky": 0}  # as the peers have neither
     if rehearse:
         return Task(game, preset, "cpu", given | REHEARSED[preset], range(48, 81, 16))
     return Task(game, preset, "cuda", given, marks, seconds)

@@ -21,6 +21,7 @@ class Adapter:
 
     def __init__(self, config: EnvConfig, raw_spaces: State) -> None:
         self.raw_spaces = raw_spaces
+        self._config = config
         self.action = action = actions_for(raw_spaces["action"], config.action_heads == "separate", config.action_range)
         kind = KeyedFrames if config.observation == "dict" else JoinedFrames
         self._frames = kind(config, raw_spaces["observation"])
@@ -60,4 +61,6 @@ class Adapter:
     def summary(self) -> str:
         """How observations and actions are read, in words."""
         masked = ", masked" * self.spaces.masked
-        return f"observations: {self._frames}, stack of {self.spaces.stack}; actions: {self.action}{masked}"
+        sticky = f", sticky {self._config.sticky:g}" if self._config.sticky else ", not sticky"
+        sticky *= self._config.applies("sticky")
+        return f"observations: {self._frames}, stack of {self.spaces.stack}; actions: {self.action}{masked}{sticky}"

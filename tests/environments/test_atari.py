@@ -7,6 +7,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from joyride.core import codec, seeds
 from joyride.core.protocols import PolicyOutput
 from joyride.envs.atari import _MULTIPLAYER, Atari
+from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.emulator import Emulator
 from tests.making import always, config_for, environment, group_of
 
@@ -53,7 +54,7 @@ def test_without_max_pool_a_frame_is_the_last_screen():
     assert (frames[1] != frames[0]).any()
 
 
-@pytest.mark.parametrize(("name", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0), ("Pong", 0)])
+@pytest.mark.parametrize(("name", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0), ("Pong", 0.25)])
 def test_an_id_sets_its_sticky_actions_and_a_step_is_four_frames(name, sticky):
     assert config_for(name).env.sticky == sticky
     game = environment(name)
@@ -228,3 +229,12 @@ def test_every_game_scores_identically_long_after_a_snapshot(game):
     play(original, 2000)
     copy.restore(original.state_dict())
     assert play(copy, 3000) == play(original, 3000)
+
+
+@pytest.mark.parametrize(
+    ("preset", "words"),
+    [*((name, ", sticky 0.25") for name in ("ppo-fast", "dqn-fast", "ppo-gpu")), ("ppo", ", not sticky")],
+)
+def test_joyrides_own_presets_have_sticky_actions_and_the_start_line_says_so(preset, words):
+    assert EnvironmentMaker(config_for("pong", preset).env).adapter.summary().endswith(words)
+    assert "sticky" not in EnvironmentMaker(config_for("CartPole-v1", preset).env).adapter.summary()
