@@ -113,9 +113,14 @@ class GymBatch(SerialBatch[GymEnvironment]):
         return super().reset(rows)
 
     def finish_step(self) -> Steps:
+        standing = list(self._final_frames)
         steps = super().finish_step()
         self._unlogged.append((self._actions.copy(), steps.frames, steps.rewards))
-        if len(steps.first_frames):
+        if standing:
+            self._starts[standing] = len(self._unlogged)
+        if len(steps.first_frames) and self._single_episode:
+            self._log()
+        elif len(steps.first_frames):
             self._starts[steps.episode_over] = len(self._unlogged)
         if len(self._unlogged) > self._most_unlogged:
             self._log()

@@ -37,7 +37,7 @@ SWITCHES = [
     ("ppo", ROUNDS, {"algo.clip": 0.01}),
     ("ppo", ROUNDS, {"algo.clip_value": False}),
     ("ppo", ROUNDS, {"algo.normalize_advantages": False}),
-    ("ppo", ROUNDS, {"algo.normalize_rewards": True}),
+    ("ppo", ROUNDS, {"algo.normalize_rewards": True, "algo.clamp_rewards": True}),  # or Catch's 1 would stay 1
     ("ppo", ROUNDS, {"algo.policy_lag": 1}),
     ("ppo", ROUNDS, {"net.normalize_pixels": True}),
     ("ppo", ROUNDS, {"net.scale_pixels": False}),

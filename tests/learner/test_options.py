@@ -107,11 +107,13 @@ def test_ppos_first_ratio_is_one_under_input_normalisation(tmp_path, env):
     assert [(row["clip_fraction"], row["kl"] < 1e-9) for row in lines(tmp_path / "metrics.jsonl")] == [(0, True)] * 2
 
 
-def test_the_statistics_of_vectors_and_rewards_are_saved_with_the_model(tmp_path):
-    train(tmp_path, "tests.envs:Counter", "ppo-continuous", {"algo.epochs": 1, "algo.gamma": 0.5}, steps=1)
+@pytest.mark.parametrize(("clamps", "variance"), [(True, 0.25**2), (False, 1)])  # where a reward of 1 is not magnified
+def test_the_statistics_of_vectors_and_rewards_are_saved_with_the_model(tmp_path, clamps, variance):
+    settings = {"algo.epochs": 1, "algo.gamma": 0.5, "algo.clamp_rewards": clamps}
+    train(tmp_path, "tests.envs:Counter", "ppo-continuous", settings, steps=1)
     arrays = Model.load(tmp_path / "final.safetensors").weights.arrays
     assert (arrays["vector_inputs.mean"], arrays["vector_inputs.variance"]) == pytest.approx((1, 2 / 3), abs=0.01)
-    assert (arrays["rewards.mean"], arrays["rewards.variance"]) == pytest.approx((1.25, 0.25**2))
+    assert (arrays["rewards.mean"], arrays["rewards.variance"]) == pytest.approx((1.25, variance))
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
