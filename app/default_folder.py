@@ -16,10 +16,9 @@ from ..config.keys import is_hyperparameter
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core.errors import InputError
-from ..monitor.saved_runs import read_status
 from ..runtime.model_file import Model
 from ..runtime.provenance import Provenance
-from ..runtime.run_folder import RunFolder
+from ..runtime.run_folder import RunFolder, read_status
 
 _SPARE_FOLDERS = 64  # for as many copies of a program that start at the same moment
 

@@ -17,12 +17,11 @@ from ..config.schema import Config
 from ..core.errors import InputError, RunError, warn
 from ..core.reference_scores import suites
 from ..envs.catalog import Entry
-from ..monitor.saved_runs import read_status
 from ..monitor.variants import text as as_text
 from ..runtime.model_file import Model
 from ..runtime.own_code import OwnCode
 from ..runtime.provenance import Provenance
-from ..runtime.run_folder import RunFolder
+from ..runtime.run_folder import RunFolder, read_status
 from ..runtime.shipping import UserCode
 from . import request
 from .default_folder import algorithm_in_name

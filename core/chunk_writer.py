@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import zstandard
 
-from .chunks import CHUNK_STEPS, Chunk, encode_chunk, frame_bytes, split_frames, transition_dtype
+from .chunks import CHUNK_STEPS, Chunk, encode_chunk, split_frames, transition_dtype
 from .experience import Rollout
-from .spaces import Array, Spaces
+from .spaces import Array, Spaces, frame_bytes
 
 
 class _Step(NamedTuple):

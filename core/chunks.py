@@ -24,7 +24,7 @@ import zstandard
 
 from .errors import InputError, RunError
 from .experience import Rollout, State
-from .spaces import Array, Spaces
+from .spaces import Array, Spaces, frame_bytes
 from .transitions import Transitions
 
 # The most transitions in a chunk. Longer chunks compress better, but a whole one is decompressed for each sample.
@@ -120,10 +120,6 @@ def split_frames(frames: Array) -> list[bytes]:
 def decode_chunk(chunk: Chunk, spaces: Spaces, n_step: int) -> Transitions:
     """Every transition of a chunk, in order."""
     return ChunkReader(spaces, n_step).whole(chunk)
-
-
-def frame_bytes(spaces: Spaces) -> int:
-    return math.prod(spaces.frame_shape) * np.dtype(spaces.frame_dtype).itemsize
 
 
 class RecordReader:

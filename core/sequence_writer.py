@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import zstandard
 
-from .chunks import Chunk, compressed_chunk, frame_bytes, split_frames
+from .chunks import Chunk, compressed_chunk, split_frames
 from .experience import Rollout, State
 from .sequences import SequenceLayout
-from .spaces import Array
+from .spaces import Array, frame_bytes
 
 
 class SequenceWriter:

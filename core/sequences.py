@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from .chunks import MalformedChunk, RecordReader, action_field, frame_bytes
-from .spaces import Array, Spaces
+from .chunks import MalformedChunk, RecordReader, action_field
+from .spaces import Array, Spaces, frame_bytes
 from .transitions import Sequences
 
 

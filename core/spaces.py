@@ -124,3 +124,7 @@ class Spaces:
 
 def packed_frame(*parts: Array) -> Array:
     return np.concatenate([part.ravel().view(np.uint8) for part in parts])[None, None]
+
+
+def frame_bytes(spaces: Spaces) -> int:
+    return math.prod(spaces.frame_shape) * np.dtype(spaces.frame_dtype).itemsize

@@ -7,9 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ..core.chunks import frame_bytes
 from ..core.experience import State
-from ..core.spaces import Array
+from ..core.spaces import Array, frame_bytes
 from .adapter import Adapter
 from .batch import Steps
 from .environment import Environment

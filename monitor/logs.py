@@ -17,7 +17,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..core.experience import Episode, State
 from ..core.files import write_atomically
-from .run_curves import INFO
+from .status import INFO
 from .wandb_mirror import WandbMirror
 
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")

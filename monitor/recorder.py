@@ -7,8 +7,7 @@ from ..core.experience import Episode, State, info_means
 from .episode_stats import WINDOW, EpisodeStats
 from .logs import Logs
 from .meters import Means, Throughput
-from .run_curves import INFO
-from .status import RunInfo
+from .status import INFO, RunInfo
 from .wandb_mirror import WandbMirror
 
 _GAUGES = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as their last value, not averaged

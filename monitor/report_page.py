@@ -8,6 +8,7 @@ from importlib import resources
 
 import jinja2
 
+from ..storage.saved_logs import ACTIVITIES
 from . import protocol
 from .aggregates import RESAMPLES
 from .comparison import Comparison
@@ -15,7 +16,6 @@ from .episode_stats import WINDOW
 from .figure_style import styles
 from .published_comparison import Match
 from .report_options import ReportOptions
-from .saved_runs import ACTIVITIES
 from .status import ScoreKind
 from .suites import Suite
 

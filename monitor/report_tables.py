@@ -12,7 +12,8 @@ from .bands import band
 from .comparison import Comparison
 from .published_comparison import Match
 from .report_options import Axis
-from .run_curves import INFO, SCORE
+from .run_curves import SCORE
+from .status import INFO
 from .suites import Suite
 
 Rows = Iterator[list[Any]]

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..core.spaces import Array
 from .start_order import StartOrder
+from .status import INFO
 
 SCORE = "score"
-INFO = "info/"  # starts the name of each metric that comes from `info`
 _TENSORBOARD_GROUPS = ("episode", "train", "curiosity", "replay", "time")
 Row = Mapping[str, Any]
 

@@ -2,26 +2,23 @@
 
 import contextlib
 import json
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..core.errors import InputError, closest
 from ..core.experience import info_means
-from ..core.files import probed_lock
 from ..core.reference_scores import human_normalized
-from ..core.spaces import Array
+from ..runtime.run_folder import read_status
+from ..storage.saved_logs import ACTIVITIES, read_rows
 from .episode_stats import WINDOW
 from .run_curves import SCORE, Curve, RunCurves
 from .status import RunInfo, ScoreKind
 
 SWEEP_FILE = "sweep.json"
-ACTIVITIES = ("acting", "learning", "waiting")
 _EPISODE_KEYS = ("agent_steps", "seconds", "score", "env")
 InfoReader = Callable[[Path], RunInfo]  # takes a run folder
 
@@ -83,35 +80,6 @@ def load_runs(
     return runs, warnings
 
 
-def read_status(folder: Path) -> dict[str, Any]:
-    """The content of status.json, or an empty dict. A run that says `running` without holding its lock is `killed`."""
-    with contextlib.suppress(OSError, ValueError, TypeError), probed_lock(folder / "run.json") as is_held:
-        status = dict(json.loads((folder / "status.json").read_bytes()))
-        if status.get("state") == "running" and is_held is False:
-            status |= {"state": "killed", "phase": "stopped"}
-        return status
-    return {}
-
-
-def last_evaluated_steps(folder: Path) -> int | None:
-    rows = _rows(folder / "evaluations.jsonl", ["agent_steps"], lambda _: None)
-    return rows[-1]["agent_steps"] if rows else None
-
-
-def read_curves(folder: Path, warn: Callable[[str], None]) -> dict[str, dict[str, Array]]:
-    """The numbers of each log, by column. A line that lacks one has NaN there."""
-    tables = {}
-    for name in ("episodes", "metrics", "evaluations"):
-        rows = [
-            row | {f"info/{key}": value for key, value in row.get("info", {}).items()}
-            for row in _rows(folder / f"{name}.jsonl", ["agent_steps"], warn)
-        ]
-        keys = {key: None for row in rows for key, value in row.items() if isinstance(value, int | float)}
-        columns = {key: [row.get(key) for row in rows] for key in keys or ["agent_steps"]}
-        tables[name] = {key: np.array(column, float if None in column else None) for key, column in columns.items()}
-    return tables
-
-
 def planned_folders(sweep: Path) -> list[Path]:
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
         return [sweep / Path(name).name for name in json.loads((sweep / SWEEP_FILE).read_bytes())["runs"]]
@@ -135,14 +103,16 @@ def _load(
     path: Path, kind: ScoreKind, info: RunInfo, names: Sequence[str], smooth: int | None, warn: Callable[[str], None]
 ) -> SavedRun:
     status = read_status(path)
-    metrics = _rows(path / "metrics.jsonl", ("agent_steps", "seconds"), warn)
+    metrics = read_rows(path / "metrics.jsonl", ("agent_steps", "seconds"), warn)
     steps, seconds = (np.array([0, *(row[key] for row in metrics)], float) for key in ("agent_steps", "seconds"))
     if kind == "evaluation":
-        evaluations = _rows(path / "evaluations.jsonl", ("agent_steps", "mean"), warn)
+        evaluations = read_rows(path / "evaluations.jsonl", ("agent_steps", "mean"), warn)
         times = np.interp([row["agent_steps"] for row in evaluations], steps, seconds)
         scored = [row | {SCORE: row["mean"], "seconds": time} for row, time in zip(evaluations, times, strict=True)]
     else:
-        scored = [row for row in _rows(path / "episodes.jsonl", _EPISODE_KEYS, warn) if row["env"] in info.scored_envs]
+        scored = [
+            row for row in read_rows(path / "episodes.jsonl", _EPISODE_KEYS, warn) if row["env"] in info.scored_envs
+        ]
     window = WINDOW if kind == "training" else 1
     curves = RunCurves(scored, metrics, window)
     curve = curves.of(SCORE)
@@ -153,23 +123,3 @@ def _load(
     elapsed = float(max(status.get("seconds", 0), seconds[-1], *curve.seconds[-1:]))
     state = str(status.get("state", "starting"))
     return SavedRun(path, info, state, agent_steps, elapsed, curve, spent, episode_info, plotted, curves.names)
-
-
-def _rows(path: Path, keys: Sequence[str], warn: Callable[[str], None]) -> list[dict[str, Any]]:
-    """The rows of a JSON lines file that have a number under each key. Its last line may be half written."""
-    lines = path.read_bytes().split(b"\n") if path.exists() else []
-    rows = [_row(line, keys) for line in lines]
-    if damaged := [n for n, line in enumerate(lines[:-1], 1) if rows[n - 1] is None and line.strip()]:
-        others = f" and {len(damaged) - 1} more are" if len(damaged) > 1 else " is"
-        warn(f"{path}: line {damaged[0]}{others} damaged, and left out.")
-    return [row for row in rows if row is not None]
-
-
-def _row(line: bytes, keys: Sequence[str]) -> dict[str, Any] | None:
-    with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-        row: dict[str, Any] = json.loads(line)
-        numbers = [*(row[key] for key in keys), *(row.get(name, 0) for name in ACTIVITIES)]
-        numbers += info_means([row.get("info", {})]).values()
-        if all(map(math.isfinite, numbers)):
-            return row
-    return None

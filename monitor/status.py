@@ -10,6 +10,7 @@ from ..envs.config import EnvConfig
 RunState: TypeAlias = Literal["running", "finished", "interrupted", "failed", "killed"]
 Phase: TypeAlias = Literal["starting", "warm-up", "training", "evaluating", "saving", "stopped"]
 ScoreKind: TypeAlias = Literal["training", "evaluation"]
+INFO = "info/"  # starts the name of each metric that comes from `info`
 MAIN_TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "q_value", "td_error")  # on the display
 
 

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from ..config.schema import Config
 from ..core.algorithm import SequenceSpec
-from ..core.chunks import frame_bytes
 from ..core.errors import InputError
 from ..core.machine import format_bytes
-from ..core.spaces import Spaces
+from ..core.spaces import Spaces, frame_bytes
 from ..networks.torch_state import torch_defaults
 from ..networks.torso import Torso
 from .limits import BYTES_PER_WEIGHT

@@ -19,7 +19,6 @@ from ..envs.catalog import EnvironmentMaker
 from ..monitor import prometheus
 from ..monitor.display import Display
 from ..monitor.reporter import reporting, write_status
-from ..monitor.saved_runs import read_status
 from ..monitor.status import Status
 from ..monitor.wandb_mirror import WandbMirror
 from ..networks.encoders import refuse_recurrent_encoder
@@ -30,7 +29,7 @@ from .events import Callback
 from .faults import Faults
 from .notes import idle_hardware, notes
 from .run import Run
-from .run_folder import FolderTaken, new_run_id, resolve_paths
+from .run_folder import FolderTaken, new_run_id, read_status, resolve_paths
 from .run_info import run_info
 from .run_request import RunRequest
 from .signals import Interrupted, StopRequest

@@ -10,10 +10,9 @@ import resource
 from collections.abc import Iterator
 
 from ..config.schema import Config
-from ..core.chunks import frame_bytes
 from ..core.errors import InputError, RunError
 from ..core.machine import format_bytes, free_shared_memory, usable_memory
-from ..core.spaces import Spaces
+from ..core.spaces import Spaces, frame_bytes
 from .run_folder import RunFolder, resolve_paths
 from .shared_steps import shared_bytes, too_little_shared_memory
 

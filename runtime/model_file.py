@@ -13,8 +13,8 @@ from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
 from ..core.files import write_atomically
 from ..core.spaces import Spaces
-from ..monitor.saved_runs import last_evaluated_steps
 from ..storage import migrate
+from ..storage.saved_logs import last_evaluated_steps
 from .checkpoints import Checkpoint, Damaged, steps_of
 from .run_folder import RunFolder
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from ..config import layers
 from ..core.errors import InputError
-from ..monitor.saved_runs import read_status
 from ..storage import migrate
 from .provenance import Provenance
 from .run import Run
+from .run_folder import read_status
 from .run_request import RunRequest
 
 

@@ -286,3 +286,13 @@ class RunFolder:
             ) from None
         migrate.refuse_newer(version, self.name)
         return run_id
+
+
+def read_status(folder: Path) -> dict[str, Any]:
+    """The content of status.json, or an empty dict. A run that says `running` without holding its lock is `killed`."""
+    with contextlib.suppress(OSError, ValueError, TypeError), probed_lock(folder / _MARKER) as is_held:
+        status = dict(json.loads((folder / "status.json").read_bytes()))
+        if status.get("state") == "running" and is_held is False:
+            status |= {"state": "killed", "phase": "stopped"}
+        return status
+    return {}

@@ -14,11 +14,10 @@ import pytest
 
 import joyride
 from joyride.core import files
-from joyride.monitor.saved_runs import read_status
 from joyride.replay.client import Replay
 from joyride.replay.connection import ShardLost
 from joyride.runtime import checkpoints
-from joyride.runtime.run_folder import RunFolder
+from joyride.runtime.run_folder import RunFolder, read_status
 from joyride.runtime.shards import Shards
 from tests.making import SMALL_Q, resume, status_of, train
 
