@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.errors import InputError
 from ..envs.catalog import Entry
-from ..runtime.model_file import Model
+from ..storage.model_file import Model
 
 
 def default_heads(entry: Entry, given: Mapping[str, Any]) -> dict[str, object]:

@@ -14,9 +14,9 @@ from ..core.machine import no_garbage_collection
 from ..envs.actions import BoxActions
 from ..envs.catalog import EnvironmentMaker
 from ..runtime.events import Callback
-from ..runtime.run_folder import FolderTaken
 from ..runtime.run_request import RunRequest
 from ..runtime.signals import Interrupted
+from ..storage.run_folder import FolderTaken
 from . import request
 from .passed_code import with_custom_code, with_environment
 

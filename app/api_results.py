@@ -9,9 +9,9 @@ from ..core.errors import InputError, warn
 from ..core.spaces import Array
 from ..monitor.report_options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
 from ..monitor.status import RunInfo, ScoreKind
-from ..runtime.provenance import Provenance
-from ..runtime.run_folder import RunFolder
-from ..runtime.run_info import run_info
+from ..storage.provenance import Provenance
+from ..storage.run_folder import RunFolder
+from ..storage.run_info import run_info
 from ..storage.saved_logs import read_curves
 from .models import Trial, open_model
 from .passed_code import with_environment

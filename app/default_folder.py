@@ -16,9 +16,9 @@ from ..config.keys import is_hyperparameter
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core.errors import InputError
-from ..runtime.model_file import Model
-from ..runtime.provenance import Provenance
-from ..runtime.run_folder import RunFolder, read_status
+from ..storage.model_file import Model
+from ..storage.provenance import Provenance
+from ..storage.run_folder import RunFolder, read_status
 
 _SPARE_FOLDERS = 64  # for as many copies of a program that start at the same moment
 

@@ -16,8 +16,8 @@ from ..core.protocols import Tensors, TimeStep
 from ..envs.actions import BoxActions
 from ..envs.adapter import Adapter
 from ..networks.weights import load_weights
-from ..runtime.model_file import Model
 from ..runtime.roles import build_network
+from ..storage.model_file import Model
 from .policy import greedy_policy
 
 

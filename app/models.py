@@ -14,11 +14,11 @@ from ..core import user_code
 from ..core.errors import InputError, warn
 from ..core.sections import LayoutConfig
 from ..envs.catalog import EnvironmentMaker
-from ..runtime.checkpoints import steps_of
-from ..runtime.model_file import Model
-from ..runtime.own_code import OwnCode
-from ..runtime.provenance import Provenance
-from ..runtime.run_folder import RunFolder
+from ..storage.checkpoints import steps_of
+from ..storage.model_file import Model
+from ..storage.own_code import OwnCode
+from ..storage.provenance import Provenance
+from ..storage.run_folder import RunFolder
 from . import trust
 from .request import environment_of
 

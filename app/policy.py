@@ -20,8 +20,8 @@ from ..envs.masks import Offer, offer
 from ..envs.raw_spaces import parts_of
 from ..networks.torch_state import TorchStream, acting
 from ..networks.weights import load_weights
-from ..runtime.model_file import Model
 from ..runtime.roles import build_network
+from ..storage.model_file import Model
 
 
 def greedy_policy(model: Model, network: nn.Module) -> ActingPolicy:

@@ -12,11 +12,11 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..envs.catalog import Entry, check_playable, look_up
-from ..runtime.model_file import Model
-from ..runtime.own_code import OwnCode
-from ..runtime.provenance import Provenance
-from ..runtime.run_folder import RunFolder
 from ..runtime.run_request import RunRequest
+from ..storage.model_file import Model
+from ..storage.own_code import OwnCode
+from ..storage.provenance import Provenance
+from ..storage.run_folder import RunFolder
 from .action_heads import default_heads
 from .default_folder import Choice, DefaultFolder, command_of
 

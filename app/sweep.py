@@ -21,10 +21,10 @@ from ..core.files import write_atomically
 from ..monitor.saved_runs import SWEEP_FILE, planned_folders
 from ..monitor.sweep_table import Row, SweepTable
 from ..runtime.command import Command, NodeLost, Started
-from ..runtime.model_file import Model
-from ..runtime.provenance import Provenance
-from ..runtime.run_folder import RunFolder, read_status
 from ..runtime.signals import Interrupted, StopRequest
+from ..storage.model_file import Model
+from ..storage.provenance import Provenance
+from ..storage.run_folder import RunFolder, read_status
 from .sweep_machine import ThisMachine
 from .sweep_plan import Planned
 

@@ -18,11 +18,11 @@ from ..core.errors import InputError, RunError, warn
 from ..core.reference_scores import suites
 from ..envs.catalog import Entry
 from ..monitor.variants import text as as_text
-from ..runtime.model_file import Model
-from ..runtime.own_code import OwnCode
-from ..runtime.provenance import Provenance
-from ..runtime.run_folder import RunFolder, read_status
-from ..runtime.shipping import UserCode
+from ..storage.code_capture import UserCode
+from ..storage.model_file import Model
+from ..storage.own_code import OwnCode
+from ..storage.provenance import Provenance
+from ..storage.run_folder import RunFolder, read_status
 from . import request
 from .default_folder import algorithm_in_name
 

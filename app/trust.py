@@ -9,7 +9,7 @@ import gymnasium
 
 from ..core import user_code
 from ..core.algorithm import Algorithm
-from ..runtime.run_folder import RunFolder
+from ..storage.run_folder import RunFolder
 
 
 def import_folders(run: RunFolder) -> list[str]:

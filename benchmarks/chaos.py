@@ -25,7 +25,7 @@ import psutil
 import joyride
 from benchmarks.hosts import Hosts
 from benchmarks.ray_nodes import RayNodes
-from joyride.runtime.run_folder import read_status
+from joyride.storage.run_folder import read_status
 
 # No schedule spans the run, whose length is known only at its end.
 _ALL = {"env.count": 4, "env.group_size": 2, "net.hidden": 32, "algo.lr": 3e-4, "learner.threads": 1}

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from benchmarks.replay import CHUNKS_PER_ROUND, full_replay, play, repeat_until
 from joyride.core.chunks import Chunk
-from joyride.runtime.checkpoints import Checkpoints
-from joyride.runtime.saved_replay import ReplaySaver, saved_shards
+from joyride.storage.checkpoints import Checkpoints
+from joyride.storage.saved_replay import ReplaySaver, saved_shards
 
 SAVES = 6
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from joyride.core.experience import State
-from joyride.runtime.run_folder import RunFolder, read_status
+from joyride.storage.run_folder import RunFolder, read_status
 
 
 def megabytes(driver: psutil.Process) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.versus import TRIALS, config_of, print_row, progress, running
 from joyride.config import layers
-from joyride.runtime.run_folder import read_status
+from joyride.storage.run_folder import read_status
 
 SAMPLING = "--format raw --full-filenames --threads --idle --nonblocking --rate 40 --duration 20"
 # A sample counts for the first part whose pattern is in its stack.

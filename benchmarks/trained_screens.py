@@ -18,8 +18,8 @@ from joyride.core.machine import keep_freed_memory
 from joyride.core.spaces import Array
 from joyride.envs.atari import Atari
 from joyride.envs.catalog import EnvironmentMaker
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_network
+from joyride.storage.model_file import Model
 
 STEPS, BATCH, REPEATS = 10_000, 256, 15
 

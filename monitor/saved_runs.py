@@ -12,7 +12,7 @@ import numpy as np
 from ..core.errors import InputError, closest
 from ..core.experience import info_means
 from ..core.reference_scores import human_normalized
-from ..runtime.run_folder import read_status
+from ..storage.run_folder import read_status
 from ..storage.saved_logs import ACTIVITIES, read_rows
 from .episode_stats import WINDOW
 from .run_curves import SCORE, Curve, RunCurves

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from .shipping import UserCode
+from ..storage.code_capture import UserCode
 
 
 class NodeLost(Exception):

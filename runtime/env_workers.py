@@ -17,10 +17,10 @@ from ..core.experience import Info, State
 from ..core.spaces import Array
 from ..envs.batch import EnvBatch, Steps
 from ..envs.catalog import EnvironmentMaker
+from ..storage.code_capture import UserCode
 from .env_worker import Answer, EnvWorker
 from .faults import CLOSE_SECONDS
 from .shared_steps import SharedSteps, shared_file
-from .shipping import UserCode
 
 # It leads the processes' group, which keeps Ctrl-C from them. It kills the group, with whatever the environments have
 # started, once its stdin closes, which happens however the owner ends. A subshell does that, since Ray kills an actor's

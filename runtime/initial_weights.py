@@ -6,7 +6,7 @@ from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.spaces import Spaces
 from ..networks.weights import load_weights
-from .model_file import Model
+from ..storage.model_file import Model
 from .unsaved_constants import encodes_alike
 
 

@@ -22,6 +22,8 @@ from ..monitor.reporter import reporting, write_status
 from ..monitor.status import Status
 from ..monitor.wandb_mirror import WandbMirror
 from ..networks.encoders import refuse_recurrent_encoder
+from ..storage.run_folder import FolderTaken, new_run_id, read_status, resolve_paths
+from ..storage.run_info import run_info
 from . import limits, resuming
 from .closing_lines import closing_lines
 from .cores import env_worker_count, local_cores_of_each
@@ -29,8 +31,6 @@ from .events import Callback
 from .faults import Faults
 from .notes import idle_hardware, notes
 from .run import Run
-from .run_folder import FolderTaken, new_run_id, read_status, resolve_paths
-from .run_info import run_info
 from .run_request import RunRequest
 from .signals import Interrupted, StopRequest
 from .start_line import start_line

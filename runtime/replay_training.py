@@ -18,11 +18,11 @@ from ..learner.shared_source import ReadFailed, ScatteringSource
 from ..monitor.status import Process, ShardHealth
 from ..replay.connection import ShardLost
 from ..replay.settings import ReplaySettings, estimate_bytes
-from .checkpoints import Checkpoints, NoneIntact
+from ..storage.checkpoints import Checkpoints, NoneIntact
+from ..storage.saved_replay import ReplaySaver, saved_shards
 from .faults import Faults
 from .learners import Replicas
 from .roles import sequence_layout
-from .saved_replay import ReplaySaver, saved_shards
 from .shards import Shards, lane_of
 from .training import Learned
 from .workers import Host

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from ..config import layers
 from ..core.errors import InputError
 from ..storage import migrate
-from .provenance import Provenance
+from ..storage.provenance import Provenance
+from ..storage.run_folder import read_status
 from .run import Run
-from .run_folder import read_status
 from .run_request import RunRequest
 
 

@@ -19,19 +19,19 @@ from ..learner.rollout_learner import RolloutLearner
 from ..monitor.recorder import Recorder
 from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
 from ..networks.kernels import release_torch_threads
+from ..storage.checkpoints import Checkpoint
+from ..storage.model_file import Model
+from ..storage.run_folder import RunFolder
+from ..storage.run_info import run_info
 from .asynchronous import AsynchronousPool
-from .checkpoints import Checkpoint
 from .cpu_share import CpuShare
 from .evaluations import Evaluations
 from .events import Callback, Event, EventKind
 from .faults import Faults
 from .gpu_resources import require_memory_for_actors, require_memory_for_learner
 from .initial_weights import load_initial_weights
-from .model_file import Model
 from .replay_training import ReplayTraining
 from .roles import build_learner
-from .run_folder import RunFolder
-from .run_info import run_info
 from .signals import StopRequest
 from .synchronous import SynchronousPool
 from .training import RolloutTraining, Training

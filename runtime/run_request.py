@@ -6,10 +6,10 @@ from typing import Any
 
 from ..config.schema import Config
 from ..envs.catalog import Entry
-from .model_file import Model
-from .provenance import Provenance
-from .run_folder import RunFolder
-from .shipping import UserCode
+from ..storage.code_capture import UserCode
+from ..storage.model_file import Model
+from ..storage.provenance import Provenance
+from ..storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

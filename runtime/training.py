@@ -12,7 +12,7 @@ from ..core.spaces import Spaces
 from ..learner.context import Context
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.status import Process, ShardHealth
-from .checkpoints import Checkpoints
+from ..storage.checkpoints import Checkpoints
 from .learners import Replicas
 from .workers import Host
 

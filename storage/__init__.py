@@ -1,1 +1,1 @@
-"""What a run stores, and how files of earlier formats are read."""
+"""What a run stores: its folder, checkpoints, models and code, and how files of earlier formats are read."""

@@ -10,7 +10,7 @@ import torch
 import joyride
 from joyride import InputError
 from joyride.networks.distributions import categorical
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.making import QUIET, train
 
 DIALS, KEYBOARD = "examples.dials:Dials", "tests.envs:Keyboard"

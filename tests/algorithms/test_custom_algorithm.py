@@ -11,7 +11,7 @@ import joyride
 from joyride import InputError
 from joyride.app import cli_results
 from joyride.runtime import cluster
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, config_for, lines, resume, train
 from tests.processes import ROOT
 

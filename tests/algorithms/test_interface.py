@@ -18,7 +18,7 @@ from joyride.networks.weights import export_weights, load_weights
 from joyride.replay.client import Replay
 from joyride.replay.connection import ShardLost
 from joyride.runtime.roles import build_learner, build_network
-from joyride.runtime.run_folder import RunFolder
+from joyride.storage.run_folder import RunFolder
 from tests.algorithms.outside import Coin, Counting
 from tests.learner.test_replay_learner import OneBatch
 from tests.making import config_for, first_inputs, resume, train

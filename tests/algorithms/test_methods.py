@@ -13,9 +13,9 @@ from joyride.app import sweep_plan
 from joyride.core.protocols import Progress, TransitionBatch
 from joyride.core.spaces import Spaces
 from joyride.networks.weights import export_weights
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_learner
-from joyride.runtime.run_folder import RunFolder
+from joyride.storage.model_file import Model
+from joyride.storage.run_folder import RunFolder
 from tests.making import SMALL_IMAGES, SMALL_Q, config_for, lines, resume, train
 
 HERE = "tests.algorithms.test_methods"

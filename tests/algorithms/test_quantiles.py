@@ -14,8 +14,8 @@ from joyride.algorithms.value_losses import quantile_loss, soft_policy
 from joyride.core.protocols import PolicyContext, Progress, TimeStep, TransitionBatch
 from joyride.core.spaces import Spaces
 from joyride.networks.weights import load_weights
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_network
+from joyride.storage.model_file import Model
 from tests.making import config_for, train
 
 SPACES, ROWS = Spaces((4,), 1, 3), 12

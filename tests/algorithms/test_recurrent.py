@@ -14,8 +14,8 @@ from joyride.app.export import export_onnx
 from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.learner.sequence_rollout import SequenceRollout
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_actor, build_learner
+from joyride.storage.model_file import Model
 from tests.algorithms.slow_networks import linear, lstm, relu
 from tests.making import SMALL_IMAGES, config_for, lines, train
 

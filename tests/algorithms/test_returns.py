@@ -9,8 +9,8 @@ from joyride.algorithms.ppo import PPO
 from joyride.algorithms.returns import explained_variance, generalized_advantages, vtrace
 from joyride.core.experience import Rollout
 from joyride.core.spaces import Spaces
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_learner, build_network
+from joyride.storage.model_file import Model
 from tests.making import config_for, group_of, inference_of, spaces_of, train
 
 

@@ -13,8 +13,8 @@ import joyride
 from joyride.app.export import export_onnx
 from joyride.core.protocols import Progress
 from joyride.core.spaces import Spaces
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_learner
+from joyride.storage.model_file import Model
 from tests.making import config_for, train
 
 SGD = {"algo.optimizer": "sgd", "algo.lr": 0.1, "net.hidden": 8, "layout.device": "cpu", "net.kernels": False}

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import joyride
 from joyride.core.machine import usable_memory
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.making import SMALL_Q, lines, status_of, train, training_scores
 
 EVALUATED = {"eval.every_steps": 2000, "eval.episodes": 3, "log.every_steps": 1000}

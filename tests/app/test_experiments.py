@@ -14,7 +14,7 @@ import torch
 import joyride
 from examples import optuna_study
 from joyride.app import cli_results
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, SMALL_Q, lines, resume, status_of, train
 
 TINY = {"env.count": 2, "algo.rollout_steps": 16, "net.hidden": 8, "log.every_steps": 64}

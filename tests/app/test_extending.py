@@ -12,7 +12,7 @@ from examples.chase import Chase
 from examples.kl_penalty import loss as kl_penalty
 from examples.munchausen import munchausen
 from examples.residual_encoder import Residual
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests import plugins
 from tests.making import QUIET, SMALL_Q, lines, resume, status_of, train
 from tests.processes import ROOT

@@ -10,8 +10,8 @@ import torch
 
 import joyride
 from joyride.networks.weights import load_weights
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_network
+from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, lines, train
 
 

@@ -9,7 +9,7 @@ import torch
 from gymnasium.wrappers import NormalizeObservation
 
 import joyride
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.envs import Counter
 from tests.making import lines, resume, train
 

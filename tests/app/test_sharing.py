@@ -20,7 +20,7 @@ from joyride.app import cli_results
 from joyride.core.errors import import_extra
 from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import look_up
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, SMALL_Q, environment, train
 from tests.processes import ROOT
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, train
 
 ROUNDS = SMALL_IMAGES | {"env.count": 4, "env.group_size": 4, "algo.rollout_steps": 8, "algo.lr": 0.01}

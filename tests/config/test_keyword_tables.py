@@ -8,7 +8,7 @@ from joyride import InputError
 from joyride.app import request, sweep_plan
 from joyride.config import layers
 from joyride.config.files import read_assignments
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.making import config_for, resume, train
 
 ANY = "tests.environments.configurable:with_any_keywords"

@@ -6,8 +6,8 @@ import pytest
 from joyride import InputError
 from joyride.config import layers, presets
 from joyride.networks.weights import export_weights
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_network
+from joyride.storage.model_file import Model
 from tests.making import config_for, train
 
 ENVS = ["pong", "CartPole-v1", "tests.envs:Catch", "tests.envs:Mirror", "Pendulum-v1"]

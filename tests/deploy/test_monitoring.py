@@ -18,7 +18,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 import joyride
 from joyride.monitor.prometheus import run_metrics, serving
 from joyride.monitor.status import RunStats
-from joyride.runtime.run_info import run_info
+from joyride.storage.run_info import run_info
 from tests.making import QUIET, SMALL_Q, as_flags, config_for, train
 from tests.monitor.test_published import status_at
 from tests.processes import ROOT, fetch, free_port, metric, wait_until

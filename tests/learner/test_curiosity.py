@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from joyride.runtime.roles import _build_curiosity, build_learner
-from joyride.runtime.run_folder import RunFolder
+from joyride.storage.run_folder import RunFolder
 from tests.making import SMALL_Q, config_for, lines, spaces_of, train
 
 ICM = {"icm.enabled": True}

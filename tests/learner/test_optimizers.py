@@ -10,8 +10,8 @@ from joyride.core.spaces import Spaces
 from joyride.learner.optimizers import TensorFlowRMSProp, build_optimizers, orthogonalized
 from joyride.networks.actor_critic import LogStd
 from joyride.networks.weights import export_weights
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import build_network
+from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, SMALL_Q, config_for, resume, train
 
 SPACES = Spaces((1, 20, 20), 4, 3)

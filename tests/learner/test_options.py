@@ -16,8 +16,8 @@ from joyride.learner.curiosity_buffer import CuriosityBuffer
 from joyride.learner.rewards import RolloutRewards
 from joyride.networks.observations import shifted
 from joyride.networks.torso import update_input_statistics
-from joyride.runtime.model_file import Model
 from joyride.runtime.roles import _build_curiosity, build_learner, build_network
+from joyride.storage.model_file import Model
 from tests.making import (
     SMALL_IMAGES,
     SMALL_Q,

@@ -7,7 +7,7 @@ from joyride.monitor.display import sparkline
 from joyride.monitor.episode_stats import EpisodeStats
 from joyride.monitor.recorder import Recorder
 from joyride.monitor.run_curves import RunCurves
-from joyride.runtime.run_info import run_info
+from joyride.storage.run_info import run_info
 from tests.making import config_for
 
 ONE = {"env.count": 1}

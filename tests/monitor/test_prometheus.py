@@ -4,7 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from joyride.monitor.prometheus import run_metrics, serving
 from joyride.monitor.status import RunStats, Status
-from joyride.runtime.run_info import run_info
+from joyride.storage.run_info import run_info
 from tests.making import config_for
 
 

@@ -11,8 +11,8 @@ from joyride.monitor.bands import band
 from joyride.monitor.comparison import Comparison
 from joyride.monitor.report import write_report
 from joyride.monitor.saved_runs import load_runs
-from joyride.runtime.run_folder import RunFolder
-from joyride.runtime.run_info import run_info
+from joyride.storage.run_folder import RunFolder
+from joyride.storage.run_info import run_info
 from tests.making import config_for
 from tests.processes import ROOT
 

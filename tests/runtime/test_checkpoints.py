@@ -16,9 +16,9 @@ import joyride
 from joyride.core import files
 from joyride.replay.client import Replay
 from joyride.replay.connection import ShardLost
-from joyride.runtime import checkpoints
-from joyride.runtime.run_folder import RunFolder, read_status
 from joyride.runtime.shards import Shards
+from joyride.storage import checkpoints
+from joyride.storage.run_folder import RunFolder, read_status
 from tests.making import SMALL_Q, resume, status_of, train
 
 TINY = {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8}

@@ -11,8 +11,8 @@ import pytest
 
 import joyride
 from joyride.runtime import limits
-from joyride.runtime.checkpoints import Checkpoint
-from joyride.runtime.run_folder import RunFolder
+from joyride.storage.checkpoints import Checkpoint
+from joyride.storage.run_folder import RunFolder
 from tests.making import QUIET, SMALL_Q, as_flags, resume, status_of, train
 from tests.processes import ROOT, wait_until
 

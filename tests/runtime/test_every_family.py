@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from joyride.runtime import cluster
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, config_for, lines, resume, status_of, train
 
 pytestmark = pytest.mark.slow

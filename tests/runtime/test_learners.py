@@ -14,8 +14,8 @@ from joyride.core.errors import RunError
 from joyride.learner.replay_learner import ReplayLearner
 from joyride.learner.shared_source import ReadFailed
 from joyride.runtime import cluster
-from joyride.runtime.model_file import Model
 from joyride.runtime.workers import WorkerLost
+from joyride.storage.model_file import Model
 from tests.making import QUIET, SMALL_IMAGES, SMALL_Q, as_flags, config_for, lines, status_of, train
 
 # Unlike Adam's, RMSProp's first steps are in proportion to the gradient, so a wrong scale would show.

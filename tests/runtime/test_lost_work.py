@@ -9,8 +9,8 @@ import pytest
 
 import joyride
 from joyride.replay.service import serve
-from joyride.runtime.model_file import Model
-from joyride.runtime.run_folder import RunFolder
+from joyride.storage.model_file import Model
+from joyride.storage.run_folder import RunFolder
 from tests.making import SMALL_Q, lines, resume, status_of, train
 
 TINY = {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8, "log.every_steps": 64}

@@ -10,9 +10,9 @@ import pytest
 
 from joyride.app import request
 from joyride.core import codec
-from joyride.runtime.model_file import Model
-from joyride.runtime.run_folder import RunFolder
 from joyride.storage import migrate
+from joyride.storage.model_file import Model
+from joyride.storage.run_folder import RunFolder
 from tests.making import resume
 
 RELEASED = Path(__file__).parent / "released"

@@ -11,12 +11,12 @@ from joyride.core.spaces import Spaces
 from joyride.replay.service import serve
 from joyride.replay.shard import Shard
 from joyride.replay.sink import ShardedSink
-from joyride.runtime.checkpoints import Checkpoints
 from joyride.runtime.faults import Faults
 from joyride.runtime.replay_training import ReplayTraining
 from joyride.runtime.roles import build_learner
 from joyride.runtime.run import Run
 from joyride.runtime.workers import InProcess
+from joyride.storage.checkpoints import Checkpoints
 from tests.making import SMALL_Q, config_for, lines, status_of, train
 
 GIVEN = SMALL_Q | {"env.count": 4, "algo.rollout_steps": 8}

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from joyride.replay import shard, shard_pb2
-from joyride.runtime import saved_replay
-from joyride.runtime.checkpoints import Checkpoint, Checkpoints
-from joyride.runtime.saved_replay import ReplaySaver, saved_shards
+from joyride.storage import saved_replay
+from joyride.storage.checkpoints import Checkpoint, Checkpoints
+from joyride.storage.saved_replay import ReplaySaver, saved_shards
 from tests.making import SMALL_Q, resume, train
 from tests.replay.rig import Rig
 

@@ -9,7 +9,7 @@ import torch
 
 import joyride
 from joyride.envs.catalog import look_up
-from joyride.runtime.model_file import Model
+from joyride.storage.model_file import Model
 from tests.making import resume, train
 from tests.simulated_gpu.cases import CASES, ROUND_STEPS
 from tests.simulated_gpu.simulation import simulated_gpu

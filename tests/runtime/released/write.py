@@ -71,7 +71,7 @@ def runs_of(format_name: str) -> dict[str, tuple[str, str, dict[str, Any]]]:
 def with_segments() -> dict[str, tuple[str, str, dict[str, Any]]]:
     """Format 2 adds replay's segment files, which are made tiny here."""
     from joyride.replay import shard
-    from joyride.runtime import saved_replay
+    from joyride.storage import saved_replay
 
     shard.PAGE_BYTES, saved_replay.SEGMENT_BYTES = 1000, 3000
     env, preset, settings = RUNS["rainbow-image"]

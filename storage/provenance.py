@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..config.schema import Config
 from ..core.files import write_atomically
-from ..storage import migrate
+from . import migrate
 from .own_code import OwnCode
 
 _LIBRARIES = ("joyride", "torch", "numpy", "gymnasium", "ale-py", "opencv-python-headless", "numba", "ray")

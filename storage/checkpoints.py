@@ -21,7 +21,7 @@ from ..core import codec
 from ..core.errors import InputError
 from ..core.experience import State
 from ..core.files import PARTIAL, sync_folder, write_synced
-from ..storage import migrate
+from . import migrate
 
 _STATE = "state.safetensors"
 _NAME = re.compile(r"(\d+)-step-\d+")

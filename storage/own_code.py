@@ -21,8 +21,8 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..envs.catalog import is_stock_id
-from . import shipping
-from .shipping import Source, UserCode, Value
+from . import code_capture
+from .code_capture import Source, UserCode, Value
 
 _BYTECODE_HEADER_BYTES = 16
 
@@ -88,8 +88,8 @@ class OwnCode:
                     "reload it with importlib.reload, or start the program again"
                 )
         self._hold_values()
-        others = shipping.imported_sources() if self.texts else {}
-        return UserCode(shipping.absolute_import_path(), others | self._sources, self._values)
+        others = code_capture.imported_sources() if self.texts else {}
+        return UserCode(code_capture.absolute_import_path(), others | self._sources, self._values)
 
     def edit_warnings(self) -> list[str]:
         files = {name: Path(self._sources[name].file) for name in self._modules}
@@ -104,7 +104,7 @@ class OwnCode:
             if name not in self._held and (self._captures_script or module.__name__ != "__main__")
         }
         self._held |= modules.keys()
-        self._values += shipping.values_of(modules)
+        self._values += code_capture.values_of(modules)
 
     def _add_object(self, name: str, code: Any) -> None:
         """`name` is that of its module, as another process would import it."""
@@ -117,9 +117,9 @@ class OwnCode:
             self._add_module(name, module)
 
     def _add_module(self, name: str, module: ModuleType) -> None:
-        if name not in self.texts and (user_code.source_file(module) or shipping.captured_source(name)):
+        if name not in self.texts and (user_code.source_file(module) or code_capture.captured_source(name)):
             self._modules[name] = module
-            self._add_source(name, shipping.source_of(module))
+            self._add_source(name, code_capture.source_of(module))
 
     def _add_if_own(self, name: str) -> None:
         """Imports nothing: an import inside a function may have yet to run."""
@@ -129,7 +129,7 @@ class OwnCode:
         if module := sys.modules.get(name):
             if not user_code.is_installed(module):
                 self._add_module(name, module)
-        elif source := shipping.captured_source(name):
+        elif source := code_capture.captured_source(name):
             self._add_source(name, source)
         elif (file := user_code.file_of(name)) and file.suffix == ".py" and not user_code.is_installed_file(name, file):
             with contextlib.suppress(OSError):  # left for the import to report

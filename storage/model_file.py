@@ -13,10 +13,10 @@ from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
 from ..core.files import write_atomically
 from ..core.spaces import Spaces
-from ..storage import migrate
-from ..storage.saved_logs import last_evaluated_steps
+from . import migrate
 from .checkpoints import Checkpoint, Damaged, steps_of
 from .run_folder import RunFolder
+from .saved_logs import last_evaluated_steps
 
 # No paths or addresses: model files get shared. The seed gives a network the constants that it drew as it was built.
 _SAVED_KEY_PREFIXES = ("preset", "seed", "steps", "env.", "net.", "algo.", "eval.")

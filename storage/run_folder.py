@@ -18,7 +18,7 @@ from ..core import user_code
 from ..core.errors import InputError
 from ..core.experience import State
 from ..core.files import probed_lock, write_atomically
-from ..storage import migrate
+from . import migrate
 from .checkpoints import Checkpoints, Owner
 
 _IGNORED_NAMES = {"lost+found", ".DS_Store"}
