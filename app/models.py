@@ -140,16 +140,16 @@ class Trial:
         return summary(self.config.env, job.episodes)
 
     def _spread(self, job: "Job", count: int) -> None:
-        from ..runtime import cluster
+        from ..cluster import connect
         from ..runtime.evaluator_pool import EvaluatorPool
         from ..runtime.faults import Faults
         from ..runtime.roles import build_evaluator
 
         config = self.config.model_copy(update={"layout": LayoutConfig(actors=count)})
-        cluster.check_sendable(config.env.id, self.environments)
+        connect.check_sendable(config.env.id, self.environments)
         build = functools.partial(build_evaluator, config, self.environments, final=True, greedy=self.greedy)
         weight_bytes = sum(array.nbytes for array in job.weights.arrays.values())
-        with cluster.connected(config, weight_bytes, warn, lambda: None) as host, contextlib.ExitStack() as stack:
+        with connect.connected(config, weight_bytes, warn, lambda: None) as host, contextlib.ExitStack() as stack:
             pool = EvaluatorPool(host, build, Faults(config.layout, warn), count, count, self.environments.traits)
             stack.callback(pool.stop)
             while not job.is_over:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import filelock
 
+from ..cluster.command import Command, NodeLost, Started
 from ..config import layers
 from ..config.schema import Config
 from ..core import user_code
@@ -20,7 +21,6 @@ from ..core.errors import InputError, warn
 from ..core.files import write_atomically
 from ..monitor.saved_runs import SWEEP_FILE, planned_folders
 from ..monitor.sweep_table import Row, SweepTable
-from ..runtime.command import Command, NodeLost, Started
 from ..runtime.signals import Interrupted, StopRequest
 from ..storage.model_file import Model
 from ..storage.provenance import Provenance
@@ -127,10 +127,10 @@ def _machines(runs: Sequence[Planned], jobs: int | None, out: Path) -> Iterator[
     if len(addresses := {config.layout.address for config in configs}) != 1 or addresses == {"local"}:
         yield ThisMachine(configs, jobs)
         return
-    from ..runtime import cluster  # Ray takes a second to import
+    from ..cluster import connect  # Ray takes a second to import
     from .sweep_cluster import Cluster
 
-    with cluster.joined(*addresses):
+    with connect.joined(*addresses):
         yield Cluster(configs, jobs, out, len(runs))
 
 

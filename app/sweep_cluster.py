@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
+from ..cluster import jobs
+from ..cluster.command import Command, Started
+from ..cluster.workers import gpu_fraction
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
-from ..runtime import placement
-from ..runtime.command import Command, Started
-from ..runtime.workers import gpu_fraction
 from .sweep_machine import ThisMachine, runs_that_fit
 
 
@@ -25,35 +25,35 @@ class Cluster(ThisMachine):
                 "a sweep over a cluster gives the GPUs to its learners, so it takes no --actor-device cuda"
             )
         code = {Path(folder) for config in configs for folder in user_code.folders_of(config.import_paths)}
-        self._nodes, blind = placement.nodes_that_see(out.absolute(), [Path.cwd(), *code])
+        self._nodes, blind = jobs.nodes_that_see(out.absolute(), [Path.cwd(), *code])
         if blind:
             warn(f"{blind} of the cluster's nodes lack {out}, the working folder or the runs' code, so get only actors")
         self._gpus = sum(node.gpus for node in self._nodes)
-        self._free_cpus, self._all_cpus = placement.cpus()
+        self._free_cpus, self._all_cpus = jobs.cpus()
         super().__init__(configs, jobs)
         self._per_gpu = math.ceil(min(self.jobs, run_count) / max(self._gpus, 1))
 
     def start(self, command: Command, config: Config, running: Sequence[Started]) -> Started | None:
-        lost_cpus = self._all_cpus - placement.cpus()[1]
+        lost_cpus = self._all_cpus - jobs.cpus()[1]
         if running and lost_cpus > 0 and (len(running) + 1) * _cpus_of(config) > self._free_cpus - lost_cpus:
             return None
-        if not (nodes := placement.still_alive(self._candidates(config))):
+        if not (nodes := jobs.still_alive(self._candidates(config))):
             return super().start(command, config, running)
-        taken = [each.node for each in running if isinstance(each, placement.RemoteProcess)]
-        command = replace(command, options=[*command.options, f"--address={placement.head_address()}"])
+        taken = [each.node for each in running if isinstance(each, jobs.RemoteProcess)]
+        command = replace(command, options=[*command.options, f"--address={jobs.head_address()}"])
         if not self._wants_gpu(config):
-            return placement.RemoteProcess(command, min(nodes, key=lambda node: (taken.count(node) + 1) / node.cpus), 0)
+            return jobs.RemoteProcess(command, min(nodes, key=lambda node: (taken.count(node) + 1) / node.cpus), 0)
         node = min(nodes, key=lambda node: taken.count(node) / node.gpus)
         if taken.count(node) >= self._per_gpu * node.gpus:  # the others were lost
             return None
-        return placement.RemoteProcess(command, node, gpu_fraction(self._per_gpu))
+        return jobs.RemoteProcess(command, node, gpu_fraction(self._per_gpu))
 
     def _wants_gpu(self, config: Config) -> bool:
         return config.layout.device == "cuda" or (
             config.layout.device == "auto" and (self._gpus > 0 or torch.cuda.is_available())
         )
 
-    def _candidates(self, config: Config) -> list[placement.Node]:
+    def _candidates(self, config: Config) -> list[jobs.Node]:
         """Empty if the run stays on this machine."""
         if config.layout.replay_servers:  # their addresses and their token are given for this machine
             return []

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 
+from ..cluster.command import Command, Started
+from ..cluster.cores import ENV_WORKER_BYTES
 from ..config.schema import Config
 from ..core.machine import usable_cpus, usable_memory
-from ..runtime.command import Command, Started
-from ..runtime.cores import ENV_WORKER_BYTES
 
 _PROCESS_BYTES = 700 * 10**6
 _TRANSITION_BYTES = 700  # above what the worst-compressing of eight Atari games takes

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.hosts import Hosts
-from joyride.runtime.ray_compat import QUIET
+from joyride.cluster.ray_compat import QUIET
 
 _ATTEMPTS = 3  # on a busy machine, a raylet gives up on its agent
 

@@ -32,6 +32,10 @@ from joyride.algorithms.a2c import A2C
 from joyride.algorithms.dqn import DQN
 from joyride.algorithms.ppo import PPO
 from joyride.algorithms.r2d2 import R2D2
+from joyride.cluster import connect
+from joyride.cluster.ray_watch import RayWatch
+from joyride.cluster.ray_workers import OnRay, _Process, _RayCall, _RayWorker
+from joyride.cluster.workers import Worker
 from joyride.config.schema import Config
 from joyride.core.algorithm import Algorithm
 from joyride.core.chunks import Chunk
@@ -40,13 +44,9 @@ from joyride.core.journal import Journal
 from joyride.core.spaces import Array
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.networks.weights import export_weights
-from joyride.runtime import cluster
 from joyride.runtime.learners import Replica
-from joyride.runtime.ray_watch import RayWatch
-from joyride.runtime.ray_workers import OnRay, _Process, _RayCall, _RayWorker
 from joyride.runtime.roles import build_actor
 from joyride.runtime.run import Run
-from joyride.runtime.workers import Worker
 
 LEARNER_HOSTS, ACTOR_HOSTS = 3, 8
 TINY = {
@@ -163,7 +163,7 @@ def measure(host: Cluster, row: str, actors: int) -> None:
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(cluster, "OnRay", return_value=host),
+        mock.patch.object(connect, "OnRay", return_value=host),
         mock.patch.object(Run, "_publish", publish_and_read_clocks),
     ):
         try:
@@ -199,7 +199,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.addresses:
         print("| Preset | Group | Steps | Learners | Loop | Other thread | Driver | Actors | In | Out | Learner |")
-        with cluster.joined("auto"):
+        with connect.joined("auto"):
             host = Cluster(options.addresses)
             for row in options.rows:
                 measure(host, row, options.actors)

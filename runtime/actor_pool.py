@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..cluster.workers import Call, Host, RayDied, Worker, WorkerLost
 from ..config.schema import Config
 from ..core.chunks import Sink
 from ..core.errors import RunError
@@ -23,7 +24,6 @@ from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
 from .gpu_resources import gpu_share
 from .roles import build_actor
 from .shards import lane_of
-from .workers import Call, Host, RayDied, Worker, WorkerLost
 
 _GROWTH_CHECK_SECONDS = 2.0
 _CLOSE_TICK_SECONDS = 0.2

@@ -14,8 +14,8 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
+from ..cluster.workers import WorkerLost
 from .faults import MAX_TIMEOUT_SECONDS, START_UP_FACTOR
-from .workers import WorkerLost
 
 # Unlike multiprocessing's start methods, this neither runs the user's script again nor copies a process with threads.
 _PROGRAM = (

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..actors.evaluation import summary
 from ..actors.recording import Recording
+from ..cluster.workers import Host
 from ..config.schema import Config
 from ..core.experience import State, Weights
 from ..core.sections import EvalConfig
@@ -21,7 +22,6 @@ from .evaluator_pool import EvaluatorPool, Job
 from .faults import Faults
 from .gpu_resources import gpu_share
 from .roles import build_evaluator
-from .workers import Host
 
 _SHORTEST_QUEUE = 8
 _WITHOUT_EFFECT_ON_SCORES = {"every_steps", "clip_steps"}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from ..cluster.workers import Host, gpu_fraction, wait_for
 from ..config.schema import Config
 from ..core.algorithm import SequenceSpec
 from ..core.errors import InputError
@@ -14,7 +15,6 @@ from ..networks.torch_state import torch_defaults
 from ..networks.torso import Torso
 from .limits import BYTES_PER_WEIGHT
 from .roles import build_network
-from .workers import Host, gpu_fraction, wait_for
 
 # CUDA's context and cuDNN's kernels, which torch does not count. A common figure, not one measured for Joyride.
 _CONTEXT_BYTES = 600 * 2**20

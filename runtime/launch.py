@@ -10,6 +10,8 @@ from dataclasses import replace
 
 import torch
 
+from ..cluster.cores import env_worker_count, local_cores_of_each
+from ..cluster.workers import Host, InProcess
 from ..config import layers
 from ..core import user_code
 from ..core.errors import InputError, RunError, StateLost, import_extra, warn
@@ -26,7 +28,6 @@ from ..storage.run_folder import FolderTaken, new_run_id, read_status, resolve_p
 from ..storage.run_info import run_info
 from . import limits, resuming
 from .closing_lines import closing_lines
-from .cores import env_worker_count, local_cores_of_each
 from .events import Callback
 from .faults import Faults
 from .notes import idle_hardware, notes
@@ -36,7 +37,6 @@ from .signals import Interrupted, StopRequest
 from .start_line import start_line
 from .step_trial import step_trial
 from .unsaved_constants import refuse_unsaved_constants
-from .workers import Host, InProcess
 
 
 class _RollBack(Exception):
@@ -278,10 +278,10 @@ def _host(run: Run, display: Display) -> Iterator[Host]:
             env_workers = env_worker_count(config, 1, local_cores_of_each(config, 1, cuda), step_seconds)
         yield InProcess(env_workers)
         return
-    from . import cluster  # Ray takes a second to import
+    from ..cluster import connect  # Ray takes a second to import
 
-    cluster.check_sendable(config.env.id, run.environments)
-    cluster.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)
+    connect.check_sendable(config.env.id, run.environments)
+    connect.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)
     weight_bytes = sum(array.nbytes for array in run.pool.weights.arrays.values())
     frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_image else 4)
     round_bytes = frame_bytes * config.env.count * (config.algo.rollout_steps + spaces.stack)
@@ -291,7 +291,7 @@ def _host(run: Run, display: Display) -> Iterator[Host]:
     with contextlib.ExitStack() as stack:
         with step_trial(config, run.environments, cuda) as step_seconds:
             check, may_lack_nodes = run.stop_request.check, bool(run.faults.rollbacks)
-            connecting = cluster.connected(
+            connecting = connect.connected(
                 config, bytes_in_flight, display.warn, check, cuda, may_lack_nodes, step_seconds
             )
             host = stack.enter_context(connecting)

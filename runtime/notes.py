@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import torch
 
 from ..actors.gpu import runs_on_gpu
+from ..cluster.cores import learner_cores
 from ..config.schema import Config
 from ..core import machine
 from ..core.algorithm import SequenceSpec
 from ..storage.run_folder import read_status
-from .cores import learner_cores
 from .roles import build_network, example_policy
 from .run import Run
 from .start_line import mask_warnings, reading_warnings

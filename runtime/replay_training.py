@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from ..cluster.workers import Host
 from ..config.schema import Config
 from ..core.algorithm import TransitionSpec
 from ..core.chunks import Sink
@@ -25,7 +26,6 @@ from .learners import Replicas
 from .roles import sequence_layout
 from .shards import Shards, lane_of
 from .training import Learned
-from .workers import Host
 
 _PING_AFTER_SECONDS = 3.0
 _UNREACHABLE = "the driver reaches all replay shards, but some actors do not; check their addresses"

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..cluster.workers import Host, this_process
 from ..config import layers
 from ..config.schema import Config
 from ..core.errors import InputError
@@ -35,7 +36,6 @@ from .roles import build_learner
 from .signals import StopRequest
 from .synchronous import SynchronousPool
 from .training import RolloutTraining, Training
-from .workers import Host, this_process
 
 _LATEST_MODEL_SECONDS = 30
 

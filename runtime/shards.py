@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..cluster.workers import Host, Worker, WorkerLost, wait_for
 from ..config.schema import Config
 from ..core.chunks import Chunk, Sink
 from ..core.errors import InputError, RunError
@@ -24,7 +25,6 @@ from ..replay.settings import ReplaySettings
 from ..replay.shard import Shard
 from ..replay.shard_set import ShardSet
 from ..replay.sink import ShardedSink
-from .workers import Host, Worker, WorkerLost, wait_for
 
 TOKEN_VARIABLE = "JOYRIDE_REPLAY_TOKEN"
 _START_SECONDS = 60

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from ..cluster.workers import Host
 from ..config.schema import Config
 from ..core.chunks import Sink
 from ..core.experience import GroupResult, State
@@ -14,7 +15,6 @@ from ..learner.rollout_learner import RolloutLearner
 from ..monitor.status import Process, ShardHealth
 from ..storage.checkpoints import Checkpoints
 from .learners import Replicas
-from .workers import Host
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pytest
 import joyride
 from joyride import InputError
 from joyride.app import cli_results
-from joyride.runtime import cluster
+from joyride.cluster import connect
 from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, config_for, lines, resume, train
 from tests.processes import ROOT
@@ -30,7 +30,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def ray_running():
-    with cluster.connected(config_for("pong", None, {"layout.actors": 2}), 0, print, lambda: None):
+    with connect.connected(config_for("pong", None, {"layout.actors": 2}), 0, print, lambda: None):
         yield
 
 

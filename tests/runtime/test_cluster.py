@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from joyride import InputError
-from joyride.runtime import same_joyride
+from joyride.cluster import same_joyride
 from tests.making import QUIET, SMALL_Q, as_flags, status_of, train
 from tests.processes import ROOT, free_port, metric, wait_until
 
@@ -358,7 +358,7 @@ def test_line_endings_do_not_make_another_joyride_but_an_edit_does(tmp_path, mon
 
 @pytest.mark.parametrize(("platform", "gibibytes"), [("linux", 6), ("darwin", 2)])
 def test_the_object_store_is_no_larger_than_macos_allows(monkeypatch, platform, gibibytes):
-    from joyride.runtime.cluster import object_store_bytes
+    from joyride.cluster.connect import object_store_bytes
 
     monkeypatch.setattr(sys, "platform", platform)
     assert object_store_bytes(2 * 2**30) == gibibytes * 2**30

@@ -15,11 +15,12 @@ import pytest
 
 import joyride
 from joyride.actors.group import Group
+from joyride.cluster import cores
 from joyride.core import machine
 from joyride.core.protocols import PolicyOutput
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.environment import EnvironmentFailure
-from joyride.runtime import cores, limits, step_trial
+from joyride.runtime import limits, step_trial
 from joyride.runtime.env_workers import EnvWorkers
 from tests.making import QUIET, SMALL_Q, always, as_flags, config_for, lines, resume, status_of, train
 from tests.processes import wait_until

@@ -7,12 +7,12 @@ import pytest
 
 import joyride
 from joyride.app import models
+from joyride.cluster.workers import InProcess, WorkerLost
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.runtime import evaluator_pool
 from joyride.runtime.evaluator_pool import EvaluatorPool, Job
 from joyride.runtime.faults import Faults
 from joyride.runtime.roles import build_evaluator, build_learner
-from joyride.runtime.workers import InProcess, WorkerLost
 from tests.making import config_for, lines, train
 
 LSTM = {"net.recurrent": "lstm", "net.recurrent_size": 4, "net.hidden": 4, "algo.rollout_steps": 8}

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 
-from joyride.runtime import cluster
+from joyride.cluster import connect
 from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, config_for, lines, resume, status_of, train
 
@@ -43,7 +43,7 @@ CASES = {
 
 @pytest.fixture(scope="module", autouse=True)
 def ray_running():
-    with cluster.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None):
+    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None):
         yield
 
 

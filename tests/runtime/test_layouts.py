@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from joyride.runtime import cluster
+from joyride.cluster import connect
 from tests.making import QUIET, SMALL_Q, as_flags, config_for, lines, status_of, train
 from tests.processes import wait_until
 from tests.runtime import kernel_watch
@@ -29,7 +29,7 @@ def without_times(path):
 
 @pytest.fixture(scope="module")
 def ray_running():
-    with cluster.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None):
+    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None):
         yield
 
 

@@ -4,6 +4,7 @@ import weakref
 import pytest
 
 from joyride import RunError
+from joyride.cluster.workers import InProcess
 from joyride.core.errors import StateLost
 from joyride.core.experience import GroupResult
 from joyride.core.machine import no_garbage_collection
@@ -15,7 +16,6 @@ from joyride.runtime.faults import Faults
 from joyride.runtime.replay_training import ReplayTraining
 from joyride.runtime.roles import build_learner
 from joyride.runtime.run import Run
-from joyride.runtime.workers import InProcess
 from joyride.storage.checkpoints import Checkpoints
 from tests.making import SMALL_Q, config_for, lines, status_of, train
 

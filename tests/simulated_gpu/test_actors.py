@@ -10,16 +10,16 @@ import torch
 import joyride
 from joyride.actors.actor import Actor
 from joyride.actors.gpu import GpuNetwork
+from joyride.cluster.cores import env_worker_count, learner_cores, local_actor_count
+from joyride.cluster.workers import InProcess
 from joyride.core.errors import InputError
 from joyride.core.experience import Weights
 from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.serial_batch import SerialBatch
 from joyride.networks.weights import export_weights
-from joyride.runtime.cores import env_worker_count, learner_cores, local_actor_count
 from joyride.runtime.gpu_resources import require_memory_for_actors
 from joyride.runtime.roles import build_actor, build_evaluator, build_network
-from joyride.runtime.workers import InProcess
 from tests.making import QUIET, SMALL_IMAGES, config_for, lines, resume, spaces_of, status_of, train
 from tests.simulated_gpu.cases import CASES, IMAGE, ROUND_STEPS
 from tests.simulated_gpu.simulation import simulated_gpu

@@ -17,6 +17,7 @@ import ray.cloudpickle
 from ..config.schema import Config
 from ..core.errors import InputError, RunError
 from ..core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
+from ..runtime.variables import variables_set
 from . import ray_compat
 from .cores import env_worker_count, local_actor_count, local_cores_of_each
 from .ray_watch import RayWatch
@@ -29,7 +30,6 @@ from .resources import (
     require_resources,
     reserved_learner_gpus,
 )
-from .variables import variables_set
 
 _MIN_OBJECT_STORE_BYTES = 256 * 2**20
 _MAX_MACOS_OBJECT_STORE_BYTES = 2 * 2**30  # Ray refuses more there, and spills the rest to disk
