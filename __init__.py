@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .core.spaces import Spaces
     from .networks.observations import masked
     from .networks.torso import Torso
-    from .runtime.events import Event
+    from .runtime.signals import Event
 
 __all__ = [
     "ActingPolicy", "Algorithm", "EpsilonGreedy", "Event", "InputError", "LearnerContext", "NetConfig", "Policy",

@@ -13,11 +13,10 @@ from ..core.errors import InputError
 from ..core.machine import no_garbage_collection
 from ..envs.actions import BoxActions
 from ..envs.catalog import EnvironmentMaker
-from ..runtime.events import Callback
+from ..runtime import request
 from ..runtime.run_request import RunRequest
-from ..runtime.signals import Interrupted
+from ..runtime.signals import Callback, Interrupted
 from ..storage.run_folder import FolderTaken
-from . import request
 from .passed_code import with_custom_code, with_environment
 
 # Runs in one process take turns: they share torch's settings, Ray, and the choice of a default folder.

@@ -7,8 +7,9 @@ from typing import Any
 
 from ..core import user_code
 from ..core.errors import InputError, RunError
+from ..runtime import request
 from ..storage.run_folder import read_status
-from . import request, sweep_plan
+from . import sweep_plan
 from .api import Result, as_files
 from .passed_code import with_custom_code, with_environment
 from .sweep import sweep as run_sweep

@@ -80,7 +80,8 @@ def train(
     """Train an agent, or resume the run in its folder."""
     from ..config import files as config_files
     from ..config import layers
-    from . import api, request
+    from ..runtime import request
+    from . import api
 
     flags = {"preset": preset, "seed": seed, "init_from": init_from}
     flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
@@ -112,7 +113,8 @@ def resume(
 ) -> None:
     """Continue a run from its newest complete checkpoint."""
     from ..config import files as config_files
-    from . import api, request
+    from ..runtime import request
+    from . import api
 
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
     layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)

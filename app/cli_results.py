@@ -148,7 +148,7 @@ def sweep(
 ) -> None:
     """Train every combination of environments, presets, settings and seeds. Run it again to resume or extend it."""
     from ..config.files import read_assignments
-    from . import request
+    from ..runtime import request
     from .sweep import sweep as run_sweep
     from .sweep_plan import plan, read_grid, read_seeds, split
 

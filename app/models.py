@@ -14,17 +14,17 @@ from ..core import user_code
 from ..core.errors import InputError, warn
 from ..core.sections import LayoutConfig
 from ..envs.catalog import EnvironmentMaker
+from ..runtime.request import environment_of
 from ..storage.checkpoints import steps_of
 from ..storage.model_file import Model
 from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from . import trust
-from .request import environment_of
 
 if TYPE_CHECKING:
     from ..actors.evaluation import Evaluator
-    from ..runtime.evaluator_pool import Job
+    from ..runtime.pools.evaluator_pool import Job
 
 _CONSENT = "pass --allow-import, or in Python allow_import=True, to agree"
 _TRIAL_SECONDS = 4.0
@@ -125,7 +125,7 @@ class Trial:
     def summary(self, evaluators: int = 1) -> dict[str, Any]:
         """Runs the episodes: in this process, unless they take long enough to pay for starting others."""
         from ..actors.evaluation import summary
-        from ..runtime.evaluator_pool import Job
+        from ..runtime.pools.evaluator_pool import Job
 
         job = Job(self.model.weights, range(self.config.eval.episodes))
         with contextlib.closing(self.evaluator()) as evaluator:
@@ -141,8 +141,8 @@ class Trial:
 
     def _spread(self, job: "Job", count: int) -> None:
         from ..cluster import connect
-        from ..runtime.evaluator_pool import EvaluatorPool
-        from ..runtime.faults import Faults
+        from ..runtime.pools.evaluator_pool import EvaluatorPool
+        from ..runtime.pools.supervisor import Faults
         from ..runtime.roles import build_evaluator
 
         config = self.config.model_copy(update={"layout": LayoutConfig(actors=count)})

@@ -18,13 +18,13 @@ from ..core.errors import InputError, RunError, warn
 from ..core.reference_scores import suites
 from ..envs.catalog import Entry
 from ..monitor.variants import text as as_text
+from ..runtime import request
+from ..runtime.default_folder import algorithm_in_name
 from ..storage.code_capture import UserCode
 from ..storage.model_file import Model
 from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
-from . import request
-from .default_folder import algorithm_in_name
 
 _MAX_RUNS = 10_000
 _MAX_NAME = 150

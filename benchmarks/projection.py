@@ -12,8 +12,8 @@ from joyride.core.experience import Weights
 from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.networks.weights import export_weights
-from joyride.runtime.env_workers import EnvWorkers
 from joyride.runtime.roles import build_actor
+from joyride.runtime.stepping.env_workers import EnvWorkers
 
 PRESETS = ["dqn", "rainbow", "ppo", "a2c", "btr", "ppo-gpu", "impala", "apex", "r2d2"]
 HANDOVER_MICROSECONDS = 20  # for each stepping process, as benchmarks.stepping shows

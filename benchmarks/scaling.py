@@ -44,7 +44,7 @@ from joyride.core.journal import Journal
 from joyride.core.spaces import Array
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.networks.weights import export_weights
-from joyride.runtime.learners import Replica
+from joyride.runtime.pools.learners import Replica
 from joyride.runtime.roles import build_actor
 from joyride.runtime.run import Run
 

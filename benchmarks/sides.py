@@ -20,11 +20,11 @@ from typing import Any, NamedTuple
 
 from benchmarks import frozen
 from benchmarks.gpu_steps import assignments
-from joyride.app import request
 from joyride.config import layers
 from joyride.config.schema import Config
 from joyride.core.machine import usable_cpus
 from joyride.envs.catalog import look_up
+from joyride.runtime import request
 
 OWN = "Joyride"
 SB3 = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv", "EnvPool")  # Stable-Baselines3, by how it steps environments

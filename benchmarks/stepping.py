@@ -18,7 +18,7 @@ from joyride.config.schema import Config
 from joyride.core.protocols import PolicyOutput
 from joyride.envs.batch import BatchMaker
 from joyride.envs.catalog import EnvironmentMaker, look_up
-from joyride.runtime.env_workers import EnvWorkers
+from joyride.runtime.stepping.env_workers import EnvWorkers
 
 ROLLOUT_STEPS = 128
 REPEATS = 15

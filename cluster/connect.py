@@ -16,8 +16,7 @@ import ray.cloudpickle
 
 from ..config.schema import Config
 from ..core.errors import InputError, RunError
-from ..core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus
-from ..runtime.variables import variables_set
+from ..core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus, variables_set
 from . import ray_compat
 from .cores import env_worker_count, local_actor_count, local_cores_of_each
 from .ray_watch import RayWatch

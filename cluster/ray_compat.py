@@ -11,7 +11,7 @@ from ray._private import ray_constants, services, state, utils, worker
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from ..runtime.variables import variables_set
+from ..core.machine import variables_set
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

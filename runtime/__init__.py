@@ -1,1 +1,1 @@
-"""Ray placement, the training loop, checkpoints and the run folder."""
+"""A run: from a command to a config and a folder, then the training loop and its workers."""

@@ -18,9 +18,9 @@ from ..core.sections import EvalConfig
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from ..monitor.status import Process
-from .evaluator_pool import EvaluatorPool, Job
-from .faults import Faults
 from .gpu_resources import gpu_share
+from .pools.evaluator_pool import EvaluatorPool, Job
+from .pools.supervisor import Faults
 from .roles import build_evaluator
 
 _SHORTEST_QUEUE = 8

@@ -27,15 +27,12 @@ from ..networks.encoders import refuse_recurrent_encoder
 from ..storage.run_folder import FolderTaken, new_run_id, read_status, resolve_paths
 from ..storage.run_info import run_info
 from . import limits, resuming
-from .closing_lines import closing_lines
-from .events import Callback
-from .faults import Faults
-from .notes import idle_hardware, notes
+from .messages import closing_lines, idle_hardware, notes, start_line
+from .pools.supervisor import Faults
 from .run import Run
 from .run_request import RunRequest
-from .signals import Interrupted, StopRequest
-from .start_line import start_line
-from .step_trial import step_trial
+from .signals import Callback, Interrupted, StopRequest
+from .stepping.step_trial import step_trial
 from .unsaved_constants import refuse_unsaved_constants
 
 

@@ -14,7 +14,7 @@ from ..core.errors import InputError, RunError
 from ..core.machine import format_bytes, free_shared_memory, usable_memory
 from ..core.spaces import Spaces, frame_bytes
 from ..storage.run_folder import RunFolder, resolve_paths
-from .shared_steps import shared_bytes, too_little_shared_memory
+from .stepping.shared_steps import shared_bytes, too_little_shared_memory
 
 BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
 _BYTES_PER_STEP = 64  # in a rollout, beside the frame

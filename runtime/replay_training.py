@@ -21,10 +21,10 @@ from ..replay.connection import ShardLost
 from ..replay.settings import ReplaySettings, estimate_bytes
 from ..storage.checkpoints import Checkpoints, NoneIntact
 from ..storage.saved_replay import ReplaySaver, saved_shards
-from .faults import Faults
-from .learners import Replicas
+from .pools.learners import Replicas
+from .pools.shards import Shards, lane_of
+from .pools.supervisor import Faults
 from .roles import sequence_layout
-from .shards import Shards, lane_of
 from .training import Learned
 
 _PING_AFTER_SECONDS = 3.0

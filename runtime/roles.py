@@ -39,7 +39,7 @@ from ..networks.kernels import accelerate
 from ..networks.normalization import add_reward_scaler
 from ..networks.resnet import hold_spectral_norms
 from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
-from .env_workers import EnvWorkers
+from .stepping.env_workers import EnvWorkers
 
 _GPU_EVALUATION_GROUP = 64  # episodes. On a CPU it is one, since a batch's other rows change the last bit of a pass.
 

@@ -24,17 +24,15 @@ from ..storage.checkpoints import Checkpoint
 from ..storage.model_file import Model
 from ..storage.run_folder import RunFolder
 from ..storage.run_info import run_info
-from .asynchronous import AsynchronousPool
 from .cpu_share import CpuShare
 from .evaluations import Evaluations
-from .events import Callback, Event, EventKind
-from .faults import Faults
 from .gpu_resources import require_memory_for_actors, require_memory_for_learner
 from .initial_weights import load_initial_weights
+from .pools.pacing import AsynchronousPool, SynchronousPool
+from .pools.supervisor import Faults
 from .replay_training import ReplayTraining
 from .roles import build_learner
-from .signals import StopRequest
-from .synchronous import SynchronousPool
+from .signals import Callback, Event, EventKind, StopRequest
 from .training import RolloutTraining, Training
 
 _LATEST_MODEL_SECONDS = 30

@@ -5,7 +5,9 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 _DUPLICATE_SECONDS = 0.1  # `make` and `timeout` forward a signal that the whole process group already got
 
@@ -51,3 +53,19 @@ class StopRequest:
             self._signal, self._since = number, time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._since > _DUPLICATE_SECONDS:
             raise KeyboardInterrupt
+
+
+EventKind: TypeAlias = Literal["progress", "evaluation", "checkpoint"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """`metrics` is a line of evaluations.jsonl for an evaluation, and otherwise the latest line of metrics.jsonl."""
+
+    kind: EventKind
+    agent_steps: int
+    metrics: Mapping[str, Any]
+    stop: Callable[[], None] = field(repr=False)  # the run saves, and returns its result, before another round
+
+
+Callback: TypeAlias = Callable[[Event], object]

@@ -14,7 +14,7 @@ from ..learner.context import Context
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.status import Process, ShardHealth
 from ..storage.checkpoints import Checkpoints
-from .learners import Replicas
+from .pools.learners import Replicas
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import numpy as np
 import joyride
 from joyride.actors.group import Group
 from joyride.actors.inference import Inference, Inputs
-from joyride.app.request import environment_of
 from joyride.config import presets
 from joyride.config.layers import Layer
 from joyride.core import seeds
 from joyride.core.protocols import PolicyContext, PolicyOutput
 from joyride.envs.catalog import EnvironmentMaker
+from joyride.runtime.request import environment_of
 
 QUIET = {"eval.every_steps": 0, "learner.threads": 1}
 SMALL_IMAGES = {"env.size": 10, "env.stack": 1, "net.encoder": "small", "net.hidden": 64}

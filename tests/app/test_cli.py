@@ -64,7 +64,7 @@ def test_bad_input_gets_one_line_and_status_2_before_ray_is_imported(launcher, t
         ("joyride.app.cli", "numpy torch ray gymnasium"),
         ("joyride.learner.rollout_learner, joyride.learner.replay_learner", "ray ale_py gymnasium"),
         ("joyride.replay.service", "ray torch"),
-        ("joyride.runtime.shards", "torch"),
+        ("joyride.runtime.pools.shards", "torch"),
         ("joyride.app.policy, joyride.app.api", "ray"),
     ],
 )

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from joyride import InputError
-from joyride.app import request
+from joyride.runtime import request
 
 TOML = "steps = 1e7\n[algo]\nlr = 1e-4\ndueling = true\n"
 YAML = "steps: 1e7\nalgo:\n  lr: 1e-4\n  dueling: True\n"

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from joyride import InputError
-from joyride.app import request, sweep_plan
+from joyride.app import sweep_plan
 from joyride.config import layers
 from joyride.config.files import read_assignments
+from joyride.runtime import request
 from joyride.storage.model_file import Model
 from tests.making import config_for, resume, train
 

@@ -8,11 +8,12 @@ import pytest
 import safetensors
 
 from joyride import InputError
-from joyride.app import cli_results, request
+from joyride.app import cli_results
 from joyride.config.files import read_assignments
 from joyride.config.layers import Layer
 from joyride.config.renamed import KEYS
 from joyride.envs.catalog import look_up
+from joyride.runtime import request
 from tests.making import SMALL_IMAGES, as_flags, resume, train
 
 # An environment, a preset, today's spellings and the earlier ones.

@@ -8,10 +8,11 @@ from PIL import Image
 
 import joyride
 from joyride import InputError
-from joyride.app import models, request
+from joyride.app import models
 from joyride.app.export import export_onnx
 from joyride.config.presets import presets
 from joyride.core.reference_scores import has_reference, reference_scores
+from joyride.runtime import request
 from tests.environments.test_atari import PLAIN, goes_on_identically
 from tests.making import config_for, environment, resume, train
 from tests.monitor.test_report import compared, saved

@@ -17,8 +17,8 @@ from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.config import EnvConfig
 from joyride.envs.raw_spaces import describe
 from joyride.networks.kernels.background import encode_against_background
+from joyride.runtime.messages import reading_warnings
 from joyride.runtime.roles import build_network
-from joyride.runtime.start_line import reading_warnings
 from tests.environments import grids
 from tests.making import QUIET, SMALL_Q, config_for, spaces_of, train
 from tests.processes import ROOT

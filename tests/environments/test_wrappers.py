@@ -7,10 +7,11 @@ from PIL import Image
 
 import joyride
 from joyride import InputError
-from joyride.app import request, sweep_plan
+from joyride.app import sweep_plan
 from joyride.app.passed_code import with_custom_code
 from joyride.config import layers
 from joyride.config.files import read_assignments
+from joyride.runtime import request
 from tests.environments.configurable import Corridor, affine, per_step
 from tests.making import always, config_for, group_of, lines, resume, train
 

@@ -16,7 +16,7 @@ import joyride
 from joyride.core import files
 from joyride.replay.client import Replay
 from joyride.replay.connection import ShardLost
-from joyride.runtime.shards import Shards
+from joyride.runtime.pools.shards import Shards
 from joyride.storage import checkpoints
 from joyride.storage.run_folder import RunFolder, read_status
 from tests.making import SMALL_Q, resume, status_of, train

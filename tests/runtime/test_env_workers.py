@@ -20,8 +20,9 @@ from joyride.core import machine
 from joyride.core.protocols import PolicyOutput
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.environment import EnvironmentFailure
-from joyride.runtime import limits, step_trial
-from joyride.runtime.env_workers import EnvWorkers
+from joyride.runtime import limits
+from joyride.runtime.stepping import step_trial
+from joyride.runtime.stepping.env_workers import EnvWorkers
 from tests.making import QUIET, SMALL_Q, always, as_flags, config_for, lines, resume, status_of, train
 from tests.processes import wait_until
 

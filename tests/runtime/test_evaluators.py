@@ -9,9 +9,9 @@ import joyride
 from joyride.app import models
 from joyride.cluster.workers import InProcess, WorkerLost
 from joyride.envs.catalog import EnvironmentMaker
-from joyride.runtime import evaluator_pool
-from joyride.runtime.evaluator_pool import EvaluatorPool, Job
-from joyride.runtime.faults import Faults
+from joyride.runtime.pools import evaluator_pool
+from joyride.runtime.pools.evaluator_pool import EvaluatorPool, Job
+from joyride.runtime.pools.supervisor import Faults
 from joyride.runtime.roles import build_evaluator, build_learner
 from tests.making import config_for, lines, train
 

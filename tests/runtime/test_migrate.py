@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from joyride.app import request
 from joyride.core import codec
+from joyride.runtime import request
 from joyride.storage import migrate
 from joyride.storage.model_file import Model
 from joyride.storage.run_folder import RunFolder

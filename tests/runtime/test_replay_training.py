@@ -12,7 +12,7 @@ from joyride.core.spaces import Spaces
 from joyride.replay.service import serve
 from joyride.replay.shard import Shard
 from joyride.replay.sink import ShardedSink
-from joyride.runtime.faults import Faults
+from joyride.runtime.pools.supervisor import Faults
 from joyride.runtime.replay_training import ReplayTraining
 from joyride.runtime.roles import build_learner
 from joyride.runtime.run import Run

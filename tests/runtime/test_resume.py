@@ -8,8 +8,8 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from joyride import InputError, RunError
-from joyride.app import request
 from joyride.config import presets
+from joyride.runtime import request
 from joyride.storage.migrate import FORMAT_VERSION
 from tests.making import SMALL_Q, config_for, lines, resume, status_of, train, training_scores
 from tests.runtime import kernel_watch

@@ -1,19 +1,88 @@
 """Start-up warnings about settings that are valid but may not be what the user meant."""
 
+import contextlib
 import os
+import shlex
 from collections.abc import Iterator
 
+import numpy as np
 import torch
+from torch import nn
 
 from ..actors.gpu import runs_on_gpu
 from ..cluster.cores import learner_cores
 from ..config.schema import Config
 from ..core import machine
-from ..core.algorithm import SequenceSpec
+from ..core.algorithm import Algorithm, SequenceSpec
+from ..core.sections import NetConfig
+from ..envs.catalog import EnvironmentMaker
+from ..envs.environment import EnvironmentFailure
+from ..envs.gym_environment import GymEnvironment
+from ..envs.trials import random_action
+from ..networks.torso import Torso
 from ..storage.run_folder import read_status
 from .roles import build_network, example_policy
 from .run import Run
-from .start_line import mask_warnings, reading_warnings
+
+_DARK = 16  # grey levels
+_TRIAL_STEPS = 20
+
+
+def start_line(environments: EnvironmentMaker, net: NetConfig, network: nn.Module) -> str:
+    what = type(network).__name__
+    if any(isinstance(module, Torso) for module in network.modules()):
+        what = f"{net.encoder} encoder, hidden {[*net.hidden, *net.stream_hidden]}"
+        what += f", LSTM of {net.recurrent_size}" if net.recurrent else ""
+    size = sum(parameter.numel() for parameter in network.parameters())
+    return f"{environments.adapter.summary()}; network: {what}, {size:,} parameters"
+
+
+def reading_warnings(environments: EnvironmentMaker) -> Iterator[str]:
+    """Boards of small codes are often declared as 0 to 255, so only their frames tell them from images."""
+    env = environments.config
+    if env.kind not in ("image", "mixed") or env.is_grid:
+        return
+    with contextlib.suppress(EnvironmentFailure):  # left for training to report
+        if (brightest := _brightest(environments)) < _DARK:
+            yield (
+                f"the first images of {env.id} are nearly black at env.size, with no value above {brightest} of 255; "
+                "if they hold codes, which resizing erases, use env.observation=grid and give the space its true bounds"
+            )
+
+
+def mask_warnings(environments: EnvironmentMaker, algo: Algorithm) -> Iterator[str]:
+    env = environments.config
+    if env.action_mask and "env.action_mask" not in algo.options():
+        yield (
+            f"{algo.name} does not list env.action_mask among its options, so its update may learn from the values of "
+            "forbidden actions; joyride.masked rules them out"
+        )
+    if env.action_mask or not environments.traits.runs_user_code or env.actions != "discrete":
+        return
+    with (
+        contextlib.suppress(EnvironmentFailure),
+        contextlib.closing(environments.make(np.random.default_rng(0))) as trial,
+    ):
+        trial.reset()
+        if isinstance(trial, GymEnvironment) and (mask := trial.first_mask()):
+            yield f"{env.id} offers an action mask in {mask.source}; env.action_mask=true obeys it"
+
+
+def _brightest(environments: EnvironmentMaker) -> int:
+    """The highest pixel at the start of an episode, or the first that is not dark."""
+    spaces, rng = environments.spaces, np.random.default_rng(0)
+    with contextlib.closing(environments.make(np.random.default_rng(0))) as environment:
+        frame = environment.reset()
+        brightest = frame.ravel()[: spaces.image_bytes].max()
+        for action in spaces.zero_actions(_TRIAL_STEPS).tolist():
+            if brightest >= _DARK:
+                break
+            step = environment.step(random_action(rng, spaces, frame) if spaces.masked else action)
+            frame = step.frame
+            brightest = max(brightest, frame.ravel()[: spaces.image_bytes].max())
+            if step.terminated or step.truncated:
+                break
+    return int(brightest)
 
 
 def notes(run: Run) -> Iterator[str]:
@@ -83,3 +152,19 @@ def _has_gpu_policy(run: Run) -> bool:
 def _has_unusable_gpu() -> bool:
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return machine.has_nvidia_driver() and not is_hidden and not torch.cuda.is_available()
+
+
+def closing_lines(run: Run) -> str:
+    status, folder = run.status(), run.folder
+    score = "no training score" if status.score_last20 is None else f"{status.score_last20:,.2f} in the last episodes"
+    settings, fresh_score = run.config.eval, run.evaluations.fresh_score
+    has_best = folder.best_model.exists() and (settings.every_steps or settings.best_by == "training")
+    model = folder.best_model if has_best else folder.final_model
+    if settings.every_steps and fresh_score is not None:
+        score += f", {fresh_score:,.2f} for the best model on fresh episodes"
+    command = "eval" if run.is_trained else "resume"
+    return (
+        f"result: {score}, after {status.agent_steps:,} steps\n"
+        f"model:  {folder.name / model.name}\n"
+        f"next:   joyride {command} {shlex.quote(str(folder.name))}"
+    )

@@ -12,13 +12,13 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..envs.catalog import Entry, check_playable, look_up
-from ..runtime.run_request import RunRequest
 from ..storage.model_file import Model
 from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from .action_heads import default_heads
 from .default_folder import Choice, DefaultFolder, command_of
+from .run_request import RunRequest
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
 _SHAPING = ("env.kwargs", "env.wrappers")

@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from ..cluster.cores import env_worker_count, local_actor_count, local_cores_of_each
-from ..config.schema import Config
-from ..core.errors import InputError, RunError
-from ..core.machine import usable_cpus
-from ..envs.catalog import EnvironmentMaker
+from ...cluster.cores import env_worker_count, local_actor_count, local_cores_of_each
+from ...config.schema import Config
+from ...core.errors import InputError, RunError
+from ...core.machine import usable_cpus
+from ...envs.catalog import EnvironmentMaker
+from ..limits import has_shared_memory
+from ..pools.supervisor import MAX_TIMEOUT_SECONDS
 from .env_workers import EnvWorkers
-from .faults import MAX_TIMEOUT_SECONDS
-from .limits import has_shared_memory
 
 
 @contextlib.contextmanager

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core import user_code
-from ..core.errors import InputError, RunError
-from ..core.experience import Info
-from ..core.machine import keep_freed_memory
-from ..envs.batch import EnvBatch
-from ..envs.catalog import EnvironmentMaker
-from ..storage.code_capture import UserCode
+from ...core import user_code
+from ...core.errors import InputError, RunError
+from ...core.experience import Info
+from ...core.machine import keep_freed_memory
+from ...envs.batch import EnvBatch
+from ...envs.catalog import EnvironmentMaker
+from ...storage.code_capture import UserCode
 from .shared_steps import SharedSteps
 
 

@@ -14,13 +14,13 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
-from ..cluster.workers import WorkerLost
-from .faults import MAX_TIMEOUT_SECONDS, START_UP_FACTOR
+from ...cluster.workers import WorkerLost
+from ..pools.supervisor import MAX_TIMEOUT_SECONDS, START_UP_FACTOR
 
 # Unlike multiprocessing's start methods, this neither runs the user's script again nor copies a process with threads.
 _PROGRAM = (
     "import sys; descriptor = int(sys.argv[1]); sys.path[:] = sys.argv[2:]; del sys.argv[1:]; "
-    "from joyride.runtime.env_worker_main import main; main(descriptor)"
+    "from joyride.runtime.stepping.env_worker_main import main; main(descriptor)"
 )
 _MAX_UNANSWERED = 64  # so few steps fit in a socket's buffer, and the two sides never both wait to write
 _EXIT_SECONDS = 1.0

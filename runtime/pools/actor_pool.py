@@ -10,20 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..cluster.workers import Call, Host, RayDied, Worker, WorkerLost
-from ..config.schema import Config
-from ..core.chunks import Sink
-from ..core.errors import RunError
-from ..core.experience import GroupResult, State, Weights
-from ..core.journal import Journal
-from ..envs.catalog import EnvironmentMaker
-from ..envs.environment import EnvironmentFailure
-from ..monitor.status import ActorStats, Process
-from .env_worker import EnvWorkerLost
-from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
-from .gpu_resources import gpu_share
-from .roles import build_actor
+from ...cluster.workers import Call, Host, RayDied, Worker, WorkerLost
+from ...config.schema import Config
+from ...core.chunks import Sink
+from ...core.errors import RunError
+from ...core.experience import GroupResult, State, Weights
+from ...core.journal import Journal
+from ...envs.catalog import EnvironmentMaker
+from ...envs.environment import EnvironmentFailure
+from ...monitor.status import ActorStats, Process
+from ..gpu_resources import gpu_share
+from ..roles import build_actor
+from ..stepping.env_worker import EnvWorkerLost
 from .shards import lane_of
+from .supervisor import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
 
 _GROWTH_CHECK_SECONDS = 2.0
 _CLOSE_TICK_SECONDS = 0.2

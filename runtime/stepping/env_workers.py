@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from ..core import user_code
-from ..core.errors import InputError, RunError
-from ..core.experience import Info, State
-from ..core.spaces import Array
-from ..envs.batch import EnvBatch, Steps
-from ..envs.catalog import EnvironmentMaker
-from ..storage.code_capture import UserCode
+from ...core import user_code
+from ...core.errors import InputError, RunError
+from ...core.experience import Info, State
+from ...core.spaces import Array
+from ...envs.batch import EnvBatch, Steps
+from ...envs.catalog import EnvironmentMaker
+from ...storage.code_capture import UserCode
+from ..pools.supervisor import CLOSE_SECONDS
 from .env_worker import Answer, EnvWorker
-from .faults import CLOSE_SECONDS
 from .shared_steps import SharedSteps, shared_file
 
 # It leads the processes' group, which keeps Ctrl-C from them. It kills the group, with whatever the environments have

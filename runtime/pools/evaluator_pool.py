@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..actors.evaluation import Evaluator, Played
-from ..cluster.workers import Call, Host, Worker, WorkerLost, wait_for
-from ..core.errors import InputError, RunError
-from ..core.experience import Episode, Weights
-from ..envs.batch import Traits
-from ..envs.environment import EnvironmentFailure
-from ..monitor.status import Process
-from .faults import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
+from ...actors.evaluation import Evaluator, Played
+from ...cluster.workers import Call, Host, Worker, WorkerLost, wait_for
+from ...core.errors import InputError, RunError
+from ...core.experience import Episode, Weights
+from ...envs.batch import Traits
+from ...envs.environment import EnvironmentFailure
+from ...monitor.status import Process
+from .supervisor import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
 
 SLICE_SECONDS = 2.0
 _TICK_SECONDS = 0.2

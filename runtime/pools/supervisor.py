@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from .. import envs
-from ..cluster.workers import Host
-from ..core.errors import RunError
-from ..core.sections import LayoutConfig
-from ..envs.environment import EnvironmentFailure
+from ... import envs
+from ...cluster.workers import Host
+from ...core.errors import RunError
+from ...core.sections import LayoutConfig
+from ...envs.environment import EnvironmentFailure
 
 CLOSE_SECONDS = 20  # for one environment
 CRASHES_TO_BLAME_THE_EPISODE = 3  # in a row; fewer may well be the machine's doing

@@ -15,19 +15,19 @@ import torch.distributed as distributed
 from torch._C._distributed_c10d import FileStore, Store, TCPStore  # torch.distributed hides them from mypy
 from torch.distributed.distributed_c10d import _abort_process_group
 
-from ..cluster.workers import Call, Host, Worker, WorkerLost, wait_for, wait_for_all
-from ..config.schema import Config
-from ..core.errors import InputError
-from ..core.experience import PackedRollout, Rollout, State
-from ..core.spaces import Spaces
-from ..learner.data_parallel import LearnerLost, communicating
-from ..learner.device import Device
-from ..learner.replay_learner import ReplayLearner
-from ..learner.rollout_learner import RolloutLearner
-from ..monitor.status import Process
-from .faults import MAX_TIMEOUT_SECONDS
-from .roles import build_learner
-from .variables import variables_set
+from ...cluster.workers import Call, Host, Worker, WorkerLost, wait_for, wait_for_all
+from ...config.schema import Config
+from ...core.errors import InputError
+from ...core.experience import PackedRollout, Rollout, State
+from ...core.machine import variables_set
+from ...core.spaces import Spaces
+from ...learner.data_parallel import LearnerLost, communicating
+from ...learner.device import Device
+from ...learner.replay_learner import ReplayLearner
+from ...learner.rollout_learner import RolloutLearner
+from ...monitor.status import Process
+from ..roles import build_learner
+from .supervisor import MAX_TIMEOUT_SECONDS
 
 _TIMEOUT_FACTOR = 4  # times layout.actor_timeout_seconds
 _LEAVE_SECONDS = 5

@@ -11,20 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..cluster.workers import Host, Worker, WorkerLost, wait_for
-from ..config.schema import Config
-from ..core.chunks import Chunk, Sink
-from ..core.errors import InputError, RunError
-from ..core.sections import LayoutConfig
-from ..monitor.status import Process
-from ..replay.client import Replay
-from ..replay.connection import Connection, Endpoint, ShardLost, connect
-from ..replay.sampler import Rows, Sampler
-from ..replay.service import serve
-from ..replay.settings import ReplaySettings
-from ..replay.shard import Shard
-from ..replay.shard_set import ShardSet
-from ..replay.sink import ShardedSink
+from ...cluster.workers import Host, Worker, WorkerLost, wait_for
+from ...config.schema import Config
+from ...core.chunks import Chunk, Sink
+from ...core.errors import InputError, RunError
+from ...core.sections import LayoutConfig
+from ...monitor.status import Process
+from ...replay.client import Replay
+from ...replay.connection import Connection, Endpoint, ShardLost, connect
+from ...replay.sampler import Rows, Sampler
+from ...replay.service import serve
+from ...replay.settings import ReplaySettings
+from ...replay.shard import Shard
+from ...replay.shard_set import ShardSet
+from ...replay.sink import ShardedSink
 
 TOKEN_VARIABLE = "JOYRIDE_REPLAY_TOKEN"
 _START_SECONDS = 60

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ..core.errors import InputError
-from ..core.experience import Info
-from ..core.machine import SHARED_MEMORY, SHARED_MEMORY_FIX, format_bytes, free_shared_memory
-from ..core.spaces import Array, Spaces
-from ..envs.batch import Steps
+from ...core.errors import InputError
+from ...core.experience import Info
+from ...core.machine import SHARED_MEMORY, SHARED_MEMORY_FIX, format_bytes, free_shared_memory
+from ...core.spaces import Array, Spaces
+from ...envs.batch import Steps
 
 _CACHE_LINE_BYTES = 64
 

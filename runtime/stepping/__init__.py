@@ -1,0 +1,1 @@
+"""Stepping processes, over which an actor spreads its environments through shared memory."""
