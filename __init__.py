@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from .app.api import Result, resume, train
     from .app.api_results import curves, evaluate, load, play, record, report
     from .app.api_sweep import sweep
-    from .app.policy import Policy
     from .core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpec
     from .core.errors import InputError, RunError
     from .core.protocols import (
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from .core.schedules import Schedule
     from .core.sections import NetConfig
     from .core.spaces import Spaces
+    from .models.policy import Policy
     from .networks.observations import masked
     from .networks.torso import Torso
     from .runtime.signals import Event

@@ -7,24 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import InputError, warn
 from ..core.spaces import Array
-from ..monitor.report_options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
+from ..models.evaluate import Trial, open_model
 from ..monitor.status import RunInfo, ScoreKind
+from ..reports.options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from ..storage.run_info import run_info
 from ..storage.saved_logs import read_curves
-from .models import Trial, open_model
 from .passed_code import with_environment
 
 if TYPE_CHECKING:
-    from .policy import Policy
+    from ..models.policy import Policy
 
 
 def load(path: str | Path, *, allow_import: bool = False) -> "Policy":
     """The policy in a model file, a run folder or a checkpoint. Needs no Ray and no GPU."""
     model = open_model(Path(path), allow_import, to_play=False)
 
-    from .policy import Policy
+    from ..models.policy import Policy
 
     return Policy(model)
 
@@ -53,7 +53,7 @@ def play(
     allow_import: bool = False,
 ) -> Path:
     """Records an episode as a video, and returns the file."""
-    from .play import record_video
+    from ..models.evaluate import record_video
 
     if max_steps is not None and max_steps < 1:
         raise InputError(f"max_steps should be at least 1, not {max_steps}")
@@ -73,7 +73,7 @@ def record(
     allow_import: bool = False,
 ) -> dict[str, Any]:
     """Writes the episodes that `evaluate` runs as a Minari dataset, and returns what `evaluate` does."""
-    from .dataset import record_dataset
+    from ..models.dataset import record_dataset
 
     return record_dataset(_trial(path, allow_import, seed, episodes, env, settings, greedy), Path(out))
 
@@ -93,7 +93,7 @@ def report(
     width: float = FULL_WIDTH,
 ) -> list[Path]:
     """Compares runs on one page, and returns the files written."""
-    from ..monitor.report import write_report
+    from ..reports.report import write_report
 
     if score not in ("training", "evaluation"):
         raise InputError(f"score should be 'training' or 'evaluation', not {score!r}")

@@ -9,10 +9,10 @@ from ..core import user_code
 from ..core.errors import InputError, RunError
 from ..runtime import request
 from ..storage.run_folder import read_status
-from . import sweep_plan
+from ..sweeps import plan
+from ..sweeps.queue import sweep as run_sweep
 from .api import Result, as_files
 from .passed_code import with_custom_code, with_environment
-from .sweep import sweep as run_sweep
 
 
 def sweep(
@@ -55,11 +55,11 @@ def sweep(
             "a sweep's environments share their keywords; to vary one, use grid={'env.kwargs.NAME': [...]}"
         )
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
-    runs = sweep_plan.plan(
+    runs = plan.plan(
         names,
-        sweep_plan.split([preset] if isinstance(preset, str) else preset),
+        plan.split([preset] if isinstance(preset, str) else preset),
         grid or {},
-        sweep_plan.read_seeds(str(seeds)) if isinstance(seeds, int | str) else seeds,
+        plan.read_seeds(str(seeds)) if isinstance(seeds, int | str) else seeds,
         Path(out),
         as_files(config),
         with_custom_code(settings, encoder, loss),

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ..monitor.report_options import FULL_WIDTH, Axis, BandKind
+from ..reports.options import FULL_WIDTH, Axis, BandKind
 from .cli_options import (
     ActorDevice,
     Address,
@@ -46,7 +46,7 @@ def evaluate(
     """Evaluate a run, a model or a checkpoint."""
     from ..config.files import read_assignments
     from ..core.machine import usable_cpus
-    from .models import Trial
+    from ..models.evaluate import Trial
 
     with prints_to_stderr():
         trial = Trial.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
@@ -71,8 +71,8 @@ def record(
 ) -> None:
     """Write episodes as a Minari dataset."""
     from ..config.files import read_assignments
-    from .dataset import record_dataset
-    from .models import Trial
+    from ..models.dataset import record_dataset
+    from ..models.evaluate import Trial
 
     trial = Trial.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
     _print_summary(record_dataset(trial, out))
@@ -99,8 +99,7 @@ def play(
     allow_import: AllowImport = False,
 ) -> None:
     """Record an episode as a video."""
-    from .models import Trial
-    from .play import record_video
+    from ..models.evaluate import Trial, record_video
 
     print(f"wrote {out}: {record_video(Trial.of(path, allow_import, seed), out, explain, max_steps)}")
 
@@ -111,11 +110,11 @@ def export(
     allow_import: AllowImport = False,
 ) -> None:
     """Write a model as ONNX."""
-    from . import models
+    from ..models import evaluate
 
-    model = models.open_model(path, allow_import, to_play=False)
+    model = evaluate.open_model(path, allow_import, to_play=False)
 
-    from .export import export_onnx
+    from ..models.export import export_onnx
 
     export_onnx(model, onnx)
     print(f"wrote {onnx}")
@@ -149,8 +148,8 @@ def sweep(
     """Train every combination of environments, presets, settings and seeds. Run it again to resume or extend it."""
     from ..config.files import read_assignments
     from ..runtime import request
-    from .sweep import sweep as run_sweep
-    from .sweep_plan import plan, read_grid, read_seeds, split
+    from ..sweeps.plan import plan, read_grid, read_seeds, split
+    from ..sweeps.queue import sweep as run_sweep
 
     flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
     flags |= request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port).flags()

@@ -10,9 +10,9 @@ from joyride import InputError
 from joyride.actors.inference import Inference
 from joyride.algorithms.policies import Sampling
 from joyride.algorithms.pqn import ValueRecording
-from joyride.app import models
 from joyride.config import files, layers, presets
 from joyride.core.spaces import Spaces
+from joyride.models import evaluate
 from joyride.networks.normalization import add_reward_scaler, reward_scaler
 from joyride.networks.weights import export_weights, load_weights
 from joyride.replay.client import Replay
@@ -57,7 +57,7 @@ def test_a_setting_of_none_stays_none_in_a_resume_and_in_a_model(tmp_path):
     given = {"algo.tau": None, "algo.window": [None, 3], "algo.pacing": "free", "algo.batch_envs": None}
     train(tmp_path, "CartPole-v1", None, named("Opinionated") | given | {"env.group_size": 2}, steps=16)
     resume(tmp_path, steps=32)
-    for config in RunFolder(tmp_path).stored_config(), models.open_model(tmp_path, True, False).config:
+    for config in RunFolder(tmp_path).stored_config(), evaluate.open_model(tmp_path, True, False).config:
         assert (config.algo.tau, config.algo.window, config.algo.batch_envs) == (None, (None, 3), None)
 
 

@@ -9,13 +9,13 @@ from torch import nn
 
 import joyride
 from joyride import InputError
-from joyride.app import sweep_plan
 from joyride.core.protocols import Progress, TransitionBatch
 from joyride.core.spaces import Spaces
 from joyride.networks.weights import export_weights
 from joyride.runtime.roles import build_learner
 from joyride.storage.model_file import Model
 from joyride.storage.run_folder import RunFolder
+from joyride.sweeps import plan
 from tests.making import SMALL_IMAGES, SMALL_Q, config_for, lines, resume, train
 
 HERE = "tests.algorithms.test_methods"
@@ -172,8 +172,8 @@ def test_remote_actors_and_a_second_learner_learn_the_same(tmp_path, preset):
 
 
 def test_a_table_in_a_grid_is_one_value(tmp_path):
-    grid = sweep_plan.read_grid(["algo.loss_kwargs={a=1,b=2},{a=3,b=4},{b=5},{}"])
-    runs = sweep_plan.plan(["CartPole-v1"], [], grid, [0], tmp_path, [], {"algo.custom_loss": f"{HERE}:Decoder"}, {})
+    grid = plan.read_grid(["algo.loss_kwargs={a=1,b=2},{a=3,b=4},{b=5},{}"])
+    runs = plan.plan(["CartPole-v1"], [], grid, [0], tmp_path, [], {"algo.custom_loss": f"{HERE}:Decoder"}, {})
     assert [run.config.algo.loss_kwargs for run in runs] == [{"a": 1, "b": 2}, {"a": 3, "b": 4}, {"b": 5}, {}]
 
 

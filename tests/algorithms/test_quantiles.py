@@ -147,7 +147,7 @@ TINY |= {"algo.steps_per_update": 8, "replay.capacity": 100, "replay.warmup_step
 )
 def test_onnx_gives_what_the_loaded_policy_does(tmp_path, preset, env, given):
     onnxruntime = pytest.importorskip("onnxruntime")
-    from joyride.app.export import export_onnx
+    from joyride.models.export import export_onnx
 
     resnet = {"net.resnet_channels": 4, "net.resnet_pool": 3} if preset == "btr" else {}
     train(tmp_path, env, preset, TINY | given | resnet, steps=48)

@@ -10,10 +10,10 @@ import torch
 
 import joyride
 from joyride.algorithms.pqn import PQN
-from joyride.app.export import export_onnx
 from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.learner.sequence_rollout import SequenceRollout
+from joyride.models.export import export_onnx
 from joyride.runtime.roles import build_actor, build_learner
 from joyride.storage.model_file import Model
 from tests.algorithms.slow_networks import linear, lstm, relu

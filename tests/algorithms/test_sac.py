@@ -10,9 +10,9 @@ import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import joyride
-from joyride.app.export import export_onnx
 from joyride.core.protocols import Progress
 from joyride.core.spaces import Spaces
+from joyride.models.export import export_onnx
 from joyride.runtime.roles import build_learner
 from joyride.storage.model_file import Model
 from tests.making import config_for, train

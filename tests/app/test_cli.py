@@ -65,7 +65,7 @@ def test_bad_input_gets_one_line_and_status_2_before_ray_is_imported(launcher, t
         ("joyride.learner.rollout_learner, joyride.learner.replay_learner", "ray ale_py gymnasium"),
         ("joyride.replay.service", "ray torch"),
         ("joyride.runtime.pools.shards", "torch"),
-        ("joyride.app.policy, joyride.app.api", "ray"),
+        ("joyride.models.policy, joyride.app.api", "ray"),
     ],
 )
 def test_imports_are_light(module, absent):

@@ -18,11 +18,11 @@ import pytest
 
 import joyride
 from joyride.app import api
-from joyride.app.sweep import sweep
 from joyride.config import presets
 from joyride.core.errors import StateLost
 from joyride.runtime import request
 from joyride.runtime.run import Run
+from joyride.sweeps.queue import sweep
 from tests.app.test_sweep import planned
 from tests.making import QUIET, lines, status_of
 

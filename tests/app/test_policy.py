@@ -7,7 +7,7 @@ import pytest
 
 import joyride
 from joyride import InputError
-from joyride.app.export import export_onnx
+from joyride.models.export import export_onnx
 from joyride.storage.model_file import Model
 from tests.environments import choosing
 from tests.making import train

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from joyride import InputError
-from joyride.app.sweep_plan import plan, read_grid, read_seeds, split
 from joyride.config.files import read_assignments
+from joyride.sweeps.plan import plan, read_grid, read_seeds, split
 from tests.making import status_of, train
 from tests.processes import wait_until
 

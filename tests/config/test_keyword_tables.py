@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from joyride import InputError
-from joyride.app import sweep_plan
 from joyride.config import layers
 from joyride.config.files import read_assignments
 from joyride.runtime import request
 from joyride.storage.model_file import Model
+from joyride.sweeps import plan
 from tests.making import config_for, resume, train
 
 ANY = "tests.environments.configurable:with_any_keywords"
@@ -92,8 +92,8 @@ def test_what_cannot_be_stored_is_refused(given, message):
 
 
 def test_a_grid_names_its_runs_by_their_keywords(tmp_path):
-    grid = sweep_plan.read_grid(["env.kwargs.a=1,2", "env.kwargs.b={c=true}"])
-    runs = sweep_plan.plan([ANY], [], grid, [0], tmp_path, [], {"env.kwargs.d": "x"}, {})
+    grid = plan.read_grid(["env.kwargs.a=1,2", "env.kwargs.b={c=true}"])
+    runs = plan.plan([ANY], [], grid, [0], tmp_path, [], {"env.kwargs.d": "x"}, {})
     assert [run.config.env.kwargs for run in runs] == [{"a": a, "b": {"c": True}, "d": "x"} for a in (1, 2)]
     assert "env.kwargs.a=2-env.kwargs.b.c=true" in runs[1].folder.name.lower()
 

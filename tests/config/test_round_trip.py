@@ -6,10 +6,10 @@ import pytest
 import yaml
 
 from joyride import InputError
-from joyride.app import sweep_plan
 from joyride.config import layers
 from joyride.config.files import read_assignments, read_file
 from joyride.config.layers import Layer
+from joyride.sweeps import plan
 from tests.making import config_for, train
 
 PIECES = [
@@ -97,7 +97,7 @@ def test_set_keeps_every_character(key, text, value):
 
 
 def test_a_grid_splits_only_between_values():
-    assert sweep_plan.read_grid(["""key="a,b",'[',it's,[1,2],he's"""]) == {"key": ["a,b", "[", "it's", [1, 2], "he's"]}
+    assert plan.read_grid(["""key="a,b",'[',it's,[1,2],he's"""]) == {"key": ["a,b", "[", "it's", [1, 2], "he's"]}
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_grid_splits_only_between_values():
 )
 def test_a_huge_sweep_is_refused_before_it_is_listed(tmp_path, grid, seeds):
     with pytest.raises(InputError, match="more than 10,000 runs"):
-        sweep_plan.plan(["CartPole-v1"], [], grid, seeds, tmp_path, [], {}, {})
+        plan.plan(["CartPole-v1"], [], grid, seeds, tmp_path, [], {}, {})
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from joyride.core import codec
 from joyride.core.experience import Episode
 from joyride.envs.info import logged_info
 from joyride.monitor.episode_stats import EpisodeStats
-from joyride.monitor.report import write_report
-from joyride.monitor.saved_runs import load_runs
+from joyride.reports.report import write_report
+from joyride.reports.saved_runs import load_runs
 from tests.environments.configurable import ODD_KEY
 from tests.making import always, config_for, group_of, lines, resume, train
 from tests.monitor.test_report import Page, read_info

@@ -7,11 +7,11 @@ from PIL import Image
 
 import joyride
 from joyride import InputError
-from joyride.app import sweep_plan
 from joyride.app.passed_code import with_custom_code
 from joyride.config import layers
 from joyride.config.files import read_assignments
 from joyride.runtime import request
+from joyride.sweeps import plan
 from tests.environments.configurable import Corridor, affine, per_step
 from tests.making import always, config_for, group_of, lines, resume, train
 
@@ -79,7 +79,7 @@ def test_bad_input_names_its_cause(tmp_path, env, flags, message):
 def test_a_sweep_inspects_the_spaces_of_each_point(tmp_path):
     flat = "gymnasium.wrappers:FlattenObservation"
     grid = [f'env.wrappers=["{IMAGE_ONLY}"],["{IMAGE_ONLY}","{flat}"]', "env.kwargs={size=5,max_steps=9},{size=6}"]
-    runs = sweep_plan.plan([MINIGRID], [], sweep_plan.read_grid(grid), [0], tmp_path, [], {}, {})
+    runs = plan.plan([MINIGRID], [], plan.read_grid(grid), [0], tmp_path, [], {}, {})
     assert [(run.config.preset, run.config.env.kwargs) for run in runs] == [
         (preset, kwargs)
         for preset in ("ppo-grid", "ppo-vector")

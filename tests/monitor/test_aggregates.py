@@ -3,7 +3,7 @@ import pytest
 from rliable import library, metrics
 
 from joyride.core.reference_scores import ATARI5, reference_scores, suites
-from joyride.monitor.aggregates import estimates, performance_profile, probability_of_improvement
+from joyride.reports.aggregates import estimates, performance_profile, probability_of_improvement
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (4, 6)])

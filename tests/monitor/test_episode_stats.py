@@ -6,7 +6,7 @@ from joyride.core.experience import Episode
 from joyride.monitor.display import sparkline
 from joyride.monitor.episode_stats import EpisodeStats
 from joyride.monitor.recorder import Recorder
-from joyride.monitor.run_curves import RunCurves
+from joyride.reports.run_curves import RunCurves
 from joyride.storage.run_info import run_info
 from tests.making import config_for
 

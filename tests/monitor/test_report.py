@@ -7,10 +7,10 @@ import pytest
 
 from joyride import InputError
 from joyride.config import layers
-from joyride.monitor.bands import band
-from joyride.monitor.comparison import Comparison
-from joyride.monitor.report import write_report
-from joyride.monitor.saved_runs import load_runs
+from joyride.reports.bands import band
+from joyride.reports.comparison import Comparison
+from joyride.reports.report import write_report
+from joyride.reports.saved_runs import load_runs
 from joyride.storage.run_folder import RunFolder
 from joyride.storage.run_info import run_info
 from tests.making import config_for

@@ -8,13 +8,13 @@ from typer.testing import CliRunner
 
 import joyride
 from joyride.app.cli import app
-from joyride.monitor import figures, protocol
-from joyride.monitor.bands import band, student_t
-from joyride.monitor.figure_style import add_legend, new_figure, rendered, styles
-from joyride.monitor.published_comparison import matches
-from joyride.monitor.report_options import ReportOptions
-from joyride.monitor.saved_runs import load_runs
-from joyride.monitor.variants import labelled
+from joyride.reports import figures, protocol
+from joyride.reports.bands import band, student_t
+from joyride.reports.figure_style import add_legend, new_figure, rendered, styles
+from joyride.reports.options import ReportOptions
+from joyride.reports.published_comparison import matches
+from joyride.reports.saved_runs import load_runs
+from joyride.reports.variants import labelled
 from tests.monitor.test_report import Page, compared, read_info, saved
 
 LABEL = "=_a $\\frac$ <b>"

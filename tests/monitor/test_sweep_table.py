@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from joyride.monitor.run_names import shortened
-from joyride.monitor.sweep_table import Row, SweepTable
+from joyride.sweeps.table import Row, SweepTable, shortened
 
 NAMES = [
     f"CartPole-v1-ppo-vector-algo.entropy_weight={weight}-algo.lr={rate}-seed{seed}"

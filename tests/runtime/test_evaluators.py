@@ -6,9 +6,9 @@ import json
 import pytest
 
 import joyride
-from joyride.app import models
 from joyride.cluster.workers import InProcess, WorkerLost
 from joyride.envs.catalog import EnvironmentMaker
+from joyride.models import evaluate
 from joyride.runtime.pools import evaluator_pool
 from joyride.runtime.pools.evaluator_pool import EvaluatorPool, Job
 from joyride.runtime.pools.supervisor import Faults
@@ -90,8 +90,8 @@ def test_evaluators_on_ray_give_the_scores_of_one_process_in_training_and_in_eva
     assert alone == spread
 
     expected, spread = joyride.evaluate(tmp_path / "alone"), []
-    monkeypatch.setattr(models, "_TRIAL_SECONDS", 1e-9)
-    monkeypatch.setattr(models, "_SECONDS_WORTH_SPREADING", 0)
+    monkeypatch.setattr(evaluate, "_TRIAL_SECONDS", 1e-9)
+    monkeypatch.setattr(evaluate, "_SECONDS_WORTH_SPREADING", 0)
     monkeypatch.setattr(EvaluatorPool, "stop", lambda pool, stop=EvaluatorPool.stop: spread.append(stop(pool)))
-    assert json.dumps(models.Trial.of(tmp_path / "alone", False, 0).summary(evaluators=2)) == json.dumps(expected)
+    assert json.dumps(evaluate.Trial.of(tmp_path / "alone", False, 0).summary(evaluators=2)) == json.dumps(expected)
     assert spread

@@ -2,11 +2,11 @@
 
 import pytest
 
-from joyride.app.sweep_machine import runs_that_fit
 from joyride.cluster.cores import cpus_of_each, env_worker_count, learner_cores, local_actor_count
 from joyride.config import presets
 from joyride.core import machine
 from joyride.runtime.messages import idle_hardware
+from joyride.sweeps.machine import runs_that_fit
 from tests.making import config_for, status_of, train
 
 

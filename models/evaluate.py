@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from ..actors.evaluation import Evaluator
     from ..runtime.pools.evaluator_pool import Job
 
+
+from ..actors.video_files import write_gif, write_mp4
+from ..core.files import output_file
+
 _CONSENT = "pass --allow-import, or in Python allow_import=True, to agree"
 _TRIAL_SECONDS = 4.0
 _SECONDS_WORTH_SPREADING = 20  # Ray and the evaluators take about 8 to start
@@ -156,3 +160,23 @@ class Trial:
                 pool.advance([job], must_wait=True, poll=lambda: None)
         if job.failure:
             raise job.failure
+
+
+_WRITERS = {".gif": write_gif, ".mp4": write_mp4}
+
+
+def record_video(trial: Trial, out: Path, explain: bool, max_steps: int | None) -> str:
+    """Records the first episode that `joyride eval` runs with this seed, and returns a one-line summary."""
+    if (write := _WRITERS.get(out.suffix.lower())) is None:
+        raise InputError(f"--out {out} should end in .mp4 or .gif")
+
+    with (
+        trial.evaluator().recording(trial.model.weights, explain, max_steps, zoom=2) as (recording, frames),
+        output_file(out) as partial,
+        partial.open("wb") as file,
+    ):
+        write(file, frames, recording.per_second)
+    if recording.episode is None:
+        return f"the first {recording.steps:,} steps of an episode"
+    ending = ", truncated," if recording.episode.truncated else ""
+    return f"an episode of {recording.steps:,} steps{ending} with a score of {recording.episode.score:g}"

@@ -17,7 +17,7 @@ from ..config.schema import Config
 from ..core.errors import InputError, RunError, warn
 from ..core.reference_scores import suites
 from ..envs.catalog import Entry
-from ..monitor.variants import text as as_text
+from ..reports.variants import text as as_text
 from ..runtime import request
 from ..runtime.default_folder import algorithm_in_name
 from ..storage.code_capture import UserCode

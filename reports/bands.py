@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.spaces import Array
-from .report_options import Axis
+from .options import Axis
 from .run_curves import SCORE
 from .saved_runs import SavedRun
 

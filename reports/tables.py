@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..monitor.status import INFO
 from .bands import band
 from .comparison import Comparison
+from .options import Axis
 from .published_comparison import Match
-from .report_options import Axis
 from .run_curves import SCORE
-from .status import INFO
 from .suites import Suite
 
 Rows = Iterator[list[Any]]

@@ -19,14 +19,14 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
 from ..core.files import write_atomically
-from ..monitor.saved_runs import SWEEP_FILE, planned_folders
-from ..monitor.sweep_table import Row, SweepTable
+from ..reports.saved_runs import SWEEP_FILE, planned_folders
 from ..runtime.signals import Interrupted, StopRequest
 from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
-from .sweep_machine import ThisMachine
-from .sweep_plan import Planned
+from .machine import ThisMachine
+from .plan import Planned
+from .table import Row, SweepTable
 
 _MAX_LOST_NODES = 5  # for one run
 _LOCK_SECONDS = 180
@@ -128,7 +128,7 @@ def _machines(runs: Sequence[Planned], jobs: int | None, out: Path) -> Iterator[
         yield ThisMachine(configs, jobs)
         return
     from ..cluster import connect  # Ray takes a second to import
-    from .sweep_cluster import Cluster
+    from .nodes import Cluster
 
     with connect.joined(*addresses):
         yield Cluster(configs, jobs, out, len(runs))

@@ -10,15 +10,15 @@ from matplotlib.figure import Figure
 
 from ..core.errors import InputError
 from ..core.files import output_file
-from . import aggregate_figures, figures, published_comparison, report_tables
+from ..monitor.status import ScoreKind
+from . import aggregate_figures, figures, published_comparison, tables
 from .comparison import Comparison
 from .figure_style import rendered, styles
+from .options import ReportOptions
+from .page import page
 from .published_comparison import Match
-from .report_options import ReportOptions
-from .report_page import page
 from .run_curves import SCORE
 from .saved_runs import InfoReader, load_runs
-from .status import ScoreKind
 from .variants import abbreviated
 
 _SUITES = ("", "-other")  # ends the names of each suite's files
@@ -48,12 +48,12 @@ def write_report(
     files = {out: page(comparison, suites, matches, metrics, svgs, warnings, kind, options).encode(errors="replace")}
     folder = out.with_name(f"{out.stem}-figures")
     tables = {
-        out.with_suffix(".csv"): report_tables.runs(comparison),
-        out.with_name(f"{out.stem}-curves.csv"): report_tables.curves(comparison, options.axes),
-        out.with_name(f"{out.stem}-aggregates.csv"): report_tables.aggregates(suites.get("")),
+        out.with_suffix(".csv"): tables.runs(comparison),
+        out.with_name(f"{out.stem}-curves.csv"): tables.curves(comparison, options.axes),
+        out.with_name(f"{out.stem}-aggregates.csv"): tables.aggregates(suites.get("")),
         **{folder / f"{name}.csv": rows for name, rows in _figure_tables(comparison, options, metrics, matches)},
     }
-    files |= {path: report_tables.as_csv(rows) for path, rows in tables.items()}
+    files |= {path: tables.as_csv(rows) for path, rows in tables.items()}
     files |= {folder / f"{name}.{end}": image.files[end] for name, image in images.items() for end in ("pdf", "png")}
     for path, content in files.items():
         with output_file(path) as partial:
@@ -81,17 +81,17 @@ def _drawings(
 
 def _figure_tables(
     comparison: Comparison, options: ReportOptions, metrics: dict[str, str], matches: Sequence[Match]
-) -> Iterator[tuple[str, report_tables.Rows]]:
+) -> Iterator[tuple[str, tables.Rows]]:
     for metric, name in metrics.items():
-        yield name, report_tables.curves(comparison, [options.axis], metric)
+        yield name, tables.curves(comparison, [options.axis], metric)
     for end, suite in zip(_SUITES, comparison.suites, strict=False):
         if end:
-            yield f"aggregates{end}", report_tables.aggregates(suite)
-        yield f"profiles{end}", report_tables.profiles(suite)
+            yield f"aggregates{end}", tables.aggregates(suite)
+        yield f"profiles{end}", tables.profiles(suite)
         if suite.improvements:
-            yield f"improvement{end}", report_tables.improvement(suite)
+            yield f"improvement{end}", tables.improvement(suite)
     if options.published:
-        yield "published", report_tables.published(matches)
+        yield "published", tables.published(matches)
 
 
 def _unmet(comparison: Comparison, options: ReportOptions, matches: Sequence[Match]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from ..cluster.workers import gpu_fraction
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
-from .sweep_machine import ThisMachine, runs_that_fit
+from .machine import ThisMachine, runs_that_fit
 
 
 class Cluster(ThisMachine):

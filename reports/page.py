@@ -8,15 +8,15 @@ from importlib import resources
 
 import jinja2
 
+from ..monitor.episode_stats import WINDOW
+from ..monitor.status import ScoreKind
 from ..storage.saved_logs import ACTIVITIES
 from . import protocol
 from .aggregates import RESAMPLES
 from .comparison import Comparison
-from .episode_stats import WINDOW
 from .figure_style import styles
+from .options import ReportOptions
 from .published_comparison import Match
-from .report_options import ReportOptions
-from .status import ScoreKind
 from .suites import Suite
 
 
@@ -43,7 +43,7 @@ def page(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters |= {"number": _number, "percent": "{:.1%}".format, "mean": statistics.mean}
-    return templates.from_string((resources.files("joyride.monitor") / "report.html").read_text("utf-8")).render(
+    return templates.from_string((resources.files("joyride.reports") / "report.html").read_text("utf-8")).render(
         comparison=comparison,
         suites=suites,
         matches=matches,

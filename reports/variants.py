@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..core.errors import InputError
-from .report_options import Labels
+from .options import Labels
 from .saved_runs import SavedRun
 
 _NOT_COMPARED = ("seed", "preset", "env.id", "env.kind", "env.actions")

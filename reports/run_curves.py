@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.spaces import Array
-from .start_order import StartOrder
-from .status import INFO
+from ..monitor.start_order import StartOrder
+from ..monitor.status import INFO
 
 SCORE = "score"
 _TENSORBOARD_GROUPS = ("episode", "train", "curiosity", "replay", "time")

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ..monitor.status import RunInfo
 from .saved_runs import SavedRun
-from .status import RunInfo
 from .variants import abbreviated, text
 
 _EVALUATION_CAP = "episode cap in evaluation"

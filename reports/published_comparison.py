@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..monitor.published import FRAME_SKIP, PublishedCurve, curves_for, family_of
+from ..monitor.status import RunInfo, ScoreKind
 from .comparison import Comparison
-from .published import FRAME_SKIP, PublishedCurve, curves_for, family_of
 from .saved_runs import SavedRun
-from .status import RunInfo, ScoreKind
 from .variants import abbreviated
 
 

@@ -24,7 +24,7 @@ from ..envs.environment import Step
 from ..envs.serial_batch import SerialBatch
 from ..runtime.signals import Interrupted, StopRequest
 from .dataset_environment import spec_of
-from .models import Trial
+from .evaluate import Trial
 
 _MINARI_NAME = re.compile(r"[-\w]+-v\d+")
 

@@ -12,11 +12,11 @@ import numpy as np
 from ..core.errors import InputError, closest
 from ..core.experience import info_means
 from ..core.reference_scores import human_normalized
+from ..monitor.episode_stats import WINDOW
+from ..monitor.status import RunInfo, ScoreKind
 from ..storage.run_folder import read_status
 from ..storage.saved_logs import ACTIVITIES, read_rows
-from .episode_stats import WINDOW
 from .run_curves import SCORE, Curve, RunCurves
-from .status import RunInfo, ScoreKind
 
 SWEEP_FILE = "sweep.json"
 _EPISODE_KEYS = ("agent_steps", "seconds", "score", "env")

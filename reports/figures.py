@@ -11,12 +11,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from ..core.reference_scores import has_reference, reference_scores
+from ..monitor.published import FRAME_SKIP
 from .bands import Band, band
 from .comparison import Comparison
 from .figure_style import Style, add_legend, height_of, new_figure, styles, wrapped
-from .published import FRAME_SKIP
+from .options import Axis, BandKind, ReportOptions
 from .published_comparison import Match
-from .report_options import Axis, BandKind, ReportOptions
 from .run_curves import SCORE
 
 _MIN_PANEL = 1.3  # inches

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from . import protocol
 from .aggregates import Estimate
-from .report_options import Labels
+from .options import Labels
 from .saved_runs import SavedRun
 from .suites import suites_of
 from .variants import abbreviated, compared_keys, distinct, grouped, labelled

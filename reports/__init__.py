@@ -1,0 +1,1 @@
+"""Offline reports: figures, tables and a page that compare saved runs."""

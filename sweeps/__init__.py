@@ -1,0 +1,1 @@
+"""Sweeps: many runs, planned together and executed several at a time."""
