@@ -9,7 +9,6 @@ import numpy as np
 
 from ..core import seeds
 from ..core.algorithm import TransitionSpec
-from ..core.chunks import Chunk, RecordWriter, Sink
 from ..core.errors import InputError
 from ..core.experience import Episode, GroupResult, PackedSnapshot, Rollout, State, Weights
 from ..core.journal import Journal
@@ -18,6 +17,7 @@ from ..core.spaces import Array
 from ..envs.batch import BatchMaker, EnvBatch
 from ..envs.catalog import EnvironmentMaker
 from ..networks.torch_state import TorchStream, torch_threads
+from ..replay.records.chunks import Chunk, RecordWriter, Sink
 from .acting_network import ActingNetwork
 from .group import Group
 from .inference import Inference, Inputs

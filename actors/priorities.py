@@ -5,11 +5,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..core.chunks import Chunk, decode_chunk
 from ..core.protocols import TransitionBatch
 from ..core.spaces import Spaces
 from ..networks.normalization import reward_scaler
 from ..networks.observations import named_parts
+from ..replay.records.chunks import Chunk, decode_chunk
 from .acting_network import ActingNetwork
 
 

@@ -11,8 +11,8 @@ from typing import Any
 from ..core import user_code
 from ..core.errors import InputError
 from ..core.machine import no_garbage_collection
-from ..envs.actions import BoxActions
 from ..envs.catalog import EnvironmentMaker
+from ..envs.spaces.actions import BoxActions
 from ..runtime import request
 from ..runtime.run_request import RunRequest
 from ..runtime.signals import Callback, Interrupted

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.replay import CHUNKS_PER_ROUND, full_replay, play, repeat_until
-from joyride.core.chunks import Chunk
+from joyride.replay.records.chunks import Chunk
 from joyride.storage.checkpoints import Checkpoints
 from joyride.storage.saved_replay import ReplaySaver, saved_shards
 

@@ -17,10 +17,10 @@ from joyride.config.schema import Config
 from joyride.core.experience import Rollout
 from joyride.core.machine import keep_freed_memory
 from joyride.core.spaces import Spaces
-from joyride.core.transitions import Priorities, Sample, Transitions
 from joyride.envs.catalog import look_up
 from joyride.learner.context import Context
 from joyride.learner.rollout_learner import RolloutLearner
+from joyride.replay.records.transitions import Priorities, Sample, Transitions
 from joyride.runtime.roles import build_learner
 
 ACTIONS = 6

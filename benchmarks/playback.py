@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from joyride.core.chunks import Chunk, Sink
 from joyride.core.experience import GroupResult, Weights
+from joyride.replay.records.chunks import Chunk, Sink
 
 
 class Playback:

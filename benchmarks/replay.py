@@ -27,12 +27,12 @@ import numpy as np
 import psutil
 from ale_py import roms
 
-from joyride.core.chunk_writer import ChunkWriter
-from joyride.core.chunks import Chunk, decode_chunk
 from joyride.core.machine import keep_freed_memory, usable_cpus
 from joyride.core.spaces import Array, Spaces
 from joyride.replay.client import Replay
 from joyride.replay.connection import Endpoint, connect
+from joyride.replay.records.chunk_writer import ChunkWriter
+from joyride.replay.records.chunks import Chunk, decode_chunk
 from joyride.replay.service import serve
 from joyride.replay.settings import ReplaySettings
 from joyride.replay.shard import Shard

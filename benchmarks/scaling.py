@@ -38,12 +38,12 @@ from joyride.cluster.ray_workers import OnRay, _Process, _RayCall, _RayWorker
 from joyride.cluster.workers import Worker
 from joyride.config.schema import Config
 from joyride.core.algorithm import Algorithm
-from joyride.core.chunks import Chunk
 from joyride.core.experience import GroupResult, Weights
 from joyride.core.journal import Journal
 from joyride.core.spaces import Array
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.networks.weights import export_weights
+from joyride.replay.records.chunks import Chunk
 from joyride.runtime.pools.learners import Replica
 from joyride.runtime.roles import build_actor
 from joyride.runtime.run import Run

@@ -8,11 +8,10 @@ import numpy as np
 from joyride.actors.group import Group
 from joyride.config import presets
 from joyride.config.layers import Layer
-from joyride.core.chunk_writer import ChunkWriter
 from joyride.core.protocols import PolicyOutput
-from joyride.core.sequence_writer import SequenceWriter
-from joyride.core.sequences import SequenceLayout, state_dtype
 from joyride.envs.catalog import EnvironmentMaker, look_up
+from joyride.replay.records.chunk_writer import ChunkWriter
+from joyride.replay.records.sequences import SequenceLayout, SequenceWriter, state_dtype
 
 GAMES = ["pong", "breakout", "space_invaders", "enduro", "battle_zone"]
 

@@ -21,18 +21,18 @@ from gymnasium.envs.registration import EnvSpec
 from ..core import user_code
 from ..core.errors import InputError, unknown
 from ..core.experience import State
-from . import reading
-from .adapter import Adapter
 from .atari import Atari, check_game
 from .batch import EnvBatch, Traits
 from .config import EnvConfig
 from .environment import Environment
 from .gym_environment import Factory, GymEnvironment, wrap_errors
-from .raw_spaces import describe
 from .recipe import Recipe
 from .scores import is_named, wrappers_of
 from .screens import RecordedAtari, RecordedGym
 from .serial_batch import GymBatch, SerialBatch
+from .spaces import reading
+from .spaces.adapter import Adapter
+from .spaces.raw_spaces import describe
 from .trials import repeats_itself, step_seconds
 
 _STOCK_ATARI_ARGUMENTS = {

@@ -14,12 +14,12 @@ from ..core.journal import Appended
 from ..core.masks import allows, masks_of
 from ..core.seeds import draw_seed
 from ..core.spaces import Array
-from .adapter import Adapter
 from .config import EnvConfig
 from .environment import EnvironmentFailure, Step
 from .info import logged_info
-from .masks import Offer, offer
 from .scores import EpisodeRecord, Restart, as_reward
+from .spaces.adapter import Adapter
+from .spaces.masks import Offer, offer
 
 Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
 

@@ -8,10 +8,10 @@ from ale_py import Action
 
 from ..core.errors import InputError
 from ..core.spaces import Array
-from .adapter import Adapter
 from .atari import Atari
 from .config import EnvConfig
 from .environment import Step
+from .spaces.adapter import Adapter
 
 _ATARI_FRAMES_PER_SECOND = 60
 _DEFAULT_FPS = 15

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..core.experience import State
 from ..core.spaces import Array, frame_bytes
-from .adapter import Adapter
 from .batch import Steps
 from .environment import Environment
 from .gym_environment import GymEnvironment, wrap_errors
+from .spaces.adapter import Adapter
 
 _Environment = TypeVar("_Environment", bound=Environment)
 _UNLOGGED_BYTES = 4096  # of frames, for each environment

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ..core.protocols import Observation
-from ..core.transitions import Sample
+from ..replay.records.transitions import Sample
 
 
 class Lookahead:

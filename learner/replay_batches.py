@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.chunks import ChunkReader
 from ..core.protocols import Observation, SequenceBatch, TimeStep, TransitionBatch
-from ..core.sequences import SequenceLayout, SequenceReader, stack_indices
 from ..core.spaces import Array, Spaces
-from ..core.transitions import Sample, Sequences, Transitions
 from ..networks.normalization import reward_scaler
 from ..networks.observations import named_parts
+from ..replay.records.chunks import ChunkReader
+from ..replay.records.sequences import SequenceLayout, SequenceReader, stack_indices
+from ..replay.records.transitions import Sample, Sequences, Transitions
 from .context import Context
 from .curiosity import Curiosity
 from .metrics import Means

@@ -17,9 +17,9 @@ from ..core.experience import State
 from ..core.protocols import Progress
 from ..core.sections import ReplayConfig
 from ..core.spaces import Array
-from ..core.transitions import Priorities, Sample, Source
 from ..networks.torso import update_input_statistics
 from ..networks.transfers import download
+from ..replay.records.transitions import Priorities, Sample, Source
 from .context import Context
 from .curiosity import Curiosity
 from .lookahead import Lookahead

@@ -13,10 +13,10 @@ import torch
 from ..core import codec
 from ..core.errors import StateLost
 from ..core.experience import State
-from ..core.transitions import Priorities, Sample
 from ..replay.client import Replay
 from ..replay.connection import ShardLost
 from ..replay.prefetch import Part
+from ..replay.records.transitions import Priorities, Sample
 from ..replay.sampler import KEY, CompressedBatch, Rows
 from .data_parallel import DataParallel
 

@@ -13,8 +13,8 @@ from torch import nn
 from ..core.errors import InputError, RunError, import_extra
 from ..core.files import output_file
 from ..core.protocols import Tensors, TimeStep
-from ..envs.actions import BoxActions
-from ..envs.adapter import Adapter
+from ..envs.spaces.actions import BoxActions
+from ..envs.spaces.adapter import Adapter
 from ..networks.weights import load_weights
 from ..runtime.roles import build_network
 from ..storage.model_file import Model

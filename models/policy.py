@@ -14,10 +14,10 @@ from ..core.experience import State
 from ..core.protocols import ActingPolicy, PolicyContext, Tensors
 from ..core.sections import EvalConfig
 from ..core.spaces import Array
-from ..envs.actions import BoxActions
-from ..envs.adapter import Adapter
-from ..envs.masks import Offer, offer
-from ..envs.raw_spaces import parts_of
+from ..envs.spaces.actions import BoxActions
+from ..envs.spaces.adapter import Adapter
+from ..envs.spaces.masks import Offer, offer
+from ..envs.spaces.raw_spaces import parts_of
 from ..networks.torch_state import TorchStream, acting
 from ..networks.weights import load_weights
 from ..runtime.roles import build_network

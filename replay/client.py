@@ -9,11 +9,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..core.errors import InputError, RunError
-from ..core.transitions import Priorities, Sample
 from . import shard_pb2 as pb
 from .connection import Connection
 from .messages import MASS_BYTES, PROTOCOL_VERSION, are_priorities, chunk_format
 from .prefetch import Part, Prefetcher
+from .records.transitions import Priorities, Sample
 from .reshard import reshard, share
 from .sampler import PriorityUpdate, Sampler
 from .settings import ReplaySettings

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from ..core.errors import RunError
-from ..core.transitions import Sample
 from .decoder import Decoder, Decoding
+from .records.transitions import Sample
 from .sampler import CompressedBatch, PriorityUpdate, Sampler
 from .settings import ReplaySettings
 

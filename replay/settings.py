@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..core.chunks import ChunkReader
-from ..core.sequences import SequenceLayout, SequenceReader
 from ..core.spaces import Spaces, frame_bytes
+from .records.chunks import ChunkReader
+from .records.sequences import SequenceLayout, SequenceReader
 
 _INDEX_BYTES = 16  # a transition's slot and its share of a chunk's overhead
 _PRIORITY_BYTES = 8

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ..core.chunks import Chunk, ChunkReader, MalformedChunk, RecordReader
 from ..core.machine import usable_memory
 from ..core.spaces import Array, Spaces
 from . import shard_pb2 as pb
@@ -26,6 +25,7 @@ from .messages import (
     pack,
     unpack,
 )
+from .records.chunks import Chunk, ChunkReader, MalformedChunk, RecordReader
 from .settings import transition_bytes
 from .staging import MAX_LANE, Staging
 

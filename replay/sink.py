@@ -4,10 +4,10 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 
-from ..core.chunks import Chunk
 from . import shard_pb2 as pb
 from .connection import DEADLINE_SECONDS, Connection, ShardLost
 from .messages import PAGE_BYTES, pack
+from .records.chunks import Chunk
 from .settings import ReplaySettings
 from .shard import Shard
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..core.chunks import Chunk
 from .messages import Refusal
+from .records.chunks import Chunk
 
 MAX_LANE = 100_000  # one for each group, at the most groups that a run can have
 MAX_STAGED_ROUNDS = 64  # in lane 0 only: in asynchronous mode, one fast group can fill a round with many of its own

@@ -8,16 +8,16 @@ from typing import Any
 from ..cluster.workers import Host
 from ..config.schema import Config
 from ..core.algorithm import TransitionSpec
-from ..core.chunks import Sink
 from ..core.errors import InputError, RunError, StateLost
 from ..core.experience import GroupResult, State
 from ..core.machine import format_bytes, usable_memory
-from ..core.sequences import SequenceLayout
 from ..core.spaces import Spaces
 from ..learner.replay_learner import ReplayLearner
 from ..learner.shared_source import ReadFailed, ScatteringSource
 from ..monitor.status import Process, ShardHealth
 from ..replay.connection import ShardLost
+from ..replay.records.chunks import Sink
+from ..replay.records.sequences import SequenceLayout
 from ..replay.settings import ReplaySettings, estimate_bytes
 from ..storage.checkpoints import Checkpoints, NoneIntact
 from ..storage.saved_replay import ReplaySaver, saved_shards

@@ -19,11 +19,8 @@ from ..actors.priorities import with_priorities
 from ..config.schema import Config
 from ..core import seeds
 from ..core.algorithm import SequenceSpec, TransitionSpec
-from ..core.chunk_writer import ChunkWriter
 from ..core.errors import InputError
 from ..core.protocols import ActingPolicy, PolicyContext
-from ..core.sequence_writer import SequenceWriter
-from ..core.sequences import SequenceLayout, state_dtype
 from ..core.spaces import Spaces
 from ..envs.catalog import EnvironmentMaker
 from ..learner.context import Context
@@ -39,6 +36,8 @@ from ..networks.kernels import accelerate
 from ..networks.normalization import add_reward_scaler
 from ..networks.resnet import hold_spectral_norms
 from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
+from ..replay.records.chunk_writer import ChunkWriter
+from ..replay.records.sequences import SequenceLayout, SequenceWriter, state_dtype
 from .stepping.env_workers import EnvWorkers
 
 _GPU_EVALUATION_GROUP = 64  # episodes. On a CPU it is one, since a batch's other rows change the last bit of a pass.

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 from ..cluster.workers import Host
 from ..config.schema import Config
-from ..core.chunks import Sink
 from ..core.experience import GroupResult, State
 from ..core.spaces import Spaces
 from ..learner.context import Context
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.status import Process, ShardHealth
+from ..replay.records.chunks import Sink
 from ..storage.checkpoints import Checkpoints
 from .pools.learners import Replicas
 

@@ -12,13 +12,13 @@ from typing import Any
 
 from ...cluster.workers import Call, Host, RayDied, Worker, WorkerLost
 from ...config.schema import Config
-from ...core.chunks import Sink
 from ...core.errors import RunError
 from ...core.experience import GroupResult, State, Weights
 from ...core.journal import Journal
 from ...envs.catalog import EnvironmentMaker
 from ...envs.environment import EnvironmentFailure
 from ...monitor.status import ActorStats, Process
+from ...replay.records.chunks import Sink
 from ..gpu_resources import gpu_share
 from ..roles import build_actor
 from ..stepping.env_worker import EnvWorkerLost

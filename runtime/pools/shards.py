@@ -13,12 +13,12 @@ from typing import Any
 
 from ...cluster.workers import Host, Worker, WorkerLost, wait_for
 from ...config.schema import Config
-from ...core.chunks import Chunk, Sink
 from ...core.errors import InputError, RunError
 from ...core.sections import LayoutConfig
 from ...monitor.status import Process
 from ...replay.client import Replay
 from ...replay.connection import Connection, Endpoint, ShardLost, connect
+from ...replay.records.chunks import Chunk, Sink
 from ...replay.sampler import Rows, Sampler
 from ...replay.service import serve
 from ...replay.settings import ReplaySettings

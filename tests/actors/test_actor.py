@@ -5,11 +5,11 @@ import pytest
 
 from joyride.actors.evaluation import summary
 from joyride.core import codec
-from joyride.core.chunks import decode_chunk
 from joyride.core.experience import Weights
 from joyride.core.journal import Journal
 from joyride.envs.catalog import Entry, EnvironmentMaker, look_up
 from joyride.networks.weights import export_weights
+from joyride.replay.records.chunks import decode_chunk
 from joyride.runtime.roles import build_actor, build_evaluator, build_network
 from tests.envs import Counter
 from tests.making import config_for

@@ -12,11 +12,11 @@ from joyride.actors.recording import action_scores
 from joyride.algorithms.transition_q import Levels
 from joyride.algorithms.value_losses import masked_output
 from joyride.core.protocols import PolicyOutput, TransitionBatch
-from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.config import EnvConfig
-from joyride.envs.masks import offer
-from joyride.envs.raw_spaces import describe
+from joyride.envs.spaces.adapter import Adapter
+from joyride.envs.spaces.masks import offer
+from joyride.envs.spaces.raw_spaces import describe
 from joyride.networks.observations import named_parts, packed
 from joyride.runtime.roles import build_network
 from tests.making import SMALL_IMAGES, config_for, first_inputs, inference_of, lines, resume, spaces_of, train

@@ -6,7 +6,7 @@ import torch
 
 import joyride
 from joyride.core.spaces import Spaces
-from joyride.core.transitions import Sample, Transitions
+from joyride.replay.records.transitions import Sample, Transitions
 from joyride.runtime.roles import build_learner
 from tests.making import config_for
 from tests.processes import ROOT

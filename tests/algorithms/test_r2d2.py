@@ -9,10 +9,10 @@ import torch
 
 from joyride.algorithms.r2d2 import rescaled, unscaled
 from joyride.core.journal import Journal
-from joyride.core.sequences import SequenceReader
-from joyride.core.transitions import Sample
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.learner.replay_batches import SequenceBatches
+from joyride.replay.records.sequences import SequenceReader
+from joyride.replay.records.transitions import Sample
 from joyride.runtime.roles import build_actor, build_learner, sequence_layout
 from tests.algorithms.slow_networks import linear, lstm, relu
 from tests.making import config_for

@@ -18,8 +18,8 @@ from examples.residual_encoder import Residual
 from joyride.actors.video_files import write_gif
 from joyride.app import cli_results
 from joyride.core.errors import import_extra
-from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import look_up
+from joyride.envs.spaces.adapter import Adapter
 from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, SMALL_Q, environment, train
 from tests.processes import ROOT

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import zstandard
 
-from joyride.core.chunk_writer import ChunkWriter
-from joyride.core.chunks import CHUNK_STEPS, ChunkReader, decode_chunk
 from joyride.core.spaces import Spaces
+from joyride.replay.records.chunk_writer import ChunkWriter
+from joyride.replay.records.chunks import CHUNK_STEPS, ChunkReader, decode_chunk
 from tests.replay.naive import expected_rows, play, rows_of
 
 COUNTER = Spaces(frame_shape=(1,), stack=2, action_count=2)

@@ -2,8 +2,15 @@ import numpy as np
 import pytest
 import zstandard
 
-from joyride.core.chunks import CHUNK_STEPS, ChunkReader, MalformedChunk, decode_chunk, encode_chunk, transition_dtype
 from joyride.core.spaces import Spaces
+from joyride.replay.records.chunks import (
+    CHUNK_STEPS,
+    ChunkReader,
+    MalformedChunk,
+    decode_chunk,
+    encode_chunk,
+    transition_dtype,
+)
 
 SPACES = Spaces(frame_shape=(1, 1, 2), stack=2, action_count=3)
 # Length 2; (action 2, 2 steps, return 1.5, discount 0.25); (action 0, 1 step, return -1, discount 0); four frames.

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from joyride.core import codec
-from joyride.core.chunks import MalformedChunk
 from joyride.core.experience import Rollout
-from joyride.core.sequence_writer import SequenceWriter
-from joyride.core.sequences import SequenceLayout, SequenceReader, stack_indices, state_dtype
 from joyride.core.spaces import Spaces
+from joyride.replay.records.chunks import MalformedChunk
+from joyride.replay.records.sequences import SequenceLayout, SequenceReader, SequenceWriter, stack_indices, state_dtype
 
 
 def played(rng, spaces, steps):

@@ -5,9 +5,9 @@ import torch
 from gymnasium import spaces
 
 from joyride.core import codec
-from joyride.envs.adapter import Adapter
-from joyride.envs.raw_spaces import describe
-from joyride.envs.reading import kind_of
+from joyride.envs.spaces.adapter import Adapter
+from joyride.envs.spaces.raw_spaces import describe
+from joyride.envs.spaces.reading import kind_of
 from joyride.runtime.roles import build_network
 from tests.making import always, config_for, group_of
 

@@ -9,10 +9,10 @@ from gymnasium import spaces
 
 from joyride.core.sections import NetConfig
 from joyride.core.spaces import Spaces
-from joyride.envs import reading
-from joyride.envs.adapter import Adapter
 from joyride.envs.config import EnvConfig
-from joyride.envs.raw_spaces import describe
+from joyride.envs.spaces import reading
+from joyride.envs.spaces.adapter import Adapter
+from joyride.envs.spaces.raw_spaces import describe
 from joyride.networks.observations import named_parts, packed
 from joyride.networks.torso import Torso
 

@@ -7,10 +7,10 @@ from gymnasium import spaces
 
 from joyride import InputError
 from joyride.core import codec
-from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import look_up
 from joyride.envs.environment import EnvironmentFailure
-from joyride.envs.raw_spaces import describe
+from joyride.envs.spaces.adapter import Adapter
+from joyride.envs.spaces.raw_spaces import describe
 from tests.making import always, config_for, environment, group_of
 
 

@@ -11,11 +11,11 @@ from gymnasium import spaces
 import joyride
 from joyride import InputError, RunError
 from joyride.app import cli_results
-from joyride.envs import reading
-from joyride.envs.adapter import Adapter
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.config import EnvConfig
-from joyride.envs.raw_spaces import describe
+from joyride.envs.spaces import reading
+from joyride.envs.spaces.adapter import Adapter
+from joyride.envs.spaces.raw_spaces import describe
 from joyride.networks.kernels.background import encode_against_background
 from joyride.runtime.messages import reading_warnings
 from joyride.runtime.roles import build_network

@@ -7,7 +7,7 @@ import torch
 from joyride.algorithms.dqn import QNetwork
 from joyride.config.schema import Config
 from joyride.core.spaces import Spaces
-from joyride.core.transitions import Sample, Transitions
+from joyride.replay.records.transitions import Sample, Transitions
 from joyride.runtime.roles import build_learner
 from tests.learner.target_refreshes import schedule_of, target_refreshes
 from tests.making import SMALL_IMAGES, config_for, train

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from joyride.core.spaces import Array, Spaces
-from joyride.core.transitions import Transitions
+from joyride.replay.records.transitions import Transitions
 
 
 class Step(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from joyride.core.chunks import CHUNK_STEPS, Chunk, encode_chunk, transition_dtype
 from joyride.core.spaces import Array, Spaces
-from joyride.core.transitions import Sample
 from joyride.replay.client import Replay
 from joyride.replay.connection import Endpoint, connect
+from joyride.replay.records.chunks import CHUNK_STEPS, Chunk, encode_chunk, transition_dtype
+from joyride.replay.records.transitions import Sample
 from joyride.replay.settings import ReplaySettings
 from joyride.replay.shard import Shard
 from joyride.replay.sink import ShardedSink

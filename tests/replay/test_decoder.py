@@ -10,10 +10,10 @@ import time
 import numpy as np
 import pytest
 
-from joyride.core.chunks import ChunkReader, MalformedChunk, compressed_chunk, encode_chunk, transition_dtype
-from joyride.core.sequences import SequenceLayout, state_dtype
 from joyride.core.spaces import Spaces
 from joyride.replay import decoder
+from joyride.replay.records.chunks import ChunkReader, MalformedChunk, compressed_chunk, encode_chunk, transition_dtype
+from joyride.replay.records.sequences import SequenceLayout, state_dtype
 from tests.replay.rig import SETTINGS, Rig, labelled_chunk
 
 ATARI = Spaces((1, 84, 84), stack=4, action_count=6)

@@ -3,11 +3,11 @@ import dataclasses
 import numpy as np
 import pytest
 
-from joyride.core.chunk_writer import ChunkWriter
 from joyride.core.errors import RunError
 from joyride.core.spaces import Spaces
 from joyride.replay import shard_pb2 as pb
 from joyride.replay.connection import Endpoint, connect
+from joyride.replay.records.chunk_writer import ChunkWriter
 from joyride.replay.shard import Shard
 from tests.replay.naive import expected_rows, play, rows_of
 from tests.replay.rig import Rig, fingerprint, labelled_chunk

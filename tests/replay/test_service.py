@@ -11,14 +11,14 @@ import pytest
 import zstandard
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from joyride.core.chunk_writer import ChunkWriter
 from joyride.core.errors import InputError, RunError
-from joyride.core.sequences import SequenceLayout, state_dtype
 from joyride.core.spaces import Spaces
 from joyride.replay import connection
 from joyride.replay import shard_pb2 as pb
 from joyride.replay.connection import Endpoint, ShardLost, connect
 from joyride.replay.messages import MAX_DRAWS, MAX_REQUEST_BYTES, pack
+from joyride.replay.records.chunk_writer import ChunkWriter
+from joyride.replay.records.sequences import SequenceLayout, state_dtype
 from joyride.replay.service import serve
 from joyride.replay.sink import ShardedSink
 from tests.replay.naive import expected_rows, play, rows_of

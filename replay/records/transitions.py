@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from .spaces import Array
+from ...core.spaces import Array
 
 # A callable is evaluated later, on another thread, so that the learner need not wait for its GPU.
 Priorities: TypeAlias = Array | Callable[[], Array]

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import zstandard
 
+from ...core.experience import Rollout
+from ...core.spaces import Array, Spaces, frame_bytes
 from .chunks import CHUNK_STEPS, Chunk, encode_chunk, split_frames, transition_dtype
-from .experience import Rollout
-from .spaces import Array, Spaces, frame_bytes
 
 
 class _Step(NamedTuple):

@@ -9,11 +9,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..core.spaces import Array
-from .config import EnvConfig
+from ...core.spaces import Array
+from ..config import EnvConfig
+from ..resizing import resized
 from .raw_spaces import Leaf, as_planes, dtype_of
 from .reading import channels_first
-from .resizing import resized
 
 _LARGEST_VALUE = 1e19  # float32 holds its square, which normalisation and optimisers take
 _ROUNDING = 1e-3  # the share of its range by which a float may pass a bound

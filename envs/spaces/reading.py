@@ -7,8 +7,8 @@ which store no such key, keep their reading.
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ..core.errors import InputError
-from ..core.experience import State
+from ...core.errors import InputError
+from ...core.experience import State
 from .raw_spaces import Leaf, has_channels_first, leaves
 
 _MIN_SIDE = 5  # distinguishes planes from small tables

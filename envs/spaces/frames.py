@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.experience import State
-from ..core.spaces import KEY_PREFIX, Array, FramePart, Spaces, packed_frame
-from .config import EnvConfig
+from ...core.experience import State
+from ...core.spaces import KEY_PREFIX, Array, FramePart, Spaces, packed_frame
+from ..config import EnvConfig
 from .parts import AtariScreen, Image, Planes, Vector
 from .raw_spaces import Leaf, dtype_of, leaves
 from .reading import plane_leaves

@@ -7,8 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .compiling import compiled
-from .spaces import Array
+from ...core.compiling import compiled
+from ...core.spaces import Array
 
 ROWS = 32  # in a call: numba takes many arrays quickly only as a tuple, whose length is part of its type
 

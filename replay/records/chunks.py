@@ -22,9 +22,9 @@ from typing import Protocol
 import numpy as np
 import zstandard
 
-from .errors import InputError, RunError
-from .experience import Rollout, State
-from .spaces import Array, Spaces, frame_bytes
+from ...core.errors import InputError, RunError
+from ...core.experience import Rollout, State
+from ...core.spaces import Array, Spaces, frame_bytes
 from .transitions import Transitions
 
 # The most transitions in a chunk. Longer chunks compress better, but a whole one is decompressed for each sample.

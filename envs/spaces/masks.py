@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from ..core.errors import InputError
-from ..core.spaces import Array
+from ...core.errors import InputError
+from ...core.spaces import Array
 from .actions import DiscreteActions
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import InputError
-from ..core.experience import State
-from ..core.spaces import Array
+from ...core.errors import InputError
+from ...core.experience import State
+from ...core.spaces import Array
 from .raw_spaces import choices, dtype_of
 
 MAX_CHOICES = 2**16  # of one head; journals store actions as uint16

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from ..core.errors import InputError
-from ..core.experience import State
-from ..core.spaces import Array
+from ...core.errors import InputError
+from ...core.experience import State
+from ...core.spaces import Array
 
 _LARGEST_BOUND = 2**24  # float32 counts exactly up to here; a larger bound, such as a dtype's own, stands for none
 

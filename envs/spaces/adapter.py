@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.experience import State
-from ..core.spaces import Array
+from ...core.experience import State
+from ...core.spaces import Array
+from ..config import EnvConfig
 from .actions import DiscreteActions, actions_for
-from .config import EnvConfig
 from .frames import JoinedFrames, KeyedFrames
 from .masks import MaskReader, Offer
 from .parts import Vector

@@ -1,0 +1,1 @@
+"""The records that replay stores and ships: chunks of transitions, and sequences."""
