@@ -42,7 +42,7 @@ _NAMES = {
     "app.api": ("Result", "resume", "train"),
     "app.api_results": ("curves", "evaluate", "load", "play", "record", "report"),
     "app.api_sweep": ("sweep",),
-    "app.policy": ("Policy",),
+    "models.policy": ("Policy",),
     "core.algorithm": ("Algorithm", "RolloutSpec", "SequenceSpec", "TransitionSpec"),
     "core.errors": ("InputError", "RunError"),
     "core.protocols": (
@@ -54,7 +54,7 @@ _NAMES = {
     "core.spaces": ("Spaces",),
     "networks.observations": ("masked",),
     "networks.torso": ("Torso",),
-    "runtime.events": ("Event",),
+    "runtime.signals": ("Event",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 

@@ -6,22 +6,39 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ..core import seeds
 from ..core.algorithm import TransitionSpec
 from ..core.errors import InputError
 from ..core.experience import Episode, GroupResult, PackedSnapshot, Rollout, State, Weights
 from ..core.journal import Journal
-from ..core.protocols import PolicyContext, PolicyOutput
-from ..core.spaces import Array
+from ..core.protocols import PolicyContext, PolicyOutput, TransitionBatch
+from ..core.spaces import Array, Spaces
 from ..envs.batch import BatchMaker, EnvBatch
 from ..envs.catalog import EnvironmentMaker
+from ..networks.normalization import reward_scaler
+from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream, torch_threads
-from ..replay.records.chunks import Chunk, RecordWriter, Sink
+from ..replay.records.chunks import Chunk, RecordWriter, Sink, decode_chunk
 from .acting_network import ActingNetwork
 from .group import Group
 from .inference import Inference, Inputs
 from .turns import Turns
+
+
+def with_priorities(network: ActingNetwork, spaces: Spaces, n_step: int, chunk: Chunk) -> Chunk:
+    def priorities(before: Tensor, actions: Tensor, returns: Tensor, discounts: Tensor, after: Tensor) -> Tensor:
+        if scaler := reward_scaler(network.module):
+            returns = scaler(returns)
+        observation, next_observation = named_parts(before, spaces), named_parts(after, spaces)
+        batch = TransitionBatch(observation, actions, returns, discounts, next_observation, torch.ones_like(returns))
+        return network.algo.priorities(network.module, batch).abs()
+
+    transitions = map(torch.tensor, decode_chunk(chunk, spaces, n_step))
+    return replace(chunk, priorities=network.compute(priorities, *transitions).numpy())
+
 
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
 _EXACT_SNAPSHOT_EVERY_STEPS = 512

@@ -21,8 +21,7 @@ from ..networks.torch_state import TorchStream, torch_threads
 from .acting_network import ActingNetwork
 from .group import Group
 from .inference import EpisodeInference, Greedy, Inference
-from .recording import Recording
-from .video_files import write_gif
+from .video import Recording, write_gif
 
 
 class Played(NamedTuple):

@@ -25,8 +25,7 @@ from ..networks import trees
 from ..networks.graphs import Capturing, Graph
 from ..networks.normalization import reward_scaler
 from ..networks.torch_state import acting, cuda_seeded, cuda_switches
-from ..networks.transfers import download
-from ..networks.weights import load_weights
+from ..networks.weights import download, load_weights
 from .acting_network import ActingNetwork
 
 _HIGH_PRIORITY = -1  # environments wait for a pass, so it goes ahead of the learner's kernels

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import torch
 
 from ..core.errors import InputError
-from ..core.masks import allows, masks_of
 from ..core.protocols import ActingPolicy, PolicyOutput, Progress, Tensors, TimeStep
-from ..core.spaces import Array, Spaces
+from ..core.spaces import Array, Spaces, allows, masks_of
 from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream, acting
 from .gpu import GpuPolicy

@@ -7,9 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from ..core.algorithm import RolloutSpec
-from ..core.numbers import Positive
+from ..core.fields import Only, Positive
 from ..core.protocols import LearnerContext, PolicyContext, Progress, RolloutBatch, Tensors, Update
-from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Array, Spaces
 from ..networks.actor_critic import ActorCritic

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.algorithm import Algorithm
-from ..core.numbers import Count, Fraction, NonNegative
+from ..core.fields import Count, Fraction, NonNegative
 from ..core.protocols import LearnerContext, Observation, Progress, RolloutBatch, Tensors
 from ..core.schedules import Schedule, constant
 from ..core.sections import DISCRETE

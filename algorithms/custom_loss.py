@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..core import user_code
 from ..core.algorithm import Algorithm
 from ..core.errors import InputError
-from ..core.keywords import with_keywords
+from ..core.fields import with_keywords
 from ..core.protocols import LearnerContext, Observation, Tensors, TransitionBatch
 from ..networks.distributions import Distribution
 from ..networks.observations import named_parts, packed

@@ -9,9 +9,8 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from ..core.errors import InputError
-from ..core.numbers import Count, Real
+from ..core.fields import Count, Only, Real
 from ..core.protocols import LearnerContext, Observation, Tensors, TransitionBatch
-from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from ..networks.normalization import RewardScaler

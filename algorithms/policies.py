@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.masks import random_allowed
 from ..core.protocols import (
     Draws,
     Observation,
@@ -18,7 +17,7 @@ from ..core.protocols import (
     Tensors,
     TimeStep,
 )
-from ..core.spaces import Array
+from ..core.spaces import Array, random_allowed
 from ..networks.actor_critic import ActorCritic
 from ..networks.distributions import categorical, from_outputs
 from ..networks.observations import masked

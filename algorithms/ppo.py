@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ..core.algorithm import RolloutSpec
-from ..core.numbers import Positive, PositiveCount
+from ..core.fields import Positive, PositiveCount
 from ..core.protocols import LearnerContext, PolicyContext, Progress, RolloutBatch, Tensors, Update
 from ..core.schedules import FractionSchedule, constant
 from ..core.sections import NetConfig

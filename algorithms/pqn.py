@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..core.algorithm import Algorithm, RolloutSpec
-from ..core.numbers import Fraction, Positive, PositiveCount
+from ..core.fields import Fraction, Only, Positive, PositiveCount
 from ..core.protocols import (
     Draws,
     LearnerContext,
@@ -21,7 +21,6 @@ from ..core.protocols import (
     Update,
 )
 from ..core.schedules import FractionSchedule, Schedule
-from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from ..networks.distributions import of_actions

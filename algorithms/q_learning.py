@@ -6,10 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ..core.algorithm import Algorithm
-from ..core.numbers import Count, NonNegative, Positive, PositiveCount
+from ..core.fields import Count, NonNegative, Only, Positive, PositiveCount
 from ..core.protocols import LearnerContext, PolicyContext, Progress
 from ..core.schedules import FractionSchedule, Schedule, constant
-from ..core.section import Only
 from ..core.spaces import Array
 from .policies import per_actor_epsilons
 

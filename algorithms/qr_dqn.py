@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import Field
 from torch import Tensor
 
-from ..core.numbers import NonNegative, PositiveCount
+from ..core.fields import NonNegative, PositiveCount
 from ..core.protocols import Observation, Tensors
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces

@@ -7,9 +7,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..core.algorithm import SequenceSpec
-from ..core.numbers import Count, Fraction, PositiveCount
+from ..core.fields import Count, Fraction, Only, PositiveCount
 from ..core.protocols import LearnerContext, Observation, PolicyContext, Progress, SequenceBatch, Tensors, Update
-from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from ..networks.distributions import of_actions

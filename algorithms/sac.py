@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..core.algorithm import Algorithm, TransitionSpec
-from ..core.numbers import Count, Positive, PositiveCount, Real
+from ..core.fields import Count, Only, Positive, PositiveCount, Real
 from ..core.protocols import (
     Draws,
     LearnerContext,
@@ -23,7 +23,6 @@ from ..core.protocols import (
     TransitionBatch,
     Update,
 )
-from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from ..networks.distributions import Gaussian, from_outputs

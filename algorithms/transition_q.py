@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.algorithm import Algorithm, TransitionSpec
-from ..core.numbers import Fraction, NonNegative, Positive
+from ..core.fields import Fraction, NonNegative, Only, Positive
 from ..core.protocols import (
     LearnerContext,
     Observation,
@@ -21,7 +21,6 @@ from ..core.protocols import (
     TransitionBatch,
     Update,
 )
-from ..core.section import Only
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from ..networks.distributions import of_actions

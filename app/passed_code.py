@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from ..config.keys import overlapping
 from ..config.layers import Layer
-from ..config.tables import overlapping
 from ..core import user_code
 from ..core.errors import InputError
 

@@ -97,6 +97,13 @@ def this_process() -> tuple[str, int]:
     return socket.gethostname(), os.getpid()
 
 
+def node_address() -> str:
+    """The address at which Ray's other nodes reach this one."""
+    import ray
+
+    return str(ray.util.get_node_ip_address())
+
+
 class InProcess:
     """The `Host` for `--actors 0`. A call runs when its result is read, so read results in the order of the calls."""
 

@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 
 from ..core.errors import InputError
-from ..core.keywords import Unquoted
+from ..core.fields import Unquoted
+from .keys import entries, merged_values
 from .layers import TOML_NONE, Layer, replaced
 from .renamed import current_settings
-from .tables import entries, merged_values
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16

@@ -16,11 +16,20 @@ from ..core.errors import InputError, unknown
 from ..core.schedules import RateSchedule, Schedule
 from ..core.sections import Convolution
 from ..envs.config import Wrapper
-from .keys import fields_of, is_hyperparameter, unknown_key, unmet_condition
+from .keys import (
+    TABLES,
+    entries,
+    fields_of,
+    is_hyperparameter,
+    merged_values,
+    overlapping,
+    table_of,
+    unknown_key,
+    unmet_condition,
+)
 from .other_tools import counterpart
 from .renamed import current_settings
 from .schema import SECTIONS, Config
-from .tables import TABLES, entries, merged_values, overlapping, table_of
 
 TOML_NONE = {"none": True}  # TOML has no null
 

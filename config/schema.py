@@ -6,9 +6,8 @@ from pydantic import SerializeAsAny, model_validator
 
 from ..algorithms import registry
 from ..core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpec
-from ..core.numbers import Count, Positive, PositiveCount, Real
+from ..core.fields import Count, Positive, PositiveCount, Real, Section
 from ..core.protocols import Progress
-from ..core.section import Section
 from ..core.sections import (
     CheckpointConfig,
     DrqConfig,

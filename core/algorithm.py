@@ -9,11 +9,23 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from .keywords import Keywords
-from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount, Real
+from .fields import (
+    Count,
+    Fraction,
+    Keywords,
+    NonNegative,
+    Only,
+    Positive,
+    PositiveCount,
+    Real,
+    Section,
+    import_path,
+    listed,
+    name_or_path,
+    option,
+)
 from .protocols import ActingPolicy, LearnerContext, PolicyContext, Progress, TransitionBatch, Update
 from .schedules import RateSchedule
-from .section import Only, Section, import_path, listed, name_or_path, option
 from .sections import NetConfig
 from .spaces import Spaces
 

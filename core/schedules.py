@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_serializer, model_validator
 
-from .numbers import Count, NonNegative, PositiveCount
+from .fields import Count, NonNegative, PositiveCount
 
 
 class Schedule(BaseModel):

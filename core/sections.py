@@ -4,10 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from .keywords import Keywords
-from .numbers import Count, Fraction, NonNegative, Positive, PositiveCount
+from .fields import (
+    Count,
+    Fraction,
+    Keywords,
+    NonNegative,
+    Only,
+    Positive,
+    PositiveCount,
+    Section,
+    listed,
+    name_or_path,
+    option,
+)
 from .schedules import FractionSchedule, Schedule
-from .section import Only, Section, listed, name_or_path, option
 
 IMAGES = Only("to image observations", lambda env: env.has_images, "env")
 VECTORS = Only("to observations that hold a vector", lambda env: env.kind == "mixed" or not env.has_images, "env")

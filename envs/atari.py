@@ -12,8 +12,8 @@ from ..core.spaces import Array
 from .config import EnvConfig
 from .emulator import Emulator
 from .environment import Step
-from .info import logged_info
 from .resizing import ScreenResizer
+from .scores import logged_info
 
 _MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
 _TRIAL_FRAMES = 8

@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
 from ..core import user_code
-from ..core.keywords import Keywords
-from ..core.numbers import Count, PositiveCount, Real
-from ..core.section import Only, Section, import_path, listed, option
+from ..core.fields import Count, Keywords, Only, PositiveCount, Real, Section, import_path, listed, option
 from ..core.sections import CONTINUOUS, DISCRETE, IMAGES, ROLLOUTS, Side
 
 ATARI = Only("to Atari games", lambda env: env.kind == "atari", "env")

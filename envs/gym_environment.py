@@ -11,13 +11,11 @@ import numpy as np
 from ..core import user_code
 from ..core.experience import State
 from ..core.journal import Appended
-from ..core.masks import allows, masks_of
 from ..core.seeds import draw_seed
-from ..core.spaces import Array
+from ..core.spaces import Array, allows, masks_of
 from .config import EnvConfig
 from .environment import EnvironmentFailure, Step
-from .info import logged_info
-from .scores import EpisodeRecord, Restart, as_reward
+from .scores import EpisodeRecord, Restart, as_reward, logged_info
 from .spaces.adapter import Adapter
 from .spaces.masks import Offer, offer
 

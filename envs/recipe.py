@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ..core import user_code
 from ..core.errors import InputError
-from ..core.keywords import with_keywords
+from ..core.fields import with_keywords
 from .config import Wrapper
 from .scores import ReturnMeter
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.masks import masks_of, random_allowed
-from ..core.spaces import Array, Spaces
+from ..core.spaces import Array, Spaces, masks_of, random_allowed
 from .environment import Environment, EnvironmentFailure
 from .gym_environment import GymEnvironment
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import InputError, RunError
-from ..networks.transfers import download
+from ..networks.weights import download
 from .data_parallel import DataParallel
 
 # What a run logs beside an algorithm's terms.

@@ -15,7 +15,7 @@ from ..core import user_code
 from ..core.algorithm import TORCH_OPTIMIZERS, Algorithm
 from ..core.errors import InputError
 from ..core.experience import State
-from ..core.keywords import with_keywords
+from ..core.fields import with_keywords
 from ..core.spaces import Array
 from ..networks import trees
 from ..networks.initialization import is_head

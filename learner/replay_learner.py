@@ -18,7 +18,7 @@ from ..core.protocols import Progress
 from ..core.sections import ReplayConfig
 from ..core.spaces import Array
 from ..networks.torso import update_input_statistics
-from ..networks.transfers import download
+from ..networks.weights import download
 from ..replay.records.transitions import Priorities, Sample, Source
 from .context import Context
 from .curiosity import Curiosity

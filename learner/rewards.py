@@ -9,10 +9,9 @@ from ..core.experience import Rollout, State
 from ..core.spaces import Array, Spaces
 from ..networks.normalization import reward_scaler
 from ..networks.torso import update_input_statistics
-from ..networks.transfers import to_numpy
+from ..networks.weights import to_numpy
 from .context import Context
-from .curiosity import Curiosity
-from .curiosity_buffer import CuriosityBuffer
+from .curiosity import Curiosity, CuriosityBuffer
 from .metrics import Means
 from .rollout_frames import stacks
 

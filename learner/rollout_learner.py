@@ -9,8 +9,7 @@ from ..core.protocols import Progress
 from ..core.spaces import Array, Spaces
 from .context import Context
 from .rewards import RolloutRewards
-from .rollout_batch import DeviceRollout
-from .sequence_rollout import SequenceRollout
+from .rollout_batch import DeviceRollout, SequenceRollout
 
 
 class RolloutLearner:

@@ -1,4 +1,4 @@
-"""Opens a saved model. Custom code that the model names is imported only with the user's consent."""
+"""Opens a saved model, and plays episodes with it. Code that it names is imported only with the user's consent."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ..runtime.pools.evaluator_pool import Job
 
 
-from ..actors.video_files import write_gif, write_mp4
+from ..actors.video import write_gif, write_mp4
 from ..core.files import output_file
 
 _CONSENT = "pass --allow-import, or in Python allow_import=True, to agree"

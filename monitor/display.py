@@ -1,10 +1,18 @@
-"""The progress display: a live panel on a terminal, plain lines anywhere else."""
+"""The progress display: a live panel on a terminal, plain lines anywhere else.
+
+A thread refreshes it and status.json, so that both update while the loop is busy or waiting.
+"""
 
 import contextlib
 import datetime
+import json
 import math
 import sys
+import threading
 import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
@@ -13,10 +21,63 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core import errors
+from ..core.files import write_atomically
 from ..core.machine import format_bytes
-from .published_display import PublishedDisplay
-from .published_range import PublishedRange
+from .published import ALERT_SECONDS, PublishedRange
 from .status import MAIN_TERMS, RunInfo, Status
+
+
+class PublishedDisplay:
+    def __init__(self, published: PublishedRange, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+        self._published, self._say, self._warn = published, say, warn
+        self._is_introduced = self._has_warned = False
+        self._below_since: float | None = None
+
+    def row(self, status: Status) -> dict[str, str]:
+        published = self._published
+        if not (scores := published.at(status.agent_steps)):
+            return {}
+        text = " to ".join(dict.fromkeys(f"{score:,.1f}" for score in (scores.low, scores.high)))
+        if published.episodes == "evaluation":
+            text += f" in evaluation at {scores.steps:,} steps"
+        elif scores.steps > status.agent_steps:
+            text += f" at {scores.steps:,} steps"
+        if published.changed:
+            text += ", with other settings"
+        return {"published": text + ", and this run is far below" * self._is_far_below(status)}
+
+    def watch(self, status: Status) -> None:
+        """Names the sources at the start, and warns once if the run stays far below them."""
+        if not self._is_introduced:
+            self._is_introduced = True
+            self._say(self._introduction())
+        if not self._is_far_below(status):
+            self._below_since = None
+        elif self._below_since is None:
+            self._below_since = status.seconds
+        elif status.seconds - self._below_since >= ALERT_SECONDS and not self._has_warned:
+            self._has_warned, scores = True, self._published.at(status.agent_steps)
+            assert scores is not None
+            self._warn(
+                f"the score has been far below the published range for {ALERT_SECONDS // 60} minutes: it is "
+                f"{status.score_last20:,.1f} at {status.agent_steps:,} steps, where published runs have "
+                f"{scores.low:,.1f} to {scores.high:,.1f}"
+            )
+
+    def _is_far_below(self, status: Status) -> bool:
+        limit = self._published.alert_score(status.agent_steps)
+        return limit is not None and status.score_last20 is not None and status.score_last20 < limit
+
+    def _introduction(self) -> str:
+        published = self._published
+        names = [
+            curve.name + ("" if not curve.seeds else " (1 seed)" if curve.seeds == 1 else f" ({curve.seeds} seeds)")
+            for curve in published.curves
+        ]
+        changed = ["the budget that its schedules span" if key == "steps" else key for key in published.changed]
+        caveat = f". This run differs from its preset in {', '.join(changed)}, so it gets no alert" if changed else ""
+        return f"published scores: {', '.join(names)}{caveat}"
+
 
 _LINE_EVERY_SECONDS = 10.0
 _CURVE_WIDTH = 40
@@ -132,3 +193,49 @@ def sparkline(points: list[tuple[int, float]]) -> str:
 
 def _duration(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(min(max(seconds, 0), 1e10))))
+
+
+_EVERY_SECONDS = 1.0
+
+
+def write_status(folder: Path, status: dict[str, Any]) -> None:
+    """Never raises, since the training loop's own writes report a full disk."""
+    path = folder / "status.json"
+    try:
+        write_atomically(path, json.dumps(status, indent=2).encode())
+    except OSError:
+        if status.get("state") == "running":
+            return
+        # How the run ended must get out. A full disk still has the old file's room, if the processes give up theirs.
+        with contextlib.suppress(OSError), path.open("r+b") as file:
+            file.write(json.dumps(status | {"processes": [], "evaluators": []}).encode())
+            file.truncate()
+
+
+@contextlib.contextmanager
+def reporting(
+    folder: Callable[[], Path], display: Display, status: Callable[[], Status]
+) -> Iterator[Callable[[], None]]:
+    """Yields a function that reports at once."""
+    done, lock = threading.Event(), threading.Lock()
+
+    def report() -> None:
+        with lock:
+            now = status()
+            write_status(folder(), now.to_dict())
+            display.show(now)
+
+    def keep_reporting() -> None:
+        while not done.wait(_EVERY_SECONDS):
+            report()
+
+    report()
+    thread = threading.Thread(target=keep_reporting, name="joyride-reporter", daemon=True)
+    thread.start()
+    try:
+        yield report
+    finally:
+        done.set()
+        thread.join()
+        report()
+        display.close()

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, st
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
 from ..core.errors import InputError
-from .published_range import PublishedRange
+from .published import PublishedRange
 from .status import Phase, ReplayInfo, RunInfo, RunStats
 
 # Training metrics that are not loss terms, with their Prometheus names and help texts.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..core import user_code
 from ..core.errors import InputError
-from ..core.keywords import with_keywords
+from ..core.fields import with_keywords
 from ..core.sections import Convolution, NetConfig
 from .resnet import AdaptiveMaxPool, Stage
 

@@ -47,13 +47,13 @@ def write_report(
     suites = dict(zip(_SUITES, comparison.suites, strict=False))
     files = {out: page(comparison, suites, matches, metrics, svgs, warnings, kind, options).encode(errors="replace")}
     folder = out.with_name(f"{out.stem}-figures")
-    tables = {
+    csv_files = {
         out.with_suffix(".csv"): tables.runs(comparison),
         out.with_name(f"{out.stem}-curves.csv"): tables.curves(comparison, options.axes),
         out.with_name(f"{out.stem}-aggregates.csv"): tables.aggregates(suites.get("")),
         **{folder / f"{name}.csv": rows for name, rows in _figure_tables(comparison, options, metrics, matches)},
     }
-    files |= {path: tables.as_csv(rows) for path, rows in tables.items()}
+    files |= {path: tables.as_csv(rows) for path, rows in csv_files.items()}
     files |= {folder / f"{name}.{end}": image.files[end] for name, image in images.items() for end in ("pdf", "png")}
     for path, content in files.items():
         with output_file(path) as partial:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.spaces import Array
-from ..monitor.start_order import StartOrder
+from ..monitor.episode_stats import StartOrder
 from ..monitor.status import INFO
 
 SCORE = "score"

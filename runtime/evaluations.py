@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..actors.evaluation import summary
-from ..actors.recording import Recording
+from ..actors.video import Recording
 from ..cluster.workers import Host
 from ..config.schema import Config
 from ..core.experience import State, Weights

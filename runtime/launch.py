@@ -19,8 +19,7 @@ from ..core.files import write_atomically
 from ..core.machine import frozen_heap, keep_freed_memory, usable_cpus
 from ..envs.catalog import EnvironmentMaker
 from ..monitor import prometheus
-from ..monitor.display import Display
-from ..monitor.reporter import reporting, write_status
+from ..monitor.display import Display, reporting, write_status
 from ..monitor.status import Status
 from ..monitor.wandb_mirror import WandbMirror
 from ..networks.encoders import refuse_recurrent_encoder

@@ -1,4 +1,4 @@
-"""Start-up warnings about settings that are valid but may not be what the user meant."""
+"""What a run says at its start and its end: how it sees its environment, doubtful settings, and its result."""
 
 import contextlib
 import os

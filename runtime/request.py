@@ -1,5 +1,6 @@
 """Resolves the user's arguments into a validated config and a run folder, before anything heavy is started."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +17,20 @@ from ..storage.model_file import Model
 from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
-from .action_heads import default_heads
 from .default_folder import Choice, DefaultFolder, command_of
 from .run_request import RunRequest
+
+
+def default_heads(entry: Entry, given: Mapping[str, Any]) -> dict[str, object]:
+    """Like a preset's settings, this is no part of the command, and an algorithm without the option drops it."""
+    space = entry.raw_spaces["action"] if entry.raw_spaces else None
+    if space is None or space["type"] == "box" or not space["shape"]:
+        return {}
+    if given.get("init_from"):
+        with contextlib.suppress(InputError):  # reported where the weights are loaded
+            return {"env.action_heads": Model.load(Path(str(given["init_from"]))).config.env.action_heads}
+    return {"env.action_heads": "separate"}
+
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
 _SHAPING = ("env.kwargs", "env.wrappers")

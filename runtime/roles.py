@@ -11,11 +11,10 @@ import numpy as np
 from torch import nn
 
 from ..actors.acting_network import ActingNetwork
-from ..actors.actor import Actor
+from ..actors.actor import Actor, with_priorities
 from ..actors.evaluation import Evaluator
 from ..actors.gpu import GpuNetwork, runs_on_gpu
 from ..actors.inference import Inference
-from ..actors.priorities import with_priorities
 from ..config.schema import Config
 from ..core import seeds
 from ..core.algorithm import SequenceSpec, TransitionSpec

@@ -1,4 +1,7 @@
-"""SIGINT, SIGTERM and SIGHUP ask a run to stop at the next point where it can be saved."""
+"""Stop requests, by a signal or from the callback, and the events that the callback is given.
+
+SIGINT, SIGTERM and SIGHUP ask a run to stop at the next point where it can be saved.
+"""
 
 import contextlib
 import math

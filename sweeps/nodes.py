@@ -19,7 +19,7 @@ from .machine import ThisMachine, runs_that_fit
 class Cluster(ThisMachine):
     """Puts each learner on the least busy node that sees the sweep's folder. Actors go anywhere."""
 
-    def __init__(self, configs: Sequence[Config], jobs: int | None, out: Path, run_count: int) -> None:
+    def __init__(self, configs: Sequence[Config], at_once: int | None, out: Path, run_count: int) -> None:
         if any(config.acts_on_gpu for config in configs):
             raise InputError(
                 "a sweep over a cluster gives the GPUs to its learners, so it takes no --actor-device cuda"
@@ -30,7 +30,7 @@ class Cluster(ThisMachine):
             warn(f"{blind} of the cluster's nodes lack {out}, the working folder or the runs' code, so get only actors")
         self._gpus = sum(node.gpus for node in self._nodes)
         self._free_cpus, self._all_cpus = jobs.cpus()
-        super().__init__(configs, jobs)
+        super().__init__(configs, at_once)
         self._per_gpu = math.ceil(min(self.jobs, run_count) / max(self._gpus, 1))
 
     def start(self, command: Command, config: Config, running: Sequence[Started]) -> Started | None:

@@ -1,4 +1,14 @@
-"""Turns the steps of one environment into overlapping sequences. `sequences.py` has their layout."""
+"""Sequences of steps in replay. Each is a chunk of length 1, which may span episodes.
+
+A sequence is a fixed number of rows, one for each observation. The final observation at a time limit has a row too, in
+which no step was taken. A chunk's data is one Zstandard frame that holds, little-endian and without padding:
+
+    frames  the rest of the first row's stack, and then the newest frame of each row
+    rows    one record for each
+    state   the policy's state before the first row
+
+Checkpoints hold these bytes, so the layout must never change.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -15,7 +15,7 @@ import torch.distributed as distributed
 from torch._C._distributed_c10d import FileStore, Store, TCPStore  # torch.distributed hides them from mypy
 from torch.distributed.distributed_c10d import _abort_process_group
 
-from ...cluster.workers import Call, Host, Worker, WorkerLost, wait_for, wait_for_all
+from ...cluster.workers import Call, Host, Worker, WorkerLost, node_address, wait_for, wait_for_all
 from ...config.schema import Config
 from ...core.errors import InputError
 from ...core.experience import PackedRollout, Rollout, State
@@ -161,7 +161,7 @@ class Replicas:
             path = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix='joyride'))}/learners"
             return FileStore(path), functools.partial(FileStore, path)
         # By default the store would listen on every interface.
-        listener = socket.create_server((_node_address(), 0), family=_family(_node_address()))
+        listener = socket.create_server((node_address(), 0), family=_family(node_address()))
         address, port = listener.getsockname()[:2]
         store = TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
         return store, functools.partial(TCPStore, address, port, timeout=_timeout(self._config))
@@ -171,19 +171,13 @@ def _timeout(config: Config) -> datetime.timedelta:
     return datetime.timedelta(seconds=_TIMEOUT_FACTOR * min(config.layout.actor_timeout_seconds, MAX_TIMEOUT_SECONDS))
 
 
-def _node_address() -> str:
-    import ray
-
-    return str(ray.util.get_node_ip_address())
-
-
 def _family(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def _join_group(config: Config, device: Device, store: Store, rank: int) -> None:
     """Joins the process group on Ray's network interface (loopback in a local run). Gloo would go by the host name."""
-    address = _node_address()
+    address = node_address()
     names = [name for name, bound in psutil.net_if_addrs().items() if address in [each.address for each in bound]]
     variables = {key: name for key in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") for name in names[:1]}
     # A lost learner then raises in a collective's `wait`, where torch's watchdog would end the process.

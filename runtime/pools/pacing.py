@@ -1,8 +1,4 @@
-"""Asynchronous mode: a round is made of the rollouts that are ready, so a slow actor only contributes fewer.
-
-A group gets a new request only when the learner takes one of its results, which bounds the queue and keeps the replay
-ratio. There is no deadlock: actors wait only for requests, and whenever the learner waits, every group has one.
-"""
+"""The two ways to make a round of the actors' rollouts: synchronous and asynchronous."""
 
 import bisect
 import time
@@ -15,16 +11,18 @@ from ...envs.catalog import EnvironmentMaker
 from .actor_pool import ActorPool, ActorSlot
 from .supervisor import Faults
 
-_TICK_SECONDS = 0.05  # early results are deserialised this often, while the last actors still step
+_SYNCHRONOUS_TICK_SECONDS = 0.05  # early results are deserialised this often, while the last actors still step
 
 
 class SynchronousPool(ActorPool):
+    """Round r is collected with weights version r - policy_lag, by whichever actor holds the group."""
+
     def gather(self, poll: Callable[[], None]) -> list[GroupResult]:
         """One result of each group, in group order."""
         answers, waiting = [], dict.fromkeys(self._slots)
         while waiting:
             poll()
-            for slot in self._ready(list(waiting), len(waiting), _TICK_SECONDS):
+            for slot in self._ready(list(waiting), len(waiting), _SYNCHRONOUS_TICK_SECONDS):
                 if answer := self._take(slot):
                     answers.append(answer)
                     del waiting[slot]
@@ -55,6 +53,13 @@ _VERSIONS_PER_CYCLE = 2
 
 
 class AsynchronousPool(ActorPool):
+    """A round is made of the rollouts that are ready, so a slow actor only contributes fewer.
+
+    A group gets a new request only when the learner takes one of its results, which bounds the queue and keeps the
+    replay ratio. There is no deadlock: actors wait only for requests, and whenever the learner waits, every group has
+    one.
+    """
+
     def __init__(self, config: Config, environments: EnvironmentMaker, faults: Faults, weights: Weights) -> None:
         super().__init__(config, environments, faults, weights)
         self._results_per_round = config.round_envs // config.env.group_size

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...cluster.workers import Host, Worker, WorkerLost, wait_for
+from ...cluster.workers import Host, Worker, WorkerLost, node_address, wait_for
 from ...config.schema import Config
 from ...core.errors import InputError, RunError
 from ...core.sections import LayoutConfig
@@ -43,9 +43,7 @@ class ShardServer:
     """The role of a shard's Ray actor. It listens on its node's address, which in a local run is loopback."""
 
     def __init__(self, token: str) -> None:
-        import ray
-
-        self._server = serve(ray.util.get_node_ip_address(), 0, token)
+        self._server = serve(node_address(), 0, token)
 
     def address(self) -> str:
         return self._server.address

@@ -12,7 +12,7 @@ import joyride
 from joyride.algorithms.pqn import PQN
 from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker
-from joyride.learner.sequence_rollout import SequenceRollout
+from joyride.learner.rollout_batch import SequenceRollout
 from joyride.models.export import export_onnx
 from joyride.runtime.roles import build_actor, build_learner
 from joyride.storage.model_file import Model

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import joyride
 from examples.residual_encoder import Residual
-from joyride.actors.video_files import write_gif
+from joyride.actors.video import write_gif
 from joyride.app import cli_results
 from joyride.core.errors import import_extra
 from joyride.envs.catalog import look_up

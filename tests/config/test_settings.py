@@ -5,7 +5,7 @@ import pytest
 from joyride import InputError
 from joyride.config import layers, presets, reference
 from joyride.config.files import read_assignments
-from joyride.core.numbers import parse_count
+from joyride.core.fields import parse_count
 from joyride.core.schedules import Schedule
 from tests.making import config_for
 

@@ -12,7 +12,7 @@ from joyride.algorithms.policy_losses import drac_regularizer
 from joyride.core.experience import Rollout
 from joyride.core.protocols import PolicyOutput, TransitionBatch
 from joyride.core.spaces import Spaces
-from joyride.learner.curiosity_buffer import CuriosityBuffer
+from joyride.learner.curiosity import CuriosityBuffer
 from joyride.learner.rewards import RolloutRewards
 from joyride.networks.observations import shifted
 from joyride.networks.torso import update_input_statistics

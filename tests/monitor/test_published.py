@@ -7,8 +7,7 @@ import pytest
 from joyride.core.reference_scores import reference_scores
 from joyride.monitor.display import Display
 from joyride.monitor.prometheus import run_metrics
-from joyride.monitor.published import all_curves, curves_for, family_of
-from joyride.monitor.published_range import PublishedRange
+from joyride.monitor.published import PublishedRange, all_curves, curves_for, family_of
 from joyride.monitor.status import RunStats, Status
 from joyride.reports.published_comparison import matches, warnings_for
 from joyride.storage.run_info import run_info
