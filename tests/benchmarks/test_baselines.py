@@ -1,7 +1,7 @@
 import os
 
-from benchmarks import baselines
-from benchmarks.baselines import Baseline
+from benchmarks.learning import baselines
+from benchmarks.learning.baselines import Baseline
 from joyride.config import files as config_files
 from tests.making import config_for
 

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import baselines, check_curves
+from benchmarks.learning import baselines, check_curves
 from tests.making import config_for
 
 

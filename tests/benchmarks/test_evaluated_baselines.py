@@ -1,6 +1,6 @@
 import json
 
-from benchmarks import baselines
+from benchmarks.learning import baselines
 from tests.making import config_for
 
 

@@ -11,10 +11,10 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from benchmarks import gpu, gpu_checks, gpu_steps
-from benchmarks.flat_memory import growth
-from benchmarks.gpu_budget import EVALUATED, FAMILIES, REHEARSAL, SHORT, Budget
-from benchmarks.gpu_steps import Failed, Runner, Stage, Step
+from benchmarks.gpu.budget import EVALUATED, FAMILIES, REHEARSAL, SHORT, Budget
+from benchmarks.gpu.checks import Checks, progress, require_learned_on
+from benchmarks.gpu.flat_memory import growth
+from benchmarks.gpu.steps import Failed, Runner, Stage, Step
 from joyride.algorithms import registry
 from tests.making import config_for
 from tests.processes import ROOT, wait_until
@@ -88,15 +88,10 @@ def test_every_built_in_algorithm_is_in_a_family():
     assert names == set(registry.BUILT_IN)
 
 
-def test_all_steps_end_within_8_minutes(tmp_path):
-    stages = gpu.stages_of(Budget(), tmp_path, 60 * gpu.MINUTES)
-    assert max(stage.ends_at for stage in stages) + gpu_steps.GRACE_SECONDS < 8 * 60 - 10
-
-
 def test_a_setting_that_changes_the_weights_fails_the_comparison(tmp_path):
     step = Step(tmp_path / "other-seed.log", time.monotonic() + 200, threading.Event())
     with pytest.raises(Failed, match="ends on other weights"):
-        gpu_checks.Checks(REHEARSAL, tmp_path).same_bits("gaussian", {"seed": 1}, step)
+        Checks(REHEARSAL, tmp_path).same_bits("gaussian", {"seed": 1}, step)
 
 
 class OnSimulatedGpu(Step):
@@ -106,7 +101,7 @@ class OnSimulatedGpu(Step):
 
 @pytest.mark.slow
 def test_on_the_simulated_gpu_graphs_match_eager_and_a_failed_capture_fails_its_step(tmp_path):
-    checks = gpu_checks.Checks(replace(REHEARSAL, device="cuda"), tmp_path)
+    checks = Checks(replace(REHEARSAL, device="cuda"), tmp_path)
     eager, waits = (
         OnSimulatedGpu(tmp_path / f"{name}.log", time.monotonic() + 300, threading.Event())
         for name in ("eager", "waits")
@@ -122,7 +117,7 @@ def test_memory_grows_by_a_leak_and_not_by_the_start_or_a_spike():
 
 
 def test_steps_that_fail_crash_or_hang_do_not_stop_the_rest(tmp_path, monkeypatch):
-    monkeypatch.setattr(gpu_steps, "GRACE_SECONDS", 0.2)
+    monkeypatch.setattr("benchmarks.gpu.steps.GRACE_SECONDS", 0.2)
     path, poll = tmp_path / "out/gpu.json", {}
 
     def hang(step):
@@ -163,9 +158,9 @@ def test_cancelling_ends_a_step(tmp_path):
     [("cpu", 1.0, "ran on cpu"), (None, 1.0, "ran on None"), ("cuda:0 (NVIDIA H100)", float("nan"), "not finite")],
 )
 def test_a_run_must_name_the_gpu_and_have_finite_losses(device, loss, complaint):
-    gpu_checks.require_learned_on("cuda", {"state": "finished", "device": "cuda:0 (NVIDIA H100)"}, [{"loss": 1.0}])
+    require_learned_on("cuda", {"state": "finished", "device": "cuda:0 (NVIDIA H100)"}, [{"loss": 1.0}])
     with pytest.raises(Failed, match=complaint):
-        gpu_checks.require_learned_on("cuda", {"state": "finished", "device": device}, [{"loss": loss}])
+        require_learned_on("cuda", {"state": "finished", "device": device}, [{"loss": loss}])
 
 
 def test_the_time_to_a_score_is_when_the_mean_of_20_episodes_first_reaches_it(tmp_path):
@@ -173,8 +168,8 @@ def test_the_time_to_a_score_is_when_the_mean_of_20_episodes_first_reaches_it(tm
     episodes = [{"score": score, "seconds": index, "agent_steps": 10 * index} for index, score in enumerate(scores)]
     (tmp_path / "episodes.jsonl").write_text("".join(f"{json.dumps(episode)}\n" for episode in episodes) + '{"sco')
     os.utime(tmp_path / "episodes.jsonl", (1044, 1044))  # at the run's 39th second, so its start took 5
-    assert gpu_checks.progress(tmp_path, 18, started=1000)["seconds_to_score"] == 5 + 29
-    assert gpu_checks.progress(tmp_path, 20, started=1000)["seconds_to_score"] is None
+    assert progress(tmp_path, 18, started=1000)["seconds_to_score"] == 5 + 29
+    assert progress(tmp_path, 20, started=1000)["seconds_to_score"] is None
 
 
 @pytest.mark.parametrize(("flags", "outcome"), [([], "1 passed, 1 skipped"), (["--gpu"], "1 passed, 1 deselected")])

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from benchmarks import sides, versus, versus_gpu
-from benchmarks.sides import Rates, Side
+from benchmarks.peers import sides, versus, versus_gpu
+from benchmarks.peers.sides import Rates, Side
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def bench(tmp_path, monkeypatch):
     """Runs the GPU's table, in which each side has the given rates, or fails without them."""
     monkeypatch.setenv("OUT", str(tmp_path))
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("benchmarks.ceiling.ceiling", lambda *_: {"cores": 2, "steps": 1000, "bare_steps": 2000})
+    monkeypatch.setattr("benchmarks.speed.ceiling.ceiling", lambda *_: {"cores": 2, "steps": 1000, "bare_steps": 2000})
 
     def bench(rates, *flags, installed=("rl_games", "envpool", "stable_baselines3")):
         def run(task, side):

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from benchmarks import hosts
+from benchmarks.cluster import hosts
 from tests.deploy.compose import COMPOSE, SECRETS, resolved
 from tests.making import QUIET, SMALL_Q, as_flags, train
 from tests.processes import wait_until

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from benchmarks import hosts
+from benchmarks.cluster import hosts
 from tests.making import QUIET, SMALL_Q, as_flags, train
 from tests.processes import ROOT, wait_until
 

@@ -15,7 +15,7 @@ from joyride.models.export import export_onnx
 from joyride.runtime import request
 from tests.environments.test_atari import PLAIN, goes_on_identically
 from tests.making import config_for, environment, resume, train
-from tests.monitor.test_report import compared, saved
+from tests.reports.test_report import compared, saved
 
 RAM = {"env.observation": "ram"}
 

@@ -12,7 +12,7 @@ from joyride.reports.report import write_report
 from joyride.reports.saved_runs import load_runs
 from tests.environments.configurable import ODD_KEY
 from tests.making import always, config_for, group_of, lines, resume, train
-from tests.monitor.test_report import Page, read_info
+from tests.reports.test_report import Page, read_info
 
 ENV = "tests.environments.configurable:Reporting"
 SMALL = {"algo.rollout_steps": 16, "algo.epochs": 1, "log.every_steps": 128, "eval.every_steps": 128}

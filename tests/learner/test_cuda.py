@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.learner import config_of, rounds_of
+from benchmarks.speed.learner import config_of, rounds_of
 from tests.making import train
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

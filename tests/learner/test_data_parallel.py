@@ -1,4 +1,4 @@
-"""A lost learner must end each collective with an error. tests/runtime/test_learners.py runs them over gloo."""
+"""A lost learner must end each collective with an error. tests/runtime/pools/test_learners.py runs them over gloo."""
 
 import pytest
 import torch

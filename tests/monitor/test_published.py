@@ -12,7 +12,7 @@ from joyride.monitor.status import RunStats, Status
 from joyride.reports.published_comparison import matches, warnings_for
 from joyride.storage.run_info import run_info
 from tests.making import config_for
-from tests.monitor.test_report import compared, saved
+from tests.reports.test_report import compared, saved
 
 
 def info_for(env, preset, given=None):
