@@ -97,14 +97,6 @@ def object_store_bytes(bytes_in_flight: int) -> int:
 
 
 def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int, warn: Callable[[str], None]) -> None:
-    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
-    folder = tempfile.mkdtemp(prefix="joyride", dir=parent)
-    # Ray's processes join the reaper's process group, so they survive a signal to the driver's group and can still
-    # be checkpointed. The reaper kills them when its stdin closes, which happens however the driver exits.
-    reap = ["sh", "-c", 'read _; rm -rf "$0"; kill -KILL 0', folder]
-    reaper = stack.enter_context(subprocess.Popen(reap, stdin=subprocess.PIPE, process_group=0))
-    stack.callback(ray_compat.forget_token)
-    stack.callback(_shut_down)
     store_bytes = object_store_bytes(bytes_in_flight)
     free = free_shared_memory()
     on_disk = free is not None and free < 1.1 * store_bytes
@@ -113,23 +105,41 @@ def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int
             f"/dev/shm has {format_bytes(free)} free and Ray needs {format_bytes(store_bytes)}, "
             f"so it uses the disk, which is slower; {SHARED_MEMORY_FIX}"
         )
-    with _failed_start_explained(), ray_compat.loopback_only(), ray_compat.in_process_group(reaper.pid):
-        _init(
-            address="local",
-            num_cpus=workers,
-            num_gpus=0,
-            include_dashboard=False,
-            object_store_memory=store_bytes,
-            _temp_dir=folder,
-            _plasma_directory=folder if on_disk else None,
-        )
+    with _failed_start_explained():
+        try:
+            stack.enter_context(_private_ray(workers, store_bytes, on_disk))
+        except Exception:  # now and then a raylet does not come up, as when one of its agents is late
+            stack.enter_context(_private_ray(workers, store_bytes, on_disk))
+
+
+@contextlib.contextmanager
+def _private_ray(workers: int, store_bytes: int, on_disk: bool) -> Iterator[None]:
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
+    folder = tempfile.mkdtemp(prefix="joyride", dir=parent)
+    # Ray's processes join the reaper's process group, so they survive a signal to the driver's group and can still
+    # be checkpointed. The reaper kills them when its stdin closes, which happens however the driver exits.
+    reap = ["sh", "-c", 'read _; rm -rf "$0"; kill -KILL 0', folder]
+    with subprocess.Popen(reap, stdin=subprocess.PIPE, process_group=0) as reaper, contextlib.ExitStack() as stack:
+        stack.callback(ray_compat.forget_token)
+        stack.callback(_shut_down)
+        with ray_compat.loopback_only(), ray_compat.in_process_group(reaper.pid), ray_compat.noticing_a_dead_raylet():
+            _init(
+                address="local",
+                num_cpus=workers,
+                num_gpus=0,
+                include_dashboard=False,
+                object_store_memory=store_bytes,
+                _temp_dir=folder,
+                _plasma_directory=folder if on_disk else None,
+            )
+        yield
 
 
 @contextlib.contextmanager
 def _failed_start_explained() -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # Ray says only that one of its processes never answered
+    except Exception as error:
         raise RunError(
             f"Ray could not start ({' '.join(str(error).split())[:300]}). Check the limits on open files, threads and "
             "memory (`ulimit -a`) and the space in the temporary folder, or train without Ray, by --actors 0"

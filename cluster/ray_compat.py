@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import os
+import re
 import secrets
 import subprocess
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from ray._private import ray_constants, services, state, utils, worker
 from ray._private.node import Node
@@ -24,6 +27,10 @@ _LOCAL = {
     "RAY_worker_niceness": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # would hide the GPUs from the other learners
 }
+
+
+class RayletDied(Exception):
+    """No RuntimeError, which Ray would take to mean that the raylet is still starting."""
 
 
 @contextlib.contextmanager
@@ -60,6 +67,28 @@ def own_processes() -> dict[str, subprocess.Popen[bytes]]:
 def in_process_group(leader: int) -> contextlib.AbstractContextManager[None]:
     """Ray processes started in this context join the process group of `leader`."""
     return _replaced(services, "ConsolePopen", functools.partial(services.ConsolePopen, process_group=leader))
+
+
+@contextlib.contextmanager
+def noticing_a_dead_raylet() -> Iterator[None]:
+    """A start fails at once, with the raylet's last words. Ray would wait half a minute, and not give them."""
+    start_raylet, get_node = Node.start_raylet, services.get_node
+    nodes: list[Node] = []
+
+    def start(node: Node, *arguments: Any, **options: Any) -> None:
+        nodes.append(node)
+        start_raylet(node, *arguments, **options)
+
+    def look_up(*arguments: Any) -> Any:
+        (node,) = nodes
+        if (code := node.all_processes["raylet"][0].process.poll()) is not None:
+            log = "".join(file.read_text(errors="replace") for file in Path(node.get_logs_dir_path()).glob("raylet.*"))
+            failed_check = "".join(re.findall(r"Check failed: .*", log)[:1])
+            raise RayletDied(f"its raylet ended with code {code}. {failed_check}")
+        return get_node(*arguments)  # type: ignore[no-untyped-call]
+
+    with _replaced(Node, "start_raylet", start), _replaced(services, "get_node", look_up):
+        yield
 
 
 def without_sigterm_handler() -> contextlib.AbstractContextManager[None]:
