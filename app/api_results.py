@@ -110,7 +110,7 @@ def curves(run_dir: str | Path) -> dict[str, dict[str, Array]]:
     """The columns of a run's `episodes`, `metrics` and `evaluations`, also while it is going."""
     if not RunFolder(Path(run_dir)).holds_run:
         raise InputError(f"{run_dir} holds no run")
-    return read_curves(Path(run_dir), warn)
+    return read_curves(Path(run_dir))
 
 
 def _listed(given: Any) -> list[Any]:

@@ -15,7 +15,7 @@ import ray
 import ray.cloudpickle
 
 from ..config.schema import Config
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError, RunError, warn
 from ..core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus, variables_set
 from . import ray_compat
 from .cores import env_worker_count, local_actor_count, local_cores_of_each
@@ -49,7 +49,6 @@ def check_sendable(name: str, code: object) -> None:
 def connected(
     config: Config,
     bytes_in_flight: int,
-    warn: Callable[[str], None],
     poll: Callable[[], None],
     cuda: bool = False,
     may_lack_nodes: bool = False,
@@ -63,12 +62,12 @@ def connected(
             cores = local_cores_of_each(config, actors, cuda)
             others = layout.learners - 1 + layout.shards
             if not ray.is_initialized():
-                _start_local(stack, actors + others, bytes_in_flight, warn)
+                _start_local(stack, actors + others, bytes_in_flight)
                 processes = ray_compat.own_processes()
         else:
             stack.enter_context(joined(layout.address))
             if not may_lack_nodes:
-                require_resources(config, cuda, warn, poll)
+                require_resources(config, cuda, poll)
             if config.acts_on_gpu:
                 actors, sharing = gpu_actor_counts(config, cuda, may_lack_nodes)
             else:
@@ -96,7 +95,7 @@ def object_store_bytes(bytes_in_flight: int) -> int:
     return min(wanted, _MAX_MACOS_OBJECT_STORE_BYTES) if sys.platform == "darwin" else wanted
 
 
-def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int, warn: Callable[[str], None]) -> None:
+def _start_local(stack: contextlib.ExitStack, workers: int, bytes_in_flight: int) -> None:
     store_bytes = object_store_bytes(bytes_in_flight)
     free = free_shared_memory()
     on_disk = free is not None and free < 1.1 * store_bytes

@@ -10,7 +10,7 @@ import ray.util.scheduling_strategies
 from ray.exceptions import RayError
 
 from ..config.schema import Config
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from .cores import actor_count, cpus_of_each, env_worker_count, learner_cores
 from .ray_compat import free_resources_by_node
 
@@ -19,7 +19,7 @@ _PLACEMENT_SECONDS = 0.1
 _RESERVE_SECONDS = 20
 
 
-def require_resources(config: Config, cuda: bool, warn: Callable[[str], None], poll: Callable[[], None]) -> None:
+def require_resources(config: Config, cuda: bool, poll: Callable[[], None]) -> None:
     """Raises if the cluster lacks the run's resources, for which Ray would wait for ever.
 
     Waits for a while first if the cluster is starting, is busy or can grow.

@@ -1,11 +1,13 @@
-"""Errors that Joyride reports as one message, without a traceback of its own."""
+"""What Joyride tells its user: errors that are one message without a traceback, warnings, and progress."""
 
 import contextlib
 import difflib
 import importlib
+import logging
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import ModuleType
 
 _MIN_LIKENESS = 0.72
@@ -32,10 +34,39 @@ def say(line: str) -> None:
         print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
+class _StandardErrorHandler(logging.Handler):
+    """Looks up `sys.stderr` each time, since the live display replaces it. A closed pipe is no reason to stop."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):
+            print(f"joyride: {self.format(record)}", file=sys.stderr, flush=True)
+
+
+logger = logging.getLogger("joyride")
+logger.addHandler(_StandardErrorHandler())
+logger.setLevel(logging.WARNING)
+logger.propagate = False  # or a program that has configured logging would show each warning twice
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected warnings", default=None)
+
+
 def warn(message: str) -> None:
-    """Shown also under `quiet`. A closed pipe or terminal is no reason to stop."""
-    with contextlib.suppress(OSError):
-        print(f"joyride: {message}", file=sys.stderr, flush=True)
+    """Logs a warning, which is shown also under `quiet`."""
+    if (collected := _collected.get()) is None:
+        logger.warning(message, stacklevel=2)
+    else:
+        collected.append(message)
+
+
+@contextlib.contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gathers this thread's warnings in a list, instead of logging them."""
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:

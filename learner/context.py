@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..core import seeds
 from ..core.algorithm import Algorithm
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
 from ..core.protocols import Arguments, Module, Observation, Progress, Result, Stepped
 from ..core.sections import DrqConfig
@@ -39,24 +39,22 @@ class Context:
         parallel: DataParallel,
         drq: DrqConfig,
         seed: int,
-        warn: Callable[[str], None],
     ) -> None:
         self.algo, self.device, self.parallel, self.drq, self.seed = algo, device, parallel, drq, seed
         with device.computing():  # so that the memory belongs to the stream that uses it
             self.network = network.to(device.torch).train()
             if scaler := reward_scaler(network):
                 scaler.to(device.torch)
-        self.metrics = Metrics(parallel, warn)
+        self.metrics = Metrics(parallel)
         self.updates = 0
         self.batch_size = 1  # of the batch that the algorithm was last given, over all ranks
         self.positions: Array | None = None  # of this rank's rows in it, where they are not simply its shard
-        self._warn = warn
         self._at = Progress(0, 1)
         self._rng: np.random.Generator | None = None
         self._lr: float | None = None  # of the last step since the metrics were taken
         self._has_stepped = False  # in this process
         self._is_in_step = False
-        self._graphs = device.graphs("the update", warn)
+        self._graphs = device.graphs("the update")
         self._obstacle: str | None = None  # to graphs, where it is known from the start
         self.shares_card = False  # with an actor in this process, which then takes the weights there
         self.after_step: Callable[[], None] = lambda: None  # work for the host, while a GPU is busy with the step
@@ -220,9 +218,7 @@ class Context:
             if name in state["modules"]:
                 load_weights(module, state["modules"][name])
             else:
-                self._warn(
-                    f"the checkpoint does not hold the module {name!r}, which so starts from its initial weights"
-                )
+                warn(f"the checkpoint does not hold the module {name!r}, which so starts from its initial weights")
         for name in filter(None, self._targets):
             load_weights(self._targets[name], state["module_targets"][name])
         self._optimizers.load_state_dict(state)
@@ -287,7 +283,7 @@ class Context:
     def _warn_of_untrained_parameters(self, loss: Tensor) -> None:
         trained = {parameter for module in self._trained.values() for parameter in module.parameters()}
         if shapes := [tuple(leaf.shape) for leaf in _parameters_behind(loss) if leaf not in trained]:
-            self._warn(
+            warn(
                 f"the loss depends on parameters that are neither trained nor saved, of shapes {sorted(shapes)}. To "
                 "train them, make the loss a torch.nn.Module class that holds them, or give them to context.keep"
             )

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.machine import GPU_LEARNER_CORES
 from ..core.protocols import Arguments, Result
 from ..core.sections import LearnerConfig
@@ -65,7 +65,7 @@ class Device:
         packed.record_stream(computing)
         return [packed[at].view(dtype).view(a.shape) for at, dtype, a in zip(places, dtypes, arrays, strict=True)]
 
-    def graphs(self, what: str, warn: Callable[[str], None]) -> Graphs | None:
+    def graphs(self, what: str) -> Graphs | None:
         """None on a CPU."""
         return Graphs(Capturing(what, warn, self._config.graphs), self.torch) if self.is_cuda else None
 

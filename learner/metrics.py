@@ -1,14 +1,14 @@
 """The loss terms of a round's updates, kept on the device until the round ends."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError, RunError, warn
 from ..networks.weights import download
 from .data_parallel import DataParallel
 
@@ -50,8 +50,8 @@ class Means(NamedTuple):
 
 
 class Metrics:
-    def __init__(self, parallel: DataParallel, warn: Callable[[str], None]) -> None:
-        self._parallel, self._warn = parallel, warn
+    def __init__(self, parallel: DataParallel) -> None:
+        self._parallel = parallel
         self._names: list[str] = []
         self._tensors: list[Tensor] = []
         self._values: dict[str, list[float]] = defaultdict(list)
@@ -87,5 +87,5 @@ class Metrics:
             values[name] = values[name][np.isfinite(values[name])]
             if name not in self._warned:
                 self._warned.add(name)
-                self._warn(f"the logged term {name!r} is NaN or infinite at times; its mean leaves those values out")
+                warn(f"the logged term {name!r} is NaN or infinite at times; its mean leaves those values out")
         return {name: float(each.mean()) for name, each in values.items() if len(each)}

@@ -153,8 +153,8 @@ class Trial:
         connect.check_sendable(config.env.id, self.environments)
         build = functools.partial(build_evaluator, config, self.environments, final=True, greedy=self.greedy)
         weight_bytes = sum(array.nbytes for array in job.weights.arrays.values())
-        with connect.connected(config, weight_bytes, warn, lambda: None) as host, contextlib.ExitStack() as stack:
-            pool = EvaluatorPool(host, build, Faults(config.layout, warn), count, count, self.environments.traits)
+        with connect.connected(config, weight_bytes, lambda: None) as host, contextlib.ExitStack() as stack:
+            pool = EvaluatorPool(host, build, Faults(config.layout), count, count, self.environments.traits)
             stack.callback(pool.stop)
             while not job.is_over:
                 pool.advance([job], must_wait=True, poll=lambda: None)

@@ -28,8 +28,9 @@ from .status import MAIN_TERMS, RunInfo, Status
 
 
 class PublishedDisplay:
-    def __init__(self, published: PublishedRange, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
-        self._published, self._say, self._warn = published, say, warn
+    def __init__(self, published: PublishedRange, say: Callable[[str], None]) -> None:
+        self._published = published
+        self._say = say
         self._is_introduced = self._has_warned = False
         self._below_since: float | None = None
 
@@ -58,7 +59,7 @@ class PublishedDisplay:
         elif status.seconds - self._below_since >= ALERT_SECONDS and not self._has_warned:
             self._has_warned, scores = True, self._published.at(status.agent_steps)
             assert scores is not None
-            self._warn(
+            errors.warn(
                 f"the score has been far below the published range for {ALERT_SECONDS // 60} minutes: it is "
                 f"{status.score_last20:,.1f} at {status.agent_steps:,} steps, where published runs have "
                 f"{scores.low:,.1f} to {scores.high:,.1f}"
@@ -96,14 +97,11 @@ class Display:
         self._last_line = (-_LINE_EVERY_SECONDS, "")
         self._scores: list[tuple[int, float]] = []
         published = PublishedRange.of(info)
-        self._published = PublishedDisplay(published, self.say, self.warn) if published else None
+        self._published = PublishedDisplay(published, self.say) if published else None
 
     def say(self, message: str) -> None:
         if not self._quiet:
             errors.say(message)
-
-    def warn(self, message: str) -> None:
-        errors.warn(message)
 
     def show(self, status: Status) -> None:
         if self._published:

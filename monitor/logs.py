@@ -15,6 +15,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from ..core.errors import warn
 from ..core.experience import Episode, State
 from ..core.files import write_atomically
 from .status import INFO
@@ -36,14 +37,13 @@ class Logs:
         locate: Callable[[], Path],
         agent_steps: int,
         sizes: Mapping[str, int],
-        warn: Callable[[str], None],
         mirror: WandbMirror | None,
     ) -> None:
         """Truncates each log to its size at the checkpoint, since the later steps are about to be taken again."""
         self._locate, self._mirror = locate, mirror
         (self._folder / "tensorboard").mkdir(exist_ok=True)
         for name in _JSON_LOGS:
-            _cut_back(self._folder.resolve() / name, sizes.get(name, 0), warn)
+            _cut_back(self._folder.resolve() / name, sizes.get(name, 0))
         for name in self._names()[len(_JSON_LOGS) :]:
             with (self._folder / name).open("ab") as file:
                 file.truncate(min(file.tell(), sizes.get(name, 0)))
@@ -122,7 +122,7 @@ def _tag(name: str) -> str:
     return name if name.startswith(INFO) else _TAGS.get(name, f"train/{name}")
 
 
-def _cut_back(path: Path, size: int, warn: Callable[[str], None]) -> None:
+def _cut_back(path: Path, size: int) -> None:
     """Keeps the whole lines within `size` bytes, counted as they were written: before any change of line endings."""
     path.touch()
     found = path.read_bytes()

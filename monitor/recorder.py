@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from ..core.errors import warn
 from ..core.experience import Episode, State, info_means
 from .episode_stats import WINDOW, EpisodeStats
 from .logs import Logs
@@ -103,10 +104,8 @@ class Recorder:
         self._log_sizes: dict[str, int] = {}
         self._unseen_keys, self._episode_count = list(info.env.info_keys), 0
 
-    def open(
-        self, locate: Callable[[], Path], agent_steps: int, warn: Callable[[str], None], mirror: WandbMirror | None
-    ) -> None:
-        self.logs, self._warn = Logs(locate, agent_steps, self._log_sizes, warn, mirror), warn
+    def open(self, locate: Callable[[], Path], agent_steps: int, mirror: WandbMirror | None) -> None:
+        self.logs = Logs(locate, agent_steps, self._log_sizes, mirror)
         self.episodes([])
 
     def episodes(self, episodes: Sequence[Episode]) -> bool:
@@ -126,7 +125,7 @@ class Recorder:
         self._gauges |= {name: value for name, value in metrics.items() if name in _GAUGES}
         self.latest = self.latest | dict(metrics)  # a new dict, since another thread reads it
         if self._unseen_keys and self._episode_count >= (1 if is_last else WINDOW):
-            self._warn(
+            warn(
                 f"env.info_keys: the last info of {self._episode_count:,} episodes had no finite number or text under "
                 f"{', '.join(map(repr, self._unseen_keys))}"
             )

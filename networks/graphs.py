@@ -26,9 +26,9 @@ _MOST_GRAPHS = 16
 class Capturing:
     """Whether a learner or an actor captures graphs. It stops at the first failure, and says why."""
 
-    def __init__(self, what: str, warn: Callable[[str], None], is_on: bool) -> None:
+    def __init__(self, what: str, on_give_up: Callable[[str], None], is_on: bool) -> None:
         self._what = what
-        self._warn = warn
+        self._on_give_up = on_give_up  # an actor's message has to travel to the driver
         self.is_on = is_on
         self.modules: list[nn.Module] = []  # that the work may call
 
@@ -44,7 +44,7 @@ class Capturing:
     def give_up(self, reason: str) -> None:
         if self.is_on:
             self.is_on = False
-            self._warn(f"{self._what} runs without a CUDA graph, and so more slowly: {reason}")
+            self._on_give_up(f"{self._what} runs without a CUDA graph, and so more slowly: {reason}")
 
 
 class Graph(Generic[Result]):

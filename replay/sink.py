@@ -1,17 +1,15 @@
 """The actors' side of replay."""
 
-import logging
 import time
 from collections.abc import Iterator, Sequence
 
+from ..core.errors import warn
 from . import shard_pb2 as pb
 from .connection import DEADLINE_SECONDS, Connection, ShardLost
 from .messages import PAGE_BYTES, pack
 from .records.chunks import Chunk
 from .settings import ReplaySettings
 from .shard import Shard
-
-_log = logging.getLogger(__name__)
 
 
 class ShardedSink:
@@ -37,7 +35,7 @@ class ShardedSink:
                 if (waited := time.monotonic() - started) >= DEADLINE_SECONDS:
                     self._backoff_until[index] = time.monotonic() + waited
                 # The only sign of trouble if the shard is healthy and only this actor cannot reach it.
-                _log.warning("dropped chunks of round %d: %s", round_index, error)
+                warn(f"dropped chunks of round {round_index}: {error}")
 
 
 def _split(chunks: Sequence[Chunk]) -> Iterator[list[pb.Chunk]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..core.errors import collected_warnings
 from . import protocol
 from .aggregates import Estimate
 from .options import Labels
@@ -20,7 +21,9 @@ class Comparison:
         self.games = sorted({run.info.env.id for run in runs})
         self.info_keys = sorted({key for run in self.runs for key in run.episode_info})
         self.warnings += [*protocol.differences(self.runs), *self._incomplete()]
-        self.suites = suites_of(self.variants, self.warnings.append)
+        with collected_warnings() as left_out:
+            self.suites = suites_of(self.variants)
+        self.warnings += left_out
 
     @property
     def aggregates(self) -> dict[str, dict[str, Estimate]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import InputError, closest
+from ..core.errors import InputError, closest, collected_warnings
 from ..core.experience import info_means
 from ..core.reference_scores import human_normalized
 from ..monitor.episode_stats import WINDOW
@@ -61,15 +61,14 @@ def load_runs(
             raise InputError(f"{folder} holds no run")
         paths |= {path.resolve(): path for path in found}
     runs: list[SavedRun] = []
-    warnings: list[str] = []
-    for path in sorted(paths.values()):
-        try:
-            runs.append(_load(path, kind, read_info(path), metrics, smooth, warnings.append))
-        except (InputError, OSError, KeyError, TypeError, ValueError, OverflowError) as error:
-            reason = (
-                f"cannot be read ({error})" if (path / "config.toml").exists() else "is missing: it has not started"
-            )
-            warnings.append(f"{path} {reason}.")
+    with collected_warnings() as warnings:
+        for path in sorted(paths.values()):
+            try:
+                runs.append(_load(path, kind, read_info(path), metrics, smooth))
+            except (InputError, OSError, KeyError, TypeError, ValueError, OverflowError) as error:
+                has_started = (path / "config.toml").exists()
+                reason = f"cannot be read ({error})" if has_started else "is missing: it has not started"
+                warnings.append(f"{path} {reason}.")
     if not runs:
         raise InputError(f"no run can be read yet: {warnings[0]}")
     for name in metrics:
@@ -99,20 +98,16 @@ def _run_folders(top: Path) -> Iterator[Path]:
         seen.add(folder.resolve())
 
 
-def _load(
-    path: Path, kind: ScoreKind, info: RunInfo, names: Sequence[str], smooth: int | None, warn: Callable[[str], None]
-) -> SavedRun:
+def _load(path: Path, kind: ScoreKind, info: RunInfo, names: Sequence[str], smooth: int | None) -> SavedRun:
     status = read_status(path)
-    metrics = read_rows(path / "metrics.jsonl", ("agent_steps", "seconds"), warn)
+    metrics = read_rows(path / "metrics.jsonl", ("agent_steps", "seconds"))
     steps, seconds = (np.array([0, *(row[key] for row in metrics)], float) for key in ("agent_steps", "seconds"))
     if kind == "evaluation":
-        evaluations = read_rows(path / "evaluations.jsonl", ("agent_steps", "mean"), warn)
+        evaluations = read_rows(path / "evaluations.jsonl", ("agent_steps", "mean"))
         times = np.interp([row["agent_steps"] for row in evaluations], steps, seconds)
         scored = [row | {SCORE: row["mean"], "seconds": time} for row, time in zip(evaluations, times, strict=True)]
     else:
-        scored = [
-            row for row in read_rows(path / "episodes.jsonl", _EPISODE_KEYS, warn) if row["env"] in info.scored_envs
-        ]
+        scored = [row for row in read_rows(path / "episodes.jsonl", _EPISODE_KEYS) if row["env"] in info.scored_envs]
     window = WINDOW if kind == "training" else 1
     curves = RunCurves(scored, metrics, window)
     curve = curves.of(SCORE)

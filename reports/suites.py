@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from ..core.errors import warn
 from ..core.reference_scores import has_reference, reference_scores
 from ..core.spaces import Array
 from .aggregates import Estimate, Profile, estimates, performance_profile, probability_of_improvement
@@ -51,7 +52,7 @@ class Suite:
         return {pair: result[pair] for pair in itertools.permutations(self.scores, 2)}
 
 
-def suites_of(variants: Variants, warn: Callable[[str], None]) -> list[Suite]:
+def suites_of(variants: Variants) -> list[Suite]:
     """The Atari games that have a human score, and apart from them the environments that have none."""
     atari = _having(variants, lambda run: has_reference(run.info.env))
     others = _having(variants, lambda run: run.info.env.id not in reference_scores())
@@ -65,17 +66,15 @@ def suites_of(variants: Variants, warn: Callable[[str], None]) -> list[Suite]:
         if not common:
             continue
         if members is atari:
-            suites.append(_suite("human-normalised score", {g: reference_scores()[g] for g in common}, members, warn))
+            suites.append(_suite("human-normalised score", {g: reference_scores()[g] for g in common}, members))
         elif len(common) == 1:
-            suites.append(_suite("score", {common[0]: (0, 1)}, members, warn))
+            suites.append(_suite("score", {common[0]: (0, 1)}, members))
         else:
-            suites.append(_suite("min-max normalised score", {g: _bounds(members, g) for g in common}, members, warn))
+            suites.append(_suite("min-max normalised score", {g: _bounds(members, g) for g in common}, members))
     return suites
 
 
-def _suite(
-    scale: Scale, bounds: dict[str, tuple[float, float]], variants: Variants, warn: Callable[[str], None]
-) -> Suite:
+def _suite(scale: Scale, bounds: dict[str, tuple[float, float]], variants: Variants) -> Suite:
     """Every game contributes the same number of seeds, so all weigh equally."""
     low, high = np.array(list(bounds.values())).T
     scores = {}

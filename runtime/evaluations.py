@@ -13,6 +13,7 @@ from ..actors.evaluation import summary
 from ..actors.video import Recording
 from ..cluster.workers import Host
 from ..config.schema import Config
+from ..core.errors import warn
 from ..core.experience import State, Weights
 from ..core.sections import EvalConfig
 from ..envs.catalog import EnvironmentMaker
@@ -187,7 +188,7 @@ class Evaluations:
         if isinstance(failure, EnvironmentFailure):
             self._faults.show_once(failure)
         cause = "an environment failed in evaluation" if isinstance(failure, EnvironmentFailure) else failure
-        self._faults.warn(f"{cause}; training goes on without that result")
+        warn(f"{cause}; training goes on without that result")
         self._waiting.popleft()
 
 

@@ -51,11 +51,11 @@ def launch(
     limits.require_shared_memory(config, environments.spaces)
     if config.log.wandb_project:
         import_extra("wandb", "wandb")
-    stop_request, faults = StopRequest(), Faults(config.layout, warn)
+    stop_request, faults = StopRequest(), Faults(config.layout)
     with stop_request.listening(), limits.explained(folder):
         while True:
             display, is_new = Display(run_info(config), quiet), request.overwrite or not folder.checkpoints().paths()
-            faults.warn, initial_model = display.warn, request.initial_model if is_new else None
+            initial_model = request.initial_model if is_new else None
             run = Run(config, environments, folder, faults, stop_request, initial_model, callback)
             if is_new:
                 environments.refuse_normalizer()
@@ -64,7 +64,7 @@ def launch(
             try:
                 return _launch_once(run, request, display)
             except _RollBack as loss:
-                display.warn(f"{loss}; going back to the last checkpoint")
+                warn(f"{loss}; going back to the last checkpoint")
                 if request.overwrite and not folder.was_cleared:  # its checkpoints are still the earlier run's
                     request = replace(request, warnings=())
                 else:
@@ -100,29 +100,29 @@ def _rolling_back(run: Run) -> Iterator[None]:
 
 def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
     folder = run.folder
-    with _metrics(run, display), folder.claimed(display.warn) as run_id:
+    with _metrics(run, display), folder.claimed() as run_id:
         if not request.overwrite and folder.stored_config() != request.stored:
             raise FolderTaken(f"{folder.name} was just taken by another run; choose another --run-dir")
         for warning in request.warnings:
-            display.warn(warning)
-        if not request.overwrite and not resuming.load(run, request, display.warn):
+            warn(warning)
+        if not request.overwrite and not resuming.load(run, request):
             _end_without_training(run, request, display)
             return run.status()
 
         _announce(run, display)
-        with _host(run, display) as host, contextlib.ExitStack() as stack:
+        with _host(run) as host, contextlib.ExitStack() as stack:
             stack.callback(run.stop)
-            _note_idle_hardware(run, host, display)
+            _note_idle_hardware(run, host)
             run_id = new_run_id() if request.overwrite else run_id
             with _rolling_back(run):
                 run.start(host, folder.instance_id(run_id))
             if request.overwrite:
                 _replace_earlier_run(run, run_id, display)
-            _store(run, request, display)
+            _store(run, request)
             mirror = stack.enter_context(_mirror(run, folder.instance_id(run_id)))
-            run.recorder.open(lambda: folder.path, run.agent_steps, display.warn, mirror)
+            run.recorder.open(lambda: folder.path, run.agent_steps, mirror)
             with reporting(lambda: folder.path, display, run.status) as report:
-                _train_or_save(run, display, report)
+                _train_or_save(run, report)
         display.say(closing_lines(run))
     return run.status()
 
@@ -145,28 +145,28 @@ def _announce(run: Run, display: Display) -> None:
     if not run.faults.rollbacks:
         display.say(start_line(run.environments, config.net, run.training.context.network))
         for note in notes(run):
-            display.warn(note)
+            warn(note)
 
 
-def _note_idle_hardware(run: Run, host: Host, display: Display) -> None:
+def _note_idle_hardware(run: Run, host: Host) -> None:
     note = idle_hardware(run.config, usable_cpus(), run.training.context.device.is_cuda, host.env_workers)
     if note and not run.faults.rollbacks:
-        display.warn(note)
+        warn(note)
 
 
-def _store(run: Run, request: RunRequest, display: Display) -> None:
+def _store(run: Run, request: RunRequest) -> None:
     """Writes what the run is made of, and the best model that its checkpoint holds."""
     if request.command is not None and run.checkpoints.current is None:
         write_atomically(run.folder.path / "command.json", json.dumps(request.command, indent=2).encode())
     request.provenance.store(run.folder.path, run.agent_steps)
-    run.folder.store_config(run.config, display.warn)
+    run.folder.store_config(run.config)
     run.save_best_model()
 
 
 def _end_without_training(run: Run, request: RunRequest, display: Display) -> None:
     folder = run.folder
     if run.pool.weights.version > run.config.rounds:  # most likely a slip, such as 20 for 20M
-        display.warn(
+        warn(
             f"{folder.name} has taken {run.agent_steps:,} steps, more than the {run.config.steps:,} asked for, so "
             "it is left as it is; a larger --steps continues it"
         )
@@ -180,15 +180,15 @@ def _end_without_training(run: Run, request: RunRequest, display: Display) -> No
     if read_status(folder.path).get("state") == "finished":  # so it is not these limits that end it
         ending = {}
         if unused:
-            display.warn(f"{folder.name} is already finished, so the change of {', '.join(unused)} has no effect")
-    folder.store_config(request.stored.model_copy(update=ending), display.warn)
+            warn(f"{folder.name} is already finished, so the change of {', '.join(unused)} has no effect")
+    folder.store_config(request.stored.model_copy(update=ending))
     run.save_best_model()
     with reporting(lambda: folder.path, display, run.status):
         _finish(run)
     display.say(closing_lines(run))
 
 
-def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> None:
+def _train_or_save(run: Run, report: Callable[[], None]) -> None:
     is_rolled_back = False
     try:
         with limits.explained(run.folder), limits.spare_files(), _rolling_back(run), frozen_heap():
@@ -198,7 +198,7 @@ def _train_or_save(run: Run, display: Display, report: Callable[[], None]) -> No
         run.phase, is_rolled_back = "starting", True
         raise
     except Interrupted:
-        display.warn(_save_on_the_way_out(run))
+        warn(_save_on_the_way_out(run))
         run.state = "interrupted"
         raise
     except KeyboardInterrupt:
@@ -266,7 +266,7 @@ def _mirror(run: Run, instance_id: str) -> Iterator[WandbMirror | None]:
 
 
 @contextlib.contextmanager
-def _host(run: Run, display: Display) -> Iterator[Host]:
+def _host(run: Run) -> Iterator[Host]:
     config, spaces = run.config, run.environments.spaces
     cuda = run.training.context.device.is_cuda
     if config.runs_without_ray:
@@ -287,8 +287,6 @@ def _host(run: Run, display: Display) -> Iterator[Host]:
     with contextlib.ExitStack() as stack:
         with step_trial(config, run.environments, cuda) as step_seconds:
             check, may_lack_nodes = run.stop_request.check, bool(run.faults.rollbacks)
-            connecting = connect.connected(
-                config, bytes_in_flight, display.warn, check, cuda, may_lack_nodes, step_seconds
-            )
+            connecting = connect.connected(config, bytes_in_flight, check, cuda, may_lack_nodes, step_seconds)
             host = stack.enter_context(connecting)
         yield host

@@ -8,7 +8,7 @@ from typing import Any
 from ..cluster.workers import Host
 from ..config.schema import Config
 from ..core.algorithm import TransitionSpec
-from ..core.errors import InputError, RunError, StateLost
+from ..core.errors import InputError, RunError, StateLost, warn
 from ..core.experience import GroupResult, State
 from ..core.machine import format_bytes, usable_memory
 from ..core.spaces import Spaces
@@ -65,7 +65,7 @@ class ReplayTraining:
         self._shards = self._running = Shards(self._config.layout, replace(self._settings, run_id=run_id), host)
         self._replay, parallel = self._shards.replay, self.context.parallel
         self._source = ScatteringSource(self._replay, parallel) if parallel.size > 1 else self._replay
-        self._saver = ReplaySaver(self._replay, checkpoints, self._faults.warn)
+        self._saver = ReplaySaver(self._replay, checkpoints)
         self._empty_bytes = sum(shard.bytes for shard in self._replay.stats())
         for index in range(self._shards.count):
             try:
@@ -184,7 +184,7 @@ class ReplayTraining:
         try:
             self._checkpoints.newest()
         except NoneIntact as error:
-            self._faults.warn(f"{error}; replay shard {index} starts empty")
+            warn(f"{error}; replay shard {index} starts empty")
         self._saver.prepare()
 
     def _count(self, lost: ShardLost) -> None:

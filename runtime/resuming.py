@@ -1,9 +1,7 @@
 """The checks before a run goes on in a folder, so that no earlier work is lost or passed off as this run's."""
 
-from collections.abc import Callable
-
 from ..config import layers
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..storage import migrate
 from ..storage.provenance import Provenance
 from ..storage.run_folder import read_status
@@ -11,21 +9,21 @@ from .run import Run
 from .run_request import RunRequest
 
 
-def load(run: Run, request: RunRequest, warn: Callable[[str], None]) -> bool:
+def load(run: Run, request: RunRequest) -> bool:
     """Loads the folder's newest checkpoint, if it has one. Returns whether the run has work left."""
     if (checkpoint := run.checkpoints.newest()) is None:
-        _refuse_without_checkpoint(run, warn)
+        _refuse_without_checkpoint(run)
         return True
     run.load(checkpoint)
     has_work = not run.is_trained or bool(run.evaluations.backlog)
-    _check_provenance(run, request.provenance, has_work, warn)
+    _check_provenance(run, request.provenance, has_work)
     if request.stored and not run.is_trained and request.stored.steps != run.config.steps:
         for key in layers.spanning_schedules(run.config):
             warn(f"{key} spans the run, so with its new length the run differs from one that had it from the start")
     return has_work and run.pool.weights.version <= run.config.rounds
 
 
-def _refuse_without_checkpoint(run: Run, warn: Callable[[str], None]) -> None:
+def _refuse_without_checkpoint(run: Run) -> None:
     """A run that was killed before its first checkpoint starts again. One that has lost its checkpoints must not."""
     folder = run.folder
     status = migrate.status(read_status(folder.path), run.config.checkpoint.every_seconds)
@@ -44,7 +42,7 @@ def _refuse_without_checkpoint(run: Run, warn: Callable[[str], None]) -> None:
         folder.best_model.unlink(missing_ok=True)
 
 
-def _check_provenance(run: Run, provenance: Provenance, has_work: bool, warn: Callable[[str], None]) -> None:
+def _check_provenance(run: Run, provenance: Provenance, has_work: bool) -> None:
     stored, name = Provenance.stored_in(run.folder.path), run.folder.name
     modules = ", ".join(provenance.changed_modules(stored))
     if stored is None and provenance.code:

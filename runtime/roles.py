@@ -4,7 +4,6 @@ Workers call these too.
 """
 
 import functools
-from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -119,16 +118,14 @@ def build_evaluator(
 
 
 @torch_defaults()
-def build_learner(
-    config: Config, spaces: Spaces, rank: int = 0, warn: Callable[[str], None] = lambda _: None
-) -> RolloutLearner | ReplayLearner:
+def build_learner(config: Config, spaces: Spaces, rank: int = 0) -> RolloutLearner | ReplayLearner:
     with torch_threads(config.learner.threads):
         network = build_network(config, spaces, initialize=True)
     # On one machine each learner takes the GPU of its rank. On a cluster Ray shows each learner only its own GPU.
     gpu = rank if config.layout.address == "local" else 0
     device = Device(config.learner, gpu if wants_gpu(config.layout.device, network, spaces) else None)
     parallel = DataParallel(rank, config.layout.learners)
-    context = Context(config.algo, network, device, parallel, config.drq, config.seed, warn)
+    context = Context(config.algo, network, device, parallel, config.drq, config.seed)
     curiosity = _build_curiosity(config, spaces, context) if config.icm.enabled else None
     if (replay := config.algo.replay_spec) is None:
         rewards = RolloutRewards(context, spaces, curiosity, config.env.count, config.round_steps)

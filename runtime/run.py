@@ -60,9 +60,9 @@ class Run:
         self.recorder = Recorder(self.info, config.log.every_steps)
         self.stop_request, self._callback = stop_request, callback
         self._trained_seconds = 0.0  # at the end of the last round
-        self.checkpoints = folder.checkpoints(config.checkpoint.keep, faults.warn)
+        self.checkpoints = folder.checkpoints(config.checkpoint.keep)
         self.faults, spaces = faults, environments.spaces
-        learner = build_learner(config, spaces, warn=faults.warn)
+        learner = build_learner(config, spaces)
         self.training: Training = (
             RolloutTraining(config, spaces, learner)
             if isinstance(learner, RolloutLearner)

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ..core import codec
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.experience import State
 from ..core.files import PARTIAL, sync_folder, write_synced
 from . import migrate
@@ -114,13 +114,11 @@ class Checkpoints:
         self,
         locate: Callable[[], Path],
         keep: int,
-        warn: Callable[[str], None],
         owner: Callable[[], Owner | None] = lambda: None,
     ) -> None:
         self._owner = owner  # None where it is not known, and then every checkpoint counts
         self._locate = locate  # the path changes when the run claims its folder
         self._keep = keep
-        self._warn = warn
         self._damaged: set[str] = set()  # kept for the user to look at, and not counted among the newest
         self._current: Checkpoint | None = None
 
@@ -151,7 +149,7 @@ class Checkpoints:
         self._current = None
         own = self.paths()
         if foreign := [path.name for path in self._all_paths() if path not in own]:
-            self._warn(f"{self._folder.resolve()} holds checkpoints of another run, not used: {', '.join(foreign)}")
+            warn(f"{self._folder.resolve()} holds checkpoints of another run, not used: {', '.join(foreign)}")
         problems = []
         for path in (self._folder.resolve() / path.name for path in reversed(own)):  # as messages name it
             try:
@@ -161,7 +159,7 @@ class Checkpoints:
                 self._damaged.add(path.name)
                 continue
             for problem in problems:
-                self._warn(f"{problem}; using {path.name} instead")
+                warn(f"{problem}; using {path.name} instead")
             self._damaged.update(checkpoint.damaged)
             self._current = checkpoint
             return checkpoint

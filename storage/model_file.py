@@ -96,7 +96,7 @@ def _newer_than(folder: RunFolder, steps: int) -> Model | None:
     for path in (folder.final_model, folder.latest_model):
         if (model := _of_file(folder, path)) and model.agent_steps > steps:
             newest, steps = model, model.agent_steps
-    checkpoints = folder.checkpoints(warn=warn)
+    checkpoints = folder.checkpoints()
     is_newer = any(steps_of(path) > steps for path in checkpoints.paths())
     if is_newer and (checkpoint := checkpoints.newest()) and checkpoint.agent_steps > steps:
         newest = _of_checkpoint(checkpoint)

@@ -5,7 +5,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..config import layers
 from ..config.files import UnreadableFile, read_file
 from ..config.schema import Config
 from ..core import user_code
-from ..core.errors import InputError
+from ..core.errors import InputError, collected_warnings, warn
 from ..core.experience import State
 from ..core.files import probed_lock, write_atomically
 from . import migrate
@@ -104,8 +104,8 @@ class RunFolder:
         with probed_lock(self.path / _MARKER) as is_held:
             return bool(is_held)
 
-    def checkpoints(self, keep: int = 1, warn: Callable[[str], None] = lambda _: None) -> Checkpoints:
-        return Checkpoints(lambda: self.path / "checkpoints", keep, warn, self._owner)
+    def checkpoints(self, keep: int = 1) -> Checkpoints:
+        return Checkpoints(lambda: self.path / "checkpoints", keep, self._owner)
 
     def stored_config(self, import_algorithm: bool = True) -> Config | None:
         """The folder's config, or None if the folder is free for a new run. Writes nothing."""
@@ -121,7 +121,9 @@ class RunFolder:
             stored = read_file(self.location / "config.toml")
             values = migrate.config(stored.values, self._format())
             return layers.build([layers.Layer(stored.origin, values, from_user=False)], import_algorithm)
-        if (checkpoint := self.checkpoints().newest()) is None:
+        with collected_warnings():  # given when the run loads its checkpoint
+            checkpoint = self.checkpoints().newest()
+        if checkpoint is None:
             raise InputError(f"{damage}, and no checkpoint holds a copy")
         return layers.build([layers.Layer(str(checkpoint.path), checkpoint.state()["config"], False)], import_algorithm)
 
@@ -132,7 +134,7 @@ class RunFolder:
         added = {key: value for key, value in migrated.items() if key not in stored.values}
         return layers.Layer(stored.origin, added, from_user=False)
 
-    def store_config(self, config: Config, warn: Callable[[str], None]) -> None:
+    def store_config(self, config: Config) -> None:
         if self.checkpoints().paths() and (damage := self._config_damage()):
             with contextlib.suppress(FileNotFoundError):
                 (self.path / "config.toml").replace(self.path / "config.toml.damaged")
@@ -162,7 +164,7 @@ class RunFolder:
             return []
 
     @contextlib.contextmanager
-    def claimed(self, warn: Callable[[str], None]) -> Iterator[str]:
+    def claimed(self) -> Iterator[str]:
         """Locks the folder and yields the run's id. The kernel drops the lock however the process ends."""
         self._run_id()
         try:

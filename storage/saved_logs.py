@@ -3,12 +3,13 @@
 import contextlib
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..core.errors import collected_warnings, warn
 from ..core.experience import info_means
 from ..core.spaces import Array
 
@@ -16,17 +17,18 @@ ACTIVITIES = ("acting", "learning", "waiting")
 
 
 def last_evaluated_steps(folder: Path) -> int | None:
-    rows = read_rows(folder / "evaluations.jsonl", ["agent_steps"], lambda _: None)
+    with collected_warnings():  # a damaged line is of no concern to the choice of a model
+        rows = read_rows(folder / "evaluations.jsonl", ["agent_steps"])
     return rows[-1]["agent_steps"] if rows else None
 
 
-def read_curves(folder: Path, warn: Callable[[str], None]) -> dict[str, dict[str, Array]]:
+def read_curves(folder: Path) -> dict[str, dict[str, Array]]:
     """The numbers of each log, by column. A line that lacks one has NaN there."""
     tables = {}
     for name in ("episodes", "metrics", "evaluations"):
         rows = [
             row | {f"info/{key}": value for key, value in row.get("info", {}).items()}
-            for row in read_rows(folder / f"{name}.jsonl", ["agent_steps"], warn)
+            for row in read_rows(folder / f"{name}.jsonl", ["agent_steps"])
         ]
         keys = {key: None for row in rows for key, value in row.items() if isinstance(value, int | float)}
         columns = {key: [row.get(key) for row in rows] for key in keys or ["agent_steps"]}
@@ -34,7 +36,7 @@ def read_curves(folder: Path, warn: Callable[[str], None]) -> dict[str, dict[str
     return tables
 
 
-def read_rows(path: Path, keys: Sequence[str], warn: Callable[[str], None]) -> list[dict[str, Any]]:
+def read_rows(path: Path, keys: Sequence[str]) -> list[dict[str, Any]]:
     """The rows of a JSON lines file that have a number under each key. Its last line may be half written."""
     lines = path.read_bytes().split(b"\n") if path.exists() else []
     rows = [_row(line, keys) for line in lines]

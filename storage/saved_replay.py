@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..core.errors import warn
 from ..replay import shard_pb2 as pb
 from ..replay.client import Replay
 from ..replay.messages import MASS_BYTES
@@ -41,8 +42,9 @@ def saved_shards(checkpoint: Checkpoint) -> list[Callable[[], Iterator[bytes]]]:
 
 
 class ReplaySaver:
-    def __init__(self, replay: Replay, checkpoints: Checkpoints, warn: Callable[[str], None]) -> None:
-        self._replay, self._checkpoints, self._warn = replay, checkpoints, warn
+    def __init__(self, replay: Replay, checkpoints: Checkpoints) -> None:
+        self._replay = replay
+        self._checkpoints = checkpoints
         self._count = len(replay.stats())
         self.prepare()
 
@@ -68,9 +70,7 @@ class ReplaySaver:
                 sound[segment] = source.checksums[segment.name]
             except Damaged as damage:
                 if source.path.exists():
-                    self._warn(
-                        f"{source.path.resolve()} is damaged: {damage}; the next checkpoint writes that part anew"
-                    )
+                    warn(f"{source.path.resolve()} is damaged: {damage}; the next checkpoint writes that part anew")
             except OSError:  # a segment that could not be checked is written anew
                 pass
 

@@ -20,9 +20,9 @@ SAVES = 6
 
 
 def measure(chunks: Sequence[Chunk], capacity: int, new: int, folder: Path) -> None:
-    pauses, checkpoints = [], Checkpoints(lambda: folder / "checkpoints", keep=3, warn=print)
+    pauses, checkpoints = [], Checkpoints(lambda: folder / "checkpoints", keep=3)
     with full_replay(chunks, capacity) as (replay, sink, _, _):
-        saver, added = ReplaySaver(replay, checkpoints, print), repeat_until(chunks, new)
+        saver, added = ReplaySaver(replay, checkpoints), repeat_until(chunks, new)
         for number in range(1, SAVES + 1):
             for start in range(0, len(added), CHUNKS_PER_ROUND):
                 sink.insert(number * capacity + start, added[start : start + CHUNKS_PER_ROUND])

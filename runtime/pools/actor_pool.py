@@ -12,7 +12,7 @@ from typing import Any
 
 from ...cluster.workers import Call, Host, RayDied, Worker, WorkerLost
 from ...config.schema import Config
-from ...core.errors import RunError
+from ...core.errors import RunError, warn
 from ...core.experience import GroupResult, State, Weights
 from ...core.journal import Journal
 from ...envs.catalog import EnvironmentMaker
@@ -293,7 +293,7 @@ class ActorPool(abc.ABC):
         is_stuck = slot.env_failures > 1 or slot.crashes >= CRASHES_TO_BLAME_THE_EPISODE
         reseed = (self.weights.version, self.restarts) if is_stuck else ()
         if reseed:
-            self._faults.warn(f"{slot.name} starts new episodes; the weights will differ from an undisturbed run's")
+            warn(f"{slot.name} starts new episodes; the weights will differ from an undisturbed run's")
         # The replacement reserves no CPU, since a cluster that has lost a node may have none to spare.
         # It does without its share of a GPU only if the one before it never got that.
         worker = self._spawn(has_cpu=False, reserves_gpu=slot.process is not None, name=slot.name)

@@ -17,7 +17,7 @@ from torch.distributed.distributed_c10d import _abort_process_group
 
 from ...cluster.workers import Call, Host, Worker, WorkerLost, node_address, wait_for, wait_for_all
 from ...config.schema import Config
-from ...core.errors import InputError
+from ...core.errors import InputError, logger
 from ...core.experience import PackedRollout, Rollout, State
 from ...core.machine import variables_set
 from ...core.spaces import Spaces
@@ -37,6 +37,7 @@ class Replica:
     """A learner of rank 1 or above, which makes the same updates as the driver."""
 
     def __init__(self, config: Config, spaces: Spaces, rank: int) -> None:
+        logger.disabled = True  # the driver gives the same warnings
         self._config, self._rank = config, rank
         self._learner = build_learner(config, spaces, rank)
 

@@ -3,12 +3,11 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from pathlib import Path
 
 from ... import envs
 from ...cluster.workers import Host
-from ...core.errors import RunError
+from ...core.errors import RunError, warn
 from ...core.sections import LayoutConfig
 from ...envs.environment import EnvironmentFailure
 
@@ -25,9 +24,8 @@ _ENVS_FOLDER = f"{Path(envs.__file__).parent}/"
 class Faults:
     """Outlasts a rollback, so that no fault is forgotten."""
 
-    def __init__(self, layout: LayoutConfig, warn: Callable[[str], None]) -> None:
+    def __init__(self, layout: LayoutConfig) -> None:
         self._layout = layout
-        self.warn = warn
         self._losses_in_a_row: Counter[str] = Counter()
         self._env_failure_times: dict[str, list[float]] = defaultdict(list)
         self._shown: set[str] = set()
@@ -68,7 +66,7 @@ class Faults:
         self._losses_in_a_row[who] += 1
         if self._losses_in_a_row[who] > _MAX_LOSSES_IN_A_ROW:
             raise RunError(f"{who} was lost {self._losses_in_a_row[who]} times in a row; last it {how}")
-        self.warn(f"{who} {how}; restarting it")
+        warn(f"{who} {how}; restarting it")
 
     def environment_failed(self, who: str, failure: EnvironmentFailure) -> None:
         """Like `lost`, for an error in the user's environment."""
@@ -81,7 +79,7 @@ class Faults:
                 f"the environments of {who} failed {len(times)} times, over layout.max_env_failures; "
                 f"last with {str(failure).splitlines()[-1]}"
             ) from failure
-        self.warn(f"an environment of {who} failed; restarting it")
+        warn(f"an environment of {who} failed; restarting it")
 
     def not_repeatable(self, env_id: str) -> None:
         self.warn_once(
@@ -100,4 +98,4 @@ class Faults:
     def warn_once(self, key: str, message: str) -> None:
         if key not in self._shown:
             self._shown.add(key)
-            self.warn(message)
+            warn(message)

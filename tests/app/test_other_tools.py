@@ -90,11 +90,11 @@ def test_only_a_new_runs_own_mistake_with_wandb_stops_it(tmp_path, wandb_init, c
 
 
 def test_an_open_tensorboard_drops_the_steps_that_a_resume_takes_again(tmp_path):
-    logs = Logs(lambda: tmp_path, 0, {}, print, None)
+    logs = Logs(lambda: tmp_path, 0, {}, None)
     logs.metrics(10, 0, 0, {"loss": 1})
     checkpoint = logs.synced_sizes()
     logs.metrics(20, 0, 0, {"loss": 2})
     logs.metrics(30, 0, 0, {"loss": 3})
     page = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
-    Logs(lambda: tmp_path, 10, checkpoint, print, None).metrics(20, 0, 0, {"loss": 2})
+    Logs(lambda: tmp_path, 10, checkpoint, None).metrics(20, 0, 0, {"loss": 2})
     assert [point.step for point in page.Reload().Tensors("train/loss")] == [10, 20]

@@ -249,7 +249,7 @@ class Seen:
 
 given = {"layout.address": ADDRESS, "layout.actor_device": "cuda", "env.count": 8, "env.group_size": 1}
 config = config_for("CartPole-v1", "a2c", given | LAYOUT)
-with cluster.connected(config, 0, print, lambda: None) as host:
+with cluster.connected(config, 0, lambda: None) as host:
     workers = [host.spawn(Seen, cpus=1, gpus=gpu_share(config, host, True)) for _ in range(host.actors)]
     spare = host.spawn(Seen, gpus=gpu_share(config, host, False))
     *gpus, _ = wait_for_all(host, [worker.call("gpu") for worker in [*workers, spare]], 120)

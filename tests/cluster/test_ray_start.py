@@ -26,7 +26,7 @@ def kill_raylets(monkeypatch, count):
 
 
 def private_ray():
-    return connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None)
+    return connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, lambda: None)
 
 
 def test_ray_is_started_again_after_its_raylet_died(monkeypatch):

@@ -214,7 +214,7 @@ def test_endpoints_and_losses_cross_processes_and_the_token_is_not_shown():
     assert pickle.loads(pickle.dumps(ShardLost(3, "gone"))).index == 3
 
 
-def test_a_run_goes_on_after_a_shard_is_lost_and_comes_back(start_server, caplog):
+def test_a_run_goes_on_after_a_shard_is_lost_and_comes_back(start_server, capsys):
     servers = [start_server(), start_server()]
     rig = Rig([Endpoint(server.address) for server in servers])
 
@@ -226,7 +226,7 @@ def test_a_run_goes_on_after_a_shard_is_lost_and_comes_back(start_server, caplog
     rig.add(*chunks(1))
     servers[0].stop()
     rig.sink.insert(2, chunks(2))
-    assert "dropped chunks of round 2" in caplog.text
+    assert "dropped chunks of round 2" in capsys.readouterr().err
     for call in (lambda: rig.replay.commit(2), rig.draw):
         with pytest.raises(ShardLost) as lost:
             call()

@@ -43,7 +43,7 @@ CASES = {
 
 @pytest.fixture(scope="module", autouse=True)
 def ray_running():
-    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None):
+    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, lambda: None):
         yield
 
 

@@ -29,7 +29,7 @@ def without_times(path):
 
 @pytest.fixture(scope="module")
 def ray_running():
-    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None):
+    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, lambda: None):
         yield
 
 

@@ -25,8 +25,8 @@ GIVEN = SMALL_Q | {"env.count": 4, "algo.rollout_steps": 8}
 def test_a_run_whose_experience_never_reaches_replay_stops_instead_of_finishing_untrained(tmp_path):
     config = config_for("CartPole-v1", "dqn", SMALL_Q | {"algo.pacing": "asynchronous"})
     spaces = Spaces((4,), 1, 2)
-    training = ReplayTraining(config, spaces, build_learner(config, spaces), Faults(config.layout, print))
-    training.start(InProcess(), "run", Checkpoints(lambda: tmp_path, 1, print), lambda: None)
+    training = ReplayTraining(config, spaces, build_learner(config, spaces), Faults(config.layout))
+    training.start(InProcess(), "run", Checkpoints(lambda: tmp_path, 1), lambda: None)
     undelivered = GroupResult(0, 0, 0, None, [], None, inserted=128, policy_state={}, snapshot=None, seconds=0)
     for round_index in range(6):
         assert training.learn(round_index, [undelivered]).metrics["replay_lost"] == 128 * (round_index + 1)

@@ -130,7 +130,7 @@ def test_a_look_at_the_lock_keeps_no_run_from_starting(tmp_path):
     with contextlib.ExitStack() as look:
         assert look.enter_context(files.probed_lock(tmp_path / "run.json")) is False
         threading.Timer(0.02, look.close).start()
-        with RunFolder(tmp_path).claimed(print):
+        with RunFolder(tmp_path).claimed():
             assert RunFolder(tmp_path).is_claimed
 
 

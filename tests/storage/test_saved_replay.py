@@ -27,12 +27,11 @@ class Saved(Rig):
     def __init__(self, folder, shards=2, keep=3, **changes):
         super().__init__(shards, **{"capacity": 500} | changes)
         folder.mkdir(exist_ok=True)
-        self.warnings = []
-        self.checkpoints = Checkpoints(lambda: folder / "checkpoints", keep, self.warnings.append)
+        self.checkpoints = Checkpoints(lambda: folder / "checkpoints", keep)
         if checkpoint := self.checkpoints.newest():
             self.replay.restore(saved_shards(checkpoint))
             self.round = checkpoint.agent_steps
-        self.saver = ReplaySaver(self.replay, self.checkpoints, self.warnings.append)
+        self.saver = ReplaySaver(self.replay, self.checkpoints)
 
     def go_on(self, rounds):
         """Trains and saves."""
@@ -56,7 +55,7 @@ def files(path):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_checkpoint_holds_all_of_replay_across_evictions_resumes_and_other_shard_counts(tmp_path, seed):
+def test_a_checkpoint_holds_all_of_replay_across_evictions_resumes_and_other_shard_counts(tmp_path, seed, capsys):
     rng, options = np.random.default_rng(seed), {"prioritized": seed > 0, "keep": 1 + seed % 3}
     run, linked = Saved(tmp_path, **options), 0
     for _ in range(14):
@@ -66,7 +65,7 @@ def test_a_checkpoint_holds_all_of_replay_across_evictions_resumes_and_other_sha
         new = set(files(run.go_on(int(rng.integers(1, 12)))))
         assert options["keep"] == 1 or not (earlier and new & earlier[-1])
         linked += any(new & each for each in earlier)
-    assert (linked > 3, run.warnings) == (True, [])
+    assert (linked > 3, capsys.readouterr().err) == (True, "")
 
 
 def test_only_priorities_and_what_is_new_are_written_also_after_a_resume(tmp_path):

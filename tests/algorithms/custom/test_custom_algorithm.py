@@ -30,7 +30,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def ray_running():
-    with connect.connected(config_for("pong", None, {"layout.actors": 2}), 0, print, lambda: None):
+    with connect.connected(config_for("pong", None, {"layout.actors": 2}), 0, lambda: None):
         yield
 
 

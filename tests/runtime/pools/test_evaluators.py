@@ -46,7 +46,7 @@ def evaluated(host, least, most, must_wait=True, count=2):
     for job in jobs:
         job.weights.arrays["policy_head.weight"] *= 300  # so that the weights decide the episodes
     build = functools.partial(build_evaluator, config, maker)
-    pool = EvaluatorPool(host, build, Faults(config.layout, lambda _: None), least, most, maker.traits)
+    pool = EvaluatorPool(host, build, Faults(config.layout), least, most, maker.traits)
     while not all(job.is_over for job in jobs):
         pool.advance(jobs, must_wait, lambda: None)
     return [str(job.failure) if job.failure else [episode.score for episode in job.episodes] for job in jobs]

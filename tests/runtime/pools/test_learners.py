@@ -37,7 +37,7 @@ SETTINGS = {
 
 @pytest.fixture(scope="module")
 def ray_running():
-    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None):
+    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, lambda: None):
         yield
 
 
@@ -105,7 +105,7 @@ def test_two_asynchronous_learners_go_on_without_a_rollback_after_a_lost_shard(l
 
 
 def test_a_call_whose_argument_was_lost_counts_as_a_lost_worker(ray_running):
-    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, print, lambda: None) as host:
+    with connect.connected(config_for("pong", None, {"layout.actors": 1}), 0, lambda: None) as host:
         holder, taker = host.spawn(dict), host.spawn(dict)
         ray.kill(holder.actor)
         with pytest.raises(WorkerLost):
