@@ -27,8 +27,11 @@ _MAX_LOG_RATIO = 20  # far above where V-trace clips, and keeps the ratio finite
 
 class A2C(ActorCriticAlgorithm):
     vtrace: bool = False
+    """Correct for policy lag with V-trace, whose λ is `algo.gae_lambda`."""
     vtrace_rho: Annotated[Positive, _VTRACE] = 1.0
+    """V-trace clips the importance ratio of each error to this."""
     vtrace_c: Annotated[Positive, _VTRACE] = 1.0
+    """V-trace clips the importance ratios in the trace to this."""
 
     def experience(self) -> RolloutSpec:
         return RolloutSpec()

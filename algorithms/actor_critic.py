@@ -43,10 +43,15 @@ class ActorCriticAlgorithm(Algorithm):
     takes_box_actions = True
 
     gae_lambda: Fraction = 0.95
+    """The λ of generalised advantage estimation. 1 gives n-step returns."""
     value_weight: NonNegative = 0.5
+    """The weight of the squared value error."""
     entropy_weight: Schedule = constant(0.01)
+    """The weight of the entropy bonus. A schedule."""
     normalize_advantages: bool = False
+    """Standardise the advantages in each minibatch."""
     random_env_steps: Annotated[Count, DISCRETE] = 0
+    """Discrete actions are uniformly random for this many first steps of each environment."""
 
     def options(self) -> set[str]:
         options = {"algo.custom_loss", "net.shared", "net.stream_hidden", "drq.enabled", "drq.mode", "eval.greedy"}

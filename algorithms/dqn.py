@@ -42,10 +42,15 @@ class QNetwork(ActionValueNetwork):
 class DQN(TransitionQLearning):
     munchausen: Annotated[bool, _NOT_C51] = False
     loss: Annotated[Literal["huber", "squared"], _NOT_C51] = "huber"
+    """The loss of the TD error: `huber` or `squared`. Not with C51."""
     distributional: bool = False
+    """Learn a categorical distribution of the return (C51)."""
     atoms: Annotated[Count, Field(ge=2, le=1024), _C51] = 51
+    """The number of atoms in C51's distribution."""
     value_min: Annotated[Real, _C51] = _ATARI_SUPPORT[0]
+    """The return at C51's lowest atom. Default: -10; for unclipped rewards it follows from `algo.gamma`"""
     value_max: Annotated[Real, _C51] = _ATARI_SUPPORT[1]
+    """The return at C51's highest atom. Default: 10; for unclipped rewards it follows from `algo.gamma`"""
 
     def network(self, net: NetConfig, spaces: Spaces) -> QNetwork:
         return QNetwork(net, spaces, self)

@@ -55,9 +55,13 @@ class IQN(QRDQN):
     default_preset = "iqn"
 
     quantiles: QuantileCount = 64
+    """How many quantiles an update draws and trains for each transition."""
     target_quantiles: QuantileCount = 64
+    """How many quantiles are drawn for the target."""
     policy_quantiles: QuantileCount = 32
+    """How many quantiles are drawn to choose an action. ONNX and `Policy.act(greedy=True)` space them evenly."""
     cosines: Width = 64
+    """The size of the cosine embedding of a quantile level."""
 
     @property
     def is_static(self) -> bool:

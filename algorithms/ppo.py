@@ -23,10 +23,16 @@ _KL_MARGIN = 1.5  # as in Spinning Up and Stable-Baselines3, so that their value
 
 class PPO(ActorCriticAlgorithm):
     epochs: PositiveCount = 4
+    """The number of passes over a round."""
     minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    """A round is split evenly into minibatches of at most this size."""
     clip: FractionSchedule = constant(0.2)
+    """The clip range of the probability ratio. A schedule."""
     clip_value: bool = False
+    """Clip the value's change to `algo.clip` too."""
     target_kl: Positive | None = None
+    """End a round's updates once the approximate KL divergence is above 1.5 times this. The first update is always
+    made."""
 
     def experience(self) -> RolloutSpec:
         return RolloutSpec()

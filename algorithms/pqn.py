@@ -62,10 +62,15 @@ class PQN(Algorithm):
     default_preset = "pqn"
 
     q_lambda: Fraction = 0.65
+    """The λ of the Q(λ) returns."""
     epochs: PositiveCount = 4
+    """The number of passes over a round."""
     minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    """A round is split evenly into minibatches of at most this size."""
     epsilon: FractionSchedule = Schedule(start=1.0, end=0.01)
+    """The chance of a random action. A schedule."""
     exploration_fraction: Annotated[Positive, Field(le=1), _SPANS_RUN] = 0.1
+    """The share of the run over which ε falls, if its schedule has no `over_steps`."""
 
     def experience(self) -> RolloutSpec:
         return RolloutSpec()

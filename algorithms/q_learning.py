@@ -24,15 +24,27 @@ def _default_epsilon(settings: dict[str, Any]) -> Schedule:
 
 class QLearning(Algorithm):
     minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    """The number of transitions in an update, or of sequences in R2D2."""
     steps_per_update: Positive = 4.0
+    """The number of steps between updates. 0.5 makes two updates a step."""
     n_step: Annotated[PositiveCount, Field(le=64)] = 1
+    """The number of steps in a return."""
     double: bool = False
+    """Use double Q-learning. Not with Munchausen."""
     dueling: bool = False
+    """Use dueling streams for the state's value and the actions' advantages."""
     per_actor_epsilon: NonNegative = 0.0
+    """Ape-X's α, usually 7: environment i of N explores with ε^(1 + α i / (N - 1))."""
     epsilon: FractionSchedule = Field(default_factory=_default_epsilon)
+    """The chance of a random action. A schedule.
+    Default: 1 to 0.01 over 1M steps; 0 with `algo.noisy`; 0.4 with `algo.per_actor_epsilon`"""
     target_every_steps: Annotated[PositiveCount, _BY_STEPS] = 1000
+    """The number of steps between updates of the target network."""
     target_every_updates: Count = 0
+    """Above 0, the target network follows after this many updates instead."""
     target_tau: Annotated[Positive, Field(le=1)] = 1.0
+    """The target network moves this share of the way to the online one. For soft updates, take 0.005 with
+    `algo.target_every_updates=1`."""
 
     def epsilons(self, context: PolicyContext, at: Progress) -> Array:
         """The ε of each environment that a policy acts in."""

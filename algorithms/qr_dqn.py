@@ -28,7 +28,9 @@ class QRDQN(TransitionQLearning):
     default_preset = "qr-dqn"
 
     quantiles: QuantileCount = 200
+    """The number of evenly spaced quantiles. IQN draws its own."""
     kappa: NonNegative = 1.0
+    """Errors below this are squared, as in the Huber loss. 0 gives plain quantile regression."""
 
     def network(self, net: NetConfig, spaces: Spaces) -> QuantileNetwork:
         return QuantileNetwork(net, spaces, self, self.quantiles)

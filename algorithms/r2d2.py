@@ -62,10 +62,15 @@ class R2D2(QLearning):
     default_preset = "r2d2"
 
     sequence_length: Annotated[PositiveCount, Field(le=4096)] = 80
+    """How many steps of a sequence are learned from."""
     burn_in: Annotated[Count, Field(le=4096)] = 40
+    """How many steps before a sequence only bring the LSTM's state up to date."""
     feedback: Annotated[bool, _RECURRENT] = True
+    """The LSTM also gets the previous action and reward."""
     value_rescaling: bool = True
+    """The network learns h(value), which is roughly the value's square root."""
     priority_max_weight: Fraction = 0.9
+    """The share of a sequence's largest error in its priority. The rest is its mean error."""
 
     def experience(self) -> SequenceSpec:
         return SequenceSpec(self.minibatch_size, self.steps_per_update, self.sequence_length, self.burn_in)

@@ -119,12 +119,19 @@ class SAC(Algorithm):
     squashes_actions = True
 
     minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    """The number of transitions in an update."""
     steps_per_update: Positive = 1.0
+    """The number of steps between updates."""
     target_tau: Annotated[Positive, Field(le=1)] = 0.005
+    """After each update, the target critics move this share of the way to the online ones."""
     temperature: Positive = 1.0
+    """The initial weight α of the entropy."""
     learn_temperature: bool = True
+    """Adjust the temperature so that the entropy meets `algo.target_entropy`."""
     target_entropy: Annotated[Real | None, _LEARNED] = None
+    """The entropy to aim for, with actions from -1 to 1. Default: minus the action's size"""
     random_steps: Count = 1000
+    """Actions are uniformly random for this many first steps of the run."""
 
     def experience(self) -> TransitionSpec:
         return TransitionSpec(self.minibatch_size, self.steps_per_update)

@@ -111,15 +111,21 @@ class _NoiseSettings(Algorithm):
     """A base of its own, which puts these fields before `epsilon`, whose default depends on them."""
 
     noisy: bool = False
+    """Explore with factorised noise in all layers after the encoder."""
     noisy_sigma: Annotated[Positive, _NOISY] = 0.5
+    """The initial scale of the noise."""
 
 
 class TransitionQLearning(QLearning, _NoiseSettings):
     double: Annotated[bool, _GREEDY_TARGET] = False
     munchausen: bool = False
+    """Use Munchausen's soft Q-learning, which adds the bonus α τ log π(action) to the return. Not with C51."""
     munchausen_alpha: Annotated[Fraction, _MUNCHAUSEN] = 0.9
+    """The weight α of Munchausen's bonus."""
     munchausen_temperature: Annotated[Positive, _MUNCHAUSEN] = 0.03
+    """The temperature τ of Munchausen's policy, π = softmax(Q / τ)."""
     munchausen_clip: Annotated[NonNegative, _MUNCHAUSEN] = 1.0
+    """In Munchausen's bonus, τ log π is at least minus this."""
 
     @abc.abstractmethod
     def td_loss(self, online: Any, prediction: Tensor, target: Tensor, levels: Tensor | None) -> Tensors:

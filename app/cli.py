@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from ..core.errors import InputError, RunError
-from . import cli_results, cli_settings
+from . import cli_results
 from .cli_help import PlainCommand
 from .cli_options import (
     ActorDevice,
@@ -139,7 +140,15 @@ def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's
         print(f"{preset:<19}{text.splitlines()[0].removeprefix('# ')}")
 
 
-app.command()(cli_settings.settings)
+@app.command()
+def settings(
+    word: Annotated[str, typer.Argument(help="Only the settings with this word, or of my_file:MyAlgorithm.")] = "",
+) -> None:
+    """List the settings, with their defaults and meanings."""
+    from ..config import reference
+
+    width = min(shutil.get_terminal_size().columns, 120)
+    print(reference.as_text(reference.search(word), width))
 
 
 @app.command()

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from ..algorithms import registry
 from ..core.algorithm import Algorithm
-from ..core.errors import InputError, unknown
+from ..core.errors import InputError, listing, unknown
 from ..core.schedules import RateSchedule, Schedule
 from ..core.sections import Convolution
 from ..envs.config import Wrapper
@@ -172,15 +172,11 @@ def _validated(algorithm: type[Algorithm], values: Mapping[str, Any], source: Ma
         raise InputError(_explain(error, within, source)) from None
 
 
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
 def _foreign_key(key: str, value: Any, algorithm: type[Algorithm]) -> str:
     if owners := registry.owners(key):
         other = counterpart(key.removeprefix("algo."))
         hint = f"; did you mean {other.key!r}? {other.note}" if other and other.key in fields_of(algorithm) else ""
-        return f"{key} would be ignored: it applies only to {_listed(owners)}{hint}".rstrip()
+        return f"{key} would be ignored: it applies only to {listing(owners)}{hint}".rstrip()
     return unknown_key(key, value, fields_of(algorithm))
 
 

@@ -24,11 +24,18 @@ from ..envs.config import EnvConfig
 
 class Config(Section):
     preset: str
+    """The preset to start from. If you set `algo.name` to an algorithm that has a default preset, that one is taken.
+    Default: `ppo-fast` for images, `ppo-grid` for grids, `ppo-vector` for vectors, `ppo-continuous` for Box actions"""
     seed: Count = 0
+    """Decides every random stream."""
     steps: PositiveCount = 10_000_000
+    """How many steps to train for, including the warm-up. It is rounded up to whole rounds."""
     stop_at_score: Real | None = None
+    """Stop once the mean score of the last 20 episodes reaches this."""
     stop_after_seconds: Positive | None = None
+    """Stop after this much wall time, counted over all resumes."""
     init_from: str | None = None
+    """A model file or run folder whose weights a new run starts from. The networks must match."""
     env: EnvConfig
     net: NetConfig = NetConfig()
     algo: SerializeAsAny[Algorithm]

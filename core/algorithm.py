@@ -123,25 +123,46 @@ class Algorithm(Section):
     squashes_actions: ClassVar[bool] = False  # into -1 to 1, so each dimension of a Box needs a range
 
     name: str
+    """The algorithm: `a2c`, `ppo`, `dqn`, `qr-dqn`, `iqn`, `r2d2`, `pqn`, `sac`, or `my_file:MyAlgorithm`.
+    Default: the preset's"""
     gamma: Fraction = 0.99
+    """The discount factor."""
     rollout_steps: Annotated[PositiveCount, Field(le=1_000_000)] = 128
+    """How many steps each environment takes in a round."""
     pacing: _Pacing = "synchronous"
+    """Whether a round waits for every environment (`synchronous`) or takes the first to arrive (`asynchronous`)."""
     batch_envs: Annotated[PositiveCount | None, _ASYNCHRONOUS] = None
+    """In asynchronous mode, how many environments' rollouts make a round. Default: `env.count`"""
     policy_lag: Annotated[Count, Field(le=8)] = 0
+    """How many rounds old the actors' weights are, up to 8. From 1, acting overlaps learning. In asynchronous mode, how
+    many requests wait behind each group's current one."""
     optimizer: _Optimizer = "adam"
+    """The optimiser: `adam`, `radam`, `rmsprop`, `muon`, another of torch's such as `adamw`, or an import path."""
     optimizer_kwargs: Annotated[Keywords, _TAKES_KEYWORDS]
+    """A keyword table of arguments for the optimiser, such as `weight_decay`. Not for `rmsprop` or `muon`."""
     optimizer_eps: Annotated[Positive, _BUILT_IN, _NO_EPS] = 1e-5
+    """The ε of `adam`, `radam`, `rmsprop` and `muon`."""
     adam_betas: Annotated[tuple[_Decay, _Decay], BeforeValidator(listed), _ADAM, _NO_BETAS] = (0.9, 0.999)
+    """The decay rates of Adam and RAdam. The first is also Muon's momentum."""
     rmsprop_start: Annotated[NonNegative, _RMSPROP] = 1.0
+    """The initial value of RMSProp's mean square."""
     muon_scale: Annotated[Positive, _MUON] = 1.0
+    """The root mean square of Muon's steps is about this times `algo.lr`."""
     lr: RateSchedule = RateSchedule.model_validate(2.5e-4)
+    """The learning rate. A schedule."""
     max_grad_norm: NonNegative = 0.5
+    """Gradients are clipped to this norm; 0 turns that off."""
     normalize_rewards: bool = False
+    """Divide rewards by a running measure of the returns.
+    Default: off; on for unclipped rewards in Joyride's own presets and C51"""
     clamp_rewards: Annotated[bool, _NORMALIZED] = False
+    """Clamp a normalised reward to ±10. Otherwise the divisor grows until the reward fits."""
     custom_loss: Annotated[
         Annotated[str, AfterValidator(import_path)] | None, option("algo.custom_loss", "whose loss can be replaced")
     ] = None
+    """Your own loss for A2C, PPO or DQN, as `my_file:loss`."""
     loss_kwargs: Annotated[Keywords, _CUSTOM_LOSS]
+    """A keyword table of arguments for the custom loss."""
 
     @abc.abstractmethod
     def experience(self) -> RolloutSpec | TransitionSpec | SequenceSpec: ...

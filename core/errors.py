@@ -69,6 +69,11 @@ def collected_warnings() -> Iterator[list[str]]:
         _collected.reset(token)
 
 
+def listing(names: list[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """The error message for an unknown name, as a sentence. It suggests a close name, or else lists a few."""
     names = list(known)

@@ -1,4 +1,4 @@
-"""The sections of the settings, but for `env` and `algo`. docs/settings.md says what each key means."""
+"""The sections of the settings, but for `env` and `algo`."""
 
 from typing import Annotated, Literal
 
@@ -65,26 +65,52 @@ class Convolution(Section):
 
 class NetConfig(Section):
     encoder: Annotated[str, name_or_path("encoder", _ENCODERS, "my_file:MyEncoder")] = "nature"
+    """The first layers: `nature`, `small`, `resnet`, `grid`, `mlp` (none), `convolutions`, or `my_file:MyEncoder`.
+    Default: `nature`; `grid` for grids, `mlp` for vectors"""
     encoder_kwargs: Annotated[Keywords, CUSTOM_ENCODER] = Field(default_factory=dict)
+    """A keyword table of arguments for a custom encoder."""
     convolutions: Annotated[tuple[Convolution, ...], CONVOLUTIONS] = ()
+    """The layers of the encoder `convolutions`, as in `[{channels = 32, kernel = 8, stride = 4}]`. A layer may also
+    have `padding` (a number or `same`) and `pool` (the side of a max-pool after it)."""
     resnet_channels: Annotated[Widths, Field(min_length=1), RESNET] = (16, 32, 32)
+    """The channels of each stage of the encoder `resnet`."""
     resnet_pool: Annotated[Side | None, RESNET] = None
+    """A max-pool after the ResNet's last stage shrinks longer sides to this."""
     spectral_norm: Annotated[bool, RESNET] = False
+    """Divide each convolution of the residual blocks by its largest singular value."""
     hidden: Widths = (512,)
+    """The widths of the layers after the encoder; `[]` for none."""
     recurrent: Annotated[Literal["lstm"] | None, option("net.recurrent", "that learn from sequences")] = None
+    """`lstm` puts an LSTM after the hidden layers, in A2C, PPO, PQN and R2D2."""
     recurrent_size: Annotated[Width, option("net.recurrent", "that learn from sequences"), RECURRENT] = 128
+    """The width of the LSTM."""
     stream_hidden: Annotated[Widths, option("net.stream_hidden", _TWO_HEADS)] = ()
+    """The widths of further layers that policy and value, or the dueling streams, each have for themselves."""
     activation: Literal["relu", "tanh"] = "relu"
+    """The activation function: `relu` or `tanh`."""
     layer_norm: bool = False
+    """Normalise each hidden layer before its activation. PQN also normalises each convolution."""
     init: Literal["orthogonal", "xavier", "kaiming", "torch"] = "orthogonal"
+    """How weights start: `orthogonal` (gain √2), `xavier` (uniform), `kaiming` (normal), or `torch` for torch's
+    default. The first three zero the biases and scale a policy's head by 0.01."""
     shared: Annotated[bool, option("net.shared", _TWO_HEADS), HIDDEN] = True
+    """Policy and value, or the dueling streams, share their hidden layers. They always share the encoder."""
     normalize_pixels: Annotated[bool, IMAGES] = False
+    """Standardise each pixel or cell by running statistics."""
     scale_pixels: Annotated[bool, IMAGES, UNNORMALIZED] = True
+    """Scale each pixel or cell to between 0 and 1, unless it is standardised."""
     normalize_vectors: Annotated[bool, VECTORS] = False
+    """Standardise each element of a vector by running statistics. Default: off; on in Joyride's own presets"""
     std: Annotated[Literal["fixed", "learned", "state"], CONTINUOUS, STD] = "learned"
+    """The standard deviation of A2C's and PPO's Gaussian policy: `fixed`, `learned`, or `state` to depend on the
+    observation."""
     std_start: Annotated[Positive, CONTINUOUS, STD] = 1.0
+    """The fixed or initial standard deviation, where 1 is half the action's range."""
     std_floor: Annotated[Positive, CONTINUOUS, STD, TRAINED_STD] = 1e-6
+    """The lowest standard deviation."""
     kernels: bool | None = None
+    """Use Joyride's CPU kernels, which change only rounding. Their convolutions have no second derivative.
+    Default: on; off with `algo.custom_loss`"""
 
     @property
     def has_custom_encoder(self) -> bool:
@@ -93,82 +119,142 @@ class NetConfig(Section):
 
 class ReplayConfig(Section):
     capacity: Annotated[PositiveCount, REPLAY] = 1_000_000
+    """How many steps replay holds, over all shards."""
     warmup_steps: Annotated[Count, REPLAY] = 80_000
+    """How many steps are collected before the first update."""
     prioritized: Annotated[bool, REPLAY] = False
+    """Sample in proportion to priority."""
     alpha: Annotated[Fraction, REPLAY, PRIORITIZED] = 0.5
+    """The exponent of the priorities."""
     beta: Annotated[FractionSchedule, REPLAY, PRIORITIZED] = Schedule(start=0.4, end=1.0)
+    """The exponent of the importance weights. A schedule, read once a round."""
     normalize: Annotated[Literal["batch", "memory"], REPLAY, PRIORITIZED] = "batch"
+    """Divide importance weights by the largest in the `batch`, or in the whole `memory`."""
     actor_priorities: Annotated[
         bool, REPLAY, PRIORITIZED, option("replay.actor_priorities", "whose actors can compute priorities")
     ] = False
+    """Actors give new transitions their TD error as priority, instead of the highest priority."""
     priority_delay_updates: Annotated[PositiveCount, Field(le=64), REPLAY, PRIORITIZED] = 2
+    """How many updates later a batch's new priorities take effect."""
 
 
 class IcmConfig(Section):
     enabled: bool = False
+    """Add ICM's curiosity bonus to the rewards that are learned from."""
     features: Annotated[Width, ICM] = 64
+    """The size of ICM's encoded state. Default: 64; 6 for vectors"""
     weight: Annotated[NonNegative, ICM] = 1.0
+    """The bonus is this weight, η, times the forward model's loss."""
     normalize: Annotated[bool, ICM] = True
+    """Divide the bonus by its running root mean square."""
     balance: Annotated[bool, ICM, NORMALIZED_BONUS] = True
+    """Give the normalised bonus a mean of 0 and the scale of the task's returns."""
     forward_weight: Annotated[Fraction, ICM] = 0.2
+    """The forward loss's share, β, of ICM's own loss."""
     lr: Annotated[Positive, ICM] = 1e-3
+    """The learning rate of ICM's own Adam."""
     batch_size: Annotated[Width, ICM, ROLLOUTS] = 256
+    """The number of samples in an update of ICM. Only without replay."""
     capacity: Annotated[PositiveCount, ICM, ROLLOUTS] = 100_000
+    """How many transitions ICM's buffer holds. Only without replay."""
     steps_per_update: Annotated[PositiveCount, ICM, ROLLOUTS] = 256
+    """The number of steps between ICM's updates. Only without replay."""
 
 
 class DrqConfig(Section):
     enabled: Annotated[bool, option("drq.enabled", "that have a DrQ loss")] = False
+    """Learn from randomly shifted images, in A2C, PPO, DQN, QR-DQN or IQN."""
     pad: Annotated[Side, DRQ] = 2
+    """The largest shift, in pixels."""
     mode: Annotated[Literal["average", "drac"], DRQ, option("drq.mode", "with a policy head")] = "average"
+    """A2C and PPO `average` the plain and shifted losses, or add the regulariser of `drac`."""
     drac_weight: Annotated[NonNegative, DRQ, option("drq.mode", "with a policy head"), DRAC] = 0.1
+    """The weight of DrAC's regulariser."""
     copies: Annotated[PositiveCount, Field(le=16), DRQ, option("drq.copies", "that learn Q-values")] = 2
+    """How many shifted copies of each observation DQN, QR-DQN and IQN learn from."""
 
 
 class LearnerConfig(Section):
     threads: Annotated[PositiveCount, Field(le=1024)] = 1
+    """The threads of each learner, at most 2 on a GPU. It changes the last bits of the weights.
+    Default: chosen from the CPU count"""
     bfloat16: bool = False
+    """Run the learner's networks in bfloat16. Weights, losses, actors, an LSTM and R2D2's burn-in stay float32."""
     compile: bool = False
+    """Use `torch.compile`. It changes the last bits of the weights, and on a CPU needs a C++ compiler."""
     deterministic: bool = True
+    """On CUDA, use only deterministic kernels. A layer that has none is an error."""
     graphs: bool = True
+    """On CUDA, run each update, and each pass of the policy, as one CUDA graph."""
 
 
 class EvalConfig(Section):
     every_steps: Count = 250_000
+    """The number of steps between evaluations; 0 turns them off."""
     episodes: Annotated[PositiveCount, Field(le=1_000_000)] = 10
+    """The number of episodes in an evaluation."""
     seed: Count | None = None
+    """Decides the episodes of evaluations, which never share a random stream with training. Default: `seed`"""
     max_episode_frames: PositiveCount | None = None
+    """An evaluation's episode is truncated after this many frames. Default: `env.max_episode_frames`"""
     clip_steps: Annotated[Count, EVALUATED] = 0
+    """Log this many first steps of each evaluation as a video clip."""
     best_by: Literal["evaluation", "training"] = "evaluation"
+    """The best model has the highest score in `evaluation`, or over 20 episodes of `training` at a checkpoint."""
     greedy: Annotated[bool, option("eval.greedy", "that sample their actions")] = False
+    """A2C, PPO and SAC take the most probable action instead of sampling."""
     epsilon: Annotated[Fraction, option("eval.epsilon", "with an ε-greedy policy")] = 0.001
+    """The chance of a random action when Q-learning is evaluated."""
     noisy: Annotated[bool, option("eval.noisy", "with algo.noisy on")] = False
+    """Keep the noise of noisy layers on."""
 
 
 class LogConfig(Section):
     every_steps: PositiveCount = 2000
+    """The number of steps between rows of `metrics.jsonl` and points in TensorBoard."""
     wandb_project: str | None = None
+    """Also log to this project of Weights & Biases."""
 
 
 class CheckpointConfig(Section):
     every_seconds: Positive = 300.0
+    """The time between checkpoints, checked at the end of each round."""
     every_steps: Count = 0
+    """Above 0, a checkpoint is also written every this many steps."""
     keep: PositiveCount = 3
+    """How many of the newest checkpoints are kept."""
 
 
 class LayoutConfig(Section):
     actors: Count | None = None
+    """The number of actors, at most one for each group. 0 runs everything in one process. Default: the free CPUs"""
     env_workers: Annotated[Count, Field(le=4096)] | None = None
+    """How many processes step each actor's environments. With 0, the actor does.
+    Default: the CPUs still free, where that is faster"""
     evaluators: Annotated[Annotated[PositiveCount, Field(le=4096)] | None, ON_RAY] = None
+    """How many processes play evaluation episodes. Default: 1; up to one for each actor while evaluation is behind"""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the learner computes: `cpu` or `cuda`. `auto` takes a GPU if there is one, except for vector observations
+    with under 250,000 parameters."""
     actor_device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the policy acts: `cpu` or `cuda`. `auto` takes the CPU."""
     address: str = "local"
+    """A Ray cluster to join. There, each actor and each stepping process reserves a CPU."""
     nodes: Annotated[PositiveCount, CLUSTER] = 1
+    """On a cluster that is still starting, wait up to two minutes for this many nodes."""
     learners: Annotated[PositiveCount, Field(le=256)] = 1
+    """The number of data-parallel learners."""
     metrics_port: Annotated[Count, Field(le=65_535)] | None = None
+    """Serve Prometheus metrics on this port. 0 picks a free one."""
     metrics_host: Annotated[str, METRICS] = "127.0.0.1"
+    """The address to serve Prometheus metrics on."""
     actor_timeout_seconds: Positive = 30.0
+    """The least time that a silent actor or stepping process is waited for."""
     max_env_failures: Count = 3
+    """How many errors from a custom environment a run survives, for each actor and hour."""
     shards: Annotated[PositiveCount, Field(le=1024), REPLAY, NO_SERVERS] = 1
+    """The number of shards that replay is split into."""
     replay_servers: Annotated[tuple[str, ...], BeforeValidator(listed), REPLAY] = ()
+    """Replay servers to use as the shards, as `HOST:PORT,...`."""
     replay_tls_ca: Annotated[str | None, REPLAY, SERVERS] = None
+    """The PEM certificate that vouches for the replay servers. It turns TLS on."""

@@ -1,4 +1,4 @@
-"""The `env` section of the settings. docs/settings.md says what each key means."""
+"""The `env` section of the settings."""
 
 from typing import Annotated, Any, Literal
 
@@ -64,33 +64,60 @@ Wrappers = Annotated[tuple[Wrapper, ...], BeforeValidator(lambda value: () if va
 
 class EnvConfig(Section):
     id: str
+    """The environment's name. The command's `ENV` sets it."""
     kind: Literal["atari", "image", "vector", "mixed"]
+    """What the environment gives: `atari`, `image` (images or grids), `vector` or `mixed`. It follows from `ENV`."""
     actions: Literal["discrete", "continuous"] = "discrete"
+    """Whether actions are `discrete` or `continuous`. Default: follows from `ENV`"""
     observation: Literal["auto", "image", "grid", "vector", "dict", "ram"] = "auto"
+    """How observations are read: `image`, `grid`, `vector` or `dict`. An Atari game gives its memory with `ram`."""
     kwargs: Annotated[Keywords, GYMNASIUM]
+    """A keyword table of arguments for the environment. Not for Atari."""
     wrappers: Annotated[Wrappers, GYMNASIUM] = ()
+    """A list of `module:Wrapper` or `{name = "module:Wrapper", kwargs = {...}}`, innermost first. Not for Atari."""
     action_mask: Annotated[bool, DISCRETE, GYMNASIUM] = False
+    """Obey the environment's action mask."""
     action_heads: Annotated[
         Literal["joint", "separate"], DISCRETE, GYMNASIUM, ROLLOUTS, option("env.action_heads", "with a policy head")
     ] = "joint"
+    """Whether the parts of a MultiDiscrete or MultiBinary action have `separate` heads or a `joint` one.
+    Default: `separate` where it applies"""
     action_range: Annotated[Range | None, CONTINUOUS] = None
+    """The range of a Box action that lacks a bound, as in `0,100`. SAC needs it there."""
     count: Annotated[PositiveCount, Field(le=100_000)] = 8
+    """The number of environments, over all actors."""
     group_size: PositiveCount = 4
+    """How many environments are stepped together. A run can use one actor for each group."""
     stack: Annotated[PositiveCount, Field(le=64)] = 4
+    """The number of frames in an observation. Default: 4; 1 for grids, vectors and RAM"""
     clip_rewards: bool = True
+    """Learn from rewards clipped to [-1, 1]. Scores stay raw. Default: on for Atari"""
     max_episode_frames: PositiveCount = 108_000
+    """An episode is truncated after this many frames. Outside Atari a frame is a step."""
     info_keys: InfoKeys = ()
+    """Keys of an episode's last `info` to log, beside `is_success`."""
     size: Annotated[Size, IMAGES, RESIZED] = (84, 84)
+    """Images are resized to this height and width. A grid keeps its own size."""
     resize: Annotated[Literal["area", "linear"], IMAGES, RESIZED] = "area"
+    """How images are resized: `area` or `linear`."""
     frame_skip: Annotated[PositiveCount, ATARI] = 4
+    """Atari: the number of emulator frames in a step."""
     max_pool: Annotated[bool, ATARI, IMAGES, SKIPPING] = True
+    """Atari: a frame is the maximum of the step's last two screens."""
     noop_max: Annotated[Count, ATARI] = 30
+    """Atari: an episode starts with 1 to this many idle frames, or with none at 0."""
     sticky: Annotated[Real, Field(ge=0, lt=1), ATARI] = 0.0
+    """Atari: the chance, in each frame, that the previous action is repeated."""
     life_loss: Annotated[bool, ATARI] = True
+    """Atari: a lost life cuts the bootstrap."""
     fire_on_reset: Annotated[bool, ATARI] = True
+    """Atari: press FIRE as an episode starts, in games that have it."""
     full_action_set: Annotated[bool, ATARI] = False
+    """Atari: use all 18 actions instead of the game's own."""
     mode: Annotated[Count | None, ATARI] = None
+    """Atari: the game's mode, as ale-py numbers them. Default: the game's"""
     difficulty: Annotated[Count | None, ATARI] = None
+    """Atari: the position of the console's difficulty switches. Default: 0"""
 
     @property
     def groups(self) -> list[range]:

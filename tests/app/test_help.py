@@ -22,16 +22,16 @@ def test_help_has_no_cut_off_summary_and_no_name_of_a_type(command):
 
 def test_settings_prints_every_key_as_plain_text():
     text = output("settings")
-    assert sorted(re.findall(r"^  (\S+)", text, re.MULTILINE)) == sorted(layers.built_in_keys())
+    assert set(re.findall(r"^  (\S+)", text, re.MULTILINE)) == set(layers.built_in_keys())
     assert not re.search(r"`|\]\(|\*", text)
 
 
 @pytest.mark.parametrize("word", ["gamma", "DISCOUNT"])
 def test_settings_looks_in_keys_and_meanings(word):
-    assert output("settings", word) == "The algorithm\n  algo.gamma (default: 0.99)\n      The discount.\n"
+    assert output("settings", word) == "Every algorithm\n  algo.gamma (default: 0.99)\n      The discount factor.\n"
 
 
 def test_settings_knows_other_tools_names_and_misspellings():
-    assert "for A2C and PPO\n  algo.entropy_weight" in output("settings", "ent_coef")
+    assert "A2C and PPO\n  algo.entropy_weight" in output("settings", "ent_coef")
     with pytest.raises(InputError, match="no setting mentions 'gamam'; did you mean 'gamma'"):
         output("settings", "gamam")

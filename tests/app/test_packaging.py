@@ -32,7 +32,7 @@ def test_an_install_outside_the_checkout_trains_pong(tmp_path, form):
         with zipfile.ZipFile(wheel) as archive:
             parts = {part for name in archive.namelist() for part in name.split("/")}
         assert {"algorithms", "ppo-fast.toml", *(file.name for file in (ROOT / "monitor/data").iterdir())} <= parts
-        assert not parts & {"tests", "usage.md", "benchmarks", "examples", "deploy"}
+        assert not parts & {"tests", "docs", "benchmarks", "examples", "deploy"}
         pip("install", "--target", site, wheel)
     else:
         run("sh", "-c", "git init && git add . && git -c user.name=a -c user.email=a@a.test commit -m a", cwd=source)
@@ -42,7 +42,7 @@ def test_an_install_outside_the_checkout_trains_pong(tmp_path, form):
 
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import joyride; print(joyride.__file__)", **options)
-    assert "The discount." in run(site / "bin/joyride", "settings", "gamma", **options)
+    assert "The discount factor." in run(site / "bin/joyride", "settings", "gamma", **options)
     run(site / "bin/joyride", "train", "pong", "--steps", "1", "--set", "env.count=2", **options)
     assert status_of(tmp_path / "runs/pong-ppo-fast-seed0")["state"] == "finished"
 

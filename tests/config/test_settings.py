@@ -3,7 +3,7 @@ import re
 import pytest
 
 from joyride import InputError
-from joyride.config import layers, presets, reference
+from joyride.config import presets
 from joyride.config.files import read_assignments
 from joyride.core.fields import parse_count
 from joyride.core.schedules import Schedule
@@ -113,10 +113,6 @@ def test_no_preset_is_a_linear_model_on_vectors_unless_that_is_asked_for(preset)
 
 def test_learner_threads_do_not_depend_on_the_actors():
     assert len({config_for("pong", None, {"layout.actors": count}).learner.threads for count in (0, 1, 50)}) == 1
-
-
-def test_the_docs_list_exactly_the_settings_that_exist():
-    assert sorted(setting.key for setting in reference.settings()) == sorted(layers.built_in_keys())
 
 
 @pytest.mark.parametrize(
