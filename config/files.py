@@ -4,7 +4,7 @@ import datetime
 import json
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,9 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
 MAX_ALIASED_VALUES = 20_000  # YAML aliases let a short file stand for billions of values
 _ENDLESS_KEY = re.compile(r"""^[ \t[]*+(?:[\w"'-]++ *\. *){1000}""", re.MULTILINE)  # tomllib takes quadratic time
+_PLAIN = "!plain:"  # starts the tag of a YAML scalar that has neither quotes nor a tag of its own
+_NULL = "tag:yaml.org,2002:null"
+_KEY_TAGS = ("tag:yaml.org,2002:str", "tag:yaml.org,2002:merge")
 
 
 class UnreadableFile(InputError):
@@ -57,8 +60,8 @@ def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 def read_value(text: str) -> Any:
     """TOML where it reads as that, and otherwise text, which the setting's own type then parses."""
     try:
-        # Inside braces, a `#` in the text cannot pass for a comment.
-        (value,) = tomllib.loads(f"table = {{value = {text}}}")["table"].values()
+        # If a `#` in the text starts a comment, the second entry is missing.
+        value, _ = tomllib.loads(f"table = {{value = {text}, end = 0}}")["table"].values()
     except (ValueError, RecursionError):
         return None if text.lower() in ("none", "null") else Unquoted(text)
     return Unquoted(text) if isinstance(value, datetime.date | datetime.time) else replaced(value, TOML_NONE, None)
@@ -99,32 +102,58 @@ def _advice(refused: str) -> str:
     return ""
 
 
+class _YamlLoader(yaml.SafeLoader):
+    """Leaves plain scalars for the settings' own types to parse, as YAML 1.1 misreads `1e-4`, `010` and `1:30`."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        is_plain = kind is yaml.ScalarNode and implicit[0]
+        return _PLAIN + tag if is_plain and tag != _NULL else tag
+
+
+_YamlLoader.add_multi_constructor(_PLAIN, lambda _loader, _tag, node: Unquoted(node.value))
+
+
 def _parse_yaml(text: str) -> Any:
-    """Scalars stay text for the settings' own types to parse, as YAML 1.1 misreads `1e-4`, `010` and `1:30`."""
-    values_left = len(text) + MAX_ALIASED_VALUES
-
-    def convert(node: yaml.Node, path: tuple[str, ...]) -> Any:
-        nonlocal values_left
-        values_left -= 1
-        if len(path) > MAX_DEPTH:
-            raise RecursionError
-        if values_left < 0:
-            raise ValueError(f"its aliases stand for more than {MAX_ALIASED_VALUES:,} values")
-        if isinstance(node, yaml.ScalarNode):
-            return None if node.tag.endswith(":null") else node.value if node.style else Unquoted(node.value)
-        if isinstance(node, yaml.SequenceNode):
-            return [convert(item, (*path, "item")) for item in node.value]
-        table: dict[str, Any] = {}
-        for key_node, value_node in node.value:
-            key = str(convert(key_node, path))
-            if key in table:
-                raise ValueError(f"duplicate key {'.'.join((*path, key))} (line {key_node.start_mark.line + 1})")
-            table[key] = convert(value_node, (*path, key))
-        return table
-
     # To YAML it is a letter, so the key would silently leave its table, or the value become text.
     if pasted := re.search(r"^[ -]*(?:[\w.]+: *)?\N{NO-BREAK SPACE}", text, re.MULTILINE):
         line = text.count("\n", 0, pasted.start()) + 1
         raise ValueError(f"line {line} cannot be read{_advice(pasted[0])}")
-    root = yaml.compose(text, yaml.SafeLoader)
-    return (convert(root, ()) if root else None) or {}
+    loader = _YamlLoader(text)
+    if (root := loader.get_single_node()) is None:
+        return {}
+    for count, (path, node) in enumerate(_nodes_of(root, ())):
+        if count > len(text) + MAX_ALIASED_VALUES:
+            raise ValueError(f"its aliases stand for more than {MAX_ALIASED_VALUES:,} values")
+        if isinstance(node, yaml.MappingNode):
+            _resolve_keys(node, path)
+    try:
+        return loader.construct_document(root) or {}
+    except (LookupError, AttributeError):  # how PyYAML fails on `!!bool maybe`
+        raise ValueError("a value does not fit its tag") from None
+
+
+def _nodes_of(node: yaml.Node, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], yaml.Node]]:
+    """Every value with its path, once for each alias that leads to it."""
+    if len(path) > MAX_DEPTH:
+        raise RecursionError
+    yield path, node
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _nodes_of(item, (*path, "item"))
+    elif isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            yield from _nodes_of(value, (*path, key.value))
+
+
+def _resolve_keys(table: yaml.MappingNode, path: tuple[str, ...]) -> None:
+    """Gives keys the type that YAML gives them, which has to be text. PyYAML would keep the last of two duplicates."""
+    seen = set()
+    for key, _ in table.value:
+        key.tag = key.tag.removeprefix(_PLAIN)
+        line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode) or key.tag not in _KEY_TAGS:
+            raise ValueError(f"a table's keys should be text, but one in line {line} is not; put it in quotes")
+        if key.value in seen:
+            raise ValueError(f"duplicate key {'.'.join((*path, key.value))} (line {line})")
+        seen.add(key.value)

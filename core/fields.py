@@ -71,9 +71,16 @@ def option(key: str, which: str) -> Only:
 def listed(value: Any) -> Any:
     """A list may be written `a,b`, and a list of one without brackets."""
     if isinstance(value, str):
+        if has_grouped_digits(value):
+            raise ValueError("is ambiguous; write a number without commas")
         parts = [part.strip() for part in _inside(value.strip(), "[]").split(",")]
         return [_inside(part, "''", '""') for part in parts if part]
     return value if isinstance(value, list | tuple) else [value]
+
+
+def has_grouped_digits(text: str) -> bool:
+    """Whether a comma is surely part of a number, as in 1,024, where commas separate values."""
+    return bool(re.search(r"(?<![\w.])\d{1,3},0\d\d(?![\w.])", text))
 
 
 def _inside(text: str, *pairs: str) -> str:
@@ -131,12 +138,20 @@ def _literal(text: str) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:
-        # Inside brackets, a `#` in the text cannot pass for a comment.
-        return ast.literal_eval(f"({text})") if text else text
+        node = ast.parse(text, mode="eval").body
+        value = ast.literal_eval(node)
+        is_literal = ast.get_source_segment(text, node) == text  # as `1 # one` is not
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        is_literal = False
+    if not is_literal:
         if text.startswith(("[", "{")):
-            raise ValueError("is not a list or table as TOML or Python writes it; text in one needs quotes") from None
+            raise ValueError("is not a list or table as TOML or Python writes it; text in one needs quotes")
         return text
+    if isinstance(value, tuple) and not text.startswith("("):
+        raise ValueError("is ambiguous; write a number without commas, a list in brackets, and text in quotes")
+    if isinstance(value, str):
+        raise ValueError("is not quoted as TOML quotes text")
+    return value
 
 
 Keywords = Annotated[dict[str, Annotated[Any, BeforeValidator(plain_data)]], Field(default_factory=dict)]

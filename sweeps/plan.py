@@ -15,6 +15,7 @@ from ..config.files import read_value
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core.errors import InputError, RunError, warn
+from ..core.fields import has_grouped_digits
 from ..core.reference_scores import suites
 from ..envs.catalog import Entry
 from ..reports.variants import text as as_text
@@ -104,6 +105,8 @@ def read_grid(texts: Sequence[str]) -> dict[str, list[Any]]:
     grid: dict[str, list[Any]] = {}
     for text in texts:
         key, _, values = text.partition("=")
+        if has_grouped_digits(values):
+            raise InputError(f"--grid {text}: commas separate the values, so write each number without them")
         if not (choices := [read_value(choice) for choice in split([values])]):
             raise InputError(f"--grid {text}: write KEY=VALUE,VALUE, as in algo.lr=1e-4,3e-4")
         grid.setdefault(key.strip(), []).extend(choices)

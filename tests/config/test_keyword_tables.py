@@ -84,11 +84,35 @@ def test_a_later_layer_replaces_only_the_entries_that_it_names(tmp_path, flags, 
         ({"env.kwargs.": 3}, "lacks a name"),
         ({"env.kwargs": {"a": 1}, "env.kwargs.a": 2}, "duplicate key env.kwargs.a"),
         (read_assignments(["env.kwargs.a=[b,c]"]), "text in one needs quotes"),
+        (read_assignments(["env.kwargs.a=1,000"]), "is ambiguous"),
+        (read_assignments(["env.kwargs.a='b' 'c'"]), "is not quoted as TOML"),
     ],
 )
 def test_what_cannot_be_stored_is_refused(given, message):
     with pytest.raises(InputError, match=re.escape(message)):
         config_for(ANY, None, given)
+
+
+def test_yamls_merge_keys_and_tags_have_their_meaning(tmp_path):
+    text = """env.kwargs:
+  easy: &easy {pay: 1e-2, size: 3}
+  hard: {<<: *easy, size: 9}
+  <<: {word: !!str no, digits: !!str 1e5, real: !!float 1, table: {"0": 5}}
+"""
+    expected = {"word": "no", "digits": "1e5", "real": 1.0, "table": {"0": 5}}
+    expected |= {"easy": {"pay": 0.01, "size": 3}, "hard": {"pay": 0.01, "size": 9}}
+    assert repr(resolve(tmp_path, {"a.yaml": text}).env.kwargs) == repr(expected)
+
+
+@pytest.mark.parametrize("text", ["1)#", "1} #", "1 # one", "(1)", "007", "a,b"])
+def test_text_that_is_no_whole_literal_arrives_as_typed(tmp_path, text):
+    assert resolve(tmp_path, flags=[f"env.kwargs.a={text}"]).env.kwargs == {"a": text}
+
+
+def test_a_grid_refuses_a_comma_within_a_number():
+    with pytest.raises(InputError, match="write each number without them"):
+        plan.read_grid(["replay.capacity=10,000"])
+    assert plan.read_grid(["a=0,100,0.001"]) == {"a": [0, 100, 0.001]}
 
 
 def test_a_grid_names_its_runs_by_their_keywords(tmp_path):
