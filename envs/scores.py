@@ -34,6 +34,7 @@ class ReturnMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self.raw_return = 0.0
+        self.untaken_reward = 0.0  # see `EpisodeRecord.take_reward`
         self.game_has_ended = False  # at its last step
         self.game_reports_returns = False
         self._earlier_games = 0.0  # their part of `raw_return`
@@ -50,7 +51,7 @@ class ReturnMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
         return Restart(observation, info, True, self._ended_return)
 
     def clear(self) -> None:
-        self.raw_return = self._earlier_games = 0.0
+        self.raw_return = self._earlier_games = self.untaken_reward = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self._is_restarting:
@@ -62,7 +63,9 @@ class ReturnMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         _, reward, terminated, truncated, info = result = self.env.step(action)
-        self.raw_return += as_reward(reward)
+        number = as_reward(reward)
+        self.raw_return += number
+        self.untaken_reward += number
         self.game_has_ended = terminated or truncated
         if self.game_has_ended:
             if (reported := _reported_return(info)) is not None:
@@ -126,6 +129,14 @@ class EpisodeRecord:
         if is_over and (reported := self._outer_report(info)) is not None:
             return reported
         return None if self._meter is None else self._meter.raw_return
+
+    def take_reward(self, seen: Any) -> float:
+        """The game's rewards since the last call. `seen` is what the wrappers made of them."""
+        if self._meter is None:
+            return as_reward(seen)
+        reward = self._meter.untaken_reward
+        self._meter.untaken_reward = 0.0
+        return reward
 
     def _outer_report(self, info: Any) -> float | None:
         """A return in `info` that the meter knows nothing of, as from a recorder of the user's own."""

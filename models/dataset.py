@@ -1,6 +1,7 @@
 """`joyride record`: writes a model's episodes as a Minari dataset."""
 
 import copy
+import itertools
 import os
 import re
 import shutil
@@ -21,9 +22,10 @@ from ..core.spaces import Array
 from ..envs.batch import EnvBatch
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import Step
+from ..envs.scores import EpisodeRecord
 from ..envs.serial_batch import SerialBatch
 from ..runtime.signals import Interrupted, StopRequest
-from .dataset_environment import spec_of
+from .dataset_environment import spec_json
 from .evaluate import Trial
 
 _MINARI_NAME = re.compile(r"[-\w]+-v\d+")
@@ -31,7 +33,8 @@ _MINARI_NAME = re.compile(r"[-\w]+-v\d+")
 
 def record_dataset(trial: Trial, out: Path) -> dict[str, Any]:
     """Returns the episodes' summary. The folder appears only once it is complete."""
-    minari, _ = import_extra("minari", "minari"), import_extra("h5py", "minari")
+    minari = import_extra("minari", "minari")
+    import_extra("h5py", "minari")
     if not _MINARI_NAME.fullmatch(out.absolute().name):
         name = re.sub(r"[^-\w]+", "-", re.sub(r"-v\d+$", "", out.absolute().name))
         raise InputError(
@@ -74,18 +77,24 @@ def _dataset_id(folder: Path) -> str:
 
 
 class _RawLog(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Keeps an environment's latest observation and action, as it gave and took them."""
+    """Keeps an environment's latest observation and action, as it gave and took them, and the game's own reward."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self.record = EpisodeRecord(env)
 
     def reset(self, **options: Any) -> Any:
         observation, info = self.env.reset(**options)
-        self.first_observation, self.seed = copy.deepcopy(observation), options.get("seed")
+        self.first_observation = copy.deepcopy(observation)
+        self.seed = options.get("seed")
         return observation, info
 
     def step(self, action: Any) -> Any:
         self.action = copy.deepcopy(action)
-        observation, *rest = self.env.step(action)
+        observation, reward, *rest = self.env.step(action)
         self.observation = copy.deepcopy(observation)
-        return observation, *rest
+        self.reward = self.record.take_reward(reward)
+        return observation, reward, *rest
 
 
 class _LoggedEpisode:
@@ -98,23 +107,30 @@ class _LoggedEpisode:
         poll: Callable[[], None],
         rng: np.random.Generator,
         max_frames: int | None,
+        number: int,
     ) -> None:
+        self._done = done
         self._poll = poll
         self._raw: _RawLog | None = None
-        self._environment, self._done = maker.make(rng, max_frames, self._wrap), done
+        self._environment = maker.make(rng, max_frames, self._wrap)
         self.observation_space: spaces.Space[Any] = spaces.Box(0, 255, maker.spaces.frame_shape, np.uint8)
         self.action_space: spaces.Space[Any] = spaces.Discrete(maker.spaces.action_count)
         if self._raw:
-            self.observation_space, self.action_space = self._raw.observation_space, self._raw.action_space
-        self.seed: int | None = None
+            self.observation_space = self._raw.observation_space
+            self.action_space = self._raw.action_space
+        self.hides_rewards = self._raw is not None and self._raw.record.counts_rewards
+        self.seed: int | None = number  # which is how a recovered Atari game is seeded
         self.observations: list[Any] = []
         self.actions: list[Any] = []
         self.steps: list[tuple[float, bool, bool]] = []
 
     def reset(self) -> Array:
+        _require_storable_keys(self.observation_space)
+        _require_storable_keys(self.action_space)
         frame = self._environment.reset()
-        self.seed = self._raw.seed if self._raw else None
-        self.observations, self.actions, self.steps = [self._observation(frame, is_first=True)], [], []
+        if self._raw:
+            self.seed = self._raw.seed
+        self.observations.append(self._observation(frame, is_first=True))
         return frame
 
     def step(self, action: Any) -> Step:
@@ -122,7 +138,8 @@ class _LoggedEpisode:
         step = self._environment.step(action)
         self.observations.append(self._observation(step.frame, is_first=step.life_lost))
         self.actions.append(self._raw.action if self._raw else action)
-        self.steps.append((step.reward, step.terminated, step.truncated))
+        reward = self._raw.reward if self._raw else step.reward
+        self.steps.append((reward, step.terminated, step.truncated))
         if step.terminated or step.truncated:
             self._done(self)
         return step
@@ -151,23 +168,33 @@ class _LoggingMaker:
     def __init__(
         self, maker: EnvironmentMaker, done: Callable[[_LoggedEpisode], None], poll: Callable[[], None]
     ) -> None:
-        self._maker, self._done, self._poll = maker, done, poll
-        self.config, self.spaces, self.traits = maker.config, maker.spaces, maker.traits
+        self._maker = maker
+        self._done = done
+        self._poll = poll
+        self._numbers = itertools.count()  # episodes are begun in order
+        self.config = maker.config
+        self.spaces = maker.spaces
+        self.traits = maker.traits
 
     def batch(self, rngs: Sequence[np.random.Generator], max_frames: int | None, single_episode: bool) -> EnvBatch:
-        episodes = [_LoggedEpisode(self._maker, self._done, self._poll, rng, max_frames) for rng in rngs]
+        episodes = [
+            _LoggedEpisode(self._maker, self._done, self._poll, rng, max_frames, next(self._numbers)) for rng in rngs
+        ]
         return SerialBatch(episodes, single_episode)
 
 
 class _Writer:
     def __init__(self, minari: Any, folder: Path) -> None:
-        self._minari, self._folder = minari, folder
+        self._minari = minari
+        self._folder = folder
+        self._hides_rewards = False
         self._storage: Any = None
 
     def write(self, episode: _LoggedEpisode) -> None:
         self._storage = self._storage or self._minari.dataset.minari_storage.MinariStorage.new(
             self._folder, episode.observation_space, episode.action_space, jpeg_encoding=False
         )
+        self._hides_rewards = episode.hides_rewards
         rewards, terminations, truncations = map(list, zip(*episode.steps, strict=True))
         buffer = self._minari.data_collector.EpisodeBuffer(
             seed=episode.seed,
@@ -183,9 +210,8 @@ class _Writer:
     def describe(self, dataset_id: str, trial: Trial) -> None:
         method = method_name(trial.config)
         what = f"{trial.config.env.id}, by a model of {method} after {trial.model.agent_steps:,} steps"
-        spec = spec_of(trial.config.env, trial.config.eval.max_episode_frames or trial.config.env.max_episode_frames)
-        if spec is not None:
-            self._storage.update_metadata({"env_spec": spec.to_json()})
+        if spec := spec_json(trial.config, self._hides_rewards):
+            self._storage.update_metadata({"env_spec": spec})
         self._storage.update_metadata(
             {
                 "dataset_id": dataset_id,
@@ -194,6 +220,18 @@ class _Writer:
                 "description": f"Episodes of {what}.",
             }
         )
+
+
+def _require_storable_keys(space: spaces.Space[Any]) -> None:
+    """Minari makes each key of a Dict the name of an HDF5 group."""
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            if not isinstance(key, str) or key in ("", ".") or "/" in key or "\0" in key:
+                raise InputError(f"Minari cannot store the key {key!r} of a Dict space; it needs a name without a /")
+            _require_storable_keys(part)
+    elif isinstance(space, spaces.Tuple):
+        for part in space:
+            _require_storable_keys(part)
 
 
 def _stacked(space: spaces.Space[Any], values: Sequence[Any]) -> Any:

@@ -7,8 +7,10 @@ from unittest import mock
 
 import gymnasium
 import minari
+import numpy as np
 import pytest
 import wandb
+from gymnasium.envs.classic_control import CartPoleEnv
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import joyride
@@ -45,12 +47,63 @@ def test_minari_lists_a_dataset_in_a_namespace_and_recovers_its_environment(lake
     assert (env.spec.id, env.observation_space.n, env.spec.max_episode_steps) == ("FrozenLake-v1", 64, 7)
 
 
-def test_a_recovered_environment_has_the_runs_wrappers(lake, tmp_path):
-    wrappers = [{"name": "gymnasium.wrappers:ClipReward", "kwargs": {"min_reward": 3}}]
-    joyride.record(lake, tmp_path / "lake-v0", episodes=1, settings={"env.wrappers": wrappers})
-    env = minari.MinariDataset(tmp_path / "lake-v0/data").recover_environment()
-    env.reset()
-    assert (env.observation_space.n, env.step(0)[1]) == (64, 3)
+def recorded(run, tmp_path, **options):
+    """The dataset, after a check that the recovered environment repeats each episode, and that gives its score."""
+    scores = joyride.record(run, tmp_path / "set-v0", episodes=2, seed=5, **options)["scores"]
+    dataset = minari.MinariDataset(tmp_path / "set-v0/data")
+    gymnasium.registry.pop("Mine-v0", None)  # as in the reader's program
+    env = dataset.recover_environment()
+    assert [episode.rewards.sum() for episode in dataset] == scores
+    for episode, metadata in zip(dataset, dataset.storage.get_episode_metadata(range(2)), strict=True):
+        first, _ = env.reset(seed=metadata["seed"])
+        observations, rewards, *_ = zip(*map(env.step, episode.actions), strict=True)
+        np.testing.assert_array_equal([first, *observations], episode.observations)
+        assert list(rewards) == list(episode.rewards)
+    return dataset
+
+
+def normalized_pole():
+    return gymnasium.wrappers.NormalizeReward(CartPoleEnv())
+
+
+@pytest.mark.parametrize(
+    ("entry_point", "wrappers"),
+    [
+        (CartPoleEnv, []),
+        (normalized_pole, []),
+        (CartPoleEnv, ["gymnasium.wrappers:NormalizeReward", "gymnasium.wrappers:TimeAwareObservation"]),
+    ],
+)
+def test_a_registered_class_is_recovered_with_its_wrappers_and_the_games_rewards(tmp_path, entry_point, wrappers):
+    gymnasium.register("Mine-v0", entry_point, max_episode_steps=50)
+    run = train(tmp_path / "run", "Mine-v0", "a2c", TINY | {"env.wrappers": wrappers}, steps=8).run_dir
+    assert set(recorded(run, tmp_path)[0].rewards) == {1}
+
+
+def test_an_atari_episode_is_repeated_from_its_seed(tmp_path):
+    run = train(tmp_path / "run", "pong", None, TINY | {"env.max_episode_frames": 300}, steps=8).run_dir
+    first, second = recorded(run, tmp_path)
+    assert not np.array_equal(first.observations, second.observations)
+
+
+class Keyed(gymnasium.ObservationWrapper):
+    def __init__(self, key):
+        super().__init__(CartPoleEnv())
+        self.key = tuple(key) if isinstance(key, list) else key
+        inner = gymnasium.spaces.Dict({self.key: self.env.observation_space})
+        self.observation_space = gymnasium.spaces.Tuple([inner])
+
+    def observation(self, observation):
+        return ({self.key: observation},)
+
+
+@pytest.mark.parametrize("key", ["robot/arm", 0, ["a", 0]])
+def test_a_key_that_minari_cannot_store_is_refused_before_a_step(tmp_path, monkeypatch, key):
+    run = train(tmp_path / "run", f"{__name__}:Keyed", "a2c", TINY | {"env.kwargs.key": key}, steps=8).run_dir
+    monkeypatch.delattr(CartPoleEnv, "step")
+    with pytest.raises(joyride.InputError, match="Minari cannot store the key"):
+        joyride.record(run, tmp_path / "set-v0")
+    assert list(tmp_path.iterdir()) == [run]
 
 
 @pytest.mark.parametrize(("name", "advice"), [("mine", "mine-v0"), ("my 1.5-v2", "my-1-5-v0")])
