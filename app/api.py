@@ -14,7 +14,7 @@ from ..core.machine import no_garbage_collection
 from ..envs.catalog import EnvironmentMaker
 from ..envs.spaces.actions import BoxActions
 from ..runtime import request
-from ..runtime.run_request import RunRequest
+from ..runtime.request import RunRequest
 from ..runtime.signals import Callback, Interrupted
 from ..storage.run_folder import FolderTaken
 from .passed_code import with_custom_code, with_environment

@@ -19,8 +19,7 @@ from ..core.errors import InputError, RunError, warn
 from ..core.machine import SHARED_MEMORY_FIX, format_bytes, free_shared_memory, usable_cpus, variables_set
 from . import ray_compat
 from .cores import env_worker_count, local_actor_count, local_cores_of_each
-from .ray_watch import RayWatch
-from .ray_workers import OnRay
+from .ray_workers import OnRay, RayWatch
 from .resources import (
     cluster_cpus_of_each,
     cpu_actor_count,

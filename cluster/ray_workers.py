@@ -3,7 +3,10 @@
 import contextlib
 import gc
 import re
-from collections.abc import Callable, Sequence
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -15,13 +18,65 @@ from ..core.errors import InputError, RunError
 from ..core.machine import keep_freed_memory, no_garbage_collection
 from ..storage.code_capture import UserCode
 from .ray_compat import free_resources_by_node
-from .ray_watch import RayWatch
 from .resources import has_autoscaler
 from .same_joyride import Digests, own_digests, require_same
 from .workers import Call, RayDied, Worker, WorkerLost, this_process
 
 _CLOSE_SECONDS = 0.5
+_EXIT_SECONDS = 0.2  # a killed process closes its sockets a moment before it can be seen to have ended
+_KILLED_SECONDS = 10.0
 _LOW_MEMORY = re.compile(r"low on memory|memory usage threshold|memory pressure", re.IGNORECASE)
+
+
+class RayWatch:
+    """Notices that the run's own raylet or GCS server has died, before Ray's client does and ends the process."""
+
+    def __init__(self, processes: Mapping[str, subprocess.Popen[bytes]], disconnect: Callable[[], None]) -> None:
+        """`processes` is empty for a Ray that the run did not start."""
+        self._processes = processes
+        self._disconnect = disconnect
+        self._raylet = processes.get("raylet")
+        self._death: str | None = None
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Wraps a call to Ray."""
+        self._check()
+        try:
+            yield
+        except Exception:
+            self._wait_for_raylet(_EXIT_SECONDS)
+            self._check()
+            raise
+
+    def wait_for_killed_raylet(self) -> None:
+        """A killed raylet has not ended until its memory is freed, and a write to its store would wait for that."""
+        if self._raylet and _is_killed(self._raylet.pid):
+            self._wait_for_raylet(_KILLED_SECONDS)
+
+    def _wait_for_raylet(self, seconds: float) -> None:
+        if self._raylet:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._raylet.wait(seconds)
+
+    def _check(self) -> None:
+        if self._death:
+            raise RayDied(self._death)
+        for name, process in self._processes.items():
+            if (status := process.poll()) is not None:
+                how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+                self._death = f"Ray's {name} {how}; if nobody ended it, check that the machine has memory to spare"
+                if name == "raylet":
+                    self._disconnect()  # even freeing an array in its object store would now end this process
+                raise RayDied(self._death)
+
+
+def _is_killed(pid: int) -> bool:
+    """Only Linux shows the signals that are pending for a process."""
+    with contextlib.suppress(OSError):
+        if pending := re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{pid}/status").read_text()):
+            return bool(int(pending[1], 16) & 1 << (signal.SIGKILL - 1))
+    return False
 
 
 class OnRay:
@@ -33,7 +88,9 @@ class OnRay:
         self, actors: int, is_cluster: bool, watch: RayWatch, actors_per_gpu: int | None = None, env_workers: int = 0
     ) -> None:
         self.env_workers = env_workers
-        self.actors, self.actors_per_gpu, self._watch = actors, actors_per_gpu or actors, watch
+        self.actors = actors
+        self.actors_per_gpu = actors_per_gpu or actors
+        self._watch = watch
         self._is_cluster = is_cluster  # a private Ray reserves nothing, so it takes more workers than it has cores
         self._joyride = own_digests() if is_cluster else {}
         self._can_grow = is_cluster and has_autoscaler()
@@ -126,7 +183,9 @@ def _packed(method: str, arguments: Sequence[Any]) -> list[Any]:
 
 class _RayWorker:
     def __init__(self, actor: Any, started: Call, watch: RayWatch) -> None:
-        self.actor, self.started, self._watch = actor, started, watch
+        self.actor = actor
+        self.started = started
+        self._watch = watch
 
     def call(self, method: str, *arguments: Any) -> Call:
         return _RayCall(_sent(self._watch, lambda: self.actor.call.remote(*_packed(method, arguments))), self._watch)
@@ -139,7 +198,8 @@ class _RayWorker:
 
 class _RayCall:
     def __init__(self, reference: Any, watch: RayWatch) -> None:
-        self.reference, self._watch = reference, watch
+        self.reference = reference
+        self._watch = watch
 
     def ready(self, wait_seconds: float) -> bool:
         with self._watch.calling():

@@ -28,8 +28,8 @@ from ..storage.run_info import run_info
 from . import limits, resuming
 from .messages import closing_lines, idle_hardware, notes, start_line
 from .pools.supervisor import Faults
+from .request import RunRequest
 from .run import Run
-from .run_request import RunRequest
 from .signals import Callback, Interrupted, StopRequest
 from .stepping.step_trial import step_trial
 from .unsaved_constants import refuse_unsaved_constants

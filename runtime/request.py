@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,27 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..envs.catalog import Entry, check_playable, look_up
+from ..storage.code_capture import UserCode
 from ..storage.model_file import Model
 from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from .default_folder import Choice, DefaultFolder, command_of
-from .run_request import RunRequest
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    config: Config
+    stored: Config | None  # the folder's config, if the run is resumed
+    entry: Entry
+    folder: RunFolder
+    provenance: Provenance
+    code: UserCode
+    initial_model: Model | None  # read once, so that a rollback to step 0 gets the same weights
+    warnings: tuple[str, ...] = ()
+    overwrite: bool = False
+    command: Mapping[str, Any] | None = None  # by which a repeated command finds a new run again
+    spare_folders: Sequence[RunFolder] = ()  # for when another process takes the default folder first
 
 
 def default_heads(entry: Entry, given: Mapping[str, Any]) -> dict[str, object]:

@@ -5,8 +5,8 @@ from ..core.errors import InputError, warn
 from ..storage import migrate
 from ..storage.provenance import Provenance
 from ..storage.run_folder import read_status
+from .request import RunRequest
 from .run import Run
-from .run_request import RunRequest
 
 
 def load(run: Run, request: RunRequest) -> bool:

@@ -24,7 +24,6 @@ from ..storage.checkpoints import Checkpoint
 from ..storage.model_file import Model
 from ..storage.run_folder import RunFolder
 from ..storage.run_info import run_info
-from .cpu_share import CpuShare
 from .evaluations import Evaluations
 from .gpu_resources import require_memory_for_actors, require_memory_for_learner
 from .initial_weights import load_initial_weights
@@ -89,7 +88,6 @@ class Run:
         self._unrecorded = self._take_round(report=lambda: None)
 
     def train(self, report: Callable[[], None]) -> None:
-        cpu_share = CpuShare()
         while self._unrecorded or not (self.is_trained or self._is_called_off):
             taken = self._unrecorded or self._take_round(report)
             self._unrecorded = None
@@ -101,8 +99,6 @@ class Run:
                 self._latest_model_at = time.monotonic()
             if is_logged:
                 self._tell("progress", self.agent_steps, self.recorder.last_line)
-            if shortage := cpu_share.shortage():
-                self.faults.warn_once("CPU", shortage)
             self.pool.use_new_nodes()
             self._apply_evaluations(self.evaluations.max_backlog)
             if self._is_checkpoint_due and not (self.is_trained or self._is_called_off):

@@ -33,8 +33,7 @@ from joyride.algorithms.dqn import DQN
 from joyride.algorithms.ppo import PPO
 from joyride.algorithms.r2d2 import R2D2
 from joyride.cluster import connect
-from joyride.cluster.ray_watch import RayWatch
-from joyride.cluster.ray_workers import OnRay, _Process, _RayCall, _RayWorker
+from joyride.cluster.ray_workers import OnRay, RayWatch, _Process, _RayCall, _RayWorker
 from joyride.cluster.workers import Worker
 from joyride.config.schema import Config
 from joyride.core.algorithm import Algorithm

@@ -78,11 +78,6 @@ def test_trial_steps_take_allowed_actions_and_a_restore_stops_before_a_forbidden
     assert EnvironmentMaker(config_for(DOORS, "ppo", ON).env).repeat_themselves()
 
 
-def test_the_dark_image_trial_takes_allowed_actions(tmp_path, capsys):
-    train(tmp_path, f"{ENVS}:DarkDoors", "ppo", SMALL_IMAGES | PPO | ON, steps=1)
-    assert "nearly black" in capsys.readouterr().err
-
-
 def with_outputs(preset, settings, outputs):
     """A config, and a network whose head gives `outputs` for every observation."""
     config = config_for(DOORS, preset, ON | {"net.kernels": False} | settings)

@@ -30,10 +30,6 @@ class Codes(Piece):
     values = 1, 2
 
 
-class LargeCodes(Piece):
-    observation_space = spaces.Box(0, 255, (64, 64), np.uint8)
-
-
 class Flags(Piece):
     observation_space = spaces.Box(0, 1, (5, 5, 2), bool)
 

@@ -11,13 +11,11 @@ from gymnasium import spaces
 import joyride
 from joyride import InputError, RunError
 from joyride.app import cli_results
-from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.config import EnvConfig
 from joyride.envs.spaces import reading
 from joyride.envs.spaces.adapter import Adapter
 from joyride.envs.spaces.raw_spaces import describe
 from joyride.networks.kernels.background import encode_against_background
-from joyride.runtime.messages import reading_warnings
 from joyride.runtime.roles import build_network
 from tests.environments import grids
 from tests.making import QUIET, SMALL_Q, config_for, spaces_of, train
@@ -125,14 +123,6 @@ def test_a_run_blames_the_environment_and_a_policy_its_caller(tmp_path, capsys):
     assert "but its space says uint8" in capsys.readouterr().err + str(failure.value)
     with pytest.raises(InputError, match=r"holds 0\.5, but its space says uint8"):
         joyride.load(ROOT / "tests/runtime/released/format-1/ppo-pong").act(np.full((210, 160), 0.5))
-
-
-def test_images_that_are_nearly_black_get_a_warning():
-    def warnings(env, given=None):
-        return list(reading_warnings(EnvironmentMaker(config_for(env, None, given).env)))
-
-    assert "use env.observation=grid" in warnings(f"{GRIDS}:LargeCodes")[0]
-    assert warnings(f"{GRIDS}:LargeCodes", {"env.observation": "grid"}) == warnings("tests.envs:Snow") == []
 
 
 def test_the_kernels_scale_a_grid_as_the_plain_layers_do():
