@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .algorithms.custom_loss import PolicyBatch, QBatch
     from .algorithms.policies import EpsilonGreedy
-    from .app.api import Result, resume, train
+    from .app.api import Result, resume, sweep, train
     from .app.api_results import curves, evaluate, load, play, record, report
-    from .app.api_sweep import sweep
     from .core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpec
     from .core.errors import InputError, RunError
     from .core.protocols import (
@@ -39,9 +38,8 @@ __all__ = [
 _NAMES = {
     "algorithms.custom_loss": ("PolicyBatch", "QBatch"),
     "algorithms.policies": ("EpsilonGreedy",),
-    "app.api": ("Result", "resume", "train"),
+    "app.api": ("Result", "resume", "sweep", "train"),
     "app.api_results": ("curves", "evaluate", "load", "play", "record", "report"),
-    "app.api_sweep": ("sweep",),
     "models.policy": ("Policy",),
     "core.algorithm": ("Algorithm", "RolloutSpec", "SequenceSpec", "TransitionSpec"),
     "core.errors": ("InputError", "RunError"),

@@ -2,22 +2,26 @@
 
 import os
 import platform
+import signal
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+from ..config.keys import overlapping
+from ..config.layers import Layer
 from ..core import user_code
-from ..core.errors import InputError
+from ..core.errors import InputError, RunError
 from ..core.machine import no_garbage_collection
 from ..envs.catalog import EnvironmentMaker
 from ..envs.spaces.actions import BoxActions
 from ..runtime import request
 from ..runtime.request import RunRequest
 from ..runtime.signals import Callback, Interrupted
-from ..storage.run_folder import FolderTaken
-from .passed_code import with_custom_code, with_environment
+from ..storage.run_folder import FolderTaken, read_status
+
+Code: TypeAlias = str | Callable[..., Any]
 
 # Runs in one process take turns: they share torch's settings, Ray, and the choice of a default folder.
 _TURN = threading.RLock()
@@ -69,7 +73,7 @@ def train(
     flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
     layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
     folder = None if run_dir is None else Path(run_dir)
-    files = as_files(config)
+    files = _as_files(config)
     name, assignments = with_environment(with_custom_code(settings, encoder, loss), env)
     with _TURN:
         run = request.to_train(name, folder, files, assignments, flags | layout.flags(), overwrite, from_python=True)
@@ -102,7 +106,72 @@ def resume(
         return run_request(run, quiet, callback)
 
 
-def as_files(config: str | Path | Sequence[str | Path] | None) -> list[Path]:
+def sweep(
+    envs: str | Callable[[], Any] | Sequence[str | Callable[[], Any]],
+    out: str | Path,
+    *,
+    seeds: int | str | Iterable[int] = 0,
+    preset: str | Sequence[str] = (),
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    encoder: str | Callable[..., Any] | None = None,
+    loss: str | Callable[..., Any] | None = None,
+    config: str | Path | Sequence[str | Path] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    steps: int | float | str | None = None,
+    stop_at_score: float | None = None,
+    stop_after_seconds: float | None = None,
+    init_from: str | Path | None = None,
+    jobs: int | None = None,
+    actors: int | None = None,
+    env_workers: int | None = None,
+    shards: int | None = None,
+    learners: int | None = None,
+    device: str | None = None,
+    actor_device: str | None = None,
+    address: str | None = None,
+    metrics_port: int | None = None,
+    quiet: bool = False,
+) -> list[Result]:
+    """Trains as `joyride sweep` does. If a run fails, the others are finished first, and then RunError is raised."""
+    from ..sweeps import plan
+    from ..sweeps.queue import sweep as run_sweep
+
+    user_code.refuse_during_import()
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs should be at least 1, not {jobs}")
+    for key, values in (grid or {}).items():
+        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+            raise InputError(f"grid[{key!r}] should be a list of values, not {values!r:.80}")
+    named = [with_environment(settings, env) for env in ([envs] if isinstance(envs, str) or callable(envs) else envs)]
+    names, settings = [name for name, _ in named], named[0][1] if named else settings
+    if any(each != settings for _, each in named):
+        raise InputError(
+            "a sweep's environments share their keywords; to vary one, use grid={'env.kwargs.NAME': [...]}"
+        )
+    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
+    runs = plan.plan(
+        names,
+        plan.split([preset] if isinstance(preset, str) else preset),
+        grid or {},
+        plan.read_seeds(str(seeds)) if isinstance(seeds, int | str) else seeds,
+        Path(out),
+        _as_files(config),
+        with_custom_code(settings, encoder, loss),
+        flags
+        | request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port).flags(),
+    )
+    for path in (path for run in runs if run.config for path in run.config.import_paths):
+        if path.startswith("__main__:"):
+            raise InputError(f"a sweep's runs are processes of their own, so {path} has to be defined in a file")
+    exit_status, problems = run_sweep(runs, Path(out), jobs, dry_run=False, quiet=quiet)
+    if problems:
+        raise RunError(f"{len(problems)} of {len(runs)} runs did not finish:\n" + "\n".join(problems))
+    if exit_status:
+        raise KeyboardInterrupt if exit_status == 128 + signal.SIGINT else SystemExit(exit_status)
+    return [Result.of(run.folder, read_status(run.folder)) for run in runs]
+
+
+def _as_files(config: str | Path | Sequence[str | Path] | None) -> list[Path]:
     return [Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config or [])]
 
 
@@ -134,3 +203,28 @@ def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) 
     except Interrupted as stop:
         raise stop.as_exit() from None
     return Result.of(run.folder.name, status.to_dict())
+
+
+def with_environment(settings: Mapping[str, Any] | None, env: Code) -> tuple[str, dict[str, Any]]:
+    """The environment's name, and the settings with the keywords of a partial."""
+    name, keywords = user_code.path_and_keywords(env, "env")
+    return name, _added(settings, {"env.kwargs": keywords} if keywords else {})
+
+
+def with_custom_code(settings: Mapping[str, Any] | None, encoder: Code | None, loss: Code | None) -> dict[str, Any]:
+    custom: dict[str, Any] = {}
+    for key, table, what, code in (
+        ("net.encoder", "net.encoder_kwargs", "encoder", encoder),
+        ("algo.custom_loss", "algo.loss_kwargs", "loss", loss),
+    ):
+        if code is not None:
+            custom[key], keywords = user_code.path_and_keywords(code, what)
+            custom |= {table: keywords} if keywords else {}
+    return _added(settings, custom)
+
+
+def _added(settings: Mapping[str, Any] | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    given, added = Layer.of("--set", settings or {}).values, Layer.of("an argument", arguments).values
+    if twice := [key for key in added if overlapping(key, given)]:
+        raise InputError(f"{min(twice)} is given both as an argument and in settings")
+    return {**given, **added}

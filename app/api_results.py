@@ -14,7 +14,7 @@ from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from ..storage.run_info import run_info
 from ..storage.saved_logs import read_curves
-from .passed_code import with_environment
+from .api import with_environment
 
 if TYPE_CHECKING:
     from ..models.policy import Policy

@@ -15,23 +15,30 @@ import typer
 from ..core.errors import InputError, RunError
 from . import cli_results
 from .cli_help import PlainCommand
-from .cli_options import (
-    ActorDevice,
-    Actors,
-    Address,
-    Assignments,
-    ConfigFile,
-    Device,
-    EnvWorkers,
-    InitFrom,
-    Learners,
-    MetricsPort,
-    Shards,
-    Steps,
-    StopAfterSeconds,
-    StopAtScore,
-)
 from .cli_output import escape_unencodable, print_document, prints_to_stderr
+
+Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")]
+Steps = Annotated[str | None, typer.Option(metavar="N", help="Total agent steps: 500k, 2M, 2e6.")]
+StopAtScore = Annotated[
+    float | None, typer.Option(metavar="SCORE", help="Stop when the mean of the last 20 episodes reaches this.")
+]
+StopAfterSeconds = Annotated[
+    float | None, typer.Option(metavar="N", help="Stop after this much wall time, over all resumes.")
+]
+Actors = Annotated[int | None, typer.Option(help="Actor processes; 0 runs in one process. Default: fits the CPUs.")]
+EnvWorkers = Annotated[
+    int | None, typer.Option(help="Processes that step each actor's environments. Default: fits the CPUs.")
+]
+Shards = Annotated[int | None, typer.Option(help="Replay shards, for the presets that learn from replay.")]
+Learners = Annotated[int | None, typer.Option(help="Data-parallel learners, one per GPU. Default: 1.")]
+MetricsPort = Annotated[int | None, typer.Option(help="Serve Prometheus metrics on this port; 0 picks a free one.")]
+ActorDevice = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Where the policy acts.")]
+Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="The learner's device.")]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: a private one on loopback.")]
+ConfigFile = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A TOML or YAML file of settings; a later one wins.")
+]
+InitFrom = Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this model's weights.")]
 
 app = typer.Typer(
     help="Train reinforcement-learning agents on Atari and Gymnasium environments.",
@@ -123,8 +130,48 @@ def resume(
     api.run_request(run, quiet=False)
 
 
+@app.command()
+def sweep(
+    envs: Annotated[list[str], typer.Argument(metavar="ENV...", help="As for train, or atari5, atari100k, atari57.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The parent of the runs' folders.")],
+    seeds: Annotated[str, typer.Option("--seeds", "--seed", help="As in 1,2,3 or 1-5.")] = "0",
+    presets: Annotated[list[str] | None, typer.Option("--preset", help="One, or several to compare: a,b.")] = None,
+    grid: Annotated[list[str] | None, typer.Option(metavar="KEY=A,B", help="Values to compare; repeatable.")] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    steps: Steps = None,
+    stop_at_score: StopAtScore = None,
+    stop_after_seconds: StopAfterSeconds = None,
+    init_from: InitFrom = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: as many as fit.")] = None,
+    actors: Annotated[int | None, typer.Option(help="For each run. Default: 0, or 1 on a cluster.")] = None,
+    env_workers: EnvWorkers = None,
+    shards: Shards = None,
+    learners: Learners = None,
+    device: Device = None,
+    actor_device: ActorDevice = None,
+    address: Address = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(help="Runs serve metrics on this port and those above it.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and stop.")] = False,
+) -> None:
+    """Train every combination of environments, presets, settings and seeds. Run it again to resume or extend it."""
+    from ..config.files import read_assignments
+    from ..runtime import request
+    from ..sweeps.plan import plan, read_grid, read_seeds, split
+    from ..sweeps.queue import sweep as run_sweep
+
+    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
+    flags |= request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port).flags()
+    axes, given = read_grid(grid or []), read_assignments(assignments or [])
+    with prints_to_stderr():
+        runs = plan(split(envs), split(presets or []), axes, read_seeds(seeds), out, config or [], given, flags)
+    raise typer.Exit(run_sweep(runs, out, jobs, dry_run).exit_status)
+
+
 app.command("eval")(cli_results.evaluate)
-for command in (cli_results.play, cli_results.record, cli_results.export, cli_results.sweep, cli_results.report):
+for command in (cli_results.play, cli_results.record, cli_results.export, cli_results.report):
     app.command()(command)
 
 

@@ -1,4 +1,4 @@
-"""The commands `eval`, `play`, `record`, `export`, `sweep` and `report`."""
+"""The commands `eval`, `play`, `record`, `export` and `report`."""
 
 import json
 import statistics
@@ -8,26 +8,18 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..reports.options import FULL_WIDTH, Axis, BandKind
-from .cli_options import (
-    ActorDevice,
-    Address,
-    AllowImport,
-    Assignments,
-    ConfigFile,
-    Device,
-    EnvWorkers,
-    Episodes,
-    Greedy,
-    InitFrom,
-    Learners,
-    ModelPath,
-    OtherEnv,
-    Shards,
-    Steps,
-    StopAfterSeconds,
-    StopAtScore,
-)
 from .cli_output import print_document, prints_to_stderr
+
+ModelPath = Annotated[Path, typer.Argument(metavar="DIR_OR_MODEL", help="A run folder, a model file or a checkpoint.")]
+Episodes = Annotated[int | None, typer.Option(metavar="N", help="Default: the run's eval.episodes.")]
+OtherEnv = Annotated[str | None, typer.Option("--env", metavar="ENV", help="Another environment with the same spaces.")]
+Greedy = Annotated[bool, typer.Option("--greedy", help="Always take the best action.")]
+AllowImport = Annotated[
+    bool, typer.Option("--allow-import", help="Let a model file import the code of its environment and encoder.")
+]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="An env.* or eval.* setting; repeatable.")
+]
 
 
 def evaluate(
@@ -118,45 +110,6 @@ def export(
 
     export_onnx(model, onnx)
     print(f"wrote {onnx}")
-
-
-def sweep(
-    envs: Annotated[list[str], typer.Argument(metavar="ENV...", help="As for train, or atari5, atari100k, atari57.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The parent of the runs' folders.")],
-    seeds: Annotated[str, typer.Option("--seeds", "--seed", help="As in 1,2,3 or 1-5.")] = "0",
-    presets: Annotated[list[str] | None, typer.Option("--preset", help="One, or several to compare: a,b.")] = None,
-    grid: Annotated[list[str] | None, typer.Option(metavar="KEY=A,B", help="Values to compare; repeatable.")] = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    steps: Steps = None,
-    stop_at_score: StopAtScore = None,
-    stop_after_seconds: StopAfterSeconds = None,
-    init_from: InitFrom = None,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: as many as fit.")] = None,
-    actors: Annotated[int | None, typer.Option(help="For each run. Default: 0, or 1 on a cluster.")] = None,
-    env_workers: EnvWorkers = None,
-    shards: Shards = None,
-    learners: Learners = None,
-    device: Device = None,
-    actor_device: ActorDevice = None,
-    address: Address = None,
-    metrics_port: Annotated[
-        int | None, typer.Option(help="Runs serve metrics on this port and those above it.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and stop.")] = False,
-) -> None:
-    """Train every combination of environments, presets, settings and seeds. Run it again to resume or extend it."""
-    from ..config.files import read_assignments
-    from ..runtime import request
-    from ..sweeps.plan import plan, read_grid, read_seeds, split
-    from ..sweeps.queue import sweep as run_sweep
-
-    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
-    flags |= request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port).flags()
-    axes, given = read_grid(grid or []), read_assignments(assignments or [])
-    with prints_to_stderr():
-        runs = plan(split(envs), split(presets or []), axes, read_seeds(seeds), out, config or [], given, flags)
-    raise typer.Exit(run_sweep(runs, out, jobs, dry_run).exit_status)
 
 
 def report(

@@ -1,24 +1,32 @@
 """`joyride report`: a self-contained HTML page, with the same results beside it as CSV files and figures."""
 
+import base64
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 
+import jinja2
 from matplotlib.figure import Figure
 
 from ..core.errors import InputError
 from ..core.files import output_file
+from ..monitor.episode_stats import WINDOW
 from ..monitor.status import ScoreKind
-from . import aggregate_figures, figures, published_comparison, tables
+from ..storage.saved_logs import ACTIVITIES
+from . import aggregate_figures, figures, protocol, published_comparison, tables
+from .aggregates import RESAMPLES
 from .comparison import Comparison
 from .figure_style import rendered, styles
 from .options import ReportOptions
-from .page import page
 from .published_comparison import Match
 from .run_curves import SCORE
 from .saved_runs import InfoReader, load_runs
+from .suites import Suite
 from .variants import abbreviated
 
 _SUITES = ("", "-other")  # ends the names of each suite's files
@@ -45,7 +53,7 @@ def write_report(
         warnings.append("The figures' font lacks some characters of a name, and shows boxes in their place.")
     svgs = {name: image.files["svg"] for name, image in images.items()}
     suites = dict(zip(_SUITES, comparison.suites, strict=False))
-    files = {out: page(comparison, suites, matches, metrics, svgs, warnings, kind, options).encode(errors="replace")}
+    files = {out: _page(comparison, suites, matches, metrics, svgs, warnings, kind, options).encode(errors="replace")}
     folder = out.with_name(f"{out.stem}-figures")
     csv_files = {
         out.with_suffix(".csv"): tables.runs(comparison),
@@ -111,3 +119,49 @@ def _file_name(metric: str) -> str:
     is_exact = plain == metric.replace("/", "-") and "-" not in metric
     digest = hashlib.sha256(metric.encode(errors="replace")).hexdigest()[:8]
     return f"metric-{plain}" if is_exact else f"metric-{plain}-{digest}"
+
+
+def _page(
+    comparison: Comparison,
+    suites: Mapping[str, Suite],
+    matches: Sequence[Match],
+    metrics: Mapping[str, str],
+    svgs: Mapping[str, bytes],
+    warnings: Sequence[str],
+    kind: ScoreKind,
+    options: ReportOptions,
+) -> str:
+    """`svgs` are the figures by name. `suites` are keyed by the end of those names, and `metrics` give theirs."""
+    spent = {
+        variant: {name: sum(run.seconds_spent[name] for run in runs) for name in ACTIVITIES}
+        for variant, runs in comparison.variants.items()
+    }
+    caveats = defaultdict(list)
+    for match in matches:
+        caveats[match.variant, match.curve.name, match.remarks].append(match.curve.game)
+    rows = protocol.table(comparison.variants)
+    templates = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters |= {"number": _number, "percent": "{:.1%}".format, "mean": statistics.mean}
+    return templates.from_string((resources.files("joyride.reports") / "report.html").read_text("utf-8")).render(
+        comparison=comparison,
+        suites=suites,
+        matches=matches,
+        caveats=caveats,
+        metrics=metrics,
+        images={name: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}" for name, svg in svgs.items()},
+        warnings=warnings,
+        kind=kind,
+        options=options,
+        window=options.smooth or (WINDOW if kind == "training" else 1),
+        styles=styles(comparison.variants),
+        shared_protocol={name: cells[0] for name, cells in rows.items() if len(set(cells)) == 1},
+        differing_protocol={name: cells for name, cells in rows.items() if len(set(cells)) > 1},
+        spent=spent,
+        resamples=RESAMPLES,
+    )
+
+
+def _number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:,.2f}"

@@ -7,7 +7,7 @@ from PIL import Image
 
 import joyride
 from joyride import InputError
-from joyride.app.passed_code import with_custom_code
+from joyride.app.api import with_custom_code
 from joyride.config import layers
 from joyride.config.files import read_assignments
 from joyride.runtime import request
