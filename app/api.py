@@ -181,7 +181,7 @@ def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) 
     if not (callback is None or callable(callback)):
         raise InputError(f"callback should be a function of one event, not {callback!r:.80}")
     user_code.refuse_during_import()
-    environments = EnvironmentMaker(run.config.env, run.entry)
+    environments = EnvironmentMaker(run.config.env, run.simulator)
     action, algo = environments.adapter.action, run.config.algo
     if algo.squashes_actions and isinstance(action, BoxActions) and not action.has_range:
         raise InputError(

@@ -1,1 +1,1 @@
-"""Atari and Gymnasium environments, and their preprocessing."""
+"""Environments: the simulators, their batches, and how their spaces are read."""

@@ -21,9 +21,11 @@ from ..core.experience import State
 from ..core.spaces import Array
 from ..envs.batch import EnvBatch
 from ..envs.catalog import EnvironmentMaker
-from ..envs.environment import Step
-from ..envs.scores import EpisodeRecord
+from ..envs.environment import Environment, Step
 from ..envs.serial_batch import SerialBatch
+from ..envs.simulators.gym.environment import GymEnvironment
+from ..envs.simulators.gym.scores import EpisodeRecord
+from ..envs.simulators.gym.simulator import GymSimulator
 from ..runtime.signals import Interrupted, StopRequest
 from .dataset_environment import spec_json
 from .evaluate import Trial
@@ -112,7 +114,7 @@ class _LoggedEpisode:
         self._done = done
         self._poll = poll
         self._raw: _RawLog | None = None
-        self._environment = maker.make(rng, max_frames, self._wrap)
+        self._environment = self._make(maker, rng, max_frames)
         self.observation_space: spaces.Space[Any] = spaces.Box(0, 255, maker.spaces.frame_shape, np.uint8)
         self.action_space: spaces.Space[Any] = spaces.Discrete(maker.spaces.action_count)
         if self._raw:
@@ -153,9 +155,16 @@ class _LoggedEpisode:
     def close(self) -> None:
         self._environment.close()
 
-    def _wrap(self, env: gymnasium.Env[Any, Any]) -> _RawLog:
-        self._raw = _RawLog(env)
-        return self._raw
+    def _make(self, maker: EnvironmentMaker, rng: np.random.Generator, max_frames: int | None) -> Environment:
+        simulator = maker.simulator
+        if not isinstance(simulator, GymSimulator):
+            return maker.make(rng, max_frames)
+
+        def logged() -> _RawLog:
+            self._raw = _RawLog(simulator.factory())
+            return self._raw
+
+        return GymEnvironment(maker.capped(max_frames), logged, maker.adapter, rng)
 
     def _observation(self, frame: Array, is_first: bool) -> Any:
         """`is_first` of an episode, or of a life."""

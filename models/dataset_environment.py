@@ -12,8 +12,9 @@ from ..core.seeds import Stream, generator
 from ..core.spaces import Array
 from ..envs.catalog import EnvironmentMaker, look_up
 from ..envs.config import EnvConfig
-from ..envs.recipe import Recipe
-from ..envs.scores import EpisodeRecord
+from ..envs.simulators.gym.factory import Factory
+from ..envs.simulators.gym.scores import EpisodeRecord
+from ..envs.simulators.gym.simulator import GymSimulator
 
 
 def spec_json(config: Config, hides_rewards: bool) -> str | None:
@@ -57,9 +58,11 @@ def make(settings: dict[str, Any], registered: str | None = None, evaluation_see
     """Datasets store this function's import path, and its arguments."""
     config = EnvConfig.model_validate(settings)
     if registered:
-        return _GameRewards(Recipe(config.id, EnvSpec.from_json(registered), config.kwargs, config.wrappers)())
-    factory = look_up(config.id, config).factory
-    return _AtariFrames(config, evaluation_seed) if factory is None else _GameRewards(factory())
+        return _GameRewards(Factory(config.id, EnvSpec.from_json(registered), config.kwargs, config.wrappers)())
+    simulator = look_up(config.id, config)
+    if isinstance(simulator, GymSimulator):
+        return _GameRewards(simulator.factory())
+    return _AtariFrames(config, evaluation_seed)
 
 
 class _GameRewards(gymnasium.RewardWrapper[Any, Any]):

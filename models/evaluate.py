@@ -108,13 +108,13 @@ class Trial:
                 raise InputError(f"--set: {key} cannot be changed in an evaluation, which takes env.* and eval.* keys")
         given = [Layer("the model", layers.to_values(model.config), False), Layer("--seed", {"eval.seed": seed})]
         given += [] if episodes is None else [Layer("--episodes", {"eval.episodes": episodes})]
-        entry = None if env is None else environment_of(env, [*given, chosen])
-        if entry:
-            entry.check_stands_in_for(model.config.env, env or entry.id)
-            implied = {key: value for key, value in entry.implied.items() if key != "env.kind"}
-            given.append(Layer("--env", implied | {"env.id": entry.id}, False))
+        simulator = None if env is None else environment_of(env, [*given, chosen])
+        if simulator:
+            simulator.check_stands_in_for(model.config.env, env or simulator.id)
+            implied = {key: value for key, value in simulator.implied.items() if key != "env.kind"}
+            given.append(Layer("--env", implied | {"env.id": simulator.id}, False))
         config = layers.build([*given, chosen])
-        environments = EnvironmentMaker(config.env, entry)
+        environments = EnvironmentMaker(config.env, simulator)
         if environments.spaces != model.spaces:
             raise InputError(
                 f"{config.env.id} now has {environments.spaces}, but the model was made for {model.spaces}"

@@ -16,7 +16,7 @@ from ..core.sections import EvalConfig
 from ..core.spaces import Array
 from ..envs.spaces.actions import BoxActions
 from ..envs.spaces.adapter import Adapter
-from ..envs.spaces.masks import Offer, offer
+from ..envs.spaces.masks import MaskSource, find_mask
 from ..envs.spaces.raw_spaces import parts_of
 from ..networks.torch_state import TorchStream, acting
 from ..networks.weights import load_weights
@@ -139,7 +139,11 @@ class Policy:
     def _frames(self, observation: Any, action_mask: Any) -> Array:
         """[1, *frame_shape], or a whole stack."""
         env = self._config.env
-        mask = offer(observation) if action_mask is None else Offer("the argument action_mask", lambda: action_mask)
+        mask = (
+            find_mask(observation)
+            if action_mask is None
+            else MaskSource("the argument action_mask", lambda: action_mask)
+        )
         if env.action_mask and mask is None:
             raise InputError("this policy was trained with env.action_mask, so it needs the argument action_mask")
         if not env.action_mask and action_mask is not None:

@@ -58,7 +58,8 @@ def launch(
             initial_model = request.initial_model if is_new else None
             run = Run(config, environments, folder, faults, stop_request, initial_model, callback)
             if is_new:
-                environments.refuse_normalizer()
+                if problem := environments.problem():
+                    raise InputError(problem)
                 refuse_recurrent_encoder(config.net, run.training.context.network)
                 refuse_unsaved_constants(config, environments.spaces)
             try:

@@ -17,7 +17,7 @@ from ..core.algorithm import Algorithm, SequenceSpec
 from ..core.sections import NetConfig
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
-from ..envs.gym_environment import GymEnvironment
+from ..envs.simulators.gym.environment import GymEnvironment
 from ..networks.torso import Torso
 from ..storage.run_folder import read_status
 from .roles import build_network, example_policy
@@ -48,7 +48,7 @@ def mask_warnings(environments: EnvironmentMaker, algo: Algorithm) -> Iterator[s
     ):
         trial.reset()
         if isinstance(trial, GymEnvironment) and (mask := trial.first_mask()):
-            yield f"{env.id} offers an action mask in {mask.source}; env.action_mask=true obeys it"
+            yield f"{env.id} offers an action mask in {mask.name}; env.action_mask=true obeys it"
 
 
 def notes(run: Run) -> Iterator[str]:

@@ -12,7 +12,8 @@ from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
-from ..envs.catalog import Entry, check_playable, look_up
+from ..envs.catalog import look_up
+from ..envs.simulators.base import Simulator
 from ..storage.code_capture import UserCode
 from ..storage.model_file import Model
 from ..storage.own_code import OwnCode
@@ -25,7 +26,7 @@ from .default_folder import Choice, DefaultFolder, command_of
 class RunRequest:
     config: Config
     stored: Config | None  # the folder's config, if the run is resumed
-    entry: Entry
+    simulator: Simulator
     folder: RunFolder
     provenance: Provenance
     code: UserCode
@@ -34,17 +35,6 @@ class RunRequest:
     overwrite: bool = False
     command: Mapping[str, Any] | None = None  # by which a repeated command finds a new run again
     spare_folders: Sequence[RunFolder] = ()  # for when another process takes the default folder first
-
-
-def default_heads(entry: Entry, given: Mapping[str, Any]) -> dict[str, object]:
-    """Like a preset's settings, this is no part of the command, and an algorithm without the option drops it."""
-    space = entry.raw_spaces["action"] if entry.raw_spaces else None
-    if space is None or space["type"] == "box" or not space["shape"]:
-        return {}
-    if given.get("init_from"):
-        with contextlib.suppress(InputError):  # reported where the weights are loaded
-            return {"env.action_heads": Model.load(Path(str(given["init_from"]))).config.env.action_heads}
-    return {"env.action_heads": "separate"}
 
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
@@ -93,23 +83,23 @@ def to_train(
     stored = folder.stored_config() if folder and not overwrite else None
     inherited = [Layer(str(run_dir), layers.to_values(stored))] if stored and stored.env.id == env else []
     code.hold_environment(env)
-    entry = environment_of(env, [*inherited, *chosen])
-    given = _layers(entry, env, chosen)
+    simulator = environment_of(env, [*inherited, *chosen])
+    given = _layers(simulator, env, chosen)
     if folder and stored:
-        config = continued_config(stored, folder.name, entry, env, chosen)
+        config = continued_config(stored, folder.name, simulator, env, chosen)
         if "init_from" in layers.merged(chosen):
             refuse_other_initial_weights(folder, config, _initial_model(config, within))
         _add_run(code, config, from_python)
-        return _continuing(config, stored, entry, folder, code, within, _inherited(config, given, folder))
+        return _continuing(config, stored, simulator, folder, code, within, _inherited(config, given, folder))
 
-    config = _new_config(given)
+    config = _new_config(simulator, given)
     _add_run(code, config, from_python)
     initial_model, provenance = _initial_model(config, within), Provenance.of_code(code)
     command = command_of(config, given, initial_model, is_own_program=from_python and bool(provenance.code))
     choice = Choice(folder) if folder else DefaultFolder(config, command, provenance, within).choose(overwrite)
     folder = choice.folder
     if not overwrite and (stored := folder.stored_config()):
-        return _continuing(presets.repeated_config(stored, config, given), stored, entry, folder, code, within, [])
+        return _continuing(presets.repeated_config(stored, config, given), stored, simulator, folder, code, within, [])
     if config.init_from:
         initial_model = initial_model or Model.load(within / config.init_from)  # which says why it cannot
         if overwrite and (within / config.init_from).resolve().is_relative_to(folder.path.resolve()):
@@ -117,7 +107,7 @@ def to_train(
                 f"--overwrite would delete {config.init_from}, which the run starts from; copy it out first"
             )
     warnings = (*choice.warnings, *code.edit_warnings())
-    request = RunRequest(config, None, entry, folder, provenance, code.captured(), initial_model, warnings)
+    request = RunRequest(config, None, simulator, folder, provenance, code.captured(), initial_model, warnings)
     return replace(request, overwrite=overwrite, command=command, spare_folders=() if overwrite else choice.spares)
 
 
@@ -130,12 +120,12 @@ def to_resume(
         raise InputError(f"{run_dir} holds no run to resume")
     config = presets.continued_config(stored, _command_line_layers(assignments, flags), str(run_dir))
     code.hold_environment(stored.env.id)
-    entry = look_up(stored.env.id, stored.env)
+    simulator = look_up(stored.env.id, stored.env)
     _add_run(code, config, from_python)
-    return _continuing(config, stored, entry, folder, code, within, [])
+    return _continuing(config, stored, simulator, folder, code, within, [])
 
 
-def environment_of(env: str, chosen: Sequence[Layer]) -> Entry:
+def environment_of(env: str, chosen: Sequence[Layer]) -> Simulator:
     """The environment as `env.kwargs` and `env.wrappers` make it. All other settings wait for its spaces."""
     bare = {"preset": "", "env.id": env, "env.kind": "vector", "net.encoder": "mlp", "algo.name": "not:known"}
     return look_up(env, layers.build([Layer(env, bare, False), *shaping(chosen)], import_algorithm=False).env)
@@ -149,12 +139,12 @@ def shaping(chosen: Sequence[Layer]) -> list[Layer]:
     ]
 
 
-def new_config(entry: Entry, env: str, chosen: list[Layer]) -> Config:
-    return _new_config(_layers(entry, env, chosen))
+def new_config(simulator: Simulator, env: str, chosen: list[Layer]) -> Config:
+    return _new_config(simulator, _layers(simulator, env, chosen))
 
 
-def continued_config(stored: Config, run_dir: Path, entry: Entry, env: str, chosen: list[Layer]) -> Config:
-    return presets.continued_config(stored, _layers(entry, env, chosen, stored.env.observation), str(run_dir))
+def continued_config(stored: Config, run_dir: Path, simulator: Simulator, env: str, chosen: list[Layer]) -> Config:
+    return presets.continued_config(stored, _layers(simulator, env, chosen, stored.env.observation), str(run_dir))
 
 
 def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
@@ -164,9 +154,9 @@ def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], fl
     return [*unstated, *map(read_file, config_files), *_command_line_layers(assignments, flags)]
 
 
-def _new_config(given: Sequence[Layer]) -> Config:
+def _new_config(simulator: Simulator, given: Sequence[Layer]) -> Config:
     config = presets.new_config(given)
-    check_playable(config.env)
+    simulator.check_settings(config.env)
     return config
 
 
@@ -189,7 +179,7 @@ def _add_run(code: OwnCode, config: Config, from_python: bool) -> None:
 def _continuing(
     config: Config,
     stored: Config,
-    entry: Entry,
+    simulator: Simulator,
     folder: RunFolder,
     code: OwnCode,
     within: Path,
@@ -200,7 +190,7 @@ def _continuing(
         initial_model = Model.load(within / config.init_from)
         refuse_other_initial_weights(folder, config, initial_model)
     provenance, warnings = Provenance.of_code(code), (*warnings, *code.edit_warnings())
-    return RunRequest(config, stored, entry, folder, provenance, code.captured(), initial_model, warnings)
+    return RunRequest(config, stored, simulator, folder, provenance, code.captured(), initial_model, warnings)
 
 
 def _initial_model(config: Config, within: Path) -> Model | None:
@@ -221,13 +211,29 @@ def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> lis
     return [f"these settings come from {folder.name}, not from the command: {', '.join(named)}"] if named else []
 
 
-def _layers(entry: Entry, env: str, chosen: list[Layer], kept: str | None = None) -> list[Layer]:
+def _layers(simulator: Simulator, env: str, chosen: list[Layer], kept: str | None = None) -> list[Layer]:
     """`kept` is the `env.observation` of a run that exists. There `auto` is a reading, and is not decided anew."""
     values = {"env.observation": kept} | layers.merged(chosen)
-    reading = {"env.observation": kept} if kept == values["env.observation"] == "auto" else entry.reading_for(values)
-    found = {"env.id": entry.id, "env.actions": "discrete"} | entry.implied
-    defaults = [Layer("defaults", heads, False)] if kept is None and (heads := default_heads(entry, values)) else []
-    return [*defaults, Layer(env, entry.implied), *chosen, Layer(env, {key: found[key] for key in _IDENTITY} | reading)]
+    reading = (
+        {"env.observation": kept} if kept == values["env.observation"] == "auto" else simulator.reading_for(values)
+    )
+    found = {"env.id": simulator.id, "env.actions": "discrete"} | simulator.implied
+    defaults = [Layer("defaults", _defaults(simulator, values), False)] if kept is None else []
+    return [
+        *defaults,
+        Layer(env, simulator.implied),
+        *chosen,
+        Layer(env, {key: found[key] for key in _IDENTITY} | reading),
+    ]
+
+
+def _defaults(simulator: Simulator, given: Mapping[str, Any]) -> dict[str, object]:
+    """Like a preset's settings, these are no part of the command. Initial weights bring their own kind of head."""
+    defaults = simulator.defaults()
+    if "env.action_heads" in defaults and given.get("init_from"):
+        with contextlib.suppress(InputError):  # reported where the weights are loaded
+            defaults["env.action_heads"] = Model.load(Path(str(given["init_from"]))).config.env.action_heads
+    return defaults
 
 
 def _command_line_layers(assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:

@@ -20,7 +20,7 @@ import psutil
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
-from ..envs.catalog import is_stock_id
+from ..envs.simulators.registry import is_stock_id
 from . import code_capture
 from .code_capture import Source, UserCode, Value
 

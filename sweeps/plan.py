@@ -17,7 +17,7 @@ from ..config.schema import Config
 from ..core.errors import InputError, RunError, warn
 from ..core.fields import has_grouped_digits
 from ..core.reference_scores import suites
-from ..envs.catalog import Entry
+from ..envs.simulators.base import Simulator
 from ..reports.variants import text as as_text
 from ..runtime import request
 from ..runtime.default_folder import algorithm_in_name
@@ -70,14 +70,14 @@ def plan(
     shared = request.user_layers(config_files, assignments, flags)
     code, load_model = OwnCode(captures_script=True), functools.cache(Model.load)
 
-    entries: dict[str, Entry | RunError] = {}
+    simulators: dict[str, Simulator | RunError] = {}
     runs: dict[Path, Planned] = {}
     used: set[str] = set()
     for seed, env, preset, point in itertools.product(seeds, env_names, presets or [""], points):
         chosen = [*shared, point, *request.user_layers([], {}, {"preset": preset or None, "seed": seed})]
-        if (made := repr((env, request.shaping(chosen)))) not in entries:
-            entries[made] = _entry(env, chosen, code)
-        run = _planned(env, entries[made], point, out, [_defaults(chosen), *_strict_in(chosen, set())])
+        if (made := repr((env, request.shaping(chosen)))) not in simulators:
+            simulators[made] = _simulator(env, chosen, code)
+        run = _planned(env, simulators[made], point, out, [_defaults(chosen), *_strict_in(chosen, set())])
         if run.config:
             code.add_run(run.config)
         if run.config and (init_from := layers.merged(chosen).get("init_from")):
@@ -88,7 +88,7 @@ def plan(
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         used |= (layers.to_values(run.config) if run.config else layers.merged(chosen)).keys()
     if unused := layers.merged(chosen).keys() - used:  # the last run says why it has no use for them
-        _planned(env, entries[made], point, out, _strict_in(chosen, unused))
+        _planned(env, simulators[made], point, out, _strict_in(chosen, unused))
     for warning in code.edit_warnings():
         warn(warning)
     captured = code.captured()
@@ -129,21 +129,21 @@ def _defaults(chosen: Sequence[Layer]) -> Layer:
     return Layer("the sweep", {"layout.actors": int(needs_ray), "layout.env_workers": 0, "learner.threads": 1})
 
 
-def _planned(env: str, entry: Entry | RunError, point: Layer, out: Path, chosen: list[Layer]) -> Planned:
-    if isinstance(entry, RunError):
+def _planned(env: str, simulator: Simulator | RunError, point: Layer, out: Path, chosen: list[Layer]) -> Planned:
+    if isinstance(simulator, RunError):
         given = layers.merged(chosen)
         name = _name(env, given.get("preset", ""), _labels(point, point.values), given["seed"])
-        return Planned(out / name, env, None, str(entry))
-    new = request.new_config(entry, env, chosen)
-    sticky = [f"sticky={entry.implied['env.sticky']}"] if entry.implied.get("env.sticky") else []
+        return Planned(out / name, env, None, str(simulator))
+    new = request.new_config(simulator, env, chosen)
+    sticky = [f"sticky={simulator.implied['env.sticky']}"] if simulator.implied.get("env.sticky") else []
     named = _labels(point, layers.to_values(new))  # so that 4e-4 and 0.0004 are one run
     algorithm = [] if "algo.name" in point.values else algorithm_in_name(new)
-    folder = out / _name(entry.id, new.preset, [*algorithm, *sticky, *named], new.seed)
+    folder = out / _name(simulator.id, new.preset, [*algorithm, *sticky, *named], new.seed)
     try:
         stored = RunFolder(folder).stored_config()
     except InputError as damage:
         return Planned(folder, env, None, str(damage))
-    config = request.continued_config(stored, folder, entry, env, chosen) if stored else new
+    config = request.continued_config(stored, folder, simulator, env, chosen) if stored else new
     return Planned(folder, env, config, notes=tuple(_notes(folder, stored, config, new)) if stored else ())
 
 
@@ -168,7 +168,7 @@ def _notes(folder: Path, stored: Config, continued: Config, new: Config) -> Iter
         yield f"extending {name} stretches {spanning[0]}, so it differs from a run that had this budget from the start"
 
 
-def _entry(env: str, chosen: Sequence[Layer], code: OwnCode) -> Entry | RunError:
+def _simulator(env: str, chosen: Sequence[Layer], code: OwnCode) -> Simulator | RunError:
     try:
         code.hold_environment(env)
         return request.environment_of(env, chosen)

@@ -20,9 +20,9 @@ SMALL_Q = {"net.hidden": 32, "replay.capacity": 2000, "replay.warmup_steps": 128
 
 
 def config_for(env, preset=None, settings=None):
-    entry = environment_of(env, [Layer.of("test", settings or {})])
-    given = {"env.id": entry.id, **entry.implied, **({"preset": preset} if preset else {}), **(settings or {})}
-    return presets.new_config([Layer.of("test", given | entry.reading_for(given))])
+    simulator = environment_of(env, [Layer.of("test", settings or {})])
+    given = {"env.id": simulator.id, **simulator.implied, **({"preset": preset} if preset else {}), **(settings or {})}
+    return presets.new_config([Layer.of("test", given | simulator.reading_for(given))])
 
 
 def environment(env, settings=None, seed=0):

@@ -15,7 +15,7 @@ from benchmarks.peers.sides import config_of
 from benchmarks.speed.floor import bare_emulation
 from joyride.config.schema import Config
 from joyride.core.machine import usable_cpus
-from joyride.envs.atari import Atari
+from joyride.envs.simulators.atari.environment import Atari
 
 SECONDS = 2.0
 _STEPS = 128  # of one call; an environment compiles its resizing at the hundredth screen

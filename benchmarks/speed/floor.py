@@ -10,8 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from joyride.config.schema import Config
 from joyride.core.machine import usable_cpus
-from joyride.envs.atari import Atari
 from joyride.envs.catalog import EnvironmentMaker
+from joyride.envs.simulators.atari.environment import Atari
 from joyride.networks.torch_state import torch_threads
 from joyride.runtime.roles import build_network
 

@@ -25,8 +25,8 @@ REPEATS = 15
 
 
 def config_of(env: str, preset: str, settings: dict[str, object] | None = None) -> Config:
-    entry = look_up(env)
-    given = {"env.id": entry.id, **entry.implied, "preset": preset, **(settings or {})}
+    simulator = look_up(env)
+    given = {"env.id": simulator.id, **simulator.implied, "preset": preset, **(settings or {})}
     return presets.new_config([Layer("benchmark", given)])
 
 

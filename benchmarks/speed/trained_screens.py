@@ -16,8 +16,8 @@ from benchmarks.peers.versus import config_of, print_row
 from joyride.config.schema import Config
 from joyride.core.machine import keep_freed_memory
 from joyride.core.spaces import Array
-from joyride.envs.atari import Atari
 from joyride.envs.catalog import EnvironmentMaker
+from joyride.envs.simulators.atari.environment import Atari
 from joyride.runtime.roles import build_network
 from joyride.storage.model_file import Model
 

@@ -11,7 +11,7 @@ from ...core.spaces import Array
 from ..config import EnvConfig
 from .actions import DiscreteActions, actions_for
 from .frames import JoinedFrames, KeyedFrames
-from .masks import MaskReader, Offer
+from .masks import MaskReader, MaskSource
 from .parts import Vector
 from .raw_spaces import leaves
 
@@ -43,7 +43,7 @@ class Adapter:
         self._vector = Vector(leaf) if self.reads_rows else None
 
     def frame(
-        self, observation: Any, mask: Offer | None = None, terminated: bool = False, truncated: bool = False
+        self, observation: Any, mask: MaskSource | None = None, terminated: bool = False, truncated: bool = False
     ) -> Array:
         frame = self._frames(observation)
         if self._mask is None:

@@ -7,7 +7,7 @@ from joyride.actors.evaluation import summary
 from joyride.core import codec
 from joyride.core.experience import Weights
 from joyride.core.journal import Journal
-from joyride.envs.catalog import Entry, EnvironmentMaker, look_up
+from joyride.envs.catalog import EnvironmentMaker, look_up
 from joyride.networks.weights import export_weights
 from joyride.replay.records.chunks import decode_chunk
 from joyride.runtime.roles import build_actor, build_evaluator, build_network
@@ -116,8 +116,9 @@ def test_evaluation_does_not_favour_short_episodes():
             return super().step(action)[0], 1.0, self.count == self.length, False, {}
 
     config, lengths = config_for("tests.envs:Counter", None, {"eval.episodes": 2}), iter([1, 100])
-    entry = Entry("of-length", {}, lambda: OfLength(next(lengths)), look_up("tests.envs:Counter").raw_spaces)
-    episodes = evaluate(config, weights_for(config), EnvironmentMaker(config.env, entry))
+    simulator = look_up("tests.envs:Counter")
+    simulator.factory = lambda: OfLength(next(lengths))
+    episodes = evaluate(config, weights_for(config), EnvironmentMaker(config.env, simulator))
     assert summary(config.env, episodes) == {
         "scores": [1, 100],
         "mean": 50.5,

@@ -15,7 +15,7 @@ from joyride.core.protocols import PolicyOutput, TransitionBatch
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.config import EnvConfig
 from joyride.envs.spaces.adapter import Adapter
-from joyride.envs.spaces.masks import offer
+from joyride.envs.spaces.masks import find_mask
 from joyride.envs.spaces.raw_spaces import describe
 from joyride.networks.observations import named_parts, packed
 from joyride.runtime.roles import build_network
@@ -184,7 +184,7 @@ def adapter_for(actions, observations=None, kind="vector", **settings):
 
 
 def mask_in_frame(adapter, mask, **ending):
-    return adapter.frame([0], offer(None, {"action_mask": mask}), **ending)[1:].tolist()
+    return adapter.frame([0], find_mask(None, {"action_mask": mask}), **ending)[1:].tolist()
 
 
 def test_a_joint_head_allows_the_combinations_whose_parts_are_all_allowed():
@@ -210,7 +210,7 @@ def test_only_an_episodes_last_mask_may_forbid_everything():
 def test_a_stack_of_images_has_its_newest_mask_also_after_a_custom_loss_packs_it():
     images = spaces.Box(0, 255, (5, 5), np.uint8, seed=0)
     adapter, stack = adapter_for(spaces.Discrete(3), images, "image", size=5), [images.sample(), images.sample()]
-    masks = [offer(None, {"action_mask": mask}) for mask in ([1, 0, 0], [0, 1, 1])]
+    masks = [find_mask(None, {"action_mask": mask}) for mask in ([1, 0, 0], [0, 1, 1])]
     parts = named_parts(torch.tensor(np.array([list(map(adapter.frame, stack, masks))])), adapter.spaces)
     for each in (parts, named_parts(packed(parts), adapter.spaces)):
         assert list(each) == ["image", "action_mask"]

@@ -6,9 +6,10 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from joyride.core import codec, seeds
 from joyride.core.protocols import PolicyOutput
-from joyride.envs.atari import _MULTIPLAYER, Atari
 from joyride.envs.catalog import EnvironmentMaker
-from joyride.envs.emulator import Emulator
+from joyride.envs.simulators.atari.emulator import Emulator
+from joyride.envs.simulators.atari.environment import Atari
+from joyride.envs.simulators.atari.simulator import _MULTIPLAYER
 from tests.making import always, config_for, environment, group_of
 
 NOOP, FIRE = 0, 1

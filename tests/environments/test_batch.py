@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from joyride.envs.catalog import EnvironmentMaker
-from joyride.envs.environment import EnvironmentFailure
-from joyride.envs.trials import random_action
+from joyride.envs.environment import EnvironmentFailure, random_action
 from tests.envs import Counter
 from tests.making import config_for
 

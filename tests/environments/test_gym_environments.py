@@ -28,8 +28,8 @@ from tests.making import always, config_for, environment, group_of
     ],
 )
 def test_names(name, env_id, kind):
-    entry = look_up(name)
-    assert (entry.id, entry.implied["env.kind"]) == (env_id, kind)
+    simulator = look_up(name)
+    assert (simulator.id, simulator.implied["env.kind"]) == (env_id, kind)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import joyride
 from joyride.core import codec
 from joyride.core.experience import Episode
-from joyride.envs.scores import logged_info
+from joyride.envs.environment import logged_info
 from joyride.monitor.episode_stats import EpisodeStats
 from joyride.reports.report import write_report
 from joyride.reports.saved_runs import load_runs

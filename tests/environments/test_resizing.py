@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from joyride.envs import resizing
-from joyride.envs.atari import Atari
 from joyride.envs.resizing import ScreenResizer, resized
+from joyride.envs.simulators.atari.environment import Atari
 from tests.making import config_for
 
 

@@ -1,22 +1,19 @@
-"""Short trials of an environment: whether it repeats itself, and how long its steps take."""
+"""Plays a few short episodes to learn whether an environment repeats itself."""
 
 import contextlib
 import itertools
-import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ..core.spaces import Array, Spaces, masks_of, random_allowed
-from .environment import Environment, EnvironmentFailure
-from .gym_environment import GymEnvironment
+from ....core.spaces import Spaces
+from ...environment import EnvironmentFailure, random_action
+from .environment import GymEnvironment
 
 # Long episodes show randomness that ignores the seed, and many short ones what is carried over from the last episode.
 _EPISODE_STEPS = (50, 50, *[3] * 80)
 _SECONDS = 0.5  # for the first pass, after which a slow environment gets no further step
-_TIMED_STEPS = 50
 
 
 def repeats_itself(make: Callable[[], GymEnvironment], spaces: Spaces) -> bool:
@@ -40,22 +37,3 @@ def repeats_itself(make: Callable[[], GymEnvironment], spaces: Spaces) -> bool:
         with contextlib.closing(make()) as environment:
             return all(map(environment.restore, reversed(episodes)))
     return True
-
-
-def step_seconds(environment: Environment, spaces: Spaces) -> float:
-    """The median, since first steps may be slow."""
-    rng, frame, seconds = np.random.default_rng(0), environment.reset(), list[float]()
-    while len(seconds) < _TIMED_STEPS and sum(seconds) < _SECONDS:
-        action, started = random_action(rng, spaces, frame), time.perf_counter()
-        step = environment.step(action)
-        seconds.append(time.perf_counter() - started)
-        frame = environment.reset() if step.terminated or step.truncated else step.frame
-    return statistics.median(seconds)
-
-
-def random_action(rng: np.random.Generator, spaces: Spaces, frame: Array) -> Any:
-    """For a trial step: one that the frame's mask allows."""
-    if spaces.continuous:
-        return rng.uniform(-1, 1, spaces.action_count).astype(np.float32).tolist()
-    masks = masks_of(frame[None], spaces) if spaces.masked else np.ones((1, spaces.action_count), bool)
-    return random_allowed(rng, masks, spaces)[0].tolist()

@@ -1,22 +1,17 @@
 """Atari games on the bare emulator, which is as fast as ale-py's vector environment and can be snapshotted."""
 
-import functools
-
 import numpy as np
 from ale_py import Action
 
-from ..core.errors import InputError
-from ..core.experience import State
-from ..core.seeds import draw_seed
-from ..core.spaces import Array
-from .config import EnvConfig
+from ....core.experience import State
+from ....core.seeds import draw_seed
+from ....core.spaces import Array
+from ...config import EnvConfig
+from ...environment import Step, logged_info
+from ...resizing import ScreenResizer
 from .emulator import Emulator
-from .environment import Step
-from .resizing import ScreenResizer
-from .scores import logged_info
 
-_MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
-_TRIAL_FRAMES = 8
+_FRAMES_PER_SECOND = 60
 
 
 class Atari:
@@ -46,10 +41,12 @@ class Atari:
         return self._observe(pooled=False)
 
     def step(self, action: int) -> Step:
-        config, ale = self._config, self.ale
+        config = self._config
+        ale = self.ale
         chosen = self.actions[action]
         lives = ale.lives()
-        reward, pooled = 0, False
+        reward = 0
+        pooled = False
         for frame in range(config.frame_skip):
             if self._pools and frame > 0 and frame == config.frame_skip - 1:
                 ale.getScreenGrayscale(self._previous_screen)
@@ -87,7 +84,8 @@ class Atari:
 
     def _restart(self) -> None:
         self._emulator.reset()
-        self._last_action, self._frames = Action.NOOP, 0
+        self._last_action = Action.NOOP
+        self._frames = 0
 
     def _step_frame(self, action: Action) -> int:
         self._last_action = action
@@ -103,29 +101,30 @@ class Atari:
         return self._resized(self._screen)[None]
 
 
-def check_game(config: EnvConfig) -> None:
-    # The emulator exits the process when given a game that has no single-player mode.
-    if config.id in _MULTIPLAYER:
-        raise InputError(f"{config.id} has no single-player mode in the emulator")
-    for key, value in (("mode", config.mode), ("difficulty", config.difficulty)):
-        if value is not None and value not in (valid := _choices(config.id)[key]):
-            raise InputError(f"env.{key} = {value} is no {key} of {config.id}, which has {', '.join(map(str, valid))}")
-    if config.mode is not None and _is_over_at_once(config.id, config.mode, config.difficulty):
-        raise InputError(
-            f"the emulator ends every game of {config.id} in mode {config.mode} as it starts; choose another env.mode"
-        )
+class RecordedAtari(Atari):
+    """An Atari environment that keeps its RGB screens.
 
+    Screens are max-pooled whenever the agent's frames are, since many games draw sprites on alternate frames.
+    """
 
-@functools.cache
-def _choices(game: str) -> dict[str, list[int]]:
-    ale = Emulator(game, seed=0).ale
-    return {"mode": ale.getAvailableModes(), "difficulty": ale.getAvailableDifficulties()}
+    def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
+        super().__init__(config, rng)
+        self.action_names = [action.name for action in self.actions]
+        self.per_second = _FRAMES_PER_SECOND / config.frame_skip
+        self.screens: list[Array] = []
 
+    def reset(self) -> Array:
+        frame = super().reset()
+        self.screens.append(self.ale.getScreenRGB())
+        return frame
 
-@functools.cache
-def _is_over_at_once(game: str, mode: int | None, difficulty: int | None) -> bool:
-    emulator = Emulator(game, 0, mode, difficulty)
-    emulator.reset()
-    for _ in range(_TRIAL_FRAMES):
-        emulator.act(Action.NOOP)
-    return emulator.ale.game_over()
+    def step(self, action: int) -> Step:
+        step = super().step(action)
+        screen = self.ale.getScreenRGB()
+        pooled = self._config.max_pool and self._config.frame_skip > 1
+        self.screens.append(np.maximum(self._screen_before, screen) if pooled else screen)
+        return step
+
+    def _step_frame(self, action: Action) -> int:
+        self._screen_before = self.ale.getScreenRGB()
+        return super()._step_frame(action)

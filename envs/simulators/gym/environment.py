@@ -3,23 +3,20 @@
 import contextlib
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-import gymnasium
 import numpy as np
 
-from ..core import user_code
-from ..core.experience import State
-from ..core.journal import Appended
-from ..core.seeds import draw_seed
-from ..core.spaces import Array, allows, masks_of
-from .config import EnvConfig
-from .environment import EnvironmentFailure, Step
-from .scores import EpisodeRecord, Restart, as_reward, logged_info
-from .spaces.adapter import Adapter
-from .spaces.masks import Offer, offer
-
-Factory: TypeAlias = Callable[[], gymnasium.Env[Any, Any]]
+from ....core import user_code
+from ....core.experience import State
+from ....core.journal import Appended
+from ....core.seeds import draw_seed
+from ....core.spaces import Array, allows, masks_of
+from ...config import EnvConfig
+from ...environment import EnvironmentFailure, Step, as_reward, logged_info
+from ...spaces.adapter import Adapter
+from ...spaces.masks import MaskSource, find_mask
+from .scores import Env, EpisodeRecord, Restart
 
 
 def wrap_errors(env_id: str) -> contextlib.AbstractContextManager[None]:
@@ -27,7 +24,9 @@ def wrap_errors(env_id: str) -> contextlib.AbstractContextManager[None]:
 
 
 class GymEnvironment:
-    def __init__(self, config: EnvConfig, factory: Factory, adapter: Adapter, rng: np.random.Generator) -> None:
+    def __init__(
+        self, config: EnvConfig, factory: Callable[[], Env], adapter: Adapter, rng: np.random.Generator
+    ) -> None:
         self._config = config
         self._adapter = adapter
         self._rng = rng
@@ -98,10 +97,10 @@ class GymEnvironment:
         for frame, reward in zip(frames, rewards, strict=True):
             self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
 
-    def first_mask(self) -> Offer | None:
+    def first_mask(self) -> MaskSource | None:
         """The action mask that the last reset offered."""
         with wrap_errors(self._config.id):
-            return offer(*self._start, self._env)
+            return find_mask(*self._start, self._env)
 
     def state_dict(self, complete: bool = False) -> State:
         """A snapshot. If the previous one was taken in this episode, only the actions since then are included."""
@@ -150,7 +149,7 @@ class GymEnvironment:
         """A copy, since an environment may reuse its arrays."""
         if self._adapter.reads_rows:
             return np.asarray(observation).copy()
-        mask = offer(observation, info, self._env) if self._config.action_mask else None
+        mask = find_mask(observation, info, self._env) if self._config.action_mask else None
         return self._adapter.frame(observation, mask, terminated, truncated)
 
     def _sum_first_frame(self) -> None:

@@ -7,7 +7,7 @@ also holds a slightly earlier state and the actions since, and a restore plays t
 import ale_py
 from ale_py import Action, ALEInterface, ALEState
 
-from ..core.experience import State
+from ....core.experience import State
 
 _MARK_EVERY = 128  # frames; a restore plays one or two such stretches
 _MAX_UNFINISHED_FRAMES = 1000

@@ -1,18 +1,14 @@
-"""An episode's true return, which wrappers can hide, and the values to log from its last `info`."""
+"""An episode's true return, which wrappers can hide."""
 
-import contextlib
-import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
-import numpy as np
 
-from ..core.experience import Info
+from ...environment import as_reward
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Wrapper: TypeAlias = gymnasium.Wrapper[Any, Any, Any, Any]
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # Known by name, since Stable-Baselines3 need not be installed, and many programs hold copies of its wrappers.
 _RECORDERS = {"RecordEpisodeStatistics", "Monitor"}
 _LEARNING_AIDS = {"NormalizeReward", "ClipReward", "ClipRewardEnv", "EpisodicLifeEnv"}
@@ -155,13 +151,6 @@ def is_named(wrapper: Wrapper, names: set[str]) -> bool:
     return any(base.__name__ in names for base in type(wrapper).__mro__)
 
 
-def as_reward(value: Any, what: str = "a reward") -> float:
-    number = value if type(value) is float else float(np.asarray(value).item())
-    if not abs(number) <= _LARGEST_FLOAT32:
-        raise ValueError(f"{what} is {number}" + ", which float32 cannot hold" * math.isfinite(number))
-    return number
-
-
 def _meter_in(wrapper: Wrapper) -> ReturnMeter:
     if isinstance(wrapper, ReturnMeter):
         return wrapper
@@ -175,27 +164,3 @@ def _reported_return(info: Any) -> float | None:
     if isinstance(statistics, Mapping) and "r" in statistics:
         return as_reward(statistics["r"], 'info["episode"]["r"]')
     return None
-
-
-_ALWAYS = "is_success"
-_LONGEST_TEXT = 200
-
-
-def logged_info(info: Any, keys: Iterable[str]) -> Info:
-    """Finite numbers and text. Anything else is left out, since logging must never end an episode or a run."""
-    logged: dict[str, float | str] = {}
-    if type(info) is dict and not info:
-        return logged
-    for key in (*keys, _ALWAYS):
-        with contextlib.suppress(Exception):
-            value = np.asarray(_found(info, key)).item()
-            logged[key] = value[:_LONGEST_TEXT] if isinstance(value, str) else as_reward(value)
-    return logged
-
-
-def _found(info: Mapping[str, Any], key: str) -> Any:
-    """A dot leads into a nested dict, unless it is part of a key."""
-    if key in info:
-        return info[key]
-    outer, _, inner = key.partition(".")
-    return _found(info[outer], inner) if outer in info else None
