@@ -21,7 +21,7 @@ from tests.processes import ROOT, free_port, metric, wait_until
 CLUSTER = """
 import itertools, sys
 from ray.cluster_utils import Cluster
-from joyride.runtime.ray_compat import loopback_only
+from joyride.cluster.ray_compat import loopback_only
 
 with loopback_only():
     cpus, gpus = map(int, sys.argv[1:])
@@ -213,7 +213,7 @@ def test_an_address_where_no_cluster_listens_is_refused(launcher):
 HOLDING = """
 import contextlib, os, ray
 from joyride import InputError
-from joyride.runtime.ray_compat import loopback_only
+from joyride.cluster.ray_compat import loopback_only
 from joyride.runtime.resources import hold_own_gpu
 
 with loopback_only(), contextlib.ExitStack() as stack:
