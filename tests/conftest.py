@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from tests import forking
 from tests.processes import Launcher
 
 # Tests run side by side, where learner threads that spin while they wait would starve each other.
@@ -32,8 +33,13 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="needs a GPU: make gpu"))
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    forking.start_server()
+
+
 @pytest.fixture
-def launcher(tmp_path):
+def launcher(fork_server, tmp_path):
     launcher = Launcher(tmp_path)
     yield launcher
     launcher.end_all()

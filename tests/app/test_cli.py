@@ -9,7 +9,8 @@ import tomllib
 
 import pytest
 
-from tests.processes import JOYRIDE, ROOT
+from joyride.app import cli
+from tests.processes import ROOT
 
 OWN_ENV = """
 import gymnasium
@@ -30,32 +31,50 @@ print(joyride.train("Own-v0", steps=512, actors=1, quiet=True).score_last20)
 """
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("train pnog", "did you mean 'pong'?"),
-        ("train pong --preset ppo-fats", "did you mean 'ppo-fast'?"),
-        ("train pong --set algo.lrr=1", "did you mean 'algo.lr'?"),
-        ("train pong --steps lots", "--steps: steps = 'lots'"),
-        ("train pong --actors -1", "--actors"),
-        ("train pong --shards 2", "applies only to algorithms with replay"),
-        ("train pong --stpes 5", "--steps"),
-        ("train pong --config none.toml", "none.toml: No such file"),
-        ("train warlords", "no single-player mode"),
-        ("resume nowhere", "holds no run"),
-        ("eval nowhere", "no such model"),
-        ("presets pop", "did you mean 'ppo'?"),
-        ("replay-server --host 0.0.0.0", "JOYRIDE_REPLAY_TOKEN"),
-    ],
-)
-def test_bad_input_gets_one_line_and_status_2_before_ray_is_imported(launcher, tmp_path, arguments, message):
-    stderr = launcher.run(*arguments.split(), expected=2, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
-    imported = {line.rpartition("|")[2].strip() for line in stderr if line.startswith("import time:")}
-    (line,) = [line for line in stderr if not line.startswith("import time:")]
-    assert message in line
-    assert "typer" in imported
-    assert "ray" not in imported
+BAD_INPUT = {
+    "train pnog": "did you mean 'pong'?",
+    "train pong --preset ppo-fats": "did you mean 'ppo-fast'?",
+    "train pong --set algo.lrr=1": "did you mean 'algo.lr'?",
+    "train pong --steps lots": "--steps: steps = 'lots'",
+    "train pong --actors -1": "--actors",
+    "train pong --shards 2": "applies only to algorithms with replay",
+    "train pong --stpes 5": "--steps",
+    "train pong --config none.toml": "none.toml: No such file",
+    "train warlords": "no single-player mode",
+    "resume nowhere": "holds no run",
+    "eval nowhere": "no such model",
+    "presets pop": "did you mean 'ppo'?",
+    "replay-server --host 0.0.0.0": "JOYRIDE_REPLAY_TOKEN",
+}
+EACH_COMMAND = """
+import contextlib, sys
+from joyride.app.cli import main
+
+for arguments in sys.argv[1:]:
+    sys.argv = ["joyride", *arguments.split()]
+    with contextlib.suppress(SystemExit):
+        main()
+    assert "ray" not in sys.modules, arguments
+"""
+
+
+@pytest.mark.parametrize("arguments", BAD_INPUT)
+def test_bad_input_gets_one_line_and_status_2(tmp_path, monkeypatch, capfd, arguments):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("JOYRIDE_REPLAY_TOKEN", raising=False)
+    monkeypatch.setattr(sys, "argv", ["joyride", *arguments.split()])
+    with pytest.raises(SystemExit, match=r"^2$"):
+        cli.main()
+    (line,) = capfd.readouterr().err.splitlines()
+    assert BAD_INPUT[arguments] in line
     assert not (tmp_path / "runs").exists()
+
+
+def test_bad_input_is_refused_before_ray_is_imported(tmp_path, monkeypatch):
+    monkeypatch.delenv("JOYRIDE_REPLAY_TOKEN", raising=False)
+    command = [sys.executable, "-c", EACH_COMMAND, *BAD_INPUT]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (0, len(BAD_INPUT)), done.stderr
 
 
 @pytest.mark.parametrize(
@@ -129,7 +148,8 @@ def test_a_terminal_gets_the_live_display(tmp_path):
     ours, theirs = pty.openpty()
     arguments = "train CartPole-v1 --preset dqn --actors 0 --steps 1k --set replay.warmup_steps=500 --run-dir"
     env = {key: value for key, value in os.environ.items() if key != "CI"} | {"TERM": "xterm", "PYTHONUTF8": "1"}
-    process = subprocess.Popen([*JOYRIDE, *arguments.split(), tmp_path / "[red]run"], stdout=theirs, env=env, cwd=ROOT)
+    command = [sys.executable, "-m", "joyride", *arguments.split(), tmp_path / "[red]run"]
+    process = subprocess.Popen(command, stdout=theirs, env=env, cwd=ROOT)
     os.close(theirs)
     shown = b""
     try:

@@ -1,7 +1,6 @@
 """The GPU preset from the command line: with a real Ray actor on the CPU, and with the policy on the GPU too."""
 
 import json
-import sys
 
 import pytest
 
@@ -15,10 +14,10 @@ QUICK = {"eval.every_steps": 0, "learner.threads": 1}
 @pytest.mark.parametrize(
     ("layout", "replays"), [(["--actors", 1], 4), (["--actor-device", "cuda", "--env-workers", 2], 4 + 2 * 22)]
 )
-def test_ppo_gpu_trains_on_pong(launcher, tmp_path, monkeypatch, layout, replays):
-    monkeypatch.setattr("tests.processes.JOYRIDE", [sys.executable, "-m", "tests.simulated_gpu"])
+def test_ppo_gpu_trains_on_pong(launcher, tmp_path, layout, replays):
     budget = "--steps", 96, *layout, "--run-dir", tmp_path / "run", *as_flags(TINY | QUICK)
-    command = launcher.run("train", "pong", "--preset", "ppo-gpu", "--device", "cuda", *budget)
+    flags = "--preset", "ppo-gpu", "--device", "cuda"
+    command = launcher.run("train", "pong", *flags, *budget, module="tests.simulated_gpu")
 
     status = command.status()
     assert (status["state"], status["updates"], status["device"]) == ("finished", 6, f"cuda:0 ({NAME})")
