@@ -65,13 +65,21 @@ def test_a_run_that_reaches_its_score_before_any_evaluation_has_a_best_model(tmp
     assert Model.load(tmp_path / "best.safetensors").weights.sha256() == result.weights_sha256
 
 
-def test_a_limit_on_wall_time_counts_over_resumes(tmp_path, capsys):
-    first = train(tmp_path, "CartPole-v1", "a2c", TINY, steps="1B", stop_after_seconds=0.5)
-    assert (first.seconds >= 0.5, status_of(tmp_path)["state"]) == (True, "finished")
+def test_a_limit_on_wall_time_counts_over_resumes(tmp_path, capsys, monkeypatch):
+    hours, real_clock = [], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: real_clock() + 3600 * len(hours))
+
+    def take_an_hour(event):
+        if event.kind == "progress":  # every 64 steps
+            hours.append(event.agent_steps)
+
+    first = train(tmp_path, "CartPole-v1", "a2c", TINY, steps=640, stop_after_seconds=2.5 * 3600, callback=take_an_hour)
+    assert (hours[:3], status_of(tmp_path)["state"]) == ([64, 128, 192], "finished")
+    assert 192 <= first.agent_steps <= 192 + 32
     assert joyride.resume(tmp_path, actors=0).agent_steps == first.agent_steps
     assert "a larger --stop-after-seconds continues it" in capsys.readouterr().out
-    longer = resume(tmp_path, stop_after_seconds=first.seconds + 3, callback=lambda _: time.sleep(1.5))
-    assert 0 < longer.agent_steps - first.agent_steps <= 2 * 64 + 32
+    longer = resume(tmp_path, stop_after_seconds=first.seconds + 1.5 * 3600, callback=take_an_hour)
+    assert 320 <= longer.agent_steps <= 320 + 32
 
 
 def test_a_run_shows_its_losses_stays_within_its_goal_and_ends_with_what_to_do_next(tmp_path, capsys):

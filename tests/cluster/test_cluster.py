@@ -17,21 +17,6 @@ from joyride.cluster import same_joyride
 from tests.making import QUIET, SMALL_Q, as_flags, status_of, train
 from tests.processes import ROOT, free_port, metric, wait_until
 
-# In a process of its own, since Ray keeps the first token that a process sees. Each line of input adds a node.
-CLUSTER = """
-import itertools, sys
-from ray.cluster_utils import Cluster
-from joyride.cluster.ray_compat import loopback_only
-
-with loopback_only():
-    cpus, gpus = map(int, sys.argv[1:])
-    size = {"object_store_memory": 100 * 2**20}
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **size})
-    print(cluster.address, flush=True)
-    for _ in itertools.chain(range(2), sys.stdin):
-        print(cluster.add_node(num_cpus=cpus, num_gpus=gpus, **size).all_processes["raylet"][0].process.pid, flush=True)
-    cluster.shutdown()
-"""
 GIVEN = QUIET | {"env.count": 6, "env.group_size": 2, "net.hidden": 16, "algo.rollout_steps": 25}
 
 
@@ -63,7 +48,8 @@ def cluster(request):
     env = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(
-        [sys.executable, "-c", CLUSTER, *getattr(request, "param", "10")],
+        [sys.executable, "-m", "tests.cluster.nodes", *getattr(request, "param", "10")],
+        cwd=ROOT,
         env=os.environ | env | {"CUDA_VISIBLE_DEVICES": "0"},
         **pipes,
     ) as process:
@@ -212,12 +198,15 @@ def test_an_address_where_no_cluster_listens_is_refused(launcher):
 
 HOLDING = """
 import contextlib, os, ray
+from ray.cluster_utils import Cluster
 from joyride import InputError
 from joyride.cluster.ray_compat import loopback_only
-from joyride.runtime.resources import hold_own_gpu
+from tests.cluster.nodes import add_node
+from joyride.cluster.resources import hold_own_gpu
 
 with loopback_only(), contextlib.ExitStack() as stack:
-    ray.init(num_cpus=1, num_gpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
+    add_node(cluster := Cluster(), cpus=1, gpus=2)
+    ray.init(cluster.address)
     os.environ["CUDA_VISIBLE_DEVICES"] = "5"
     hold_own_gpu(stack)
     print("left:", *ray.get(ray.remote(num_gpus=1)(lambda: ray.get_gpu_ids()).remote()))
@@ -231,16 +220,16 @@ with loopback_only(), contextlib.ExitStack() as stack:
 @pytest.mark.slow
 def test_the_driver_reserves_the_very_gpu_that_it_computes_on():
     env = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "CUDA_VISIBLE_DEVICES": "3,5"}
-    output = subprocess.check_output([sys.executable, "-c", HOLDING], env=env, text=True)
+    output = subprocess.check_output([sys.executable, "-c", HOLDING], cwd=ROOT, env=env, text=True)
     assert "left: 3" in output
     assert "computes on GPU 5 of the node where the run is started, and Ray does not have that one free" in output
 
 
 SHARING = """
 import ray
-from joyride.runtime import cluster
+from joyride.cluster.connect import connected
 from joyride.runtime.gpu_resources import gpu_share
-from joyride.runtime.workers import wait_for_all
+from joyride.cluster.workers import wait_for_all
 from tests.making import config_for
 
 class Seen:
@@ -249,7 +238,7 @@ class Seen:
 
 given = {"layout.address": ADDRESS, "layout.actor_device": "cuda", "env.count": 8, "env.group_size": 1}
 config = config_for("CartPole-v1", "a2c", given | LAYOUT)
-with cluster.connected(config, 0, lambda: None) as host:
+with connected(config, 0, lambda: None) as host:
     workers = [host.spawn(Seen, cpus=1, gpus=gpu_share(config, host, True)) for _ in range(host.actors)]
     spare = host.spawn(Seen, gpus=gpu_share(config, host, False))
     *gpus, _ = wait_for_all(host, [worker.call("gpu") for worker in [*workers, spare]], 120)

@@ -5,7 +5,6 @@ import json
 import re
 import socket
 import subprocess
-import time
 import urllib.parse
 
 import psutil
@@ -78,11 +77,13 @@ def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_sh
         wait_until(lambda: query('ALERTS{alertname="JoyrideFarBelowPublished"}') == [1], "the pending alert")
         ours = [text.replace("$run", f".*:{atari_port if 'published' in text else run_port}") for text in queries]
         others = [text.replace("$run", f".*:{server_port}") for text in queries]
-        assert [text for text in ours if not any(value == value for value in query(text))] == []
+        for text in ours:  # each is waited for, since a scrape that is late leaves a gap
+            wait_until(lambda text=text: any(value == value for value in query(text)), text)
         assert [text for text in others if query(text) != []] == []
-        assert [name for name in re.findall(r"joyride_\w+", RULES.read_text()) if not query(name)] == []
-        assert query("joyride_replay_ratio") == [pytest.approx(32 / 16, rel=0.2)]
-        assert query('joyride_replay_server_call_duration_seconds_count{method="sample",status="OK"} > 0')
+        sampled = 'joyride_replay_server_call_duration_seconds_count{method="sample",status="OK"} > 0'
+        for text in [*re.findall(r"joyride_\w+", RULES.read_text()), sampled]:
+            wait_until(lambda text=text: query(text), text)
+        wait_until(lambda: query("joyride_replay_ratio") == [pytest.approx(32 / 16, rel=0.2)], "the replay ratio")
 
         documented = (ROOT / "docs/monitoring.md").read_text()
         for port in (run_port, server_port, atari_port):
@@ -97,8 +98,7 @@ def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_sh
 
         server.process.kill()
         wait_until(lambda: query('ALERTS{alertname="JoyrideShardMissing"}'), "the alert")
-        time.sleep(1)  # for the round's count to have settled
-        assert metric(run_port, "joyride_agent_steps_total") == [run.status()["agent_steps"]]
+        run.wait_for(lambda status: metric(run_port, "joyride_agent_steps_total") == [status["agent_steps"]])
 
 
 def test_the_dashboard_asks_its_questions_in_order_of_the_data_source_that_is_provisioned():

@@ -14,6 +14,7 @@ from joyride.core.spaces import Spaces
 from joyride.replay import decoder
 from joyride.replay.records.chunks import ChunkReader, MalformedChunk, compressed_chunk, encode_chunk, transition_dtype
 from joyride.replay.records.sequences import SequenceLayout, state_dtype
+from tests.processes import TIMEOUT_SECONDS
 from tests.replay.rig import SETTINGS, Rig, labelled_chunk
 
 ATARI = Spaces((1, 84, 84), stack=4, action_count=6)
@@ -86,7 +87,7 @@ def test_the_compiled_loop_never_reads_outside_a_chunk(steps, offset):
 def test_images_are_decoded_with_numba_switched_off():
     script = """
 import numpy as np
-from joyride.core.chunks import ChunkReader, encode_chunk, transition_dtype
+from joyride.replay.records.chunks import ChunkReader, encode_chunk, transition_dtype
 from joyride.core.spaces import Spaces
 
 spaces = Spaces((1, 200, 200), 1, 2)
@@ -107,7 +108,7 @@ def test_a_batch_does_not_wait_for_priorities_that_it_does_not_see():
         return np.ones(4)
 
     def after_the_third_batch():
-        assert delivered.wait(10)
+        assert delivered.wait(TIMEOUT_SECONDS)
         return np.ones(4)
 
     samples = rig.replay.samples(range(4), 4, 1)

@@ -18,6 +18,7 @@ from joyride.runtime.roles import build_learner
 from joyride.runtime.run import Run
 from joyride.storage.checkpoints import Checkpoints
 from tests.making import SMALL_Q, config_for, lines, status_of, train
+from tests.processes import free_port
 
 GIVEN = SMALL_Q | {"env.count": 4, "algo.rollout_steps": 8}
 
@@ -59,8 +60,9 @@ def test_a_synchronous_run_gives_up_if_no_chunk_ever_arrives(tmp_path, monkeypat
 
 
 def test_replay_servers_that_come_back_one_by_one_change_neither_the_weights_nor_where_a_callback_stops(tmp_path):
-    servers, given = [serve("127.0.0.1", 0) for _ in range(2)], GIVEN | {"replay.beta": 0.5}
-    ports = [int(server.address.rpartition(":")[2]) for server in servers]
+    given = GIVEN | {"replay.beta": 0.5}
+    ports = [free_port(), free_port()]
+    servers = [serve("127.0.0.1", port) for port in ports]
 
     def restart_and_stop(event):
         if event.agent_steps == 384 and len(servers) == 2:

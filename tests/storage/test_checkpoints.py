@@ -6,7 +6,6 @@ import json
 import os
 import resource
 import shutil
-import threading
 from pathlib import Path
 
 import psutil
@@ -125,11 +124,11 @@ def test_a_run_is_running_only_while_it_holds_its_lock(tmp_path):
     assert (read_status(tmp_path)["state"], read_status(tmp_path)["phase"]) == ("killed", "stopped")
 
 
-def test_a_look_at_the_lock_keeps_no_run_from_starting(tmp_path):
+def test_a_look_at_the_lock_keeps_no_run_from_starting(tmp_path, monkeypatch):
     tiny_run(tmp_path)
     with contextlib.ExitStack() as look:
         assert look.enter_context(files.probed_lock(tmp_path / "run.json")) is False
-        threading.Timer(0.02, look.close).start()
+        monkeypatch.setattr("time.sleep", lambda _: look.close())  # the look ends while the run waits
         with RunFolder(tmp_path).claimed():
             assert RunFolder(tmp_path).is_claimed
 

@@ -55,10 +55,12 @@ def undisturbed(tmp_path, steps, env="CartPole-v1", preset="a2c", given=CARTPOLE
 
 
 @pytest.mark.parametrize(
-    "how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)], ids=["killed", "hung"]
+    ("how", "timeout"),
+    [(signal.SIGKILL, 600), pytest.param(signal.SIGSTOP, 5, marks=pytest.mark.slow)],
+    ids=["killed", "hung"],
 )
-def test_a_lost_actor_changes_nothing(start, tmp_path, how):
-    run = start(given=CARTPOLE | {"algo.policy_lag": 1, "layout.actor_timeout_seconds": 5})
+def test_a_lost_actor_changes_nothing(start, tmp_path, how, timeout):
+    run = start(given=CARTPOLE | {"algo.policy_lag": 1, "layout.actor_timeout_seconds": timeout})
     moves_on(run)
     victim = psutil.Process(run.pids("actor")[0])
     victim.send_signal(how)
@@ -105,16 +107,15 @@ def test_a_lost_shard_changes_nothing_in_a_synchronous_run(start, tmp_path, how)
 def test_in_an_asynchronous_run_a_lost_shard_comes_back_from_its_checkpoint_and_the_loss_is_counted(
     start, tmp_path, how
 ):
-    given = CARTPOLE | SMALL_Q | {"layout.shards": 2, "replay.capacity": 10**6, "checkpoint.every_seconds": 2}
-    given |= {"algo.pacing": "asynchronous"}
+    given = CARTPOLE | SMALL_Q | {"layout.shards": 2, "replay.capacity": 10**6, "algo.pacing": "asynchronous"}
+    saved = train(tmp_path / "run", "CartPole-v1", "rainbow", given, steps=1000)
     run = start(preset="rainbow", given=given, actors=1)
-    checkpoint = wait_until(lambda: sorted(tmp_path.glob("run/checkpoints/*-step-*"))[1:], "two checkpoints")[0]
-    moves_on(run)
+    run.wait_for(lambda status: status["agent_steps"] > saved.agent_steps + 500)  # which no checkpoint has
     os.kill(run.pids("shard")[1], how)
     moves_on(run, lambda status: status["shard_restarts"])
     status = stop(run)
     assert status["replay_lost"] > 0
-    assert status["replay_size"] > 0.8 * int(checkpoint.name.rpartition("-")[2])
+    assert status["replay_size"] > 0.8 * saved.agent_steps
     assert 0 <= status["agent_steps"] - status["replay_size"] - status["replay_lost"] <= 4 * 20  # still filling
     assert status["updates"] == (status["agent_steps"] - 128) // 16
     assert f"shard restarts 1, transitions lost {status['replay_lost']:,}" in run.stdout
@@ -173,8 +174,9 @@ def test_a_second_ctrl_c_stops_at_once(start, tmp_path):
     (tmp_path / "fault").write_text("hang once")
     wait_until(lambda: not (tmp_path / "fault").exists(), "the hang")
     run.process.send_signal(signal.SIGINT)
-    time.sleep(0.5)
-    assert run.process.poll() is None
+    for _ in range(2):  # it has gone on for a second since it got the signal, so the next is no duplicate
+        seconds = run.status()["seconds"]
+        run.wait_for(lambda status, seconds=seconds: status["seconds"] > seconds)
     run.process.send_signal(signal.SIGINT)
     assert run.finish(130).status()["state"] == "interrupted"
     assert "Traceback" not in run.stderr

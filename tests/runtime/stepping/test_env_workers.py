@@ -134,8 +134,10 @@ def test_their_number_changes_no_bit(tmp_path, env, preset, given):
     assert "env_worker" not in [each["role"] for each in status_of(tmp_path / "3")["processes"]]
 
 
-@pytest.mark.parametrize(("how", "said"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "gave no answer")])
-def test_a_lost_one_changes_nothing_without_actors(tmp_path, marks, capsys, how, said):
+@pytest.mark.parametrize(
+    ("how", "timeout", "said"), [(signal.SIGKILL, 600, "died"), (signal.SIGSTOP, 3, "gave no answer")]
+)
+def test_a_lost_one_changes_nothing_without_actors(tmp_path, marks, capsys, how, timeout, said):
     victims = []
 
     def strike(event):
@@ -143,7 +145,7 @@ def test_a_lost_one_changes_nothing_without_actors(tmp_path, marks, capsys, how,
             victims.append(stepping_processes()[0])
             victims[0].send_signal(how)
 
-    given = SMALL | {"layout.actor_timeout_seconds": 3}
+    given = SMALL | {"layout.actor_timeout_seconds": timeout}
     run = train(tmp_path / "run", TELLING, "a2c", given, steps=600, env_workers=2, callback=strike)
     assert f"actor 0 lost a stepping process, which {said}" in capsys.readouterr().err
     assert (status_of(run.run_dir)["actor_restarts"], stepping_processes()) == (1, [])
