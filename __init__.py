@@ -1,64 +1,58 @@
 """Joyride: distributed actor-learner reinforcement learning. docs/usage.md lists what is public."""
 
+import ast
 import importlib
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .algorithms.custom_loss import PolicyBatch, QBatch
-    from .algorithms.policies import EpsilonGreedy
-    from .app.api import Result, resume, sweep, train
-    from .app.api_results import curves, evaluate, load, play, record, report
-    from .core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpec
-    from .core.errors import InputError, RunError
-    from .core.protocols import (
-        ActingPolicy,
-        LearnerContext,
-        PolicyContext,
-        PolicyOutput,
-        Progress,
-        RolloutBatch,
-        SequenceBatch,
-        TimeStep,
-        TransitionBatch,
-    )
-    from .core.schedules import Schedule
-    from .core.sections import NetConfig
-    from .core.spaces import Spaces
-    from .models.policy import Policy
-    from .networks.observations import masked
-    from .networks.torso import Torso
-    from .runtime.signals import Event
+    from .algorithms.custom_loss import PolicyBatch as PolicyBatch
+    from .algorithms.custom_loss import QBatch as QBatch
+    from .algorithms.policies import EpsilonGreedy as EpsilonGreedy
+    from .app.api import Result as Result
+    from .app.api import resume as resume
+    from .app.api import sweep as sweep
+    from .app.api import train as train
+    from .app.api_results import curves as curves
+    from .app.api_results import evaluate as evaluate
+    from .app.api_results import load as load
+    from .app.api_results import play as play
+    from .app.api_results import record as record
+    from .app.api_results import report as report
+    from .core.algorithm import Algorithm as Algorithm
+    from .core.algorithm import RolloutSpec as RolloutSpec
+    from .core.algorithm import SequenceSpec as SequenceSpec
+    from .core.algorithm import TransitionSpec as TransitionSpec
+    from .core.errors import InputError as InputError
+    from .core.errors import RunError as RunError
+    from .core.protocols import ActingPolicy as ActingPolicy
+    from .core.protocols import LearnerContext as LearnerContext
+    from .core.protocols import PolicyContext as PolicyContext
+    from .core.protocols import PolicyOutput as PolicyOutput
+    from .core.protocols import Progress as Progress
+    from .core.protocols import RolloutBatch as RolloutBatch
+    from .core.protocols import SequenceBatch as SequenceBatch
+    from .core.protocols import TimeStep as TimeStep
+    from .core.protocols import TransitionBatch as TransitionBatch
+    from .core.schedules import Schedule as Schedule
+    from .core.sections import NetConfig as NetConfig
+    from .core.spaces import Spaces as Spaces
+    from .models.policy import Policy as Policy
+    from .networks.observations import masked as masked
+    from .networks.torso import Torso as Torso
+    from .runtime.signals import Event as Event
+else:
+    # The imports above are the one list of public names, so they are read from this file.
+    _MODULE_OF = {
+        alias.name: node.module
+        for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+        if isinstance(node, ast.ImportFrom) and node.level
+        for alias in node.names
+    }
+    __all__ = sorted(_MODULE_OF)
 
-__all__ = [
-    "ActingPolicy", "Algorithm", "EpsilonGreedy", "Event", "InputError", "LearnerContext", "NetConfig", "Policy",
-    "PolicyBatch", "PolicyContext", "PolicyOutput", "Progress", "QBatch", "Result", "RolloutBatch", "RolloutSpec",
-    "RunError", "Schedule", "SequenceBatch", "SequenceSpec", "Spaces", "TimeStep", "Torso", "TransitionBatch",
-    "TransitionSpec", "curves", "evaluate", "load", "masked", "play", "record", "report", "resume", "sweep", "train",
-]  # fmt: skip
-_NAMES = {
-    "algorithms.custom_loss": ("PolicyBatch", "QBatch"),
-    "algorithms.policies": ("EpsilonGreedy",),
-    "app.api": ("Result", "resume", "sweep", "train"),
-    "app.api_results": ("curves", "evaluate", "load", "play", "record", "report"),
-    "models.policy": ("Policy",),
-    "core.algorithm": ("Algorithm", "RolloutSpec", "SequenceSpec", "TransitionSpec"),
-    "core.errors": ("InputError", "RunError"),
-    "core.protocols": (
-        *("ActingPolicy", "LearnerContext", "PolicyContext", "PolicyOutput"),
-        *("Progress", "RolloutBatch", "SequenceBatch", "TimeStep", "TransitionBatch"),
-    ),
-    "core.schedules": ("Schedule",),
-    "core.sections": ("NetConfig",),
-    "core.spaces": ("Spaces",),
-    "networks.observations": ("masked",),
-    "networks.torso": ("Torso",),
-    "runtime.signals": ("Event",),
-}
-_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
-
-
-def __getattr__(name: str) -> Any:
-    """Imports on first use, so that `import joyride.replay` or `joyride --help` loads no torch."""
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'joyride' has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
+    def __getattr__(name):
+        """Imports on first use, so that `import joyride.replay` or `joyride --help` loads no torch."""
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'joyride' has no attribute {name!r}")
+        return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
