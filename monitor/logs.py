@@ -1,10 +1,8 @@
 """A run's logs: JSON lines and TensorBoard events. All are append-only, so a resume can truncate them."""
 
-import codecs
 import io
 import json
 import os
-import shutil
 import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,9 +13,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ..core.errors import warn
+from ..core.errors import InputError, warn
 from ..core.experience import Episode, State
-from ..core.files import write_atomically
 from .status import INFO
 from .wandb_mirror import WandbMirror
 
@@ -40,11 +37,12 @@ class Logs:
         mirror: WandbMirror | None,
     ) -> None:
         """Truncates each log to its size at the checkpoint, since the later steps are about to be taken again."""
-        self._locate, self._mirror = locate, mirror
-        (self._folder / "tensorboard").mkdir(exist_ok=True)
+        self._locate = locate
+        self._mirror = mirror
         for name in _JSON_LOGS:
-            _cut_back(self._folder.resolve() / name, sizes.get(name, 0))
-        for name in self._names()[len(_JSON_LOGS) :]:
+            _require_intact(self._folder.resolve() / name, sizes.get(name, 0))
+        (self._folder / "tensorboard").mkdir(exist_ok=True)
+        for name in self._names():
             with (self._folder / name).open("ab") as file:
                 file.truncate(min(file.tell(), sizes.get(name, 0)))
         # A new file, because a running TensorBoard would not notice that an old one was truncated.
@@ -64,9 +62,8 @@ class Logs:
 
     def metrics(self, agent_steps: int, seconds: float, updates: int, values: Mapping[str, float]) -> dict[str, float]:
         """Returns the line."""
-        self._lines(
-            "metrics.jsonl", [line := {"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}]
-        )
+        line = {"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}
+        self._lines("metrics.jsonl", [line])
         self._scalars(agent_steps, {_tag(name): value for name, value in values.items()})
         return line
 
@@ -122,17 +119,15 @@ def _tag(name: str) -> str:
     return name if name.startswith(INFO) else _TAGS.get(name, f"train/{name}")
 
 
-def _cut_back(path: Path, size: int) -> None:
-    """Keeps the whole lines within `size` bytes, counted as they were written: before any change of line endings."""
-    path.touch()
-    found = path.read_bytes()
-    text = found.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-    text += b"\n" if text.endswith(b"}") else b""
-    kept = text[: text.rfind(b"\n", 0, size) + 1]
-    if len(kept) != size:
-        copy = shutil.copy(path, path.with_name(f"{path.name}.damaged-{int(time.time())}"))
-        warn(f"{path} was edited or cut short since the checkpoint, so it may lack lines; {copy} is the file as found")
-    if found.startswith(kept):
-        os.truncate(path, len(kept))
-    else:
-        write_atomically(path, kept)
+def _require_intact(path: Path, size: int) -> None:
+    """Cutting a changed log to the size that it had at the checkpoint would lose lines, or splice two."""
+    if not size:
+        return
+    found = path.read_bytes() if path.exists() else b""
+    if not found:
+        warn(f"{path} is missing or empty, so it lacks the lines from before the checkpoint")
+    elif found[size - 1 : size] != b"\n" or b"\r" in found:
+        raise InputError(
+            f"{path} was edited or cut short since the checkpoint, or its line endings were changed. "
+            "Restore it, or move it out of the folder to go on with a new log"
+        )

@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 import joyride
+from joyride import InputError
 from joyride.replay.service import serve
 from joyride.storage.model_file import Model
 from joyride.storage.run_folder import RunFolder
@@ -84,28 +85,36 @@ def test_a_run_that_is_ended_where_it_stands_stores_that_budget(stopped):
     assert (status_of(stopped)["state"], RunFolder(stopped).read_config().steps) == ("finished", 256)
 
 
-@pytest.mark.parametrize(
-    ("change", "loses_lines"),
-    [
-        (lambda text: text.replace(b"\n", b"\r\n"), False),
-        (lambda text: b"\xef\xbb\xbf" + text.rstrip(), False),
-        (lambda text: text + b'{"agent_steps": 27', False),
-        (lambda text: text[:-20], True),
-        (lambda text: text.replace(b", ", b",   "), True),
-    ],
-    ids=["CRLF", "a BOM and no last newline", "half a later line", "cut short", "reformatted"],
-)
-def test_a_resume_splices_no_lines(run, tmp_path, capsys, change, loses_lines):
+def scores_logged(folder):
+    return [(row["agent_steps"], row["score"]) for row in lines(folder / "episodes.jsonl")]
+
+
+def test_a_resume_drops_half_a_later_line(run, tmp_path):
     untouched = shutil.copytree(run, tmp_path / "untouched")
-    changed = change((run / "episodes.jsonl").read_bytes())
-    (run / "episodes.jsonl").write_bytes(changed)
-    expected, found = (
-        [row | {"seconds": 0} for row in lines(resume(folder, steps=512).run_dir / "episodes.jsonl")]
-        for folder in (untouched, run)
-    )
-    assert (found != expected, "episodes.jsonl was edited" in capsys.readouterr().err) == (loses_lines, loses_lines)
-    assert [row for row in expected if row in found] == found
-    assert [path.read_bytes() for path in run.glob("episodes.jsonl.damaged*")] == [changed] * loses_lines
+    with (run / "episodes.jsonl").open("ab") as file:
+        file.write(b'{"agent_steps": 27')
+    assert scores_logged(resume(run, steps=512).run_dir) == scores_logged(resume(untouched, steps=512).run_dir)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda text: text.replace(b"\n", b"\r\n"), lambda text: text[:-20], lambda text: b"\xef\xbb\xbf" + text],
+    ids=["CRLF", "cut short", "a BOM"],
+)
+def test_a_changed_log_stops_a_resume_until_it_is_moved_away(run, tmp_path, capsys, change):
+    log = run / "episodes.jsonl"
+    before = scores_logged(run)
+    expected = scores_logged(resume(shutil.copytree(run, tmp_path / "untouched"), steps=512).run_dir)
+    log.write_bytes(change(log.read_bytes()))
+    found = {path: path.read_bytes() for path in run.glob("*.jsonl")}
+    with pytest.raises(InputError, match=r"episodes\.jsonl was edited"):
+        resume(run, steps=512)
+    assert {path: path.read_bytes() for path in found} == found
+
+    log.rename(tmp_path / "kept.jsonl")
+    resume(run, steps=512)
+    assert "episodes.jsonl is missing" in capsys.readouterr().err
+    assert before + scores_logged(run) == expected
 
 
 @pytest.mark.parametrize("name", ["config.toml", "run.json"])
