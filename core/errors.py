@@ -4,14 +4,12 @@ import contextlib
 import difflib
 import importlib
 import logging
-import operator
 import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from types import ModuleType
 
-_MIN_LIKENESS = 0.72
-_MIN_LIKENESS_OF_OTHER_START = 0.8  # few misspell the first letter
+_MIN_LIKENESS = 0.65  # two letters of three
 _MAX_LISTED = 16
 
 
@@ -83,23 +81,10 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:
-    """The known name of which `name` could be a misspelling, or the first words."""
-    name = name.lower()
-
-    def likeness(candidate: str) -> float:
-        candidate = candidate.lower()
-        ratio = difflib.SequenceMatcher(None, name, candidate).ratio()
-        if name[:1] != candidate[:1] and ratio < _MIN_LIKENESS_OF_OTHER_START:
-            ratio = 0
-        # The ratio is low for a slip in a short name.
-        is_slip = len(name) == len(candidate) > 2 and (
-            sorted(name) == sorted(candidate) or sum(map(operator.ne, name, candidate)) == 1
-        )
-        is_start = candidate.startswith((f"{name}_", f"{name}-"))
-        return max(ratio, _MIN_LIKENESS) if is_slip or is_start else ratio
-
-    best = max(known, key=likeness, default=None)
-    return best if best is not None and likeness(best) >= _MIN_LIKENESS else None
+    """The known name of which `name` could be a misspelling. Few misspell the first letter."""
+    candidates = {each.lower(): each for each in known if each[:1].lower() == name[:1].lower()}
+    matches = difflib.get_close_matches(name.lower(), candidates, n=1, cutoff=_MIN_LIKENESS)
+    return candidates[matches[0]] if matches else None
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
