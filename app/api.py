@@ -1,13 +1,13 @@
-"""The Python API for training. docs/usage.md describes it."""
+"""The Python API for training and sweeps. docs/usage.md describes it."""
 
 import os
 import platform
 import signal
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 from ..config.keys import overlapping
 from ..config.layers import Layer
@@ -17,7 +17,7 @@ from ..core.machine import no_garbage_collection
 from ..envs.catalog import EnvironmentMaker
 from ..envs.spaces.actions import BoxActions
 from ..runtime import request
-from ..runtime.request import RunRequest
+from ..runtime.request import Layout, RunRequest
 from ..runtime.signals import Callback, Interrupted
 from ..storage.run_folder import FolderTaken, read_status
 
@@ -57,26 +57,18 @@ def train(
     init_from: str | Path | None = None,
     run_dir: str | Path | None = None,
     overwrite: bool = False,
-    actors: int | None = None,
-    env_workers: int | None = None,
-    shards: int | None = None,
-    learners: int | None = None,
-    device: str | None = None,
-    actor_device: str | None = None,
-    address: str | None = None,
-    metrics_port: int | None = None,
     callback: Callback | None = None,
     quiet: bool = False,
+    **layout: Unpack[Layout],
 ) -> Result:
     """Trains as `joyride train` does, and resumes if `run_dir` holds the run. `settings` is its `--set`."""
-    flags = {"preset": preset, "seed": seed, "init_from": init_from}
-    flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
+    flags = _flags(layout, steps=steps, stop_at_score=stop_at_score, stop_after_seconds=stop_after_seconds)
+    flags |= {"preset": preset, "seed": seed, "init_from": init_from}
     folder = None if run_dir is None else Path(run_dir)
     files = _as_files(config)
     name, assignments = with_environment(with_custom_code(settings, encoder, loss), env)
     with _TURN:
-        run = request.to_train(name, folder, files, assignments, flags | layout.flags(), overwrite, from_python=True)
+        run = request.to_train(name, folder, files, assignments, flags, overwrite, from_python=True)
         return run_request(run, quiet, callback)
 
 
@@ -87,22 +79,14 @@ def resume(
     steps: int | float | str | None = None,
     stop_at_score: float | None = None,
     stop_after_seconds: float | None = None,
-    actors: int | None = None,
-    env_workers: int | None = None,
-    shards: int | None = None,
-    learners: int | None = None,
-    device: str | None = None,
-    actor_device: str | None = None,
-    address: str | None = None,
-    metrics_port: int | None = None,
     callback: Callback | None = None,
     quiet: bool = False,
+    **layout: Unpack[Layout],
 ) -> Result:
     """Continues a run from its newest complete checkpoint."""
-    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
+    flags = _flags(layout, steps=steps, stop_at_score=stop_at_score, stop_after_seconds=stop_after_seconds)
     with _TURN:
-        run = request.to_resume(Path(run_dir), settings or {}, flags | layout.flags(), from_python=True)
+        run = request.to_resume(Path(run_dir), settings or {}, flags, from_python=True)
         return run_request(run, quiet, callback)
 
 
@@ -122,15 +106,8 @@ def sweep(
     stop_after_seconds: float | None = None,
     init_from: str | Path | None = None,
     jobs: int | None = None,
-    actors: int | None = None,
-    env_workers: int | None = None,
-    shards: int | None = None,
-    learners: int | None = None,
-    device: str | None = None,
-    actor_device: str | None = None,
-    address: str | None = None,
-    metrics_port: int | None = None,
     quiet: bool = False,
+    **layout: Unpack[Layout],
 ) -> list[Result]:
     """Trains as `joyride sweep` does. If a run fails, the others are finished first, and then RunError is raised."""
     from ..sweeps import plan
@@ -142,23 +119,25 @@ def sweep(
     for key, values in (grid or {}).items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise InputError(f"grid[{key!r}] should be a list of values, not {values!r:.80}")
-    named = [with_environment(settings, env) for env in ([envs] if isinstance(envs, str) or callable(envs) else envs)]
-    names, settings = [name for name, _ in named], named[0][1] if named else settings
+    envs = [envs] if isinstance(envs, str) or callable(envs) else envs
+    named = [with_environment(settings, env) for env in envs]
+    if named:
+        settings = named[0][1]
     if any(each != settings for _, each in named):
         raise InputError(
             "a sweep's environments share their keywords; to vary one, use grid={'env.kwargs.NAME': [...]}"
         )
-    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
+    flags = _flags(layout, steps=steps, stop_at_score=stop_at_score, stop_after_seconds=stop_after_seconds)
+    flags["init_from"] = init_from
     runs = plan.plan(
-        names,
+        [name for name, _ in named],
         plan.split([preset] if isinstance(preset, str) else preset),
         grid or {},
         plan.read_seeds(str(seeds)) if isinstance(seeds, int | str) else seeds,
         Path(out),
         _as_files(config),
         with_custom_code(settings, encoder, loss),
-        flags
-        | request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port).flags(),
+        flags,
     )
     for path in (path for run in runs if run.config for path in run.config.import_paths):
         if path.startswith("__main__:"):
@@ -169,6 +148,14 @@ def sweep(
     if exit_status:
         raise KeyboardInterrupt if exit_status == 128 + signal.SIGINT else SystemExit(exit_status)
     return [Result.of(run.folder, read_status(run.folder)) for run in runs]
+
+
+def _flags(layout: Layout, **others: Any) -> dict[str, Any]:
+    """Python itself lets any keyword into `**layout`."""
+    for name in layout:
+        if name not in Layout.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}; other settings go in `settings`")
+    return {**others, **layout}
 
 
 def _as_files(config: str | Path | Sequence[str | Path] | None) -> list[Path]:
@@ -182,7 +169,8 @@ def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) 
         raise InputError(f"callback should be a function of one event, not {callback!r:.80}")
     user_code.refuse_during_import()
     environments = EnvironmentMaker(run.config.env, run.simulator)
-    action, algo = environments.adapter.action, run.config.algo
+    action = environments.adapter.action
+    algo = run.config.algo
     if algo.squashes_actions and isinstance(action, BoxActions) and not action.has_range:
         raise InputError(
             f"{type(algo).__name__} acts within a range, but an action of {run.config.env.id} lacks a bound. Give the "
@@ -202,7 +190,7 @@ def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) 
         return run_request(replace(run, folder=folder, spare_folders=spares), quiet, callback)
     except Interrupted as stop:
         raise stop.as_exit() from None
-    return Result.of(run.folder.name, status.to_dict())
+    return Result.of(run.folder.name, asdict(status))
 
 
 def with_environment(settings: Mapping[str, Any] | None, env: Code) -> tuple[str, dict[str, Any]]:
@@ -224,7 +212,8 @@ def with_custom_code(settings: Mapping[str, Any] | None, encoder: Code | None, l
 
 
 def _added(settings: Mapping[str, Any] | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    given, added = Layer.of("--set", settings or {}).values, Layer.of("an argument", arguments).values
+    given = Layer.of("--set", settings or {}).values
+    added = Layer.of("an argument", arguments).values
     if twice := [key for key in added if overlapping(key, given)]:
         raise InputError(f"{min(twice)} is given both as an argument and in settings")
     return {**given, **added}

@@ -1,18 +1,15 @@
 """The Python API for what training leaves behind. docs/usage.md describes it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import InputError, warn
 from ..core.spaces import Array
 from ..models.evaluate import Trial, open_model
-from ..monitor.status import RunInfo, ScoreKind
+from ..monitor.status import ScoreKind
 from ..reports.options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
-from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
-from ..storage.run_info import run_info
 from ..storage.saved_logs import read_curves
 from .api import with_environment
 
@@ -100,7 +97,7 @@ def report(
     paths = [Path(folder) for folder in ([folders] if isinstance(folders, str | Path) else folders)]
     labels = label if isinstance(label, Mapping) else _listed(label)
     options = ReportOptions(_listed(metric), labels, published, human, band, smooth, axis, width)
-    files, warnings = write_report(paths, Path(out), score, _saved_info, options)
+    files, warnings = write_report(paths, Path(out), score, options)
     for warning in warnings:
         warn(warning)
     return files
@@ -117,15 +114,6 @@ def _listed(given: Any) -> list[Any]:
     if isinstance(given, Iterable) and not isinstance(given, str):
         return list(given)
     return [] if given is None else [given]
-
-
-def _saved_info(folder: Path) -> RunInfo:
-    """Custom code and initial weights count as hyperparameters, so that two versions are two variants."""
-    info, stored = run_info(RunFolder(folder).read_config(import_algorithm=False)), Provenance.stored_in(folder)
-    code = {f"code of {name}": digest[:8] for name, digest in (stored.code if stored else {}).items()}
-    if weights := RunFolder(folder).command().get("initial_weights"):
-        code["initial weights"] = str(weights)[:8]
-    return replace(info, settings={**info.settings, **code}, hyperparameters=info.hyperparameters | set(code))
 
 
 def _trial(

@@ -14,7 +14,6 @@ import typer
 
 from ..core.errors import InputError, RunError
 from . import cli_results
-from .cli_help import PlainCommand
 from .cli_output import escape_unencodable, print_document, prints_to_stderr
 
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")]
@@ -62,8 +61,17 @@ def options(
     pass
 
 
+def _flags(context: typer.Context) -> dict[str, Any]:
+    """The command's options that stand for a setting. Typer needs each as a parameter, too."""
+    from ..runtime.request import Layout
+
+    names = ["preset", "seed", "init_from", "steps", "stop_at_score", "stop_after_seconds", *Layout.__annotations__]
+    return {name: context.params.get(name) for name in names}
+
+
 @app.command()
 def train(
+    context: typer.Context,
     env: Annotated[str, typer.Argument(help="pong, ALE/Pong-v5, CartPole-v1, module:Id-v0 or my_env:make.")],
     preset: Annotated[str | None, typer.Option(help="See `joyride presets`. Default: a PPO that suits ENV.")] = None,
     config: ConfigFile = None,
@@ -91,12 +99,9 @@ def train(
     from ..runtime import request
     from . import api
 
-    flags = {"preset": preset, "seed": seed, "init_from": init_from}
-    flags |= request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
     given = config_files.read_assignments(assignments or [])
     with prints_to_stderr() if dry_run else contextlib.nullcontext():
-        run = request.to_train(env, run_dir, config or [], given, flags | layout.flags(), overwrite)
+        run = request.to_train(env, run_dir, config or [], given, _flags(context), overwrite)
     if dry_run:
         print_document(layers.to_toml(run.config))
     else:
@@ -105,6 +110,7 @@ def train(
 
 @app.command()
 def resume(
+    context: typer.Context,
     run_dir: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")],
     assignments: Assignments = None,
     steps: Steps = None,
@@ -124,14 +130,13 @@ def resume(
     from ..runtime import request
     from . import api
 
-    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict()
-    layout = request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port)
-    run = request.to_resume(run_dir, config_files.read_assignments(assignments or []), flags | layout.flags())
+    run = request.to_resume(run_dir, config_files.read_assignments(assignments or []), _flags(context))
     api.run_request(run, quiet=False)
 
 
 @app.command()
 def sweep(
+    context: typer.Context,
     envs: Annotated[list[str], typer.Argument(metavar="ENV...", help="As for train, or atari5, atari100k, atari57.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The parent of the runs' folders.")],
     seeds: Annotated[str, typer.Option("--seeds", "--seed", help="As in 1,2,3 or 1-5.")] = "0",
@@ -156,15 +161,17 @@ def sweep(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and stop.")] = False,
 ) -> None:
-    """Train every combination of environments, presets, settings and seeds. Run it again to resume or extend it."""
+    """Train several environments, presets, settings and seeds.
+
+    Every combination is a run. Run the command again to resume or extend the sweep.
+    """
     from ..config.files import read_assignments
-    from ..runtime import request
     from ..sweeps.plan import plan, read_grid, read_seeds, split
     from ..sweeps.queue import sweep as run_sweep
 
-    flags = request.Limits(steps, stop_at_score, stop_after_seconds)._asdict() | {"init_from": init_from}
-    flags |= request.Layout(actors, env_workers, shards, learners, device, actor_device, address, metrics_port).flags()
-    axes, given = read_grid(grid or []), read_assignments(assignments or [])
+    axes = read_grid(grid or [])
+    given = read_assignments(assignments or [])
+    flags = _flags(context)
     with prints_to_stderr():
         runs = plan(split(envs), split(presets or []), axes, read_seeds(seeds), out, config or [], given, flags)
     raise typer.Exit(run_sweep(runs, out, jobs, dry_run).exit_status)
@@ -220,7 +227,10 @@ def replay_server(
     metrics_port: MetricsPort = None,
     metrics_host: Annotated[str, typer.Option(help="The address to serve metrics on.")] = "127.0.0.1",
 ) -> None:
-    """Serve one replay shard. Point a run at it with --set layout.replay_servers=HOST:PORT."""
+    """Serve one replay shard.
+
+    Point a run at it with --set layout.replay_servers=HOST:PORT.
+    """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would log a busy port, which our error reports too
     from ..monitor import prometheus
     from ..replay.service import serve
@@ -240,10 +250,6 @@ def replay_server(
             lines.append(f"metrics at {stack.enter_context(prometheus.serving(metrics_host, metrics_port, collect))}")
         print("\n".join(lines), flush=True)
         server.wait()
-
-
-for registered in app.registered_commands:
-    registered.cls = PlainCommand
 
 
 def main() -> None:

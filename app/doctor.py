@@ -8,15 +8,12 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from ..core import machine
 from ..core.machine import format_bytes
 from ..core.reference_scores import reference_scores
 
 _GB = 10**9
 _PACKAGES = ("joyride", "torch", "ray", "gymnasium", "ale-py", "numpy")
-_FOR_DEVELOPERS = ("dev", "benchmarks")
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,6 @@ class Finding:
 def examine() -> Iterator[Finding]:
     versions = (f"{name} {_version(name) or 'missing'}" for name in _PACKAGES)
     yield Finding("versions", ", ".join([f"Python {platform.python_version()}", *versions]))
-    yield from _extras()
     yield _roms()
     yield _cuda()
     cpus = machine.usable_cpus()
@@ -51,25 +47,6 @@ def _version(package: str) -> str | None:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None
-
-
-def _extras() -> Iterator[Finding]:
-    """A missing extra is no problem, since only some commands need it."""
-    for extra in metadata.metadata("joyride").get_all("Provides-Extra", []) if _version("joyride") else []:
-        if extra not in _FOR_DEVELOPERS:
-            versions = {name: _version(name) for name in _packages_of("joyride", extra)}
-            installed = ", ".join(f"{name} {version}" for name, version in versions.items())
-            missing = f"not installed; to add it, in Joyride's checkout: pip install '.[{extra}]'"
-            yield Finding("extra", f"{extra}: {installed if all(versions.values()) else missing}")
-
-
-def _packages_of(package: str, extra: str) -> Iterator[str]:
-    """Those that the extra adds, with what their own extras add."""
-    for needed in map(Requirement, (_version(package) and metadata.requires(package)) or []):
-        if needed.marker and needed.marker.evaluate({"extra": extra}) and not needed.marker.evaluate({"extra": ""}):
-            yield needed.name
-            for inner in sorted(needed.extras):
-                yield from _packages_of(needed.name, inner)
 
 
 def _enough(topic: str, available: int, what: str, needed: int, fix: str) -> Finding:

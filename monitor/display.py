@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -220,7 +221,9 @@ def reporting(
     def report() -> None:
         with lock:
             now = status()
-            write_status(folder(), now.to_dict())
+            stored = asdict(now)
+            del stored["losses"]  # which metrics.jsonl has
+            write_status(folder(), stored)
             display.show(now)
 
     def keep_reporting() -> None:

@@ -77,34 +77,6 @@ class Status:
     evaluators: list[Process] = field(default_factory=list)
     rollbacks: int = 0  # in this process
 
-    def to_dict(self) -> dict[str, Any]:
-        """The content of status.json."""
-        return {
-            "state": self.state,
-            "phase": self.phase,
-            "agent_steps": self.agent_steps,
-            "frames": self.frames,
-            "updates": self.updates,
-            "seconds": self.seconds,
-            "steps_per_second": self.steps_per_second,
-            "score_last20": self.score_last20,
-            "best_eval_score": self.best_eval_score,
-            "weights_sha256": self.weights_sha256,
-            "resumed_at_steps": self.resumed_at_steps,
-            "actor_restarts": self.actor_restarts,
-            "device": self.device,
-            "checkpoint_steps": self.checkpoint_steps,
-            "error": self.error,
-            "shard_restarts": self.shard_restarts,
-            "rollbacks": self.rollbacks,
-            "replay_size": self.replay_size,
-            "replay_bytes": self.replay_bytes,
-            "replay_lost": self.replay_lost,
-            "time_shares": self.time_shares,
-            "processes": [{"role": each.role, "host": each.host, "pid": each.pid} for each in self.processes],
-            "evaluators": [{"host": each.host, "pid": each.pid} for each in self.evaluators],
-        }
-
 
 @dataclass
 class ActorStats:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from ..core.errors import collected_warnings
 from . import protocol
-from .aggregates import Estimate
 from .options import Labels
 from .saved_runs import SavedRun
 from .suites import suites_of
@@ -24,15 +23,6 @@ class Comparison:
         with collected_warnings() as left_out:
             self.suites = suites_of(self.variants)
         self.warnings += left_out
-
-    @property
-    def aggregates(self) -> dict[str, dict[str, Estimate]]:
-        """Of the first suite, which is Atari where there is any."""
-        return self.suites[0].aggregates if self.suites else {}
-
-    @property
-    def common_games(self) -> list[str]:
-        return self.suites[0].games if self.suites else []
 
     def runs_of(self, variant: str, game: str) -> list[SavedRun]:
         return [run for run in self.variants[variant] if run.info.env.id == game]

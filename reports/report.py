@@ -25,7 +25,7 @@ from .figure_style import rendered, styles
 from .options import ReportOptions
 from .published_comparison import Match
 from .run_curves import SCORE
-from .saved_runs import InfoReader, load_runs
+from .saved_runs import load_runs
 from .suites import Suite
 from .variants import abbreviated
 
@@ -36,13 +36,13 @@ _MAX_FILE_NAME = 80
 
 
 def write_report(
-    folders: Sequence[Path], out: Path, kind: ScoreKind, read_info: InfoReader, options: ReportOptions | None = None
+    folders: Sequence[Path], out: Path, kind: ScoreKind, options: ReportOptions | None = None
 ) -> tuple[list[Path], list[str]]:
     """Returns the files written, and the warnings."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} should end in .html")
     options = options or ReportOptions()
-    runs, warnings = load_runs(folders, kind, read_info, options.metrics, options.smooth)
+    runs, warnings = load_runs(folders, kind, options.metrics, options.smooth)
     comparison = Comparison(runs, options.labels)
     matches = published_comparison.matches(comparison, kind) if options.published else []
     metrics = {name: _file_name(name) for name in options.metrics if name != SCORE}

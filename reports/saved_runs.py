@@ -3,8 +3,8 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,14 @@ from ..core.experience import info_means
 from ..core.reference_scores import human_normalized
 from ..monitor.episode_stats import WINDOW
 from ..monitor.status import RunInfo, ScoreKind
-from ..storage.run_folder import read_status
+from ..storage.provenance import Provenance
+from ..storage.run_folder import RunFolder, read_status
+from ..storage.run_info import run_info
 from ..storage.saved_logs import ACTIVITIES, read_rows
 from .run_curves import SCORE, Curve, RunCurves
 
 SWEEP_FILE = "sweep.json"
 _EPISODE_KEYS = ("agent_steps", "seconds", "score", "env")
-InfoReader = Callable[[Path], RunInfo]  # takes a run folder
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,6 @@ class SavedRun:
 def load_runs(
     folders: Sequence[Path],
     kind: ScoreKind,
-    read_info: InfoReader,
     metrics: Sequence[str] = (),
     smooth: int | None = None,
 ) -> tuple[list[SavedRun], list[str]]:
@@ -64,7 +64,7 @@ def load_runs(
     with collected_warnings() as warnings:
         for path in sorted(paths.values()):
             try:
-                runs.append(_load(path, kind, read_info(path), metrics, smooth))
+                runs.append(_load(path, kind, metrics, smooth))
             except (InputError, OSError, KeyError, TypeError, ValueError, OverflowError) as error:
                 has_started = (path / "config.toml").exists()
                 reason = f"cannot be read ({error})" if has_started else "is missing: it has not started"
@@ -98,7 +98,18 @@ def _run_folders(top: Path) -> Iterator[Path]:
         seen.add(folder.resolve())
 
 
-def _load(path: Path, kind: ScoreKind, info: RunInfo, names: Sequence[str], smooth: int | None) -> SavedRun:
+def _read_info(folder: RunFolder) -> RunInfo:
+    """Custom code and initial weights count as hyperparameters, so that two versions are two variants."""
+    info = run_info(folder.read_config(import_algorithm=False))
+    stored = Provenance.stored_in(folder.path)
+    code = {f"code of {name}": digest[:8] for name, digest in stored.code.items()} if stored else {}
+    if weights := folder.command().get("initial_weights"):
+        code["initial weights"] = str(weights)[:8]
+    return replace(info, settings={**info.settings, **code}, hyperparameters=info.hyperparameters | set(code))
+
+
+def _load(path: Path, kind: ScoreKind, names: Sequence[str], smooth: int | None) -> SavedRun:
+    info = _read_info(RunFolder(path))
     status = read_status(path)
     metrics = read_rows(path / "metrics.jsonl", ("agent_steps", "seconds"))
     steps, seconds = (np.array([0, *(row[key] for row in metrics)], float) for key in ("agent_steps", "seconds"))

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 from ..config import layers, presets
 from ..config.files import read_file
@@ -41,16 +41,8 @@ _IDENTITY = ("env.id", "env.kind", "env.actions")
 _SHAPING = ("env.kwargs", "env.wrappers")
 
 
-class Limits(NamedTuple):
-    """The flags that end a run. None where one is not given."""
-
-    steps: int | float | str | None
-    stop_at_score: float | None
-    stop_after_seconds: float | None
-
-
-class Layout(NamedTuple):
-    """The flags that set `layout.*` keys. None where one is not given."""
+class Layout(TypedDict, total=False):
+    """The flags that set `layout.*` keys. None is as if one were not given."""
 
     actors: int | None
     env_workers: int | None
@@ -60,9 +52,6 @@ class Layout(NamedTuple):
     actor_device: str | None
     address: str | None
     metrics_port: int | None
-
-    def flags(self) -> dict[str, Any]:
-        return self._asdict()
 
 
 def to_train(
@@ -242,6 +231,6 @@ def _command_line_layers(assignments: Mapping[str, Any], flags: Mapping[str, Any
         raise InputError(f"--set: {min(fixed)} follows from the environment that is named, and cannot be set")
     for name, value in flags.items():
         if value is not None:
-            key = f"layout.{name}" if name in Layout._fields else name
+            key = f"layout.{name}" if name in Layout.__annotations__ else name
             given.append(Layer(f"--{name.replace('_', '-')}", {key: str(value) if isinstance(value, Path) else value}))
     return given

@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 import tomllib
@@ -173,3 +174,9 @@ def test_evaluation_can_have_its_own_seed_and_cap(tmp_path):
     usual = scores("usual", {})
     assert scores("capped", {"eval.max_episode_frames": 15}) == [min(score, 15) for score in usual] != usual
     assert scores("same", {"eval.seed": 0}) == usual != scores("other", {"eval.seed": 6})
+
+
+@pytest.mark.parametrize("call", [joyride.train, joyride.resume, functools.partial(joyride.sweep, "CartPole-v1")])
+def test_an_unknown_keyword_is_refused(tmp_path, call):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'actor'"):
+        call(str(tmp_path / "run"), actor=1)

@@ -112,7 +112,6 @@ def test_doctor_names_each_problem_with_its_fix(launcher, tmp_path):
     report = launcher.run("doctor", expected=1, prefix=prefix, env={"ALE_ROMS_DIR": str(tmp_path / "roms")}).stdout
     assert all(topic in report for topic in ("CUDA", "CPUs", "memory", "disk"))
     assert f"torch {importlib.metadata.version('torch')}" in report
-    assert f"onnx: onnx {importlib.metadata.version('onnx')}, onnxruntime" in report
     assert "PROBLEM  ROMs" in report
     assert "unset ALE_ROMS_DIR" in report
     assert ("PROBLEM  CPUs" in report) or not prefix

@@ -13,11 +13,10 @@ def output(*arguments):
     return CliRunner().invoke(app, arguments, catch_exceptions=False).output
 
 
-@pytest.mark.parametrize("command", ["", *get_command(app).commands])
-def test_help_has_no_cut_off_summary_and_no_name_of_a_type(command):
-    text = output(*command.split(), "--help")
-    assert text.startswith("Usage:")
-    assert not re.search(r"[a-z,]\.\.\.|[<{](?!start)", text)
+@pytest.mark.parametrize("command", get_command(app).commands)
+def test_help_lists_each_command_with_its_whole_summary(command):
+    summary = output(command, "--help").split("\n\n")[1].strip()
+    assert re.search(rf"{command} +{re.escape(summary)}", output("--help"))
 
 
 def test_settings_prints_every_key_as_plain_text():

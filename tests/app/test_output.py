@@ -40,7 +40,8 @@ def test_json_is_all_that_eval_prints(tmp_path, capfd):
 
 def test_a_dry_run_prints_only_its_config_and_as_utf_8(tmp_path):
     with ascii_stdout() as stdout:
-        cli.train(f"{__name__}:Chatty", assignments=["log.wandb_project=café"], run_dir=tmp_path, dry_run=True)
+        options = ["--set", "log.wandb_project=café", "--run-dir", str(tmp_path), "--dry-run"]
+        cli.app(["train", f"{__name__}:Chatty", *options], standalone_mode=False)
     assert tomllib.loads(stdout.buffer.getvalue().decode())["log"]["wandb_project"] == "café"
 
 

@@ -73,7 +73,7 @@ def test_only_the_default_mode_and_difficulty_are_human_normalised(tmp_path):
         saved(tmp_path / str(number), [14.6], settings)
     comparison = compared(tmp_path)
     assert {run.path.name: run.normalized_score for run in comparison.runs} == {"0": 1, "1": None, "2": None, "3": 1}
-    assert len(comparison.aggregates) == 2
+    assert len(comparison.suites[0].aggregates) == 2
     assert any(warning.startswith("Runs differ in game mode") for warning in comparison.warnings)
 
 

@@ -12,7 +12,7 @@ from joyride.reports.report import write_report
 from joyride.reports.saved_runs import load_runs
 from tests.environments.configurable import ODD_KEY
 from tests.making import always, config_for, group_of, lines, resume, train
-from tests.reports.test_report import Page, read_info
+from tests.reports.test_report import Page
 
 ENV = "tests.environments.configurable:Reporting"
 SMALL = {"algo.rollout_steps": 16, "algo.epochs": 1, "log.every_steps": 128, "eval.every_steps": 128}
@@ -35,9 +35,9 @@ def test_info_reaches_the_logs_evaluation_and_reports(tmp_path, capsys):
     evaluation = lines(run / "evaluations.jsonl")[-1]["info"]
     for means in (evaluation, joyride.evaluate(run)["info"]):
         assert means == constants | {"is_success": pytest.approx(0.5, abs=0.49)}
-    assert load_runs([run], "evaluation", read_info)[0][0].episode_info == evaluation
+    assert load_runs([run], "evaluation")[0][0].episode_info == evaluation
 
-    write_report([run], tmp_path / "r.html", "training", read_info)
+    write_report([run], tmp_path / "r.html", "training")
     page, (row,) = Page(tmp_path / "r.html"), csv.DictReader((tmp_path / "r.csv").read_text().splitlines())
     assert ("Episode info" in page.text, ODD_KEY in page.text, "script" in page.tags) == (True, True, False)
     assert (float(row["info/is_success"]), row[f"info/{ODD_KEY}"]) == (sum(successes[-20:]) / 20, "5.0")

@@ -11,16 +11,10 @@ from joyride.reports.bands import band
 from joyride.reports.comparison import Comparison
 from joyride.reports.report import write_report
 from joyride.reports.saved_runs import load_runs
-from joyride.storage.run_folder import RunFolder
-from joyride.storage.run_info import run_info
 from tests.making import config_for
 from tests.processes import ROOT
 
 HOSTILE = '=HYPERLINK("x") <script>$\\frac$ {{7*7}}'
-
-
-def read_info(folder):
-    return run_info(RunFolder(folder).read_config(import_algorithm=False))
 
 
 def saved(folder, scores, given=None, env="pong", preset="ppo", state="finished"):
@@ -40,7 +34,7 @@ def saved(folder, scores, given=None, env="pong", preset="ppo", state="finished"
 
 
 def compared(folder, kind="training"):
-    return Comparison(load_runs([folder], kind, read_info)[0])
+    return Comparison(load_runs([folder], kind)[0])
 
 
 class Page(HTMLParser):
@@ -63,7 +57,7 @@ def test_a_report_of_runs_with_known_scores_and_hostile_names(tmp_path):
     saved(tmp_path / "sweep" / HOSTILE, [14.6], preset="dqn").joinpath("config.toml").write_text(
         layers.to_toml(config_for("pong", "dqn").model_copy(update={"preset": HOSTILE}))
     )
-    files, _ = write_report([tmp_path / "sweep"], tmp_path / "out/r.html", "training", read_info)
+    files, _ = write_report([tmp_path / "sweep"], tmp_path / "out/r.html", "training")
     assert sorted(file.suffix for file in files) == [".csv"] * 5 + [".html"] + [".pdf"] * 5 + [".png"] * 5
 
     page = Page(tmp_path / "out/r.html")
@@ -119,7 +113,7 @@ def test_variants_are_told_apart_by_what_differs_on_one_game_and_missing_seeds_a
     assert "Missing seeds: ppo algo.lr=2.0 on pong lacks 2." in comparison.warnings
     assert "Missing seeds: ppo algo.lr=1.0 on CartPole-v1 lacks 2." in comparison.warnings
     assert sum("repeats the settings and seed" in warning for warning in comparison.warnings) == 4
-    assert comparison.common_games == ["pong"]
+    assert comparison.suites[0].games == ["pong"]
 
 
 def test_a_grid_over_evaluation_keeps_its_runs_and_another_kind_of_environment_leaves_the_aggregates(tmp_path):
@@ -127,7 +121,7 @@ def test_a_grid_over_evaluation_keeps_its_runs_and_another_kind_of_environment_l
         saved(tmp_path / str(greedy), [14.6], {"eval.greedy": greedy})
     saved(tmp_path / "pole", [1], env="CartPole-v1", preset="ppo-vector")
     comparison = compared(tmp_path)
-    assert list(comparison.aggregates) == ["ppo eval.greedy=false", "ppo eval.greedy=true"]
+    assert list(comparison.suites[0].aggregates) == ["ppo eval.greedy=false", "ppo eval.greedy=true"]
     assert [warning.partition(":")[0] for warning in comparison.warnings] == ["Runs differ in budget"]
 
 
@@ -137,7 +131,7 @@ def test_runs_that_are_going_not_started_or_damaged_do_not_stop_a_report(tmp_pat
     (saved(tmp_path / "new", [], {"seed": 1}) / "status.json").unlink()
     (saved(tmp_path / "damaged", [1], {"seed": 2}) / "config.toml").write_text("[")
     (tmp_path / "sweep.json").write_text('{"runs": ["going", "later"]}')
-    warnings = "\n".join(write_report([tmp_path], tmp_path / "r.html", "training", read_info)[1])
+    warnings = "\n".join(write_report([tmp_path], tmp_path / "r.html", "training")[1])
     for part in ("damaged cannot be read", "later is missing", "going (killed)", "No score yet: new"):
         assert part in warnings
     assert compared(tmp_path).scores("ppo", "pong") == [2]
@@ -177,12 +171,12 @@ def test_a_damaged_line_is_named_and_left_out(tmp_path, name):
         not_numbers.replace(b"null", b"NaN"),
     ]
     (folder / name).write_bytes(b"\n".join([*damage, (folder / name).read_bytes()]))
-    (run,), warnings = load_runs([folder], "evaluation" if name == "evaluations.jsonl" else "training", read_info)
+    (run,), warnings = load_runs([folder], "evaluation" if name == "evaluations.jsonl" else "training")
     assert (run.score, warnings) == (2, [f"{folder / name}: line 1 and 5 more are damaged, and left out."])
 
 
 def test_released_run_folders_are_read():
-    runs, warnings = load_runs([ROOT / "tests/runtime/released"], "training", read_info)
+    runs, warnings = load_runs([ROOT / "tests/runtime/released"], "training")
     assert (len(runs) >= 3, warnings) == (True, [])
 
 
@@ -192,4 +186,4 @@ def test_released_run_folders_are_read():
 )
 def test_bad_input(tmp_path, folder, out, message):
     with pytest.raises(InputError, match=message):
-        write_report([tmp_path / folder], tmp_path / out, "training", read_info)
+        write_report([tmp_path / folder], tmp_path / out, "training")

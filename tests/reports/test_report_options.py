@@ -15,7 +15,7 @@ from joyride.reports.options import ReportOptions
 from joyride.reports.published_comparison import matches
 from joyride.reports.saved_runs import load_runs
 from joyride.reports.variants import labelled
-from tests.reports.test_report import Page, compared, read_info, saved
+from tests.reports.test_report import Page, compared, saved
 
 LABEL = "=_a $\\frac$ <b>"
 
@@ -86,7 +86,7 @@ def test_labels_may_hold_equals_signs_set_the_order_and_never_merge_variants():
 
 def test_a_metric_goes_by_any_of_its_names_and_skips_what_is_not_a_number(tmp_path):
     names = ["loss", "train/loss", "../$x", "info/../$x"]
-    (run,), _ = load_runs([with_terms(saved(tmp_path / "a", [1] * 4))], "training", read_info, names)
+    (run,), _ = load_runs([with_terms(saved(tmp_path / "a", [1] * 4))], "training", names)
     assert [run.plotted[name].scores.tolist() for name in names] == [[2, 3, 4]] * 2 + [[10, 15, 20, 25]] * 2
 
 
