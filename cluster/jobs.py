@@ -39,7 +39,8 @@ def nodes_that_see(shared: Path, others: Sequence[Path]) -> tuple[list[Node], in
             _look.options(scheduling_strategy=_on(node["NodeID"])).remote([Path(probe.name), *others]) for node in alive
         ]
         ready, _ = ray.wait(answers, num_returns=len(answers), timeout=_PROBE_SECONDS)
-    nodes, free = [], free_resources_by_node()
+    nodes = []
+    free = free_resources_by_node()
     for node, answer in zip(alive, answers, strict=True):
         with contextlib.suppress(RayError):
             if answer in ready and (size := ray.get(answer)):
@@ -74,7 +75,8 @@ class RemoteProcess:
         )
         variables = dict(os.environ) if is_here else None
         self._started = self._actor.start.remote(own_digests(), command, variables, gpus > 0)
-        self._exit_status, self._is_terminated = self._actor.wait.remote(self._started), False
+        self._exit_status = self._actor.wait.remote(self._started)
+        self._is_terminated = False
 
     def poll(self) -> int | None:
         if self._is_terminated and not ray.wait([self._started], timeout=0)[0]:  # it may be waiting for a GPU

@@ -58,7 +58,8 @@ class PublishedDisplay:
         elif self._below_since is None:
             self._below_since = status.seconds
         elif status.seconds - self._below_since >= ALERT_SECONDS and not self._has_warned:
-            self._has_warned, scores = True, self._published.at(status.agent_steps)
+            self._has_warned = True
+            scores = self._published.at(status.agent_steps)
             assert scores is not None
             errors.warn(
                 f"the score has been far below the published range for {ALERT_SECONDS // 60} minutes: it is "
@@ -178,7 +179,8 @@ class Display:
 
 def thinned(points: list[tuple[int, float]], count: int) -> list[tuple[int, float]]:
     """The latest point in each of `count` equal intervals of steps."""
-    first, span = points[0][0], points[-1][0] - points[0][0] + 1
+    first = points[0][0]
+    span = points[-1][0] - points[0][0] + 1
     return list({(step - first) * count // span: (step, score) for step, score in points}.values())
 
 
@@ -186,7 +188,8 @@ def sparkline(points: list[tuple[int, float]]) -> str:
     if not points:
         return ""
     scores = [score for _, score in thinned(points, _CURVE_WIDTH)]
-    low, span = min(scores), max(scores) - min(scores) or 1.0
+    low = min(scores)
+    span = max(scores) - min(scores) or 1.0
     return "".join(_BARS[round((score - low) / span * (len(_BARS) - 1))] for score in scores)
 
 
@@ -216,7 +219,8 @@ def reporting(
     folder: Callable[[], Path], display: Display, status: Callable[[], Status]
 ) -> Iterator[Callable[[], None]]:
     """Yields a function that reports at once."""
-    done, lock = threading.Event(), threading.Lock()
+    done = threading.Event()
+    lock = threading.Lock()
 
     def report() -> None:
         with lock:

@@ -114,7 +114,8 @@ def _replay_metrics(replay: ReplayInfo, stats: RunStats) -> Iterator[Metric]:
         latency.add_metric([str(index)], shard.calls, shard.call_seconds)
     yield latency
     status = stats.status
-    steps, samples = status.agent_steps - replay.warmup_steps, status.updates * replay.batch_size
+    steps = status.agent_steps - replay.warmup_steps
+    samples = status.updates * replay.batch_size
     yield _family("replay_ratio", "Samples learned from per step after the warm-up.", samples / max(steps, 1))
     yield _family("replay_lost_transitions", "Lost with shards, across resumes.", status.replay_lost)
 
@@ -123,7 +124,8 @@ class ServerMetrics:
     """The metrics of `joyride replay-server`."""
 
     def __init__(self) -> None:
-        name, labels = "joyride_replay_server_call_duration_seconds", ["method", "status"]
+        name = "joyride_replay_server_call_duration_seconds"
+        labels = ["method", "status"]
         buckets = [0.0001 * 4**power for power in range(9)]
         self._calls = Histogram(name, "Time spent serving calls.", labels, registry=None, buckets=buckets)
 

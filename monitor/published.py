@@ -175,7 +175,8 @@ class PublishedRange:
 
         Sound runs differ most in when they take off, hence the fraction. None while that is too near random play.
         """
-        now, earlier = self.at(steps), steps / self.family.alert_slowdown
+        now = self.at(steps)
+        earlier = steps / self.family.alert_slowdown
         if not (now and self.has_alert) or earlier < self._first_steps or steps < self.family.alert_from_steps:
             return None
         random, human = reference_scores()[self.curves[0].game]

@@ -24,7 +24,8 @@ class Means:
             self._sums[name] = total + value, count + 1
 
     def take(self) -> dict[str, float]:
-        sums, self._sums = self._sums, {}
+        sums = self._sums
+        self._sums = {}
         return {name: total / count for name, (total, count) in sums.items()}
 
     def state_dict(self) -> State:
@@ -43,7 +44,8 @@ class Throughput:
         self._started_at = time.monotonic()
         self._last_round: float | None = None
         self._warming_up = True
-        self._steps, self._busy_seconds = 0, 0.0
+        self._steps = 0
+        self._busy_seconds = 0.0
         self._spent = {"acting": 0.0, "learning": 0.0, "waiting": 0.0}
         self.seconds_spent = dict(self._spent)  # totals in this process, without decay
 
@@ -66,9 +68,12 @@ class Throughput:
         now = time.monotonic()
         elapsed = acting + learning if self._last_round is None else now - self._last_round
         if self._warming_up and not warming_up:
-            self._steps, self._busy_seconds = 0, 0.0
-        self._last_round, self._warming_up = now, warming_up
-        self._steps, self._busy_seconds = self._steps + steps, self._busy_seconds + elapsed
+            self._steps = 0
+            self._busy_seconds = 0.0
+        self._last_round = now
+        self._warming_up = warming_up
+        self._steps = self._steps + steps
+        self._busy_seconds = self._busy_seconds + elapsed
         spent = {"acting": acting, "learning": learning, "waiting": max(0.0, elapsed - acting - learning)}
         self.seconds_spent = {name: self.seconds_spent[name] + seconds for name, seconds in spent.items()}
         decay = 0.5 ** (elapsed / self._HALF_LIFE_SECONDS)
@@ -84,7 +89,8 @@ class Throughput:
 
     def load_state_dict(self, state: State) -> None:
         self._started_at -= state["seconds"]
-        self._steps, self._busy_seconds = state["steps"], state["busy_seconds"]
+        self._steps = state["steps"]
+        self._busy_seconds = state["busy_seconds"]
         self._warming_up = state["warming_up"]
 
 
@@ -93,7 +99,8 @@ _GAUGES = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # log
 
 class Recorder:
     def __init__(self, info: RunInfo, every_steps: int) -> None:
-        self._budget, self._every_steps = info.steps, every_steps
+        self._budget = info.steps
+        self._every_steps = every_steps
         self.episode_stats = EpisodeStats(info.stop_at_score, info.scored_envs)
         self.throughput = Throughput()
         self._means = Means()
@@ -102,7 +109,8 @@ class Recorder:
         self.last_line: dict[str, float] = {}
         self._logged_steps = 0
         self._log_sizes: dict[str, int] = {}
-        self._unseen_keys, self._episode_count = list(info.env.info_keys), 0
+        self._unseen_keys = list(info.env.info_keys)
+        self._episode_count = 0
 
     def open(self, locate: Callable[[], Path], agent_steps: int, mirror: WandbMirror | None) -> None:
         self.logs = Logs(locate, agent_steps, self._log_sizes, mirror)
@@ -154,4 +162,5 @@ class Recorder:
         self.episode_stats.load_state_dict(state["episode_stats"])
         self.throughput.load_state_dict(state["throughput"])
         self._means.load_state_dict(state["means"])
-        self._logged_steps, self._log_sizes = state["logged_steps"], state["log_sizes"]
+        self._logged_steps = state["logged_steps"]
+        self._log_sizes = state["log_sizes"]

@@ -19,7 +19,8 @@ _LINEAR_UP_TO = 3  # a few games' scores are many times the human's, and would c
 
 
 def intervals(suite: Suite, styles: Mapping[str, Style], width: float) -> Figure:
-    names, statistics = list(suite.aggregates), list(next(iter(suite.aggregates.values())))
+    names = list(suite.aggregates)
+    statistics = list(next(iter(suite.aggregates.values())))
     labels = [wrapped(name, 0.45 * width) for name in names]
     fitting = max(int((width - max(map(text_width, labels))) / _MIN_PANEL), 1)
     rows = math.ceil(len(statistics) / fitting)
@@ -83,7 +84,8 @@ def _matrix(suite: Suite, width: float) -> Figure:
     values = np.array([[suite.improvements[x, y].value if x != y else np.nan for y in names] for x in names])
     cell = (width - max(map(text_width, labels)) - 0.3) / len(names)
     figure = new_figure(width, 0.7 + (0.1 + height_of(labels)) * len(names))
-    axes, places = figure.add_subplot(), np.arange(len(names))
+    axes = figure.add_subplot()
+    places = np.arange(len(names))
     mesh = axes.pcolormesh(places, places, values, cmap="RdBu", vmin=-0.15, vmax=1.15, edgecolors="white", lw=0.5)
     if cell < _MIN_CELL_FOR_TEXT:
         figure.colorbar(mesh, aspect=40).ax.set_ylim(0, 1)

@@ -73,7 +73,8 @@ def probability_of_improvement(x: Array, y: Array) -> Estimate:
     wins = (np.sign(x.T[:, :, None] - y.T[:, None, :]) + 1) / 2  # [games, seeds of x, seeds of y]
     if min(len(x), len(y)) == 1:
         return Estimate(float(wins.mean()), None, None)
-    of_x, of_y = _draws(*x.shape, stream=0), _draws(*y.shape, stream=1)
+    of_x = _draws(*x.shape, stream=0)
+    of_y = _draws(*y.shape, stream=1)
     resampled = np.einsum("rgi,gij,rgj->r", of_x, wins, of_y, optimize=True) / wins.size
     return Estimate(float(wins.mean()), *np.percentile(resampled, [2.5, 97.5]).tolist())
 

@@ -37,7 +37,8 @@ def band(runs: Sequence[SavedRun], axis: Axis, metric: str = SCORE) -> Band:
         curve = run.plotted[metric]
         latest = np.searchsorted(scale * (curve.seconds if axis == "seconds" else curve.steps), at, side="right") - 1
         row[:] = np.where((latest >= 0) & (at <= end), curve.scores[latest], np.nan)
-    mean, count = seeds.mean(0), len(seeds)
+    mean = seeds.mean(0)
+    count = len(seeds)
     margin = student_t(count - 1) * seeds.std(0, ddof=1) / np.sqrt(count) if count > 1 else np.nan
     return Band(at, seeds, mean, seeds.min(0), seeds.max(0), mean - margin, mean + margin)
 

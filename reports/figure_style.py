@@ -75,7 +75,8 @@ def add_legend(figure: Figure, keys: Sequence[tuple[str, Style | Line2D]]) -> No
     width, height = figure.get_size_inches()
     longest_dashes = max(sum(key.dashes) for _, key in keys if isinstance(key, Style))
     handle_length = max(2.5, 1.3 * (longest_dashes + 4) / _FONT_SIZE)
-    em, room = _FONT_SIZE / 72, width - 0.25
+    em = _FONT_SIZE / 72
+    room = width - 0.25
     labels = [wrapped(name, room - (handle_length + 1) * em) for name, _ in keys]
     column = max(map(text_width, labels)) + (handle_length + 0.8 + _LEGEND_GAP) * em
     rows = -(-len(labels) // max(int((room + _LEGEND_GAP * em) / column), 1))
@@ -100,7 +101,8 @@ def text_width(text: str) -> float:
 
 def wrapped(text: str, inches: float, is_title: bool = False) -> str:
     inches *= _FONT_SIZE / (_FONT_SIZE + is_title)
-    result, length = text, len(text)
+    result = text
+    length = len(text)
     while length > 4 and (width := text_width(result)) > inches:
         length = max(min(length - 1, int(length * inches / width) + 2), 4)
         result = textwrap.fill(text, length)
@@ -114,7 +116,8 @@ def height_of(labels: Iterable[str]) -> float:
 
 def rendered(draw: Callable[[], Figure]) -> Rendered:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True, action="always") as caught:
-        figure, files = draw(), {}
+        figure = draw()
+        files = {}
         for suffix, metadata in _METADATA.items():
             figure.savefig(file := io.BytesIO(), format=suffix, dpi=200, metadata=metadata)
             figure.set_layout_engine("none")  # once is enough, and it takes longer than drawing

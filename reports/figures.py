@@ -32,13 +32,16 @@ def curves(
     games = [g for g in comparison.games if any(r.info.env.id == g and metric in r.plotted for r in comparison.runs)]
     games = games or comparison.games
     columns = min(len(games) if len(games) <= 3 else math.ceil(math.sqrt(len(games))), int(options.width / _MIN_PANEL))
-    rows, panel = math.ceil(len(games) / columns), options.width / columns
+    rows = math.ceil(len(games) / columns)
+    panel = options.width / columns
     titles = [wrapped(game, panel - 0.1, is_title=True) for game in games]
     height = min(0.62 * panel + 0.3, max(2.8, 0.4 * panel)) + height_of(titles)
     figure = new_figure(options.width, rows * height + 0.2)
     unit, x_label = _unit(comparison, axis)
     matches = [match for match in matches if axis != "seconds" and metric == SCORE and match.curve.game in games]
-    variants, published, keys = styles(comparison.variants), _published_keys(comparison, matches), []
+    variants = styles(comparison.variants)
+    published = _published_keys(comparison, matches)
+    keys = []
 
     for index, (game, title) in enumerate(zip(games, titles, strict=True)):
         axes = figure.add_subplot(rows, columns, index + 1)
@@ -97,18 +100,21 @@ def _draw_bands(axes: Axes, bands: Mapping[str, Band], variants: Mapping[str, St
     values = [*seeds[np.isfinite(seeds)], *axes.get_ylim()]
     for name, each in bands.items():
         low, high = (each.low, each.high) if kind == "ci" else (each.lowest, each.highest)
-        colour, has_band = variants[name].colour, np.isfinite(low)
+        colour = variants[name].colour
+        has_band = np.isfinite(low)
         if has_band.sum() == 1:
             axes.vlines(each.at[has_band], low[has_band], high[has_band], color=colour, linewidth=0.8)
         else:
             axes.fill_between(each.at, low, high, color=colour, alpha=0.2 if len(bands) <= 4 else 0.1, linewidth=0)
-    (bottom, top), margin = axes.get_ylim(), 0.2 * (max(values) - min(values))
+    (bottom, top) = axes.get_ylim()
+    margin = 0.2 * (max(values) - min(values))
     axes.set_ylim(max(bottom, min(values) - margin), min(top, max(values) + margin))
 
 
 def _published_keys(comparison: Comparison, matches: Sequence[Match]) -> dict[str, Line2D]:
     """Hollow markers, in the colour of the variant that the curve belongs to, if that is only one."""
-    keys, variants = {}, styles(comparison.variants)
+    keys = {}
+    variants = styles(comparison.variants)
     for label, marker in zip({match.label: None for match in matches}, itertools.cycle(_MARKERS)):
         colours = {variants[match.variant].colour for match in matches if match.label == label}
         colour = colours.pop() if len(colours) == 1 and len(variants) > 1 else _REFERENCE
@@ -119,7 +125,8 @@ def _published_keys(comparison: Comparison, matches: Sequence[Match]) -> dict[st
 def _draw_published(axes: Axes, matches: Sequence[Match], keys: Mapping[str, Line2D], end: float, axis: Axis) -> None:
     """As far as the runs go, and at least the first point."""
     for label, curve in {match.label: match.curve for match in matches}.items():
-        at, key = curve.steps * (FRAME_SKIP if axis == "frames" else 1), keys[label]
+        at = curve.steps * (FRAME_SKIP if axis == "frames" else 1)
+        key = keys[label]
         shown = at <= max(end, at[0])
         last = [end] if at[shown][-1] < end < at[-1] else []
         x = [*at[shown], *last]

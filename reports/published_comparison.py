@@ -58,7 +58,10 @@ def warnings_for(comparison: Comparison, found: Sequence[Match]) -> Iterator[str
 
 
 def _differences(info: RunInfo, curve: PublishedCurve, kind: ScoreKind) -> Iterator[str]:
-    source, env, changed, family = curve.source, info.env, info.changed or frozenset(), family_of(info)
+    source = curve.source
+    env = info.env
+    changed = info.changed or frozenset()
+    family = family_of(info)
     if source.episodes != kind:
         yield f"Its scores are of {source.episodes} episodes: use --score {source.episodes}."
     if curve.sticky != env.sticky:

@@ -24,7 +24,9 @@ class Curve(NamedTuple):
 class RunCurves:
     def __init__(self, scored: Sequence[Row], metrics: Sequence[Row], window: int) -> None:
         """`scored` are the episodes or the evaluations, of which `window` make a score."""
-        self._scored, self._metrics, self._window = scored, metrics, window
+        self._scored = scored
+        self._metrics = metrics
+        self._window = window
         self._terms = {key for row in metrics for key in row if not key.startswith(INFO)} - {"agent_steps", "seconds"}
         self._info_keys = {key for row in scored for key, value in row.get("info", {}).items() if _is_number(value)}
 

@@ -70,7 +70,8 @@ def improvement(suite: Suite) -> Rows:
 def published(matches: Sequence[Match]) -> Rows:
     yield ["variant", "env", "curve", "agent_steps", "mean", "lowest", "highest", "seeds", "differences", "credit"]
     for match in matches:
-        curve, about = match.curve, [match.curve.seeds, match.remarks]
+        curve = match.curve
+        about = [match.curve.seeds, match.remarks]
         for steps, *scores in np.stack([curve.steps, curve.mean, curve.lowest, curve.highest], 1).tolist():
             yield [match.variant, curve.game, curve.name, int(steps), *scores, *about, curve.source.credit]
 

@@ -24,7 +24,8 @@ def distinct(runs: Iterable[SavedRun], key: str) -> list[str]:
 
 def grouped(runs: Sequence[SavedRun]) -> dict[str, list[SavedRun]]:
     """A variant is a method plus the settings in which its runs on one environment differ."""
-    cells, varied = defaultdict(list), defaultdict[str, set[str]](set)
+    cells = defaultdict(list)
+    varied = defaultdict[str, set[str]](set)
     for run in runs:
         cells[run.info.method, run.info.env.id].append(run)
     keys = compared_keys(runs)

@@ -29,7 +29,8 @@ def runs_that_fit(config: Config, cpus: int, memory: int) -> int:
     layout = config.layout
     if layout.replay_servers:
         return 1  # a server holds one run
-    actors, cores = layout.actors or 0, config.learner.threads * layout.learners
+    actors = layout.actors or 0
+    cores = config.learner.threads * layout.learners
     needed = _PROCESS_BYTES * layout.learners
     if layout.address == "local":
         env_workers = max(1, actors) * (layout.env_workers or 0)

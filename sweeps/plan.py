@@ -68,7 +68,8 @@ def plan(
         if flags.get(key.removeprefix("layout.")) is not None:
             raise InputError(f"{key} is given both as a flag and as a setting")
     shared = request.user_layers(config_files, assignments, flags)
-    code, load_model = OwnCode(captures_script=True), functools.cache(Model.load)
+    code = OwnCode(captures_script=True)
+    load_model = functools.cache(Model.load)
 
     simulators: dict[str, Simulator | RunError] = {}
     runs: dict[Path, Planned] = {}
@@ -190,7 +191,8 @@ def split(texts: Sequence[str]) -> list[str]:
     """Splits at the commas that are outside any brackets or quotes."""
     parts = []
     for text in texts:
-        depth, start = 0, 0
+        depth = 0
+        start = 0
         for mark in _QUOTED_OR_MARK.finditer(text + ","):
             depth += (mark[0] in "[{") - (mark[0] in "]}")
             if mark[0] == "," and depth == 0:

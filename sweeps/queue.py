@@ -70,7 +70,10 @@ class _Queue:
     def __init__(
         self, waiting: Sequence[Planned], rows: dict[Path, Row], machines: ThisMachine, table: SweepTable
     ) -> None:
-        self.waiting, self._rows, self._machines, self._table = list(waiting), rows, machines, table
+        self.waiting = list(waiting)
+        self._rows = rows
+        self._machines = machines
+        self._table = table
         self.running: dict[int, tuple[Planned, Started]] = {}  # by slot
         self._lost_at: dict[Path, list[float]] = defaultdict(list)
 
@@ -78,7 +81,8 @@ class _Queue:
         while len(self.running) < self._machines.jobs and (run := next(filter(self._is_free, self.waiting), None)):
             assert run.config is not None
             if problem := _other_initial_weights(run):
-                self._rows[run.folder].state, self._rows[run.folder].problem = "failed", problem
+                self._rows[run.folder].state = "failed"
+                self._rows[run.folder].problem = problem
                 self.waiting.remove(run)
                 continue
             slot = next(slot for slot in itertools.count() if slot not in self.running)
@@ -106,10 +110,12 @@ class _Queue:
             self.poll()
 
     def _lost(self, run: Planned) -> None:
-        row, times = self._rows[run.folder], self._lost_at[run.folder]
+        row = self._rows[run.folder]
+        times = self._lost_at[run.folder]
         times.append(time.monotonic())
         if len(times) > _MAX_LOST_NODES:
-            row.state, row.problem = "failed", f"its node was lost {len(times)} times (see {_log(run)})"
+            row.state = "failed"
+            row.problem = f"its node was lost {len(times)} times (see {_log(run)})"
             return
         warn(f"{row.name} lost its node; it will go on from its last checkpoint")
         row.state = "waiting"
@@ -151,10 +157,8 @@ def _row(run: Planned) -> Row:
     if status.get("state") == "finished" and (row.steps >= row.budget or has_same_limits):
         row.state = "finished"
         if changed := Provenance.of(run.config).changed_modules(Provenance.stored_in(run.folder)):
-            row.state, row.problem = (
-                "failed",
-                f"it was trained with other code in {', '.join(changed)}; choose another --out",
-            )
+            row.state = "failed"
+            row.problem = f"it was trained with other code in {', '.join(changed)}; choose another --out"
     return row
 
 
@@ -174,7 +178,8 @@ def _other_initial_weights(run: Planned) -> str | None:
 def _update(row: Row, run: Planned, exit_status: int | None) -> bool:
     """Refreshes the run's row from its status file. True once the run has ended."""
     status = read_status(run.folder)
-    row.steps, row.score = status.get("agent_steps", 0), status.get("score_last20")
+    row.steps = status.get("agent_steps", 0)
+    row.score = status.get("score_last20")
     row.speed = status.get("steps_per_second", 0.0)
     row.state = {None: "running", 0: "finished", 143: "stopped", -15: "stopped"}.get(exit_status, "failed")
     if row.state == "failed":
@@ -192,7 +197,8 @@ def _log(run: Planned) -> Path:
 def _command(run: Planned, slot: int) -> Command:
     """With the planned config, even if the user's config file has changed since."""
     assert run.config is not None
-    config_file, port = _log(run).with_suffix(".toml"), run.config.layout.metrics_port
+    config_file = _log(run).with_suffix(".toml")
+    port = run.config.layout.metrics_port
     config_file.write_text(layers.to_toml(run.config), "utf-8")
     options = [
         f"--config={config_file}",
