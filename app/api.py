@@ -159,7 +159,9 @@ def _flags(layout: Layout, **others: Any) -> dict[str, Any]:
 
 
 def _as_files(config: str | Path | Sequence[str | Path] | None) -> list[Path]:
-    return [Path(file) for file in ([config] if isinstance(config, str | os.PathLike) else config or [])]
+    if isinstance(config, str | os.PathLike):
+        return [Path(config)]
+    return [Path(file) for file in config or []]
 
 
 def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) -> Result:
@@ -207,7 +209,8 @@ def with_custom_code(settings: Mapping[str, Any] | None, encoder: Code | None, l
     ):
         if code is not None:
             custom[key], keywords = user_code.path_and_keywords(code, what)
-            custom |= {table: keywords} if keywords else {}
+            if keywords:
+                custom[table] = keywords
     return _added(settings, custom)
 
 

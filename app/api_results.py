@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import InputError, warn
 from ..core.spaces import Array
-from ..models.evaluate import Trial, open_model
+from ..models.evaluate import Evaluation, open_model
 from ..monitor.status import ScoreKind
 from ..reports.options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
 from ..storage.run_folder import RunFolder
@@ -37,7 +37,7 @@ def evaluate(
     allow_import: bool = False,
 ) -> dict[str, Any]:
     """Runs complete episodes, and returns what `joyride eval --json` prints."""
-    return _trial(path, allow_import, seed, episodes, env, settings, greedy).summary()
+    return _evaluation(path, allow_import, seed, episodes, env, settings, greedy).summary()
 
 
 def play(
@@ -54,7 +54,7 @@ def play(
 
     if max_steps is not None and max_steps < 1:
         raise InputError(f"max_steps should be at least 1, not {max_steps}")
-    record_video(Trial.of(Path(path), allow_import, seed), Path(out), explain, max_steps)
+    record_video(Evaluation.of(Path(path), allow_import, seed), Path(out), explain, max_steps)
     return Path(out)
 
 
@@ -72,7 +72,7 @@ def record(
     """Writes the episodes that `evaluate` runs as a Minari dataset, and returns what `evaluate` does."""
     from ..models.dataset import record_dataset
 
-    return record_dataset(_trial(path, allow_import, seed, episodes, env, settings, greedy), Path(out))
+    return record_dataset(_evaluation(path, allow_import, seed, episodes, env, settings, greedy), Path(out))
 
 
 def report(
@@ -94,7 +94,7 @@ def report(
 
     if score not in ("training", "evaluation"):
         raise InputError(f"score should be 'training' or 'evaluation', not {score!r}")
-    paths = [Path(folder) for folder in ([folders] if isinstance(folders, str | Path) else folders)]
+    paths = [Path(folder) for folder in _listed(folders)]
     labels = label if isinstance(label, Mapping) else _listed(label)
     options = ReportOptions(_listed(metric), labels, published, human, band, smooth, axis, width)
     files, warnings = write_report(paths, Path(out), score, options)
@@ -116,7 +116,7 @@ def _listed(given: Any) -> list[Any]:
     return [] if given is None else [given]
 
 
-def _trial(
+def _evaluation(
     path: str | Path,
     allow_import: bool,
     seed: int,
@@ -124,6 +124,6 @@ def _trial(
     env: str | Callable[[], Any] | None,
     settings: Mapping[str, Any] | None,
     greedy: bool,
-) -> Trial:
+) -> Evaluation:
     name, settings = (None, settings) if env is None else with_environment(settings, env)
-    return Trial.of(Path(path), allow_import, seed, episodes, name, settings, greedy)
+    return Evaluation.of(Path(path), allow_import, seed, episodes, name, settings, greedy)

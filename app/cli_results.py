@@ -38,17 +38,20 @@ def evaluate(
     """Evaluate a run, a model or a checkpoint."""
     from ..config.files import read_assignments
     from ..core.machine import usable_cpus
-    from ..models.evaluate import Trial
+    from ..models.evaluate import Evaluation
 
     with prints_to_stderr():
-        trial = Trial.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
+        evaluation = Evaluation.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
     if as_json:
         with prints_to_stderr():
-            summary = trial.summary(evaluators or usable_cpus())
+            summary = evaluation.summary(evaluators or usable_cpus())
         print_document(json.dumps(summary) + "\n")
         return
-    print(f"model: {trial.model.source}, from step {trial.model.agent_steps:,}, on {trial.config.env.id}", flush=True)
-    _print_summary(trial.summary(evaluators or usable_cpus()))
+    print(
+        f"model: {evaluation.model.source}, from step {evaluation.model.agent_steps:,}, on {evaluation.config.env.id}",
+        flush=True,
+    )
+    _print_summary(evaluation.summary(evaluators or usable_cpus()))
 
 
 def record(
@@ -64,10 +67,10 @@ def record(
     """Write episodes as a Minari dataset."""
     from ..config.files import read_assignments
     from ..models.dataset import record_dataset
-    from ..models.evaluate import Trial
+    from ..models.evaluate import Evaluation
 
-    trial = Trial.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
-    _print_summary(record_dataset(trial, out))
+    evaluation = Evaluation.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
+    _print_summary(record_dataset(evaluation, out))
     print(f"wrote {out}; load it with minari.MinariDataset({str(out / 'data')!r})")
 
 
@@ -91,9 +94,9 @@ def play(
     allow_import: AllowImport = False,
 ) -> None:
     """Record an episode as a video."""
-    from ..models.evaluate import Trial, record_video
+    from ..models.evaluate import Evaluation, record_video
 
-    print(f"wrote {out}: {record_video(Trial.of(path, allow_import, seed), out, explain, max_steps)}")
+    print(f"wrote {out}: {record_video(Evaluation.of(path, allow_import, seed), out, explain, max_steps)}")
 
 
 def export(

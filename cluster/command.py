@@ -17,7 +17,7 @@ class NodeLost(Exception):
     """The node on which a command ran is gone."""
 
 
-class Started(Protocol):
+class RunProcess(Protocol):
     """A command that was started: a `subprocess.Popen`, or its like on another node."""
 
     def poll(self) -> int | None:

@@ -64,7 +64,7 @@ def cpus() -> tuple[int, int]:
 
 
 class RemoteProcess:
-    """A `Started` command on a node."""
+    """A `RunProcess` on a node."""
 
     def __init__(self, command: Command, node: Node, gpus: float) -> None:
         self.node = node

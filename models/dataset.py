@@ -28,12 +28,12 @@ from ..envs.simulators.gym.scores import EpisodeRecord
 from ..envs.simulators.gym.simulator import GymSimulator
 from ..runtime.signals import Interrupted, StopRequest
 from .dataset_environment import spec_json
-from .evaluate import Trial
+from .evaluate import Evaluation
 
 _MINARI_NAME = re.compile(r"[-\w]+-v\d+")
 
 
-def record_dataset(trial: Trial, out: Path) -> dict[str, Any]:
+def record_dataset(evaluation: Evaluation, out: Path) -> dict[str, Any]:
     """Returns the episodes' summary. The folder appears only once it is complete."""
     minari = import_extra("minari", "minari")
     import_extra("h5py", "minari")
@@ -47,12 +47,12 @@ def record_dataset(trial: Trial, out: Path) -> dict[str, Any]:
     stop_request = StopRequest()
     try:
         with stop_request.listening():
-            return _record(minari, trial, out, stop_request.check)
+            return _record(minari, evaluation, out, stop_request.check)
     except Interrupted as stop:
         raise stop.as_exit() from None
 
 
-def _record(minari: Any, trial: Trial, out: Path, poll: Callable[[], None]) -> dict[str, Any]:
+def _record(minari: Any, evaluation: Evaluation, out: Path, poll: Callable[[], None]) -> dict[str, Any]:
     target = out.absolute()  # an environment may change the working folder
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -62,9 +62,9 @@ def _record(minari: Any, trial: Trial, out: Path, poll: Callable[[], None]) -> d
     try:
         (partial / "dataset").mkdir()
         writer = _Writer(minari, partial / "dataset/data")
-        environments = _LoggingMaker(trial.environments, writer.write, poll)
-        summary = replace(trial, environments=environments).summary()  # type: ignore[arg-type]
-        writer.describe(_dataset_id(target), trial)
+        environments = _LoggingMaker(evaluation.environments, writer.write, poll)
+        summary = replace(evaluation, environments=environments).summary()  # type: ignore[arg-type]
+        writer.describe(_dataset_id(target), evaluation)
         (partial / "dataset").replace(target)
     finally:
         shutil.rmtree(partial)
@@ -216,16 +216,16 @@ class _Writer:
         )
         self._storage.update_episodes([buffer])
 
-    def describe(self, dataset_id: str, trial: Trial) -> None:
-        method = method_name(trial.config)
-        what = f"{trial.config.env.id}, by a model of {method} after {trial.model.agent_steps:,} steps"
-        if spec := spec_json(trial.config, self._hides_rewards):
+    def describe(self, dataset_id: str, evaluation: Evaluation) -> None:
+        method = method_name(evaluation.config)
+        what = f"{evaluation.config.env.id}, by a model of {method} after {evaluation.model.agent_steps:,} steps"
+        if spec := spec_json(evaluation.config, self._hides_rewards):
             self._storage.update_metadata({"env_spec": spec})
         self._storage.update_metadata(
             {
                 "dataset_id": dataset_id,
                 "minari_version": self._minari.__version__,
-                "algorithm_name": trial.config.algo.name,
+                "algorithm_name": evaluation.config.algo.name,
                 "description": f"Episodes of {what}.",
             }
         )

@@ -31,7 +31,7 @@ from ..actors.video import write_gif, write_mp4
 from ..core.files import output_file
 
 _CONSENT = "pass --allow-import, or in Python allow_import=True, to agree"
-_TRIAL_SECONDS = 4.0
+_SLICE_SECONDS = 4.0
 _SECONDS_WORTH_SPREADING = 20  # Ray and the evaluators take about 8 to start
 _NOT_FOR_EVALUATION = (
     *("env.id", "env.kind", "env.actions", "env.count", "env.group_size"),
@@ -83,7 +83,7 @@ def _warn_of_changes(run: RunFolder, import_paths: Sequence[str]) -> None:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Evaluation:
     """A model, with the config and the environments in which it is evaluated: by default, its run's."""
 
     model: Model
@@ -100,7 +100,7 @@ class Trial:
         env: str | None = None,
         settings: Mapping[str, Any] | None = None,
         greedy: bool = False,
-    ) -> "Trial":
+    ) -> "Evaluation":
         model = open_model(path, allow_import, to_play=True, in_other_env=env is not None)
         chosen = Layer.of("--set", settings or {})
         for key in chosen.values:
@@ -119,7 +119,7 @@ class Trial:
             raise InputError(
                 f"{config.env.id} now has {environments.spaces}, but the model was made for {model.spaces}"
             )
-        return Trial(model, config, environments, greedy)
+        return Evaluation(model, config, environments, greedy)
 
     def evaluator(self) -> "Evaluator":
         from ..runtime.roles import build_evaluator
@@ -134,9 +134,9 @@ class Trial:
         job = Job(self.model.weights, range(self.config.eval.episodes))
         with contextlib.closing(self.evaluator()) as evaluator:
             while left := job.numbers[len(job.finished) :]:
-                finished = evaluator.advance(job.weights, _TRIAL_SECONDS, left).finished
+                finished = evaluator.advance(job.weights, _SLICE_SECONDS, left).finished
                 job.finished |= {episode.env: episode for episode in finished}
-                seconds_left = _TRIAL_SECONDS * (count := len(left) - len(finished)) / max(len(finished), 0.5)
+                seconds_left = _SLICE_SECONDS * (count := len(left) - len(finished)) / max(len(finished), 0.5)
                 if min(evaluators, count) > 1 and seconds_left > _SECONDS_WORTH_SPREADING:
                     break
         if not job.is_over:
@@ -165,13 +165,13 @@ class Trial:
 _WRITERS = {".gif": write_gif, ".mp4": write_mp4}
 
 
-def record_video(trial: Trial, out: Path, explain: bool, max_steps: int | None) -> str:
+def record_video(evaluation: Evaluation, out: Path, explain: bool, max_steps: int | None) -> str:
     """Records the first episode that `joyride eval` runs with this seed, and returns a one-line summary."""
     if (write := _WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"--out {out} should end in .mp4 or .gif")
 
     with (
-        trial.evaluator().recording(trial.model.weights, explain, max_steps, zoom=2) as (recording, frames),
+        evaluation.evaluator().recording(evaluation.model.weights, explain, max_steps, zoom=2) as (recording, frames),
         output_file(out) as partial,
         partial.open("wb") as file,
     ):

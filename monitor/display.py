@@ -24,8 +24,13 @@ from rich.text import Text
 from ..core import errors
 from ..core.files import write_atomically
 from ..core.machine import format_bytes
-from .published import ALERT_SECONDS, PublishedRange
+from .published import ALERT_SECONDS, PublishedCurve, PublishedRange
 from .status import MAIN_TERMS, RunInfo, Status
+
+_LINE_EVERY_SECONDS = 10.0
+_CURVE_WIDTH = 40
+_BARS = "▁▂▃▄▅▆▇█"
+_EVERY_SECONDS = 1.0
 
 
 class PublishedDisplay:
@@ -46,7 +51,9 @@ class PublishedDisplay:
             text += f" at {scores.steps:,} steps"
         if published.changed:
             text += ", with other settings"
-        return {"published": text + ", and this run is far below" * self._is_far_below(status)}
+        if self._is_far_below(status):
+            text += ", and this run is far below"
+        return {"published": text}
 
     def watch(self, status: Status) -> None:
         """Names the sources at the start, and warns once if the run stays far below them."""
@@ -73,18 +80,10 @@ class PublishedDisplay:
 
     def _introduction(self) -> str:
         published = self._published
-        names = [
-            curve.name + ("" if not curve.seeds else " (1 seed)" if curve.seeds == 1 else f" ({curve.seeds} seeds)")
-            for curve in published.curves
-        ]
+        names = [_with_seeds(curve) for curve in published.curves]
         changed = ["the budget that its schedules span" if key == "steps" else key for key in published.changed]
         caveat = f". This run differs from its preset in {', '.join(changed)}, so it gets no alert" if changed else ""
         return f"published scores: {', '.join(names)}{caveat}"
-
-
-_LINE_EVERY_SECONDS = 10.0
-_CURVE_WIDTH = 40
-_BARS = "▁▂▃▄▅▆▇█"
 
 
 class Display:
@@ -177,6 +176,12 @@ class Display:
         return panel
 
 
+def _with_seeds(curve: PublishedCurve) -> str:
+    if not curve.seeds:
+        return curve.name
+    return f"{curve.name} (1 seed)" if curve.seeds == 1 else f"{curve.name} ({curve.seeds} seeds)"
+
+
 def thinned(points: list[tuple[int, float]], count: int) -> list[tuple[int, float]]:
     """The latest point in each of `count` equal intervals of steps."""
     first = points[0][0]
@@ -195,9 +200,6 @@ def sparkline(points: list[tuple[int, float]]) -> str:
 
 def _duration(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(min(max(seconds, 0), 1e10))))
-
-
-_EVERY_SECONDS = 1.0
 
 
 def write_status(folder: Path, status: dict[str, Any]) -> None:

@@ -18,6 +18,11 @@ from .status import RunInfo, ScoreKind
 FRAME_SKIP = 4  # of every source
 _STICKY = 0.25
 _ATARI100K = {"source": "atari100k", "sticky": "false", "agent_steps": "100000"}
+ALERT_SECONDS = 600  # as in deploy/prometheus/alerts.yml
+_MIN_ALERT_SEEDS = 3
+_MIN_GAIN = 0.1
+# With one of these changed, a step or a score means something else than in the published runs.
+_PROTOCOL_KEYS = {"init_from", "env.frame_skip", "env.max_episode_frames", "env.full_action_set", "env.observation"}
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ def all_curves() -> list[PublishedCurve]:
             sources[source],
             algorithm,
             game,
-            _STICKY * (sticky == "true"),
+            _STICKY if sticky == "true" else 0.0,
             int(seeds) if seeds else None,
             *np.array(rows, float).T,
         )
@@ -114,13 +119,6 @@ def _rows(name: str) -> Iterator[dict[str, str]]:
 
 def _read(name: str) -> str:
     return (resources.files("joyride.monitor") / "data" / name).read_text("utf-8")
-
-
-ALERT_SECONDS = 600  # as in deploy/prometheus/alerts.yml
-_MIN_ALERT_SEEDS = 3
-_MIN_GAIN = 0.1
-# With one of these changed, a step or a score means something else than in the published runs.
-_PROTOCOL_KEYS = {"init_from", "env.frame_skip", "env.max_episode_frames", "env.full_action_set", "env.observation"}
 
 
 class Range(NamedTuple):

@@ -11,6 +11,8 @@ from .logs import Logs
 from .status import INFO, RunInfo
 from .wandb_mirror import WandbMirror
 
+_GAUGES = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as their last value, not averaged
+
 
 class Means:
     """Averages named values over a logging interval."""
@@ -72,8 +74,8 @@ class Throughput:
             self._busy_seconds = 0.0
         self._last_round = now
         self._warming_up = warming_up
-        self._steps = self._steps + steps
-        self._busy_seconds = self._busy_seconds + elapsed
+        self._steps += steps
+        self._busy_seconds += elapsed
         spent = {"acting": acting, "learning": learning, "waiting": max(0.0, elapsed - acting - learning)}
         self.seconds_spent = {name: self.seconds_spent[name] + seconds for name, seconds in spent.items()}
         decay = 0.5 ** (elapsed / self._HALF_LIFE_SECONDS)
@@ -92,9 +94,6 @@ class Throughput:
         self._steps = state["steps"]
         self._busy_seconds = state["busy_seconds"]
         self._warming_up = state["warming_up"]
-
-
-_GAUGES = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as their last value, not averaged
 
 
 class Recorder:

@@ -119,7 +119,8 @@ def rendered(draw: Callable[[], Figure]) -> Rendered:
         figure = draw()
         files = {}
         for suffix, metadata in _METADATA.items():
-            figure.savefig(file := io.BytesIO(), format=suffix, dpi=200, metadata=metadata)
+            file = io.BytesIO()
+            figure.savefig(file, format=suffix, dpi=200, metadata=metadata)
             figure.set_layout_engine("none")  # once is enough, and it takes longer than drawing
             files[suffix] = file.getvalue()
     return Rendered(files, any("Glyph" in str(warning.message) for warning in caught))

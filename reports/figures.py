@@ -80,7 +80,9 @@ def _unit(comparison: Comparison, axis: Axis) -> tuple[int, str]:
     if axis != "seconds":
         return 1, "agent steps" if axis == "steps" else "frames"
     longest = max(run.seconds for run in comparison.runs)
-    return (3600, "hours") if longest > 3 * 3600 else (60, "minutes") if longest > 180 else (1, "seconds")
+    if longest > 3 * 3600:
+        return 3600, "hours"
+    return (60, "minutes") if longest > 180 else (1, "seconds")
 
 
 def _draw_lines(axes: Axes, curve: Band, style: Style, kind: BandKind) -> None:

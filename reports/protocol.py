@@ -21,8 +21,10 @@ def _cap(info: RunInfo, frames: int) -> str:
 
 def _env_setting(name: str, unset: object = None) -> Callable[[RunInfo], Any]:
     def getter(info: RunInfo) -> Any:
+        if not info.env.applies(name):
+            return None
         value = getattr(info.env, name)
-        return (unset if value is None else value) if info.env.applies(name) else None
+        return unset if value is None else value
 
     return getter
 
@@ -89,7 +91,9 @@ def _evaluation(run: SavedRun) -> str:
     if run.agent_steps < info.eval.every_steps:
         return f"none yet: the first is due at {info.eval.every_steps:,} steps"
     if "eval.epsilon" in info.settings:
-        acting = f"ε = {info.eval.epsilon:g}" + " with noise" * info.eval.noisy
+        acting = f"ε = {info.eval.epsilon:g}"
+        if info.eval.noisy:
+            acting += " with noise"
     elif "eval.greedy" in info.settings:
         acting = "greedy" if info.eval.greedy else "sampled actions"
     else:

@@ -39,10 +39,10 @@ def matches(comparison: Comparison, kind: ScoreKind) -> list[Match]:
     for game in comparison.games:
         for variant in comparison.variants:
             runs = comparison.runs_of(variant, game)
-            for curve in curves_for(runs[0].info) if runs else []:
-                marks: list[str] = [curve.source.episodes] * (curve.source.episodes != kind)
-                marks += ["sticky" if curve.sticky else "not sticky"] * (curve.sticky != runs[0].info.env.sticky)
-                label = f"{curve.name} ({', '.join(marks)})" if marks else curve.name
+            if not runs:
+                continue
+            for curve in curves_for(runs[0].info):
+                label = _label(runs[0].info, curve, kind)
                 differences = {each: None for run in runs for each in _differences(run.info, curve, kind)}
                 found.append(Match(variant, curve, label, list(differences), _latest(runs, curve)))
     return found
@@ -55,6 +55,15 @@ def warnings_for(comparison: Comparison, found: Sequence[Match]) -> Iterator[str
             yield f"No published curve matches {variant} on {abbreviated(lacking)}."
     if names := list({match.variant: None for match in found if match.differences}):
         yield f"The protocol of the published curves differs for {abbreviated(names)}: see Published scores."
+
+
+def _label(info: RunInfo, curve: PublishedCurve, kind: ScoreKind) -> str:
+    marks: list[str] = []
+    if curve.source.episodes != kind:
+        marks.append(curve.source.episodes)
+    if curve.sticky != info.env.sticky:
+        marks.append("sticky" if curve.sticky else "not sticky")
+    return f"{curve.name} ({', '.join(marks)})" if marks else curve.name
 
 
 def _differences(info: RunInfo, curve: PublishedCurve, kind: ScoreKind) -> Iterator[str]:

@@ -164,4 +164,6 @@ def _page(
 
 
 def _number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:,.2f}"
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:,.2f}"

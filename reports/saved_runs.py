@@ -74,7 +74,8 @@ def load_runs(
     for name in metrics:
         if name != SCORE and not any(name in run.plotted for run in runs):
             logged = sorted({each for run in runs for each in run.logged})
-            hint = f"Did you mean {near!r}? " if (near := closest(name, logged)) else ""
+            near = closest(name, logged)
+            hint = f"Did you mean {near!r}? " if near else ""
             raise InputError(f"--metric: no run has logged {name!r}. {hint}They have: {', '.join(logged) or 'nothing'}")
     return runs, warnings
 
@@ -89,9 +90,11 @@ def _run_folders(top: Path) -> Iterator[Path]:
     seen = set()
     for name, children, files in os.walk(top, followlinks=True):
         folder = Path(name)
-        if folder.resolve() in seen or "run.json" in files:
+        if "run.json" in files:
             children.clear()
-            yield from [folder] if "run.json" in files else []
+            yield folder
+        elif folder.resolve() in seen:
+            children.clear()
         else:
             children[:] = [child for child in children if not child.startswith(".")]
             yield from planned_folders(folder)
@@ -122,7 +125,8 @@ def _load(path: Path, kind: ScoreKind, names: Sequence[str], smooth: int | None)
     window = WINDOW if kind == "training" else 1
     curves = RunCurves(scored, metrics, window)
     curve = curves.of(SCORE)
-    plotted = {name: each for name in (SCORE, *names) if len((each := curves.of(name, smooth)).scores)}
+    smoothed = {name: curves.of(name, smooth) for name in (SCORE, *names)}
+    plotted = {name: each for name, each in smoothed.items() if len(each.scores)}
     episode_info = info_means(row.get("info", {}) for row in curves.last_rows)
     spent = {name: float(np.diff(seconds) @ [row.get(name, 0) for row in metrics]) for name in ACTIVITIES}
     agent_steps = int(max(status.get("agent_steps", 0), steps[-1], *curve.steps[-1:]))

@@ -88,7 +88,8 @@ def _suite(scale: Scale, bounds: dict[str, tuple[float, float]], variants: Varia
 
 
 def _having(variants: Variants, holds: Callable[[SavedRun], bool]) -> Variants:
-    return {name: kept for name, runs in variants.items() if (kept := list(filter(holds, runs)))}
+    kept = {name: list(filter(holds, runs)) for name, runs in variants.items()}
+    return {name: runs for name, runs in kept.items() if runs}
 
 
 def _scores(runs: Sequence[SavedRun], game: str) -> list[float]:

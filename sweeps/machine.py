@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from ..cluster.command import Command, Started
+from ..cluster.command import Command, RunProcess
 from ..cluster.cores import ENV_WORKER_BYTES
 from ..config.schema import Config
 from ..core.machine import usable_cpus, usable_memory
@@ -16,7 +16,7 @@ class ThisMachine:
     def __init__(self, configs: Sequence[Config], jobs: int | None) -> None:
         self.jobs = jobs or max(1, min(map(self._capacity, configs), default=1))
 
-    def start(self, command: Command, config: Config, running: Sequence[Started]) -> Started | None:
+    def start(self, command: Command, config: Config, running: Sequence[RunProcess]) -> RunProcess | None:
         """None if the run has to wait for another to end."""
         return command.start(os.environ)
 
@@ -38,5 +38,6 @@ def runs_that_fit(config: Config, cpus: int, memory: int) -> int:
         cores = cores + stepping if config.acts_while_learning else max(cores, stepping)
         needed += ENV_WORKER_BYTES * env_workers
         needed += _PROCESS_BYTES * (actors + 2 * bool(actors))
-        needed += _TRANSITION_BYTES * min(config.replay.capacity, config.steps) if config.algo.replay_spec else 0
+        if config.algo.replay_spec:
+            needed += _TRANSITION_BYTES * min(config.replay.capacity, config.steps)
     return min(cpus // cores, memory // needed)

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from ..cluster import jobs
-from ..cluster.command import Command, Started
+from ..cluster.command import Command, RunProcess
 from ..cluster.workers import gpu_fraction
 from ..config.schema import Config
 from ..core import user_code
@@ -33,7 +33,7 @@ class Cluster(ThisMachine):
         super().__init__(configs, at_once)
         self._per_gpu = math.ceil(min(self.jobs, run_count) / max(self._gpus, 1))
 
-    def start(self, command: Command, config: Config, running: Sequence[Started]) -> Started | None:
+    def start(self, command: Command, config: Config, running: Sequence[RunProcess]) -> RunProcess | None:
         lost_cpus = self._all_cpus - jobs.cpus()[1]
         if running and lost_cpus > 0 and (len(running) + 1) * _cpus_of(config) > self._free_cpus - lost_cpus:
             return None

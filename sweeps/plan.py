@@ -33,7 +33,7 @@ _QUOTED_OR_MARK = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|[][{},]""")
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedRun:
     folder: Path
     env: str
     config: Config | None  # None where the run cannot start
@@ -52,7 +52,7 @@ def plan(
     config_files: Sequence[Path],
     assignments: Mapping[str, Any],
     flags: Mapping[str, Any],
-) -> list[Planned]:
+) -> list[PlannedRun]:
     """The sweep's runs, ordered by seed, so that a sweep that is cut short has covered every combination."""
     env_names = [name for env in envs for name in suites().get(env.lower().replace("-", ""), [env])]
     seeds = _bounded(seeds)
@@ -72,7 +72,7 @@ def plan(
     load_model = functools.cache(Model.load)
 
     simulators: dict[str, Simulator | RunError] = {}
-    runs: dict[Path, Planned] = {}
+    runs: dict[Path, PlannedRun] = {}
     used: set[str] = set()
     for seed, env, preset, point in itertools.product(seeds, env_names, presets or [""], points):
         chosen = [*shared, point, *request.user_layers([], {}, {"preset": preset or None, "seed": seed})]
@@ -130,11 +130,11 @@ def _defaults(chosen: Sequence[Layer]) -> Layer:
     return Layer("the sweep", {"layout.actors": int(needs_ray), "layout.env_workers": 0, "learner.threads": 1})
 
 
-def _planned(env: str, simulator: Simulator | RunError, point: Layer, out: Path, chosen: list[Layer]) -> Planned:
+def _planned(env: str, simulator: Simulator | RunError, point: Layer, out: Path, chosen: list[Layer]) -> PlannedRun:
     if isinstance(simulator, RunError):
         given = layers.merged(chosen)
         name = _name(env, given.get("preset", ""), _labels(point, point.values), given["seed"])
-        return Planned(out / name, env, None, str(simulator))
+        return PlannedRun(out / name, env, None, str(simulator))
     new = request.new_config(simulator, env, chosen)
     sticky = [f"sticky={simulator.implied['env.sticky']}"] if simulator.implied.get("env.sticky") else []
     named = _labels(point, layers.to_values(new))  # so that 4e-4 and 0.0004 are one run
@@ -143,9 +143,9 @@ def _planned(env: str, simulator: Simulator | RunError, point: Layer, out: Path,
     try:
         stored = RunFolder(folder).stored_config()
     except InputError as damage:
-        return Planned(folder, env, None, str(damage))
+        return PlannedRun(folder, env, None, str(damage))
     config = request.continued_config(stored, folder, simulator, env, chosen) if stored else new
-    return Planned(folder, env, config, notes=tuple(_notes(folder, stored, config, new)) if stored else ())
+    return PlannedRun(folder, env, config, notes=tuple(_notes(folder, stored, config, new)) if stored else ())
 
 
 def _labels(point: Layer, values: Mapping[str, Any]) -> list[str]:

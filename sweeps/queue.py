@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import filelock
 
-from ..cluster.command import Command, NodeLost, Started
+from ..cluster.command import Command, NodeLost, RunProcess
 from ..config import layers
 from ..config.schema import Config
 from ..core import user_code
@@ -25,7 +25,7 @@ from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
 from .machine import ThisMachine
-from .plan import Planned
+from .plan import PlannedRun
 from .table import Row, SweepTable
 
 _MAX_LOST_NODES = 5  # for one run
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     problems: list[str]
 
 
-def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool, quiet: bool = False) -> Outcome:
+def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool, quiet: bool = False) -> Outcome:
     """Executes the runs that are not finished."""
     rows = {run.folder: _row(run) for run in runs}
     waiting = [run for run in runs if rows[run.folder].state == "waiting"]
@@ -68,13 +68,13 @@ def sweep(runs: Sequence[Planned], out: Path, jobs: int | None, dry_run: bool, q
 
 class _Queue:
     def __init__(
-        self, waiting: Sequence[Planned], rows: dict[Path, Row], machines: ThisMachine, table: SweepTable
+        self, waiting: Sequence[PlannedRun], rows: dict[Path, Row], machines: ThisMachine, table: SweepTable
     ) -> None:
         self.waiting = list(waiting)
         self._rows = rows
         self._machines = machines
         self._table = table
-        self.running: dict[int, tuple[Planned, Started]] = {}  # by slot
+        self.running: dict[int, tuple[PlannedRun, RunProcess]] = {}  # by slot
         self._lost_at: dict[Path, list[float]] = defaultdict(list)
 
     def start_more(self) -> None:
@@ -99,7 +99,8 @@ class _Queue:
                     continue
             except NodeLost:
                 self._lost(run)
-            self.running.pop(slot)[1].communicate()
+            del self.running[slot]
+            process.communicate()
         self._table.show()
         time.sleep(_TICK_SECONDS if self.running or self._lost_at else 0)
 
@@ -109,7 +110,7 @@ class _Queue:
         while self.running:
             self.poll()
 
-    def _lost(self, run: Planned) -> None:
+    def _lost(self, run: PlannedRun) -> None:
         row = self._rows[run.folder]
         times = self._lost_at[run.folder]
         times.append(time.monotonic())
@@ -121,14 +122,14 @@ class _Queue:
         row.state = "waiting"
         self.waiting.insert(0, run)
 
-    def _is_free(self, run: Planned) -> bool:
+    def _is_free(self, run: PlannedRun) -> bool:
         """A run whose node was lost may still be saving, and a network file system is slow to free its lock."""
         times = self._lost_at.get(run.folder)
         return not times or time.monotonic() - times[-1] > _LOCK_SECONDS or not RunFolder(run.folder).is_claimed
 
 
 @contextlib.contextmanager
-def _machines(runs: Sequence[Planned], jobs: int | None, out: Path) -> Iterator[ThisMachine]:
+def _machines(runs: Sequence[PlannedRun], jobs: int | None, out: Path) -> Iterator[ThisMachine]:
     configs = _distinct_demands(runs)
     if len(addresses := {config.layout.address for config in configs}) != 1 or addresses == {"local"}:
         yield ThisMachine(configs, jobs)
@@ -140,7 +141,7 @@ def _machines(runs: Sequence[Planned], jobs: int | None, out: Path) -> Iterator[
         yield Cluster(configs, jobs, out, len(runs))
 
 
-def _row(run: Planned) -> Row:
+def _row(run: PlannedRun) -> Row:
     if run.config is None:
         return Row(run.folder.name, "failed", 0, problem=run.problem)
     status = read_status(run.folder)
@@ -162,7 +163,7 @@ def _row(run: Planned) -> Row:
     return row
 
 
-def _other_initial_weights(run: Planned) -> str | None:
+def _other_initial_weights(run: PlannedRun) -> str | None:
     """Why a run that has yet to start would not start from the weights that the sweep began with."""
     if not (run.config and run.config.init_from and run.initial_weights) or RunFolder(run.folder).checkpoints().paths():
         return None
@@ -175,7 +176,7 @@ def _other_initial_weights(run: Planned) -> str | None:
     return None
 
 
-def _update(row: Row, run: Planned, exit_status: int | None) -> bool:
+def _update(row: Row, run: PlannedRun, exit_status: int | None) -> bool:
     """Refreshes the run's row from its status file. True once the run has ended."""
     status = read_status(run.folder)
     row.steps = status.get("agent_steps", 0)
@@ -185,32 +186,31 @@ def _update(row: Row, run: Planned, exit_status: int | None) -> bool:
     if row.state == "failed":
         last_lines = _log(run).read_text(errors="replace").splitlines()[-1:]
         cause = " ".join((status.get("error") or "").split()) or "".join(last_lines)
-        cause = f"killed by signal {-exit_status}" if exit_status and exit_status < 0 else cause
+        if exit_status and exit_status < 0:
+            cause = f"killed by signal {-exit_status}"
         row.problem = f"{cause.removeprefix('joyride: ')} (see {_log(run)})"
     return exit_status is not None
 
 
-def _log(run: Planned) -> Path:
+def _log(run: PlannedRun) -> Path:
     return run.folder.parent / "logs" / f"{run.folder.name}.log"
 
 
-def _command(run: Planned, slot: int) -> Command:
+def _command(run: PlannedRun, slot: int) -> Command:
     """With the planned config, even if the user's config file has changed since."""
     assert run.config is not None
     config_file = _log(run).with_suffix(".toml")
     port = run.config.layout.metrics_port
     config_file.write_text(layers.to_toml(run.config), "utf-8")
-    options = [
-        f"--config={config_file}",
-        f"--run-dir={run.folder}",
-        *([f"--metrics-port={port + slot}"] if port else []),
-    ]
+    options = [f"--config={config_file}", f"--run-dir={run.folder}"]
+    if port:
+        options.append(f"--metrics-port={port + slot}")
     # The caller's script may define the environment or the loss, and lie outside the working folder.
     folders = user_code.folders_of(run.config.import_paths)
     return Command(run.env, options, _log(run).absolute(), Path.cwd(), folders, run.code)
 
 
-def _distinct_demands(runs: Sequence[Planned]) -> list[Config]:
+def _distinct_demands(runs: Sequence[PlannedRun]) -> list[Config]:
     """One config for each distinct demand on the machine."""
     configs = [run.config for run in runs if run.config]
     demand = operator.attrgetter("layout", "learner", "replay", "steps", "acts_while_learning")
@@ -218,7 +218,7 @@ def _distinct_demands(runs: Sequence[Planned]) -> list[Config]:
 
 
 @contextlib.contextmanager
-def _claimed(out: Path, runs: Sequence[Planned]) -> Iterator[None]:
+def _claimed(out: Path, runs: Sequence[PlannedRun]) -> Iterator[None]:
     """Locks the folder and records the planned runs, so that a report can tell which are missing."""
     if RunFolder(out).holds_run:
         raise InputError(f"{out} is a run folder; choose another --out")
