@@ -187,11 +187,10 @@ def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's
     """List the presets."""
     from ..config import presets
 
-    if name is not None:
+    if name is None:
+        print(presets.overview())
+    else:
         print_document(presets.preset_text(name))
-        return
-    for preset, text in presets.presets().items():
-        print(f"{preset:<19}{text.splitlines()[0].removeprefix('# ')}")
 
 
 @app.command()

@@ -12,6 +12,12 @@ from .keys import is_hyperparameter
 from .layers import Layer
 from .schema import Config
 
+# The folders of algorithms/presets/.
+_GROUPS = {
+    "start_here": "Start here",
+    "published": "Published algorithms",
+    "replicas": "Replicas of other code bases",
+}
 # Presets are written for Atari. These replace what would be wrong elsewhere.
 _ADAPTATIONS: dict[str, dict[str, object]] = {
     "image": {"env.clip_rewards": False},
@@ -44,8 +50,25 @@ _MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
 
 def presets() -> dict[str, str]:
     """Each preset's TOML text, whose first line is a comment that describes it."""
-    files = sorted((resources.files("joyride.algorithms") / "presets").iterdir(), key=lambda file: file.name[:-5])
-    return {file.name.removesuffix(".toml"): file.read_text("utf-8") for file in files if file.name.endswith(".toml")}
+    return {name: text for folder in _GROUPS for name, text in _presets_in(folder).items()}
+
+
+def overview() -> str:
+    """The presets' names and descriptions, by group."""
+    paragraphs = []
+    for folder, title in _GROUPS.items():
+        lines = [title]
+        for name, text in _presets_in(folder).items():
+            description = text.splitlines()[0].removeprefix("# ")
+            lines.append(f"  {name:<19}{description}")
+        paragraphs.append("\n".join(lines))
+    return "\n\n".join(paragraphs)
+
+
+def _presets_in(folder: str) -> dict[str, str]:
+    files = (resources.files("joyride.algorithms") / "presets" / folder).iterdir()
+    texts = {file.name.removesuffix(".toml"): file.read_text("utf-8") for file in files if file.name.endswith(".toml")}
+    return dict(sorted(texts.items()))
 
 
 def preset_text(name: str) -> str:

@@ -101,9 +101,11 @@ def test_dry_run_prints_a_config_that_is_accepted_back(launcher, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
-def test_presets_are_listed(launcher):
-    names = [line.split()[0] for line in launcher.run("presets").stdout.splitlines()]
-    assert {"ppo", "a2c", "ppo-fast", "dqn", "dqn-fast", "rainbow"} <= set(names)
+def test_presets_are_listed_by_group(launcher):
+    start, published, replicas = launcher.run("presets").stdout.split("\n\n")
+    assert start.startswith("Start here\n  dqn-fast ")
+    assert published.startswith("Published algorithms\n  a2c ")
+    assert replicas.startswith("Replicas of other code bases\n  a2c-rlpyt ")
 
 
 def test_doctor_names_each_problem_with_its_fix(launcher, tmp_path):

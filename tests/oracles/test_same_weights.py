@@ -1,13 +1,10 @@
-import subprocess
-
+from joyride.config.presets import presets
 from tests.oracles import same_weights
 from tests.oracles.same_weights_cases import CASES, variant
 
 
 def test_every_preset_has_a_case():
-    listing = subprocess.run(["joyride", "presets"], check=True, capture_output=True, text=True).stdout
-    presets = {line.split()[0] for line in listing.splitlines()}
-    assert presets == {case["preset"] for name, case in CASES.items() if name.startswith("preset-")}
+    assert presets().keys() == {case["preset"] for name, case in CASES.items() if name.startswith("preset-")}
 
 
 def test_differences_and_cases_that_cannot_run_are_reported(tmp_path, capsys):
