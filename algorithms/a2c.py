@@ -67,11 +67,20 @@ class A2C(ActorCriticAlgorithm):
     def vtrace_targets(self, network: ActorCritic, rollout: RolloutBatch, output: Output) -> tuple[Array, Array]:
         """Returns and advantages, from the learner's values and probabilities."""
         actions = rollout.tensors({"actions": rollout.actions})["actions"]
-        log_probs, values = rollout.arrays(output[0].log_prob(actions), output[1])
+        log_probs, values = rollout.arrays(output.policy.log_prob(actions), output.values)
         ratios = np.exp(np.minimum(log_probs - rollout.extras["log_probs"], _MAX_LOG_RATIO))
         next_values = rollout.next_values(values, network.values)
-        steps = values, rollout.rewards, rollout.discounts, next_values, rollout.episode_over
-        return vtrace(*steps, ratios, self.gae_lambda, self.vtrace_rho, self.vtrace_c)
+        return vtrace(
+            values,
+            rollout.rewards,
+            rollout.discounts,
+            next_values,
+            rollout.episode_over,
+            ratios,
+            self.gae_lambda,
+            self.vtrace_rho,
+            self.vtrace_c,
+        )
 
     def learner(self, network: ActorCritic, context: LearnerContext) -> Update:
         objective = Objective(self, self.loss, network, context)
@@ -79,15 +88,15 @@ class A2C(ActorCriticAlgorithm):
         def update(rollout: RolloutBatch, at: Progress) -> None:
             observation = rollout.observations()
             if self.vtrace:
-                preview = objective.preview(observation)
-                returns, advantages = self.vtrace_targets(network, rollout, preview)
+                output = objective.acting_output(observation)
+                returns, advantages = self.vtrace_targets(network, rollout, output)
             else:
-                preview = None
+                output = None
                 returns, advantages = self.gae_targets(network, rollout)
             context.log(explained_variance=explained_variance(rollout.extras["values"], returns))
 
             batch = rollout.tensors(Minibatch.columns(rollout, advantages, returns), self.standardized_columns)
-            objective.step([at.value(self.entropy_weight)], observation, batch, at, preview)
+            objective.step([at.value(self.entropy_weight)], observation, batch, at, output)
 
         return update
 

@@ -17,7 +17,7 @@ from ..networks.actor_critic import ActorCritic
 from ..networks.distributions import Distribution
 from ..networks.observations import packed
 from ..networks.torch_state import eval_mode, has_training_mode
-from .custom_loss import CustomLoss, PolicyBatch
+from .custom_loss import CustomLoss, PolicyBatch, output_and_features
 from .policy_losses import drac_regularizer
 
 
@@ -35,8 +35,13 @@ class Minibatch(NamedTuple):
         return {"actions": rollout.actions, **rollout.extras, "advantages": advantages, "returns": returns}
 
 
-Output: TypeAlias = tuple[Distribution, Tensor]
-Loss: TypeAlias = Callable[..., Tensors]  # of its schedules' values, an `Output` and a `Minibatch`
+class Output(NamedTuple):
+    policy: Distribution
+    values: Tensor
+    features: Tensor | None = None  # the encoder's, for a custom loss
+
+
+Loss: TypeAlias = Callable[..., Tensors]  # of its schedules' values, the policy, the values and a `Minibatch`
 
 
 class ActorCriticAlgorithm(Algorithm):
@@ -54,8 +59,17 @@ class ActorCriticAlgorithm(Algorithm):
     """Discrete actions are uniformly random for this many first steps of each environment."""
 
     def options(self) -> set[str]:
-        options = {"algo.custom_loss", "net.shared", "net.stream_hidden", "drq.enabled", "drq.mode", "eval.greedy"}
-        return options | {"env.action_mask", "env.action_heads", "net.recurrent"}
+        return {
+            "algo.custom_loss",
+            "drq.enabled",
+            "drq.mode",
+            "env.action_heads",
+            "env.action_mask",
+            "eval.greedy",
+            "net.recurrent",
+            "net.shared",
+            "net.stream_hidden",
+        }
 
     @property
     def standardized_columns(self) -> list[str]:
@@ -66,16 +80,19 @@ class Objective:
     """Takes steps on an algorithm's loss, replaced by `algo.custom_loss` and extended by DrQ where those are set."""
 
     def __init__(self, algo: Algorithm, loss: Loss, network: ActorCritic, context: LearnerContext) -> None:
-        self._loss, self._network, self._context = context.compiled(loss), network, context
-        self._custom = CustomLoss(algo, network, context) if algo.custom_loss else None
-        self._acts_otherwise = has_training_mode(network)
+        self._loss = context.compiled(loss)
+        self._network = network
+        self._context = context
+        self._custom_loss = CustomLoss(algo, network, context) if algo.custom_loss else None
+        self._has_training_mode = has_training_mode(network)  # as with dropout, which actors have off
 
-    def preview(self, observation: Observation) -> Output:
+    def acting_output(self, observation: Observation) -> Output:
         """What an actor would get from the network now. Given to `step`, it saves a pass where it can."""
-        if self._acts_otherwise:
-            return self._acting_output(observation)
+        if self._has_training_mode:
+            with torch.no_grad(), eval_mode(self._network):
+                return self._output(observation)
         with torch.set_grad_enabled(not self._context.uses_graphs):
-            return self._network(observation)  # type: ignore[no-any-return]
+            return self._output(observation)
 
     def step(
         self,
@@ -83,13 +100,13 @@ class Objective:
         observation: Observation,
         columns: Mapping[str, Tensor],
         at: Progress,
-        preview: Output | None = None,
+        acting_output: Output | None = None,
     ) -> None:
         context = self._context
         shifted = context.augmented([observation])[0] if context.drq.enabled else None
-        steps = at.agent_steps if self._custom else 0  # each new whole number would need a new graph
-        output = None if context.uses_graphs or self._acts_otherwise else preview
-        context.step(self._terms, schedules, observation, shifted, Minibatch(**columns), output, steps)
+        agent_steps = at.agent_steps if self._custom_loss else 0  # each new whole number would need a new graph
+        output = None if context.uses_graphs or self._has_training_mode else acting_output
+        context.step(self._terms, schedules, observation, shifted, Minibatch(**columns), output, agent_steps)
 
     def _terms(
         self,
@@ -98,40 +115,49 @@ class Objective:
         shifted: Observation | None,
         minibatch: Minibatch,
         output: Output | None,
-        steps: int,
+        agent_steps: int,
     ) -> Tensors:
         def terms_of(output: Output, minibatch: Minibatch) -> Tensors:
-            default = functools.partial(self._loss, *schedules, *output, minibatch)
-            if self._custom is None:
+            policy, values, features = output
+            default = functools.partial(self._loss, *schedules, policy, values, minibatch)
+            if self._custom_loss is None:
                 return default()
-            features = self._custom.latest_features()
-            batch = PolicyBatch(self._network, packed(observation), *output, *minibatch, steps, default, features)
-            return {name: term.mean() for name, term in self._custom(batch).items()}
+            assert features is not None
+            observations = packed(observation)
+            batch = PolicyBatch(self._network, observations, policy, values, *minibatch, agent_steps, default, features)
+            return self._custom_loss.policy_terms(batch)
 
-        output, recorded = (output, minibatch) if output else self._training_pass(observation, minibatch)
-        terms, drq = terms_of(output, recorded), self._context.drq
+        adjusted = minibatch
+        if output is None:
+            output, adjusted = self._training_pass(observation, minibatch)
+        terms = terms_of(output, adjusted)
         if shifted is None:
             return terms
-        augmented, recorded = self._training_pass(shifted, minibatch)
+
+        drq = self._context.drq
+        augmented, adjusted = self._training_pass(shifted, minibatch)
         if drq.mode == "drac":
-            regularizer = drac_regularizer(*output, *augmented)
+            regularizer = drac_regularizer(output.policy, output.values, augmented.policy, augmented.values)
             return terms | {"loss": terms["loss"] + drq.drac_weight * regularizer, "drac_loss": regularizer}
-        augmented_loss = terms_of(augmented, recorded)["loss"]
+        augmented_loss = terms_of(augmented, adjusted)["loss"]
         return terms | {"loss": (terms["loss"] + augmented_loss) / 2, "augmented_loss": augmented_loss}
 
     def _training_pass(self, observation: Observation, minibatch: Minibatch) -> tuple[Output, Minibatch]:
         """The actors' records move by as much as dropout moves this pass, so that a ratio measures only learning."""
-        if not self._acts_otherwise:
-            return self._network(observation), minibatch
-        acting_policy, acting_values = self._acting_output(observation)
-        policy, values = self._network(observation)
-        log_prob_shift = policy.log_prob(minibatch.actions).detach() - acting_policy.log_prob(minibatch.actions)
-        value_shift = values.detach() - acting_values
-        moved = minibatch._replace(
+        if not self._has_training_mode:
+            return self._output(observation), minibatch
+        acting = self.acting_output(observation)
+        output = self._output(observation)
+        log_probs = output.policy.log_prob(minibatch.actions).detach()
+        log_prob_shift = log_probs - acting.policy.log_prob(minibatch.actions)
+        value_shift = output.values.detach() - acting.values
+        adjusted = minibatch._replace(
             log_probs=minibatch.log_probs + log_prob_shift, values=minibatch.values + value_shift
         )
-        return (policy, values), moved
+        return output, adjusted
 
-    def _acting_output(self, observation: Observation) -> Output:
-        with torch.no_grad(), eval_mode(self._network):
-            return self._network(observation)  # type: ignore[no-any-return]
+    def _output(self, observation: Observation) -> Output:
+        if self._custom_loss is None:
+            return Output(*self._network(observation))
+        (policy, values), features = output_and_features(self._network, observation)
+        return Output(policy, values, features)

@@ -1,8 +1,9 @@
 """What a user's loss is given, and what it has to return. docs/extending.md describes both."""
 
 import copy
+import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..core.protocols import LearnerContext, Observation, Tensors, TransitionBat
 from ..networks.distributions import Distribution
 from ..networks.observations import named_parts, packed
 from ..networks.torso import Torso
-from .value_losses import masked_output
+from .value_losses import masked_output, mean_terms
 
 _LOGGED_BY_ACTOR_CRITICS = {"explained_variance", "augmented_loss", "drac_loss"}
 
@@ -40,30 +41,6 @@ class PolicyBatch:
     features: Tensor  # the encoder's output [B, feature_size], from the pass that gave `policy`
 
 
-class SharedPass:
-    """One pass of the network that gives both its output and its features, whichever is asked for first."""
-
-    def __init__(self, network: Torso, observation: Observation, latest_features: Callable[[], Tensor]) -> None:
-        self.network, self.observation, self._latest_features = network, observation, latest_features
-        self._features: Tensor | None = None
-        self._unclaimed: list[Tensor] = []  # the output of a pass that was made for its features
-
-    def output(self) -> Tensor:
-        if self._unclaimed and torch.is_grad_enabled():
-            return self._unclaimed.pop()
-        output: Tensor = self.network(self.observation)
-        if torch.is_grad_enabled():
-            self._features = self._latest_features()
-        return output
-
-    def features(self) -> Tensor:
-        if self._features is None:
-            with torch.enable_grad():
-                self._unclaimed.append(self.output())
-        assert self._features is not None
-        return self._features if torch.is_grad_enabled() else self._features.detach()
-
-
 @dataclass(frozen=True)
 class QBatch:
     """A batch of n-step transitions. Tensors are [B], but for the observations."""
@@ -84,35 +61,32 @@ class QBatch:
         """The online encoder's output for the observations, [B, feature_size]."""
         return self._features()
 
-    @staticmethod
-    def of(
-        batch: TransitionBatch,
-        shared: SharedPass,
-        target: Torso,
-        after: Observation,
-        agent_steps: int,
-        default: Callable[[], Tensors],
-    ) -> "QBatch":
-        """Under DrQ, the online network shifts its input as in `shared`, and the target network as `after` is."""
-        network, before, own = shared.network, shared.observation, packed(shared.observation)
 
-        def online(observations: Tensor) -> Any:
-            if observations is own:
-                return masked_output(lambda _: shared.output(), before)
-            return masked_output(network, {**before, **named_parts(observations, network.spaces)})
+class _SharedPass:
+    """One pass of the network that gives both its output and its features, whichever is asked for first."""
 
-        return QBatch(
-            online,
-            lambda observations: masked_output(target, {**after, **named_parts(observations, target.spaces)}),
-            own,
-            batch.actions,
-            batch.returns,
-            batch.discounts,
-            packed(after),
-            agent_steps,
-            default,
-            shared.features,
-        )
+    def __init__(self, network: Torso, observation: Observation) -> None:
+        self._network = network
+        self._observation = observation
+        self._features: Tensor | None = None
+        self._unused_outputs: list[Tensor] = []  # of a pass that was made for its features
+
+    def output(self) -> Tensor:
+        output: Tensor
+        if not torch.is_grad_enabled():
+            output = self._network(self._observation)
+        elif self._unused_outputs:
+            output = self._unused_outputs.pop()
+        else:
+            output, self._features = output_and_features(self._network, self._observation)
+        return output
+
+    def features(self) -> Tensor:
+        if self._features is None:
+            with torch.enable_grad():
+                self._unused_outputs.append(self.output())
+        assert self._features is not None
+        return self._features if torch.is_grad_enabled() else self._features.detach()
 
 
 class CustomLoss:
@@ -120,28 +94,85 @@ class CustomLoss:
 
     def __init__(self, algo: Algorithm, network: Torso, context: LearnerContext) -> None:
         assert algo.custom_loss is not None
-        self._path, code = algo.custom_loss, user_code.find(algo.custom_loss)
+        self._path = algo.custom_loss
+        self._network = network
+        code = user_code.find(self._path)
         if isinstance(code, type) and issubclass(code, nn.Module):
-            offered = {"feature_size": network.feature_size, "spaces": network.spaces}
-            asked = {name: value for name, value in offered.items() if name in inspect.signature(code).parameters}
+            available = {"feature_size": network.feature_size, "spaces": network.spaces}
+            asked = {name: value for name, value in available.items() if name in inspect.signature(code).parameters}
             make = with_keywords(code, asked | algo.loss_kwargs, "algo.loss_kwargs")
             with user_code.wrap_errors(f"making the loss {self._path}"):
                 self._function: Callable[..., Any] = self._kept(make(), context)
         else:
-            # A module is copied, so that one run does not train the next one's.
-            code = self._kept(copy.deepcopy(code), context) if isinstance(code, nn.Module) else code
+            if isinstance(code, nn.Module):  # copied, so that one run does not train the next one's
+                code = self._kept(copy.deepcopy(code), context)
             self._function = with_keywords(code, algo.loss_kwargs, "algo.loss_kwargs")
-        # Not on the encoder, whose output may lack a vector, and which a hook would keep from the CPU kernels.
-        # A lambda, since a deep copy of the network would copy a bound method's object.
-        network.hidden.register_forward_pre_hook(lambda _, inputs: self._note_features(*inputs))
 
-    def latest_features(self) -> Tensor:
-        """The encoder's output in the network's latest pass with gradients."""
-        return self._features.float()
+    def policy_terms(self, batch: PolicyBatch) -> Tensors:
+        terms = self._terms(batch)
+        if taken := terms.keys() & _LOGGED_BY_ACTOR_CRITICS:
+            raise InputError(f"{self._path} names a term {min(taken)!r}, which is a built-in metric; rename it")
+        return {name: term.mean() for name, term in terms.items()}
 
-    def _note_features(self, features: Tensor) -> None:
-        if torch.is_grad_enabled():
-            self._features = features
+    def q_terms(
+        self,
+        default_terms: Callable[..., Tensors],  # `QLearning.terms`, with its networks bound
+        target: Torso,
+        batch: TransitionBatch,
+        observations: Sequence[Observation],
+        next_observations: Sequence[Observation],
+        agent_steps: int,
+    ) -> Tensors:
+        """The mean over DrQ's shifted copies, with one value for each transition."""
+        each = []
+        for observation, next_observation in zip(observations, next_observations, strict=True):
+            shared = _SharedPass(self._network, observation)
+            default = functools.partial(default_terms, batch, [observation], next_observations, predict=shared.output)
+            packed_observation = packed(observation)
+            q_batch = QBatch(
+                online=self._online(observation, packed_observation, shared),
+                target=functools.partial(_shifted_output, target, next_observation),
+                observations=packed_observation,
+                actions=batch.actions,
+                returns=batch.returns,
+                discounts=batch.discounts,
+                next_observations=packed(next_observation),
+                agent_steps=agent_steps,
+                default_loss=default,
+                _features=shared.features,
+            )
+            terms = self._terms(q_batch)
+            self._require_one_per_transition(terms, batch)
+            each.append(terms)
+        return mean_terms(each)
+
+    def _online(self, observation: Observation, own: Tensor, shared: _SharedPass) -> Callable[[Tensor], Tensor]:
+        """`QBatch.online`. Asked about the batch's own observations, it takes the shared pass."""
+
+        def online(observations: Tensor) -> Tensor:
+            if observations is own:
+                return masked_output(lambda _: shared.output(), observation)
+            return _shifted_output(self._network, observation, observations)
+
+        return online
+
+    def _terms(self, batch: PolicyBatch | QBatch) -> Tensors:
+        with user_code.wrap_errors(f"the loss {self._path}"):
+            result = self._function(batch)
+        terms = dict(result) if isinstance(result, Mapping) else {"loss": result}
+        if "loss" not in terms or not all(isinstance(term, Tensor) for term in terms.values()):
+            raise InputError(f"{self._path} should return a tensor, or a dict of tensors with one named 'loss'")
+        if not terms["loss"].requires_grad:
+            raise InputError(f"the loss that {self._path} returns does not depend on the network's parameters")
+        return {name: term.float() for name, term in terms.items()}
+
+    def _require_one_per_transition(self, terms: Tensors, batch: TransitionBatch) -> None:
+        for name in ("loss", "td_error"):
+            if name in terms and terms[name].shape != batch.actions.shape:
+                raise InputError(
+                    f"{self._path} gave {name!r} the shape {tuple(terms[name].shape)}; "
+                    "weights and priorities need one value for each transition"
+                )
 
     def _kept(self, module: nn.Module, context: LearnerContext) -> nn.Module:
         if any(map(nn.parameter.is_lazy, module.parameters())):
@@ -151,20 +182,14 @@ class CustomLoss:
             )
         return context.keep("custom_loss", module)
 
-    def __call__(self, batch: PolicyBatch | QBatch) -> Tensors:
-        with user_code.wrap_errors(f"the loss {self._path}"):
-            result = self._function(batch)
-        terms = dict(result) if isinstance(result, Mapping) else {"loss": result}
-        if "loss" not in terms or not all(isinstance(term, Tensor) for term in terms.values()):
-            raise InputError(f"{self._path} should return a tensor, or a dict of tensors with one named 'loss'")
-        if not terms["loss"].requires_grad:
-            raise InputError(f"the loss that {self._path} returns does not depend on the network's parameters")
-        if isinstance(batch, PolicyBatch) and (taken := terms.keys() & _LOGGED_BY_ACTOR_CRITICS):
-            raise InputError(f"{self._path} names a term {min(taken)!r}, which is a built-in metric; rename it")
-        for name in ("loss", "td_error") if isinstance(batch, QBatch) else ():
-            if name in terms and terms[name].shape != batch.actions.shape:
-                raise InputError(
-                    f"{self._path} gave {name!r} the shape {tuple(terms[name].shape)}; "
-                    "weights and priorities need one value for each transition"
-                )
-        return {name: term.float() for name, term in terms.items()}
+
+def output_and_features(network: Torso, observation: Observation) -> tuple[Any, Tensor]:
+    """The network's output, and the encoder's in the same pass."""
+    with network.recording_features() as features:
+        output = network(observation)
+    return output, features[-1].float()
+
+
+def _shifted_output(network: Torso, like: Observation, observations: Tensor) -> Tensor:
+    """The output for packed observations, which DrQ shifts as it does `like`."""
+    return masked_output(network, {**like, **named_parts(observations, network.spaces)})

@@ -1,7 +1,9 @@
 """The two usual policies: sampling from a distribution, and ε-greedy."""
 
 import functools
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,25 +19,30 @@ from ..core.protocols import (
     Tensors,
     TimeStep,
 )
+from ..core.schedules import Schedule, constant
 from ..core.spaces import Array, random_allowed
 from ..networks.actor_critic import ActorCritic
 from ..networks.distributions import categorical, from_outputs
 from ..networks.observations import masked
 from ..networks.torso import Torso
 
+_SCORED_SHARE = 0.25  # with per-actor ε, the other environments explore too much to show what was learned
+
 
 class Sampling(SplitPolicy):
     """Samples from an actor-critic's policy. Its extras are `log_probs` and `values`."""
 
     def __init__(self, network: ActorCritic, context: PolicyContext, random_env_steps: int = 0) -> None:
-        self._network, self._context, self._torso = network, context, _recurrent(network)
+        self._network = network
+        self._context = context
+        self._torso = _recurrent_torso(network)
         self._random_steps = 0 if context.evaluation else random_env_steps * context.env_count
 
     def initial_state(self, batch_size: int) -> Tensors:
         return self._torso.initial_state(batch_size) if self._torso else {}
 
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
-        observation, state = _remembering(self._torso, step, state)
+        observation, state = _unrolled(self._torso, step, state)
         policy, values = self._network(observation)
         return {"action": policy.mode(), **policy.outputs(), "value": values}, state
 
@@ -67,13 +74,16 @@ class EpsilonGreedy(SplitPolicy):
         context: PolicyContext,
         torso: nn.Module | None = None,
     ) -> None:
-        self._q_values, self._epsilon, self.context, self._torso = q_values, epsilon, context, _recurrent(torso)
+        self._q_values = q_values
+        self._epsilon = epsilon
+        self.context = context
+        self._torso = _recurrent_torso(torso)
 
     def initial_state(self, batch_size: int) -> Tensors:
         return self._torso.initial_state(batch_size) if self._torso else {}
 
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
-        observation, state = _remembering(self._torso, step, state)
+        observation, state = _unrolled(self._torso, step, state)
         q_values = masked(self._q_values(observation), step.observation)
         return {"action": q_values.argmax(1), "q_values": q_values}, state
 
@@ -93,7 +103,8 @@ class EpsilonGreedy(SplitPolicy):
 
     def explore(self, step: TimeStep, at: Progress) -> tuple[Array, Array]:
         """Whether each environment explores, and its action if so."""
-        context, count = self.context, len(self.context.envs)
+        context = self.context
+        count = len(context.envs)
         epsilon = context.evaluation.epsilon if context.evaluation else self._epsilon(at)
         explores = context.rng.random(count) < epsilon
         if context.spaces.masked:
@@ -101,13 +112,14 @@ class EpsilonGreedy(SplitPolicy):
         return explores, context.rng.integers(context.spaces.action_count, size=count)
 
 
-def _recurrent(network: nn.Module | None) -> Torso | None:
+def _recurrent_torso(network: nn.Module | None) -> Torso | None:
     """The recurrent torso that a network is, or holds."""
-    modules = () if network is None else network.modules()
-    return next((module for module in modules if isinstance(module, Torso) and module.is_recurrent), None)
+    if network is None:
+        return None
+    return next((module for module in network.modules() if isinstance(module, Torso) and module.is_recurrent), None)
 
 
-def _remembering(torso: Torso | None, step: TimeStep, state: Tensors) -> tuple[Observation, Tensors]:
+def _unrolled(torso: Torso | None, step: TimeStep, state: Tensors) -> tuple[Observation, Tensors]:
     """What to give the network, and the next state."""
     if torso is None:
         return step.observation, state
@@ -115,6 +127,22 @@ def _remembering(torso: Torso | None, step: TimeStep, state: Tensors) -> tuple[O
     return observation, state | changed
 
 
+def default_epsilon(settings: dict[str, Any]) -> Schedule:
+    """From the algorithm's settings that are declared before `epsilon`."""
+    if settings.get("per_actor_epsilon"):
+        return constant(0.4)
+    if settings.get("noisy"):
+        return constant(0.0)
+    return Schedule(start=1.0, end=0.01, over_steps=1_000_000)
+
+
 def per_actor_epsilons(epsilon: float, alpha: float, envs: range, env_count: int) -> Array:
     """Environment i of N explores with ε^(1 + α i / (N - 1)) (Horgan et al. 2018). α = 0 gives all the same ε."""
     return np.asarray(epsilon ** (1 + alpha * (np.array(envs) / max(env_count - 1, 1))))
+
+
+def least_exploring_envs(alpha: float, env_count: int) -> range:
+    """The environments with the lowest `per_actor_epsilons`, or all where they explore alike."""
+    if not alpha:
+        return range(env_count)
+    return range(env_count - math.ceil(env_count * _SCORED_SHARE), env_count)

@@ -10,7 +10,9 @@ def clipped_surrogate(log_ratio: Tensor, advantages: Tensor, clip: float) -> tup
     """-min(r A, clip(r, 1 ± clip) A) for the probability ratio r (Schulman et al. 2017), and the share of clipped r."""
     ratio = log_ratio.exp()
     clipped = ratio.clamp(1 - clip, 1 + clip)
-    return -torch.minimum(ratio * advantages, clipped * advantages).mean(), (ratio != clipped).float().mean()
+    loss = -torch.minimum(ratio * advantages, clipped * advantages).mean()
+    clip_fraction = (ratio != clipped).float().mean()
+    return loss, clip_fraction
 
 
 def value_loss(values: Tensor, returns: Tensor) -> Tensor:
@@ -32,4 +34,5 @@ def approximate_kl(log_ratio: Tensor) -> Tensor:
 
 def drac_regularizer(policy: Distribution, values: Tensor, augmented: Distribution, augmented_values: Tensor) -> Tensor:
     """KL(π(s) ‖ π(f(s))) + (V(s) - V(f(s)))², for an augmentation f (Raileanu et al. 2021). Only f(s)'s side moves."""
-    return augmented.kl_from(policy).mean() + (augmented_values - values.detach()).square().mean()  # type: ignore[arg-type]
+    kl = augmented.kl_from(policy).mean()  # type: ignore[arg-type]
+    return kl + value_loss(augmented_values, values.detach())

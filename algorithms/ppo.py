@@ -78,13 +78,13 @@ class PPO(ActorCriticAlgorithm):
             columns = Minibatch.columns(rollout, advantages, returns)
             minibatches = rollout.minibatches(columns, self.epochs, self.minibatch_size, self.standardized_columns)
             for index, (observation, minibatch) in enumerate(minibatches):
-                preview = None
+                output = None
                 # The first update is always made, or a round from a stale policy would teach nothing.
                 if self.target_kl and index:
-                    policy, _ = preview = objective.preview(observation)
-                    kl = approximate_kl(policy.log_prob(minibatch["actions"]) - minibatch["log_probs"])
+                    output = objective.acting_output(observation)
+                    kl = approximate_kl(output.policy.log_prob(minibatch["actions"]) - minibatch["log_probs"])
                     if context.mean(kl) > _KL_MARGIN * self.target_kl:
                         break
-                objective.step(schedules, observation, minibatch, at, preview)
+                objective.step(schedules, observation, minibatch, at, output)
 
         return update

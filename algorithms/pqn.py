@@ -45,7 +45,7 @@ class QNetwork(Torso):
         return self.action_head(super().forward(observation))  # type: ignore[no-any-return]
 
 
-class ValueRecording(EpsilonGreedy):
+class EpsilonGreedyWithValues(EpsilonGreedy):
     """Records each step's highest Q-value as `values`, so that the targets need no second forward pass."""
 
     def draw(self, step: TimeStep, at: Progress) -> Draws:
@@ -78,8 +78,8 @@ class PQN(Algorithm):
     def network(self, net: NetConfig, spaces: Spaces) -> QNetwork:
         return QNetwork(net, spaces)
 
-    def policy(self, network: QNetwork, context: PolicyContext) -> ValueRecording:
-        return ValueRecording(network, self.epsilon_at, context, network)
+    def policy(self, network: QNetwork, context: PolicyContext) -> EpsilonGreedyWithValues:
+        return EpsilonGreedyWithValues(network, self.epsilon_at, context, network)
 
     def epsilon_at(self, at: Progress) -> float:
         return self.epsilon.at(at.agent_steps, max(1, round(self.exploration_fraction * at.budget)))
@@ -92,10 +92,13 @@ class PQN(Algorithm):
     def learner(self, network: QNetwork, context: LearnerContext) -> Update:
         loss = context.compiled(self.loss)
 
+        def highest_q_value(observation: Observation) -> Tensor:
+            return masked(network(observation), observation).amax(1)
+
         def update(rollout: RolloutBatch, at: Progress) -> None:
             # The targets are computed once a round, and an exploratory action does not cut the trace.
             values = rollout.extras["values"]
-            next_values = rollout.next_values(values, lambda after: masked(network(after), after).amax(1))
+            next_values = rollout.next_values(values, highest_q_value)
             returns = lambda_returns(
                 rollout.rewards, rollout.discounts, next_values, rollout.episode_over, self.q_lambda
             )

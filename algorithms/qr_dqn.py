@@ -1,30 +1,44 @@
 """QR-DQN (Dabney et al. 2018): DQN that learns evenly spaced quantiles of the return."""
 
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
 from pydantic import Field
 from torch import Tensor
 
 from ..core.fields import NonNegative, PositiveCount
-from ..core.protocols import Observation, Tensors
+from ..core.protocols import Tensors
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
-from .transition_q import ActionValueNetwork, TransitionQLearning
+from .dqn import Head, QLearning, QNetwork
 from .value_losses import midpoints, quantile_loss
 
 QuantileCount: TypeAlias = Annotated[PositiveCount, Field(le=1024)]
 
 
-class QuantileNetwork(ActionValueNetwork):
-    def forward(self, observation: Observation | Tensor) -> Tensor:
-        """Quantiles of the return, [B, actions, quantiles]."""
-        return self.heads(*self.towers(observation))
+class QuantileHead(Head):
+    """Gives quantiles of the return, [B, actions, quantiles]."""
+
+    def __init__(self, size: int, kappa: float) -> None:
+        super().__init__()
+        self.size = size
+        self._kappa = kappa
+
+    def forward(self, quantiles: Tensor) -> Tensor:
+        return quantiles
 
     def q_values(self, output: Tensor) -> Tensor:
         return output.mean(-1)
 
+    def backup(self, returns: Tensor, discounts: Tensor, next_output: Tensor) -> Tensors:
+        return {"target": returns[:, None] + discounts[:, None] * next_output}
 
-class QRDQN(TransitionQLearning):
+    def loss(self, prediction: Tensor, target: Tensor, levels: Tensor | None) -> tuple[Tensor, Tensor]:
+        if levels is None:
+            levels = midpoints(prediction.shape[1], prediction.device)
+        return quantile_loss(prediction, levels, target, self._kappa)
+
+
+class QRDQN(QLearning):
     default_preset = "qr-dqn"
 
     quantiles: QuantileCount = 200
@@ -32,10 +46,5 @@ class QRDQN(TransitionQLearning):
     kappa: NonNegative = 1.0
     """Errors below this are squared, as in the Huber loss. 0 gives plain quantile regression."""
 
-    def network(self, net: NetConfig, spaces: Spaces) -> QuantileNetwork:
-        return QuantileNetwork(net, spaces, self, self.quantiles)
-
-    def td_loss(self, online: Any, prediction: Tensor, target: Tensor, levels: Tensor | None) -> Tensors:
-        levels = midpoints(prediction.shape[1], prediction.device) if levels is None else levels
-        losses, errors = quantile_loss(prediction, levels, target, self.kappa)
-        return {"loss": losses, "q_value": prediction.detach().mean(1), "td_error": errors}
+    def network(self, net: NetConfig, spaces: Spaces) -> QNetwork:
+        return QNetwork(net, spaces, self, QuantileHead(self.quantiles, self.kappa))

@@ -6,17 +6,18 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..core.algorithm import SequenceSpec
-from ..core.fields import Count, Fraction, Only, PositiveCount
+from ..core.algorithm import Algorithm, SequenceSpec
+from ..core.fields import Count, Fraction, NonNegative, Only, Positive, PositiveCount
 from ..core.protocols import LearnerContext, Observation, PolicyContext, Progress, SequenceBatch, Tensors, Update
+from ..core.schedules import FractionSchedule
 from ..core.sections import NetConfig
-from ..core.spaces import Spaces
+from ..core.spaces import Array, Spaces
 from ..networks.distributions import of_actions
 from ..networks.initialization import linear_with_init
 from ..networks.observations import masked
 from ..networks.torso import Torso
-from .policies import EpsilonGreedy
-from .q_learning import QLearning
+from .dqn import BY_STEPS, is_target_due
+from .policies import EpsilonGreedy, default_epsilon, least_exploring_envs, per_actor_epsilons
 
 _RESCALING_EPS = 1e-3
 _RECURRENT = Only("with net.recurrent", lambda net: net.recurrent is not None, "net")
@@ -58,9 +59,30 @@ class QNetwork(Torso):
         return output
 
 
-class R2D2(QLearning):
+class R2D2(Algorithm):
     default_preset = "r2d2"
 
+    minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    """The number of sequences in an update."""
+    steps_per_update: Positive = 4.0
+    """The number of steps between updates."""
+    n_step: Annotated[PositiveCount, Field(le=64)] = 1
+    """The number of steps in a return."""
+    double: bool = False
+    """Use double Q-learning."""
+    dueling: bool = False
+    """Use dueling streams for the state's value and the actions' advantages."""
+    per_actor_epsilon: NonNegative = 0.0
+    """Ape-X's α, usually 7: environment i of N explores with ε^(1 + α i / (N - 1))."""
+    epsilon: FractionSchedule = Field(default_factory=default_epsilon)
+    """The chance of a random action. A schedule.
+    Default: 1 to 0.01 over 1M steps; 0.4 with `algo.per_actor_epsilon`"""
+    target_every_steps: Annotated[PositiveCount, BY_STEPS] = 1000
+    """The number of steps between updates of the target network."""
+    target_every_updates: Count = 0
+    """Above 0, the target network follows after this many updates instead."""
+    target_tau: Annotated[Positive, Field(le=1)] = 1.0
+    """The target network moves this share of the way to the online one."""
     sequence_length: Annotated[PositiveCount, Field(le=4096)] = 80
     """How many steps of a sequence are learned from."""
     burn_in: Annotated[Count, Field(le=4096)] = 40
@@ -82,7 +104,10 @@ class R2D2(QLearning):
         def q_values(observation: Observation) -> Tensor:
             return self._unscaled(network(observation))
 
-        return EpsilonGreedy(q_values, lambda at: self.epsilons(context, at), context, network)
+        def epsilons(at: Progress) -> Array:
+            return per_actor_epsilons(at.value(self.epsilon), self.per_actor_epsilon, context.envs, context.env_count)
+
+        return EpsilonGreedy(q_values, epsilons, context, network)
 
     def unrolled(self, network: nn.Module, batch: SequenceBatch) -> Tensor:
         """The outputs [B, T + 1, actions], from the stored state as the burn-in leaves it."""
@@ -100,28 +125,43 @@ class R2D2(QLearning):
         with torch.no_grad():
             target_output = self.unrolled(target, batch)
             best = (output if self.double else target_output).argmax(2, keepdim=True)
-            returns = n_step_returns(batch, self._unscaled(target_output.gather(2, best).squeeze(2)), self.n_step)
-        predicted = of_actions(output[:, :-1], batch.actions)
-        errors = torch.where(batch.is_step, (rescaled(returns) if self.value_rescaling else returns) - predicted, 0)
+            values = self._unscaled(target_output.gather(2, best).squeeze(2))
+            returns = n_step_returns(batch, values, self.n_step)
+            td_target = rescaled(returns) if self.value_rescaling else returns
+        prediction = of_actions(output[:, :-1], batch.actions)
+        errors = torch.where(batch.is_step, td_target - prediction, 0)
+        loss = batch.weights * errors.square().sum(1) / 2
 
-        sizes, steps = errors.detach().abs(), batch.is_step.sum(1).clamp(min=1)
-        mean_size = sizes.sum(1) / steps
-        q_value = torch.where(batch.is_step, self._unscaled(predicted.detach()), 0).sum(1) / steps
-        terms = {"loss": batch.weights * errors.square().sum(1) / 2, "q_value": q_value, "td_error": mean_size}
-        return terms, mean_size.lerp(sizes.amax(1), self.priority_max_weight)
+        steps = batch.is_step.sum(1).clamp(min=1)
+        absolute_errors = errors.detach().abs()
+        mean_error = absolute_errors.sum(1) / steps
+        priorities = mean_error.lerp(absolute_errors.amax(1), self.priority_max_weight)
+        q_value = torch.where(batch.is_step, self._unscaled(prediction.detach()), 0).sum(1) / steps
+        return {"loss": loss, "q_value": q_value, "td_error": mean_error}, priorities
 
     def learner(self, network: QNetwork, context: LearnerContext) -> Update:
-        target, terms_of = context.target_network(), context.compiled(self.terms)
+        target = context.target_network()
+        compiled_terms = context.compiled(self.terms)
 
         def update(batch: SequenceBatch, at: Progress) -> Tensor:
-            _, priorities = context.step(terms_of, network, target, batch)
-            self.refresh_target(context, at)
+            _, priorities = context.step(compiled_terms, network, target, batch)
+            if is_target_due(at, self.target_every_updates, self.target_every_steps):
+                context.update_target(self.target_tau)
             return priorities
 
         return update
 
     def options(self) -> set[str]:
-        return super().options() | {"net.recurrent"}
+        options = {"eval.epsilon", "env.action_mask", "net.recurrent"}
+        if self.dueling:
+            options |= {"net.shared", "net.stream_hidden"}
+        return options
+
+    def metrics(self, at: Progress) -> dict[str, float]:
+        return {"epsilon": at.value(self.epsilon)}
+
+    def scored_envs(self, env_count: int) -> range:
+        return least_exploring_envs(self.per_actor_epsilon, env_count)
 
     def _unscaled(self, output: Tensor) -> Tensor:
         return unscaled(output) if self.value_rescaling else output

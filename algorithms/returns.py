@@ -49,10 +49,12 @@ def vtrace(
     c_t = λ min(c_limit, ratio_tm1), for the ratio of the learner's probability of the action to the actor's.
     The advantage is rho_t (r_t + discount_t target_t+1 - v_tm1). Episode ends are as in `generalized_advantages`.
     """
-    rho, c = np.minimum(rho_limit, ratio_tm1), lambda_ * np.minimum(c_limit, ratio_tm1)
+    rho = np.minimum(rho_limit, ratio_tm1)
+    c = lambda_ * np.minimum(c_limit, ratio_tm1)
     delta = r_t + discount_t * v_t - v_tm1
     trace_discount = np.where(episode_over_t, 0, discount_t)
-    corrections, ahead = rho * delta, np.zeros_like(delta)
+    corrections = rho * delta
+    ahead = np.zeros_like(delta)
     for t in reversed(range(len(delta) - 1)):
         ahead[t] = trace_discount[t] * corrections[t + 1]
         corrections[t] += c[t] * ahead[t]

@@ -52,7 +52,9 @@ class Actor(Torso):
     def forward(self, observation: Observation | Tensor) -> Gaussian:
         """The distribution before the tanh."""
         features = super().forward(observation)
-        return Gaussian(self.mean_head(features).float(), self.log_std_head(features).float().clamp(*_LOG_STD_RANGE))
+        mean = self.mean_head(features).float()
+        log_std = self.log_std_head(features).float().clamp(*_LOG_STD_RANGE)
+        return Gaussian(mean, log_std)
 
 
 class Critic(Torso):
@@ -84,18 +86,22 @@ class Temperature(nn.Module):
 
 class SquashedSampling(SplitPolicy):
     def __init__(self, network: Actor, context: PolicyContext, random_steps: int) -> None:
-        self._network, self._context, self._random_steps = network, context, random_steps
+        self._network = network
+        self._context = context
+        self._random_steps = random_steps
 
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
         gaussian = self._network(step.observation)
-        return {
+        outputs = {
             "action": gaussian.mean.tanh(),
             "pre_tanh_mean": gaussian.mean,
             "pre_tanh_std": gaussian.log_std.exp(),
-        }, state
+        }
+        return outputs, state
 
     def draw(self, step: TimeStep, at: Progress) -> Draws:
-        rng, evaluation = self._context.rng, self._context.evaluation
+        rng = self._context.rng
+        evaluation = self._context.evaluation
         if evaluation is None and at.agent_steps < self._random_steps:
             actions = rng.uniform(-1, 1, (len(step.first), self._context.spaces.action_count))
             return Draws(None, lambda _: PolicyOutput(actions))
@@ -103,7 +109,8 @@ class SquashedSampling(SplitPolicy):
         def choose(outputs: Tensors) -> PolicyOutput:
             gaussian = from_outputs(outputs)
             is_greedy = evaluation and evaluation.greedy
-            return PolicyOutput(np.tanh(gaussian.mode().numpy() if is_greedy else gaussian.sample(rng)))
+            pre_tanh = gaussian.mode().numpy() if is_greedy else gaussian.sample(rng)
+            return PolicyOutput(np.tanh(pre_tanh))
 
         return Draws({}, choose)
 
@@ -161,8 +168,8 @@ class SAC(Algorithm):
         value_loss = batch.weights * errors.square().sum(0) / 2
 
         actions, log_probs = squashed_sample(actor(batch.observation), noise[:, 1])
-        fixed = {name: parameter.detach() for name, parameter in critics.named_parameters()}
-        policy_values = torch.func.functional_call(critics, fixed, (batch.observation, actions)).amin(0)
+        detached = {name: parameter.detach() for name, parameter in critics.named_parameters()}
+        policy_values = torch.func.functional_call(critics, detached, (batch.observation, actions)).amin(0)
         policy_loss = temperature * log_probs - policy_values
 
         target_entropy = -actions.shape[1] if self.target_entropy is None else self.target_entropy
@@ -180,11 +187,12 @@ class SAC(Algorithm):
     def learner(self, network: Actor, context: LearnerContext) -> Update:
         critics = context.keep("critics", Critics(Critic(network.net, network.spaces) for _ in range(2)))
         temperature = context.keep("temperature", Temperature(self.temperature, self.learn_temperature))
-        target, terms_of = context.target_network(critics), context.compiled(self.terms)
+        target = context.target_network(critics)
+        compiled_terms = context.compiled(self.terms)
 
         def update(batch: TransitionBatch, at: Progress) -> Tensor:
             noise = context.draw(lambda rng, rows: rng.standard_normal((rows, 2, batch.actions.shape[1]), np.float32))
-            terms = context.step(terms_of, network, critics, target, temperature.log, batch, noise)
+            terms = context.step(compiled_terms, network, critics, target, temperature.log, batch, noise)
             context.update_target(self.target_tau)
             return terms["td_error"]
 

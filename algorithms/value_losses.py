@@ -16,8 +16,9 @@ def categorical_projection(probabilities: Tensor, atoms: Tensor, support: Tensor
     """
     last = len(support) - 1
     positions = ((atoms - support[0]) / (support[-1] - support[0]) * last).clamp(0, last)
-    nearness = (1 - (positions[:, :, None] - torch.arange(last + 1, device=support.device)).abs()).clamp(min=0)
-    return (probabilities[:, :, None] * nearness).sum(1)
+    distances = (positions[:, :, None] - torch.arange(last + 1, device=support.device)).abs()
+    weights = (1 - distances).clamp(min=0)
+    return (probabilities[:, :, None] * weights).sum(1)
 
 
 def clamped_mass(probabilities: Tensor, atoms: Tensor, support: Tensor) -> Tensor:
@@ -28,7 +29,8 @@ def clamped_mass(probabilities: Tensor, atoms: Tensor, support: Tensor) -> Tenso
 def categorical_loss(log_probs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """The cross-entropy to a target distribution [B, N], and the KL divergence, which has no gradient."""
     cross_entropy = -(target * log_probs).sum(-1)
-    return cross_entropy, (cross_entropy.detach() + torch.xlogy(target, target).sum(-1)).clamp(min=0)
+    kl = cross_entropy.detach() + torch.xlogy(target, target).sum(-1)
+    return cross_entropy, kl.clamp(min=0)
 
 
 def midpoints(count: int, device: torch.device) -> Tensor:
@@ -45,14 +47,16 @@ def quantile_loss(predicted: Tensor, levels: Tensor, target: Tensor, kappa: floa
     errors = target[:, None, :] - predicted[:, :, None]
     distances = nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=kappa)
     weights = torch.where(errors < 0, 1 - levels[:, :, None], levels[:, :, None])
-    return (weights * distances).mean(2).sum(1), errors.detach().abs().mean((1, 2))
+    losses = (weights * distances).mean(2).sum(1)
+    return losses, errors.detach().abs().mean((1, 2))
 
 
 def soft_policy(q_values: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     """π = softmax(Q / τ), and τ log π, which stays finite where π is 0."""
     advantages = q_values - q_values.amax(1, keepdim=True)
     logits = advantages / temperature
-    return logits.softmax(1), advantages - temperature * logits.logsumexp(1, keepdim=True)
+    policy = logits.softmax(1)
+    return policy, advantages - temperature * logits.logsumexp(1, keepdim=True)
 
 
 def masked_output(network: Callable[[Observation], Tensor], observation: Observation) -> Tensor:

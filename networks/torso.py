@@ -1,6 +1,7 @@
 """The part of a network that the `net.*` settings describe: input scaling, an encoder, hidden layers, an LSTM."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -56,6 +57,7 @@ class Torso(nn.Module):
         features += vector_size if image else 0
 
         self.feature_size = features  # of what `encode` gives
+        self._recorded_features: list[Tensor] | None = None
         self.hidden, width = hidden_layers(net, features, net.hidden, linear)
         self.value_hidden = None if net.shared else hidden_layers(net, features, net.hidden, linear)[0]
         self.lstms, self._feedback = nn.ModuleList(), feedback
@@ -75,6 +77,15 @@ class Torso(nn.Module):
         """The features for an action head and for a value head, set apart by `net.shared` and `net.stream_hidden`."""
         features = self._lstm_outputs(observation) if self.is_recurrent else self._hidden_features(observation)
         return self.action_stream(features[0]), self.value_stream(features[-1])
+
+    @contextlib.contextmanager
+    def recording_features(self) -> Iterator[list[Tensor]]:
+        """Within it, each pass through `towers` adds the encoder's output to the list."""
+        self._recorded_features = []
+        try:
+            yield self._recorded_features
+        finally:
+            self._recorded_features = None
 
     def initial_state(self, batch_size: int) -> Tensors:
         """Empty without `net.recurrent`."""
@@ -127,6 +138,8 @@ class Torso(nn.Module):
     def _hidden_features(self, observation: Observation | Tensor) -> list[Tensor]:
         """Of one tower, or of two without `net.shared`."""
         features = self.encode(observation)
+        if self._recorded_features is not None:
+            self._recorded_features.append(features)
         return [self.hidden(features)] + ([] if self.value_hidden is None else [self.value_hidden(features)])
 
     def _lstm_outputs(self, observation: Observation | Tensor) -> list[Tensor]:

@@ -24,8 +24,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from benchmarks.peers.sb3_run import environments
-from joyride.algorithms.dqn import DQN
-from joyride.algorithms.transition_q import ActionValueNetwork, NoisyEpsilonGreedy
+from joyride.algorithms.dqn import DQN, NoisyEpsilonGreedy, QNetwork
 from joyride.core.protocols import (
     LearnerContext,
     PolicyContext,
@@ -104,12 +103,12 @@ class ComparedPolicy(NoisyEpsilonGreedy):
 
 
 class ComparedDQN(DQN):
-    def policy(self, network: ActionValueNetwork, context: PolicyContext) -> NoisyEpsilonGreedy:
+    def policy(self, network: QNetwork, context: PolicyContext) -> NoisyEpsilonGreedy:
         """A policy is made for each rollout, in which the weights stay the same."""
         vector_to_parameters(flat_weights(network), peer.agent.q_net.parameters())
         return ComparedPolicy(network, self, context)
 
-    def learner(self, network: ActionValueNetwork, context: LearnerContext) -> Update:
+    def learner(self, network: QNetwork, context: LearnerContext) -> Update:
         own_update, agent = super().learner(network, context), peer.agent
 
         def update(batch: TransitionBatch, at: Progress) -> Tensor:

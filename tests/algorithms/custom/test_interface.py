@@ -9,7 +9,7 @@ import joyride
 from joyride import InputError
 from joyride.actors.inference import Inference
 from joyride.algorithms.policies import Sampling
-from joyride.algorithms.pqn import ValueRecording
+from joyride.algorithms.pqn import EpsilonGreedyWithValues
 from joyride.config import files, layers, presets
 from joyride.core.spaces import Spaces
 from joyride.models import evaluate
@@ -139,7 +139,7 @@ def context():
     return joyride.PolicyContext(SPACES, np.random.default_rng(0), range(1), 1, None)
 
 
-@pytest.mark.parametrize("base", [joyride.EpsilonGreedy, ValueRecording, Sampling])
+@pytest.mark.parametrize("base", [joyride.EpsilonGreedy, EpsilonGreedyWithValues, Sampling])
 def test_a_policy_acts_on_the_outputs_and_the_state_of_its_subclass(base):
     class Alternating(base):
         initial_state = Counting.initial_state
