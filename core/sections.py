@@ -21,6 +21,7 @@ from .schedules import FractionSchedule, Schedule
 
 IMAGES = Only("to image observations", lambda env: env.has_images, "env")
 VECTORS = Only("to observations that hold a vector", lambda env: env.kind == "mixed" or not env.has_images, "env")
+VECTORS_OR_GRIDS = Only("to vectors and grids", lambda env: VECTORS.holds(env) or env.is_grid, "env")
 DISCRETE = Only("to discrete actions", lambda env: env.actions == "discrete", "env")
 CONTINUOUS = Only("to Box actions", lambda env: env.actions == "continuous", "env")
 ROLLOUTS = Only("to algorithms without replay", lambda algo: algo.replay_spec is None, "algo")
@@ -34,6 +35,9 @@ RECURRENT = Only("with net.recurrent", lambda net: net.recurrent is not None)
 CUSTOM_ENCODER = Only("to a custom net.encoder", lambda net: net.has_custom_encoder)
 HIDDEN = Only("where net.hidden has a layer, or with net.recurrent", lambda net: bool(net.hidden or net.recurrent))
 UNNORMALIZED = Only("with net.normalize_pixels off", lambda net: not net.normalize_pixels)
+NORMALIZED = Only(
+    "with net.normalize_vectors or net.normalize_pixels on", lambda net: net.normalize_vectors or net.normalize_pixels
+)
 PRIORITIZED = Only("with replay.prioritized on", lambda replay: replay.prioritized)
 ICM = Only("with icm.enabled on", lambda icm: icm.enabled)
 NORMALIZED_BONUS = Only("with icm.normalize on", lambda icm: icm.normalize)
@@ -101,6 +105,8 @@ class NetConfig(Section):
     """Scale each pixel or cell to between 0 and 1, unless it is standardised."""
     normalize_vectors: Annotated[bool, VECTORS] = False
     """Standardise each element of a vector by running statistics. Default: off; on in Joyride's own presets"""
+    relative_floor: Annotated[bool, VECTORS_OR_GRIDS, NORMALIZED] = True
+    """Lower the floor under a running std where it would hide tiny numbers, or a grid's values within loose bounds."""
     std: Annotated[Literal["fixed", "learned", "state"], CONTINUOUS, STD] = "learned"
     """The standard deviation of A2C's and PPO's Gaussian policy: `fixed`, `learned`, or `state` to depend on the
     observation."""

@@ -1,11 +1,13 @@
 """Prepares the parts of an observation for an encoder that takes them by key."""
 
+from typing import Literal
+
 from torch import Tensor, nn
 
 from ..core.protocols import Observation, Tensors
 from ..core.sections import NetConfig
 from ..core.spaces import KEY_PREFIX, FramePart, Spaces
-from .normalization import NormalizedVectors, RunningMeanStd, pixel_scaling
+from .normalization import RunningMeanStd, pixel_scaling, vector_scaling
 from .observations import channels_last, shifted
 
 
@@ -36,7 +38,7 @@ class KeyedInputs(nn.Module):
 
 
 def _scaling(net: NetConfig, part: FramePart, stack: int) -> nn.Module:
-    if part.bounds:
-        spaces = Spaces(part.shape, stack, action_count=0, grid_bounds=part.bounds)
-        return pixel_scaling(spaces, net.normalize_pixels, net.scale_pixels)
-    return NormalizedVectors(part.shape) if net.normalize_vectors else nn.Identity()
+    if not part.bounds:
+        return vector_scaling(net, part.shape)
+    dtype: Literal["uint8", "float32"] = "uint8" if part.dtype == "uint8" else "float32"
+    return pixel_scaling(net, Spaces(part.shape, stack, action_count=0, grid_bounds=part.bounds, image_dtype=dtype))

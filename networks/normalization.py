@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import InputError
+from ..core.sections import NetConfig
 from ..core.spaces import Array, Spaces
 
-_EPSILON = 1e-8
+_EPSILON = 1e-8  # added to a variance
+_SMALLEST_FLOAT = torch.finfo(torch.float32).tiny
 
 # A scaling of pixels as clip((pixel - offset) * gain, -limit, limit), with offsets and gains [C, positions].
 Terms: TypeAlias = tuple[Array, Array, float]
@@ -45,6 +47,19 @@ class RunningMeanStd(nn.Module):
         share, shift = count / self.count, mean - self.mean
         self.variance.copy_((1 - share) * self.variance + share * variance + share * (1 - share) * shift**2)
         self.mean += share * shift
+        self._refresh()
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)  # type: ignore[no-untyped-call]
+        self._refresh()
+
+    def _refresh(self) -> None:
+        """Recomputes what a subclass derives from the statistics. In place, as a CUDA graph is tied to its address."""
+
+    def _own_floor(self) -> Tensor:
+        """A floor for each variance that is in proportion to the samples. The mean's part keeps the rounding errors of
+        a constant from being magnified."""
+        return self.variance + 1e-6 * self.mean**2
 
 
 class DividedPixels(nn.Module):
@@ -86,18 +101,20 @@ class NormalizedPixels(RunningMeanStd):
     MIN_STD = 4.0  # grey levels, or 255ths of a grid's range
     LIMIT = 5.0
 
-    def __init__(self, spaces: Spaces) -> None:
-        shape, stack, (low, span) = spaces.image_shape, spaces.stack, _channel_ranges(spaces)
-        super().__init__(shape)
+    def __init__(self, spaces: Spaces, relative_floor: bool = True) -> None:
+        super().__init__(spaces.image_shape)
+        low, span = _channel_ranges(spaces)
         self.mean.copy_(low)
         self.variance.copy_(span**2)
-        self._stack = stack
+        self._stack = spaces.stack
+        self._lowers_floor = relative_floor and bool(spaces.grid_bounds)
+        # Bytes need no lower floor than that at which a step of 1 reaches the limit.
+        self._lowest_floor = 1 / self.LIMIT if spaces.image_dtype == "uint8" else 0.0
         self.min_std = nn.Buffer(self.MIN_STD * span / 255, persistent=False)
-        stacked = torch.zeros(1, stack * shape[0], *shape[1:])
+        stacked = self.mean.repeat(spaces.stack, 1, 1)[None]
         self.offset = nn.Buffer(stacked.clone(memory_format=torch.channels_last), persistent=False)
         self.gain = nn.Buffer(stacked.clone(memory_format=torch.channels_last), persistent=False)
         self._refresh()
-        self.register_load_state_dict_post_hook(lambda module, _: module._refresh())  # type: ignore[no-untyped-call]
 
     def forward(self, pixels: Tensor) -> Tensor:
         return pixels.sub_(self.offset).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT)
@@ -106,22 +123,27 @@ class NormalizedPixels(RunningMeanStd):
         flat = shape[0], math.prod(shape[1:])  # in full, so that images of another size are an error
         return self.offset.numpy().reshape(flat), self.gain.numpy().reshape(flat), self.LIMIT
 
-    def update(self, samples: Tensor, summed: Summed | None = None) -> None:
-        super().update(samples, summed)
-        self._refresh()
-
     def _refresh(self) -> None:
+        std = self.variance.sqrt().clamp(min=self._floor())
         self.offset.copy_(self.mean.repeat(self._stack, 1, 1))
-        self.gain.copy_(self.variance.sqrt().clamp(min=self.min_std).reciprocal().repeat(self._stack, 1, 1))
+        self.gain.copy_(std.reciprocal().repeat(self._stack, 1, 1))
+
+    def _floor(self) -> Tensor:
+        """Of each channel's std. A grid's bounds may be far wider than its values, which `min_std` would then hide."""
+        if not self._lowers_floor:
+            return self.min_std
+        largest_std = self._own_floor().amax((1, 2), keepdim=True).sqrt()
+        lowered = largest_std.clamp(min=self._lowest_floor).minimum(self.min_std)
+        return torch.where(largest_std > 0, lowered, self.min_std)
 
 
 PixelScaling: TypeAlias = DividedPixels | UnitCells | NormalizedPixels
 
 
-def pixel_scaling(spaces: Spaces, normalize: bool, scale: bool) -> PixelScaling:
-    if normalize:
-        return NormalizedPixels(spaces)
-    if not scale:
+def pixel_scaling(net: NetConfig, spaces: Spaces) -> PixelScaling:
+    if net.normalize_pixels and spaces.image_shape:
+        return NormalizedPixels(spaces, net.relative_floor)
+    if not net.scale_pixels:
         return DividedPixels(1)
     return UnitCells(spaces) if spaces.grid_bounds else DividedPixels(255)
 
@@ -133,10 +155,32 @@ def _channel_ranges(spaces: Spaces) -> tuple[Tensor, Tensor]:
 
 
 class NormalizedVectors(RunningMeanStd):
+    """Standardises each element."""
+
     LIMIT = 10.0
 
+    def __init__(self, shape: tuple[int, ...], relative_floor: bool = True) -> None:
+        super().__init__(shape)
+        self._lowers_floor = relative_floor
+        self.std = nn.Buffer(torch.ones(shape), persistent=False)
+
     def forward(self, vectors: Tensor) -> Tensor:
-        return ((vectors - self.mean) / (self.variance + _EPSILON).sqrt()).clamp(-self.LIMIT, self.LIMIT)
+        return ((vectors - self.mean) / self.std).clamp(-self.LIMIT, self.LIMIT)
+
+    def _refresh(self) -> None:
+        torch.sqrt(self.variance + self._epsilon(), out=self.std)
+
+    def _epsilon(self) -> Tensor | float:
+        """Smaller for an element that is so small that the usual one would hide it."""
+        if not self._lowers_floor:
+            return _EPSILON
+        floor = self._own_floor()
+        is_signal = floor > 1e-24 * floor.amax()  # and not 0, or a simulator's rounding error beside the other elements
+        return torch.where(is_signal, floor.clamp(max=_EPSILON), _EPSILON)
+
+
+def vector_scaling(net: NetConfig, shape: tuple[int, ...]) -> nn.Module:
+    return NormalizedVectors(shape, net.relative_floor) if net.normalize_vectors else nn.Identity()
 
 
 class RewardScaler(RunningMeanStd):
@@ -166,7 +210,8 @@ class RewardScaler(RunningMeanStd):
 
     def forward(self, rewards: Tensor) -> Tensor:
         square = self.variance + self.mean**2 if self._around_zero else self.variance
-        return (rewards / (square + _EPSILON).sqrt()).clamp(-self.LIMIT, self.LIMIT)
+        epsilon = _EPSILON if self._clamps else square.clamp(_SMALLEST_FLOAT, _EPSILON)  # which hides no tiny reward
+        return (rewards / (square + epsilon).sqrt()).clamp(-self.LIMIT, self.LIMIT)
 
 
 def add_reward_scaler(network: nn.Module, around_zero: bool, clamps: bool) -> None:

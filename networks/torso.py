@@ -15,7 +15,7 @@ from .distributions import one_hot
 from .encoders import ACTIVATIONS, Norm, Shape, build_encoder
 from .initialization import linear_with_init, with_init
 from .keyed import KeyedInputs
-from .normalization import NormalizedVectors, RunningMeanStd, Summed, pixel_scaling
+from .normalization import RunningMeanStd, Summed, pixel_scaling, vector_scaling
 from .observations import LSTM_OUTPUT, LSTM_STATE, channels_last, named_parts, shifted
 from .recurrent import LSTM
 
@@ -46,9 +46,8 @@ class Torso(nn.Module):
                 "env.observation = 'dict' needs an encoder of your own, as net.encoder = 'my_file:Encoder'"
             )
         self.keyed_inputs = KeyedInputs(net, spaces) if spaces.keyed else None
-        self.inputs = pixel_scaling(spaces, net.normalize_pixels and bool(image), net.scale_pixels)
-        is_normalized = net.normalize_vectors and vector_size
-        self.vector_inputs = NormalizedVectors((spaces.vector_size,)) if is_normalized else nn.Identity()
+        self.inputs = pixel_scaling(net, spaces)
+        self.vector_inputs = vector_scaling(net, (spaces.vector_size,)) if vector_size else nn.Identity()
         shape = (spaces.stack * image[0], *image[1:]) if image else (vector_size,)
         self.encoder_shape: Shape = self.keyed_inputs.shapes if self.keyed_inputs else shape
         self.encoder, features = build_encoder(net, self.encoder_shape, convolution_norm)
