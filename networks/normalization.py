@@ -50,7 +50,7 @@ class RunningMeanStd(nn.Module):
         self._refresh()
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
-        super()._load_from_state_dict(*arguments)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(*arguments)
         self._refresh()
 
     def _refresh(self) -> None:

@@ -7,7 +7,7 @@ from ..core.errors import InputError
 from ..core.spaces import Spaces
 from ..networks.weights import load_weights
 from ..storage.model_file import Model
-from .unsaved_constants import encodes_alike
+from .unsaved_constants import acts_alike, network_source
 
 
 def load_initial_weights(network: nn.Module, model: Model, config: Config, spaces: Spaces) -> None:
@@ -33,9 +33,9 @@ def load_initial_weights(network: nn.Module, model: Model, config: Config, space
                 f"{path} (preset {model.config.preset}, {model.config.env.id}) does not fit this run's "
                 f"network: {name} is {given.get(name, 'absent')} there and {needed.get(name, 'absent')} here{hint}"
             )
-    if model.config.seed != config.seed and not encodes_alike(config, model.config.seed, spaces):
+    if model.config.seed != config.seed and not acts_alike(config, model.config.seed, spaces):
         raise InputError(
-            f"the encoder {config.net.encoder} draws values from the seed that are not among the weights of {path}. "
+            f"{network_source(config)} draws values from the seed that are not among the weights of {path}. "
             f"Pass --seed {model.config.seed}, as that model had, or train it with them in register_buffer"
         )
     load_weights(network, model.weights.arrays)

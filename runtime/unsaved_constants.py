@@ -1,4 +1,6 @@
-"""Checks that a custom encoder follows from its weights and the seed, which is all that actors and model files get."""
+"""Checks that a user's network follows from its weights and the seed, which is all that actors and model files get."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -7,41 +9,136 @@ from torch import Tensor, nn
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
+from ..core.protocols import PolicyContext, Tensors, TimeStep
 from ..core.spaces import Spaces
-from ..networks.encoders import example_input
-from ..networks.torch_state import torch_seeded
+from ..networks import trees
+from ..networks.torch_state import torch_defaults, torch_seeded
 from ..networks.torso import Torso
 from .roles import build_network
 
+_ROWS = 16  # enough to tell two policies apart by their actions alone
 
+
+@torch_defaults()
 def refuse_unsaved_constants(config: Config, spaces: Spaces) -> None:
-    """For a new run only: models and runs that already have such an encoder still open."""
-    if not encodes_alike(config, config.seed, spaces):
+    """For a new run only: models and runs that already have such a network still open."""
+    if not _has_user_code(config):
+        return
+    learner, actor = _Replica(config, spaces), _Replica(config, spaces)
+    _refuse_unregistered_layers(learner.network)
+    if not learner.carries_over_to(actor):
         raise InputError(
-            f"net.encoder: {config.net.encoder} gives other features each time it is built, even with the same "
-            "weights, so actors and saved models would differ from the learner. Keep its random constants with "
-            "register_buffer, or draw them from torch's generator, which the run seeds"
+            f"{network_source(config)} gives other outputs each time it is built, even with the same weights, so "
+            "actors and saved models would differ from the learner. Keep its random constants with register_buffer, "
+            "or draw them from torch's generator, which the run seeds"
+        )
+    attributes = _plain_arrays(learner.network)
+    learner.pass_in_training_mode()
+    # An array that changes with each pass can look like noise.
+    hides_state = learner.is_noisy() and _plain_arrays(learner.network) != attributes
+    if hides_state or not learner.carries_over_to(actor):
+        raise InputError(
+            f"{network_source(config)} changes as it runs, in a way that its weights do not record, so actors and "
+            "saved models would differ from the learner. Keep a running statistic with register_buffer"
         )
 
 
-def encodes_alike(config: Config, seed: int, spaces: Spaces) -> bool:
-    """Whether the network, built anew from `seed` and given the same weights, has the same features."""
-    if not config.net.has_custom_encoder:
+@torch_defaults()
+def acts_alike(config: Config, seed: int, spaces: Spaces) -> bool:
+    """Whether the network, built anew from `seed` and given the same weights, has the same outputs."""
+    if not _has_user_code(config):
         return True
-    first = build_network(config, spaces)
-    second = build_network(config.model_copy(update={"seed": seed}), spaces)
-    second.load_state_dict(first.state_dict())
-    with user_code.wrap_errors(f"the encoder {config.net.encoder}"):
-        features, rebuilt, repeated = _features(first), _features(second), _features(first)
-    # Nothing can be told of an encoder that adds noise of its own to each pass.
-    return _are_close(features, rebuilt) or not _are_close(features, repeated)
+    return _Replica(config, spaces).carries_over_to(_Replica(config.model_copy(update={"seed": seed}), spaces))
 
 
-def _features(network: nn.Module) -> list[Tensor]:
-    torsos = [module for module in network.modules() if isinstance(module, Torso)]
-    with torch_seeded(np.random.default_rng(0)), torch.no_grad():
-        return [torso.encoder(example_input(torso.encoder_shape, torch.rand)) for torso in torsos]
+def network_source(config: Config) -> str:
+    """The user's code in the network, for a message."""
+    encoder = [f"the encoder {config.net.encoder}"] if config.net.has_custom_encoder else []
+    algorithm = [f"the network of {config.algo.name}"] if config.has_custom_algorithm else []
+    return " or ".join(encoder + algorithm)
+
+
+def _has_user_code(config: Config) -> bool:
+    return config.net.has_custom_encoder or config.has_custom_algorithm
+
+
+class _Replica:
+    """A newly built network, and its outputs for made-up observations."""
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        self._config = config
+        self._spaces = spaces
+        self.network = build_network(config, spaces)
+        with torch_seeded(np.random.default_rng(0)), torch.no_grad():
+            self._step = _example_step(spaces)
+            self._training_step = _example_step(spaces)
+            for parameter in self.network.parameters():
+                if not parameter.any():  # a layer that starts at 0 would hide all before it
+                    parameter.normal_(std=0.1)
+
+    def carries_over_to(self, other: "_Replica") -> bool:
+        """Whether the weights give `other` the same outputs. Nothing can be told of a network with its own noise."""
+        other.network.load_state_dict(self.network.state_dict())
+        return _are_close(self._outputs(self._step), other._outputs(self._step)) or self.is_noisy()
+
+    def is_noisy(self) -> bool:
+        return not _are_close(self._outputs(self._step), self._outputs(self._step))
+
+    def pass_in_training_mode(self) -> None:
+        self.network.train()
+        self._outputs(self._training_step)
+        self.network.eval()
+
+    @torch.no_grad()
+    def _outputs(self, step: TimeStep) -> list[Tensor]:
+        """The encoders' features, and all that the policy gives."""
+        config = self._config
+        context = PolicyContext(self._spaces, np.random.default_rng(0), range(_ROWS), _ROWS, config.eval)
+        torsos = [module for module in self.network.modules() if isinstance(module, Torso)]
+        with user_code.wrap_errors(network_source(config)), torch_seeded(np.random.default_rng(0)):
+            features = [torso.encode(step.observation) for torso in torsos if torso.spaces == self._spaces]
+            policy = config.algo.policy(self.network, context)
+            return features + trees.tensors(policy.outputs(step, policy.initial_state(_ROWS)))
+
+
+def _example_step(spaces: Spaces) -> TimeStep:
+    observation: Tensors = {}
+    for part in spaces.parts:
+        # 0s and 1s are within any bounds, and can be indices. An image needs all its grey levels.
+        values = 256 if part.name == "image" and not spaces.grid_bounds else 2
+        shape = _ROWS, spaces.stack, *part.shape
+        observation[part.name] = torch.randint(values, shape, dtype=getattr(torch, part.dtype))
+    if spaces.masked:
+        observation["action_mask"] = torch.ones(_ROWS, spaces.action_count, dtype=torch.bool)
+    first = torch.ones(_ROWS, dtype=torch.bool)
+    return TimeStep(observation, first, torch.from_numpy(spaces.zero_actions(_ROWS)), torch.zeros(_ROWS))
 
 
 def _are_close(first: list[Tensor], second: list[Tensor]) -> bool:
-    return all(torch.allclose(a, b, atol=1e-5, equal_nan=True) for a, b in zip(first, second, strict=True))
+    return all(torch.allclose(a, b, atol=1e-6, equal_nan=True) for a, b in zip(first, second, strict=True))
+
+
+def _refuse_unregistered_layers(network: nn.Module) -> None:
+    registered = set(network.parameters())
+    for name, value in _plain_attributes(network):
+        tensors = value.parameters() if isinstance(value, nn.Module) else [value]
+        if any(isinstance(each, nn.Parameter) and each.requires_grad and each not in registered for each in tensors):
+            raise InputError(
+                f"{name} holds layers or parameters in a plain list, tuple or dict, where they would be neither "
+                "trained nor saved. Use nn.ModuleList, nn.ModuleDict or nn.ParameterList; or, if they are meant to "
+                "stay as they are, call requires_grad_(False) on them"
+            )
+
+
+def _plain_arrays(network: nn.Module) -> list[bytes]:
+    values = [value for _, value in _plain_attributes(network)]
+    arrays = [value.detach().double().numpy() if isinstance(value, Tensor) else value for value in values]
+    return [array.tobytes() for array in arrays if isinstance(array, np.ndarray)]
+
+
+def _plain_attributes(network: nn.Module) -> Iterator[tuple[str, object]]:
+    """What the modules hold besides their registered parts, also inside containers, with each attribute's name."""
+    for module in network.modules():
+        for (name, *_), value in trees.leaves(vars(module)).items():
+            if name not in ("_parameters", "_buffers", "_modules"):
+                yield f"{type(module).__name__}.{name}", value

@@ -9,6 +9,7 @@ import torch
 from gymnasium.wrappers import NormalizeObservation
 
 import joyride
+from joyride.algorithms.a2c import A2C
 from joyride.storage.model_file import Model
 from tests.envs import Counter
 from tests.making import lines, resume, train
@@ -31,6 +32,40 @@ class UnseededProjection(Projection):
     def __init__(self, shape):
         super().__init__(shape)
         self.directions = [torch.tensor(np.random.default_rng().normal(size=(shape[0], 32))).float()]
+
+
+class Centred(torch.nn.Module):
+    def __init__(self, shape, in_buffer=False, always=False):
+        super().__init__()
+        self.mean = torch.nn.Buffer(torch.zeros(shape)) if in_buffer else torch.zeros(shape)
+        self.always = always
+
+    def forward(self, inputs):
+        if self.training or self.always:
+            self.mean = self.mean.lerp(inputs.mean(0), 0.001)
+        return inputs - self.mean
+
+
+class Listed(torch.nn.Module):
+    def __init__(self, shape, is_frozen=False):
+        super().__init__()
+        self.layers = {"first": [torch.nn.Linear(shape[0], 8).requires_grad_(not is_frozen)]}
+
+    def forward(self, inputs):
+        return self.layers["first"][0](inputs)
+
+
+class ProjectedA2C(A2C):
+    """Its constants come after the encoder, and before a value head that starts at 0."""
+
+    is_seeded: bool = False
+
+    def network(self, net, spaces):
+        network = super().network(net, spaces)
+        network.value_stream = (Projection if self.is_seeded else UnseededProjection)([network.width])
+        network.value_head = torch.nn.Linear(32, 1)
+        torch.nn.init.zeros_(network.value_head.weight)
+        return network
 
 
 class Colour(enum.Enum):
@@ -97,6 +132,34 @@ def test_a_model_keeps_the_constants_that_its_encoder_drew(tmp_path):
 def test_an_encoder_whose_constants_no_other_process_could_draw_is_refused(tmp_path):
     with pytest.raises(joyride.InputError, match="register_buffer"):
         train(tmp_path, "CartPole-v1", "a2c", TINY, encoder=UnseededProjection, steps=ROUND)
+
+
+def test_the_constants_of_an_algorithms_network_are_checked_too(tmp_path):
+    given = TINY | {"algo.name": f"{__name__}:ProjectedA2C"}
+    with pytest.raises(joyride.InputError, match=r"ProjectedA2C gives other outputs.*register_buffer"):
+        train(tmp_path / "unseeded", "CartPole-v1", "a2c", given, steps=ROUND)
+    given |= {"algo.is_seeded": True}
+    train(tmp_path / "seeded", "CartPole-v1", "a2c", given, seed=1, steps=ROUND)
+    with pytest.raises(joyride.InputError, match="--seed 1"):
+        train(tmp_path / "next", "CartPole-v1", "a2c", given, init_from=tmp_path / "seeded", steps=ROUND)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "fault", "cure", "message"),
+    [
+        (Centred, {}, {"in_buffer": True}, "changes as it runs.*register_buffer"),
+        (Centred, {"always": True}, {"in_buffer": True}, "changes as it runs.*register_buffer"),
+        (Listed, {}, {"is_frozen": True}, r"Listed\.layers holds.*nn\.ModuleList"),
+    ],
+)
+def test_an_encoder_with_state_outside_its_weights_is_refused(tmp_path, encoder, fault, cure, message):
+    def run(keywords):
+        given = TINY | {"net.encoder_kwargs": keywords}
+        return train(tmp_path, "CartPole-v1", "a2c", given, encoder=encoder, steps=ROUND)
+
+    with pytest.raises(joyride.InputError, match=message):
+        run(fault)
+    assert run(cure).agent_steps == ROUND
 
 
 @pytest.mark.parametrize(("env", "wrappers"), [(normalized, []), (Counter, [NormalizeObservation])])

@@ -68,7 +68,7 @@ class Counting(Waiting):
 
     def forward(self, inputs):
         self.calls += self.training
-        return inputs.flatten(1) * min(1, self.calls / 8)
+        return inputs.flatten(1) * (min(1, self.calls / 8) if self.training else 1)
 
 
 class Rebinding(Waiting):
