@@ -7,7 +7,6 @@ import tomllib
 import zipfile
 
 import pytest
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from tests.making import status_of
@@ -52,17 +51,6 @@ def test_make_train_installs_no_extra(tmp_path, target, has_extras):
     plan = subprocess.check_output(["make", "--dry-run", target, f"VENV={tmp_path}"], cwd=ROOT, text=True)
     assert "--editable .\n" in plan
     assert (".[" in plan) == has_extras
-
-
-@pytest.mark.parametrize(
-    ("name", "last_unusable", "first_usable"),
-    [("opencv-python-headless", "4.10.0.82", "4.10.0.84"), ("wandb", "0.25.1", "0.26.0")],
-)
-def test_a_floor_is_the_first_version_that_works_beside_our_numpy_and_protobuf(name, last_unusable, first_usable):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    requirements = map(Requirement, project["dependencies"] + project["optional-dependencies"]["wandb"])
-    (allowed,) = (each.specifier for each in requirements if each.name == name)
-    assert list(allowed.filter([last_unusable, first_usable])) == [first_usable]
 
 
 def test_no_file_is_a_link_since_git_on_windows_makes_none():

@@ -57,5 +57,6 @@ def test_every_preset_survives_toml_and_trains_on_every_kind_of_environment_or_i
     model = Model.load(tmp_path / "final.safetensors")
     untrained = build_network(model.config, model.spaces, initialize=True)
     before, after = export_weights(untrained), model.weights.arrays
-    changes = [np.abs(after[name] - before[name]).max() for name, _ in untrained.named_parameters()]
-    assert 0 < max(changes) < 0.05  # two small steps, from these very weights
+    changes = {name: np.abs(after[name] - before[name]).max() for name, _ in untrained.named_parameters()}
+    assert [name for name, change in changes.items() if change == 0] == []  # the loss reaches every layer
+    assert all(change < 0.05 for change in changes.values())  # two small steps, from these very weights

@@ -29,16 +29,27 @@ def results(forward, layer, inputs, grad_output):
     return [outputs, *torch.autograd.grad(outputs, [inputs, *layer.parameters()], grad_output)]
 
 
+def is_torchs_own(outputs):
+    return outputs.grad_fn.name() == "AddmmBackward0"
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("share", [0, 0.3, 1])
-@pytest.mark.parametrize("rows", [0, 1, 2, 8, 9, 32, 41, 129])
-@pytest.mark.parametrize(("size", "width"), [(1031, 260), (1031, 258), (64, 4100), (4100, 64), (60, 4400)])
+@pytest.mark.parametrize("rows", [2, 8, 9, 32, 41, 129])
+@pytest.mark.parametrize(("size", "width"), [(1031, 260), (64, 4100), (4100, 64)])
 def test_outputs_and_gradients_are_a_linear_layers(size, width, rows, share, threads):
     layer, inputs, grad_output = drawn(rows, size, width, share)
     with torch_threads(threads):
         actual = results(SparseLinear.forward, layer, inputs, grad_output)
+    assert not is_torchs_own(actual[0])
     exact = results(torch.nn.Linear.forward, copy.deepcopy(layer).double(), inputs.double(), grad_output.double())
     torch.testing.assert_close(actual, exact, check_dtype=False, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "size", "width"), [(0, 1031, 260), (1, 1031, 260), (8, 1031, 258), (8, 60, 4400)])
+def test_shapes_that_the_kernels_cannot_take_are_left_to_torch(rows, size, width):
+    layer, inputs, _ = drawn(rows, size, width, 0.3)
+    assert is_torchs_own(layer(inputs))
 
 
 def test_the_vector_width_for_avx512_changes_no_bit_on_any_cpu():
