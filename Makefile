@@ -5,18 +5,22 @@ PYTHON ?= python3
 PIP := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # The checkout is the package, whatever its folder is called. This links it as $site/joyride, for one command.
 AS_PACKAGE := site=$$(mktemp -d) && trap 'rm -rf "$$site"' EXIT && ln -s "$$PWD" "$$site/joyride"
+LINT := $(BIN)/ruff check && $(BIN)/ruff format --check && $(BIN)/lint-imports && \
+    $(AS_PACKAGE) && MYPYPATH="$$site" $(BIN)/mypy --package joyride
+PYTEST := $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: train test test-slow bench baselines gpu lint install install-base tools
+.PHONY: train test test-slow bench baselines gpu lint install install-base tools bytecode
 .NOTPARALLEL:
 
 train: install-base
 	$(BIN)/joyride train pong --config examples/pong.toml $(ARGS)
 
-test: lint tools
-	$(BIN)/pytest -q -n 2 --dist worksteal
+# Lint runs beside the tests, which often wait for other processes.
+test: tools bytecode
+	($(LINT)) & $(PYTEST); tested=$$?; wait $$! && exit $$tested
 
-test-slow: install tools
-	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+test-slow: tools bytecode
+	$(PYTEST) -m slow
 
 bench: install
 	$(PIP) --no-build-isolation --editable '.[benchmarks]'
@@ -38,13 +42,14 @@ gpu:
 	@$(AS_PACKAGE) && PYTHONPATH="$$site$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 lint: install
-	$(BIN)/ruff check
-	$(BIN)/ruff format --check
-	$(AS_PACKAGE) && MYPYPATH="$$site" $(BIN)/mypy --package joyride
-	$(BIN)/lint-imports
+	$(LINT)
 
 tools: install
 	sh tests/install-tools.sh $(VENV)/tools
+
+# Where Python is told to keep no bytecode, each process that a test starts would compile Joyride anew.
+bytecode: install
+	@$(BIN)/python -m compileall -q *.py $(dir $(wildcard */__init__.py))
 
 install: $(VENV)/installed install-base
 

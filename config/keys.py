@@ -21,6 +21,7 @@ TABLES = [
 ]
 
 
+@functools.cache
 def table_of(key: str) -> str | None:
     """The keyword table that the key is, or is in."""
     return next((table for table in TABLES if is_within(key, table)), None)
