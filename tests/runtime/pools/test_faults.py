@@ -54,37 +54,47 @@ def undisturbed(tmp_path, steps, env="CartPole-v1", preset="a2c", given=CARTPOLE
     return train(tmp_path / "undisturbed", env, preset, given, steps=steps).weights_sha256
 
 
+def actor_pids(folder):
+    return [process["pid"] for process in status_of(folder)["processes"] if process["role"] == "actor"]
+
+
+class Strike:
+    """A callback that signals the second actor once the run has come that far."""
+
+    def __init__(self, folder, at_steps, how):
+        self._folder, self._at_steps, self._how = folder, at_steps, how
+        self.victim = None
+
+    def __call__(self, event):
+        if event.agent_steps >= self._at_steps and not self.victim:
+            self.victim = psutil.Process(wait_until(lambda: actor_pids(self._folder)[1:], "the actors' pids")[0])
+            self.victim.send_signal(self._how)
+
+
 @pytest.mark.parametrize(
     ("how", "timeout"),
     [(signal.SIGKILL, 600), pytest.param(signal.SIGSTOP, 5, marks=pytest.mark.slow)],
     ids=["killed", "hung"],
 )
-def test_a_lost_actor_changes_nothing(start, tmp_path, how, timeout):
-    run = start(given=CARTPOLE | {"algo.policy_lag": 1, "layout.actor_timeout_seconds": timeout})
-    moves_on(run)
-    victim = psutil.Process(run.pids("actor")[0])
-    victim.send_signal(how)
-    moves_on(run, lambda status: status["actor_restarts"])
-    wait_until(lambda: not victim.is_running(), "the lost actor to end")
-    status = stop(run)
-    assert "restarting it" in run.stderr
-    assert status["weights_sha256"] == undisturbed(
-        tmp_path, status["agent_steps"], given=CARTPOLE | {"algo.policy_lag": 1}
-    )
+def test_a_lost_actor_changes_nothing(tmp_path, capsys, how, timeout):
+    given = CARTPOLE | {"algo.policy_lag": 1, "layout.actor_timeout_seconds": timeout}
+    strike = Strike(tmp_path / "run", 500, how)
+    run = train(tmp_path / "run", "CartPole-v1", "a2c", given, steps=1500, actors=2, callback=strike)
+    assert "restarting it" in capsys.readouterr().err
+    wait_until(lambda: not strike.victim.is_running(), "the lost actor to end")
+    assert run.weights_sha256 == undisturbed(tmp_path, 1500, given=given)
 
 
-def test_a_killed_actor_changes_nothing_on_atari_on_the_kernels_path(start, tmp_path):
-    given = QUIET | kernel_watch.PONG | {"algo.epochs": 1}
-    run = start("pong", "ppo-fast", given | kernel_watch.settings(tmp_path))
-    run.wait_for(lambda status: status["agent_steps"] > 8 * 1024)  # past the first snapshot
-    actors = run.pids("actor")
-    os.kill(actors[1], signal.SIGKILL)
-    moves_on(run, lambda status: status["actor_restarts"])
-    actors = {*actors, *run.pids("actor")}
-    status = stop(run)
+@pytest.mark.parametrize("at_steps", [512, pytest.param(9216, marks=pytest.mark.slow, id="past a snapshot")])
+def test_a_killed_actor_changes_nothing_on_atari_on_the_kernels_path(tmp_path, at_steps):
+    given = kernel_watch.PONG | {"algo.epochs": 1, "algo.rollout_steps": 16, "log.every_steps": 1}
+    strike = Strike(tmp_path / "run", at_steps, signal.SIGKILL)
+    watched = given | kernel_watch.settings(tmp_path)
+    run = train(tmp_path / "run", "pong", "ppo-fast", watched, steps=at_steps + 768, actors=2, callback=strike)
+    actors = {strike.victim.pid, *actor_pids(run.run_dir)}
     assert len(actors) == 3
-    assert kernel_watch.take(tmp_path) == kernel_watch.both_ran(learner=[run.process.pid], actor=actors)
-    assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"], "pong", "ppo-fast", given)
+    assert kernel_watch.take(tmp_path) == kernel_watch.both_ran(learner=[os.getpid()], actor=actors)
+    assert run.weights_sha256 == undisturbed(tmp_path, run.agent_steps, "pong", "ppo-fast", given)
 
 
 @pytest.mark.slow
@@ -257,13 +267,16 @@ def test_a_broken_environment_is_shown_once_restarts_are_bounded_and_progress_is
     assert (resumed["resumed_at_steps"], resumed["weights_sha256"]) == (steps - 200, undisturbed(tmp_path, steps))
 
 
-def test_an_environment_that_fails_once_changes_nothing(start, tmp_path):
-    run = start("tests.envs:Faulty", actors=0)
-    moves_on(run)
-    (tmp_path / "fault").write_text("raise once")
-    moves_on(run, lambda status: status["actor_restarts"])
-    status = stop(run)
-    assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"])
+def test_an_environment_that_fails_once_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
+
+    def plant_fault(event):
+        if event.agent_steps == 500:
+            (tmp_path / "fault").write_text("raise once")
+
+    run = train(tmp_path / "run", "tests.envs:Faulty", "a2c", CARTPOLE, steps=1000, callback=plant_fault)
+    assert status_of(run.run_dir)["actor_restarts"] == 1
+    assert run.weights_sha256 == undisturbed(tmp_path, 1000)
 
 
 @pytest.mark.slow

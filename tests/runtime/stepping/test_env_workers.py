@@ -58,7 +58,8 @@ def collected(group, steps=40):
 
 
 def stepping_processes():
-    return [each for each in psutil.Process().children() if "env_worker_main" in " ".join(each.cmdline())]
+    children = [each for each in psutil.process_iter(["ppid", "cmdline"]) if each.info["ppid"] == os.getpid()]
+    return [each for each in children if "env_worker_main" in " ".join(each.info["cmdline"] or [])]
 
 
 @pytest.mark.parametrize(
