@@ -12,9 +12,8 @@ import yaml
 
 from ..core.errors import InputError
 from ..core.fields import Unquoted
-from .keys import entries, merged_values
+from .keys import current_settings, entries, merged_values
 from .layers import TOML_NONE, Layer, replaced
-from .renamed import current_settings
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16

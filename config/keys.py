@@ -1,4 +1,4 @@
-"""The flat `section.key` names of settings: which exist, and when each has an effect."""
+"""The flat `section.key` names of settings: which exist, what they were called, and when each has an effect."""
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,6 +19,48 @@ TABLES = [
     for key, field in section.model_fields.items()
     if field.annotation == Keywords.__origin__  # type: ignore[attr-defined]
 ]
+_NOT_HYPERPARAMETERS = (
+    "steps",
+    "stop_at_score",
+    "stop_after_seconds",
+    "env.info_keys",
+    "layout.",
+    "eval.",
+    "log.",
+    "checkpoint.",
+    "learner.threads",
+    "learner.deterministic",
+    "learner.compile",
+    "learner.graphs",
+    "net.kernels",
+)
+# Earlier names of settings and of their values. They still work, in commands and in stored files.
+RENAMED_KEYS = {
+    "net.deviation": "net.std",
+    "net.deviation_start": "net.std_start",
+    "net.deviation_floor": "net.std_floor",
+    "algo.epsilon_ladder": "algo.per_actor_epsilon",
+    "icm.bonus_weight": "icm.weight",
+    "icm.normalized_weight": "icm.weight",
+}
+_RENAMED_VALUES = {
+    "env.kind": {"picture": "image"},
+    "algo.pacing": {"lockstep": "synchronous", "free": "asynchronous"},
+}
+# These names said two things at once.
+_IMPLIED = {
+    "icm.bonus_weight": {"icm.normalize": False},
+    "icm.normalized_weight": {"icm.normalize": True, "icm.balance": False},
+}
+
+
+def current_settings(key: str, value: Any) -> dict[str, Any]:
+    """What `key = value` says, in today's names."""
+    if key == "icm.bonus_weight" and value is None:
+        return {"icm.normalize": True}
+    if key in _RENAMED_VALUES and isinstance(value, str):
+        value = _RENAMED_VALUES[key].get(value, value)
+    return {RENAMED_KEYS.get(key, key): value} | _IMPLIED.get(key, {})
 
 
 @functools.cache
@@ -60,23 +102,6 @@ def merged_values(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return values
 
 
-_NOT_HYPERPARAMETERS = (
-    "steps",
-    "stop_at_score",
-    "stop_after_seconds",
-    "env.info_keys",
-    "layout.",
-    "eval.",
-    "log.",
-    "checkpoint.",
-    "learner.threads",
-    "learner.deterministic",
-    "learner.compile",
-    "learner.graphs",
-    "net.kernels",
-)
-
-
 @functools.cache
 def fields_of(algorithm: type[Algorithm]) -> dict[str, FieldInfo]:
     """Every key of a run with that algorithm."""
@@ -96,8 +121,12 @@ def is_hyperparameter(key: str) -> bool:
 def unmet_condition(config: Config, key: str) -> Only | None:
     """The reason why a setting has no effect in this config, if there is one."""
     key = table_of(key) or key
-    field, (section, _, name) = fields_of(type(config.algo)).get(key), key.partition(".")
-    for only in [each for each in field.metadata if isinstance(each, Only)] if field else []:
+    field = fields_of(type(config.algo)).get(key)
+    if field is None:
+        return None
+    section, _, name = key.partition(".")
+    conditions = [each for each in field.metadata if isinstance(each, Only)]
+    for only in conditions:
         if only.section == "algo" and isinstance(config.algo, Unimported):
             holds = name in getattr(config, section).model_fields_set  # only active settings are stored
         else:
@@ -108,7 +137,8 @@ def unmet_condition(config: Config, key: str) -> Only | None:
 
 
 def unknown_key(key: str, value: Any, known: Iterable[str]) -> str:
-    known, parts = list(known), key.split(".")
+    known = list(known)
+    parts = key.split(".")
     if other := next(filter(None, map(counterpart, parts)), None):
         in_section = f"{parts[0]}.{other.key.rpartition('.')[2]}"  # as for icm.learning_rate
         meant = in_section if in_section in known else other.key

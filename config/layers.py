@@ -3,7 +3,7 @@
 import functools
 import pprint
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from ..core.sections import Convolution
 from ..envs.config import Wrapper
 from .keys import (
     TABLES,
+    current_settings,
     entries,
     fields_of,
     is_hyperparameter,
@@ -28,7 +29,6 @@ from .keys import (
     unmet_condition,
 )
 from .other_tools import counterpart
-from .renamed import current_settings
 from .schema import SECTIONS, Config
 
 TOML_NONE = {"none": True}  # TOML has no null
@@ -49,9 +49,7 @@ class Layer:
         for name, content in tree.items():
             if name in SECTIONS and not isinstance(content, Mapping | None):
                 raise InputError(f"{origin}: {name} is a section; set its keys, as in {name}.KEY")
-            pairs = {f"{name}.{k}": v for k, v in (content or {}).items()} if name in SECTIONS else {name: content}
-            named = [each for given, value in pairs.items() for each in current_settings(str(given), value).items()]
-            for key, value in [entry for pair in named for entry in entries(*pair)]:
+            for key, value in _flat_settings(name, content):
                 # Which `algo` keys exist is known only once all layers are.
                 if (table_of(key) or key) not in fields_of(Algorithm) and not key.startswith("algo."):
                     raise InputError(f"{origin}: {unknown_key(key, value, built_in_keys())}")
@@ -66,6 +64,17 @@ class Layer:
     def without(self, keys: Collection[str]) -> "Layer":
         kept = {key: value for key, value in self.values.items() if (table_of(key) or key) not in keys}
         return Layer(self.origin, kept, self.from_user)
+
+
+def _flat_settings(name: str, content: Any) -> Iterator[tuple[str, Any]]:
+    """What a top-level entry holds, as flat keys in today's names."""
+    if name in SECTIONS:
+        given = {f"{name}.{key}": value for key, value in (content or {}).items()}
+    else:
+        given = {str(name): content}
+    for given_key, given_value in given.items():
+        for key, value in current_settings(given_key, given_value).items():
+            yield from entries(key, value)
 
 
 def built_in_keys() -> list[str]:
@@ -83,10 +92,11 @@ def build(layers: Sequence[Layer], import_algorithm: bool = True) -> Config:
     values = merged(layers)
     algorithm = registry.find(values.get("algo.name"), import_algorithm)
     foreign = [key for key in values if (table_of(key) or key) not in fields_of(algorithm)]
-    for key in [] if algorithm is registry.Unimported else foreign:
-        if source[key].from_user or not (registry.owners(key) or ":" in values["algo.name"]):
-            raise InputError(f"{source[key].origin}: {_foreign_key(key, values[key], algorithm)}")
-        del values[key]
+    if algorithm is not registry.Unimported:
+        for key in foreign:
+            if source[key].from_user or not (registry.owners(key) or ":" in values["algo.name"]):
+                raise InputError(f"{source[key].origin}: {_foreign_key(key, values[key], algorithm)}")
+            del values[key]
     config = _validated(algorithm, values, source)
     for key in values:
         if (unmet := unmet_condition(config, key)) and source[key].from_user:
@@ -107,7 +117,8 @@ def _require_storable(config: Config) -> None:
 
 def to_values(config: Config) -> dict[str, Any]:
     """The settings that have an effect, as plain data. A None that was given stays, since it may override a value."""
-    values, given = (Layer.of("config", config.model_dump(mode="json", exclude_unset=x)).values for x in (False, True))
+    values = Layer.of("config", config.model_dump(mode="json")).values
+    given = Layer.of("config", config.model_dump(mode="json", exclude_unset=True)).values
     return {
         key: value
         for key, value in values.items()
@@ -131,12 +142,13 @@ def replaced(tree: Any, old: object, new: object) -> Any:
 def hyperparameter_differences(stored: Config, asked: Config) -> list[str]:
     """What `asked` changes of the settings that decide what is learned."""
     before, after = to_values(stored), to_values(asked)
-    shown = {key: [_shown(key, values) for values in (before, after)] for key in after | before}
-    return [
-        f"{key} is {old}, not {new}"
-        for key, (old, new) in shown.items()
-        if is_hyperparameter(key) and (old != new if table_of(key) else before.get(key) != after.get(key))
-    ]
+    differences = []
+    for key in filter(is_hyperparameter, after | before):
+        old, new = _shown(key, before), _shown(key, after)
+        differs = old != new if table_of(key) else before.get(key) != after.get(key)
+        if differs:
+            differences.append(f"{key} is {old}, not {new}")
+    return differences
 
 
 def spanning_schedules(config: Config) -> list[str]:
@@ -164,12 +176,15 @@ def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _validated(algorithm: type[Algorithm], values: Mapping[str, Any], source: Mapping[str, Layer]) -> Config:
-    tree, within = _nested(values), ["algo"]
+    tree = _nested(values)
     try:
-        tree["algo"], within = algorithm.model_validate(tree["algo"]), []
+        tree["algo"] = algorithm.model_validate(tree["algo"])
+    except ValidationError as error:
+        raise InputError(_explain(error, ["algo"], source)) from None
+    try:
         return Config.model_validate(tree)
     except ValidationError as error:
-        raise InputError(_explain(error, within, source)) from None
+        raise InputError(_explain(error, [], source)) from None
 
 
 def _foreign_key(key: str, value: Any, algorithm: type[Algorithm]) -> str:

@@ -1,7 +1,7 @@
 """Presets, and the config that a preset, an environment and the user's settings come to."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 
 from ..algorithms import registry
@@ -123,33 +123,43 @@ def new_config(given: Sequence[Layer]) -> Config:
     return layers.build([threads, *base, *given])
 
 
-def continued_config(stored: Config, given: Sequence[Layer], folder: str) -> Config:
-    """The config with which a stored run goes on. No preset is read, so retuning one never strands a run."""
-    kept = {key: value for key, value in layers.to_values(stored).items() if key not in _OF_THE_MACHINE}
-    base = Layer(f"{folder}/config.toml", kept, False)
+def continued_config(
+    stored: Config,
+    given: Sequence[Layer],
+    folder: str,
+    inherits: Callable[[str], bool] = lambda key: key not in _OF_THE_MACHINE,
+) -> Config:
+    """The config with which a stored run goes on: `given`, over the run's own settings. No hyperparameter may change.
+
+    No preset is read, so retuning one never strands a run.
+    """
+    inherited = {key: value for key, value in layers.to_values(stored).items() if inherits(key)}
     values = layers.merged(given)
     # Checked first, as other settings may make no sense beside these.
     differences = [
-        f"{key} is {base.values[key]!r}, not {values[key]!r}"
+        f"{key} is {inherited[key]!r}, not {values[key]!r}"
         for key in ("env.id", "preset", "algo.name")
-        if values.get(key, base.values[key]) != base.values[key]
+        if values.get(key, inherited[key]) != inherited[key]
     ]
     if not differences:
-        config = layers.build([base, *given])
-        if not (differences := layers.hyperparameter_differences(stored, config)):
-            return config
-    raise InputError(
-        f"{folder} holds a run with other hyperparameters: {'; '.join(differences)}. Choose another --run-dir"
-    )
+        config = layers.build([Layer(f"{folder}/config.toml", inherited, False), *given])
+        differences = layers.hyperparameter_differences(stored, config)
+    if differences:
+        raise InputError(
+            f"{folder} holds a run with other hyperparameters: {'; '.join(differences)}. Choose another --run-dir"
+        )
+    return config
 
 
-def repeated_config(stored: Config, new: Config, given: Sequence[Layer]) -> Config:
-    """The config with which a repeated command goes on. It takes from the run only what the weights depend on."""
-    kept = {key: value for key, value in layers.to_values(stored).items() if is_hyperparameter(key)}
-    asked = {key: value for key, value in layers.to_values(new).items() if not is_hyperparameter(key)}
-    if "learner.threads" not in layers.merged(given):
-        asked["learner.threads"] = stored.learner.threads
-    return layers.build([Layer("the run", kept | asked, False)])
+def repeated_config(stored: Config, new: Config, given: Sequence[Layer], folder: str) -> Config:
+    """A repeated command continues its run too, but inherits only what the weights depend on."""
+    chosen = layers.merged(given)
+
+    def inherits(key: str) -> bool:
+        return is_hyperparameter(key) or (key == "learner.threads" and key not in chosen)
+
+    asked = {key: value for key, value in layers.to_values(new).items() if not inherits(key)}
+    return continued_config(stored, [Layer("the command", asked, False)], folder, inherits)
 
 
 def _default_preset(values: Mapping[str, object]) -> str:

@@ -48,7 +48,7 @@ Fraction = Annotated[Real, Field(ge=0, le=1)]
 class Section(BaseModel):
     """A field's name is its key, and the docstring under it is what users read; see `config/reference.py`.
 
-    Keys are stored, so a renamed field needs a line in `config/renamed.py`.
+    Keys are stored, so a renamed field needs a line in `config/keys.py`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")

@@ -88,7 +88,8 @@ def to_train(
     choice = Choice(folder) if folder else DefaultFolder(config, command, provenance, within).choose(overwrite)
     folder = choice.folder
     if not overwrite and (stored := folder.stored_config()):
-        return _continuing(presets.repeated_config(stored, config, given), stored, simulator, folder, code, within, [])
+        config = presets.repeated_config(stored, config, given, str(folder.name))
+        return _continuing(config, stored, simulator, folder, code, within, [])
     if config.init_from:
         initial_model = initial_model or Model.load(within / config.init_from)  # which says why it cannot
         if overwrite and (within / config.init_from).resolve().is_relative_to(folder.path.resolve()):

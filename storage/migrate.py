@@ -3,7 +3,7 @@
 Every reader calls one of these pure functions first, with the format that its file states.
 
 - A setting is new, or its default changes: give the value that earlier runs had in `_old_values`.
-- A setting is renamed: add it to `config/renamed.py`, which serves old files and old commands alike.
+- A setting is renamed: add it to `config/keys.py`, which serves old files and old commands alike.
 - A checkpoint has a new or renamed entry: fill it in, or rename it, in `_state_to_3`.
 """
 
@@ -11,7 +11,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..config.renamed import current_settings
+from ..config.keys import current_settings
 from ..core.errors import InputError
 from ..core.experience import State
 

@@ -10,8 +10,8 @@ import safetensors
 from joyride import InputError
 from joyride.app import cli_results
 from joyride.config.files import read_assignments
+from joyride.config.keys import RENAMED_KEYS
 from joyride.config.layers import Layer
-from joyride.config.renamed import KEYS
 from joyride.envs.catalog import look_up
 from joyride.runtime import request
 from tests.making import SMALL_IMAGES, as_flags, resume, train
@@ -93,7 +93,7 @@ def test_dry_runs_run_folders_and_models_hold_todays_spellings(tmp_path, launche
         model = json.loads(file.metadata()["joyride"])
     for written in (flat(printed), flat((run / "config.toml").read_text()), model["config"]):
         assert written.items() >= (usual | {"env.kind": "image"}).items()
-        assert not written.keys() & KEYS.keys()
+        assert not written.keys() & RENAMED_KEYS.keys()
     assert resume(run, settings=earlier, steps=16).agent_steps == 16
 
 
