@@ -93,7 +93,6 @@ def test_evaluators_on_ray_give_the_scores_of_one_process_in_training_and_in_eva
     monkeypatch.setattr(evaluate, "_TRIAL_SECONDS", 1e-9)
     monkeypatch.setattr(evaluate, "_SECONDS_WORTH_SPREADING", 0)
     monkeypatch.setattr(EvaluatorPool, "stop", lambda pool, stop=EvaluatorPool.stop: spread.append(stop(pool)))
-    assert json.dumps(evaluate.Evaluation.of(tmp_path / "alone", False, 0).summary(evaluators=2)) == json.dumps(
-        expected
-    )
+    summary = evaluate.Evaluation.of(tmp_path / "alone", False, 0).summary(evaluators=2)
+    assert json.dumps(summary) == json.dumps(expected)
     assert spread
