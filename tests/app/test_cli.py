@@ -119,7 +119,7 @@ def test_doctor_names_each_problem_with_its_fix(launcher, tmp_path):
     assert ("PROBLEM  CPUs" in report) or not prefix
 
 
-def test_an_environment_in_the_users_own_file_works_on_remote_actors_and_in_eval(tmp_path):
+def test_an_environment_in_the_users_own_file_works_on_remote_actors_and_in_eval(tmp_path, launcher):
     (tmp_path / "own_env.py").write_text(OWN_ENV)
     (tmp_path / "own_helper.py").write_text("STEPS = 5")
     (tmp_path / "replay.py").write_text("raise SystemExit('a file of the user shadowed ours')")
@@ -135,9 +135,9 @@ def test_an_environment_in_the_users_own_file_works_on_remote_actors_and_in_eval
     expected = {"scores": [5, 5], "mean": 5, "human_normalized": None, "truncated": 2}
     assert json.loads(joyride("eval run --episodes 2 --json").stdout) == expected
 
-    refused = joyride("eval run/final.safetensors")
-    assert (refused.returncode, "--allow-import" in refused.stderr) == (2, True)
-    assert json.loads(joyride("eval run/final.safetensors --episodes 2 --json --allow-import").stdout) == expected
+    command = "eval", "run/final.safetensors", "--episodes", 2, "--json"
+    assert "--allow-import" in launcher.run(*command, expected=2).stderr
+    assert json.loads(launcher.run(*command, "--allow-import").stdout) == expected
 
 
 def test_an_environment_registered_in_a_script_works_on_remote_actors(tmp_path):

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
-import zipfile
+from pathlib import Path
 
 import pytest
 from packaging.specifiers import SpecifierSet
@@ -15,33 +15,40 @@ from tests.processes import ROOT
 LEFT_OUT = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__")
 
 
-@pytest.mark.parametrize("form", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_an_install_outside_the_checkout_trains_pong(tmp_path, form):
+def run(*command, **options):
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+
+def install(requirement, site):
+    flags = "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"
+    run(sys.executable, "-m", "pip", "install", *flags, "--target", site, requirement)
+
+
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_an_install_has_every_file_of_the_packages_folders_and_no_other_folder(tmp_path):
     source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=LEFT_OUT), tmp_path / "site"
-
-    def run(*command, **options):
-        return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
-
-    def pip(command, *arguments):
-        run(sys.executable, "-m", "pip", command, "--no-deps", "--no-build-isolation", "--no-index", *arguments)
-
-    if form == "wheel":
-        pip("wheel", "--wheel-dir", tmp_path, source)
-        (wheel,) = tmp_path.glob("*.whl")
-        with zipfile.ZipFile(wheel) as archive:
-            parts = {part for name in archive.namelist() for part in name.split("/")}
-        assert {"algorithms", "ppo-fast.toml", *(file.name for file in (ROOT / "monitor/data").iterdir())} <= parts
-        assert not parts & {"tests", "docs", "benchmarks", "examples", "deploy"}
-        pip("install", "--target", site, wheel)
-    else:
-        run("sh", "-c", "git init && git add . && git -c user.name=a -c user.email=a@a.test commit -m a", cwd=source)
-        pip("install", "--target", site, f"git+file://{source}")
+    folders = {path.parent.name for path in source.glob("*/__init__.py")}
+    expected = {path for path in files_in(source) if path.parts[0] in folders}
+    install(source, site)
     shutil.rmtree(source)
     assert [path.name for path in site.iterdir() if not path.name.endswith(("bin", "dist-info"))] == ["joyride"]
+    assert files_in(site / "joyride") == expected | set(map(Path, ["__init__.py", "__main__.py", "py.typed"]))
 
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import joyride; print(joyride.__file__)", **options)
     assert "The discount factor." in run(site / "bin/joyride", "settings", "gamma", **options)
+
+
+@pytest.mark.slow
+def test_an_install_from_git_trains_pong(tmp_path):
+    source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=LEFT_OUT), tmp_path / "site"
+    run("sh", "-c", "git init && git add . && git -c user.name=a -c user.email=a@a.test commit -m a", cwd=source)
+    install(f"git+file://{source}", site)
+    shutil.rmtree(source)
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     run(site / "bin/joyride", "train", "pong", "--steps", "1", "--set", "env.count=2", **options)
     assert status_of(tmp_path / "runs/pong-ppo-fast-seed0")["state"] == "finished"
 

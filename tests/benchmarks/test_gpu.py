@@ -1,6 +1,7 @@
 """`make gpu`, without a GPU."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -88,8 +89,12 @@ def test_every_built_in_algorithm_is_in_a_family():
     assert names == set(registry.BUILT_IN)
 
 
-def test_a_setting_that_changes_the_weights_fails_the_comparison(tmp_path):
-    step = Step(tmp_path / "other-seed.log", time.monotonic() + 200, threading.Event())
+def test_a_setting_that_changes_the_weights_fails_the_comparison(tmp_path, launcher):
+    class Forking(Step):
+        def python(self, _flag, module, *arguments, **_options):
+            launcher.run(*arguments, module=module)
+
+    step = Forking(tmp_path / "other-seed.log", math.inf, threading.Event())
     with pytest.raises(Failed, match="ends on other weights"):
         Checks(REHEARSAL, tmp_path).same_bits("gaussian", {"seed": 1}, step)
 
@@ -148,7 +153,7 @@ def test_steps_that_fail_crash_or_hang_do_not_stop_the_rest(tmp_path, monkeypatc
 
 
 def test_cancelling_ends_a_step(tmp_path):
-    step = Step(tmp_path / "log", time.monotonic() + 200, threading.Event())
+    step = Step(tmp_path / "log", math.inf, threading.Event())
     with pytest.raises(Failed, match="cancelled"):
         step.python("-c", "import time; time.sleep(600)", stop_when=step.cancelled.set)
 

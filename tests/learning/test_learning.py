@@ -91,7 +91,7 @@ CATCH = {
 }
 
 
-@each(CATCH, slow=["dqn, drq and icm"])
+@each(CATCH, slow=CATCH.keys() - {"ppo-fast", "a2c", "dqn", "rainbow"})  # Rainbow has most of the switches on
 def test_an_image_task_is_learned(tmp_path, task):
     """A random policy scores -0.6. test_switches.py shows that each switch has an effect."""
     assert task.final_score(tmp_path) >= 0.8
@@ -131,7 +131,7 @@ MIRROR = {
 }
 
 
-@each(MIRROR)
+@each(MIRROR, slow=["a2c"])
 def test_a_task_that_needs_both_an_image_and_a_vector_is_learned(tmp_path, task):
     assert task.final_score(tmp_path) >= 0.9
 

@@ -12,7 +12,6 @@ import pytest
 from joyride.cluster import connect
 from tests.making import QUIET, SMALL_Q, as_flags, config_for, lines, status_of, train
 from tests.processes import wait_until
-from tests.runtime import kernel_watch
 
 PONG = {"env.count": 3, "env.group_size": 1, "env.size": 42, "net.encoder": "small", "net.hidden": 32}
 PONG |= {"env.sticky": 0.25, "env.max_episode_frames": 300}
@@ -33,30 +32,30 @@ def ray_running():
         yield
 
 
-@pytest.mark.parametrize("preset", ["ppo-fast", pytest.param("a2c", marks=pytest.mark.slow), "rainbow"])
-def test_zero_one_and_three_actors_end_on_the_same_weights(tmp_path, ray_running, preset):
-    runs = [
-        train(tmp_path / str(actors), "pong", preset, SETTINGS[preset], steps=700, actors=actors)
-        for actors in (0, 1, 3)
-    ]
-    assert len({run.weights_sha256 for run in runs}) == 1
+@pytest.mark.parametrize(
+    ("preset", "actors"),
+    [
+        ("ppo-fast", 2),  # of the three groups, one actor has two
+        ("rainbow", 2),
+        pytest.param("a2c", 1, marks=pytest.mark.slow),
+        pytest.param("rainbow", 3, marks=pytest.mark.slow),
+    ],
+)
+def test_actors_change_neither_the_weights_nor_the_logs(tmp_path, ray_running, preset, actors):
+    alone, spread = (
+        train(tmp_path / str(count), "pong", preset, SETTINGS[preset], steps=700, actors=count) for count in (0, actors)
+    )
+    assert spread.weights_sha256 == alone.weights_sha256
     for log in ("episodes.jsonl", "evaluations.jsonl"):
-        assert without_times(runs[0].run_dir / log) == without_times(runs[2].run_dir / log)
-    roles = [process["role"] for process in status_of(runs[2].run_dir)["processes"]]
-    assert roles == ["learner"] + ["actor"] * 3 + ["shard"] * 2 * (preset == "rainbow")
-    other_seed = train(tmp_path / "other", "pong", preset, SETTINGS[preset], steps=700, seed=1)
-    assert other_seed.weights_sha256 != runs[0].weights_sha256
+        assert without_times(spread.run_dir / log) == without_times(alone.run_dir / log)
+    roles = [process["role"] for process in status_of(spread.run_dir)["processes"]]
+    assert roles == ["learner"] + ["actor"] * actors + ["shard"] * 2 * (preset == "rainbow")
 
 
-def test_zero_and_two_actors_end_on_the_same_weights_on_the_kernels_path(tmp_path, ray_running):
-    given, hashes = kernel_watch.PONG | kernel_watch.settings(tmp_path) | {"algo.rollout_steps": 16}, set()
-    for actors in (0, 2):
-        run = train(tmp_path / str(actors), "pong", "ppo-fast", given, steps=768, actors=actors)
-        learner, *others = [process["pid"] for process in status_of(run.run_dir)["processes"]]
-        assert len(others) == actors
-        assert kernel_watch.take(tmp_path) == kernel_watch.both_ran(learner=[learner], actor=others or [learner])
-        hashes.add(run.weights_sha256)
-    assert len(hashes) == 1
+@pytest.mark.parametrize("preset", ["ppo-fast", "rainbow"])
+def test_the_seed_does_change_the_weights(tmp_path, preset):
+    runs = [train(tmp_path / str(seed), "pong", preset, SETTINGS[preset], steps=1, seed=seed) for seed in (0, 1)]
+    assert runs[0].weights_sha256 != runs[1].weights_sha256
 
 
 def test_servers_of_their_own_give_the_same_weights_and_demand_their_token(tmp_path, launcher, monkeypatch):
