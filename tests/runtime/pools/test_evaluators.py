@@ -90,7 +90,7 @@ def test_evaluators_on_ray_give_the_scores_of_one_process_in_training_and_in_eva
     assert alone == spread
 
     expected, spread = joyride.evaluate(tmp_path / "alone"), []
-    monkeypatch.setattr(evaluate, "_TRIAL_SECONDS", 1e-9)
+    monkeypatch.setattr(evaluate, "_SLICE_SECONDS", 1e-9)
     monkeypatch.setattr(evaluate, "_SECONDS_WORTH_SPREADING", 0)
     monkeypatch.setattr(EvaluatorPool, "stop", lambda pool, stop=EvaluatorPool.stop: spread.append(stop(pool)))
     summary = evaluate.Evaluation.of(tmp_path / "alone", False, 0).summary(evaluators=2)
