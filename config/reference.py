@@ -178,7 +178,8 @@ def _shown(value: Any) -> str:
         case tuple():
             return ", ".join(map(_shown, value))
         case Schedule(points=()):
-            return f"{value.start:g} to {value.end:g}"
+            span = f" over {value.over_steps:,} steps" if value.over_steps else ""
+            return f"{value.start:g} to {value.end:g}{span}"
         case Schedule():
             return _shown(value.model_dump())
     return str(value)

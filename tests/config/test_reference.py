@@ -4,6 +4,7 @@ from pydantic import Field
 
 from joyride.algorithms.ppo import PPO
 from joyride.config import layers, reference
+from joyride.core.schedules import Schedule
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 
@@ -15,6 +16,7 @@ class Mine(PPO):
     depth: float = Field(0.5, description="How deep to look.")
     bare: bool = True
     epochs: int = 9
+    noise: Schedule = Schedule(start=1, end=0.5, over_steps=3000)
 
 
 def test_every_setting_has_a_description():
@@ -38,5 +40,6 @@ def test_an_algorithm_of_ones_own_lists_its_settings():
     assert found["algo.depth"] == ("0.5", "How deep to look.")
     assert found["algo.bare"] == ("on", "")
     assert found["algo.epochs"] == ("9", "The number of passes over a round.")
+    assert found["algo.noise"] == ("1 to 0.5 over 3,000 steps", "")
     assert "algo.clip" in found
     assert "algo.gamma" not in found
