@@ -103,11 +103,13 @@ class DefaultFolder:
         return [folder for path in paths if not _is_free(folder := RunFolder(path, self._within))]
 
     def _has_same_settings(self, folder: RunFolder) -> bool:
+        stored = _stored_config(folder)
+        if stored and _named_settings(stored) != _named_settings(self._config):
+            return False
         # As text, since the user's code can tell 1 from 1.0 and True.
         before, now = (json.dumps(each.get("settings"), sort_keys=True) for each in (folder.command(), self._command))
         if before == now:
             return True
-        stored = _stored_config(folder)
         return stored is not None and not layers.hyperparameter_differences(stored, self._config)
 
     def _other_code(self, folder: RunFolder) -> str | None:
@@ -138,6 +140,11 @@ class DefaultFolder:
         has_score = score is not None and target is not None and score >= target
         is_out_of_time = status.get("seconds", 0) >= (config.stop_after_seconds or math.inf)
         return _steps_taken(folder) < config.rounds * config.round_steps and not (has_score or is_out_of_time)
+
+
+def _named_settings(config: Config) -> tuple[str, str, int]:
+    """command.json leaves these to the folder's name, but --run-dir can put any run there."""
+    return config.env.id, config.preset, config.seed
 
 
 def _how_to_resume(folder: RunFolder) -> str:

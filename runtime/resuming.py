@@ -4,7 +4,7 @@ from ..config import layers
 from ..core.errors import InputError, warn
 from ..storage import migrate
 from ..storage.provenance import Provenance
-from ..storage.run_folder import read_status
+from ..storage.run_folder import RunFolder, read_status
 from .request import RunRequest
 from .run import Run
 
@@ -12,6 +12,7 @@ from .run import Run
 def load(run: Run, request: RunRequest) -> bool:
     """Loads the folder's newest checkpoint, if it has one. Returns whether the run has work left."""
     if (checkpoint := run.checkpoints.newest()) is None:
+        _refuse_shared_checkpoints(run.folder)
         _refuse_without_checkpoint(run)
         return True
     run.load(checkpoint)
@@ -21,6 +22,16 @@ def load(run: Run, request: RunRequest) -> bool:
         for key in layers.spanning_schedules(run.config):
             warn(f"{key} spans the run, so with its new length the run differs from one that had it from the start")
     return has_work and run.pool.weights.version <= run.config.rounds
+
+
+def _refuse_shared_checkpoints(folder: RunFolder) -> None:
+    owner = folder.owner()
+    for checkpoint in folder.checkpoints().described():
+        if owner and owner.is_copy_of_writer(checkpoint):
+            raise InputError(
+                f"{folder.name} shares its checkpoints with {checkpoint.run_folder}, which wrote them. To go on with "
+                f"both, replace the link {folder.name / 'checkpoints'} by a copy of the folder that it leads to"
+            )
 
 
 def _refuse_without_checkpoint(run: Run) -> None:

@@ -205,7 +205,8 @@ class Run:
         self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.context.updates
 
     def model(self, weights: Weights) -> Model:
-        return Model(self.config, self.environments.spaces, self.environments.adapter.raw_spaces, weights)
+        spaces, raw_spaces = self.environments.spaces, self.environments.adapter.raw_spaces
+        return Model(self.config, spaces, raw_spaces, weights, run_id=self.folder.run_id)
 
     def status(self) -> Status:
         throughput, agent_steps = self.recorder.throughput, self.agent_steps

@@ -56,10 +56,23 @@ class Owner:
     """The run whose checkpoints a folder should hold."""
 
     run_id: str
-    takes_anonymous: bool = False  # whether the checkpoints that name no run are its own too
+    takes_anonymous: bool  # whether the checkpoints and models that name no run are its own too
+    folder: Path
+
+    def has_id(self, run_id: str | None) -> bool:
+        return self.takes_anonymous if run_id is None else run_id == self.run_id
 
     def owns(self, checkpoint: "Checkpoint") -> bool:
-        return self.takes_anonymous if checkpoint.run_id is None else checkpoint.run_id == self.run_id
+        return self.has_id(checkpoint.run_id) and not self.is_copy_of_writer(checkpoint)
+
+    def is_copy_of_writer(self, checkpoint: "Checkpoint") -> bool:
+        """A copy of a run folder has the run's id, and shares the checkpoints too if a link leads to them."""
+        if checkpoint.run_folder is None or checkpoint.run_id != self.run_id:
+            return False
+        writer = Path(checkpoint.run_folder)
+        with contextlib.suppress(OSError):  # it has been moved or deleted
+            return (writer / "checkpoints").samefile(checkpoint.path.parent) and not writer.samefile(self.folder)
+        return False
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,7 @@ class Checkpoint:
     previous: str | None = None  # the checksum of the state in the checkpoint that the run went on from
     damaged: tuple[str, ...] = ()  # the names of the checkpoints that were known to be damaged
     run_id: str | None = None
+    run_folder: str | None = None  # where the run was when it wrote this
 
     @staticmethod
     def open(path: Path) -> "Checkpoint":
@@ -86,9 +100,15 @@ class Checkpoint:
             manifest = json.loads(text)
             migrate.refuse_newer(manifest["format"], path)
             manifest = migrate.manifest(manifest)
-            checksums = {_STATE: manifest["sha256"][_STATE], **manifest["sha256"]}
-            damaged = tuple(manifest["damaged"])
-            return Checkpoint(path, checksums, manifest["format"], manifest["previous"], damaged, manifest["run_id"])
+            return Checkpoint(
+                path,
+                checksums={_STATE: manifest["sha256"][_STATE], **manifest["sha256"]},
+                version=manifest["format"],
+                previous=manifest["previous"],
+                damaged=tuple(manifest["damaged"]),
+                run_id=manifest["run_id"],
+                run_folder=manifest.get("run_folder"),
+            )
         except InputError:
             raise
         except (ValueError, KeyError, TypeError):
@@ -184,6 +204,7 @@ class Checkpoints:
             manifest = {
                 "format": migrate.FORMAT_VERSION,
                 "run_id": run_id,
+                "run_folder": str(owner.folder) if owner else None,
                 "sha256": checksums,
                 "damaged": sorted(self._damaged),
                 "previous": previous,

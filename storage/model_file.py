@@ -29,6 +29,7 @@ class Model:
     raw_spaces: State  # the environment's own observation and action spaces
     weights: Weights
     source: Path | None = field(default=None, compare=False)  # the file or checkpoint that it was read from
+    run_id: str | None = field(default=None, compare=False)
 
     @property
     def agent_steps(self) -> int:
@@ -37,6 +38,7 @@ class Model:
     def save(self, path: Path) -> None:
         description = {
             "format": migrate.FORMAT_VERSION,
+            "run_id": self.run_id,
             "config": {
                 key: value
                 for key, value in layers.to_values(self.config).items()
@@ -106,7 +108,13 @@ def _newer_than(folder: RunFolder, steps: int) -> Model | None:
 
 
 def _of_file(folder: RunFolder, path: Path) -> Model | None:
-    return Model.load(folder.name / path.name) if path.exists() else None
+    if not path.exists():
+        return None
+    model = Model.load(folder.name / path.name)
+    if (owner := folder.owner()) and not owner.has_id(model.run_id):
+        warn(f"{model.source} is the model of another run, and is not used")
+        return None
+    return model
 
 
 def _of_checkpoint(checkpoint: Checkpoint) -> Model:
@@ -117,7 +125,7 @@ def _of_checkpoint(checkpoint: Checkpoint) -> Model:
             raise InputError(f"{path} does not record its spaces, and gives a model only once its run has been resumed")
         raw_spaces = Model.load(file).raw_spaces
     weights = Weights.from_state(state["pool"]["versions"][-1])
-    return Model(config, Spaces.from_dict(state["spaces"]), raw_spaces, weights, path)
+    return Model(config, Spaces.from_dict(state["spaces"]), raw_spaces, weights, path, checkpoint.run_id)
 
 
 def _read(path: Path) -> Model:
@@ -131,4 +139,5 @@ def _read(path: Path) -> Model:
     if weights.sha256() != description["weights_sha256"]:
         raise ValueError("its weights do not match their checksum")
     config = layers.build([layers.Layer.of(str(path), description["config"], from_user=False)], import_algorithm=False)
-    return Model(config, Spaces.from_dict(description["spaces"]), description["raw_spaces"], weights, path)
+    spaces = Spaces.from_dict(description["spaces"])
+    return Model(config, spaces, description["raw_spaces"], weights, path, description.get("run_id"))

@@ -33,6 +33,8 @@ _CONTENTS = (
     *("status.json", "provenance.json", "command.json", "imports.json", "config.toml"),
 )
 
+_locked_descriptors: set[int] = set()
+
 
 class FolderTaken(InputError):
     """Another run has the folder."""
@@ -56,6 +58,17 @@ def _lock(descriptor: int) -> bool:
             return True
         time.sleep(_LOCK_TRY_SECONDS)
     return False
+
+
+def _drop_inherited_locks() -> None:
+    """A forked child, such as an environment's simulator, may outlive a killed run, and keep its folder locked."""
+    while _locked_descriptors:
+        with Path(os.devnull).open() as null:  # the descriptor stays valid, for the file object that will close it
+            os.dup2(null.fileno(), _locked_descriptors.pop(), inheritable=False)
+
+
+if hasattr(os, "register_at_fork"):  # not on Windows, where a model still loads
+    os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
 class RunFolder:
@@ -99,17 +112,27 @@ class RunFolder:
         return (self.path / _MARKER).exists()
 
     @property
+    def run_id(self) -> str | None:
+        return owner.run_id if (owner := self.owner()) else None
+
+    @property
     def is_claimed(self) -> bool:
         """Whether a run holds the folder's lock."""
         with probed_lock(self.path / _MARKER) as is_held:
             return bool(is_held)
 
     def checkpoints(self, keep: int = 1) -> Checkpoints:
-        return Checkpoints(lambda: self.path / "checkpoints", keep, self._owner)
+        return Checkpoints(lambda: self.path / "checkpoints", keep, self.owner)
+
+    def owner(self) -> Owner | None:
+        """None if the marker is missing or damaged."""
+        if marker := self._marker():
+            return Owner(str(marker["id"]), bool(marker.get("anonymous_checkpoints")), self.location)
+        return None
 
     def stored_config(self, import_algorithm: bool = True) -> Config | None:
         """The folder's config, or None if the folder is free for a new run. Writes nothing."""
-        if self._run_id() is None and not self.checkpoints().paths():
+        if self._checked_run_id() is None and not self.checkpoints().paths():
             return None
         if not (self.path / "config.toml").exists() and not self.checkpoints().paths():
             return None
@@ -141,7 +164,7 @@ class RunFolder:
             warn(f"{damage}; restored it from the newest checkpoint")
         write_atomically(self.path / "config.toml", layers.to_toml(config).encode())
         # After the config, which a second migration leaves as it is.
-        if self._format() < migrate.FORMAT_VERSION and (owner := self._owner()):
+        if self._format() < migrate.FORMAT_VERSION and (owner := self.owner()):
             self._write_marker(owner.run_id, takes_anonymous=owner.takes_anonymous)
         if folders := user_code.folders_of(config.import_paths):
             write_atomically(self.path / "imports.json", json.dumps({"folders": folders}).encode())
@@ -166,7 +189,7 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[str]:
         """Locks the folder and yields the run's id. The kernel drops the lock however the process ends."""
-        self._run_id()
+        self._checked_run_id()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             marker = os.fdopen(os.open(self.path / _MARKER, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0)
@@ -179,13 +202,15 @@ class RunFolder:
             except OSError as error:
                 warn(f"{self.name} cannot be locked ({error.strerror}), so take care to start only one run in it")
             self._descriptor = marker.fileno()
+            _locked_descriptors.add(marker.fileno())
             try:
-                if self._run_id() is None and self.checkpoints().paths():
+                if self._checked_run_id() is None and self.checkpoints().paths():
                     self._restore_marker()
                     warn(f"{self.name / _MARKER} was missing or damaged; wrote a new one")
-                yield self._run_id() or self._write_marker()
+                yield self._checked_run_id() or self._write_marker()
             finally:
                 self._descriptor = None
+                _locked_descriptors.discard(marker.fileno())
 
     @contextlib.contextmanager
     def _followed(self) -> Iterator[None]:
@@ -243,10 +268,6 @@ class RunFolder:
             return int(marker["joyride_format"])
         return max((checkpoint.version for checkpoint in self.checkpoints().described()), default=1)
 
-    def _owner(self) -> Owner | None:
-        marker = self._marker()
-        return Owner(str(marker["id"]), bool(marker.get("anonymous_checkpoints"))) if marker else None
-
     def _marker(self) -> State:
         """Empty if it is missing or damaged."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
@@ -264,7 +285,7 @@ class RunFolder:
             return str(error)
         return None if {"preset", "env.id", "algo.name"} <= values.keys() else f"{file} is empty or cut short"
 
-    def _run_id(self) -> str | None:
+    def _checked_run_id(self) -> str | None:
         """None for a free folder, and for a run that has lost its marker but not its checkpoints."""
         try:
             names = {entry.name for entry in self.path.iterdir()} - _IGNORED_NAMES if self.path.exists() else set()

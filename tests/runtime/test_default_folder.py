@@ -442,3 +442,13 @@ def test_config_files_are_layered_and_the_version_is_printed(launcher, tmp_path)
     stored = (train(config=["a.toml", Path("b.yaml")]).run_dir / "config.toml").read_text()
     assert ("gamma = 0.5\n" in stored, "lr = 0.125\n" in stored) == (True, True)
     assert launcher.run("--version").stdout == f"joyride {importlib.metadata.version('joyride')}\n"
+
+
+@pytest.mark.parametrize("other", [{"seed": 3}, {"preset": "ppo"}, {"env": "Acrobot-v1"}])
+def test_another_run_in_the_default_folder_is_not_taken_for_this_one(other):
+    usual = {"env": "CartPole-v1", "preset": "a2c", "settings": TINY, "steps": 16, "actors": 0, "quiet": True}
+    first = joyride.train(**usual)
+    joyride.train(**usual | other, run_dir=first.run_dir, overwrite=True)
+    again = joyride.train(**usual)
+    assert again.run_dir != first.run_dir
+    assert again.weights_sha256 == first.weights_sha256

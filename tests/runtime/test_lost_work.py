@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import json
+import multiprocessing
 import shutil
 
 import pytest
@@ -164,3 +165,42 @@ def test_a_file_system_without_locks_gets_a_warning(tmp_path, monkeypatch, capsy
     monkeypatch.setattr(fcntl, "flock", refuse)
     assert train(tmp_path, "CartPole-v1", "a2c", TINY, steps=16).agent_steps == 16
     assert "cannot be locked" in capsys.readouterr().err
+
+
+def test_a_copy_neither_resumes_nor_deletes_the_checkpoints_that_a_link_shares(run, tmp_path):
+    large = (run / "checkpoints").rename(tmp_path / "large")
+    (run / "checkpoints").symlink_to(large)
+    copy = shutil.copytree(run, tmp_path / "copy", symlinks=True)
+    before = contents(large)
+    with pytest.raises(joyride.InputError, match=f"shares its checkpoints with {run}"):
+        resume(copy, steps=512)
+    train(copy, "CartPole-v1", "a2c", TINY, steps=16, overwrite=True)
+    assert before.items() <= contents(large).items()
+    moved = run.rename(tmp_path / "moved")
+    resume(moved, steps=272)
+    assert status_of(moved)["resumed_at_steps"] == 256
+
+
+def test_a_deleted_runs_models_are_not_the_folders(run, tmp_path, capsys):
+    earlier = shutil.copytree(run, tmp_path / "earlier")
+    train(run, "CartPole-v1", "a2c", TINY, steps=16, seed=9, overwrite=True)
+    for name in ("best.safetensors", "final.safetensors"):
+        shutil.copy(earlier / name, run)
+    assert Model.load(run).config.seed == 9
+    assert "final.safetensors is the model of another run" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_keep_the_folder_locked(run):
+    folder = RunFolder(run)
+    forking = multiprocessing.get_context("fork")
+    ours, theirs = forking.Pipe()
+    child = forking.Process(target=lambda: (theirs.send("started"), theirs.recv()), daemon=True)
+    with folder.claimed():
+        child.start()
+        ours.recv()
+        assert folder.is_claimed
+    is_still_claimed = folder.is_claimed
+    ours.send("end")
+    child.join()
+    assert not is_still_claimed
