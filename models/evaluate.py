@@ -45,7 +45,9 @@ def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool
     Wrappers are needed only `to_play`, and the environment only if it plays in its own. A custom loss never is.
     """
     model = Model.load(path)
-    if path.name == "final.safetensors":
+    if path.is_file() and (owner := RunFolder(path.parent).owner()) and not owner.has_id(model.run_id):
+        warn(f"{path} is the model of another run than the one in its folder")
+    elif path.name == "final.safetensors":
         steps = model.agent_steps
         if (newest := max(map(steps_of, RunFolder(path.parent).checkpoints().paths()), default=0)) > steps:
             warn(f"{path} is the model of step {steps:,}, and its run has since gone on to step {newest:,}")
@@ -63,7 +65,7 @@ def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool
             needs = " and ".join(f"the {what} {name!r}" for what, name in code)
             raise InputError(f"{path} needs {needs}, and importing runs that code; {_CONSENT}")
         if run:
-            _warn_of_changes(run, [name for _, name in code])
+            _check_code(run, [name for _, name in code], is_file=not path.is_dir())
     return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
 
 
@@ -74,11 +76,19 @@ def _refuse_untrusted(run: RunFolder, code: Sequence[tuple[str, str]]) -> None:
             raise InputError(f"{run.name} needs the {what} {name!r}, which is not trusted: {reason}; {_CONSENT}")
 
 
-def _warn_of_changes(run: RunFolder, import_paths: Sequence[str]) -> None:
+def _check_code(run: RunFolder, import_paths: Sequence[str], is_file: bool) -> None:
+    """An edit is the user's choice, so the new code plays. A variable that nobody has set again is no choice."""
     code = OwnCode()
     for path in import_paths:
         code.add(path)
-    if changed := Provenance.of_code(code).changed_modules(Provenance.stored_in(run.path)):
+    provenance = Provenance.of_code(code)
+    stored = Provenance.stored_in(run.path)
+    if not is_file and (unset := provenance.unset_variables(stored)):
+        raise InputError(
+            f"{run.name} was trained by a program that had set {unset}. Set the same in Python first, or in the "
+            "file itself. To play without that, name one of the run's model files"
+        )
+    if changed := provenance.changes(stored):
         warn(f"the code of {', '.join(changed)} has changed since {run.name} was trained")
 
 

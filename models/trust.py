@@ -1,6 +1,8 @@
 """Decides what a run folder, which may be someone else's, can have imported and called without the user's consent."""
 
 import functools
+import importlib.util
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,13 +11,15 @@ import gymnasium
 
 from ..core import user_code
 from ..core.algorithm import Algorithm
+from ..storage import known_folders
 from ..storage.run_folder import RunFolder
+
+_IMPORT_OF_A_BASE = re.compile(rb"^\s*(from|import) ([\w, ]+, *)?(gymnasium|torch|joyride)\b", re.MULTILINE)
 
 
 def import_folders(run: RunFolder) -> list[str]:
-    """Those of the run's hints that name a fixed place outside it. Any other could lead to files that came with it."""
-    folders = [Path(folder) for folder in run.import_folders()]
-    return [str(folder) for folder in folders if _is_fixed(folder) and not _lies_in(folder, run)]
+    """Those of the run's hints from which this user has trained. Any other could lead to files that came with it."""
+    return [folder for folder in run.import_folders() if known_folders.has(folder) and not _lies_in(Path(folder), run)]
 
 
 def objection(run: RunFolder, what: str, path: str) -> str | None:
@@ -24,12 +28,12 @@ def objection(run: RunFolder, what: str, path: str) -> str | None:
     if path in user_code.FROM_MAIN:
         return None
     module_name, _, name = path.partition(":")
-    if reason := _objection_to_importing(run, module_name):
+    if reason := _objection_to_importing(run, module_name) or _objection_to_looking_into(module_name, name):
         return reason
     if user_code.file_of(module_name) is None and module_name not in sys.modules:
         ignored = set(run.import_folders()) - set(import_folders(run))
         if ignored:
-            return f"its file is to be looked for in {min(ignored)}"
+            return f"its file is to be looked for in {min(ignored)}, where you have not trained"
     module = user_code.import_module(module_name)
     if what == "environment" and (name in gymnasium.registry or not hasattr(module, name.partition(".")[0])):
         return None  # an id, which only code on this machine can register
@@ -69,10 +73,25 @@ def _importable_file(run: RunFolder, import_path: Sequence[Path]) -> Path | None
     return None
 
 
-def _is_fixed(folder: Path) -> bool:
-    """Links such as /proc/self/cwd lead to wherever the user is."""
-    is_link_of_process = any(folder.is_relative_to(each) for each in ("/proc", "/dev/fd"))
-    return folder.anchor == "/" and ".." not in folder.parts and not is_link_of_process
+def _objection_to_looking_into(module: str, name: str) -> str | None:
+    """Only an import tells a class's bases, and it runs the module. So the sources have to suggest such a class."""
+    file = user_code.file_of(module)
+    if module in sys.modules or file is None or not user_code.is_installed_file(module, file):
+        return None
+    package = module.partition(".")[0]
+    if not any(_IMPORT_OF_A_BASE.search(source.read_bytes()) for source in _sources_of(package)):
+        return f"{package} uses none of Gymnasium, torch and Joyride"
+    if file.suffix == ".py" and re.search(rf"^def {re.escape(name)}\(".encode(), file.read_bytes(), re.MULTILINE):
+        return "it is an installed function"
+    return None
+
+
+def _sources_of(package: str) -> list[Path]:
+    spec = importlib.util.find_spec(package)
+    assert spec is not None
+    if spec.submodule_search_locations is None:
+        return [Path(str(spec.origin))]
+    return [file for folder in spec.submodule_search_locations for file in Path(folder).rglob("*.py")]
 
 
 def _lies_in(path: Path, run: RunFolder) -> bool:

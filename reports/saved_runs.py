@@ -106,6 +106,8 @@ def _read_info(folder: RunFolder) -> RunInfo:
     info = run_info(folder.read_config(import_algorithm=False))
     stored = Provenance.stored_in(folder.path)
     code = {f"code of {name}": digest[:8] for name, digest in stored.code.items()} if stored else {}
+    if stored and stored.variables:
+        code |= stored.variables
     if weights := folder.command().get("initial_weights"):
         code["initial weights"] = str(weights)[:8]
     return replace(info, settings={**info.settings, **code}, hyperparameters=info.hyperparameters | set(code))

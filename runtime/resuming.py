@@ -11,6 +11,7 @@ from .run import Run
 
 def load(run: Run, request: RunRequest) -> bool:
     """Loads the folder's newest checkpoint, if it has one. Returns whether the run has work left."""
+    _refuse_unset_variables(run.folder, request.provenance)
     if (checkpoint := run.checkpoints.newest()) is None:
         _refuse_shared_checkpoints(run.folder)
         _refuse_without_checkpoint(run)
@@ -22,6 +23,14 @@ def load(run: Run, request: RunRequest) -> bool:
         for key in layers.spanning_schedules(run.config):
             warn(f"{key} spans the run, so with its new length the run differs from one that had it from the start")
     return has_work and run.pool.weights.version <= run.config.rounds
+
+
+def _refuse_unset_variables(folder: RunFolder, provenance: Provenance) -> None:
+    if unset := provenance.unset_variables(Provenance.stored_in(folder.path)):
+        raise InputError(
+            f"{folder.name} was trained by a program that had set {unset}. Set the same before you call "
+            "joyride.resume, or in the file itself, or choose another --run-dir for a new run"
+        )
 
 
 def _refuse_shared_checkpoints(folder: RunFolder) -> None:
@@ -54,8 +63,9 @@ def _refuse_without_checkpoint(run: Run) -> None:
 
 
 def _check_provenance(run: Run, provenance: Provenance, has_work: bool) -> None:
-    stored, name = Provenance.stored_in(run.folder.path), run.folder.name
-    modules = ", ".join(provenance.changed_modules(stored))
+    name = run.folder.name
+    stored = Provenance.stored_in(run.folder.path)
+    modules = ", ".join(provenance.changes(stored))
     if stored is None and provenance.code:
         warn(f"{name} has no record of its code, so a change in {', '.join(provenance.code)} cannot be noticed")
     if modules and not has_work:

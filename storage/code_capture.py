@@ -1,51 +1,25 @@
 """The user's code as a run captured it, which every process of the run imports in place of the files on disk."""
 
-import abc
 import contextlib
 import importlib.abc
 import importlib.util
-import io
 import pickle
-import random
 import sys
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-import cloudpickle
-import numpy as np
-
 from ..core import user_code
-from ..core.errors import warn
-from ..core.machine import format_bytes
-
-# Copies of a generator would all draw the same numbers, and a copy of a memory map would read its whole file.
-_OF_ONE_PROCESS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.memmap)
-_LARGEST_VALUE_BYTES = 100 * 10**6
+from . import variables
+from .variables import Place, Value
 
 
 class Source(NamedTuple):
     file: str
     text: bytes
-
-
-class Place(NamedTuple):
-    module: str
-    owner: str  # a class of the module, or empty for a global variable
-    name: str
-
-    def find_owner(self) -> Any:
-        module = sys.modules[self.module]
-        return getattr(module, self.owner) if self.owner else module
-
-
-class Value(NamedTuple):
-    pickled: bytes
-    places: list[Place]  # all hold the same object
 
 
 @dataclass(frozen=True)
@@ -100,94 +74,6 @@ def captured_source(name: str) -> Source | None:
     return next((finder.code.sources[name] for finder in finders if name in finder.code.sources), None)
 
 
-def values_of(modules: Mapping[str, ModuleType]) -> list[Value]:
-    """What the modules' variables and their classes' attributes hold now."""
-    objects: dict[int, Any] = {}
-    places: dict[int, list[Place]] = defaultdict(list)
-    for name, module in modules.items():
-        for owner, key, value in _variables(module):
-            objects[id(value)] = value
-            places[id(value)].append(Place(name, owner, key))
-    values = []
-    for identity, value in objects.items():
-        scripts = [place.module for place in places[identity] if modules[place.module].__name__ == "__main__"]
-        try:
-            if pickled := _pickled(value, script=min(scripts, default=None)):
-                values.append(Value(pickled, places[identity]))
-        except _TooLarge:
-            name = ".".join(filter(None, places[identity][0]))
-            warn(f"{name} holds over {format_bytes(_LARGEST_VALUE_BYTES)}, so other processes get what its file makes")
-    return values
-
-
-def _variables(module: ModuleType) -> Iterator[tuple[str, str, Any]]:
-    """All but the definitions, which come from the source."""
-    owners: dict[str, Any] = {"": module}
-    for name, value in vars(module).items():
-        if type(value) in (type, abc.ABCMeta) and _is_definition(value, module, name):
-            owners[name] = value
-    for owner_name, owner in owners.items():
-        for name, value in list(vars(owner).items()):
-            qualified_name = f"{owner_name}.{name}".removeprefix(".")
-            is_descriptor = hasattr(type(value), "__get__") and not isinstance(value, FunctionType)
-            if not (name.startswith("__") or is_descriptor or _is_definition(value, module, qualified_name)):
-                yield owner_name, name, value
-
-
-def _is_definition(value: Any, module: ModuleType, qualified_name: str) -> bool:
-    if not isinstance(value, type | FunctionType):
-        return False
-    return value.__module__ == module.__name__ and value.__qualname__ == qualified_name
-
-
-def _pickled(value: Any, script: str | None = None) -> bytes | None:
-    """None for a thing of one process, such as a lock or a socket. Each process gets its own from the source."""
-    file = _BoundedFile()
-    try:
-        _Pickler(file, script).dump(value)
-    except _TooLarge:
-        raise
-    except Exception:
-        return None
-    return file.getvalue()
-
-
-class _TooLarge(Exception):
-    pass
-
-
-class _BoundedFile(io.BytesIO):
-    def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > _LARGEST_VALUE_BYTES:
-            raise _TooLarge
-        return super().write(data)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """For a process that imports the running script as `script`, and so has its functions and classes already.
-
-    With copies, a member of the script's enum would equal none of that process's members.
-    """
-
-    def __init__(self, file: io.BytesIO, script: str | None) -> None:
-        super().__init__(file)
-        self._script = script
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, (*_OF_ONE_PROCESS, getattr(sys.modules.get("torch"), "Generator", ()))):
-            raise pickle.PicklingError
-        is_of_script = isinstance(value, type | FunctionType) and value.__module__ == "__main__"
-        name = value.__qualname__ if is_of_script else ""
-        if self._script and name and vars(sys.modules["__main__"]).get(name) is value:
-            return _definition, (self._script, name, _pickled(value))
-        return super().reducer_override(value)
-
-
-def _definition(module: str, name: str, copy: bytes) -> Any:
-    """The copy serves for what a script defines in its main block."""
-    return vars(sys.modules[module]).get(name) or pickle.loads(copy)
-
-
 class _Finder(importlib.abc.MetaPathFinder):
     def __init__(self, code: UserCode) -> None:
         self.code = code
@@ -213,24 +99,26 @@ class _Finder(importlib.abc.MetaPathFinder):
             self._depth -= 1
         self._waiting.add(name)
         if not self._depth:
-            modules, self._waiting = self._waiting, set()
+            modules = self._waiting
+            self._waiting = set()
             for index, value in enumerate(self.code.values):
                 # An object that cannot be rebuilt here is as one that cannot be pickled.
                 with contextlib.suppress(Exception):
                     self._set(index, [place for place in value.places if place.module in modules])
 
     def _set(self, index: int, places: Sequence[Place]) -> None:
-        if not places:
-            return
-        owners = [place.find_owner() for place in places]
-        if index not in self._objects:
+        held = {}
+        for place in places:
+            with contextlib.suppress(LookupError, TypeError):  # it is in a container that the file does not make
+                held[place] = place.get()
+        if held and index not in self._objects:
             pickled = self.code.values[index].pickled
-            # An equal object is kept, since a default argument or a closure may hold it too.
-            held = (vars(owner).get(place.name) for owner, place in zip(owners, places, strict=True))
-            equal = [each for each in held if _pickled(each) == pickled]
+            # An equal object is kept, since a closure may hold it too.
+            equal = [each for each in held.values() if variables.pickled(each) == pickled]
             self._objects[index] = equal[0] if equal else pickle.loads(pickled)
-        for owner, place in zip(owners, places, strict=True):
-            setattr(owner, place.name, self._objects[index])
+        for place in held:
+            with contextlib.suppress(TypeError, AttributeError):  # its container is immutable
+                place.set(self._objects[index])
 
 
 class _Loader(SourceFileLoader):
@@ -238,7 +126,8 @@ class _Loader(SourceFileLoader):
 
     def __init__(self, name: str, source: Source, finder: _Finder) -> None:
         super().__init__(name, source.file)
-        self.source, self._finder = source, finder
+        self.source = source
+        self._finder = finder
 
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.source.text, self.path, "exec", dont_inherit=True)

@@ -21,10 +21,12 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..envs.simulators.registry import is_stock_id
-from . import code_capture
-from .code_capture import Source, UserCode, Value
+from . import changed_variables, code_capture
+from .code_capture import Source, UserCode
+from .variables import Value, values_of
 
 _BYTECODE_HEADER_BYTES = 16
+_IMPORT_BY_NAME = re.compile(rb"import_module|__import__")
 
 
 class OwnCode:
@@ -32,6 +34,7 @@ class OwnCode:
         """`captures_script` is for processes that import the running script. Workers get its objects by value."""
         self.texts: dict[str, bytes] = {}  # by module; also what has no file, such as a notebook's function
         self.packages: set[str] = set()  # installed ones, which have a version instead
+        self.variables: dict[str, changed_variables.Variable] = {}
         self._sources: dict[str, Source] = {}
         self._modules: dict[str, ModuleType] = {}  # those of the sources that have been imported
         self._values: list[Value] = []
@@ -57,7 +60,7 @@ class OwnCode:
         creator = spec.entry_point
         if isinstance(creator, str):
             module = creator.partition(":")[0]
-            self._add_if_own(module)
+            self.add_if_own(module)
             self.packages |= set() if module in self.texts else {module.partition(".")[0]}
         elif hasattr(creator, "__qualname__"):
             self._add_object(user_code.module_name(creator), creator)
@@ -72,7 +75,21 @@ class OwnCode:
             self.packages.add(name.partition(".")[0])
         else:
             self._add_module(name, module)
-            self._add_if_own(name.rpartition(".")[0])
+            self.add_if_own(name.rpartition(".")[0])
+
+    def add_if_own(self, name: str) -> None:
+        """Imports nothing: an import inside a function may have yet to run."""
+        if not name or name == "__main__" or name in self.texts:
+            return
+        self.add_if_own(name.rpartition(".")[0])
+        if module := sys.modules.get(name):
+            if not user_code.is_installed(module):
+                self._add_module(name, module)
+        elif source := code_capture.captured_source(name):
+            self._add_source(name, source)
+        elif (file := user_code.file_of(name)) and file.suffix == ".py" and not user_code.is_installed_file(name, file):
+            with contextlib.suppress(OSError):  # left for the import to report
+                self._add_source(name, Source(str(file), file.read_bytes()))
 
     def add_new_imports(self) -> None:
         """Also finds what `importlib` has imported. In a program of the user's, those may be no part of the run."""
@@ -98,13 +115,17 @@ class OwnCode:
 
     def _hold_values(self) -> None:
         """Takes the values of the modules that were added since the last call."""
+        candidates = self._modules
+        if any(_IMPORT_BY_NAME.search(text) for text in self.texts.values()):  # it may import any of them
+            imported = user_code.own_modules()
+            candidates = {name: imported[name] for name in imported if name in self._imported_before} | candidates
         modules = {
             name: module
-            for name, module in self._modules.items()
+            for name, module in candidates.items()
             if name not in self._held and (self._captures_script or module.__name__ != "__main__")
         }
         self._held |= modules.keys()
-        self._values += code_capture.values_of(modules)
+        self._values += values_of(modules)
 
     def _add_object(self, name: str, code: Any) -> None:
         """`name` is that of its module, as another process would import it."""
@@ -118,28 +139,17 @@ class OwnCode:
 
     def _add_module(self, name: str, module: ModuleType) -> None:
         if name not in self.texts and (user_code.source_file(module) or code_capture.captured_source(name)):
+            source = code_capture.source_of(module)
             self._modules[name] = module
-            self._add_source(name, code_capture.source_of(module))
-
-    def _add_if_own(self, name: str) -> None:
-        """Imports nothing: an import inside a function may have yet to run."""
-        if not name or name == "__main__" or name in self.texts:
-            return
-        self._add_if_own(name.rpartition(".")[0])
-        if module := sys.modules.get(name):
-            if not user_code.is_installed(module):
-                self._add_module(name, module)
-        elif source := code_capture.captured_source(name):
+            self.variables |= changed_variables.of_module(name, module, source.text)
             self._add_source(name, source)
-        elif (file := user_code.file_of(name)) and file.suffix == ".py" and not user_code.is_installed_file(name, file):
-            with contextlib.suppress(OSError):  # left for the import to report
-                self._add_source(name, Source(str(file), file.read_bytes()))
 
     def _add_source(self, name: str, source: Source) -> None:
-        self._sources[name], self.texts[name] = source, source.text
+        self._sources[name] = source
+        self.texts[name] = source.text
         package = name if Path(source.file).stem == "__init__" else name.rpartition(".")[0]
         for imported in _imported_names(source.text, package):
-            self._add_if_own(imported)
+            self.add_if_own(imported)
 
     def _add_from_notebook(self, code: Any, scope: Mapping[str, Any]) -> None:
         if (key := f"__main__.{code.__qualname__}") in self.texts:
@@ -149,25 +159,28 @@ class OwnCode:
         self.texts[key] = text.encode()
         for used in [*getattr(code, "__bases__", ()), *map(scope.get, re.findall(r"\w+", text))]:
             if isinstance(used, ModuleType):
-                self._add_if_own(used.__name__)
+                self.add_if_own(used.__name__)
             elif isinstance(used, type | FunctionType) and used.__module__ == "__main__":
                 self._add_from_notebook(used, scope)
             elif isinstance(used, type | FunctionType):
-                self._add_if_own(used.__module__)
+                self.add_if_own(used.__module__)
 
 
 @functools.cache
 def _imported_names(text: bytes, package: str) -> list[str]:
-    """Of every import statement, also inside functions. Some are not modules."""
+    """Of every import statement and `import_module("name")`, also inside functions. Some are not modules."""
     names = []
     with contextlib.suppress(SyntaxError, ValueError):  # left for the import to report
         for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                with contextlib.suppress(ImportError):  # a relative import outside a package
-                    parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                    names += [f"{parent}.{alias.name}" for alias in node.names]
+            match node:
+                case ast.Import():
+                    names += [alias.name for alias in node.names]
+                case ast.ImportFrom():
+                    with contextlib.suppress(ImportError):  # a relative import outside a package
+                        parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                        names += [f"{parent}.{alias.name}" for alias in node.names]
+                case ast.Call(ast.Name("import_module") | ast.Attribute(_, "import_module"), [ast.Constant(str(name))]):
+                    names.append(name)
     return names
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from ..config.schema import Config
 from ..core.files import write_atomically
 from . import migrate
+from .changed_variables import Variable
 from .own_code import OwnCode
 
 _LIBRARIES = ("joyride", "torch", "numpy", "gymnasium", "ale-py", "opencv-python-headless", "numba", "ray")
@@ -24,12 +25,18 @@ class Provenance:
     versions: dict[str, str]
     texts: dict[str, bytes] = field(default_factory=dict)  # empty once stored
     is_complete: bool = True  # whether `code` lists all of the run's modules
+    variables: dict[str, str] | None = None  # the records of those that the program had changed, if that is known
+    held: dict[str, Variable] = field(default_factory=dict)  # every variable, changed or not; empty once stored
 
     @staticmethod
-    def of(config: Config) -> "Provenance":
+    def changes_since(folder: Path, config: Config) -> list[str]:
+        """The modules and variables that are no longer as the folder's run had them."""
+        stored = Provenance.stored_in(folder)
         code = OwnCode()
         code.add_run(config)
-        return Provenance.of_code(code)
+        for name in stored.code if stored else ():  # also those that only its environment knows to import
+            code.add_if_own(name)
+        return Provenance.of_code(code).changes(stored)
 
     @staticmethod
     def of_code(code: OwnCode) -> "Provenance":
@@ -40,7 +47,8 @@ class Provenance:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
         digests = {name: hashlib.sha256(text).hexdigest() for name, text in sorted(code.texts.items())}
-        return Provenance(digests, versions, dict(code.texts))
+        changed = {name: variable.record for name, variable in code.variables.items() if variable.is_changed}
+        return Provenance(digests, versions, dict(code.texts), variables=changed, held=dict(code.variables))
 
     @staticmethod
     def stored_in(folder: Path) -> "Provenance | None":
@@ -48,21 +56,56 @@ class Provenance:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             stored = json.loads((folder / _FILE).read_bytes())[-1]
             latest = migrate.provenance(stored, functools.partial(_read_copy, folder))
-            return Provenance(dict(latest["code"]), dict(latest["versions"]), is_complete=latest["complete"])
+            return Provenance(
+                dict(latest["code"]),
+                dict(latest["versions"]),
+                is_complete=latest["complete"],
+                variables=dict(latest["variables"]) if "variables" in latest else None,
+            )
         return None
 
     def store(self, folder: Path, agent_steps: int) -> None:
         """Adds a record from that step on, unless the latest one still holds."""
         latest = Provenance.stored_in(folder)
-        if latest and (latest.code, latest.versions) == (self.code, self.versions):
+        if latest and (latest.code, latest.variables, latest.versions) == (self.code, self.variables, self.versions):
             return
         for name, text in self.texts.items():
             (folder / "code").mkdir(exist_ok=True)
             write_atomically(_copy(folder, name, self.code[name]), text)
         records = json.loads((folder / _FILE).read_bytes()) if latest else []
-        record = {"agent_steps": agent_steps, "code": self.code, "complete": True, "versions": self.versions}
-        records.append({"format": migrate.FORMAT_VERSION, **record})
+        record = {
+            "format": migrate.FORMAT_VERSION,
+            "agent_steps": agent_steps,
+            "code": self.code,
+            "complete": True,
+            "variables": self.variables,
+            "versions": self.versions,
+        }
+        records.append(record)
         write_atomically(folder / _FILE, json.dumps(records, indent=2).encode())
+
+    def changes(self, stored: "Provenance | None") -> list[str]:
+        """The changed modules and variables."""
+        if stored is None or stored.variables is None:
+            return self.changed_modules(stored)
+        changed = [name for name, variable in self.held.items() if variable.is_changed or name in stored.variables]
+        others = [name for name in changed if self.held[name].record != stored.variables.get(name)]
+        return [*self.changed_modules(stored), *map(_dotted, others)]
+
+    def unset_variables(self, stored: "Provenance | None") -> str:
+        """Says which variables the run's program had changed, and are now as their files give them. Empty if none."""
+        if stored is None or not stored.variables:
+            return ""
+        unset = []
+        for name, record in stored.variables.items():
+            module = name.partition(":")[0]
+            if variable := self.held.get(name):
+                is_unset = not variable.is_changed and variable.record != record
+            else:  # then its file is unchanged only if the module has yet to be imported
+                is_unset = module in self.code and self.code[module] == stored.code.get(module)
+            if is_unset:
+                unset.append(f"{_dotted(name)} = {record}")
+        return ", ".join(unset)
 
     def changed_modules(self, stored: "Provenance | None") -> list[str]:
         """Of the modules that both have."""
@@ -81,6 +124,10 @@ class Provenance:
         return [
             f"{name} {before[name]} to {now}" for name, now in self.versions.items() if before.get(name, now) != now
         ]
+
+
+def _dotted(variable: str) -> str:
+    return variable.replace(":", ".")
 
 
 def _copy(folder: Path, module: str, digest: str) -> Path:

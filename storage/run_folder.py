@@ -18,7 +18,7 @@ from ..core import user_code
 from ..core.errors import InputError, collected_warnings, warn
 from ..core.experience import State
 from ..core.files import probed_lock, write_atomically
-from . import migrate
+from . import known_folders, migrate
 from .checkpoints import Checkpoints, Owner
 
 _IGNORED_NAMES = {"lost+found", ".DS_Store"}
@@ -168,6 +168,7 @@ class RunFolder:
             self._write_marker(owner.run_id, takes_anonymous=owner.takes_anonymous)
         if folders := user_code.folders_of(config.import_paths):
             write_atomically(self.path / "imports.json", json.dumps({"folders": folders}).encode())
+            known_folders.add(folders)
 
     def command(self) -> dict[str, Any]:
         """What the command that began the run chose. Empty if that cannot be read."""

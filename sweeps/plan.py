@@ -159,7 +159,7 @@ def _notes(folder: Path, stored: Config, continued: Config, new: Config) -> Iter
     name = folder.name
     if differences := layers.hyperparameter_differences(stored, new):
         yield f"{name} keeps its own hyperparameters, in which {'; '.join(differences)}"
-    if changed := Provenance.of(continued).changed_modules(Provenance.stored_in(folder)):
+    if changed := Provenance.changes_since(folder, continued):
         yield f"{name} was trained with other code in {', '.join(changed)}"
     if (taken := read_status(folder).get("agent_steps", 0)) > continued.rounds * continued.round_steps:
         yield f"{name} has taken {taken:,} steps, where a new run gets {new.steps:,}"

@@ -157,7 +157,7 @@ def _row(run: PlannedRun) -> Row:
     has_same_limits = stored is not None and limits(stored) == limits(run.config)
     if status.get("state") == "finished" and (row.steps >= row.budget or has_same_limits):
         row.state = "finished"
-        if changed := Provenance.of(run.config).changed_modules(Provenance.stored_in(run.folder)):
+        if changed := Provenance.changes_since(run.folder, run.config):
             row.state = "failed"
             row.problem = f"it was trained with other code in {', '.join(changed)}; choose another --out"
     return row

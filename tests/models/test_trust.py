@@ -1,5 +1,6 @@
 """What a run folder from someone else can have imported and called."""
 
+import contextlib
 import json
 import shutil
 import sys
@@ -72,10 +73,10 @@ def test_an_installed_class_of_the_right_kind_and_the_users_own_file_are_used(th
     assert joyride.evaluate(theirs(settings), episodes=1)["mean"] > 0
 
 
-@pytest.mark.parametrize("way", ["hint", "relative hint", "package", "working folder"])
+@pytest.mark.parametrize("way", ["hint", "relative hint", "absolute hint", "package", "working folder"])
 def test_a_file_that_came_with_the_folder_is_not_imported(theirs, way, monkeypatch):
     folder = theirs({"env.id": "theirs.planted:Counter" if way == "package" else "planted:Counter"})
-    home = Path("beside") if way == "relative hint" else folder
+    home = {"relative hint": Path("beside"), "absolute hint": Path("beside").absolute()}.get(way, folder)
     home.mkdir(exist_ok=True)
     (home / "planted.py").write_text(MARKING)
     (folder / "imports.json").write_text(json.dumps({"folders": [str(home)] if "hint" in way else []}))
@@ -83,3 +84,29 @@ def test_a_file_that_came_with_the_folder_is_not_imported(theirs, way, monkeypat
     with pytest.raises(joyride.InputError, match="--allow-import"):
         joyride.evaluate(folder, episodes=1)
     assert not (home / "imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "is_used"),
+    [
+        ("class Task: pass", False),
+        ("import gymnasium\ndef Task(): pass", False),
+        ("from gymnasium.envs.classic_control import CartPoleEnv\nclass Task(CartPoleEnv): pass", True),
+    ],
+)
+def test_an_installed_module_is_imported_only_if_it_may_hold_such_a_class(theirs, text, is_used, monkeypatch):
+    Path("site-packages").mkdir()
+    Path("site-packages/planted.py").write_text(text)
+    monkeypatch.syspath_prepend(Path("site-packages").absolute())
+    folder = theirs({"env.id": "planted:Task"})
+    with contextlib.nullcontext() if is_used else pytest.raises(joyride.InputError, match="not trusted"):
+        joyride.evaluate(folder, episodes=1)
+    assert ("planted" in sys.modules) == is_used
+
+
+def test_the_users_own_run_opens_from_any_folder(theirs, tmp_path, monkeypatch):
+    folder = train(tmp_path / "run", "mine:make", "a2c", {"net.hidden": 8}, steps=1).run_dir
+    del sys.modules["mine"]
+    sys.path.remove(str(tmp_path))
+    monkeypatch.chdir(tmp_path.parent)
+    assert joyride.evaluate(folder, episodes=1)["mean"] > 0

@@ -96,17 +96,49 @@ def test_a_sweep_has_the_values_of_the_script_that_starts_it(task):
     assert float(subprocess.check_output([sys.executable, "script.py"])) == 8
 
 
-def test_generators_memory_maps_and_huge_values_are_left_to_each_process(task, capsys):
+def copy_of(name):
+    """The module as a worker imports it."""
+    code = OwnCode()
+    code.hold_environment(f"{name}:Task")
+    captured = pickle.loads(pickle.dumps(code.captured()))
+    for each in ("task", "late"):
+        sys.modules.pop(each, None)
+    with captured.in_use():
+        module = importlib.import_module(name)
+        importlib.import_module("late")
+    return module
+
+
+def test_generators_and_memory_maps_are_left_to_each_process_and_huge_values_are_not(task):
     task.RNG, task.rand, task.randint = np.random.default_rng(), np.random.rand, random.randint
     task.HOLDER = {"generator": torch.Generator()}
     task.MAPPED = np.memmap("mapped", mode="w+", shape=10)
-    task.HUGE = np.zeros(10**8 + 1, np.uint8)
-    code = OwnCode()
-    code.hold_environment("task:Task")
-    names = {place.name for value in code.captured().values for place in value.places}
-    assert "PAY" in names
-    assert not names & {"RNG", "rand", "randint", "HOLDER", "MAPPED", "HUGE"}
-    assert capsys.readouterr().err.count("holds over 100 MB") == 1
+    task.HUGE = np.ones(10**8 + 1, np.uint8)
+    copy = copy_of("task")
+    assert not vars(copy).keys() & {"RNG", "rand", "randint", "HOLDER", "MAPPED"}
+    assert copy.HUGE.all()
+
+
+@pytest.mark.parametrize(
+    ("definition", "change", "reading"),
+    [
+        ("class A:\n class b:\n  r = 1", "task.A.b.r = 5", "task.A.b.r"),
+        ("C = {'r': 1}\ndef f(c=C): return c['r']", "task.C['r'] = 5", "task.f()"),
+        ("C = {'r': 5}\ndef f(c=C): return c['r']", "task.C = {'r': 1}", "task.f()"),
+        ("C = [1]\nclass A:\n @staticmethod\n def f(*, c=C): return c[0]", "task.C[0] = 5", "task.A.f()"),
+        ("import late\ndef f(r=late.EXTRA): return r", "late.EXTRA = 5; reload(task)", "task.f()"),
+        ("import late\n@dataclass\nclass A: r: int = late.EXTRA", "late.EXTRA = 5; reload(task)", "task.A().r"),
+        ("C = {'a': [{'r': 1, 'rng': Random()}]}", "task.C['a'][0]['r'] = 5", "task.C['a'][0]['r']"),
+        ("class A: pass\nC = A(); C.r = 1; C.rng = Random(); C.me = C", "task.C.r = 5", "task.C.me.r"),
+        ("def f(): return __import__('la' + 'te').EXTRA", "late.EXTRA = 5", "task.f()"),
+    ],
+)
+def test_a_value_reaches_workers_wherever_it_is_held(task, definition, change, reading):
+    del sys.modules["task"]
+    Path("task.py").write_text(f"from dataclasses import dataclass\nfrom random import Random\n{definition}")
+    modules = {name: importlib.import_module(name) for name in ("task", "late")}
+    exec(change, modules | {"reload": importlib.reload})
+    assert eval(reading, {"task": copy_of("task")}) == 5
 
 
 def test_a_file_that_was_saved_again_is_refused_only_if_its_code_changed(task, monkeypatch):

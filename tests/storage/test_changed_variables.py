@@ -1,0 +1,128 @@
+"""The variables that a program has changed are part of what a run is."""
+
+import csv
+import importlib
+import sys
+from pathlib import Path
+
+import pytest
+
+import joyride
+from joyride.storage.own_code import OwnCode
+from joyride.storage.provenance import Provenance
+from tests.making import QUIET, resume, train
+from tests.processes import ROOT
+
+TASK = """
+import time
+from tests.envs import Counter
+PAY, PASSWORD = 1, ""
+STARTED = time.time()
+STEPS = 0
+class Task(Counter):
+    def step(self, action):
+        global STEPS
+        STEPS += 1
+        observation, _, *rest = super().step(action)
+        return observation, PAY, *rest
+"""
+IMPORTS = "import numpy as np, time\nfrom dataclasses import dataclass\n"
+SMALL = {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8}
+
+
+@pytest.fixture
+def imported(tmp_path, monkeypatch):
+    """Gives the module as a new program has it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
+
+    def imported(text=TASK):
+        Path("task.py").write_text(text)
+        importlib.invalidate_caches()
+        sys.modules.pop("task", None)
+        return importlib.import_module("task")
+
+    yield imported
+    for name in ("task", "level"):
+        sys.modules.pop(name, None)
+
+
+def run(folder="run"):
+    return train(folder, "task:Task", "a2c", SMALL, steps=32)
+
+
+def sweep(**flags):
+    return joyride.sweep("task:Task", "out", preset="a2c", settings=QUIET | SMALL, steps=32, quiet=True, **flags)
+
+
+@pytest.mark.parametrize(
+    ("text", "change", "names"),
+    [
+        ("R: float = 2 * 3", "R = np.float64(5)", ["task:R"]),
+        ("class A:\n class b:\n  r = 1", "A.b.r = 5", ["task:A.b.r"]),
+        ("C = dict(a=[1])", "C['a'][0] = 5", ["task:C"]),
+        ("W = np.ones(3)", "W[0] = 5", ["task:W"]),
+        ("@dataclass\nclass A: r: int = 1\nC = A()", "C.r = 5", ["task:C"]),
+        ("R = 1\nif __name__ == '__main__': R = 5", "R = 5", ["task:R"]),
+        ("T = time.time()\nU = [T]", "", []),
+        ("T = None\nif True: T = time.time()", "", []),
+        ("C = {}\nC['started'] = time.time()", "", []),
+        ("SEEN = []\ndef f(): SEEN.append(1)", "f()", []),
+        ("class A:\n n = 0\n def f(self): A.n += 1", "A().f()", []),
+    ],
+)
+def test_only_what_the_program_changed_is_recorded(imported, text, change, names):
+    exec(change, vars(imported(IMPORTS + text)))
+    code = OwnCode()
+    code.add("task:Task")
+    assert list(Provenance.of_code(code).variables) == names
+
+
+def test_a_finished_run_is_not_the_result_of_another_value(imported):
+    imported().PAY = 5
+    assert run().score_last20 == run().score_last20 == 10
+    imported().PAY = 7
+    with pytest.raises(joyride.InputError, match=r"task\.PAY has changed"):
+        run()
+
+
+def test_a_run_neither_goes_on_nor_plays_without_its_values(imported, capsys):
+    imported().PAY = 5
+    run()
+    imported()
+    for use in (lambda: resume("run", steps=64), lambda: joyride.evaluate("run")):
+        with pytest.raises(joyride.InputError, match=r"had set task\.PAY = 5\."):
+            use()
+    assert joyride.evaluate("run/final.safetensors", allow_import=True)["mean"] == 2
+    assert "task.PAY has changed" in capsys.readouterr().err
+
+    imported().PAY = 5
+    assert resume("run", steps=64).score_last20 == joyride.evaluate("run")["mean"] == 10
+    assert capsys.readouterr().err == ""
+    imported(TASK.replace("PASSWORD = 1", "PASSWORD = 5"))
+    assert resume("run", steps=96).score_last20 == 10
+
+
+def test_text_is_not_stored_and_each_value_is_a_variant(imported):
+    for folder, password in (("runs/a", "hunter2"), ("runs/b", "hunter3")):
+        imported().PASSWORD = password
+        run(folder)
+    assert not any(b"hunter" in file.read_bytes() for file in Path("runs").rglob("*") if file.is_file())
+    joyride.report("runs")
+    assert len({row["variant"] for row in csv.DictReader(Path("report.csv").read_text().splitlines())}) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["level", "task.PAY"])
+def test_a_sweep_does_not_return_the_result_of_other_values_or_of_a_module_imported_by_name(imported, change):
+    text = TASK + "    def __init__(self):\n        super().__init__()\n        __import__('level')\n"
+    Path("level.py").write_text("R = 1")
+    imported(text).PAY = 5
+    assert sweep()[0].score_last20 == sweep()[0].score_last20 == 10
+    sys.modules.pop("level")
+    Path("level.py").write_text("R = 2" if change == "level" else "R = 1")
+    imported(text).PAY = 5 if change == "level" else 7
+    with pytest.raises(joyride.RunError, match=f"other code in {change}"):
+        sweep()
