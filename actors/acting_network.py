@@ -3,29 +3,35 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch import nn
-
 from ..core.algorithm import Algorithm
 from ..core.experience import Weights
 from ..core.protocols import ActingPolicy, PolicyContext, Result
+from ..networks.resnet import spectrally_normalized
 from ..networks.torch_state import acting
-from ..networks.weights import borrow_weights
+from ..networks.weights import Agent, borrow_weights
 
 
 class ActingNetwork:
-    def __init__(self, algo: Algorithm, module: nn.Module) -> None:
+    def __init__(self, algo: Algorithm, agent: Agent, caches_norms: bool) -> None:
+        """`caches_norms` is for weights that change only by being loaded."""
         self.algo = algo
-        self.module = module
+        self.agent = agent
         self.warnings: list[str] = []
+        self._cached_stages = spectrally_normalized(agent.network) if caches_norms else []
 
     def load(self, weights: Weights) -> None:
-        borrow_weights(self.module, weights.arrays)
+        borrow_weights(self.agent, weights.arrays)
+        self._cache_norms()
 
     def policy(self, context: PolicyContext) -> ActingPolicy:
         """It takes and gives CPU tensors."""
-        return self.algo.policy(self.module, context)
+        return self.algo.policy(self.agent.network, context)
 
     def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Calls a function that uses the network, with CPU tensors in and out."""
         with acting():
             return function(*arguments)
+
+    def _cache_norms(self) -> None:
+        for stage in self._cached_stages:
+            stage.cache_norms()

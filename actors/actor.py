@@ -18,7 +18,6 @@ from ..core.protocols import PolicyContext, PolicyOutput, TransitionBatch
 from ..core.spaces import Array, Spaces
 from ..envs.batch import BatchMaker, EnvBatch
 from ..envs.catalog import EnvironmentMaker
-from ..networks.normalization import reward_scaler
 from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream, torch_threads
 from ..replay.records.chunks import Chunk, RecordWriter, Sink, decode_chunk
@@ -30,11 +29,11 @@ from .turns import Turns
 
 def with_priorities(network: ActingNetwork, spaces: Spaces, n_step: int, chunk: Chunk) -> Chunk:
     def priorities(before: Tensor, actions: Tensor, returns: Tensor, discounts: Tensor, after: Tensor) -> Tensor:
-        if scaler := reward_scaler(network.module):
+        if scaler := network.agent.reward_scaler:
             returns = scaler(returns)
         observation, next_observation = named_parts(before, spaces), named_parts(after, spaces)
         batch = TransitionBatch(observation, actions, returns, discounts, next_observation, torch.ones_like(returns))
-        return network.algo.priorities(network.module, batch).abs()
+        return network.algo.priorities(network.agent.network, batch).abs()
 
     transitions = map(torch.tensor, decode_chunk(chunk, spaces, n_step))
     return replace(chunk, priorities=network.compute(priorities, *transitions).numpy())
@@ -90,7 +89,7 @@ class Actor:
         """
         self._network, self._environments = network, environments
         self._algo = algo = network.algo
-        self.network = network.module
+        self.agent = network.agent
         self._seed, self._budget, self._keeps_states = seed, budget, keeps_states
         self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
         self._batches, self._interleaves = batches, interleaves

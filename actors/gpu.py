@@ -5,15 +5,15 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.algorithm import Algorithm
 from ..core.errors import InputError
 from ..core.experience import Weights
 from ..core.protocols import (
     ActingPolicy,
+    Draws,
     PolicyContext,
-    PolicyOutput,
     Progress,
     Result,
     SplitPolicy,
@@ -23,9 +23,8 @@ from ..core.protocols import (
 from ..core.sections import LearnerConfig
 from ..networks import trees
 from ..networks.graphs import Capturing, Graph
-from ..networks.normalization import reward_scaler
 from ..networks.torch_state import acting, cuda_seeded, cuda_switches
-from ..networks.weights import download, load_weights
+from ..networks.weights import Agent, download, load_weights
 from .acting_network import ActingNetwork
 
 _HIGH_PRIORITY = -1  # environments wait for a pass, so it goes ahead of the learner's kernels
@@ -40,31 +39,30 @@ def runs_on_gpu(policy: ActingPolicy) -> bool:
 class GpuNetwork(ActingNetwork):
     """All its work is on a stream of its own, so it never waits for a learner that shares the process."""
 
-    def __init__(self, algo: Algorithm, module: nn.Module, config: LearnerConfig) -> None:
+    def __init__(self, algo: Algorithm, agent: Agent, caches_norms: bool, config: LearnerConfig) -> None:
         if not torch.cuda.is_available():
             raise InputError("--actor-device cuda needs a GPU, and torch finds none; `joyride doctor` says why")
-        super().__init__(algo, module)
+        super().__init__(algo, agent, caches_norms)
         self._deterministic = config.deterministic
         self._stream = torch.cuda.Stream(priority=_HIGH_PRIORITY)
         self._capturing = Capturing("the policy", self.warnings.append, config.graphs)
-        self._capturing.modules.append(module)
+        self._capturing.modules.append(agent.network)
         self._passes: dict[Hashable, _Pass] = {}
         if not _is_built_in(type(algo).policy):  # a graph would stay with the first
             self._capturing.give_up(f"{algo.name} makes its own, which may differ from one rollout to the next")
         with self._computing():
-            module.to("cuda")
-            if scaler := reward_scaler(module):
-                scaler.to("cuda")
+            agent.to("cuda")
 
     def load(self, weights: Weights) -> None:
         """In place, since the graphs are tied to the addresses."""
         with self._computing():
             if weights.on_card is None:
-                load_weights(self.module, weights.arrays)
-                return
-            self.module.load_state_dict(weights.on_card)
-            for tensor in weights.on_card.values():
-                tensor.record_stream(self._stream)
+                load_weights(self.agent, weights.arrays)
+            else:
+                self.agent.load_state_dict(weights.on_card)
+                for tensor in weights.on_card.values():
+                    tensor.record_stream(self._stream)
+            self._cache_norms()
 
     def policy(self, context: PolicyContext) -> "GpuPolicy":
         with self._computing():
@@ -92,14 +90,16 @@ class GpuNetwork(ActingNetwork):
             yield
 
 
-class GpuPolicy(ActingPolicy):
+class GpuPolicy(SplitPolicy):
     """Runs a policy's pass on the GPU. Between `begin` and `act`, the host is free for other groups."""
 
     def __init__(self, policy: SplitPolicy, network: GpuNetwork, envs: range) -> None:
         self._policy = policy
         self._network = network
         self._envs = envs
-        self._finish: Callable[[], PolicyOutput] | None = None
+        # What `begin` leaves for `act`.
+        self._draws: Draws | None = None
+        self._arrived: Callable[[], _Passed] | None = None
 
     def initial_state(self, batch_size: int) -> Tensors:
         return self._policy.initial_state(batch_size)
@@ -109,25 +109,23 @@ class GpuPolicy(ActingPolicy):
 
     def begin(self, step: TimeStep, state: Tensors, at: Progress) -> bool:
         """Whether the GPU now has work."""
-        noise, choose = self._policy.draw(step, at)
-        if noise is None and not state:
-            self._finish = lambda: choose({})
-            return False
-        arrived = self._network.start_pass(self._envs, self._policy.forward, step, state, noise or {})
+        self._draws = draws = self._policy.draw(step, at)
+        if draws.needs_pass(state):
+            self._arrived = self._start_pass(step, state, draws.noise or {})
+        return self._arrived is not None
 
-        def finish() -> PolicyOutput:
-            outputs, next_state = arrived()
-            return choose(outputs).with_state(next_state)
+    def draw(self, step: TimeStep, at: Progress) -> Draws:
+        draws = self._draws or self._policy.draw(step, at)
+        self._draws = None
+        return draws
 
-        self._finish = finish
-        return True
+    def forward(self, step: TimeStep, state: Tensors, noise: Tensors) -> _Passed:
+        arrived = self._arrived or self._start_pass(step, state, noise)
+        self._arrived = None
+        return arrived()
 
-    def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
-        if self._finish is None:
-            self.begin(step, state, at)
-        finish, self._finish = self._finish, None
-        assert finish is not None
-        return finish()
+    def _start_pass(self, step: TimeStep, state: Tensors, noise: Tensors) -> Callable[[], _Passed]:
+        return self._network.start_pass(self._envs, self._policy.forward, step, state, noise)
 
 
 class _Pass:

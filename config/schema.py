@@ -58,6 +58,13 @@ class Config(Section):
         return self.round_envs * self.algo.rollout_steps
 
     @property
+    def batch_size(self) -> int:
+        """Of an update, over all learners: the steps of a minibatch, or the transitions or sequences from replay."""
+        if replay := self.algo.replay_spec:
+            return replay.batch_size
+        return min(getattr(self.algo, "minibatch_size", self.round_steps), self.round_steps)
+
+    @property
     def rounds(self) -> int:
         return -(-self.steps // self.round_steps)
 
@@ -168,13 +175,13 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_layout(self) -> Self:
-        layout, replay = self.layout, self.algo.replay_spec
+        layout = self.layout
         if layout.actors == 0 and layout.address != "local":
             raise ValueError("layout.address has no effect with layout.actors = 0, which runs in one process")
         if layout.actors == 0 and layout.learners > 1:
             raise ValueError("layout.learners above 1 needs more processes than the one of layout.actors = 0")
-        if layout.learners > (batch_size := replay.batch_size if replay else self.round_steps):
-            raise ValueError(f"layout.learners is above the {batch_size} samples of a batch")
+        if layout.learners > self.batch_size:
+            raise ValueError(f"layout.learners is above the {self.batch_size} samples of a batch")
         return self
 
     @model_validator(mode="after")
@@ -182,7 +189,7 @@ class Config(Section):
         if self.algo.replay_spec or not self.learns_from_sequences:
             return self
         steps, envs, learners = self.algo.rollout_steps, self.round_envs, self.layout.learners
-        if (size := getattr(self.algo, "minibatch_size", self.round_steps)) < steps:
+        if (size := self.batch_size) < steps:
             raise ValueError(
                 f"a recurrent network learns from whole rollouts, so algo.minibatch_size ({size}) cannot be below "
                 f"algo.rollout_steps ({steps})"

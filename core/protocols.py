@@ -106,6 +106,10 @@ class Draws(NamedTuple):
     noise: Tensors | None  # for the pass over the network; None where the actions need no pass
     choose: Callable[[Tensors], PolicyOutput]  # from the pass's outputs, on the CPU
 
+    def needs_pass(self, state: Tensors) -> bool:
+        """A policy with a state has to see every step."""
+        return self.noise is not None or bool(state)
+
 
 class SplitPolicy(ActingPolicy):
     """A policy that keeps its draws apart from its pass over the network, so that a GPU can replay the pass."""
@@ -118,11 +122,11 @@ class SplitPolicy(ActingPolicy):
         return self.outputs(step, state)
 
     def act(self, step: TimeStep, state: Tensors, at: Progress) -> PolicyOutput:
-        noise, choose = self.draw(step, at)
-        if noise is None and not state:
-            return choose({})
-        outputs, state = self.forward(step, state, noise or {})
-        return choose(outputs).with_state(state)
+        draws = self.draw(step, at)
+        if not draws.needs_pass(state):
+            return draws.choose({})
+        outputs, state = self.forward(step, state, draws.noise or {})
+        return draws.choose(outputs).with_state(state)
 
 
 class RolloutBatch(Protocol):

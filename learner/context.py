@@ -18,14 +18,16 @@ from ..core.protocols import Arguments, Module, Observation, Progress, Result, S
 from ..core.sections import DrqConfig
 from ..core.spaces import Array
 from ..networks import trees
-from ..networks.normalization import RunningMeanStd, Summed, reward_scaler
+from ..networks.normalization import RunningMeanStd, Summed
 from ..networks.torch_state import torch_seeded
 from ..networks.torso import update_input_statistics
-from ..networks.weights import export_weights, load_weights
-from .data_parallel import DataParallel
+from ..networks.weights import Agent, export_weights, load_weights
+from .data_parallel import DataParallel, Rows
 from .device import Device
+from .lookahead import Lookahead
 from .metrics import Diverged, Means, Metrics, check_names
-from .optimizers import build_optimizers
+from .optimizers import Optimizers, build_optimizers
+from .wrapper import is_same_network
 
 
 class Context:
@@ -34,21 +36,23 @@ class Context:
     def __init__(
         self,
         algo: Algorithm,
-        network: nn.Module,
+        agent: Agent,
         device: Device,
         parallel: DataParallel,
         drq: DrqConfig,
         seed: int,
+        looks_ahead: bool = False,
     ) -> None:
+        self.agent = agent
         self.algo, self.device, self.parallel, self.drq, self.seed = algo, device, parallel, drq, seed
         with device.computing():  # so that the memory belongs to the stream that uses it
-            self.network = network.to(device.torch).train()
-            if scaler := reward_scaler(network):
-                scaler.to(device.torch)
+            agent.to(device.torch)
+        self.network = device.wrap(agent.network.train())
+        self.lookahead: Lookahead | None = None  # once the algorithm has asked for a target network
+        self._looks_ahead = looks_ahead
         self.metrics = Metrics(parallel)
         self.updates = 0
-        self.batch_size = 1  # of the batch that the algorithm was last given, over all ranks
-        self.positions: Array | None = None  # of this rank's rows in it, where they are not simply its shard
+        self._rows: Callable[[], Rows] = _no_batch
         self._at = Progress(0, 1)
         self._rng: np.random.Generator | None = None
         self._lr: float | None = None  # of the last step since the metrics were taken
@@ -67,10 +71,6 @@ class Context:
         if self._graphs is not None:
             self._obstacle = _obstacle_to_graphs(algo, parallel) or self._optimizers.make_capturable()
         self.watch(*self._trained.values(), *self._targets.values())
-        # A kept module with a target network is a critic, and as much work as the network.
-        critics = [self._kept[name] for name in self._targets if name]
-        for module in (self.network, *critics, *self._targets.values()):
-            device.prepare(module)
 
     @property
     def rng(self) -> np.random.Generator:
@@ -87,7 +87,8 @@ class Context:
         return self._targets.get("")
 
     def draw(self, sample: Callable[[np.random.Generator, int], Array]) -> Tensor:
-        return self.device.upload(sample(self.rng, self.batch_size)[self._own_rows])
+        rows = self._rows()
+        return self.device.upload(sample(self.rng, rows.total)[rows.own])
 
     def step(self, function: Callable[..., Stepped], *arguments: Any) -> Stepped:
         self._check_between_steps("step")
@@ -102,7 +103,7 @@ class Context:
 
     def mean(self, values: Tensor) -> Tensor:
         mean = values.detach().float().mean()
-        self.parallel.average([mean], self.batch_size)
+        self.parallel.average([mean], self._rows().total)
         return mean
 
     def log(self, **values: float) -> None:
@@ -113,17 +114,24 @@ class Context:
     def target_network(self, kept: nn.Module | None = None) -> nn.Module:
         self._check_setting_up("target_network")
         original = self.network if kept is None else kept
-        name = next((name for name, module in self._trained.items() if module is original), None)
+        name = next((name for name, module in self._trained.items() if is_same_network(module, original)), None)
         if name is None:
             raise InputError(f"{self.algo.name} asks for the target network of a module that it has not kept")
         if name not in self._targets:
-            self._targets[name] = copy.deepcopy(original).requires_grad_(False).eval()
+            target = copy.deepcopy(self._trained[name]).requires_grad_(False).eval()
+            target = self.device.wrap(target)
+            if self._looks_ahead and not name:
+                self.lookahead = Lookahead(target)
+                target = self.lookahead.network
+            self._targets[name] = target
         return self._targets[name]
 
     def update_target(self, tau: float = 1.0) -> None:
         self._check_between_steps("update_target")
         if not self._targets:
             raise InputError(f"{self.algo.name} calls context.update_target, but not context.target_network before")
+        if self.lookahead:
+            self.lookahead.discard()
         for name, target in self._targets.items():
             state = self._trained[name].state_dict()
             if tau != 1:
@@ -136,14 +144,16 @@ class Context:
         if not name or name in self._kept or hasattr(self.network, name):
             raise InputError(f"{self.algo.name} keeps a module as {name!r}, but that name is taken")
         self._kept[name] = module.to(self.device.torch).train()
-        return module
+        # A kept module with a target network is a critic, and as much work as the network.
+        return self.device.wrap(module, only_if=lambda: name in self._targets)
 
     def augmented(self, observations: Sequence[Observation]) -> list[Observation]:
         self._check_between_steps("augmented")
         # Drawn for the whole batch, so that the number of ranks does not change them.
         rng = seeds.generator(self.seed, seeds.Stream.AUGMENTATION, self.updates)
-        drawn = rng.integers(-self.drq.pad, self.drq.pad + 1, (len(observations), self.batch_size, 2))
-        shifts = self.device.upload(drawn[:, self._own_rows])
+        rows = self._rows()
+        drawn = rng.integers(-self.drq.pad, self.drq.pad + 1, (len(observations), rows.total, 2))
+        shifts = self.device.upload(drawn[:, rows.own])
         steps = len(next(iter(observations[0].values()))) // shifts.shape[1]
         if steps > 1:  # a sequence's frames all move together
             shifts = shifts[:, :, None].expand(-1, -1, steps, -1).flatten(1, 2)
@@ -173,12 +183,22 @@ class Context:
         with self.device.computing(), torch_seeded(rng, self.device.torch):
             yield
 
-    def update(self, batch: object, at: Progress) -> Any:
-        """Calls the algorithm's update."""
+    def update(self, batch: object, at: Progress, rows: Callable[[], Rows]) -> Any:
+        """Calls the algorithm's update. `rows` gives those of the batch, or of the minibatch that it last took."""
         if self.updates == 0 and self._targets:  # now the network has any initial model and statistics
             self.update_target()
         self._at, self._rng = at, None
-        return self._update(batch, at)
+        self._rows = rows
+        try:
+            return self._update(batch, at)
+        finally:
+            self._rows = _no_batch  # which frees a rollout's frames
+
+    def backward(self, optimizers: Optimizers, loss: Tensor, batch_size: int) -> list[Tensor]:
+        """From a mean over this rank's shard to the whole batch's gradients. Returns the parameters that got one."""
+        parameters = optimizers.backward(loss)
+        self.parallel.average(_gradients(parameters), batch_size)
+        return parameters
 
     @property
     def has_input_statistics(self) -> bool:
@@ -196,8 +216,8 @@ class Context:
     def weights(self, version: int) -> Weights:
         with self.device.computing():
             # Copied first, so that the export's wait covers it.
-            on_card = trees.map_tensors(torch.clone, self.network.state_dict()) if self.shares_card else None
-            arrays = export_weights(self.network)
+            on_card = trees.map_tensors(torch.clone, self.agent.state_dict()) if self.shares_card else None
+            arrays = export_weights(self.agent)
             for name, array in arrays.items():
                 # The sum is the quick test, but it may overflow.
                 if not math.isfinite(torch.from_numpy(array).sum()) and not np.isfinite(array).all():
@@ -205,13 +225,13 @@ class Context:
         return Weights(version, arrays, on_card)
 
     def state_dict(self) -> State:
-        state = {"network": export_weights(self.network), "updates": self.updates, **self._optimizers.state_dict()}
+        state = {"network": export_weights(self.agent), "updates": self.updates, **self._optimizers.state_dict()}
         state["modules"] = {name: export_weights(module) for name, module in self._kept.items()}
         state["module_targets"] = {name: export_weights(target) for name, target in self._targets.items() if name}
         return state | ({} if self.target is None else {"target": export_weights(self.target)})
 
     def load_state_dict(self, state: State) -> None:
-        load_weights(self.network, state["network"])
+        load_weights(self.agent, state["network"])
         if self.target is not None:
             load_weights(self.target, state["target"])
         for name, module in self._kept.items():
@@ -226,11 +246,7 @@ class Context:
 
     @property
     def _trained(self) -> dict[str, nn.Module]:
-        return {"": self.network, **self._kept}
-
-    @property
-    def _own_rows(self) -> Array | slice:
-        return self.parallel.shard(self.batch_size) if self.positions is None else self.positions
+        return {"": self.agent.network, **self._kept}
 
     def _next_lr(self) -> float:
         self._lr = self.algo.lr.at_update(self.updates, self._at.agent_steps, self._at.budget)
@@ -253,10 +269,8 @@ class Context:
         means = {name: term.mean() if term.ndim else term for name, term in terms.items()}
         if not self._has_stepped:
             self._warn_of_untrained_parameters(means["loss"])
-        parameters = self._optimizers.backward(means["loss"])
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        self.parallel.average(gradients, self.batch_size)
-        norm = nn.utils.get_total_norm(gradients)
+        parameters = self.backward(self._optimizers, means["loss"], self._rows().total)
+        norm = nn.utils.get_total_norm(_gradients(parameters))
         if self.algo.max_grad_norm:
             nn.utils.clip_grads_with_norm_(parameters, self.algo.max_grad_norm, norm)
         self._optimizers.step(lr)
@@ -265,7 +279,7 @@ class Context:
     def _count_step(self, means: Means) -> None:
         self.updates += 1
         self._has_stepped = True
-        self.metrics.add_means(means, self.batch_size)
+        self.metrics.add_means(means, self._rows().total)
         self.after_step()
 
     def _check_between_steps(self, method: str) -> None:
@@ -285,8 +299,17 @@ class Context:
         if shapes := [tuple(leaf.shape) for leaf in _parameters_behind(loss) if leaf not in trained]:
             warn(
                 f"the loss depends on parameters that are neither trained nor saved, of shapes {sorted(shapes)}. To "
-                "train them, make the loss a torch.nn.Module class that holds them, or give them to context.keep"
+                "train them, make the loss a torch.nn.Module class that holds them, or give them to context.keep. "
+                "A list of layers has to be an nn.ModuleList"
             )
+
+
+def _no_batch() -> Rows:
+    return Rows(1, slice(None))
+
+
+def _gradients(parameters: Sequence[Tensor]) -> list[Tensor]:
+    return [parameter.grad for parameter in parameters if parameter.grad is not None]
 
 
 def _obstacle_to_graphs(algo: Algorithm, parallel: DataParallel) -> str | None:

@@ -183,7 +183,6 @@ class Curiosity:
         with self._context.device.autocast():
             inverse_losses, forward_losses = self.network.losses(observations, actions, next_observations)
         inverse, forward, beta = inverse_losses.mean(), forward_losses.mean(), self.config.forward_weight
-        parameters = self._optimizer.backward((1 - beta) * inverse + beta * forward)
-        self._context.parallel.average([each.grad for each in parameters if each.grad is not None], batch_size)
+        self._context.backward(self._optimizer, (1 - beta) * inverse + beta * forward, batch_size)
         self._optimizer.step(self.config.lr)
         return forward_losses.detach(), Means.of({"icm_inverse_loss": inverse, "icm_forward_loss": forward})

@@ -4,17 +4,25 @@ import contextlib
 import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
 
 from ..core.errors import InputError, StateLost
+from ..core.spaces import Array
 
 
 class LearnerLost(StateLost):
     """Another learner died or stopped answering, in the middle of a round."""
+
+
+class Rows(NamedTuple):
+    """Of a batch. Where it holds sequences, each counts as one."""
+
+    total: int  # over all ranks
+    own: Array | slice  # this rank's among them
 
 
 class DataParallel:
@@ -29,6 +37,9 @@ class DataParallel:
             raise InputError(f"layout.learners is above the {batch_size} samples of a batch")
         rank = self.rank if rank is None else rank
         return slice(rank * batch_size // self.size, (rank + 1) * batch_size // self.size)
+
+    def rows(self, batch_size: int) -> Rows:
+        return Rows(batch_size, self.shard(batch_size))
 
     def share(self, batch_size: int) -> float:
         rows = self.shard(batch_size)

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 from ..core.errors import InputError, warn
 from ..core.machine import GPU_LEARNER_CORES
-from ..core.protocols import Arguments, Result
+from ..core.protocols import Arguments, Module, Result
 from ..core.sections import LearnerConfig
 from ..core.spaces import Array, Spaces
 from ..networks.graphs import Capturing, Graphs
 from ..networks.torch_state import cuda_switches, torch_defaults, torch_threads
+from .wrapper import wrapped
 
 _FEWEST_PARAMETERS_FOR_GPU = 250_000  # a smaller vector network takes less time to compute than its kernels to launch
 _ALIGNMENT = 512  # bytes, as CUDA's allocator aligns: which kernel runs can depend on it
@@ -69,16 +70,22 @@ class Device:
         """None on a CPU."""
         return Graphs(Capturing(what, warn, self._config.graphs), self.torch) if self.is_cuda else None
 
-    def prepare(self, network: nn.Module) -> None:
-        """Has the network's forward pass obey `learner.bfloat16` and `learner.compile`."""
-        forward = network.forward
+    def wrap(self, network: Module, only_if: Callable[[], bool] = lambda: True) -> Module:
+        """The network as `learner.bfloat16` and `learner.compile` have it run."""
+        if not (self._config.bfloat16 or self._config.compile):
+            return network
 
         def in_bfloat16(*arguments: Any, **options: Any) -> Any:
             with self.autocast():
-                return _as_float32(forward(*arguments, **options))
+                return _as_float32(network.forward(*arguments, **options))
 
-        if self._config.bfloat16 or self._config.compile:
-            vars(network)["forward"] = self._compile(in_bfloat16 if self._config.bfloat16 else forward)
+        configured = self._compile(in_bfloat16 if self._config.bfloat16 else network.forward)
+
+        def forward(*arguments: Any, **options: Any) -> Any:
+            chosen = configured if only_if() else network.forward
+            return chosen(*arguments, **options)
+
+        return wrapped(network, forward)
 
     def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         """Under `learner.compile`. Floats become tensors, or each value of a schedule would be compiled anew."""

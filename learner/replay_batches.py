@@ -6,7 +6,6 @@ from torch import Tensor
 
 from ..core.protocols import Observation, SequenceBatch, TimeStep, TransitionBatch
 from ..core.spaces import Array, Spaces
-from ..networks.normalization import reward_scaler
 from ..networks.observations import named_parts
 from ..replay.records.chunks import ChunkReader
 from ..replay.records.sequences import SequenceLayout, SequenceReader, stack_indices
@@ -39,7 +38,7 @@ class TransitionBatches:
             bonuses = self._curiosity.bonuses(errors, returns, discounts == 0, count)
             context.metrics.add_means(Means.of({"icm_bonus": bonuses.abs().mean()}), count)
             returns = returns + bonuses
-        observation, returns = named_parts(before, self._spaces), _normalized(context, returns)
+        observation, returns = named_parts(before, self._spaces), _normalized(context, returns, count)
         next_observation = next_observation or named_parts(after, self._spaces)
         return TransitionBatch(observation, actions, returns, discounts, next_observation, weights)
 
@@ -78,7 +77,7 @@ class SequenceBatches:
             burn_in=time_step(slice(burn_in)) if burn_in else None,
             steps=time_step(slice(burn_in, None)),
             actions=of["action"][:, learned],
-            rewards=_normalized(context, of["reward"][:, learned]),
+            rewards=_normalized(context, of["reward"][:, learned], len(sample.weights)),
             discounts=of["discount"][:, learned],
             is_step=of["is_step"][:, learned],
             weights=weights,
@@ -86,9 +85,9 @@ class SequenceBatches:
 
 
 @torch.no_grad()
-def _normalized(context: Context, rewards: Tensor) -> Tensor:
-    if scaler := reward_scaler(context.network):
-        of_all_ranks = context.parallel.all_gather(rewards, context.batch_size)
+def _normalized(context: Context, rewards: Tensor, batch_size: int) -> Tensor:
+    if scaler := context.agent.reward_scaler:
+        of_all_ranks = context.parallel.all_gather(rewards, batch_size)
         scaler.fit(of_all_ranks, of_all_ranks)
         return scaler(rewards)  # type: ignore[no-any-return]
     return rewards

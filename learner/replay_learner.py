@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..core.errors import InputError
 from ..core.experience import State
-from ..core.protocols import Progress
+from ..core.protocols import Observation, Progress
 from ..core.sections import ReplayConfig
 from ..core.spaces import Array
 from ..networks.torso import update_input_statistics
@@ -22,7 +22,6 @@ from ..networks.weights import download
 from ..replay.records.transitions import Priorities, Sample, Source
 from .context import Context
 from .curiosity import Curiosity
-from .lookahead import Lookahead
 from .metrics import Diverged
 from .replay_batches import SequenceBatches, TransitionBatches
 from .shared_source import ReadChunks, ReceivingSource
@@ -56,31 +55,27 @@ class ReplayLearner:
         batch_size: int,
         schedule: UpdateSchedule,
         curiosity: Curiosity | None,
-        looks_ahead: bool = False,
     ) -> None:
         self.context, self.schedule = context, schedule
         self._batches, self._replay, self._batch_size, self._curiosity = batches, replay, batch_size, curiosity
-        self._lookahead = None
-        if looks_ahead and context.target and isinstance(batches, TransitionBatches):
-            self._lookahead = Lookahead(context.target, batches.next_observation)
         self.busy_seconds = 0.0  # spent on updates, and not waiting for batches
         self.calls = 0  # of the update, in this process; one may make any number of optimiser steps
 
     def learn(self, source: Source, updates: range) -> None:
         beta = self.schedule.progress(updates.start).value(self._replay.beta)
         samples = source.samples(updates, self._batch_size, beta)
-        pairs = self._lookahead.over(samples) if self._lookahead else ((sample, None) for sample in samples)
+        pairs = self._with_next_observations(samples)
         with self.context.learning(), contextlib.closing(samples), contextlib.closing(pairs):
             for offset, (sample, next_observation) in enumerate(pairs):
                 started = time.perf_counter()
                 if offset == 0:
                     self._update_input_statistics(sample)
-                self.context.batch_size = len(sample.weights)
+                rows = functools.partial(self.context.parallel.rows, len(sample.weights))
                 batch = self._batches.batch(sample, next_observation)
-                priorities = self.context.update(batch, self.schedule.progress(updates[offset]))
+                priorities = self.context.update(batch, self.schedule.progress(updates[offset]), rows)
                 self.calls += 1
                 if self._replay.prioritized:
-                    source.update_priorities(sample, self._gathered(priorities))
+                    source.update_priorities(sample, self._gathered(priorities, len(sample.weights)))
                 self.busy_seconds += time.perf_counter() - started
 
     def follow(self, updates: range, read: ReadChunks) -> None:
@@ -95,6 +90,15 @@ class ReplayLearner:
         if self._curiosity:
             self._curiosity.load_state_dict(state["curiosity"])
 
+    def _with_next_observations(
+        self, samples: Iterator[Sample[Any]]
+    ) -> Generator[tuple[Sample[Any], Observation | None], None, None]:
+        """They are None unless the target network runs ahead."""
+        lookahead = self.context.lookahead
+        if lookahead and isinstance(self._batches, TransitionBatches):
+            return lookahead.over(samples, self._batches.next_observation)
+        return ((sample, None) for sample in samples)
+
     def _update_input_statistics(self, sample: Sample[Any]) -> None:
         if not (self.context.has_input_statistics or self._curiosity):
             return
@@ -104,14 +108,14 @@ class ReplayLearner:
         if self._curiosity:
             update_input_statistics(self._curiosity.network, frames)
 
-    def _gathered(self, priorities: object) -> Priorities:
-        context, shard = self.context, self.context.parallel.shard(self.context.batch_size)
+    def _gathered(self, priorities: object, batch_size: int) -> Priorities:
+        context, shard = self.context, self.context.parallel.shard(batch_size)
         if not isinstance(priorities, Tensor) or priorities.shape != (shard.stop - shard.start,):
             raise InputError(
                 f"replay.prioritized needs the update of {context.algo.name} to return a priority for each "
                 "transition or sequence"
             )
-        arriving = download(context.parallel.all_gather(priorities, context.batch_size).abs().float())
+        arriving = download(context.parallel.all_gather(priorities, batch_size).abs().float())
         return functools.partial(_finite, arriving, context.updates)
 
 

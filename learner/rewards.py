@@ -7,7 +7,6 @@ from torch import Tensor
 from ..core import seeds
 from ..core.experience import Rollout, State
 from ..core.spaces import Array, Spaces
-from ..networks.normalization import reward_scaler
 from ..networks.torso import update_input_statistics
 from ..networks.weights import to_numpy
 from .context import Context
@@ -22,7 +21,7 @@ class RolloutRewards:
     ) -> None:
         self._context, self._spaces, self._curiosity = context, spaces, curiosity
         self._buffer = CuriosityBuffer(spaces, rounds=-(-curiosity.config.capacity // round_steps) if curiosity else 0)
-        self._scaler = reward_scaler(context.network)
+        self._scaler = context.agent.reward_scaler
         self._returns = np.zeros(env_count)  # discounted, of each environment's episode so far
 
     def of(self, rollout: Rollout, frames: Tensor, round_index: int) -> Array:

@@ -32,12 +32,12 @@ class DeviceRollout:
 
         self._rollout, self._spaces, self._context = rollout, spaces, context
         self._rng = seeds.generator(context.seed, seeds.Stream.MINIBATCHES, round_index)
-        self._units = len(index := self._index_by_unit())
+        index = self._index_by_unit()
+        self._units = len(index)
         if ranks is None:
             self.frames = AllFrames(rollout.frames, index, context)
         else:
             self.frames = ShardedFrames(rollout.frames, index, context, ranks, np.arange(self._units) % len(ranks))
-        self.frames.own_units()  # for an update that draws before it takes a batch
 
     @torch.no_grad()
     def next_values(self, values: Array, value_of: Callable[[Observation], Tensor]) -> Array:
@@ -117,7 +117,7 @@ def standardized(values: Tensor) -> Tensor:
 
 
 class SequenceRollout(DeviceRollout):
-    """Its units are sequences, and the context's batch size counts those. Row b T + t is step t of sequence b."""
+    """Its units are sequences, and a batch's size counts those. Row b T + t is step t of sequence b."""
 
     def __init__(
         self, rollout: Rollout, round_index: int, spaces: Spaces, context: Context, ranks: Array | None = None

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..core.spaces import Array
 from .context import Context
+from .data_parallel import Rows
 
 Positions: TypeAlias = Tensor | slice  # of this rank's units in a batch
 
@@ -23,6 +24,7 @@ class AllFrames:
         """`index` is [units, steps, stack]."""
         self._context = context
         self.tensor, self._index = context.device.upload_all([frames, index])
+        self.rows = context.parallel.rows(len(index))  # of the batch that was last taken
 
     def own_units(self) -> Positions:
         """In the batch of all units."""
@@ -50,7 +52,7 @@ class AllFrames:
         self._context.update_input_statistics(self.tensor)
 
     def _start_batch(self, size: int) -> slice:
-        self._context.batch_size = size
+        self.rows = self._context.parallel.rows(size)
         return self._context.parallel.shard(size)
 
     def _stacks(self, units: Tensor | slice) -> Tensor:
@@ -68,11 +70,11 @@ class ShardedFrames(AllFrames):
         """`ranks` says who holds each environment, and `envs` which environment each unit is of."""
         super().__init__(frames, index, context)
         self._ranks, self._holders = ranks, ranks[envs]
-        self._own, self._own_array = self._positions(self._holders), context.positions
+        self._own = self._positions(self._holders)
+        self._all_rows = self.rows
 
     def own_units(self) -> Positions:
-        self._start_batch(len(self._holders))
-        self._context.positions = self._own_array
+        self.rows = self._all_rows
         return self._own
 
     def own_stacks(self) -> Tensor:
@@ -95,9 +97,10 @@ class ShardedFrames(AllFrames):
         self._context.update_input_statistics(self.tensor, self._context.parallel.all_reduce)
 
     def _positions(self, holders: Array) -> Tensor:
-        context = self._context
-        context.positions = np.argsort(holders, kind="stable")[self._start_batch(len(holders))]
-        return context.device.upload(context.positions)
+        """Starts a batch whose units those ranks hold."""
+        own = np.argsort(holders, kind="stable")[self._context.parallel.shard(len(holders))]
+        self.rows = Rows(len(holders), own)
+        return self._context.device.upload(own)
 
     def _rebalanced(self, units: Array) -> Tensor:
         parallel, holders = self._context.parallel, self._holders[units]

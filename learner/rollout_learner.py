@@ -39,7 +39,8 @@ class RolloutLearner:
         with context.learning():
             batch = self._make_batch(rollout, round_index, self._spaces, context, ranks)
             batch.rewards = self._rewards.of(rollout, batch.frames.tensor, round_index)
-            context.update(batch, Progress(round_index * steps, self._budget, round_index, (round_index - 1) * steps))
+            at = Progress(round_index * steps, self._budget, round_index, (round_index - 1) * steps)
+            context.update(batch, at, lambda: batch.frames.rows)
             # Only now, so that the updates saw the inputs that the actors saw.
             batch.frames.update_input_statistics()
             return context.take_metrics()

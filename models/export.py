@@ -16,7 +16,7 @@ from ..core.protocols import Tensors, TimeStep
 from ..envs.spaces.actions import BoxActions
 from ..envs.spaces.adapter import Adapter
 from ..networks.weights import load_weights
-from ..runtime.roles import build_network
+from ..runtime.roles import build_agent
 from ..storage.model_file import Model
 from .policy import greedy_policy
 
@@ -28,8 +28,9 @@ class _Greedy(nn.Module):
         super().__init__()
         self._spaces = model.spaces
         plain = model.config.model_copy(update={"net": model.config.net.model_copy(update={"kernels": False})})
-        self.network = build_network(plain, model.spaces)
-        load_weights(self.network, model.weights.arrays)
+        agent = build_agent(plain, model.spaces)
+        load_weights(agent, model.weights.arrays)
+        self.network = agent.network
         self._policy = greedy_policy(model, self.network)
         self._clips_rewards = model.config.env.clip_rewards
         self._action = action = Adapter(model.config.env, model.raw_spaces).action

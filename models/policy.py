@@ -20,7 +20,7 @@ from ..envs.spaces.masks import MaskSource, find_mask
 from ..envs.spaces.raw_spaces import parts_of
 from ..networks.torch_state import TorchStream, acting
 from ..networks.weights import load_weights
-from ..runtime.roles import build_network
+from ..runtime.roles import build_agent
 from ..storage.model_file import Model
 
 
@@ -35,8 +35,9 @@ class Policy:
     def __init__(self, model: Model) -> None:
         self._config, self._spaces = model.config, model.spaces
         self._adapter = Adapter(model.config.env, model.raw_spaces)
-        self._network = build_network(model.config, model.spaces)
-        load_weights(self._network, model.weights.arrays)
+        agent = build_agent(model.config, model.spaces)
+        load_weights(agent, model.weights.arrays)
+        self._network = agent.network
         self._greedy = greedy_policy(model, self._network)
         self._at = model.config.progress_at(model.weights.version)
         self.reset(seed=0)

@@ -1,7 +1,7 @@
 """Noisy linear layers (Fortunato et al. 2018)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -19,9 +19,10 @@ class NoisyLinear(nn.Linear):
         # Filled in place, since a CUDA graph is tied to its address.
         self.noise = nn.Buffer(torch.zeros(in_features + out_features), persistent=False)
         self.is_noisy = False
+        self.kernel: Callable[[nn.Linear, Tensor], Tensor] | None = None  # a faster W x + b, from `accelerate`
 
     def forward(self, input: Tensor) -> Tensor:
-        mean = super().forward(input)
+        mean = self.kernel(self, input) if self.kernel else super().forward(input)
         if not self.is_noisy:
             return mean
         # Scaling the input and the output equals perturbing the matrix, and allocates no matrix.

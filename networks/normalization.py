@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import InputError
 from ..core.sections import NetConfig
 from ..core.spaces import Array, Spaces
 
@@ -212,28 +211,3 @@ class RewardScaler(RunningMeanStd):
         square = self.variance + self.mean**2 if self._around_zero else self.variance
         epsilon = _EPSILON if self._clamps else square.clamp(_SMALLEST_FLOAT, _EPSILON)  # which hides no tiny reward
         return (rewards / (square + epsilon).sqrt()).clamp(-self.LIMIT, self.LIMIT)
-
-
-def add_reward_scaler(network: nn.Module, around_zero: bool, clamps: bool) -> None:
-    """Puts a `RewardScaler` in the network's `state_dict`, since actors need it for priorities.
-
-    It is not a submodule, which a container such as `nn.Sequential` would run as a layer. So `network.to` skips it.
-    """
-    if hasattr(network, "rewards"):
-        raise InputError("algo.normalize_rewards needs a network with nothing named 'rewards'; rename that")
-    vars(network)["rewards"] = RewardScaler(around_zero, clamps)
-    network.register_state_dict_post_hook(_save_scaler)
-    network.register_load_state_dict_pre_hook(_load_scaler)
-
-
-def _save_scaler(network: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    state.update(network.rewards.state_dict(prefix=f"{prefix}rewards."))
-
-
-def _load_scaler(network: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    keys = [key for key in state if key.startswith(f"{prefix}rewards.")]
-    network.rewards.load_state_dict({key.rpartition(".")[2]: state.pop(key) for key in keys})
-
-
-def reward_scaler(network: nn.Module) -> RewardScaler | None:
-    return scaler if isinstance(scaler := getattr(network, "rewards", None), RewardScaler) else None

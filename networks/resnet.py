@@ -40,19 +40,22 @@ class Stage(nn.Module):
         self.convolution = nn.Conv2d(inputs, channels, 3, padding=1)
         self.residuals = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2 * _BLOCKS))
         self.norms = nn.ModuleList(norm() for _ in self.residuals)
-        self.held_norms: Tensor | None  # the spectral norms, where the weights change only by being loaded
-        self.register_buffer("held_norms", None, persistent=False)
+        self.cached_norms: Tensor | None
+        self.register_buffer("cached_norms", None, persistent=False)
 
-    def hold_norms(self) -> None:
-        """Has the spectral norms computed when weights are loaded, and not in every pass."""
-        self.held_norms = self._spectral_norms().detach()
-        self.register_load_state_dict_post_hook(Stage._refresh_norms)  # type: ignore[no-untyped-call]
+    @torch.no_grad()
+    def cache_norms(self) -> None:
+        """Spares every pass the spectral norms. From then on it has to be called whenever the weights change."""
+        if self.cached_norms is None:
+            self.cached_norms = self._spectral_norms()
+        else:  # in place, since a CUDA graph is tied to its address
+            self.cached_norms.copy_(self._spectral_norms())
 
     def forward(self, features: Tensor) -> Tensor:
         layers: list[nn.Conv2d] = list(self.residuals)  # type: ignore[arg-type]
         weights: list[Tensor] = [layer.weight for layer in layers]
         if self.spectral_norm:
-            norms = self._spectral_norms() if self.held_norms is None else self.held_norms
+            norms = self._spectral_norms() if self.cached_norms is None else self.cached_norms
             weights = [weight / norm for weight, norm in zip(weights, norms.unbind(), strict=True)]
 
         def convolved(index: int, inputs: Tensor) -> Tensor:
@@ -67,17 +70,9 @@ class Stage(nn.Module):
     def _spectral_norms(self) -> Tensor:
         return spectral_norms(torch.stack([layer.weight for layer in self.residuals]).flatten(2))  # type: ignore[misc]
 
-    @torch.no_grad()
-    def _refresh_norms(self, _: object) -> None:
-        assert self.held_norms is not None
-        self.held_norms.copy_(self._spectral_norms())  # in place, since a CUDA graph is tied to its address
 
-
-def hold_spectral_norms(network: nn.Module) -> None:
-    """For a network that only acts."""
-    for module in network.modules():
-        if isinstance(module, Stage) and module.spectral_norm:
-            module.hold_norms()
+def spectrally_normalized(network: nn.Module) -> list[Stage]:
+    return [module for module in network.modules() if isinstance(module, Stage) and module.spectral_norm]
 
 
 class AdaptiveMaxPool(nn.Module):

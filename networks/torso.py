@@ -15,11 +15,13 @@ from .distributions import one_hot
 from .encoders import ACTIVATIONS, Norm, Shape, build_encoder
 from .initialization import linear_with_init, with_init
 from .keyed import KeyedInputs
-from .normalization import RunningMeanStd, Summed, pixel_scaling, vector_scaling
+from .normalization import PixelScaling, RunningMeanStd, Summed, pixel_scaling, vector_scaling
 from .observations import LSTM_OUTPUT, LSTM_STATE, channels_last, named_parts, shifted
 from .recurrent import LSTM
 
 Linear: TypeAlias = Callable[[int, int], nn.Module]
+# Gives `encoder(scaling(images))` sooner, or None where it cannot.
+ImageKernel: TypeAlias = Callable[[nn.Module, PixelScaling, Tensor], Tensor | None]
 
 
 class Torso(nn.Module):
@@ -53,6 +55,7 @@ class Torso(nn.Module):
         self.encoder, features = build_encoder(net, self.encoder_shape, convolution_norm)
         if not net.has_custom_encoder:
             self.encoder.apply(with_init)  # type: ignore[arg-type]
+        self.image_kernel: ImageKernel | None = None  # from `accelerate`
         features += vector_size if image else 0
 
         self.feature_size = features  # of what `encode` gives
@@ -131,6 +134,10 @@ class Torso(nn.Module):
 
     def encode_images(self, images: Tensor, shifts: Tensor | None) -> Tensor:
         """Takes unscaled images [B, C, H, W]. DrQ's shifts follow the scaling, which is for each pixel's own place."""
+        if self.image_kernel and shifts is None:
+            features = self.image_kernel(self.encoder, self.inputs, images)
+            if features is not None:
+                return features
         pixels = self.inputs(channels_last(images))
         return self.encoder(pixels if shifts is None else shifted(pixels, shifts))  # type: ignore[no-any-return]
 

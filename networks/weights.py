@@ -6,8 +6,44 @@ import torch
 from torch import Tensor, nn
 from torch.utils.dlpack import from_dlpack
 
+from ..core.errors import InputError
 from ..core.spaces import Array
+from .normalization import RewardScaler
 from .torso import modules_outside_custom_encoders
+
+_SCALER_PREFIX = "rewards."
+_TORCH_ALIGNMENT = 64  # bytes
+
+
+class Agent:
+    """All that a set of published weights holds: the network, and the reward scaler, which actors need for priorities.
+
+    It is no module, since the network's tensors are stored under their own names, without a prefix.
+    """
+
+    def __init__(self, network: nn.Module, reward_scaler: RewardScaler | None = None) -> None:
+        if reward_scaler is not None and hasattr(network, "rewards"):
+            raise InputError("algo.normalize_rewards needs a network with nothing named 'rewards'; rename that")
+        self.network = network
+        self.reward_scaler = reward_scaler
+
+    def to(self, device: torch.device | str) -> None:
+        self.network.to(device)
+        if self.reward_scaler is not None:
+            self.reward_scaler.to(device)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        state = self.network.state_dict()
+        if self.reward_scaler is not None:
+            state.update(self.reward_scaler.state_dict(prefix=_SCALER_PREFIX))
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        rest = dict(state)
+        if self.reward_scaler is not None:
+            names = [name for name in state if name.startswith(_SCALER_PREFIX)]
+            self.reward_scaler.load_state_dict({name.removeprefix(_SCALER_PREFIX): rest.pop(name) for name in names})
+        self.network.load_state_dict(rest)
 
 
 def download(tensor: Tensor) -> Callable[[], Tensor]:
@@ -34,12 +70,10 @@ def to_numpy(tensor: Tensor) -> Array:
     return download(tensor)().numpy()
 
 
-_TORCH_ALIGNMENT = 64  # bytes
-
-
-def export_weights(network: nn.Module) -> dict[str, Array]:
+def export_weights(network: nn.Module | Agent) -> dict[str, Array]:
     """A copy, so that further updates cannot change what was published."""
-    return dict(zip(state := network.state_dict(), to_arrays(list(state.values())), strict=True))
+    state = network.state_dict()
+    return dict(zip(state, to_arrays(list(state.values())), strict=True))
 
 
 def to_arrays(tensors: Sequence[Tensor]) -> list[Array]:
@@ -53,17 +87,19 @@ def to_arrays(tensors: Sequence[Tensor]) -> list[Array]:
     return [copies[i].numpy() for i in range(len(tensors))]
 
 
-def load_weights(network: nn.Module, arrays: Mapping[str, Array]) -> None:
+def load_weights(network: nn.Module | Agent, arrays: Mapping[str, Array]) -> None:
     # torch.from_numpy would warn of the read-only arrays that arrive through Ray, and torch.tensor copy them twice.
     network.load_state_dict({name: from_dlpack(array) for name, array in arrays.items()})
 
 
-def borrow_weights(network: nn.Module, arrays: Mapping[str, Array]) -> None:
+def borrow_weights(agent: Agent, arrays: Mapping[str, Array]) -> None:
     """Lets linear layers read the arrays where they lie. From then on, nothing else may change or load the network."""
     tensors = {name: from_dlpack(array) for name, array in arrays.items()}
-    for name, layer in modules_outside_custom_encoders(network).items():
-        if isinstance(layer, nn.Linear) and (weight := tensors.get(key := f"{name}.weight")) is not None:
+    for name, layer in modules_outside_custom_encoders(agent.network).items():
+        key = f"{name}.weight"
+        if isinstance(layer, nn.Linear) and key in tensors:
+            weight = tensors[key]
             # How a matrix is aligned can change the last bit of a product.
             layer.weight.data = weight if weight.data_ptr() % _TORCH_ALIGNMENT == 0 else weight.clone()
             tensors[key] = layer.weight  # which torch does not copy onto itself
-    network.load_state_dict(tensors)
+    agent.load_state_dict(tensors)

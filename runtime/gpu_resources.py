@@ -32,8 +32,12 @@ def require_memory_for_learner(config: Config, spaces: Spaces, device: torch.dev
     """A lower bound. Without it, a run with replay would fail only after its warm-up."""
     network = build_network(config.model_copy(update={"net": config.net.model_copy(update={"kernels": False})}), spaces)
     needed = BYTES_PER_WEIGHT * sum(each.numel() for each in network.parameters())
+    spec = config.algo.replay_spec
+    rows = config.batch_size * (spec.length if isinstance(spec, SequenceSpec) else 1)
+    if spec is None and config.has_custom_algorithm:  # which splits a round as it likes
+        rows = 1
+    activations = rows // config.layout.learners * _activation_bytes(network, spaces)
     # bfloat16 halves the activations, and a compiler may keep only some.
-    activations = _rows_of_an_update(config) * _activation_bytes(network, spaces)
     needed += activations // (2 if config.learner.bfloat16 or config.learner.compile else 1)
     if config.algo.replay_spec is None:
         needed += config.round_steps * frame_bytes(spaces) // config.layout.learners
@@ -71,17 +75,6 @@ class _Probe:
 
     def close(self) -> None:
         pass
-
-
-def _rows_of_an_update(config: Config) -> int:
-    """For one learner."""
-    if spec := config.algo.replay_spec:
-        rows = spec.batch_size * (spec.length if isinstance(spec, SequenceSpec) else 1)
-    elif config.has_custom_algorithm:  # which splits a round as it likes
-        rows = 1
-    else:
-        rows = min(getattr(config.algo, "minibatch_size", config.round_steps), config.round_steps)
-    return rows // config.layout.learners
 
 
 def _activation_bytes(network: nn.Module, spaces: Spaces) -> int:

@@ -1,16 +1,14 @@
 """`--init-from`: a new run that starts from a model's weights."""
 
-from torch import nn
-
 from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.spaces import Spaces
-from ..networks.weights import load_weights
+from ..networks.weights import Agent, load_weights
 from ..storage.model_file import Model
 from .unsaved_constants import acts_alike, network_source
 
 
-def load_initial_weights(network: nn.Module, model: Model, config: Config, spaces: Spaces) -> None:
+def load_initial_weights(agent: Agent, model: Model, config: Config, spaces: Spaces) -> None:
     path = model.source
     if _reading(model.spaces) != _reading(spaces):
         raise InputError(
@@ -26,7 +24,7 @@ def load_initial_weights(network: nn.Module, model: Model, config: Config, space
     }
     hint = "".join(f"; it had {key}={str(had).lower()}" for key, (had, has) in normalizing.items() if had != has)
     given = {name: array.shape for name, array in model.weights.arrays.items()}
-    needed = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+    needed = {name: tuple(tensor.shape) for name, tensor in agent.state_dict().items()}
     for name in [*needed, *given]:
         if given.get(name) != needed.get(name):
             raise InputError(
@@ -38,7 +36,7 @@ def load_initial_weights(network: nn.Module, model: Model, config: Config, space
             f"{network_source(config)} draws values from the seed that are not among the weights of {path}. "
             f"Pass --seed {model.config.seed}, as that model had, or train it with them in register_buffer"
         )
-    load_weights(network, model.weights.arrays)
+    load_weights(agent, model.weights.arrays)
 
 
 def _reading(spaces: Spaces) -> str:

@@ -31,9 +31,9 @@ from ..learner.rewards import RolloutRewards
 from ..learner.rollout_learner import RolloutLearner
 from ..networks import initialization
 from ..networks.kernels import accelerate
-from ..networks.normalization import add_reward_scaler
-from ..networks.resnet import hold_spectral_norms
+from ..networks.normalization import RewardScaler
 from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
+from ..networks.weights import Agent
 from ..replay.records.chunk_writer import ChunkWriter
 from ..replay.records.sequences import SequenceLayout, SequenceWriter, state_dtype
 from .stepping.env_workers import EnvWorkers
@@ -50,20 +50,25 @@ def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> n
             raise InputError(f"the network of {config.algo.name} is a {type(network).__name__}, not a torch module")
         if initialize:
             initialization.initialize(network, config.net.init)
-    if config.algo.normalize_rewards:
-        add_reward_scaler(network, around_zero=config.algo.replay_spec is not None, clamps=config.algo.clamp_rewards)
     if config.uses_kernels:
         accelerate(network)
     return network.eval()
 
 
+@torch_defaults()
+def build_agent(config: Config, spaces: Spaces, initialize: bool = False) -> Agent:
+    """The network with its reward scaler, as weights are published and stored."""
+    algo = config.algo
+    scaler = RewardScaler(around_zero=algo.replay_spec is not None, clamps=algo.clamp_rewards)
+    return Agent(build_network(config, spaces, initialize), scaler if algo.normalize_rewards else None)
+
+
 def _acting_network(config: Config, spaces: Spaces, may_use_gpu: bool = True) -> ActingNetwork:
-    module = build_network(config, spaces)
-    if not config.has_custom_algorithm:  # whose policy may change the weights, as parameter noise does
-        hold_spectral_norms(module)
-    if may_use_gpu and config.acts_on_gpu and runs_on_gpu(example_policy(config, spaces, module)):
-        return GpuNetwork(config.algo, module, config.learner)
-    return ActingNetwork(config.algo, module)
+    agent = build_agent(config, spaces)
+    caches_norms = not config.has_custom_algorithm  # whose policy may change the weights, as parameter noise does
+    if may_use_gpu and config.acts_on_gpu and runs_on_gpu(example_policy(config, spaces, agent.network)):
+        return GpuNetwork(config.algo, agent, caches_norms, config.learner)
+    return ActingNetwork(config.algo, agent, caches_norms)
 
 
 def example_policy(config: Config, spaces: Spaces, network: nn.Module) -> ActingPolicy:
@@ -84,7 +89,7 @@ def build_actor(
         compresses=config.layout.address != "local",
         interleaves=not config.has_custom_algorithm,  # which may keep a rollout's noise in the groups' shared network
     )
-    if layout := sequence_layout(config, spaces, network.module):
+    if layout := sequence_layout(config, spaces, network.agent.network):
         return actor(functools.partial(SequenceWriter, layout=layout), keeps_states=True)
     if not isinstance(replay := algo.replay_spec, TransitionSpec):
         return actor(keeps_states=config.learns_from_sequences)
@@ -120,23 +125,23 @@ def build_evaluator(
 @torch_defaults()
 def build_learner(config: Config, spaces: Spaces, rank: int = 0) -> RolloutLearner | ReplayLearner:
     with torch_threads(config.learner.threads):
-        network = build_network(config, spaces, initialize=True)
+        agent = build_agent(config, spaces, initialize=True)
     # On one machine each learner takes the GPU of its rank. On a cluster Ray shows each learner only its own GPU.
     gpu = rank if config.layout.address == "local" else 0
-    device = Device(config.learner, gpu if wants_gpu(config.layout.device, network, spaces) else None)
+    device = Device(config.learner, gpu if wants_gpu(config.layout.device, agent.network, spaces) else None)
     parallel = DataParallel(rank, config.layout.learners)
-    context = Context(config.algo, network, device, parallel, config.drq, config.seed)
+    looks_ahead = config.can_look_ahead and config.learner.threads == 1 and not device.is_cuda
+    context = Context(config.algo, agent, device, parallel, config.drq, config.seed, looks_ahead)
     curiosity = _build_curiosity(config, spaces, context) if config.icm.enabled else None
     if (replay := config.algo.replay_spec) is None:
         rewards = RolloutRewards(context, spaces, curiosity, config.env.count, config.round_steps)
         return RolloutLearner(context, spaces, rewards, config.steps, config.learns_from_sequences)
     steps_per_update = Fraction(str(replay.steps_per_update))
     schedule = UpdateSchedule(steps_per_update, config.replay.warmup_steps, config.round_steps, config.steps)
-    looks_ahead = config.can_look_ahead and config.learner.threads == 1 and not device.is_cuda
-    layout = sequence_layout(config, spaces, network)
+    layout = sequence_layout(config, spaces, agent.network)
     n_step = replay.n_step if isinstance(replay, TransitionSpec) else 1
     batches = SequenceBatches(context, layout) if layout else TransitionBatches(context, spaces, n_step, curiosity)
-    return ReplayLearner(context, batches, config.replay, replay.batch_size, schedule, curiosity, looks_ahead)
+    return ReplayLearner(context, batches, config.replay, replay.batch_size, schedule, curiosity)
 
 
 def _build_curiosity(config: Config, spaces: Spaces, context: Context) -> Curiosity:

@@ -68,7 +68,7 @@ class Run:
             else ReplayTraining(config, spaces, learner, faults)
         )
         if initial_model:
-            load_initial_weights(self.training.context.network, initial_model, config, spaces)
+            load_initial_weights(self.training.context.agent, initial_model, config, spaces)
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
         self.pool = pool(config, environments, faults, self.training.context.weights(version=0))
         self.evaluations = Evaluations(config, environments, faults)

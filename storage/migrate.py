@@ -160,6 +160,9 @@ def _group_to_3(group: State) -> None:
 def _learner_to_3(learner: State, settings: Mapping[str, Any]) -> None:
     learner.setdefault("modules", {})
     learner.setdefault("module_targets", {})
+    if "target" in learner and settings.get("algo.normalize_rewards"):
+        # It had a copy of the reward scaler, which nothing read.
+        learner["target"] = {key: array for key, array in learner["target"].items() if not key.startswith("rewards.")}
     # The first release's optimisers had one group each, with no state of its own.
     optimizers = 2 if settings.get("algo.optimizer") == "muon" else 1
     learner.setdefault("optimizer_groups", [[{}]] * optimizers)

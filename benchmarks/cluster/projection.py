@@ -29,7 +29,7 @@ def group_step_microseconds(preset: str) -> tuple[float, float]:
     maker = EnvironmentMaker(config.env)
     actor, rounds = build_actor(config, maker), itertools.count()
     actor.restore({0: Journal()})
-    weights = Weights(0, export_weights(actor.network))
+    weights = Weights(0, export_weights(actor.agent))
     games = group_rollout(maker, EnvWorkers(maker, 0), config.env.group_size, TIMED_STEPS)
     whole, stepping = least_microseconds([lambda: actor.collect(next(rounds), weights), games], TIMED_STEPS)
     return whole, stepping

@@ -90,7 +90,7 @@ def recorded(config: Config, environments: EnvironmentMaker) -> list[tuple[Group
     """A real actor's rounds up to its first snapshot after 100 steps; only the last, if each has a snapshot."""
     actor, sink, rounds = build_actor(config, environments), Recorder(), []
     actor.restore({0: Journal()})
-    weights, skipped = Weights(0, export_weights(actor.network)), 100 // config.algo.rollout_steps
+    weights, skipped = Weights(0, export_weights(actor.agent)), 100 // config.algo.rollout_steps
     for index in itertools.count():
         rounds.append((actor.collect(index, weights, sink)[0], list(sink)))
         if index > skipped and rounds[-1][0].snapshot:

@@ -46,7 +46,7 @@ def actor_speedup(peer: Callable[[Config, int], Callable[[], object]]) -> float:
     config = config_of("pong", "dqn", {"algo.epsilon": 1})
     actor = build_actor(config, EnvironmentMaker(config.env))
     actor.restore({0: Journal()})
-    weights, theirs = Weights(0, export_weights(actor.network)), peer(config, config.round_steps)
+    weights, theirs = Weights(0, export_weights(actor.agent)), peer(config, config.round_steps)
     acting = emulating = 0.0
     for index in range(32):  # in short turns, since a shared machine's speed drifts
         acting += least_seconds(functools.partial(actor.collect, index, weights), 1)

@@ -1,40 +1,48 @@
 """Faster CPU forms of torch's layers. They change only rounding, and `net.kernels=false` skips them."""
 
-import functools
-
 from torch import nn
 
 from ..noisy import NoisyLinear
 from ..torso import Torso, modules_outside_custom_encoders
-from .background import BackgroundTorso
+from .background import encode_against_background
 from .layer_norm import ChannelsLastLayerNorm
 from .openmp import release_torch_threads
 from .sparse_convolution import SparseConv2d
-from .sparse_linear import SparseLinear
+from .sparse_linear import SparseLinear, linear_skipping_zeros
 
 __all__ = ["accelerate", "release_torch_threads"]
 
 
 def accelerate(network: nn.Module) -> None:
-    """Switches the network to the kernels, by changing its modules' classes. Parameters and names stay the same.
+    """Replaces torch's layers by subclasses with the same parameters, and hands Joyride's own layers their kernels.
 
     Each kernel falls back to the plain layer where that is faster, on a GPU, and where it would skip a hook or a
     parametrisation. The convolutions have no second derivative.
     """
-    for module in modules_outside_custom_encoders(network).values():
-        if type(module) is nn.Linear:
-            module.__class__ = SparseLinear
-        elif type(module) is nn.Conv2d and SparseConv2d.suits(module):
-            module.__class__ = SparseConv2d
-        elif type(module) is nn.LayerNorm and len(module.normalized_shape) == 3:
-            module.__class__ = ChannelsLastLayerNorm
-        elif type(module) is NoisyLinear:
-            module.__class__ = _on_top_of(NoisyLinear, SparseLinear)
+    modules = modules_outside_custom_encoders(network).values()
+    faster = {module: _converted(module, kind) for module in modules if (kind := _faster_kind(module))}
+    for module in modules:
+        for name, child in list(module._modules.items()):  # `named_children` gives a repeated layer only once
+            if child in faster:
+                module.register_module(name, faster[child])
+        if type(module) is NoisyLinear:
+            module.kernel = linear_skipping_zeros
         elif isinstance(module, Torso) and not module.has_custom_encoder:
-            module.__class__ = _on_top_of(type(module), BackgroundTorso)  # type: ignore[arg-type]
+            module.image_kernel = encode_against_background
 
 
-@functools.cache
-def _on_top_of(plain: type, kernel: type) -> type:
-    """A subclass of `plain` in which `kernel` takes the place of their shared base class."""
-    return kernel if issubclass(kernel, plain) else type(plain.__name__, (plain, kernel), {})
+def _faster_kind(layer: nn.Module) -> type[nn.Module] | None:
+    if type(layer) is nn.Linear:
+        return SparseLinear
+    if type(layer) is nn.Conv2d and SparseConv2d.suits(layer):
+        return SparseConv2d
+    if type(layer) is nn.LayerNorm and len(layer.normalized_shape) == 3:
+        return ChannelsLastLayerNorm
+    return None
+
+
+def _converted(layer: nn.Module, kind: type[nn.Module]) -> nn.Module:
+    """Without its constructor, which would draw weights."""
+    converted = kind.__new__(kind)
+    converted.__setstate__(vars(layer))
+    return converted

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from ...core.spaces import Array
 from ..normalization import PixelScaling, Terms
-from ..torso import Torso
 from .eager import is_eager_cpu
 from .openmp import map_on_torch_threads, shares_of
 from .sparse_convolution import SparseConv2d
@@ -31,12 +30,6 @@ class _Block(NamedTuple):
     conv: nn.Conv2d
     padding: tuple[tuple[int, int], tuple[int, int]]  # above and below, left and right
     has_relu: bool
-
-
-class BackgroundTorso(Torso):
-    def encode_images(self, images: Tensor, shifts: Tensor | None) -> Tensor:
-        features = encode_against_background(self.encoder, self.inputs, images) if shifts is None else None
-        return super().encode_images(images, shifts) if features is None else features
 
 
 def encode_against_background(layers: nn.Module, scaling: PixelScaling, images: Tensor) -> Tensor | None:

@@ -18,14 +18,18 @@ _BAND = 64  # the fewest columns that a kernel takes
 
 class SparseLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        is_plain = "parametrizations" not in self._modules  # which would run at each reading of the weight
-        if not (is_eager_cpu(input) and is_plain) or self.bias is None:
-            return super().forward(input)
-        is_large = self.weight.numel() >= _MIN_LARGE_WEIGHTS and min(self.weight.shape) >= _BAND
-        fits = input.shape[1:] == (self.in_features,) and input.dtype == self.weight.dtype == torch.float32
-        if is_large and fits and len(input) > 1 and self.out_features % 4 == 0:
-            return _Product.apply(input, self.weight) + self.bias  # type: ignore[no-any-return, no-untyped-call]
-        return super().forward(input)
+        return linear_skipping_zeros(self, input)
+
+
+def linear_skipping_zeros(layer: nn.Linear, input: Tensor) -> Tensor:
+    weight = layer.weight  # read once, since a parametrisation runs at each reading
+    bias = layer.bias
+    if is_eager_cpu(input) and bias is not None and "parametrizations" not in layer._modules:
+        is_large = weight.numel() >= _MIN_LARGE_WEIGHTS and min(weight.shape) >= _BAND
+        fits = input.shape[1:] == (layer.in_features,) and input.dtype == weight.dtype == torch.float32
+        if is_large and fits and len(input) > 1 and layer.out_features % 4 == 0:
+            return _Product.apply(input, weight) + bias  # type: ignore[no-any-return, no-untyped-call]
+    return nn.functional.linear(input, weight, bias)
 
 
 class _Product(torch.autograd.Function):

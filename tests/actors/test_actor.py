@@ -10,7 +10,7 @@ from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker, look_up
 from joyride.networks.weights import export_weights
 from joyride.replay.records.chunks import decode_chunk
-from joyride.runtime.roles import build_actor, build_evaluator, build_network
+from joyride.runtime.roles import build_actor, build_agent, build_evaluator
 from tests.envs import Counter
 from tests.making import config_for
 
@@ -22,7 +22,7 @@ class Collected(list):
 
 def weights_for(config, version=0):
     spaces = EnvironmentMaker(config.env).spaces
-    return Weights(version, export_weights(build_network(config.model_copy(update={"seed": version}), spaces, True)))
+    return Weights(version, export_weights(build_agent(config.model_copy(update={"seed": version}), spaces, True)))
 
 
 def actor_for(config, journal=None):
@@ -46,7 +46,7 @@ def test_an_actor_acts_with_the_published_version_after_an_update_and_after_a_re
         published = weights_for(config, version)
         for each in (actor_for(config, journal), actor):
             result = each.collect(version, published)[0]
-            assert Weights(version, export_weights(each.network)).sha256() == published.sha256()
+            assert Weights(version, export_weights(each.agent)).sha256() == published.sha256()
         journal.add(result)
 
 

@@ -101,7 +101,7 @@ def q_update(context, index=0):
     batch = TransitionBatch(
         observation=before, next_observation=after, actions=actions, returns=ones, discounts=ones, weights=ones
     )
-    context.update(batch, Progress(0, 1, index=index))
+    context.update(batch, Progress(0, 1, index=index), lambda: context.parallel.rows(5))
     return before["vector"]
 
 

@@ -37,7 +37,7 @@ def test_the_learner_regresses_on_the_targets_of_a_slow_oracle():
 
     with torch.no_grad():
         q_values, next_q_values = (
-            actor.network(torch.tensor(rollout.frames[index]).flatten(0, 1)).numpy().reshape(40, 4, 2)
+            actor.agent.network(torch.tensor(rollout.frames[index]).flatten(0, 1)).numpy().reshape(40, 4, 2)
             for index in (rollout.index, rollout.next_index)
         )
     columns = rollout.rewards, 0.99 * ~rollout.terminated, next_q_values.max(2), rollout.episode_over

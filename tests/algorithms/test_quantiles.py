@@ -14,7 +14,7 @@ from joyride.algorithms.value_losses import quantile_loss, soft_policy
 from joyride.core.protocols import PolicyContext, Progress, TimeStep, TransitionBatch
 from joyride.core.spaces import Spaces
 from joyride.networks.weights import load_weights
-from joyride.runtime.roles import build_network
+from joyride.runtime.roles import build_agent, build_network
 from joyride.storage.model_file import Model
 from tests.making import config_for, train
 
@@ -165,8 +165,8 @@ def test_onnx_gives_what_the_loaded_policy_does(tmp_path, preset, env, given):
 
 
 def network_of(model):
-    load_weights(network := build_network(model.config, model.spaces), model.weights.arrays)
-    return network
+    load_weights(agent := build_agent(model.config, model.spaces), model.weights.arrays)
+    return agent.network
 
 
 class Lottery(gymnasium.Env):

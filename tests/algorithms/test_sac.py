@@ -33,12 +33,11 @@ def test_an_update_is_a_step_on_each_of_the_three_losses_and_moves_the_target(le
     before, after, actions = torch.randn(5, 1, 3), torch.randn(5, 1, 3), torch.rand(5, 2) * 2 - 1
     rewards, discounts, weights = torch.randn(5), torch.tensor([0.9, 0, 0.9, 0.9, 0]), torch.rand(5)
     batch = joyride.TransitionBatch({"vector": before}, actions, rewards, discounts, {"vector": after}, weights)
-    context.batch_size = 5
-    context.update(batch, Progress(0, 1, index=0))  # so that the target differs
+    context.update(batch, Progress(0, 1, index=0), lambda: context.parallel.rows(5))  # so that the target differs
     old = copy.deepcopy(context.state_dict())
     noise = torch.randn(5, 2, 2)
     context.draw = lambda _: noise
-    priorities = context.update(batch, Progress(0, 1, index=1))
+    priorities = context.update(batch, Progress(0, 1, index=1), lambda: context.parallel.rows(5))
     new = context.state_dict()
 
     actor, critics, target, temperature = (
@@ -99,7 +98,11 @@ def test_bfloat16_reaches_the_critics_and_their_targets():
     for critics in (context._kept["critics"], context._targets["critics"]):
         critics[0].value_head.register_forward_hook(lambda _, __, output: types.append(output.dtype))
     seen, ones = {"vector": torch.ones(1, 1, 3)}, torch.ones(1)
-    context.update(joyride.TransitionBatch(seen, ones[None], ones, ones, seen, ones), Progress(0, 1))
+    context.update(
+        joyride.TransitionBatch(seen, ones[None], ones, ones, seen, ones),
+        Progress(0, 1),
+        lambda: context.parallel.rows(1),
+    )
     assert types == [torch.bfloat16] * 3
 
 

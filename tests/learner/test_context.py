@@ -21,7 +21,7 @@ def step(context, scale=1.0, agent_steps=0):
     pixels = torch.randint(256, (8, 4, 1, 20, 20), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     policy, values = context.network(pixels)
     context._update = lambda *_: context.minimize({"loss": scale * (policy.log_probs[:, 0] + values)})
-    context.update(None, Progress(agent_steps, budget=1000))
+    context.update(None, Progress(agent_steps, budget=1000), lambda: context.parallel.rows(8))
 
 
 def test_gradients_are_clipped_and_the_norm_before_that_is_logged():

@@ -49,7 +49,8 @@ def test_a_shift_is_a_replicate_pad_and_a_crop():
 def test_shifts_cover_the_padding_evenly_and_are_fresh_for_each_update():
     config = config_for("tests.envs:Catch", "ppo-drq", SMALL_IMAGES | {"layout.device": "cpu"})
     context = context_of(config)
-    context.batch_size, two = 10_000, [{"image": torch.empty(10_000, 0)}] * 2
+    context._rows = lambda: context.parallel.rows(10_000)
+    two = [{"image": torch.empty(10_000, 0)}] * 2
     first, other_copy = (observation["shift"] for observation in context.augmented(two))
     context.updates += 1
     assert np.bincount(first.flatten() + 2) / 20_000 == pytest.approx([0.2] * 5, abs=0.01)

@@ -10,7 +10,7 @@ import torch
 
 import joyride
 from joyride.networks.weights import load_weights
-from joyride.runtime.roles import build_network
+from joyride.runtime.roles import build_agent
 from joyride.storage.model_file import Model
 from tests.making import SMALL_IMAGES, lines, train
 
@@ -116,8 +116,8 @@ def test_a_time_limited_task_learns_its_endless_value_and_not_when_the_limit_is_
         }
     train(tmp_path, f"tests.envs:{env}", preset, given | {"env.max_episode_frames": 3}, steps=4000)
     model = Model.load(tmp_path)
-    network = build_network(model.config, model.spaces)
-    load_weights(network, model.weights.arrays)
+    load_weights(agent := build_agent(model.config, model.spaces), model.weights.arrays)
+    network = agent.network
     output = network(torch.ones(1, 1, 1))
     value = (output[1] if preset == "a2c" else output).max().item()
     assert value == pytest.approx(1 / (1 - 0.8), abs=0.2) if bootstraps else value < 3

@@ -10,7 +10,7 @@ from joyride.core.protocols import PolicyContext, Progress
 from joyride.core.spaces import Spaces
 from joyride.networks.noisy import draw_noise, set_noise
 from joyride.networks.normalization import NormalizedPixels
-from joyride.networks.weights import borrow_weights, export_weights, load_weights
+from joyride.networks.weights import Agent, borrow_weights, export_weights, load_weights
 from joyride.runtime.roles import build_network
 from tests.making import config_for, first_inputs, inference_of
 
@@ -122,7 +122,7 @@ def test_borrowed_weights_act_as_loaded_ones_wherever_they_lie_and_are_never_wri
         for name, array in weights.items():  # writing to a read-only mapping would crash
             (path := tmp_path / f"{offset}{name}").write_bytes(bytes(offset) + array.tobytes())
             mapped[name] = np.memmap(path, array.dtype, "r", offset, array.shape)
-        borrow_weights(borrower, mapped)
+        borrow_weights(Agent(borrower), mapped)
         load_weights(loader, weights)
         assert torch.equal(borrower(images)[1], loader(images)[1])
         assert (borrower.hidden[0].weight.data_ptr() == mapped["hidden.0.weight"].ctypes.data) == (offset != 4)

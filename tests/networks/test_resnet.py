@@ -3,8 +3,11 @@ import torch
 from torch import nn
 
 from joyride import InputError
+from joyride.actors.acting_network import ActingNetwork
+from joyride.core.experience import Weights
 from joyride.networks.encoders import refuse_recurrent_encoder
-from joyride.networks.resnet import AdaptiveMaxPool, Stage, hold_spectral_norms, spectral_norms
+from joyride.networks.resnet import AdaptiveMaxPool, Stage, spectral_norms
+from joyride.networks.weights import Agent, export_weights
 from joyride.runtime.roles import build_network
 from tests.making import config_for, spaces_of
 
@@ -89,10 +92,11 @@ def test_a_recurrent_encoder_can_be_built_for_old_models_but_not_for_a_new_run(l
         refuse_recurrent_encoder(config.net, network)
 
 
-def test_held_spectral_norms_follow_loaded_weights_and_cost_a_pass_nothing(monkeypatch):
-    held, trained = (Stage(2, 4, torch.relu, nn.Identity, spectral_norm=True) for _ in range(2))
-    hold_spectral_norms(held)
-    held.load_state_dict(trained.state_dict())
+def test_an_actors_spectral_norms_follow_loaded_weights_and_cost_a_pass_nothing(monkeypatch):
+    held, earlier, trained = (Stage(2, 4, torch.relu, nn.Identity, spectral_norm=True) for _ in range(3))
+    acting = ActingNetwork(None, Agent(held), caches_norms=True)
+    for version, stage in enumerate((earlier, trained)):
+        acting.load(Weights(version, export_weights(stage)))
     images = torch.rand(3, 2, 8, 8)
     expected = trained(images)
     monkeypatch.setattr("joyride.networks.resnet.spectral_norms", None)

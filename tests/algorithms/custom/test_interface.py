@@ -13,11 +13,10 @@ from joyride.algorithms.pqn import EpsilonGreedyWithValues
 from joyride.config import files, layers, presets
 from joyride.core.spaces import Spaces
 from joyride.models import evaluate
-from joyride.networks.normalization import add_reward_scaler, reward_scaler
-from joyride.networks.weights import export_weights, load_weights
+from joyride.networks.weights import Agent, export_weights, load_weights
 from joyride.replay.client import Replay
 from joyride.replay.connection import ShardLost
-from joyride.runtime.roles import build_learner, build_network
+from joyride.runtime.roles import build_agent, build_learner, build_network
 from joyride.storage.run_folder import RunFolder
 from tests.algorithms.outside import Coin, Counting
 from tests.learner.test_replay_learner import OneBatch
@@ -41,16 +40,14 @@ def test_a_public_name_is_the_class_or_function_of_that_name(name):
 
 def test_the_reward_scaler_is_stored_with_a_network_but_is_not_one_of_its_layers():
     config = config_for("CartPole-v1", None, named("Tiny") | {"algo.normalize_rewards": True})
-    network, other = build_network(config, SPACES), build_network(config, SPACES)
-    reward_scaler(network).update(torch.tensor([[3.0], [5.0]]))
-    observation = torch.ones(1, 1, 4)
-    assert torch.equal(network(observation), network[1](network[0](observation)))
-    weights = export_weights(network)
-    assert list(weights)[-3:] == ["rewards.count", "rewards.mean", "rewards.variance"]
+    agent, other = build_agent(config, SPACES), build_agent(config, SPACES)
+    agent.reward_scaler.update(torch.tensor([[3.0], [5.0]]))
+    weights = export_weights(agent)
+    assert list(weights) == [*agent.network.state_dict(), "rewards.count", "rewards.mean", "rewards.variance"]
     load_weights(other, weights)
-    assert reward_scaler(other).mean == 4
+    assert other.reward_scaler.mean == 4
     with pytest.raises(InputError, match="named 'rewards'"):
-        add_reward_scaler(nn.ModuleDict({"rewards": nn.Linear(1, 1)}), around_zero=True, clamps=False)
+        Agent(nn.ModuleDict({"rewards": nn.Linear(1, 1)}), agent.reward_scaler)
 
 
 def test_a_setting_of_none_stays_none_in_a_resume_and_in_a_model(tmp_path):

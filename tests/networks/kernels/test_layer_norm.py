@@ -14,7 +14,8 @@ def pair(**options):
     plain = nn.LayerNorm([3, 4, 5], eps=0.1, **options)
     for parameter in plain.parameters():
         nn.init.normal_(parameter)
-    accelerate(fast := copy.deepcopy(plain))
+    accelerate(holder := torch.nn.Sequential(copy.deepcopy(plain)))
+    fast = holder[0]
     return plain, fast
 
 

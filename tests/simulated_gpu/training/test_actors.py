@@ -19,7 +19,7 @@ from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.serial_batch import SerialBatch
 from joyride.networks.weights import export_weights
 from joyride.runtime.gpu_resources import require_memory_for_actors
-from joyride.runtime.roles import build_actor, build_evaluator, build_network
+from joyride.runtime.roles import build_actor, build_agent, build_evaluator
 from tests.making import QUIET, SMALL_IMAGES, config_for, lines, resume, spaces_of, status_of, train
 from tests.simulated_gpu.cases import CASES, IMAGE, ROUND_STEPS
 from tests.simulated_gpu.simulation import simulated_gpu
@@ -70,7 +70,7 @@ def test_a_resume_on_the_cpu_warns(tmp_path, capsys):
 
 
 def weights_for(config):
-    return Weights(0, export_weights(build_network(config, spaces_of(config), initialize=True)))
+    return Weights(0, export_weights(build_agent(config, spaces_of(config), initialize=True)))
 
 
 def collect(config, groups):
