@@ -69,14 +69,15 @@ class EnvConfig(Section):
     """What the environment gives: `atari`, `image` (images or grids), `vector` or `mixed`. It follows from `ENV`."""
     actions: Literal["discrete", "continuous"] = "discrete"
     """Whether actions are `discrete` or `continuous`. Default: follows from `ENV`"""
-    observation: Literal["auto", "image", "grid", "vector", "dict", "ram"] = "auto"
-    """How observations are read: `image`, `grid`, `vector` or `dict`. An Atari game gives its memory with `ram`."""
+    observation: Literal["auto", "image", "uint8_image", "grid", "vector", "dict", "ram"] = "auto"
+    """How observations are read: `image`, `uint8_image`, `grid`, `vector` or `dict`; an Atari game's memory is `ram`.
+    A run stores what `auto` chose."""
     kwargs: Annotated[Keywords, GYMNASIUM]
     """A keyword table of arguments for the environment. Not for Atari."""
     wrappers: Annotated[Wrappers, GYMNASIUM] = ()
     """A list of `module:Wrapper` or `{name = "module:Wrapper", kwargs = {...}}`, innermost first. Not for Atari."""
     action_mask: Annotated[bool, DISCRETE, GYMNASIUM] = False
-    """Obey the environment's action mask."""
+    """Obey the environment's action mask. Default: on if its `reset` offers one"""
     action_heads: Annotated[
         Literal["joint", "separate"], DISCRETE, GYMNASIUM, ROLLOUTS, option("env.action_heads", "with a policy head")
     ] = "joint"
@@ -128,6 +129,11 @@ class EnvConfig(Section):
     def has_images(self) -> bool:
         """Whether observations hold images or grids."""
         return self.kind != "vector" and self.observation != "ram"
+
+    @property
+    def reading(self) -> str:
+        """`observation`, in which an Atari game has `auto` for its screen."""
+        return "uint8_image" if self.kind == "atari" and self.has_images else self.observation
 
     @property
     def is_grid(self) -> bool:

@@ -1,13 +1,16 @@
 """The recent score and `info`, and whether the score has reached the target."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..core.experience import Episode, Info, State, info_means
 
 _Episode = TypeVar("_Episode")
-_MOST_WAITING = 4  # episodes for each environment, behind one that goes on and on
+# An episode holds later ones back for this many steps at least, and this many times the longest that has ended.
+_LEAST_PATIENCE = 1000
+_PATIENCE_FACTOR = 4
 
 
 class StartOrder(Generic[_Episode]):
@@ -15,34 +18,56 @@ class StartOrder(Generic[_Episode]):
 
     Environments run side by side, so the episodes that end first are the short ones, and their mean is not the agent's
     score. When an episode begins does not depend on how it goes.
+
+    An episode that goes on and on becomes overdue: later ones pass it, and it counts when it ends.
     """
 
     def __init__(self, envs: Sequence[int]) -> None:
         self._envs = envs
         self.has_begun = False  # the first episodes begin together, so they count together
         self.starts: deque[int] = deque()  # the environment of each later episode that does not count yet
-        self.ended: defaultdict[int, deque[_Episode]] = defaultdict(deque)  # those of them that are over
+        self.overdue: set[int] = set()  # by environment
+        self.longest = 0
+        self._ended: defaultdict[int, deque[tuple[_Episode, int]]] = defaultdict(deque)  # with their lengths
+        self._waiting_steps: Counter[int] = Counter()  # the sum of those, by environment
 
-    def add(self, env: int, episode: _Episode) -> list[_Episode]:
+    @property
+    def waiting(self) -> list[_Episode]:
+        """The episodes that are over, and do not count yet."""
+        return [episode for ended in self._ended.values() for episode, _ in ended]
+
+    def add(self, env: int, episode: _Episode, length: int) -> list[_Episode]:
         """Takes episodes as they end. Returns those that now count: all that began before them are over too."""
-        self.ended[env].append(episode)
+        self.longest = max(self.longest, length)
         self.starts.append(env)
-        if not self.has_begun and (len(self.ended) == len(self._envs) or self._waits_too_long(running=0)):
+        if env in self.overdue:
+            self.overdue.remove(env)
+            return [episode]
+        self.hold(env, episode, length)
+        if not self.has_begun:
+            if len(self._ended) < len(self._envs) and not self._waits_too_long(env):
+                return []
             self.starts.extendleft(reversed(self._envs))
             self.has_begun = True
-        counted = list(self._due()) if self.has_begun else []
-        while self.has_begun and self._waits_too_long(running=len(self._envs)):
-            self.starts.rotate(-1)  # as if it had begun just now
+        counted = list(self._due())
+        while self._waits_too_long(env):
+            self.overdue.add(self.starts.popleft())
             counted += self._due()
         return counted
 
-    def _waits_too_long(self, running: int) -> bool:
-        return len(self.starts) - running > _MOST_WAITING * len(self._envs)
+    def hold(self, env: int, episode: _Episode, length: int) -> None:
+        self._ended[env].append((episode, length))
+        self._waiting_steps[env] += length
+
+    def _waits_too_long(self, env: int) -> bool:
+        """The episode that holds up those of `env` began before them, so it is about as long as all of them."""
+        return self._waiting_steps[env] > max(_LEAST_PATIENCE, _PATIENCE_FACTOR * self.longest)
 
     def _due(self) -> Iterator[_Episode]:
-        while ended := self.ended[self.starts[0]]:
-            self.starts.popleft()
-            yield ended.popleft()
+        while ended := self._ended[self.starts[0]]:
+            episode, length = ended.popleft()
+            self._waiting_steps[self.starts.popleft()] -= length
+            yield episode
 
 
 WINDOW = 20
@@ -55,18 +80,27 @@ class Added(NamedTuple):
 
 class EpisodeStats:
     def __init__(self, target: float | None, scored_envs: range) -> None:
-        self._target, self._scored_envs = target, scored_envs
+        self._target = target
+        self._scored_envs = scored_envs
         self._order: StartOrder[Episode] = StartOrder(scored_envs)
         self._recent: deque[float] = deque(maxlen=WINDOW)
         self._recent_infos: deque[Info] = deque(maxlen=WINDOW)
         self._held_back: deque[Episode] = deque()
+        self._in_order = 0  # how many of the last episodes were counted while none was overdue
+        self._overflow_score: float | None = None  # of the last episodes, if more than a window counted together
         self.info: dict[str, float] = {}
         self.score: float | None = None
 
     @property
     def full_score(self) -> float | None:
-        """The mean score, or None until the window is full."""
-        return self.score if len(self._recent) == WINDOW else None
+        """The score that may reach the target or choose a model: of a full window that has passed over no episode.
+
+        A long episode counts together with the short ones that waited for it, which may push it out of the window at
+        once. So their mean has to be as high.
+        """
+        if self.score is None or self._in_order < WINDOW:
+            return None
+        return self.score if self._overflow_score is None else min(self.score, self._overflow_score)
 
     @property
     def target_reached(self) -> bool:
@@ -80,14 +114,23 @@ class EpisodeStats:
         self._held_back += sorted(episodes, key=lambda episode: (episode.agent_steps, episode.env))
         added = Added([], [])
         while self._held_back and not self.target_reached:
-            added.ended.append(episode := self._held_back.popleft())
-            if episode.env in self._scored_envs and (counted := self._order.add(episode.env, episode)):
-                added.counted.extend(counted)
-                self._recent.extend(each.score for each in counted)
-                self._recent_infos.extend(each.info for each in counted)
-                self.score = sum(self._recent) / len(self._recent)
+            episode = self._held_back.popleft()
+            added.ended.append(episode)
+            if episode.env in self._scored_envs:
+                added.counted.extend(self._count(episode))
         self.info = info_means(self._recent_infos)
         return added
+
+    def _count(self, episode: Episode) -> list[Episode]:
+        had_overdue = bool(self._order.overdue)
+        counted = self._order.add(episode.env, episode, episode.length)
+        self._in_order = 0 if had_overdue or self._order.overdue else self._in_order + len(counted)
+        if counted:
+            self._recent.extend(each.score for each in counted)
+            self._recent_infos.extend(each.info for each in counted)
+            self.score = sum(self._recent) / len(self._recent)
+            self._overflow_score = fmean(each.score for each in counted) if len(counted) > WINDOW else None
+        return counted
 
     def state_dict(self) -> State:
         return {
@@ -97,7 +140,11 @@ class EpisodeStats:
             "recent_infos": [list(info.items()) for info in self._recent_infos],
             "has_begun": self._order.has_begun,
             "starts": list(self._order.starts),
-            "uncounted": [_as_row(episode) for ended in self._order.ended.values() for episode in ended],
+            "uncounted": [_as_row(episode) for episode in self._order.waiting],
+            "overdue": sorted(self._order.overdue),
+            "longest": self._order.longest,
+            "in_order": self._in_order,
+            "overflow_score": self._overflow_score,
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -109,7 +156,11 @@ class EpisodeStats:
         self._order.has_begun = state["has_begun"]
         self._order.starts.extend(state["starts"])
         for episode in map(_from_row, state["uncounted"]):
-            self._order.ended[episode.env].append(episode)
+            self._order.hold(episode.env, episode, episode.length)
+        self._order.overdue = set(state["overdue"])
+        self._order.longest = state["longest"]
+        self._in_order = state["in_order"]
+        self._overflow_score = state["overflow_score"]
 
 
 def _as_row(episode: Episode) -> list[Any]:

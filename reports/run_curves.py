@@ -73,7 +73,11 @@ def _start_order(rows: Sequence[Row]) -> list[int]:
     """The indices of the rows that count, as the run counted them. Rows without an `env` stay as they are."""
     envs = [row.get("env", 0) for row in rows]
     order: StartOrder[int] = StartOrder(sorted(set(envs)))
-    return [counted for index, env in enumerate(envs) for counted in order.add(env, index)]
+    counted = []
+    for index, row in enumerate(rows):
+        length = row["length"] if _is_number(row.get("length")) else 1
+        counted += order.add(envs[index], index, length)
+    return counted
 
 
 def _is_number(value: Any) -> bool:

@@ -26,6 +26,7 @@ from ..networks.encoders import refuse_recurrent_encoder
 from ..storage.run_folder import FolderTaken, new_run_id, read_status, resolve_paths
 from ..storage.run_info import run_info
 from . import limits, resuming
+from .environment_check import refuse_unfit_environment
 from .messages import closing_lines, idle_hardware, notes, start_line
 from .pools.supervisor import Faults
 from .request import RunRequest
@@ -58,8 +59,7 @@ def launch(
             initial_model = request.initial_model if is_new else None
             run = Run(config, environments, folder, faults, stop_request, initial_model, callback)
             if is_new:
-                if problem := environments.problem():
-                    raise InputError(problem)
+                refuse_unfit_environment(config, environments)
                 refuse_recurrent_encoder(config.net, run.training.context.network)
                 refuse_unsaved_constants(config, environments.spaces)
             try:

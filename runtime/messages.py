@@ -1,11 +1,9 @@
 """What a run says at its start and its end: how it sees its environment, doubtful settings, and its result."""
 
-import contextlib
 import os
 import shlex
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -13,11 +11,9 @@ from ..actors.gpu import runs_on_gpu
 from ..cluster.cores import learner_cores
 from ..config.schema import Config
 from ..core import machine
-from ..core.algorithm import Algorithm, SequenceSpec
+from ..core.algorithm import SequenceSpec
 from ..core.sections import NetConfig
 from ..envs.catalog import EnvironmentMaker
-from ..envs.environment import EnvironmentFailure
-from ..envs.simulators.gym.environment import GymEnvironment
 from ..networks.torso import Torso
 from ..storage.run_folder import read_status
 from .roles import build_network, example_policy
@@ -31,24 +27,6 @@ def start_line(environments: EnvironmentMaker, net: NetConfig, network: nn.Modul
         what += f", LSTM of {net.recurrent_size}" if net.recurrent else ""
     size = sum(parameter.numel() for parameter in network.parameters())
     return f"{environments.adapter.summary()}; network: {what}, {size:,} parameters"
-
-
-def mask_warnings(environments: EnvironmentMaker, algo: Algorithm) -> Iterator[str]:
-    env = environments.config
-    if env.action_mask and "env.action_mask" not in algo.options():
-        yield (
-            f"{algo.name} does not list env.action_mask among its options, so its update may learn from the values of "
-            "forbidden actions; joyride.masked rules them out"
-        )
-    if env.action_mask or not environments.traits.runs_user_code or env.actions != "discrete":
-        return
-    with (
-        contextlib.suppress(EnvironmentFailure),
-        contextlib.closing(environments.make(np.random.default_rng(0))) as trial,
-    ):
-        trial.reset()
-        if isinstance(trial, GymEnvironment) and (mask := trial.first_mask()):
-            yield f"{env.id} offers an action mask in {mask.name}; env.action_mask=true obeys it"
 
 
 def notes(run: Run) -> Iterator[str]:
@@ -77,7 +55,6 @@ def notes(run: Run) -> Iterator[str]:
         yield "the last attempt was killed; if its environment crashed it, --actors 1 gets past that episode"
     if (config.layout.actors or 0) > groups:
         yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
-    yield from mask_warnings(run.environments, config.algo)
     yield from config.algo.warnings(config.env)
     if run.training.warmup_steps >= config.steps:
         yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"

@@ -202,19 +202,12 @@ def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> lis
 
 
 def _layers(simulator: Simulator, env: str, chosen: list[Layer], kept: str | None = None) -> list[Layer]:
-    """`kept` is the `env.observation` of a run that exists. There `auto` is a reading, and is not decided anew."""
+    """`kept` is the `env.observation` of a run that exists, which gets no new defaults."""
     values = {"env.observation": kept} | layers.merged(chosen)
-    reading = (
-        {"env.observation": kept} if kept == values["env.observation"] == "auto" else simulator.reading_for(values)
-    )
     found = {"env.id": simulator.id, "env.actions": "discrete"} | simulator.implied
+    fixed = {key: found[key] for key in _IDENTITY} | simulator.reading_for(values)
     defaults = [Layer("defaults", _defaults(simulator, values), False)] if kept is None else []
-    return [
-        *defaults,
-        Layer(env, simulator.implied),
-        *chosen,
-        Layer(env, {key: found[key] for key in _IDENTITY} | reading),
-    ]
+    return [*defaults, Layer(env, simulator.implied), *chosen, Layer(env, fixed)]
 
 
 def _defaults(simulator: Simulator, given: Mapping[str, Any]) -> dict[str, object]:

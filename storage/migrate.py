@@ -52,7 +52,15 @@ def config(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in stored.items():
         values |= current_settings(key, value)
-    return _old_values(values) | values
+    values = _old_values(values) | values
+    return _with_explicit_reading(values, values.get("env.kind"))
+
+
+def _with_explicit_reading(settings: Mapping[str, Any], kind: str | None) -> dict[str, Any]:
+    """Outside Atari, a stored `auto` took `uint8` planes for images as they were, and all else for a vector."""
+    if settings.get("env.observation") != "auto" or kind in (None, "atari"):
+        return dict(settings)
+    return {**settings, "env.observation": "vector" if kind == "vector" else "uint8_image"}
 
 
 def _old_values(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,12 +79,15 @@ def _old_values(stored: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def command(stored: State) -> State:
-    """What the command that began a run chose. It states no format, and today's names stay as they are."""
+def command(stored: State, kind: str | None) -> State:
+    """What the command that began a run chose. It states no format, and today's names stay as they are.
+
+    `kind` is the run's `env.kind`.
+    """
     settings: dict[str, Any] = {}
     for key, value in stored["settings"].items():
         settings |= current_settings(key, value)
-    return stored | {"settings": settings}
+    return stored | {"settings": _with_explicit_reading(settings, kind)}
 
 
 def provenance(record: State, read_copy: Callable[[str, str], bytes | None]) -> State:
@@ -141,7 +152,15 @@ def _state_to_3(state: State, version: int) -> State:
     _rename(recorder, "scoreboard", "episode_stats")
     _rename(recorder, "pace", "throughput")
     recorder["episode_stats"].setdefault("recent_infos", [])
-    recorder["episode_stats"] |= {"has_begun": False, "starts": [], "uncounted": []}
+    recorder["episode_stats"] |= {
+        "has_begun": False,
+        "starts": [],
+        "uncounted": [],
+        "overdue": [],
+        "longest": 0,
+        "overflow_score": None,
+        "in_order": len(recorder["episode_stats"]["recent"]),
+    }
 
     _rename(state["training"], "tally", "counters")
     _learner_to_3(state["training"]["learner"], state["config"])

@@ -173,8 +173,14 @@ class RunFolder:
     def command(self) -> dict[str, Any]:
         """What the command that began the run chose. Empty if that cannot be read."""
         with contextlib.suppress(OSError, InputError, ValueError, LookupError, TypeError, AttributeError):
-            return migrate.command(json.loads((self.path / "command.json").read_bytes()))
+            stored = json.loads((self.path / "command.json").read_bytes())
+            return migrate.command(stored, self._stored_kind())
         return {}
+
+    def _stored_kind(self) -> str | None:
+        with contextlib.suppress(InputError):
+            return read_file(self.location / "config.toml").values.get("env.kind")
+        return None
 
     def started_from_other_weights(self, sha256: str | None) -> bool:
         """False if either is unknown."""

@@ -91,7 +91,7 @@ class MirrorWithoutVector(Mirror):
 
 class MirrorWithoutPicture(Mirror):
     def _with_vector(self, picture):
-        return super()._with_vector(0 * picture)
+        return super()._with_vector(np.full_like(picture, 128))
 
 
 class TwoHands(QuickCatch):

@@ -18,7 +18,7 @@ class JoinedFrames:
 
     def __init__(self, config: EnvConfig, space: State) -> None:
         self._config = config
-        self._plane_leaves = plane_leaves(space, config.observation) if config.has_images else []
+        self._plane_leaves = plane_leaves(space, config.reading) if config.has_images else []
         reader = AtariScreen if config.kind == "atari" else Planes if config.is_grid else Image
         self.planes = [reader(leaf, config) for leaf in self._plane_leaves]
         self._vector_leaves = [leaf for leaf in leaves(space) if leaf not in self._plane_leaves]
@@ -44,7 +44,8 @@ class JoinedFrames:
         )
 
     def __call__(self, observation: Any) -> Array:
-        image, channel = self._blank.copy(), 0
+        image = self._blank.copy()
+        channel = 0
         for planes in (read(observation) for read in self.planes):
             image[channel : channel + len(planes), : planes.shape[1], : planes.shape[2]] = planes
             channel += len(planes)
@@ -74,7 +75,8 @@ class KeyedFrames:
     """Each part of a Dict or Tuple keeps its own size."""
 
     def __init__(self, config: EnvConfig, space: State) -> None:
-        self._leaves, planes = list(leaves(space)), plane_leaves(space, config.observation)
+        self._leaves = list(leaves(space))
+        planes = plane_leaves(space, config.reading)
         self._readers = [Planes(leaf, config) if leaf in planes else Vector(leaf) for leaf in self._leaves]
         self.planes = [reader for reader in self._readers if isinstance(reader, Planes)]
         keyed = tuple(map(_keyed_part, self._leaves, self._readers))

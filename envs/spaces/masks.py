@@ -43,7 +43,8 @@ class MaskReader:
         if source is None:
             raise InputError(
                 f"env.action_mask is on, but {self._env_id} gave no mask. Each reset and step has to give "
-                'info["action_mask"] or observation["action_mask"], unless the environment has action_masks()'
+                'info["action_mask"] or observation["action_mask"], unless the environment has action_masks(). '
+                "env.action_mask=false ignores masks"
             )
         mask = self._flat(source)
         if not (has_choice := np.logical_or.reduceat(mask, self._starts)).all():
@@ -68,4 +69,6 @@ class MaskReader:
         return mask.astype(bool)
 
     def _refusal(self, source: MaskSource, problem: str) -> InputError:
-        return InputError(f"the action mask of {self._env_id}, {source.name}, {problem}")
+        return InputError(
+            f"the action mask of {self._env_id}, {source.name}, {problem}; env.action_mask=false ignores it"
+        )

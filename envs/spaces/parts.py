@@ -21,7 +21,8 @@ _ROUNDING = 1e-3  # the share of its range by which a float may pass a bound
 
 class Part:
     def __init__(self, leaf: Leaf) -> None:
-        self._leaf, self._shape = leaf, tuple(leaf.space["shape"])
+        self._leaf = leaf
+        self._shape = tuple(leaf.space["shape"])
 
     def _found(self, observation: Any) -> Any:
         try:
@@ -91,15 +92,16 @@ class Planes(Part):
 
     def __init__(self, leaf: Leaf, config: EnvConfig) -> None:
         super().__init__(leaf)
-        self.channels_first = channels_first(leaf.space, config.observation)
+        self.channels_first = channels_first(leaf.space, config.reading)
         self.shape = as_planes(np.empty(self._shape, bool), self.channels_first).shape
-        bounds = [[0, 255]] * self.shape[0] if config.observation == "auto" else leaf.space["channel_bounds"]
+        bounds = [[0, 255]] * self.shape[0] if config.reading == "uint8_image" else leaf.space["channel_bounds"]
         self.bounds = [(float(each[0]), float(each[1])) if each else (0.0, 1.0) for each in bounds]
         self._is_whole = dtype_of(leaf.space).kind != "f"
         low, high = np.array([each or (-np.inf, np.inf) for each in bounds], np.float64).T
         self.fits_bytes = bool(self._is_whole and low.min() >= 0 and high.max() <= 255)
         slack = 0 if self._is_whole else _ROUNDING * (high - low)
-        self._low, self._high = low - slack, high + slack
+        self._low = low - slack
+        self._high = high + slack
         self._inside_all = self._low.max(), self._high.min()
 
     def __call__(self, observation: Any) -> Array:

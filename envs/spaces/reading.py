@@ -1,7 +1,7 @@
 """Decides how observations are read: which parts are planes, and whether those are images or grids.
 
-A config's `env.observation` stays `auto` only where the first release read the space in the same way. So its runs,
-which store no such key, keep their reading.
+`uint8_image` takes only `uint8` parts for images, with their values as they are and the shorter end as the channels.
+`image` also takes other parts, and stretches each from its bounds.
 """
 
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ def chosen(space: State, given: Mapping[str, Any]) -> dict[str, object]:
     return {"env.observation": observation, "env.kind": kind_of(space, observation)}
 
 
-def kind_of(space: State, observation: str = "auto") -> Literal["image", "vector", "mixed"]:
+def kind_of(space: State, observation: str) -> Literal["image", "vector", "mixed"]:
     planes = plane_leaves(space, observation)
     return "vector" if not planes else "image" if len(planes) == len(list(leaves(space))) else "mixed"
 
@@ -35,8 +35,10 @@ def plane_leaves(space: State, observation: str) -> list[Leaf]:
         if space["type"] != "parts":
             raise InputError("env.observation = 'dict' needs a Dict or Tuple observation space")
         return [leaf for leaf in parts if _looks_like_planes(leaf.space)]
-    if observation not in ("image", "grid"):
-        return [leaf for leaf in parts if observation == "auto" and _is_byte_image(leaf.space)]
+    if observation == "uint8_image":
+        return [leaf for leaf in parts if _is_uint8_image(leaf.space)]
+    if observation in ("vector", "ram"):
+        return []
     possible = [leaf for leaf in parts if "channel_bounds" in leaf.space]
     if observation == "image":
         possible = [leaf for leaf in possible if _is_bounded(leaf.space)]
@@ -48,26 +50,34 @@ def plane_leaves(space: State, observation: str) -> list[Leaf]:
 
 def channels_first(space: State, observation: str) -> bool:
     shape = space["shape"]
-    return len(shape) == 3 and shape[0] < shape[2] if observation == "auto" else has_channels_first(shape)
+    if observation == "uint8_image":
+        return len(shape) == 3 and shape[0] < shape[2]
+    return has_channels_first(shape)
 
 
 def _automatic(space: State, given: Mapping[str, Any]) -> str:
     planes = [leaf.space for leaf in leaves(space) if _looks_like_planes(leaf.space)]
-    images, encoder = [leaf.space for leaf in plane_leaves(space, "auto")], given.get("net.encoder")
-    if not planes or (not images and (encoder == "mlp" or "net.normalize_vectors" in given)):
-        return "auto"
+    images = [leaf.space for leaf in plane_leaves(space, "uint8_image")]
+    encoder = given.get("net.encoder")
+    if not planes:
+        return "uint8_image" if images else "vector"
+    if not images and (encoder == "mlp" or "net.normalize_vectors" in given):
+        return "vector"
     is_resized = "env.size" in given or "env.resize" in given or (bool(images) and encoder in ("nature", "small"))
-    if not is_resized and not any(_fills_a_byte(each) and max(_sides(each)) >= _MIN_IMAGE_SIDE for each in planes):
+    has_camera = any(_fills_a_byte(each) and max(_sides(each)) >= _MIN_IMAGE_SIDE for each in planes)
+    if not (is_resized or has_camera):
         return "grid"
-    is_plain = (
-        _fills_a_byte(each) and channels_first(each, "auto") == channels_first(each, "image") for each in images
-    )
-    return "auto" if images and all(is_plain) else "image"
+    return "uint8_image" if images and all(map(_is_plain_image, images)) else "image"
 
 
-def _is_byte_image(space: State) -> bool:
+def _is_uint8_image(space: State) -> bool:
     is_bytes = space["type"] == "box" and space["dtype"] == "uint8" and len(space["shape"]) in (2, 3)
-    return is_bytes and min(_sides(space, "auto")) >= _MIN_SIDE
+    return is_bytes and min(_sides(space, "uint8_image")) >= _MIN_SIDE
+
+
+def _is_plain_image(space: State) -> bool:
+    """Whether it needs no stretching, and its channels are at its shorter end."""
+    return _fills_a_byte(space) and channels_first(space, "uint8_image") == channels_first(space, "image")
 
 
 def _looks_like_planes(space: State) -> bool:

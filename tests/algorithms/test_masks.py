@@ -19,6 +19,8 @@ from joyride.envs.spaces.masks import find_mask
 from joyride.envs.spaces.raw_spaces import describe
 from joyride.networks.observations import named_parts, packed
 from joyride.runtime.roles import build_network
+from joyride.storage.model_file import Model
+from tests.algorithms.recall import Recall
 from tests.making import SMALL_IMAGES, config_for, first_inputs, inference_of, lines, resume, spaces_of, train
 
 ENVS = "tests.environments.choosing"
@@ -40,8 +42,8 @@ DRQ = SMALL_IMAGES | {"drq.enabled": True}
         ("Doors", "a2c", SMALL | {"algo.random_env_steps": 10, "algo.vtrace": True}),
         ("DoorsInObservation", "pqn", PQN | {"env.stack": 2}),
         ("wrapped_doors", "rainbow", RAINBOW),
-        ("DarkDoors", "ppo", DRQ | PPO | {"drq.mode": "drac", "algo.custom_loss": "tests.plugins:standard"}),
-        ("DarkDoors", "dqn", DRQ | MUNCHAUSEN),
+        ("ImageDoors", "ppo", DRQ | PPO | {"drq.mode": "drac", "algo.custom_loss": "tests.plugins:standard"}),
+        ("ImageDoors", "dqn", DRQ | MUNCHAUSEN),
         ("Corridors", "ppo", PPO | {"algo.random_env_steps": 10, "icm.enabled": True, "icm.steps_per_update": 32}),
         ("Corridors", "dqn", QUANTILES),
         ("Switches", "a2c", SMALL),
@@ -218,6 +220,11 @@ def test_a_stack_of_images_has_its_newest_mask_also_after_a_custom_loss_packs_it
         assert each["action_mask"].tolist() == [[False, True, True]]
 
 
+class ClaimsToMask(Recall):
+    def options(self):
+        return {"env.action_mask"}
+
+
 @pytest.mark.parametrize(
     ("env", "settings", "problem"),
     [
@@ -225,7 +232,7 @@ def test_a_stack_of_images_has_its_newest_mask_also_after_a_custom_loss_packs_it
         ("CartPole-v1", {}, "CartPole-v1 gave no mask"),
         ("Pendulum-v1", {}, "only to discrete actions"),
         ("pong", {}, "only to Gymnasium"),
-        (DOORS, {"algo.name": "tests.algorithms.recall:Recall"}, "Summing chose an action that the mask forbids"),
+        (DOORS, {"algo.name": f"{__name__}:ClaimsToMask"}, "Summing chose an action that the mask forbids"),
     ],
 )
 def test_a_mask_that_cannot_be_obeyed_is_an_error(tmp_path, env, settings, problem):
@@ -233,19 +240,20 @@ def test_a_mask_that_cannot_be_obeyed_is_an_error(tmp_path, env, settings, probl
         train(tmp_path, env, "a2c", ON | settings, steps=64)
 
 
-@pytest.mark.parametrize(
-    ("env", "settings", "said"),
-    [
-        ("Taxi-v4", PPO, 'offers an action mask in info["action_mask"]; env.action_mask=true'),
-        ("Taxi-v4", SMALL | ON | {"algo.name": "tests.algorithms.outside:Tiny"}, "does not list env.action_mask"),
-        ("Taxi-v4", PPO | ON, None),
-        ("CartPole-v1", PPO, None),
-    ],
-)
-def test_a_mask_that_goes_unused_is_pointed_out(tmp_path, capsys, env, settings, said):
-    train(tmp_path, env, None, settings, steps=1)
-    warnings = capsys.readouterr().err
-    assert said in warnings if said else "mask" not in warnings
+@pytest.mark.parametrize("env", [DOORS, f"{ENVS}:DoorsInObservation"])
+def test_a_new_run_obeys_a_mask_that_is_offered(tmp_path, env):
+    assert train(tmp_path, env, "a2c", steps=200).agent_steps >= 200  # a forbidden action raises
+
+
+def test_a_run_without_the_mask_stays_so(tmp_path):
+    train(tmp_path, "Taxi-v4", "a2c", {"env.action_mask": False}, steps=1)
+    train(tmp_path, "Taxi-v4", "a2c", steps=200)
+    assert not Model.load(tmp_path / "final.safetensors").spaces.masked
+
+
+def test_an_algorithm_that_ignores_masks_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"does not list env\.action_mask.*or set env\.action_mask=false"):
+        train(tmp_path, "Taxi-v4", None, SMALL | {"algo.name": "tests.algorithms.outside:Tiny"}, steps=1)
 
 
 def test_a_videos_bars_span_the_allowed_actions():

@@ -55,13 +55,11 @@ def wrapped_doors():
     return gymnasium.Wrapper(DoorsByMethod())
 
 
-class DarkDoors(Doors):
-    """Its images are dark enough for a run to try some steps at its start."""
-
+class ImageDoors(Doors):
     observation_space = spaces.Box(0, 255, (32, 32, 1), np.uint8)
 
     def offer(self, observation, mask):
-        return self.np_random.integers(9, size=(32, 32, 1), dtype=np.uint8), {"action_mask": mask}
+        return self.np_random.integers(256, size=(32, 32, 1), dtype=np.uint8), {"action_mask": mask}
 
 
 class UnseededDoors(Doors):

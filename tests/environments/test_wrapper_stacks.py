@@ -98,6 +98,10 @@ def limited(env):
     return wrappers.TimeLimit(env, 7)
 
 
+def limited_outside(env):
+    return wrappers.TimeLimit(env, 2)
+
+
 def clipped(env):
     return wrappers.ClipReward(env, -1, 1)
 
@@ -117,6 +121,8 @@ def random_stack(seed):
     if rng.random() < 0.5:  # outside those that end episodes, so that each episode ends with a game
         last_end = max((stack.index(each) for each in (Joined, EndsAtNine, limited) if each in stack), default=-1)
         stack.insert(rng.integers(last_end + 1, len(stack) + 1), EpisodicLifeEnv)
+        if rng.random() < 0.5:  # which cuts a game that the wrappers inside it take to go on
+            stack.append(limited_outside)
     if rng.random() < 0.3:
         return stack, 0
     stack.insert(0, RECORDERS[rng.integers(2)])
@@ -147,13 +153,24 @@ def returns_of_games(game):
     return [sum(game.payments[start:end]) for start, end in zip(game.starts, game.starts[1:], strict=False)]
 
 
-@pytest.mark.parametrize("seed", range(60))
+def assert_each_starts_a_game(episodes, game, joins):
+    """A game that is cut gets a few more steps, which only end it. So a score is what its first steps paid."""
+    starts = iter(game.starts)
+    for episode in episodes:
+        candidates = starts if joins else [next(starts)]
+        assert any(episode.score in np.cumsum(game.payments[start:]) for start in candidates)
+
+
+@pytest.mark.parametrize("seed", range(80))
 def test_scores_are_the_returns_of_whole_games(seed):
     stack, count = random_stack(seed)
     outer = [partial(the_rest, seed=seed)] if count < len(stack) else []
     episodes, game = play("stacked", {"env.kwargs.seed": seed, "env.wrappers": outer})
     games = returns_of_games(game)
     assert episodes
+    if limited_outside in stack:
+        assert_each_starts_a_game(episodes, game, joins=Joined in stack)
+        return
     if Joined in stack:  # which may start its second game just as an outer wrapper ends the episode
         games = [each for each in games if each]
     for episode in episodes:
@@ -184,3 +201,26 @@ def test_an_episode_that_follows_a_wrappers_end_is_restored_from_its_seed():
     group.collect(always(0), 25)
     assert other.load_state_dict(group.state_dict()) == []
     assert other.collect(always(0), 25)[1] == group.collect(always(0), 25)[1]
+
+
+class Rising(Game):
+    """Pays 1, 2, 3 and so on, and loses no life."""
+
+    def reset(self, **options):
+        self.paid = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        self.paid += 1
+        return np.zeros(1, np.float32), float(self.paid), False, False, {}
+
+
+def cut_outside_lives():
+    return wrappers.TimeLimit(EpisodicLifeEnv(Monitor(Rising())), 8)
+
+
+@pytest.mark.parametrize(("given", "score"), [({}, 36), ({"env.max_episode_frames": 4}, 10)])
+def test_each_game_that_is_cut_outside_a_wrapper_of_lives_scores_as_the_first(given, score):
+    episodes, _ = play("cut_outside_lives", given)
+    assert len(episodes) > 2
+    assert {episode.score for episode in episodes} == {score}

@@ -51,7 +51,7 @@ class Quitting(Counter):
 
     def step(self, action):
         Quitting.steps += 1
-        if Quitting.steps > 400:
+        if Quitting.steps > 500:
             sys.exit(3)
         return super().step(action)
 

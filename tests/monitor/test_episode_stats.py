@@ -81,13 +81,40 @@ def test_the_curve_spans_the_run():
     assert len(sparkline([(step, step) for step in range(1000)])) == 40
 
 
+def test_rare_long_losses_are_counted_where_they_began():
+    rng, played = np.random.default_rng(0), []
+    for env in range(32):
+        step = 0
+        while step < 2000:
+            length = 300 if rng.random() < 0.15 else 1
+            played.append((step, Episode(step + length, env, -100.0 if length > 1 else 1.0, length, False)))
+            step += length
+    counted = EpisodeStats(None, range(32)).add(episode for _, episode in played).counted
+    began = [episode for _, episode in sorted(played, key=lambda pair: (pair[0], pair[1].env))]
+    assert len(counted) > 500
+    assert counted == began[: len(counted)]
+
+
 @pytest.mark.parametrize("episodes_before", [0, 3])
-def test_an_episode_that_never_ends_holds_the_score_back_only_for_a_while(episodes_before):
-    stats = EpisodeStats(target=None, scored_envs=range(4))
-    ended = [Episode(step, env, 0.0, 1, False) for step in range(episodes_before) for env in range(4)]
-    ended += [Episode(step, env, float(step), 1, False) for step in range(10, 100) for env in range(1, 4)]
-    counted = stats.add(ended).counted
-    assert len(ended) - 4 * 4 <= len(counted) == len(set(map(id, counted)))
-    assert stats.score > 90
-    later = [Episode(step, env, 0.0, 1, False) for step in range(101, 120) for env in range(4)]
-    assert -1 in [each.score for each in stats.add([Episode(100, 0, -1.0, 100, True), *later]).counted]
+def test_an_endless_episode_does_not_freeze_the_score_and_no_window_without_it_reaches_the_target(episodes_before):
+    def wins(steps, envs):
+        return [Episode(step, env, 1.0, 10, False) for step in steps for env in envs]
+
+    stats = EpisodeStats(target=0.9, scored_envs=range(4))
+    stats.add([Episode(step, env, 0.0, 10, False) for step in range(episodes_before) for env in range(4)])
+    assert len(stats.add(wins(range(10, 200), range(1, 4))).counted) == 3 * 190
+    assert (stats.score, stats.full_score) == (1, None)
+
+    state, stats = codec.encode(stats.state_dict()), EpisodeStats(target=0.9, scored_envs=range(4))
+    stats.load_state_dict(codec.decode(state))
+    stats.add(wins(range(200, 210), range(1, 4)))
+    assert [each.score for each in stats.add([Episode(210, 0, 0.0, 2000, True)]).counted] == [0]
+    assert (stats.score, stats.target_reached) == (0.95, False)
+    stats.add(wins(range(211, 220), range(4)))
+    assert stats.target_reached
+
+
+def test_short_wins_that_waited_for_a_long_loss_do_not_reach_the_target_without_it():
+    stats = EpisodeStats(target=0.9, scored_envs=range(2))
+    stats.add([*episodes([1] * 30, env=1), Episode(30, 0, -100.0, 30, False)])
+    assert (stats.score, stats.target_reached) == (1, False)

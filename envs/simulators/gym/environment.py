@@ -15,7 +15,7 @@ from ....core.spaces import Array, allows, masks_of
 from ...config import EnvConfig
 from ...environment import EnvironmentFailure, Step, as_reward, logged_info
 from ...spaces.adapter import Adapter
-from ...spaces.masks import MaskSource, find_mask
+from ...spaces.masks import find_mask
 from .scores import Env, EpisodeRecord, Restart
 
 
@@ -36,15 +36,17 @@ class GymEnvironment:
         self._steps_left = 0  # until the episode's cap
         self._is_plain = adapter.reads_rows and not self._record.counts_rewards
         self._seed = 0
-        self._is_under_way = False  # an episode, as far as the environment knows
+        self._is_under_way = False  # a game, as far as the innermost wrappers know
         self._next_start: Restart | None = None  # if the next episode had to be begun to learn that the last was over
         self._actions: list[Any] = []
         self._saved = 0  # how many of the actions are already in a snapshot
         self._checksum = 0  # of the episode's frames and rewards, to verify that a restore reproduced them
         self._first: Array | None = None  # the first observation, until the checksum holds it
 
-    def reset(self) -> Array:
-        return self._reset(None)
+    def reset(self, seed: int | None = None) -> Array:
+        with wrap_errors(self._config.id):
+            frame: Array = self._adapter.frames([self.begin(seed)])[0]
+        return frame
 
     def step(self, action: Any) -> Step:
         with wrap_errors(self._config.id):
@@ -57,13 +59,15 @@ class GymEnvironment:
         """As `reset`, but the caller wraps errors, and passes the result through `Adapter.frames`."""
         self._seed = draw_seed(self._rng) if seed is None else seed
         if self._next_start and seed is None:
-            self._start = self._next_start.observation, self._next_start.info
+            kept = self._keep(self._next_start.observation, self._next_start.info)
         else:
-            self._start = self._record.begin(self._seed, is_cut=self._is_under_way)
-        self._next_start, self._is_under_way = None, True
-        kept = self._keep(*self._start)
-        self._actions, self._saved = [], 0
-        self._first, self._steps_left = kept, self._config.max_episode_frames
+            kept = self._keep(*self._record.begin(self._seed, is_cut=self._is_under_way))
+        self._next_start = None
+        self._is_under_way = True
+        self._actions = []
+        self._saved = 0
+        self._first = kept
+        self._steps_left = self._config.max_episode_frames
         return kept
 
     def advance(self, converted: Any) -> tuple[Any, ...]:
@@ -81,12 +85,14 @@ class GymEnvironment:
         if terminated and not truncated and self._record.may_go_on:
             start = self._record.restart(self._next_seed(), info)
             if not start.is_new_game:
-                kept, terminated, life_lost = self._keep(start.observation, start.info), False, True
+                kept = self._keep(start.observation, start.info)
+                terminated = False
+                life_lost = True
             else:
                 self._next_start = start
             score = start.score
         if terminated or truncated or is_capped:
-            self._is_under_way = not (terminated or truncated)
+            self._is_under_way = not terminated or self._record.may_go_on
             return kept, reward, bool(terminated), not terminated, life_lost, score, logged
         return kept, reward, False, False, life_lost, score, None
 
@@ -97,17 +103,12 @@ class GymEnvironment:
         for frame, reward in zip(frames, rewards, strict=True):
             self._checksum = zlib.crc32(frame.tobytes() + reward.hex().encode(), self._checksum)
 
-    def first_mask(self) -> MaskSource | None:
-        """The action mask that the last reset offered."""
-        with wrap_errors(self._config.id):
-            return find_mask(*self._start, self._env)
-
-    def state_dict(self, complete: bool = False) -> State:
+    def state_dict(self) -> State:
         """A snapshot. If the previous one was taken in this episode, only the actions since then are included."""
         self._sum_first_frame()
-        self._saved = 0 if complete else self._saved
         new = np.array(self._actions[self._saved :], np.float32 if self._adapter.spaces.continuous else np.uint16)
-        actions, self._saved = Appended(new) if self._saved else new, len(self._actions)
+        actions = Appended(new) if self._saved else new
+        self._saved = len(self._actions)
         return {
             "rng": self._rng.bit_generator.state,
             "seed": self._seed,
@@ -117,7 +118,8 @@ class GymEnvironment:
 
     def restore(self, state: State) -> bool:
         self._rng.bit_generator.state = state["rng"]
-        frame, spaces = self._reset(state["seed"]), self._adapter.spaces
+        spaces = self._adapter.spaces
+        frame = self.reset(state["seed"])
         for action in state["actions"].tolist():
             # An environment that does not repeat itself may now forbid the action, or end early.
             if spaces.masked and not allows(masks_of(frame[None], spaces), np.array(action), spaces)[0]:
@@ -132,11 +134,6 @@ class GymEnvironment:
     def close(self) -> None:
         with contextlib.suppress(Exception, SystemExit):  # it may be closed because it is broken
             self._env.close()
-
-    def _reset(self, seed: int | None) -> Array:
-        with wrap_errors(self._config.id):
-            frame: Array = self._adapter.frames([self.begin(seed)])[0]
-        return frame
 
     def _next_seed(self) -> int:
         """The seed that the next episode will draw."""

@@ -1,5 +1,6 @@
 """An episode's true return, which wrappers can hide."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,8 +22,18 @@ class Restart(NamedTuple):
     score: float  # up to the game's reset, with the steps that wrappers took on the way to it
 
 
-class ReturnMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Sums the rewards of the game inside it, unseen by outer wrappers: it adds nothing and hides no attribute.
+class TransparentWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Hides no attribute of the environment, so that it can be put between wrappers that do not expect it."""
+
+    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> bool:
+        return self.env.set_wrapper_attr(name, value, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "env"), name)
+
+
+class ReturnMeter(TransparentWrapper):
+    """Sums the rewards of the game inside it.
 
     A reset within a step does not clear the sum, so games that a wrapper joins make one episode.
     """
@@ -35,16 +46,26 @@ class ReturnMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.game_reports_returns = False
         self._earlier_games = 0.0  # their part of `raw_return`
         self._is_restarting = False
+        self._is_ending = False
         self._ended_return: float | None = None
 
     def restart(self, outer: Env, seed: int) -> Restart:
         """Resets the stack that holds this meter."""
-        self._is_restarting, self._ended_return = True, None
+        self._is_restarting = True
+        self._ended_return = None
         observation, info = outer.reset(seed=seed)
         self._is_restarting = self.game_has_ended = False
         if self._ended_return is None:
             return Restart(observation, info, False, self.raw_return)
         return Restart(observation, info, True, self._ended_return)
+
+    def end_game(self, outer: Env) -> None:
+        """Takes a step that every wrapper of the stack sees as the game's last, so that all pass on the next reset."""
+        actions = copy.deepcopy(outer.action_space)
+        actions.seed(0)
+        self._is_ending = True
+        outer.step(actions.sample())
+        self._is_ending = False
 
     def clear(self) -> None:
         self.raw_return = self._earlier_games = self.untaken_reward = 0.0
@@ -59,21 +80,18 @@ class ReturnMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         _, reward, terminated, truncated, info = result = self.env.step(action)
+        if self._is_ending:
+            return result[0], reward, True, True, info
         number = as_reward(reward)
         self.raw_return += number
         self.untaken_reward += number
         self.game_has_ended = terminated or truncated
         if self.game_has_ended:
             if (reported := _reported_return(info)) is not None:
-                self.raw_return, self.game_reports_returns = self._earlier_games + reported, True
+                self.raw_return = self._earlier_games + reported
+                self.game_reports_returns = True
             self._earlier_games = self.raw_return
         return result
-
-    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> bool:
-        return self.env.set_wrapper_attr(name, value, **options)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "env"), name)
 
 
 class EpisodeRecord:
@@ -109,14 +127,14 @@ class EpisodeRecord:
         return start._replace(score=reported) if start.is_new_game and reported is not None else start
 
     def begin(self, seed: int, is_cut: bool) -> tuple[Any, Any]:
-        """The first observation and info. `is_cut` if the wrappers do not know that the last episode is over."""
+        """The first observation and info. `is_cut` if some wrappers may not know that the last episode is over."""
         if (meter := self._meter) is None:
             return self._env.reset(seed=seed)
         start = meter.restart(self._env, seed)
+        if is_cut and not start.is_new_game:  # or else the rest of that game would pass for a whole one
+            meter.end_game(self._env)
+            start = meter.restart(self._env, seed)
         if not start.is_new_game:
-            if is_cut:  # or else the rest of that game would pass for a whole one
-                meter.reset(seed=seed)
-                start = meter.restart(self._env, seed)
             meter.clear()
         return start.observation, start.info
 

@@ -1,5 +1,7 @@
 """Finds a Gymnasium environment by its id or its factory, and inspects its spaces."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,14 +13,15 @@ from ....core.errors import InputError, unknown
 from ....core.experience import State
 from ...batch import EnvBatch, Traits
 from ...config import EnvConfig, Wrapper
-from ...environment import Environment, Screens
+from ...environment import Environment, EnvironmentFailure, Screens
 from ...spaces import reading
 from ...spaces.adapter import Adapter
+from ...spaces.masks import find_mask
 from ...spaces.raw_spaces import describe
 from ..base import Simulator
 from ..registry import find_spec
-from . import checks
 from .batch import GymBatch
+from .checks import Checks
 from .environment import GymEnvironment, wrap_errors
 from .factory import Factory, RecordedGym
 from .scores import Env, is_named, wrappers_of
@@ -37,7 +40,7 @@ class GymSimulator(Simulator):
             self._normalizer = _normalizer(env)
             env.close()
         self._raw_spaces = describe(*gym_spaces)
-        kind = reading.kind_of(self._raw_spaces["observation"])
+        kind = reading.kind_of(self._raw_spaces["observation"], "uint8_image")
         actions = "continuous" if self._raw_spaces["action"]["type"] == "box" else "discrete"
         super().__init__(factory.name, {"env.kind": kind, "env.actions": actions})
 
@@ -72,8 +75,14 @@ class GymSimulator(Simulator):
 
     def defaults(self) -> dict[str, object]:
         action = self._raw_spaces["action"]
-        has_parts = action["type"] != "box" and action["shape"]
-        return {"env.action_heads": "separate"} if has_parts else {}
+        if action["type"] == "box":
+            return {}
+        defaults: dict[str, object] = {}
+        if action["shape"]:
+            defaults["env.action_heads"] = "separate"
+        if self._offers_mask:
+            defaults["env.action_mask"] = True
+        return defaults
 
     def problem(self, config: EnvConfig, adapter: Adapter) -> str | None:
         if self._normalizer:
@@ -82,10 +91,18 @@ class GymSimulator(Simulator):
                 "environment and are no part of a model, so the model would not play as it trained. Remove it, with "
                 "any wrapper that clips its output, and set net.normalize_vectors, or for images net.normalize_pixels"
             )
-        return None
+        return Checks(config, self.factory, adapter).problem()
 
     def repeats_itself(self, config: EnvConfig, adapter: Adapter) -> bool:
-        return checks.repeats_itself(lambda: self.make(config, adapter, np.random.default_rng(0)), adapter.spaces)
+        return Checks(config, self.factory, adapter).repeats_itself()
+
+    @functools.cached_property
+    def _offers_mask(self) -> bool:
+        """A failure is left for training to report."""
+        with contextlib.suppress(EnvironmentFailure), wrap_errors(self.id), contextlib.closing(self.factory()) as env:
+            observation, info = env.reset(seed=0)
+            return find_mask(observation, info, env) is not None
+        return False
 
 
 def _find_function(name: str) -> Callable[..., Any] | None:

@@ -46,7 +46,10 @@ def test_images_and_vectors_in_one_observation_reach_the_network_unchanged(batch
     cameras = spaces.Tuple([spaces.Box(0, 255, (5, 7, 3), np.uint8), spaces.Box(0, 255, (5, 7), np.uint8)])
     space = spaces.Dict({"cameras": cameras, "gear": spaces.Discrete(2), "speed": spaces.Box(-9, 9, (1,))}, seed=0)
     raw, observation = describe(space, spaces.Discrete(2)), space.sample()
-    assert (kind_of(raw["observation"]), kind_of(describe(cameras, spaces.Discrete(2))["observation"])) == (
+    assert (
+        kind_of(raw["observation"], "image"),
+        kind_of(describe(cameras, spaces.Discrete(2))["observation"], "image"),
+    ) == (
         "mixed",
         "image",
     )

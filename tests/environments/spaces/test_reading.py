@@ -1,5 +1,7 @@
 """How observations are read: the choice, the refusals, and runs on grids."""
 
+import json
+import re
 import shutil
 
 import numpy as np
@@ -11,12 +13,14 @@ from gymnasium import spaces
 import joyride
 from joyride import InputError, RunError
 from joyride.app import cli_results
+from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.config import EnvConfig
 from joyride.envs.spaces import reading
 from joyride.envs.spaces.adapter import Adapter
 from joyride.envs.spaces.raw_spaces import describe
 from joyride.networks.kernels.background import encode_against_background
 from joyride.runtime.roles import build_network
+from joyride.storage.run_folder import RunFolder
 from tests.environments import grids
 from tests.making import QUIET, SMALL_Q, config_for, spaces_of, train
 from tests.processes import ROOT
@@ -63,7 +67,7 @@ def test_the_reading_follows_from_the_space_and_the_settings(space, given, expec
     [
         ("CartPole-v1", {"env.observation": "grid"}, "needs an observation, or a part of one, with two or three"),
         ("pong", {"env.observation": "vector"}, "not for Atari"),
-        (f"{GRIDS}:Piece", {"env.observation": "gird"}, "'auto', 'image', 'grid', 'vector'"),
+        (f"{GRIDS}:Piece", {"env.observation": "gird"}, "'auto', 'image', 'uint8_image', 'grid'"),
         (f"{GRIDS}:Piece", {"env.observation": "grid", "env.size": 8}, "env.size would be ignored"),
     ],
 )
@@ -166,7 +170,9 @@ def test_an_export_takes_a_grid_unscaled_and_acts_in_the_dtype_of_the_space(tmp_
 
 def as_released(folder):
     """Leaves of a run what the first release would have stored."""
-    (folder / "config.toml").write_text((folder / "config.toml").read_text().replace('observation = "auto"\n', ""))
+    config, marker = folder / "config.toml", folder / "run.json"
+    config.write_text(re.sub(r"observation = .*\n", "", config.read_text()))
+    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"joyride_format": 1}))
     (folder / "command.json").unlink(missing_ok=True)
 
 
@@ -179,13 +185,27 @@ def as_released(folder):
 )
 def test_a_run_from_before_grids_still_resumes(tmp_path, monkeypatch, name, chosen, as_before):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(EnvironmentMaker, "problem", lambda _: None)  # the first release refused no dark image
     env, given = f"{GRIDS}:{name}", QUIET | SHORT | chosen | {"algo.epochs": 1}
     folder = joyride.train(env, settings=given | as_before, steps=128, actors=0, quiet=True).run_dir.resolve()
     as_released(folder)
     straight = joyride.resume(shutil.copytree(folder, tmp_path / "copy"), steps=256, actors=0, quiet=True)
     again = joyride.train(env, settings=given, run_dir=folder, steps=256, actors=0, quiet=True)
     assert (again.run_dir.resolve(), again.weights_sha256) == (folder, straight.weights_sha256)
-    with pytest.raises(InputError, match=r"env\.observation is 'auto', not 'grid'"):
+    with pytest.raises(InputError, match=r"env\.observation is '(vector|uint8_image)', not 'grid'"):
         train(folder, env, None, {"env.observation": "grid"})
     with pytest.raises(InputError, match=r"but this run as a grid"):
         train(tmp_path / "new", env, None, given, init_from=folder)
+
+
+@pytest.mark.parametrize(("env", "stored"), [("CartPole-v1", "vector"), ("tests.envs:Snow", "uint8_image")])
+def test_a_command_finds_its_run_that_stored_auto(tmp_path, monkeypatch, env, stored):
+    monkeypatch.chdir(tmp_path)
+    folder = train(None, env, "a2c", steps=1).run_dir.resolve()
+    for file in (folder / "config.toml", folder / "command.json"):
+        assert f'"{stored}"' in file.read_text()
+        file.write_text(re.sub(r'(observation"?\s*[=:] )"\w+"', r'\1"auto"', file.read_text()))
+    marker = folder / "run.json"
+    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"joyride_format": 2}))
+    assert RunFolder(folder).stored_config().env.observation == stored
+    assert RunFolder(folder).command()["settings"]["env.observation"] == stored

@@ -1,0 +1,149 @@
+"""A new run refuses an environment on which it would give a wrong result, and no ordinary one."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces, wrappers
+
+from joyride import InputError
+from joyride.envs.catalog import EnvironmentMaker
+from tests.environments.grids import Piece
+from tests.envs import Counter
+from tests.making import config_for, resume, train
+
+
+class SeededOnce(Counter):
+    """Its one step pays a number from a generator of its own."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng(4)
+
+    def step(self, action):
+        return np.zeros(1, np.float32), self.rng.random(), True, False, {}
+
+
+class SeededByReset(SeededOnce):
+    def reset(self, *, seed=None, options=None):
+        self.rng = np.random.default_rng(seed)
+        return super().reset(seed=seed)
+
+
+class SeedsNumpy(SeededOnce):
+    def __init__(self):
+        np.random.seed(4)
+        self.rng = np.random
+
+
+class NeverSeeded(SeededOnce):
+    def __init__(self):
+        self.rng = np.random.default_rng()
+
+
+class RunningMean(gymnasium.ObservationWrapper):
+    mean = 0.0
+
+    def observation(self, observation):
+        self.mean = 0.9 * self.mean + 0.1 * observation
+        return observation - self.mean
+
+
+class Noisy(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation + np.random.default_rng().random()
+
+
+class ShowsLastAction(gymnasium.Wrapper):
+    """Its reset does not forget the action."""
+
+    action = -1
+
+    def reset(self, **options):
+        observation, info = super().reset(**options)
+        return observation + self.action, info
+
+    def step(self, action):
+        self.action = action
+        return super().step(action)
+
+
+def stacked(env):
+    return wrappers.FrameStackObservation(env, 3)
+
+
+def sticky(env):
+    return wrappers.StickyAction(env, 0.3)
+
+
+class LargeCodes(Piece):
+    observation_space = spaces.Box(0, 255, (64, 64), np.uint8)
+
+
+class FadesIn(Counter):
+    observation_space = LargeCodes.observation_space
+
+    def reset(self, **options):
+        super().reset(**options)
+        return np.zeros((64, 64), np.uint8), {}
+
+    def step(self, action):
+        self.count += 1
+        return np.full((64, 64), self.count // 4, np.uint8), 0.0, self.count == 500, False, {}
+
+
+def maker(env, settings=None):
+    return EnvironmentMaker(
+        config_for(env if isinstance(env, str) else f"{__name__}:{env.__name__}", None, settings).env
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "said"),
+    [
+        (SeededOnce, {}, "self.np_random"),
+        (SeedsNumpy, {}, "self.np_random"),
+        (SeededOnce, {"env.wrappers": [wrappers.NormalizeReward]}, "self.np_random"),
+        ("CartPole-v1", {"env.wrappers": [RunningMean]}, "net.normalize_vectors"),
+        ("CartPole-v1", {"env.wrappers": [RunningMean, stacked]}, "net.normalize_vectors"),
+        (LargeCodes, {}, "env.observation"),
+    ],
+)
+def test_it_is_refused_with_the_way_on(env, settings, said):
+    assert said in maker(env, settings).problem()
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        *((name, {}) for name in ("CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1", "CliffWalking-v1")),
+        *(("CartPole-v1", {"env.wrappers": [wrapper]}) for wrapper in (Noisy, ShowsLastAction, stacked, sticky)),
+        ("tests.envs:Counter", {"env.wrappers": [wrappers.NormalizeReward]}),
+        ("tests.environments.unruly:Sticky", {}),
+        ("tests.envs:Snow", {}),
+        (SeededByReset, {}),
+        (NeverSeeded, {}),
+        (FadesIn, {}),
+        (LargeCodes, {"env.observation": "image"}),
+        (LargeCodes, {"env.observation": "vector"}),
+    ],
+)
+def test_an_ordinary_one_is_not(env, settings):
+    assert maker(env, settings).problem() is None
+
+
+def test_an_episodes_last_step_has_to_repeat_too():
+    assert maker(SeededByReset).repeat_themselves()
+    assert not maker(NeverSeeded).repeat_themselves()
+
+
+@pytest.mark.parametrize("env_workers", [0, 1])
+def test_a_new_run_is_refused_before_it_writes_anything(tmp_path, env_workers):
+    with pytest.raises(InputError, match="one episode over and over"):
+        train(tmp_path / "run", SeededOnce, "a2c", steps=1, env_workers=env_workers)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_that_exists_goes_on(tmp_path, monkeypatch):
+    with monkeypatch.context() as before:
+        before.setattr(EnvironmentMaker, "problem", lambda _: None)
+        train(tmp_path, SeededOnce, "a2c", steps=1)
+    assert resume(tmp_path, steps=400).agent_steps >= 400
