@@ -1,3 +1,4 @@
+import math
 import os
 import sys
 
@@ -37,6 +38,12 @@ def pytest_collection_modifyitems(config, items):
 def state_folder(tmp_path_factory):
     """Or the user's home would list the folders of these tests."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture
+def whole_repeat_check(monkeypatch):
+    """The check that an environment repeats itself would otherwise see fewer episodes on a slow machine."""
+    monkeypatch.setattr("joyride.envs.simulators.gym.checks._SECONDS", math.inf)
 
 
 @pytest.fixture(scope="session")

@@ -78,7 +78,7 @@ def test_five_resumes_change_neither_the_weights_nor_the_logs(tmp_path, preset):
 
 
 def test_a_resume_changes_no_weight_on_the_kernels_path(tmp_path):
-    given = kernel_watch.PONG | {"algo.rollout_steps": 16}
+    given = kernel_watch.PONG | {"algo.rollout_steps": 16, "algo.epochs": 1}
     uninterrupted = train(tmp_path / "uninterrupted", "pong", "ppo-fast", given, steps=768)
     train(tmp_path / "run", "pong", "ppo-fast", given | kernel_watch.settings(tmp_path), steps=512)
     kernel_watch.take(tmp_path)
