@@ -156,7 +156,7 @@ class Evaluation:
     def _spread(self, job: "Job", count: int) -> None:
         from ..cluster import connect
         from ..runtime.pools.evaluator_pool import EvaluatorPool
-        from ..runtime.pools.supervisor import Faults
+        from ..runtime.pools.supervisor import Supervisor
         from ..runtime.roles import build_evaluator
 
         config = self.config.model_copy(update={"layout": LayoutConfig(actors=count)})
@@ -164,10 +164,12 @@ class Evaluation:
         build = functools.partial(build_evaluator, config, self.environments, final=True, greedy=self.greedy)
         weight_bytes = sum(array.nbytes for array in job.weights.arrays.values())
         with connect.connected(config, weight_bytes, lambda: None) as host, contextlib.ExitStack() as stack:
-            pool = EvaluatorPool(host, build, Faults(config.layout), count, count, self.environments.traits)
+            pool = EvaluatorPool(
+                host, build, Supervisor(config.layout, self.environments.traits), count, count, self.environments.traits
+            )
             stack.callback(pool.stop)
             while not job.is_over:
-                pool.advance([job], must_wait=True, poll=lambda: None)
+                pool.advance([job], must_wait=True)
         if job.failure:
             raise job.failure
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +21,10 @@ from ..envs.environment import EnvironmentFailure
 from ..monitor.status import Process
 from .gpu_resources import gpu_share
 from .pools.evaluator_pool import EvaluatorPool, Job
-from .pools.supervisor import Faults
+from .pools.supervisor import Supervisor
 from .roles import build_evaluator
 
 _SHORTEST_QUEUE = 8
-_WITHOUT_EFFECT_ON_SCORES = {"every_steps", "clip_steps"}
 
 
 class Evaluation(NamedTuple):
@@ -35,10 +34,10 @@ class Evaluation(NamedTuple):
 
 
 class Evaluations:
-    def __init__(self, config: Config, environments: EnvironmentMaker, faults: Faults) -> None:
+    def __init__(self, config: Config, environments: EnvironmentMaker, supervisor: Supervisor) -> None:
         self._config = config
         self._environments = environments
-        self._faults = faults
+        self._supervisor = supervisor
         self._waiting: deque[Job] = deque()
         self._newest_version = 0
         self._pool: EvaluatorPool | None = None
@@ -67,12 +66,13 @@ class Evaluations:
         return self._pool.processes if self._pool else []
 
     def start(self, host: Host) -> None:
-        config, chosen = self._config, self._config.layout.evaluators
-        timeout = self._faults.env_worker_timeout("the evaluator", host)
+        config = self._config
+        chosen = config.layout.evaluators
+        timeout = self._supervisor.env_worker_timeout("the evaluator", host)
         build = functools.partial(build_evaluator, config, self._environments, host.env_workers, timeout)
         most = chosen or (1 if config.acts_on_gpu else host.actors)  # on a GPU, one plays many episodes at once
         gpus = gpu_share(config, host, is_reserved=False)
-        self._pool = EvaluatorPool(host, build, self._faults, chosen or 1, most, self._environments.traits, gpus)
+        self._pool = EvaluatorPool(host, build, self._supervisor, chosen or 1, most, self._environments.traits, gpus)
         self.max_backlog = max(_SHORTEST_QUEUE, 2 * most // config.eval.episodes)  # so that all can have work
 
     def offer(self, weights: Weights) -> None:
@@ -93,9 +93,7 @@ class Evaluations:
     def compare_anew(self, before: EvalConfig) -> None:
         """After a resume with other settings, whose scores cannot be compared, the best model has to play again."""
         now = self._config.eval
-        is_same = before.model_dump(exclude=_WITHOUT_EFFECT_ON_SCORES) == now.model_dump(
-            exclude=_WITHOUT_EFFECT_ON_SCORES
-        )
+        is_same = _affecting_scores(before) == _affecting_scores(now)
         if not now.every_steps or (before.every_steps and is_same):
             return
         self.best_score = self.fresh_score = None
@@ -106,17 +104,19 @@ class Evaluations:
     def offer_training_score(self, weights: Weights, score: float) -> None:
         best = self._best_training_score
         if self._config.eval.best_by == "training" and (best is None or score >= best):
-            self.best, self._best_training_score = weights, score
+            self.best = weights
+            self._best_training_score = score
             self.fresh_score = None
 
-    def results(self, backlog: int, poll: Callable[[], None]) -> Iterator[Evaluation]:
+    def results(self, backlog: int) -> Iterator[Evaluation]:
         """Yields the evaluations that have finished, and waits until at most `backlog` are left."""
         while self._waiting:
             assert self._pool is not None
-            job, must_wait = self._waiting[0], len(self._waiting) > backlog
+            job = self._waiting[0]
+            must_wait = len(self._waiting) > backlog
             if not job.is_over:
                 started = time.monotonic()
-                self._pool.advance(self._waiting, must_wait, poll)
+                self._pool.advance(self._waiting, must_wait)
                 self.wait_seconds += time.monotonic() - started
             if job.failure:
                 self._skip(job.failure)
@@ -125,7 +125,7 @@ class Evaluations:
             elif job.is_over and self._is_repeated(job):
                 self._applied(self._waiting.popleft(), None)
             elif job.is_over:
-                clip = self._pool.clip(job, poll) if self._config.eval.clip_steps else None
+                clip = self._pool.clip(job) if self._config.eval.clip_steps else None
                 if clip or not self._config.eval.clip_steps:
                     yield self._applied(self._waiting.popleft(), clip)
             elif not must_wait:
@@ -150,7 +150,8 @@ class Evaluations:
         waiting = state["waiting"] if self._config.eval.every_steps else []
         self._waiting = deque(self._job(Weights.from_state(saved)) for saved in waiting)
         self._newest_version = state["newest_version"]
-        self.best, self.best_score = state["best"] and Weights.from_state(state["best"]), state["best_score"]
+        self.best = Weights.from_state(state["best"]) if state["best"] else None
+        self.best_score = state["best_score"]
         self._best_training_score = state["best_training_score"]
         self.fresh_score = state["fresh_score"]
         if state["is_confirming"]:
@@ -186,10 +187,14 @@ class Evaluations:
 
     def _skip(self, failure: Exception) -> None:
         if isinstance(failure, EnvironmentFailure):
-            self._faults.show_once(failure)
+            self._supervisor.show_once(failure)
         cause = "an environment failed in evaluation" if isinstance(failure, EnvironmentFailure) else failure
         warn(f"{cause}; training goes on without that result")
         self._waiting.popleft()
+
+
+def _affecting_scores(settings: EvalConfig) -> dict[str, Any]:
+    return settings.model_dump(exclude={"every_steps", "clip_steps"})
 
 
 def _is_confirming(job: Job) -> bool:

@@ -1,20 +1,21 @@
 """What a run asks of a GPU, and whether it has the memory for that."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
-from ..cluster.workers import Host, gpu_fraction, wait_for
+from ..actors.gpu import runs_on_gpu
+from ..cluster.workers import Host, gpu_fraction
 from ..config.schema import Config
 from ..core.algorithm import SequenceSpec
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.machine import format_bytes
 from ..core.spaces import Spaces, frame_bytes
+from ..learner.device import Device
 from ..networks.torch_state import torch_defaults
 from ..networks.torso import Torso
 from .limits import BYTES_PER_WEIGHT
-from .roles import build_network
+from .pools.supervisor import Supervisor
+from .roles import build_network, example_policy
 
 # CUDA's context and cuDNN's kernels, which torch does not count. A common figure, not one measured for Joyride.
 _CONTEXT_BYTES = 600 * 2**20
@@ -28,9 +29,21 @@ def gpu_share(config: Config, host: Host, is_reserved: bool) -> float:
     return max(gpu_fraction(host.actors_per_gpu, of=0.99) * is_reserved, _SMALLEST_SHARE)
 
 
-def require_memory_for_learner(config: Config, spaces: Spaces, device: torch.device) -> None:
+def check_gpu(config: Config, spaces: Spaces, device: Device) -> None:
+    """Warns of a policy that cannot act on a GPU, and refuses an update that cannot fit on the learner's."""
+    if not (config.acts_on_gpu or device.is_cuda):
+        return
+    # The learner's own network is on the GPU, and a user's policy may change the one that it is given.
+    net = config.net.model_copy(update={"kernels": False})
+    network = build_network(config.model_copy(update={"net": net}), spaces)
+    if device.is_cuda:
+        _require_memory_for_learner(config, spaces, network, device.torch)
+    if config.acts_on_gpu and not runs_on_gpu(example_policy(config, spaces, network)):
+        warn(f"the policy of {config.algo.name} is a class of its own, so it acts on the CPU despite --actor-device")
+
+
+def _require_memory_for_learner(config: Config, spaces: Spaces, network: nn.Module, device: torch.device) -> None:
     """A lower bound. Without it, a run with replay would fail only after its warm-up."""
-    network = build_network(config.model_copy(update={"net": config.net.model_copy(update={"kernels": False})}), spaces)
     needed = BYTES_PER_WEIGHT * sum(each.numel() for each in network.parameters())
     spec = config.algo.replay_spec
     rows = config.batch_size * (spec.length if isinstance(spec, SequenceSpec) else 1)
@@ -48,14 +61,12 @@ def require_memory_for_learner(config: Config, spaces: Spaces, device: torch.dev
         )
 
 
-def require_memory_for_actors(
-    config: Config, spaces: Spaces, host: Host, seconds: float, poll: Callable[[], None]
-) -> None:
+def require_memory_for_actors(config: Config, spaces: Spaces, host: Host, supervisor: Supervisor) -> None:
     """Asks in one worker first. Many that run out of memory together would give no clear error."""
     if config.acts_on_gpu and host.actors_per_gpu > 1:
         probe = host.spawn(_Probe, config, spaces, host.actors_per_gpu, gpus=gpu_share(config, host, False))
         try:
-            wait_for(probe.started, seconds, poll)
+            supervisor.wait_for_slow_call("a new actor", probe.started)
         finally:
             host.stop(probe)
 

@@ -3,36 +3,35 @@
 import contextlib
 import gc
 import json
-import math
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
 
-from ..cluster.cores import env_worker_count, local_cores_of_each
-from ..cluster.workers import Host, InProcess
+from ..cluster.workers import Host
 from ..config import layers
-from ..core import user_code
+from ..config.schema import Config
 from ..core.errors import InputError, RunError, StateLost, import_extra, warn
 from ..core.files import write_atomically
 from ..core.machine import frozen_heap, keep_freed_memory, usable_cpus
 from ..envs.catalog import EnvironmentMaker
 from ..monitor import prometheus
 from ..monitor.display import Display, reporting, write_status
-from ..monitor.status import Status
+from ..monitor.status import Phase, RunState, Status
 from ..monitor.wandb_mirror import WandbMirror
 from ..networks.encoders import refuse_recurrent_encoder
 from ..storage.run_folder import FolderTaken, new_run_id, read_status, resolve_paths
-from ..storage.run_info import run_info
 from . import limits, resuming
 from .environment_check import refuse_unfit_environment
+from .gpu_resources import check_gpu, require_memory_for_actors
+from .host import host_for
 from .messages import closing_lines, idle_hardware, notes, start_line
-from .pools.supervisor import Faults
+from .pools.supervisor import Supervisor
 from .request import RunRequest
 from .run import Run
+from .run_status import stats_of, status_of
 from .signals import Callback, Interrupted, StopRequest
-from .stepping.step_trial import step_trial
 from .unsaved_constants import refuse_unsaved_constants
 
 
@@ -44,7 +43,8 @@ def launch(
     request: RunRequest, environments: EnvironmentMaker, quiet: bool, callback: Callback | None = None
 ) -> Status:
     """Runs training to its end. A run that loses part of its state starts again from its last checkpoint."""
-    config, folder = request.config, request.folder
+    config = request.config
+    folder = request.folder
     keep_freed_memory()
     if torch.cuda.is_initialized():  # collected later, an earlier run's graphs would free memory that this one's use
         gc.collect()
@@ -52,242 +52,298 @@ def launch(
     limits.require_shared_memory(config, environments.spaces)
     if config.log.wandb_project:
         import_extra("wandb", "wandb")
-    stop_request, faults = StopRequest(), Faults(config.layout)
+    stop_request = StopRequest()
+    supervisor = Supervisor(config.layout, environments.traits, stop_request.check)
     with stop_request.listening(), limits.explained(folder):
         while True:
-            display, is_new = Display(run_info(config), quiet), request.overwrite or not folder.checkpoints().paths()
-            initial_model = request.initial_model if is_new else None
-            run = Run(config, environments, folder, faults, stop_request, initial_model, callback)
-            if is_new:
-                refuse_unfit_environment(config, environments)
-                refuse_recurrent_encoder(config.net, run.training.context.network)
-                refuse_unsaved_constants(config, environments.spaces)
             try:
-                return _launch_once(run, request, display)
+                return _Attempt(request, environments, supervisor, stop_request, quiet, callback).run()
             except _RollBack as loss:
                 warn(f"{loss}; going back to the last checkpoint")
-                if request.overwrite and not folder.was_cleared:  # its checkpoints are still the earlier run's
-                    request = replace(request, warnings=())
-                else:
-                    request = replace(request, stored=folder.stored_config(), overwrite=False, warnings=())
-            except BaseException as cause:
-                has_folder = not (request.overwrite or isinstance(cause, FolderTaken))
-                if faults.rollbacks and run.phase == "starting" and has_folder:
-                    _report_failed_rollback(run, cause)
-                raise
+            request = replace(request, warnings=())
+            if not request.overwrite or folder.was_cleared:  # otherwise its checkpoints are still the earlier run's
+                request = replace(request, stored=folder.stored_config(), overwrite=False)
             # An update and its context refer to each other, and hold the network and the optimiser, perhaps on a GPU.
-            del run
             gc.collect()
 
 
-def _report_failed_rollback(run: Run, cause: BaseException) -> None:
-    """Otherwise status.json would still say that the run is starting."""
-    is_stopped = isinstance(cause, Interrupted | KeyboardInterrupt)
-    ending = {"state": "interrupted"} if is_stopped else {"state": "failed", "error": str(cause)}
-    write_status(run.folder.path, read_status(run.folder.path) | ending | {"phase": "stopped"})
+class _Attempt:
+    """A run from its start or a rollback, to its end or the next rollback. It owns the state, phase and error."""
 
+    def __init__(
+        self,
+        request: RunRequest,
+        environments: EnvironmentMaker,
+        supervisor: Supervisor,
+        stop_request: StopRequest,
+        quiet: bool,
+        callback: Callback | None,
+    ) -> None:
+        self._request = request
+        self._folder = request.folder
+        self._supervisor = supervisor
+        self._stop_request = stop_request
+        self._follows_rollback = bool(supervisor.rollbacks)
+        self._state: RunState = "running"
+        self._phase: Phase = "starting"
+        self._error: str | None = None  # why it failed
 
-@contextlib.contextmanager
-def _rolling_back(run: Run) -> Iterator[None]:
-    try:
-        yield
-    except StateLost as loss:
-        run.between_rounds = False
-        run.stop_request.check()
-        if run.faults.rolls_back(run.agent_steps, run.status().checkpoint_steps or 0):
-            raise _RollBack(loss) from None
-        raise
+        config = request.config
+        is_new = request.overwrite or not self._folder.checkpoints().paths()
+        initial_model = request.initial_model if is_new else None
+        self._run = Run(config, environments, self._folder, supervisor, stop_request, initial_model, callback)
+        self._display = Display(self._run.info, quiet)
+        if is_new:
+            refuse_unfit_environment(config, environments)
+            refuse_recurrent_encoder(config.net, self._run.training.context.network)
+            refuse_unsaved_constants(config, environments.spaces)
 
-
-def _launch_once(run: Run, request: RunRequest, display: Display) -> Status:
-    folder = run.folder
-    with _metrics(run, display), folder.claimed() as run_id:
-        if not request.overwrite and folder.stored_config() != request.stored:
-            raise FolderTaken(f"{folder.name} was just taken by another run; choose another --run-dir")
-        for warning in request.warnings:
-            warn(warning)
-        if not request.overwrite and not resuming.load(run, request):
-            _end_without_training(run, request, display)
-            return run.status()
-
-        _announce(run, display)
-        with _host(run) as host, contextlib.ExitStack() as stack:
-            stack.callback(run.stop)
-            _note_idle_hardware(run, host)
-            run_id = new_run_id() if request.overwrite else run_id
-            with _rolling_back(run):
-                run.start(host, folder.instance_id(run_id))
+    def run(self) -> Status:
+        request = self._request
+        with self._reporting_failed_start(), self._serving_metrics(), self._folder.claimed() as run_id:
+            if not request.overwrite and self._folder.stored_config() != request.stored:
+                raise FolderTaken(f"{self._folder.name} was just taken by another run; choose another --run-dir")
+            for warning in request.warnings:
+                warn(warning)
             if request.overwrite:
-                _replace_earlier_run(run, run_id, display)
-            _store(run, request)
-            mirror = stack.enter_context(_mirror(run, folder.instance_id(run_id)))
-            run.recorder.open(lambda: folder.path, run.agent_steps, mirror)
-            with reporting(lambda: folder.path, display, run.status) as report:
-                _train_or_save(run, report)
-        display.say(closing_lines(run))
-    return run.status()
+                self._start_and_train(new_run_id())
+            elif resuming.load(self._run, request):
+                self._start_and_train(run_id)
+            else:
+                self._end_without_training()
+        return self._status()
 
+    def _status(self) -> Status:
+        return status_of(self._run, self._state, self._phase, self._error)
 
-def _replace_earlier_run(run: Run, run_id: str, display: Display) -> None:
-    """Only after a whole round, so that a run that cannot start, or is stopped as it starts, has cost nothing."""
-    with _rolling_back(run):
-        run.take_first_round()
-    run.stop_request.check()
-    if run.folder.checkpoints().paths():
-        display.say(f"deleting the earlier run in {run.folder.name}")
-    run.folder.clear(run_id)
+    def _start_and_train(self, run_id: str) -> None:
+        run = self._run
+        instance_id = self._folder.instance_id(run_id)
+        self._announce()
+        with host_for(run) as host, contextlib.ExitStack() as stack:
+            stack.callback(run.stop)
+            self._check_hardware(host)
+            with self._rolling_back():
+                if self._request.overwrite:
+                    self._try_an_update(host, instance_id)
+                run.start(host, instance_id)
+            if self._request.overwrite:
+                self._delete_earlier_run(run_id)
+            self._store()
+            run.open_logs(stack.enter_context(self._mirroring(instance_id)))
+            with self._reporting() as report:
+                self._train_or_save(report)
+        self._display.say(closing_lines(run))
 
+    # The start
 
-def _announce(run: Run, display: Display) -> None:
-    config = run.config
-    at_step = f", resuming at step {run.agent_steps:,}" if run.checkpoints.current else ""
-    what, device = f"{config.env.id} with {run.info.method}, seed {config.seed}", run.training.context.device.name
-    display.say(f"{what}, learning on {device}, in {run.folder.name}{at_step}")
-    if not run.faults.rollbacks:
-        display.say(start_line(run.environments, config.net, run.training.context.network))
-        for note in notes(run):
+    def _announce(self) -> None:
+        run = self._run
+        config = run.config
+        context = run.training.context
+        what = f"{config.env.id} with {run.info.method}, seed {config.seed}"
+        at_step = f", resuming at step {run.agent_steps:,}" if run.checkpoints.current else ""
+        self._display.say(f"{what}, learning on {context.device.name}, in {self._folder.name}{at_step}")
+        if not self._follows_rollback:
+            self._display.say(start_line(run.environments, config.net, context.network))
+            for note in notes(run):
+                warn(note)
+            check_gpu(config, run.environments.spaces, context.device)
+
+    def _check_hardware(self, host: Host) -> None:
+        run = self._run
+        note = idle_hardware(run.config, usable_cpus(), run.training.context.device.is_cuda, host.env_workers)
+        if note and not self._follows_rollback:
             warn(note)
+        if not run.is_trained:
+            require_memory_for_actors(run.config, run.environments.spaces, host, self._supervisor)
 
-
-def _note_idle_hardware(run: Run, host: Host) -> None:
-    note = idle_hardware(run.config, usable_cpus(), run.training.context.device.is_cuda, host.env_workers)
-    if note and not run.faults.rollbacks:
-        warn(note)
-
-
-def _store(run: Run, request: RunRequest) -> None:
-    """Writes what the run is made of, and the best model that its checkpoint holds."""
-    if request.command is not None and run.checkpoints.current is None:
-        write_atomically(run.folder.path / "command.json", json.dumps(request.command, indent=2).encode())
-    request.provenance.store(run.folder.path, run.agent_steps)
-    run.folder.store_config(run.config)
-    run.save_best_model()
-
-
-def _end_without_training(run: Run, request: RunRequest, display: Display) -> None:
-    folder = run.folder
-    if run.pool.weights.version > run.config.rounds:  # most likely a slip, such as 20 for 20M
-        warn(
-            f"{folder.name} has taken {run.agent_steps:,} steps, more than the {run.config.steps:,} asked for, so "
-            "it is left as it is; a larger --steps continues it"
-        )
-        run.state = "interrupted"
-        return
-    display.say(f"{folder.name} is already finished; a larger {run.limit_reached} continues it")
-    assert request.stored is not None
-    stored, asked = layers.to_values(request.stored), layers.to_values(run.config)
-    unused = [key for key in asked if key.startswith(("eval.", "stop_")) and asked[key] != stored.get(key)]
-    ending = {key: getattr(run.config, key) for key in ("steps", "stop_at_score", "stop_after_seconds")}
-    if read_status(folder.path).get("state") == "finished":  # so it is not these limits that end it
-        ending = {}
-        if unused:
-            warn(f"{folder.name} is already finished, so the change of {', '.join(unused)} has no effect")
-    folder.store_config(request.stored.model_copy(update=ending))
-    run.save_best_model()
-    with reporting(lambda: folder.path, display, run.status):
-        _finish(run)
-    display.say(closing_lines(run))
-
-
-def _train_or_save(run: Run, report: Callable[[], None]) -> None:
-    is_rolled_back = False
-    try:
-        with limits.explained(run.folder), limits.spare_files(), _rolling_back(run), frozen_heap():
-            run.train(report)
-            _finish(run)
-    except _RollBack:
-        run.phase, is_rolled_back = "starting", True
-        raise
-    except Interrupted:
-        warn(_save_on_the_way_out(run))
-        run.state = "interrupted"
-        raise
-    except KeyboardInterrupt:
-        run.state = "interrupted"
-        raise
-    except BaseException as cause:  # an algorithm or a loss may even call sys.exit()
-        outcome = _save_on_the_way_out(run)
-        is_explained = isinstance(cause, RunError | InputError)
-        run.error = str(cause) if is_explained else repr(cause)
-        if isinstance(cause, SystemExit):
-            raise RunError(f"the run's own code called sys.exit({cause.code!r}); {outcome}") from cause
-        if is_explained:
-            cause.args = (f"{cause}; {outcome}",)
-        else:
-            cause.add_note(outcome)
-        raise
-    finally:
-        if not is_rolled_back:
-            run.phase, run.state = "stopped", "failed" if run.state == "running" else run.state
-
-
-def _save_on_the_way_out(run: Run) -> str:
-    """Saves if it can, and says where that leaves the run."""
-    current, failure = run.checkpoints.current, ""
-    # Saving the same step repeatedly would evict the older checkpoints.
-    if run.between_rounds and (current is None or current.agent_steps != run.agent_steps):
+    def _try_an_update(self, host: Host, instance_id: str) -> None:
+        """On a throwaway run, so that one that cannot act or learn has not cost the run that it was to overwrite."""
+        config = _with_short_warmup(self._run.config)
+        initial_model = self._request.initial_model
+        trial = Run(config, self._run.environments, self._folder, self._supervisor, self._stop_request, initial_model)
         try:
-            run.save()
-        except Exception as error:
-            resolve_paths(error)
-            failure = f"could not save step {run.agent_steps:,} ({' '.join(str(error).split())}); "
-    if (current := run.checkpoints.current) is None:
-        return f"{failure}the run has no checkpoint"
-    where = "saved at" if current.agent_steps == run.agent_steps else "the last checkpoint is at"
-    command = shlex.join(["joyride", "resume", str(run.folder.name)])
-    return f"{failure}{where} step {current.agent_steps:,}; continue with: {command}"
+            trial.start(host, instance_id)
+            trial.try_an_update()
+        finally:
+            trial.stop()
+        del trial
+        gc.collect()  # as after a rollback
+
+    def _delete_earlier_run(self, run_id: str) -> None:
+        self._stop_request.check()
+        if self._folder.checkpoints().paths():
+            self._display.say(f"deleting the earlier run in {self._folder.name}")
+        self._folder.clear(run_id)
+
+    def _store(self) -> None:
+        """Writes what the run is made of, and the best model that its checkpoint holds."""
+        run = self._run
+        request = self._request
+        if request.command is not None and run.checkpoints.current is None:
+            write_atomically(self._folder.path / "command.json", json.dumps(request.command, indent=2).encode())
+        request.provenance.store(self._folder.path, run.agent_steps)
+        self._folder.store_config(run.config)
+        run.save_best_model()
+
+    # The end
+
+    def _train_or_save(self, report: Callable[[], None]) -> None:
+        def enter(phase: Phase) -> None:
+            if phase != self._phase:
+                self._phase = phase
+                report()
+
+        try:
+            with limits.explained(self._folder), limits.spare_files(), self._rolling_back(), frozen_heap():
+                self._run.train(enter)
+                self._finish()
+        except _RollBack:
+            self._phase = "starting"
+            raise
+        except Interrupted:
+            warn(self._save_and_end("interrupted"))
+            raise
+        except KeyboardInterrupt:  # a second Ctrl-C, which asks for no checkpoint
+            self._end("interrupted")
+            raise
+        except BaseException as cause:  # an algorithm or a loss may even call sys.exit()
+            is_explained = isinstance(cause, RunError | InputError)
+            self._error = str(cause) if is_explained else repr(cause)
+            outcome = self._save_and_end("failed")
+            if isinstance(cause, SystemExit):
+                raise RunError(f"the run's own code called sys.exit({cause.code!r}); {outcome}") from cause
+            if is_explained:
+                cause.args = (f"{cause}; {outcome}",)
+            else:
+                cause.add_note(outcome)
+            raise
+
+    def _save_and_end(self, state: RunState) -> str:
+        try:
+            return self._save_if_possible()
+        finally:  # a second Ctrl-C may cut the save short
+            self._end(state)
+
+    def _save_if_possible(self) -> str:
+        """Says where that leaves the run."""
+        run = self._run
+        current = run.checkpoints.current
+        failure = ""
+        # Saving the same step repeatedly would evict the older checkpoints.
+        if run.can_be_saved and (current is None or current.agent_steps != run.agent_steps):
+            self._phase = "saving"
+            try:
+                run.save()
+            except Exception as error:
+                resolve_paths(error)
+                failure = f"could not save step {run.agent_steps:,} ({' '.join(str(error).split())}); "
+        if (current := run.checkpoints.current) is None:
+            return f"{failure}the run has no checkpoint"
+        where = "saved at" if current.agent_steps == run.agent_steps else "the last checkpoint is at"
+        command = shlex.join(["joyride", "resume", str(self._folder.name)])
+        return f"{failure}{where} step {current.agent_steps:,}; continue with: {command}"
+
+    def _end_without_training(self) -> None:
+        run = self._run
+        name = self._folder.name
+        if run.pool.weights.version > run.config.rounds:  # most likely a slip, such as 20 for 20M
+            warn(
+                f"{name} has taken {run.agent_steps:,} steps, more than the {run.config.steps:,} asked for, so "
+                "it is left as it is; a larger --steps continues it"
+            )
+            self._end("interrupted")
+            return
+        self._display.say(f"{name} is already finished; a larger {run.limit_reached} continues it")
+        stored = self._request.stored
+        assert stored is not None
+        if read_status(self._folder.path).get("state") != "finished":  # so it is the new limits that end it
+            limits_asked = {key: getattr(run.config, key) for key in ("steps", "stop_at_score", "stop_after_seconds")}
+            stored = stored.model_copy(update=limits_asked)
+        elif unused := _changed_limits_and_evaluation(stored, run.config):
+            warn(f"{name} is already finished, so the change of {', '.join(unused)} has no effect")
+        self._folder.store_config(stored)
+        run.save_best_model()
+        with self._reporting():
+            self._finish()
+        self._display.say(closing_lines(run))
+
+    def _finish(self) -> None:
+        self._run.save_final_model()
+        self._end("finished" if self._run.is_trained else "interrupted")
+
+    def _end(self, state: RunState) -> None:
+        self._state = state
+        self._phase = "stopped"
+
+    @contextlib.contextmanager
+    def _rolling_back(self) -> Iterator[None]:
+        try:
+            yield
+        except StateLost as loss:
+            self._stop_request.check()
+            checkpoint = self._run.checkpoints.current
+            if self._supervisor.rolls_back(self._run.agent_steps, checkpoint.agent_steps if checkpoint else 0):
+                raise _RollBack(loss) from None
+            raise
+
+    # Those who watch the run
+
+    def _reporting(self) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        return reporting(lambda: self._folder.path, self._display, self._status)
+
+    @contextlib.contextmanager
+    def _reporting_failed_start(self) -> Iterator[None]:
+        """After a rollback, status.json would otherwise go on saying that the run is starting."""
+        try:
+            yield
+        except (_RollBack, FolderTaken):
+            raise
+        except BaseException as cause:
+            if self._supervisor.rollbacks and self._phase == "starting" and not self._request.overwrite:
+                is_stopped = isinstance(cause, Interrupted | KeyboardInterrupt)
+                ending = {"state": "interrupted"} if is_stopped else {"state": "failed", "error": str(cause)}
+                write_status(self._folder.path, read_status(self._folder.path) | ending | {"phase": "stopped"})
+            raise
+
+    @contextlib.contextmanager
+    def _serving_metrics(self) -> Iterator[None]:
+        run = self._run
+        layout = run.config.layout
+        if layout.metrics_port is None:
+            yield
+            return
+        with prometheus.serving(
+            layout.metrics_host,
+            layout.metrics_port,
+            lambda: prometheus.run_metrics(run.info, stats_of(run, self._status())),
+        ) as address:
+            self._display.say(f"metrics at {address}")
+            yield
+
+    @contextlib.contextmanager
+    def _mirroring(self, instance_id: str) -> Iterator[WandbMirror | None]:
+        run = self._run
+        if not (project := run.config.log.wandb_project):
+            yield None
+            return
+        mirror = WandbMirror(project, run.info, self._folder.location, instance_id, is_resumed=run.agent_steps > 0)
+        try:
+            yield mirror
+        finally:
+            mirror.close(failed=self._state == "failed")
 
 
-def _finish(run: Run) -> None:
-    run.model(run.pool.weights).save(run.folder.final_model)
-    run.folder.latest_model.unlink(missing_ok=True)
-    run.state, run.phase = "finished" if run.is_trained else "interrupted", "stopped"
+def _with_short_warmup(config: Config) -> Config:
+    """The first update is due as soon as replay holds one batch."""
+    if (spec := config.algo.replay_spec) is None:
+        return config
+    replay = config.replay.model_copy(update={"warmup_steps": min(config.replay.warmup_steps, spec.batch_size)})
+    return config.model_copy(update={"replay": replay})
 
 
-@contextlib.contextmanager
-def _metrics(run: Run, display: Display) -> Iterator[None]:
-    host, port = run.config.layout.metrics_host, run.config.layout.metrics_port
-    with contextlib.ExitStack() as stack:
-        if port is not None:
-            server = prometheus.serving(host, port, lambda: prometheus.run_metrics(run.info, run.stats()))
-            display.say(f"metrics at {stack.enter_context(server)}")
-        yield
-
-
-@contextlib.contextmanager
-def _mirror(run: Run, instance_id: str) -> Iterator[WandbMirror | None]:
-    if not (project := run.config.log.wandb_project):
-        yield None
-        return
-    mirror = WandbMirror(project, run.info, run.folder.location, instance_id, is_resumed=run.agent_steps > 0)
-    try:
-        yield mirror
-    finally:
-        mirror.close(failed=run.state == "failed")
-
-
-@contextlib.contextmanager
-def _host(run: Run) -> Iterator[Host]:
-    config, spaces = run.config, run.environments.spaces
-    cuda = run.training.context.device.is_cuda
-    if config.runs_without_ray:
-        with step_trial(config, run.environments, cuda) as step_seconds:
-            env_workers = env_worker_count(config, 1, local_cores_of_each(config, 1, cuda), step_seconds)
-        yield InProcess(env_workers)
-        return
-    from ..cluster import connect  # Ray takes a second to import
-
-    connect.check_sendable(config.env.id, run.environments)
-    connect.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)
-    weight_bytes = sum(array.nbytes for array in run.pool.weights.arrays.values())
-    frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_image else 4)
-    round_bytes = frame_bytes * config.env.count * (config.algo.rollout_steps + spaces.stack)
-    bytes_in_flight = (config.algo.policy_lag + 2) * (weight_bytes + round_bytes)
-    if config.algo.is_asynchronous:  # each round in flight may hold a different weights version
-        bytes_in_flight += (config.algo.policy_lag + 1) * config.env.count // config.round_envs * weight_bytes
-    with contextlib.ExitStack() as stack:
-        with step_trial(config, run.environments, cuda) as step_seconds:
-            check, may_lack_nodes = run.stop_request.check, bool(run.faults.rollbacks)
-            connecting = connect.connected(config, bytes_in_flight, check, cuda, may_lack_nodes, step_seconds)
-            host = stack.enter_context(connecting)
-        yield host
+def _changed_limits_and_evaluation(stored: Config, asked: Config) -> list[str]:
+    before = layers.to_values(stored)
+    now = layers.to_values(asked)
+    return [key for key in now if key.startswith(("eval.", "stop_")) and now[key] != before.get(key)]

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from ..actors.gpu import runs_on_gpu
 from ..cluster.cores import learner_cores
 from ..config.schema import Config
 from ..core import machine
@@ -16,7 +15,6 @@ from ..core.sections import NetConfig
 from ..envs.catalog import EnvironmentMaker
 from ..networks.torso import Torso
 from ..storage.run_folder import read_status
-from .roles import build_network, example_policy
 from .run import Run
 
 
@@ -30,7 +28,9 @@ def start_line(environments: EnvironmentMaker, net: NetConfig, network: nn.Modul
 
 
 def notes(run: Run) -> Iterator[str]:
-    config, groups, device = run.config, len(run.config.env.groups), run.training.context.device
+    config = run.config
+    groups = len(config.env.groups)
+    device = run.training.context.device
     if config.layout.device == "auto" and _has_unusable_gpu():
         yield "this machine has an NVIDIA GPU that torch cannot use, so the CPU learns; `joyride doctor` says why"
     if run.previous_device not in (None, device.name):
@@ -44,8 +44,6 @@ def notes(run: Run) -> Iterator[str]:
             f"the actors were on {before} and continue on {now}, so the weights will differ from an uninterrupted "
             "run's; --actor-device chooses"
         )
-    if config.acts_on_gpu and not _has_gpu_policy(run):
-        yield f"the policy of {config.algo.name} is a class of its own, so it acts on the CPU despite --actor-device"
     if (
         config.runs_without_ray
         and not config.layout.env_workers
@@ -56,7 +54,7 @@ def notes(run: Run) -> Iterator[str]:
     if (config.layout.actors or 0) > groups:
         yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
     yield from config.algo.warnings(config.env)
-    if run.training.warmup_steps >= config.steps:
+    if run.warmup_steps >= config.steps:
         yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"
     if isinstance(spec := config.algo.replay_spec, SequenceSpec):
         empty_steps = config.env.count * (spec.burn_in + spec.length)
@@ -86,27 +84,24 @@ def idle_hardware(config: Config, cpus: int, cuda: bool, env_workers: int) -> st
     return f"environments step on {stepping} of {cpus} cores, and {idle} mostly wait; {'; '.join(advice)}"
 
 
-def _has_gpu_policy(run: Run) -> bool:
-    spaces = run.environments.spaces
-    return runs_on_gpu(example_policy(run.config, spaces, build_network(run.config, spaces)))
-
-
 def _has_unusable_gpu() -> bool:
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return machine.has_nvidia_driver() and not is_hidden and not torch.cuda.is_available()
 
 
 def closing_lines(run: Run) -> str:
-    status, folder = run.status(), run.folder
-    score = "no training score" if status.score_last20 is None else f"{status.score_last20:,.2f} in the last episodes"
-    settings, fresh_score = run.config.eval, run.evaluations.fresh_score
+    folder = run.folder
+    settings = run.config.eval
+    training_score = run.recorder.episode_stats.score
+    fresh_score = run.evaluations.fresh_score
+    score = "no training score" if training_score is None else f"{training_score:,.2f} in the last episodes"
     has_best = folder.best_model.exists() and (settings.every_steps or settings.best_by == "training")
     model = folder.best_model if has_best else folder.final_model
     if settings.every_steps and fresh_score is not None:
         score += f", {fresh_score:,.2f} for the best model on fresh episodes"
     command = "eval" if run.is_trained else "resume"
     return (
-        f"result: {score}, after {status.agent_steps:,} steps\n"
+        f"result: {score}, after {run.agent_steps:,} steps\n"
         f"model:  {folder.name / model.name}\n"
         f"next:   joyride {command} {shlex.quote(str(folder.name))}"
     )

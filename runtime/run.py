@@ -4,117 +4,156 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..cluster.workers import Host, this_process
+from ..cluster.workers import Host
 from ..config import layers
 from ..config.schema import Config
-from ..core.errors import InputError
-from ..core.experience import GroupResult, Weights
+from ..core.errors import InputError, StateLost, collected_warnings
+from ..core.experience import GroupResult, State, Weights
 from ..core.protocols import Progress
 from ..core.spaces import Spaces
 from ..envs.catalog import EnvironmentMaker
 from ..learner.metrics import check_names
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.recorder import Recorder
-from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
+from ..monitor.status import Phase
+from ..monitor.wandb_mirror import WandbMirror
 from ..networks.kernels import release_torch_threads
 from ..storage.checkpoints import Checkpoint
 from ..storage.model_file import Model
 from ..storage.run_folder import RunFolder
 from ..storage.run_info import run_info
 from .evaluations import Evaluations
-from .gpu_resources import require_memory_for_actors, require_memory_for_learner
 from .initial_weights import load_initial_weights
 from .pools.pacing import AsynchronousPool, SynchronousPool
-from .pools.supervisor import Faults
-from .replay_training import ReplayTraining
-from .roles import build_learner
+from .pools.replay_buffer import ReplayBuffer
+from .pools.supervisor import Supervisor
+from .roles import build_learner, sequence_layout
 from .signals import Callback, Event, EventKind, StopRequest
-from .training import RolloutTraining, Training
+from .training import Learned, ReplayTraining, RolloutTraining, Training
 
 _LATEST_MODEL_SECONDS = 30
 
 
-class _Round(NamedTuple):
+class _Collected(NamedTuple):
     round_index: int
     results: list[GroupResult]
-    metrics: dict[str, float]
+    acting_seconds: float  # how much of the wait for the results went to acting
 
 
 class Run:
+    """Others read its attributes, and change it only through its methods."""
+
     def __init__(
         self,
         config: Config,
         environments: EnvironmentMaker,
         folder: RunFolder,
-        faults: Faults,
+        supervisor: Supervisor,
         stop_request: StopRequest,
         initial_model: Model | None,
-        callback: Callback | None,
+        callback: Callback | None = None,
     ) -> None:
-        self.config, self.environments, self.folder = config, environments, folder
+        self.config = config
+        self.environments = environments
+        self.folder = folder
+        self.supervisor = supervisor
         self.info = run_info(config)
+        self._stop_request = stop_request
+        self._callback = callback
+
         self.recorder = Recorder(self.info, config.log.every_steps)
-        self.stop_request, self._callback = stop_request, callback
-        self._trained_seconds = 0.0  # at the end of the last round
         self.checkpoints = folder.checkpoints(config.checkpoint.keep)
-        self.faults, spaces = faults, environments.spaces
+        self.replay: ReplayBuffer | None = None
+        self.training: Training
+        spaces = environments.spaces
         learner = build_learner(config, spaces)
-        self.training: Training = (
-            RolloutTraining(config, spaces, learner)
-            if isinstance(learner, RolloutLearner)
-            else ReplayTraining(config, spaces, learner, faults)
-        )
+        if isinstance(learner, RolloutLearner):
+            self.training = RolloutTraining(config, spaces, learner, supervisor)
+        else:
+            sequences = sequence_layout(config, spaces, learner.context.network)
+            self.replay = ReplayBuffer(config, spaces, sequences, self.checkpoints, supervisor)
+            self.training = ReplayTraining(config, spaces, learner, self.replay, supervisor)
         if initial_model:
-            load_initial_weights(self.training.context.agent, initial_model, config, spaces)
+            load_initial_weights(learner.context.agent, initial_model, config, spaces)
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
-        self.pool = pool(config, environments, faults, self.training.context.weights(version=0))
-        self.evaluations = Evaluations(config, environments, faults)
-        self.state: RunState = "running"
-        self.phase: Phase = "starting"
-        self.error: str | None = None  # why it failed
-        self.between_rounds = True  # only between rounds is the state consistent, and safe to save
-        self._resumed_at_steps = self._resumed_at_updates = 0
-        self.previous_device: str | None = None  # the device of the loaded checkpoint, if it records one
-        self.acted_on_gpu = config.acts_on_gpu
-        self._saved_at, self._saving_seconds = time.monotonic(), 0.0
+        self.pool = pool(config, environments, supervisor, learner.context.weights(version=0))
+        self.evaluations = Evaluations(config, environments, supervisor)
+
+        self.can_be_saved = True  # only between rounds is the state consistent
+        self.saved_at = time.monotonic()
+        self.saving_seconds = 0.0
         self._latest_model_at = -math.inf
-        self._unrecorded: _Round | None = None
+        self._trained_seconds = 0.0  # at the end of the last round
 
-    def take_first_round(self) -> None:
-        """Acts and learns, but writes nothing. `train` records the round."""
-        self._unrecorded = self._take_round(report=lambda: None)
+        # Of the checkpoint that the run has loaded.
+        self.resumed_at_steps = 0
+        self.resumed_at_updates = 0
+        self.previous_device: str | None = None
+        self.acted_on_gpu = config.acts_on_gpu
 
-    def train(self, report: Callable[[], None]) -> None:
-        while self._unrecorded or not (self.is_trained or self._is_called_off):
-            taken = self._unrecorded or self._take_round(report)
-            self._unrecorded = None
-            is_logged = self._record(*taken)
-            self.between_rounds = True
+    def train(self, enter: Callable[[Phase], None]) -> None:
+        """Trains to the end, and saves. `enter` is told of each phase."""
+        with self._noting_lost_state():
+            while not self._is_over:
+                collected = self._collect()
+                self.can_be_saved = False
+                enter(self._learning_phase)
+                learned = self._learn(collected)
+                self._publish()
+                is_logged = self._record(collected, learned)
+                self.can_be_saved = True
 
-            if time.monotonic() - self._latest_model_at >= _LATEST_MODEL_SECONDS:
-                self.model(self.pool.weights).save(self.folder.latest_model)
-                self._latest_model_at = time.monotonic()
-            if is_logged:
-                self._tell("progress", self.agent_steps, self.recorder.last_line)
-            self.pool.use_new_nodes()
-            self._apply_evaluations(self.evaluations.max_backlog)
-            if self._is_checkpoint_due and not (self.is_trained or self._is_called_off):
-                self._save_and_tell()
+                self._between_rounds(is_logged)
+                if self._is_checkpoint_due and not self._is_over:
+                    self._checkpoint(enter)
+                    enter(self._learning_phase)
 
-        self.pool.stop()
-        self.evaluations.offer_last(self.pool.weights)
-        self._finish_evaluations(report)
-        self.evaluations.confirm_best()
-        self._finish_evaluations(report)
-        self._enter("saving", report)
-        self._save_and_tell()
+            self.pool.stop()
+            self.evaluations.offer_last(self.pool.weights)
+            self._finish_evaluations(enter)
+            self.evaluations.confirm_best()
+            self._finish_evaluations(enter)
+            self._checkpoint(enter)
+
+    def try_an_update(self) -> None:
+        """Takes rounds until the algorithm's update has run, and writes nothing. The run is of no use afterwards."""
+        has_updated = False
+        while not has_updated and self.pool.weights.version < self.config.rounds:
+            collected = self._collect()
+            with collected_warnings():  # the real run gives them
+                has_updated = self._learn(collected).has_updated
+            self._publish()
+
+    def start(self, host: Host, run_id: str) -> None:
+        self.training.start(host)
+        if self.replay:
+            self.replay.start(host, run_id)
+        self.evaluations.start(host)
+        if not self.is_trained:
+            self.pool.start(host, self.replay)
+            if self.training.context.device.is_cuda and self.config.acts_on_gpu and not host.is_remote:
+                self._share_card(host)
+
+    def open_logs(self, mirror: WandbMirror | None) -> None:
+        self.recorder.open(lambda: self.folder.path, self.agent_steps, mirror)
+
+    def stop(self) -> None:
+        with contextlib.ExitStack() as stack:  # each is stopped, the last first, even if another's stop is interrupted
+            for part in (self.replay, self.training, self.evaluations, self.pool):
+                if part:
+                    stack.callback(part.stop)
 
     @property
     def agent_steps(self) -> int:
         return self.pool.weights.version * self.config.round_steps
+
+    @property
+    def warmup_steps(self) -> int:
+        """The steps before the first update."""
+        return self.config.replay.warmup_steps if self.replay else 0
 
     @property
     def is_trained(self) -> bool:
@@ -127,30 +166,97 @@ class Run:
             return "--stop-at-score"
         if self.pool.weights.version >= self.config.rounds:
             return "--steps"
-        return "--stop-after-seconds" if self._trained_seconds >= (self.config.stop_after_seconds or math.inf) else None
+        if self._trained_seconds >= (self.config.stop_after_seconds or math.inf):
+            return "--stop-after-seconds"
+        return None
+
+    # The steps of a round
+
+    def _collect(self) -> _Collected:
+        started = time.perf_counter()
+        results = self.pool.gather()
+        acting_seconds = min(time.perf_counter() - started, self.pool.acting_seconds)
+        return _Collected(self.pool.weights.version, results, acting_seconds)
+
+    def _learn(self, collected: _Collected) -> Learned:
+        return self.training.learn(collected.round_index, collected.results)
+
+    def _publish(self) -> None:
+        weights = self.training.context.weights(self.pool.weights.version + 1)
+        if not self.config.acts_while_learning and not self.config.runs_without_ray:
+            release_torch_threads()
+        self.pool.publish(weights)
+
+    def _record(self, collected: _Collected, learned: Learned) -> bool:
+        """Logs the round, and queues the evaluations that are due. Returns whether a line of metrics was logged."""
+        round_index, results, acting_seconds = collected
+        steps_before = round_index * self.config.round_steps
+        warming_up = steps_before < self.warmup_steps
+        self.recorder.throughput.round_done(self.config.round_steps, acting_seconds, learned.seconds, warming_up)
+        self._trained_seconds = self.recorder.throughput.seconds
+
+        episodes = [episode for result in results for episode in result.episodes]
+        if self.recorder.episodes(episodes) and (score := self.recorder.episode_stats.full_score) is not None:
+            self.evaluations.offer_training_score(self.pool.weights, score)
+        self.evaluations.offer(self.pool.weights)
+        if self.is_trained:  # queued at once, so that a checkpoint on the way out holds it
+            self.evaluations.offer_last(self.pool.weights)
+
+        scheduled = self.config.algo.metrics(Progress(steps_before, self.config.steps))
+        check_names(scheduled.keys() - {"epsilon"})
+        lag = round_index - sum(result.weights_version for result in results) / len(results)
+        metrics = learned.metrics | scheduled | {"policy_lag": lag}
+        return self.recorder.metrics(self.agent_steps, self.training.context.updates, metrics, self.is_trained)
+
+    def _between_rounds(self, is_logged: bool) -> None:
+        if time.monotonic() - self._latest_model_at >= _LATEST_MODEL_SECONDS:
+            self._model(self.pool.weights).save(self.folder.latest_model)
+            self._latest_model_at = time.monotonic()
+        if is_logged:
+            self._call_back("progress", self.agent_steps, self.recorder.last_line)
+        self.pool.use_new_nodes()
+        self._apply_evaluations(self.evaluations.max_backlog)
+
+    def _checkpoint(self, enter: Callable[[Phase], None]) -> None:
+        enter("saving")
+        self.save()
+        self._call_back("checkpoint", self.agent_steps, self.recorder.last_line)
 
     @property
-    def _is_called_off(self) -> bool:
-        return self.agent_steps >= self.stop_request.at_steps
+    def _learning_phase(self) -> Phase:
+        return "warm-up" if self.agent_steps < self.warmup_steps else "training"
+
+    @property
+    def _is_over(self) -> bool:
+        return self.is_trained or self.agent_steps >= self._stop_request.at_steps
 
     @property
     def _is_checkpoint_due(self) -> bool:
-        policy = self.config.checkpoint
-        is_old = time.monotonic() - self._saved_at >= policy.every_seconds
-        is_early = self.agent_steps - self.config.round_steps < self.faults.early_checkpoint_steps <= self.agent_steps
-        return is_old or is_early or self.config.is_due(policy.every_steps, self.agent_steps)
+        settings = self.config.checkpoint
+        is_old = time.monotonic() - self.saved_at >= settings.every_seconds
+        steps_before = self.agent_steps - self.config.round_steps
+        is_early = steps_before < self.supervisor.early_checkpoint_steps <= self.agent_steps
+        return is_old or is_early or self.config.is_due(settings.every_steps, self.agent_steps)
 
-    def start(self, host: Host, run_id: str) -> None:
-        if (device := self.training.context.device).is_cuda:
-            require_memory_for_learner(self.config, self.environments.spaces, device.torch)
-        self.training.start(host, run_id, self.checkpoints, self.stop_request.check)
-        self.evaluations.start(host)
-        if not self.is_trained:
-            seconds = self.faults.timeout("a new actor", None)
-            require_memory_for_actors(self.config, self.environments.spaces, host, seconds, self.stop_request.check)
-            self.pool.start(host, self.training.sink)
-            if device.is_cuda and self.config.acts_on_gpu and not host.is_remote:
-                self._share_card(host)
+    def _finish_evaluations(self, enter: Callable[[Phase], None]) -> None:
+        if self.evaluations.backlog:
+            enter("evaluating")
+            self._apply_evaluations(backlog=0)
+
+    def _apply_evaluations(self, backlog: int) -> None:
+        for weights, summary, clip in self.evaluations.results(backlog):
+            steps = weights.version * self.config.round_steps
+            self.recorder.logs.evaluation(steps, summary, clip)
+            if weights is self.evaluations.best:
+                self.save_best_model()
+            self._call_back("evaluation", steps, {"agent_steps": steps, **summary})
+
+    def _call_back(self, kind: EventKind, agent_steps: int, metrics: Mapping[str, Any]) -> None:
+        if self._callback:
+            self._callback(Event(kind, agent_steps, copy.deepcopy(metrics), self._stop_early))
+
+    def _stop_early(self) -> None:
+        self._stop_request.at_steps = min(self._stop_request.at_steps, self.agent_steps)
 
     def _share_card(self, host: Host) -> None:
         context = self.training.context
@@ -159,14 +265,18 @@ class Run:
         if host.env_workers or not self.environments.traits.runs_user_code:
             context.after_step = self.pool.work_ahead
 
-    def stop(self) -> None:
-        with contextlib.ExitStack() as stack:  # each is stopped, even if another's stop is interrupted
-            for part in (self.training, self.evaluations, self.pool):
-                stack.callback(part.stop)
+    @contextlib.contextmanager
+    def _noting_lost_state(self) -> Iterator[None]:
+        try:
+            yield
+        except StateLost:
+            self.can_be_saved = False
+            raise
 
-    def save(self) -> None:
-        phase, self.phase, started = self.phase, "saving", time.monotonic()
-        state = {
+    # The saved state
+
+    def state_dict(self) -> State:
+        return {
             "config": layers.to_values(self.config),
             "spaces": self.environments.spaces.to_dict(),
             "raw_spaces": self.environments.adapter.raw_spaces,
@@ -174,17 +284,8 @@ class Run:
             "pool": self.pool.state_dict(),
             "evaluations": self.evaluations.state_dict(),
             "recorder": self.recorder.state_dict(),
+            "training": self.training.state_dict(),
         }
-        self.between_rounds = False  # so that a save that fails is not tried again on the way out
-        self.training.save(self.checkpoints, self.agent_steps, state)
-        if self.config.eval.best_by == "training":
-            self.save_best_model()
-        self.between_rounds, self.phase, self._saved_at = True, phase, time.monotonic()
-        self._saving_seconds += self._saved_at - started
-
-    def save_best_model(self) -> None:
-        if self.evaluations.best:
-            self.model(self.evaluations.best).save(self.folder.best_model)
 
     def load(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.state()
@@ -201,120 +302,37 @@ class Run:
         self._trained_seconds = self.recorder.throughput.seconds
         if not self.is_trained or self.evaluations.backlog:
             self.evaluations.compare_anew(saved.eval)
-        self.previous_device, self.acted_on_gpu = state["device"], saved.acts_on_gpu
-        self._resumed_at_steps, self._resumed_at_updates = self.agent_steps, self.training.context.updates
+        self.resumed_at_steps = self.agent_steps
+        self.resumed_at_updates = self.training.context.updates
+        self.previous_device = state["device"]
+        self.acted_on_gpu = saved.acts_on_gpu
 
-    def model(self, weights: Weights) -> Model:
-        spaces, raw_spaces = self.environments.spaces, self.environments.adapter.raw_spaces
-        return Model(self.config, spaces, raw_spaces, weights, run_id=self.folder.run_id)
+    def save(self) -> None:
+        started = time.monotonic()
+        self.can_be_saved = False  # so that a save that fails is not tried again on the way out
+        if self.replay:
+            self.replay.retrying(self._write_checkpoint)
+            self.replay.prepare_next_checkpoint()
+        else:
+            self._write_checkpoint()
+        if self.config.eval.best_by == "training":
+            self.save_best_model()
+        self.can_be_saved = True
+        self.saved_at = time.monotonic()
+        self.saving_seconds += self.saved_at - started
 
-    def status(self) -> Status:
-        throughput, agent_steps = self.recorder.throughput, self.agent_steps
-        return Status(
-            state=self.state,
-            phase=self.phase,
-            agent_steps=agent_steps,
-            frames=agent_steps * self.config.env.frames_per_step,
-            updates=self.training.context.updates,
-            seconds=throughput.seconds,
-            steps_per_second=round(throughput.steps_per_second, 1),
-            score_last20=self.recorder.episode_stats.score,
-            best_eval_score=self.evaluations.score,
-            weights_sha256=None if self.state == "running" else self.pool.weights.sha256(),
-            resumed_at_steps=self._resumed_at_steps,
-            actor_restarts=self.pool.restarts,
-            rollbacks=self.faults.rollbacks.total(),
-            evaluators=self.evaluations.processes,
-            device=self.training.context.device.name,
-            checkpoint_steps=checkpoint.agent_steps if (checkpoint := self.checkpoints.current) else None,
-            error=self.error,
-            losses={name: value for name, value in self.recorder.latest.items() if name in MAIN_TERMS},
-            time_shares=throughput.shares,
-            processes=[Process("learner", *this_process()), *self.pool.processes, *self.training.processes()],
-            **self.training.status(),
-        )
+    def save_best_model(self) -> None:
+        if self.evaluations.best:
+            self._model(self.evaluations.best).save(self.folder.best_model)
 
-    def stats(self) -> RunStats:
-        return RunStats(
-            status=self.status(),
-            new_updates=self.training.context.updates - self._resumed_at_updates,
-            latest=self.recorder.latest,
-            seconds_spent=self.recorder.throughput.seconds_spent,
-            actors=self.pool.stats,
-            shards=self.training.shard_health(),
-            checkpoint_age_seconds=time.monotonic() - self._saved_at,
-            checkpoint_interval_seconds=self.config.checkpoint.every_seconds,
-            checkpoint_seconds=self._saving_seconds,
-            evaluation_backlog=self.evaluations.backlog,
-            evaluation_wait_seconds=self.evaluations.wait_seconds,
-            gpu_memory_bytes=self.training.context.device.memory_bytes,
-            episode_info=self.recorder.episode_stats.info,
-        )
+    def save_final_model(self) -> None:
+        self._model(self.pool.weights).save(self.folder.final_model)
+        self.folder.latest_model.unlink(missing_ok=True)
 
-    def _enter(self, phase: Phase, report: Callable[[], None]) -> None:
-        if phase != self.phase:
-            self.phase = phase
-            report()
+    def _write_checkpoint(self) -> None:
+        writers = self.replay.writers() if self.replay else []
+        self.checkpoints.save(self.agent_steps, self.state_dict(), writers)
 
-    def _take_round(self, report: Callable[[], None]) -> _Round:
-        round_index, warming_up = self.pool.weights.version, self.agent_steps < self.training.warmup_steps
-        results, acting_seconds = self._gather()
-        self.between_rounds = False
-        self._enter("warm-up" if warming_up else "training", report)
-        learned = self.training.learn(round_index, results)
-        self._publish(self.training.context.weights(round_index + 1))
-        self.recorder.throughput.round_done(self.config.round_steps, acting_seconds, learned.seconds, warming_up)
-        self._trained_seconds = self.recorder.throughput.seconds
-        return _Round(round_index, results, learned.metrics)
-
-    def _gather(self) -> tuple[list[GroupResult], float]:
-        """The next round's results, and how many of the seconds spent waiting for them went to acting."""
-
-        def poll() -> None:
-            self.stop_request.check()
-            self.training.watch()
-
-        started = time.perf_counter()
-        return self.pool.gather(poll), min(time.perf_counter() - started, self.pool.acting_seconds)
-
-    def _publish(self, weights: Weights) -> None:
-        if not self.config.acts_while_learning and not self.config.runs_without_ray:
-            release_torch_threads()
-        self.pool.publish(weights)
-
-    def _record(self, round_index: int, results: Sequence[GroupResult], metrics: dict[str, float]) -> bool:
-        """Returns whether a line of metrics was logged."""
-        episodes = [episode for result in results for episode in result.episodes]
-        if self.recorder.episodes(episodes) and (score := self.recorder.episode_stats.full_score) is not None:
-            self.evaluations.offer_training_score(self.pool.weights, score)
-        lag = round_index - sum(result.weights_version for result in results) / len(results)
-        at = Progress(round_index * self.config.round_steps, self.config.steps)
-        check_names((logged := self.config.algo.metrics(at)).keys() - {"epsilon"})
-        metrics = metrics | logged | {"policy_lag": lag}
-        self.evaluations.offer(self.pool.weights)
-        if self.is_trained:  # queued at once, so that a checkpoint on the way out holds it
-            self.evaluations.offer_last(self.pool.weights)
-        return self.recorder.metrics(self.agent_steps, self.training.context.updates, metrics, self.is_trained)
-
-    def _finish_evaluations(self, report: Callable[[], None]) -> None:
-        if self.evaluations.backlog:
-            self._enter("evaluating", report)
-            self._apply_evaluations(backlog=0)
-
-    def _apply_evaluations(self, backlog: int) -> None:
-        for weights, summary, clip in self.evaluations.results(backlog, self.stop_request.check):
-            self.recorder.logs.evaluation(steps := weights.version * self.config.round_steps, summary, clip)
-            if weights is self.evaluations.best:
-                self.save_best_model()
-            self._tell("evaluation", steps, {"agent_steps": steps, **summary})
-
-    def _save_and_tell(self) -> None:
-        self.save()
-        self._tell("checkpoint", self.agent_steps, self.recorder.last_line)
-
-    def _tell(self, kind: EventKind, agent_steps: int, metrics: Mapping[str, Any]) -> None:
-        if self._callback:
-            self._callback(Event(kind, agent_steps, copy.deepcopy(metrics), self._call_off))
-
-    def _call_off(self) -> None:
-        self.stop_request.at_steps = min(self.stop_request.at_steps, self.agent_steps)
+    def _model(self, weights: Weights) -> Model:
+        raw_spaces = self.environments.adapter.raw_spaces
+        return Model(self.config, self.environments.spaces, raw_spaces, weights, run_id=self.folder.run_id)

@@ -1,100 +1,125 @@
-"""The `Training` interface, which is the learning half of a round, and its implementation without replay."""
+"""The learning half of a round: from the round's rollouts, or from replay."""
 
+import abc
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 from ..cluster.workers import Host
 from ..config.schema import Config
 from ..core.experience import GroupResult, State
 from ..core.spaces import Spaces
-from ..learner.context import Context
+from ..learner.replay_learner import ReplayLearner
 from ..learner.rollout_learner import RolloutLearner
-from ..monitor.status import Process, ShardHealth
-from ..replay.records.chunks import Sink
-from ..storage.checkpoints import Checkpoints
+from ..learner.shared_source import ReadFailed, ScatteringSource
+from ..monitor.status import Process
 from .pools.learners import Replicas
+from .pools.replay_buffer import ReplayBuffer
+from .pools.supervisor import Supervisor
 
 
 @dataclass(frozen=True)
 class Learned:
     metrics: dict[str, float]
     seconds: float
+    has_updated: bool  # whether the algorithm's update was called
 
 
-class Training(Protocol):
-    context: Context
-    warmup_steps: int  # before the first update
+class Training(abc.ABC):
+    """The driver's learner, and the replicas that make the same updates."""
 
-    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, poll: Callable[[], None]) -> None: ...
+    _learner: RolloutLearner | ReplayLearner
 
-    def sink(self) -> Sink | None:
-        """The sink for the actors' experience, or None if actors return it to the learner."""
+    def __init__(self, config: Config, spaces: Spaces, supervisor: Supervisor) -> None:
+        self.context = self._learner.context
+        self._replicas = Replicas(config, spaces, self._learner, supervisor)
 
-    def watch(self) -> None:
-        """Called often while the loop waits for actors."""
-
+    @abc.abstractmethod
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned: ...
 
-    def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
-        """Writes a checkpoint of the run's `state`, adding this object's state under "training"."""
+    @property
+    def processes(self) -> list[Process]:
+        return self._replicas.processes
 
-    def load_state_dict(self, state: State) -> None: ...
+    def start(self, host: Host) -> None:
+        self._replicas.start(host)
 
-    def status(self) -> dict[str, Any]: ...
+    def stop(self) -> None:
+        self._replicas.stop()
 
-    def processes(self) -> list[Process]: ...
-
-    def shard_health(self) -> list[ShardHealth]: ...
-
-    def stop(self) -> None: ...
-
-
-class RolloutTraining:
-    warmup_steps = 0
-
-    def __init__(self, config: Config, spaces: Spaces, learner: RolloutLearner) -> None:
-        self._learner = learner
-        self._replicas = Replicas(config, spaces, self._learner)
-        self.context = learner.context
-
-    def start(self, host: Host, run_id: str, checkpoints: Checkpoints, poll: Callable[[], None]) -> None:
-        self._replicas.start(host, poll)
-
-    def sink(self) -> None:
-        return None
-
-    def watch(self) -> None:
-        """Does nothing: there are no shards to watch."""
-
-    def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
-        started = time.perf_counter()
-        learner, replicas = self._learner, self._replicas
-        if results[0].apart:
-            shards = replicas.hold([result.apart for result in results])
-            with replicas.doing("learn_sharded", replicas.share(shards), round_index):
-                metrics = learner.learn_sharded(shards, round_index)
-        else:
-            rollouts = [result.rollout for result in results if result.rollout]
-            with replicas.doing("learn", replicas.share(rollouts), round_index):
-                metrics = learner.learn(rollouts, round_index)
-        return Learned(metrics, time.perf_counter() - started)
-
-    def save(self, checkpoints: Checkpoints, agent_steps: int, state: State) -> None:
-        checkpoints.save(agent_steps, state | {"training": {"learner": self._learner.state_dict()}})
+    def state_dict(self) -> State:
+        return {"learner": self._learner.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
         self._learner.load_state_dict(state["learner"])
 
-    def status(self) -> dict[str, Any]:
-        return {}
 
-    def processes(self) -> list[Process]:
-        return self._replicas.processes
+class RolloutTraining(Training):
+    _learner: RolloutLearner
 
-    def shard_health(self) -> list[ShardHealth]:
-        return []
+    def __init__(self, config: Config, spaces: Spaces, learner: RolloutLearner, supervisor: Supervisor) -> None:
+        self._learner = learner
+        super().__init__(config, spaces, supervisor)
 
-    def stop(self) -> None:
-        self._replicas.stop()
+    def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
+        started = time.perf_counter()
+        replicas = self._replicas
+        if results[0].apart:
+            shards = replicas.hold([result.apart for result in results])
+            with replicas.doing("learn_sharded", replicas.share(shards), round_index):
+                metrics = self._learner.learn_sharded(shards, round_index)
+        else:
+            rollouts = [result.rollout for result in results if result.rollout]
+            with replicas.doing("learn", replicas.share(rollouts), round_index):
+                metrics = self._learner.learn(rollouts, round_index)
+        return Learned(metrics, time.perf_counter() - started, has_updated=True)
+
+
+class ReplayTraining(Training):
+    """Commits the round's transitions, then makes the updates that the replay ratio sets."""
+
+    _learner: ReplayLearner
+
+    def __init__(
+        self, config: Config, spaces: Spaces, learner: ReplayLearner, replay: ReplayBuffer, supervisor: Supervisor
+    ) -> None:
+        self._learner = learner
+        self._replay = replay
+        super().__init__(config, spaces, supervisor)
+
+    def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
+        learner = self._learner
+        due = learner.schedule.due_in(round_index)
+        calls_before = learner.calls
+        busy_before = learner.busy_seconds
+
+        def commit_and_update() -> None:
+            self._replay.commit(round_index, results)
+            left = due[learner.calls - calls_before :]  # all of them, unless a shard was lost on the way
+            if left and not self._replay.is_empty:
+                self._update(left)
+
+        self._replay.retrying(commit_and_update)
+        self._replay.check_round(results)
+        with self._replicas.doing("metrics"):
+            metrics = self.context.take_metrics()
+        seconds = learner.busy_seconds - busy_before
+        return Learned(metrics | self._replay.sizes, seconds, has_updated=learner.calls > calls_before)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"counters": self._replay.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._replay.load_state_dict(state["counters"])
+
+    def _update(self, updates: range) -> None:
+        client = self._replay.client
+        parallel = self.context.parallel
+        source = ScatteringSource(client, parallel) if parallel.size > 1 else client
+        try:
+            with self._replicas.doing("learn", updates, self._replay.remote.read):
+                self._learner.learn(source, updates)
+        except ReadFailed:
+            client.ping()  # if the shard itself is lost, that is the fault to mend
+            raise

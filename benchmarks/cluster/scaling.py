@@ -150,12 +150,13 @@ def measure(host: Cluster, row: str, actors: int) -> None:
     host.actors, clocks, publish = actors, list[Array](), Run._publish
     threads: list[dict[int, float]] = []
 
-    def publish_and_read_clocks(run: Run, weights: Weights) -> None:
-        publish(run, weights)
+    def publish_and_read_clocks(run: Run) -> None:
+        publish(run)
+        weights = run.pool.weights
         if len(clocks) < WARM_UP_CYCLES and not all(stats.steps for stats in run.pool.stats):
             return
         if weights.version % cycle == 0:
-            pids = [os.getpid(), *(each.pid for each in run.training.processes() if each.role == "learner")]
+            pids = [os.getpid(), *(each.pid for each in run.training.processes if each.role == "learner")]
             links = [*link_bytes(pids[0]), link_bytes(pids[-1])[0]]
             threads.append({each.id: each.user_time + each.system_time for each in psutil.Process().threads()})
             clocks.append(np.array([time.thread_time(), time.process_time(), *links]))

@@ -1,4 +1,4 @@
-"""The actor pool: assigns groups to actors, and replaces or adds actors. A subclass sets the mode."""
+"""The actor pool: assigns groups to actors, and starts and stops them. A subclass sets the mode."""
 
 import abc
 import contextlib
@@ -6,28 +6,30 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...cluster.workers import Call, Host, RayDied, Worker, WorkerLost
 from ...config.schema import Config
-from ...core.errors import RunError, warn
+from ...core.errors import RunError
 from ...core.experience import GroupResult, State, Weights
 from ...core.journal import Journal
 from ...envs.catalog import EnvironmentMaker
 from ...envs.environment import EnvironmentFailure
 from ...monitor.status import ActorStats, Process
-from ...replay.records.chunks import Sink
 from ..gpu_resources import gpu_share
 from ..roles import build_actor
-from ..stepping.env_worker import EnvWorkerLost
+from .replay_buffer import ReplayBuffer
 from .shards import lane_of
-from .supervisor import CLOSE_SECONDS, CRASHES_TO_BLAME_THE_EPISODE, Faults
+from .supervisor import CLOSE_SECONDS, SupervisedActor, Supervisor
 
 _GROWTH_CHECK_SECONDS = 2.0
 _CLOSE_TICK_SECONDS = 0.2
-_MAX_POLL_GAP_SECONDS = 0.5  # a longer gap between polls means the driver was busy or paused, which is no actor's fault
+_NOT_REPEATABLE = (
+    "{} does not repeat itself for one seed, so a seed does not fix the weights, and a resume cuts episodes short. "
+    "It should draw only from self.np_random, and carry nothing from one episode to the next"
+)
 
 
 @dataclass(frozen=True)
@@ -40,24 +42,14 @@ class Request:
     rollouts: Mapping[int, Call] = field(default_factory=dict)  # by group, if they are returned apart
 
 
-@dataclass(eq=False)
-class ActorSlot:
+@dataclass(eq=False, kw_only=True)
+class ActorSlot(SupervisedActor):
     """One actor's place in the pool. The slot stays when its worker process is replaced."""
 
-    name: str
     worker: Worker
-    groups: list[int]
     has_cpu: bool = True  # whether CPUs are reserved for the worker and its stepping processes, on a cluster
-    setting_up: deque[Call] = field(default_factory=deque)  # start-up and restore calls, which precede the requests
     requests: deque[Request] = field(default_factory=deque)
-    process: Process | None = None
     env_workers: list[Process] = field(default_factory=list)
-    usual_seconds: float | None = None
-    unresponsive_seconds: float = 0.0
-    # Both since each of the actor's groups last completed a round.
-    env_failures: int = 0
-    crashes: int = 0
-    failed_groups: set[int] = field(default_factory=set)  # the groups that have completed no round since a failure
     stats: ActorStats = field(default_factory=ActorStats)
 
     @property
@@ -72,20 +64,24 @@ class ActorPool(abc.ABC):
     so they are collected again after a fault or a resume, and a checkpoint needs nothing from the actors.
     """
 
-    def __init__(self, config: Config, environments: EnvironmentMaker, faults: Faults, weights: Weights) -> None:
+    def __init__(
+        self, config: Config, environments: EnvironmentMaker, supervisor: Supervisor, weights: Weights
+    ) -> None:
         self._config = config
         self._environments = environments
-        self._faults = faults
+        self._supervisor = supervisor
         self._journals = [Journal() for _ in config.env.groups]
         self._versions = deque([weights], maxlen=config.algo.policy_lag + 1)
         self._slots: list[ActorSlot] = []
         self._starting: list[Worker] = []
         self._started_at = self._checked_at = self._polled_at = time.monotonic()
-        self._is_stopped, self._serials, self._shards_rollouts = False, itertools.count(), config.shards_rollouts
+        self._is_stopped = False
+        self._serials = itertools.count()
+        self._shards_rollouts = config.shards_rollouts
         self.acting_seconds = 0.0  # upper bound on the time that the last `gather` waited for actors to step
 
     @abc.abstractmethod
-    def gather(self, poll: Callable[[], None]) -> list[GroupResult]:
+    def gather(self) -> list[GroupResult]:
         """The next round's results. If this raises, the pool's state is unchanged."""
 
     @abc.abstractmethod
@@ -99,7 +95,7 @@ class ActorPool(abc.ABC):
 
     @property
     def restarts(self) -> int:
-        return self._faults.restarts["actors"]
+        return self._supervisor.restarts["actors"]
 
     @property
     def processes(self) -> list[Process]:
@@ -108,14 +104,17 @@ class ActorPool(abc.ABC):
 
     @property
     def stats(self) -> list[ActorStats]:
-        return [replace(slot.stats, restarts=self._faults.restarts[slot.name]) for slot in self._slots]
+        return [replace(slot.stats, restarts=self._supervisor.restarts[slot.name]) for slot in self._slots]
 
-    def start(self, host: Host, sink: Callable[[], Sink | None]) -> None:
-        self._host, self._sink = host, sink
+    def start(self, host: Host, replay: ReplayBuffer | None) -> None:
+        """Without `replay`, actors return their experience to the learner."""
+        self._host = host
+        self._replay = replay
         self._shared = deque(map(host.share, self._versions), maxlen=self._versions.maxlen)
-        has_cpu = not self._faults.rollbacks  # after one, the cluster may have lost a node
+        has_cpu = not self._supervisor.rollbacks  # after one, the cluster may have lost a node
         for number in range(host.actors):
-            self._add_slot(self._spawn(has_cpu), list(range(number, len(self._journals), host.actors)), has_cpu)
+            groups = list(range(number, len(self._journals), host.actors))
+            self._add_slot(self._spawn(has_cpu), groups, has_cpu)
 
     def publish(self, weights: Weights) -> None:
         self._versions.append(weights)
@@ -141,7 +140,7 @@ class ActorPool(abc.ABC):
             except WorkerLost:
                 continue
             self._place_new_actor(worker)
-        if self._starting and self._checked_at - self._started_at > self._faults.timeout("a new actor", None):
+        if self._starting and self._checked_at - self._started_at > self._supervisor.timeout("a new actor", None):
             self._host.stop(*self._starting)  # another job took their CPUs
             self._starting = []
         target = len(self._slots) if self._config.layout.actors else len(self._journals)
@@ -153,9 +152,23 @@ class ActorPool(abc.ABC):
         self._host.ask_for_room(max(0, room - len(self._starting)))
 
     def stop(self) -> None:
-        if workers := [slot.worker for slot in self._slots if not self._is_stopped]:
+        if self._slots and not self._is_stopped:
             self._is_stopped = True
-            self._close_and_stop(*workers, *self._starting)
+            self._close_and_stop(*(slot.worker for slot in self._slots), *self._starting)
+
+    def stop_actors(self, actors: Sequence[ActorSlot], close_environments: bool) -> None:
+        workers = [slot.worker for slot in actors]
+        if close_environments:
+            self._close_and_stop(*workers)
+        else:
+            self._host.stop(*workers)
+
+    def start_actor(self, actor: ActorSlot, new_episodes: bool) -> None:
+        # It reserves no CPU, since a cluster that has lost a node may have none to spare.
+        # It does without its share of a GPU only if the one before it never got that.
+        worker = self._spawn(has_cpu=False, reserves_gpu=actor.process is not None, name=actor.name)
+        reseed = (self.weights.version, self.restarts) if new_episodes else ()
+        self._assign_worker(actor, worker, has_cpu=False, reseed=reseed)
 
     def state_dict(self) -> State:
         return {
@@ -168,7 +181,7 @@ class ActorPool(abc.ABC):
         for journal, saved in zip(self._journals, state["journals"], strict=True):
             journal.load_state_dict(saved)
         self._versions = deque(map(Weights.from_state, state["versions"]), maxlen=self._versions.maxlen)
-        self._faults.count_saved_restarts("actors", state["restarts"])
+        self._supervisor.count_saved_restarts("actors", state["restarts"])
 
     def _close_and_stop(self, *workers: Worker) -> None:
         """Waits for as long as environments keep closing: a simulator may take seconds, and leak if it is killed."""
@@ -179,27 +192,34 @@ class ActorPool(abc.ABC):
             with contextlib.suppress(RayDied):
                 while closing:
                     calls = [worker.call("close_one") for worker in closing]
-                    any(all(self._host.ready(calls, len(calls), _CLOSE_TICK_SECONDS)) for _ in ticks)
+                    for _ in ticks:
+                        if all(self._host.ready(calls, len(calls), _CLOSE_TICK_SECONDS)):
+                            break
                     closing = list(itertools.compress(closing, map(_has_more_to_close, calls)))
         finally:
             self._host.stop(*workers)
 
     def _spawn(self, has_cpu: bool, reserves_gpu: bool = True, name: str = "a new actor") -> Worker:
         host = self._host
-        cpus, gpus = has_cpu * (1 + host.env_workers), gpu_share(self._config, host, reserves_gpu)
-        timeout = self._faults.env_worker_timeout(name, host)
+        cpus = 1 + host.env_workers if has_cpu else 0
+        gpus = gpu_share(self._config, host, reserves_gpu)
+        timeout = self._supervisor.env_worker_timeout(name, host)
         return host.spawn(
             build_actor, self._config, self._environments, host.env_workers, timeout, cpus=cpus, gpus=gpus
         )
 
     def _add_slot(self, worker: Worker, groups: list[int], has_cpu: bool = True) -> None:
-        self._slots.append(ActorSlot(f"actor {len(self._slots)}", worker, groups))
+        self._slots.append(ActorSlot(name=f"actor {len(self._slots)}", groups=groups, worker=worker))
         self._assign_worker(self._slots[-1], worker, has_cpu)
 
     def _assign_worker(self, slot: ActorSlot, worker: Worker, has_cpu: bool, reseed: tuple[int, ...] = ()) -> None:
         restoring = worker.call("restore", {group: self._journals[group] for group in slot.groups}, reseed)
-        slot.worker, slot.has_cpu, slot.process, slot.unresponsive_seconds = worker, has_cpu, None, 0.0
-        slot.setting_up, slot.requests = deque([worker.started, restoring]), deque()
+        slot.worker = worker
+        slot.has_cpu = has_cpu
+        slot.process = None
+        slot.unresponsive_seconds = 0.0
+        slot.setting_up = deque([worker.started, restoring])
+        slot.requests = deque()
         slot.env_workers = []
         slot.stats.groups = len(slot.groups)
         self._request_from_journals(slot)
@@ -211,7 +231,10 @@ class ActorPool(abc.ABC):
             self._assign_worker(without_cpu, worker, has_cpu=True)
             return
         taken: list[int] = []
-        while len((source := max(self._slots, key=lambda slot: len(slot.groups))).groups) > len(taken) + 1:
+        while True:
+            source = max(self._slots, key=lambda slot: len(slot.groups))
+            if len(source.groups) <= len(taken) + 1:
+                break
             taken.append(source.groups.pop())
             source.worker.call("release", taken[-1:])
             source.requests = deque(request for request in source.requests if request.group != taken[-1])
@@ -221,34 +244,41 @@ class ActorPool(abc.ABC):
     def _send(self, slot: ActorSlot, round_index: int, weights: Any, group: int | None = None) -> None:
         """Requests a round of one group, or of all that the actor has."""
         lane = 0 if group is None else lane_of(self._config, group)
-        arguments, groups = (round_index, weights, self._sink(), group, lane), slot.groups if group is None else [group]
+        sink = self._replay.sink() if self._replay else None
+        arguments = round_index, weights, sink, group, lane
         if self._shards_rollouts:
+            groups = slot.groups if group is None else [group]
             call, *parts = slot.worker.call_apart(1 + len(groups), "collect_apart", *arguments)
             rollouts = dict(zip(sorted(groups), parts, strict=True))
         else:
-            call, rollouts = slot.worker.call("collect", *arguments), {}
+            call = slot.worker.call("collect", *arguments)
+            rollouts = {}
         slot.requests.append(Request(call, round_index, weights, group, next(self._serials), rollouts))
 
+    def _watch(self) -> None:
+        """Called often while `gather` waits."""
+        self._supervisor.check_stop()
+        if self._replay:
+            self._replay.watch()
+
     def _ready(self, slots: Sequence[ActorSlot], count: int, wait_seconds: float) -> list[ActorSlot]:
-        """The slots whose next call has returned. Actors that have timed out are replaced, all at once."""
+        """The slots whose next call has returned. Actors that are overdue are restarted."""
         answered = self._host.ready([slot.next_call for slot in slots], count, wait_seconds)
-        gap, self._polled_at = min(time.monotonic() - self._polled_at, _MAX_POLL_GAP_SECONDS), time.monotonic()
-        for slot, is_answered in zip(slots, answered, strict=True):
-            slot.unresponsive_seconds = 0.0 if is_answered else slot.unresponsive_seconds + gap
-        if timed_out := [
-            slot for slot in slots if slot.unresponsive_seconds and slot.unresponsive_seconds > self._timeout(slot)
-        ]:
-            self._host.stop(*(slot.worker for slot in timed_out))
-            for slot in timed_out:
-                self._replace(slot, WorkerLost.unresponsive(self._timeout(slot)))
-        return list(itertools.compress(slots, answered))
+        poll_seconds = time.monotonic() - self._polled_at
+        self._polled_at += poll_seconds
+        ready = list(itertools.compress(slots, answered))
+        for slot in ready:
+            slot.unresponsive_seconds = 0.0
+        silent = [slot for slot, has_answered in zip(slots, answered, strict=True) if not has_answered]
+        self._supervisor.restart_overdue_actors(self, silent, poll_seconds)
+        return ready
 
     def _take(self, slot: ActorSlot) -> list[GroupResult]:
-        """The results of the slot's next call. Empty for a set-up call, or if the actor had to be replaced."""
+        """The results of the slot's next call. Empty for a set-up call, or if the actor had to be restarted."""
         try:
             answer = slot.next_call.result()
         except (WorkerLost, EnvironmentFailure) as cause:
-            self._replace(slot, cause)
+            self._supervisor.restart_actor(self, slot, cause)
             return []
         if slot.setting_up:
             if slot.setting_up.popleft() is slot.worker.started:
@@ -262,43 +292,14 @@ class ActorPool(abc.ABC):
         return [replace(result, apart=rollouts[result.group]) for result in results] if rollouts else results
 
     def _answered(self, slot: ActorSlot, results: Sequence[GroupResult]) -> None:
-        self._faults.answered(slot.name)
-        seconds = sum(result.seconds for result in results)
-        slot.usual_seconds = max(seconds, 0.99 * (slot.usual_seconds or 0))
-        slot.failed_groups = slot.failed_groups.intersection(slot.groups) - {result.group for result in results}
-        if not slot.failed_groups:
-            slot.env_failures = slot.crashes = 0
-        if not all(result.repeats for result in results):
-            self._faults.not_repeatable(self._config.env.id)
-        for warning in (warning for result in results for warning in result.warnings):
-            self._faults.warn_once(warning, warning)
-        slot.stats.steps += sum(result.actions.shape[0] * result.actions.shape[1] for result in results)
-        slot.stats.busy_seconds += seconds
-
-    def _timeout(self, slot: ActorSlot) -> float:
-        return self._faults.timeout(slot.name, None if slot.setting_up else slot.usual_seconds)
-
-    def _replace(self, slot: ActorSlot, cause: WorkerLost | EnvironmentFailure) -> None:
-        slot.failed_groups = set(slot.groups)
-        if isinstance(cause, WorkerLost):
-            stop = self._close_and_stop if isinstance(cause, EnvWorkerLost) else self._host.stop
-            stop(slot.worker)
-            self._faults.lost(slot.name, str(cause))
-            slot.crashes += slot.process is not None and self._environments.traits.runs_user_code
-        else:
-            self._faults.environment_failed(slot.name, cause)
-            self._close_and_stop(slot.worker)
-            slot.env_failures += 1
-        # A retry repeats the round exactly. If that fails too, the episodes themselves lead to the failure.
-        is_stuck = slot.env_failures > 1 or slot.crashes >= CRASHES_TO_BLAME_THE_EPISODE
-        reseed = (self.weights.version, self.restarts) if is_stuck else ()
-        if reseed:
-            warn(f"{slot.name} starts new episodes; the weights will differ from an undisturbed run's")
-        # The replacement reserves no CPU, since a cluster that has lost a node may have none to spare.
-        # It does without its share of a GPU only if the one before it never got that.
-        worker = self._spawn(has_cpu=False, reserves_gpu=slot.process is not None, name=slot.name)
-        self._assign_worker(slot, worker, has_cpu=False, reseed=reseed)
-        self._faults.restarts.update(["actors", slot.name])
+        self._supervisor.actor_answered(slot, results)
+        for result in results:
+            if not result.repeats:
+                self._supervisor.warn_once(_NOT_REPEATABLE.format(self._config.env.id))
+            for warning in result.warnings:
+                self._supervisor.warn_once(warning)
+            slot.stats.steps += result.actions.shape[0] * result.actions.shape[1]
+            slot.stats.busy_seconds += result.seconds
 
 
 def _has_more_to_close(call: Call) -> bool:

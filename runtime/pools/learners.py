@@ -27,9 +27,8 @@ from ...learner.replay_learner import ReplayLearner
 from ...learner.rollout_learner import RolloutLearner
 from ...monitor.status import Process
 from ..roles import build_learner
-from .supervisor import MAX_TIMEOUT_SECONDS
+from .supervisor import Supervisor, learner_timeout
 
-_TIMEOUT_FACTOR = 4  # times layout.actor_timeout_seconds
 _LEAVE_SECONDS = 5
 
 
@@ -38,7 +37,8 @@ class Replica:
 
     def __init__(self, config: Config, spaces: Spaces, rank: int) -> None:
         logger.disabled = True  # the driver gives the same warnings
-        self._config, self._rank = config, rank
+        self._config = config
+        self._rank = rank
         self._learner = build_learner(config, spaces, rank)
 
     def join(self, open_store: Callable[[], Store], state: State) -> None:
@@ -75,32 +75,39 @@ class Replica:
 class Replicas:
     """The driver's handle on the other ranks. Does nothing with a single learner."""
 
-    def __init__(self, config: Config, spaces: Spaces, learner: RolloutLearner | ReplayLearner) -> None:
-        self._config, self._spaces, self._learner = config, spaces, learner
+    def __init__(
+        self, config: Config, spaces: Spaces, learner: RolloutLearner | ReplayLearner, supervisor: Supervisor
+    ) -> None:
+        self._config = config
+        self._spaces = spaces
+        self._learner = learner
+        self._supervisor = supervisor
+        self._seconds = learner_timeout(config.layout)
         self._workers: list[Worker] = []
         self._cleanup = contextlib.ExitStack()
         self._in_sync = False  # whether all ranks have joined, and made the same collective calls since
         self.processes: list[Process] = []
-        needed, gpus = config.layout.learners, torch.cuda.device_count() if learner.context.device.is_cuda else None
+        needed = config.layout.learners
+        gpus = torch.cuda.device_count() if learner.context.device.is_cuda else None
         if config.layout.address == "local" and gpus is not None and gpus < needed:
             raise InputError(f"{needed} learners need {needed} GPUs, but this machine has {gpus}")
         if needed > 1 and distributed.is_initialized():
             raise InputError("several learners need torch.distributed, which this program is using already")
 
-    def start(self, host: Host, poll: Callable[[], None]) -> None:
-        config, device = self._config, self._learner.context.device
+    def start(self, host: Host) -> None:
+        config = self._config
+        device = self._learner.context.device
         if config.layout.learners == 1:
             return
-        self._host, self._seconds = host, _timeout(config).total_seconds()
-        replica_config = config.model_copy(
-            update={"layout": config.layout.model_copy(update={"device": device.torch.type})}
-        )
+        self._host = host
+        layout = config.layout.model_copy(update={"device": device.torch.type})
+        replica_config = config.model_copy(update={"layout": layout})
         self._workers = [
             host.spawn(Replica, replica_config, self._spaces, rank, cpus=1, gpus=int(device.is_cuda))
             for rank in range(1, config.layout.learners)
         ]
         with _lost_workers_named():
-            started = [wait_for(worker.started, self._seconds, poll) for worker in self._workers]
+            started = [wait_for(worker.started, self._seconds, self._supervisor.check_stop) for worker in self._workers]
             self.processes = [Process("learner", *process) for process in started]
             store, open_store = self._rendezvous()
             state = host.share(self._learner.state_dict())
@@ -169,7 +176,7 @@ class Replicas:
 
 
 def _timeout(config: Config) -> datetime.timedelta:
-    return datetime.timedelta(seconds=_TIMEOUT_FACTOR * min(config.layout.actor_timeout_seconds, MAX_TIMEOUT_SECONDS))
+    return datetime.timedelta(seconds=learner_timeout(config.layout))
 
 
 def _family(address: str) -> socket.AddressFamily:

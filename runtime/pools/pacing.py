@@ -2,26 +2,29 @@
 
 import bisect
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from ...config.schema import Config
 from ...core.experience import GroupResult, State, Weights
 from ...envs.catalog import EnvironmentMaker
 from .actor_pool import ActorPool, ActorSlot
-from .supervisor import Faults
+from .supervisor import Supervisor
 
 _SYNCHRONOUS_TICK_SECONDS = 0.05  # early results are deserialised this often, while the last actors still step
+_ASYNCHRONOUS_TICK_SECONDS = 0.2
+# Weights versions broadcast while every group collects once. Each crosses the network to every node.
+_VERSIONS_PER_CYCLE = 2
 
 
 class SynchronousPool(ActorPool):
     """Round r is collected with weights version r - policy_lag, by whichever actor holds the group."""
 
-    def gather(self, poll: Callable[[], None]) -> list[GroupResult]:
+    def gather(self) -> list[GroupResult]:
         """One result of each group, in group order."""
-        answers, waiting = [], dict.fromkeys(self._slots)
+        answers = []
+        waiting = dict.fromkeys(self._slots)
         while waiting:
-            poll()
+            self._watch()
             for slot in self._ready(list(waiting), len(waiting), _SYNCHRONOUS_TICK_SECONDS):
                 if answer := self._take(slot):
                     answers.append(answer)
@@ -47,11 +50,6 @@ class SynchronousPool(ActorPool):
             self._send(slot, round_index, self._shared[version - self._versions[0].version])
 
 
-_TICK_SECONDS = 0.2
-# Weights versions broadcast while every group collects once. Each crosses the network to every node.
-_VERSIONS_PER_CYCLE = 2
-
-
 class AsynchronousPool(ActorPool):
     """A round is made of the rollouts that are ready, so a slow actor only contributes fewer.
 
@@ -60,8 +58,10 @@ class AsynchronousPool(ActorPool):
     one.
     """
 
-    def __init__(self, config: Config, environments: EnvironmentMaker, faults: Faults, weights: Weights) -> None:
-        super().__init__(config, environments, faults, weights)
+    def __init__(
+        self, config: Config, environments: EnvironmentMaker, supervisor: Supervisor, weights: Weights
+    ) -> None:
+        super().__init__(config, environments, supervisor, weights)
         self._results_per_round = config.round_envs // config.env.group_size
         self._collected = [0] * len(self._journals)  # the number of rounds in each group's journal
         self._requested = list(self._collected)
@@ -69,30 +69,31 @@ class AsynchronousPool(ActorPool):
         self._ready_slots: list[ActorSlot] = []
         self._rounds_per_version = max(1, config.env.count // config.round_envs // _VERSIONS_PER_CYCLE)
 
-    def gather(self, poll: Callable[[], None]) -> list[GroupResult]:
+    def gather(self) -> list[GroupResult]:
         """The ready results that were requested earliest. A group can appear more than once."""
         while len(self._taken) < self._results_per_round:
-            poll()
+            self._watch()
             # Polling costs in proportion to the number of actors, so one poll's result is reused for a while.
-            if not self._ready_slots or time.monotonic() - self._polled_at > _TICK_SECONDS:
-                self._ready_slots = sorted(self._ready(self._slots, 1, _TICK_SECONDS), key=_age)
+            if not self._ready_slots or time.monotonic() - self._polled_at > _ASYNCHRONOUS_TICK_SECONDS:
+                self._ready_slots = sorted(self._ready(self._slots, 1, _ASYNCHRONOUS_TICK_SECONDS), key=_age)
             while self._ready_slots and len(self._taken) < self._results_per_round:
                 slot = self._ready_slots[-1]
                 for result in self._take(slot):
                     self._taken.append(result)
                     self._request(slot, result.group)
-                if self._ready_slots:  # a replaced actor empties it
+                if self._ready_slots:  # a restarted actor empties it
                     self._ready_slots.pop()
                     if len(slot.requests) > 1 and slot.next_call.ready(0):
                         bisect.insort(self._ready_slots, slot, key=_age)
-        results, self._taken = self._taken, []
+        results = self._taken
+        self._taken = []
         for result in results:
             self._journals[result.group].add(result)
             self._collected[result.group] += 1
         self.acting_seconds = sum(result.seconds for result in results)
         # A group knows only its own steps.
         agent_steps = (self.weights.version + 1) * self._config.round_steps
-        return [replace(r, episodes=[replace(e, agent_steps=agent_steps) for e in r.episodes]) for r in results]
+        return [_with_episodes_at(agent_steps, result) for result in results]
 
     def publish(self, weights: Weights) -> None:
         if weights.version % self._rounds_per_version:
@@ -118,6 +119,10 @@ class AsynchronousPool(ActorPool):
     def _request(self, slot: ActorSlot, group: int) -> None:
         self._send(slot, self._requested[group], self._shared[-1], group)
         self._requested[group] += 1
+
+
+def _with_episodes_at(agent_steps: int, result: GroupResult) -> GroupResult:
+    return replace(result, episodes=[replace(episode, agent_steps=agent_steps) for episode in result.episodes])
 
 
 def _age(slot: ActorSlot) -> int:

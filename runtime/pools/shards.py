@@ -6,7 +6,7 @@ import os
 import pickle
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,9 @@ from ...replay.settings import ReplaySettings
 from ...replay.shard import Shard
 from ...replay.shard_set import ShardSet
 from ...replay.sink import ShardedSink
+from .supervisor import SERVER_RETURN_SECONDS, SHARD_START_SECONDS, Supervisor
 
 TOKEN_VARIABLE = "JOYRIDE_REPLAY_TOKEN"
-_START_SECONDS = 60
-_SERVER_RETURN_SECONDS = 120
 
 
 def lane_of(config: Config, group: int) -> int:
@@ -82,14 +81,16 @@ def _unpickled(data: bytes) -> RemoteShards:
 
 @functools.lru_cache(maxsize=1)
 def _connected(shards: RemoteShards) -> tuple[Sink, Sampler]:
-    settings, connections = shards.settings, [connect(endpoint) for endpoint in shards.endpoints]
+    settings = shards.settings
+    connections = [connect(endpoint) for endpoint in shards.endpoints]
     return ShardedSink(settings, connections), Sampler(settings, ShardSet(settings.run_id, connections))
 
 
 class Shards:
-    def __init__(self, layout: LayoutConfig, settings: ReplaySettings, host: Host) -> None:
+    def __init__(self, layout: LayoutConfig, settings: ReplaySettings, host: Host, supervisor: Supervisor) -> None:
         self._settings = settings
         self._host = host
+        self._supervisor = supervisor
         self._servers = _servers(layout)
         self._token = secrets.token_hex()
         self._restarts = 0
@@ -123,7 +124,7 @@ class Shards:
     def sink(self) -> Sink:
         return self.remote if self._endpoints else ShardedSink(self._settings, self._connections)
 
-    def restart(self, index: int, poll: Callable[[], None]) -> None:
+    def restart(self, index: int) -> None:
         """Restarts a shard, leaving it open and empty. A standalone server is restarted by its operator."""
         self._restarts += 1
         if index in self._workers:
@@ -131,19 +132,19 @@ class Shards:
             self._workers[index] = self._host.spawn(ShardServer, self._token)
             self._endpoints[index] = self._endpoint(index)
             self.replay.replace(index, connect(self._endpoints[index]))
-        self.wait_for_server(index, poll)
+        self.wait_for_server(index)
 
-    def wait_for_server(self, index: int, poll: Callable[[], None]) -> None:
+    def wait_for_server(self, index: int) -> None:
         """If the shard is a standalone server, waits until it is back, and leaves it open and empty."""
-        deadline = time.monotonic() + _SERVER_RETURN_SECONDS
+        deadline = time.monotonic() + SERVER_RETURN_SECONDS
         while self._servers:
             with contextlib.suppress(ShardLost):
                 self.replay.replace(index, connect(self._endpoints[index]))
                 return
             if time.monotonic() > deadline:
                 address = self._servers[index].address
-                raise RunError(f"the replay server {address} stayed away for {_SERVER_RETURN_SECONDS} s")
-            poll()
+                raise RunError(f"the replay server {address} stayed away for {SERVER_RETURN_SECONDS} s")
+            self._supervisor.check_stop()
             time.sleep(0.5)
 
     def stop(self) -> None:
@@ -152,8 +153,8 @@ class Shards:
 
     def _endpoint(self, index: int) -> Endpoint:
         try:
-            self._processes[index] = Process("shard", *wait_for(self._workers[index].started, _START_SECONDS))
-            return Endpoint(wait_for(self._workers[index].call("address"), _START_SECONDS), self._token)
+            self._processes[index] = Process("shard", *wait_for(self._workers[index].started, SHARD_START_SECONDS))
+            return Endpoint(wait_for(self._workers[index].call("address"), SHARD_START_SECONDS), self._token)
         except WorkerLost as error:
             raise ShardLost(index, f"as it started: it {error}") from None
 

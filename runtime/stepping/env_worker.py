@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from ...cluster.workers import WorkerLost
-from ..pools.supervisor import MAX_TIMEOUT_SECONDS, START_UP_FACTOR
+from ..pools.supervisor import MAX_TIMEOUT_SECONDS, START_UP_FACTOR, EnvWorkerLost
 
 # Unlike multiprocessing's start methods, this neither runs the user's script again nor copies a process with threads.
 _PROGRAM = (
@@ -24,10 +24,6 @@ _PROGRAM = (
 )
 _MAX_UNANSWERED = 64  # so few steps fit in a socket's buffer, and the two sides never both wait to write
 _EXIT_SECONDS = 1.0
-
-
-class EnvWorkerLost(WorkerLost):
-    """A stepping process died or timed out. Its owner still answers."""
 
 
 @dataclass(slots=True)

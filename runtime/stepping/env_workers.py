@@ -36,7 +36,9 @@ class EnvWorkers:
     """
 
     def __init__(self, maker: EnvironmentMaker, count: int, timeout_seconds: float | None = None) -> None:
-        self._maker, self._count, self._timeout_seconds = maker, count, timeout_seconds
+        self._maker = maker
+        self._count = count
+        self._timeout_seconds = timeout_seconds
         self._reaper: subprocess.Popen[bytes] | None = None
         self._workers: list[EnvWorker] = []
         self._installing: list[tuple[EnvWorker, Answer]] = []
@@ -52,7 +54,9 @@ class EnvWorkers:
         if not self._count:
             return self._maker.batch(rngs, max_frames, single_episode)
         self._wait_until_started()
-        number, size, parts = next(self._numbers), len(rngs), self._parts(len(rngs))
+        number = next(self._numbers)
+        size = len(rngs)
+        parts = self._parts(size)
         with shared_file(self._maker.spaces, size) as file, contextlib.ExitStack() as unless_complete:
             batch = _SpreadBatch(number, parts, SharedSteps(file, self._maker.spaces, size))
             unless_complete.callback(batch.close)
@@ -109,7 +113,8 @@ class EnvWorkers:
     def _parts(self, size: int) -> list["_Part"]:
         """Even shares. The rows that are left over go to the processes with the fewest environments."""
         share, left_over = divmod(size, self._count)
-        parts, start = [], 0
+        parts = []
+        start = 0
         for rank, worker in enumerate(sorted(self._workers, key=lambda worker: worker.load)):
             if count := share + (rank < left_over):
                 parts.append(_Part(worker, slice(start, start + count)))
@@ -129,7 +134,9 @@ class _SpreadBatch:
     steps_in_background = True
 
     def __init__(self, number: int, parts: list[_Part], shared: SharedSteps) -> None:
-        self._number, self._parts, self._shared = number, parts, shared
+        self._number = number
+        self._parts = parts
+        self._shared = shared
         self._step_request = pickle.dumps(("step", number))
 
     def reset(self, rows: Sequence[int]) -> Array:

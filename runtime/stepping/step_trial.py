@@ -9,7 +9,7 @@ from ...core.errors import InputError, RunError
 from ...core.machine import usable_cpus
 from ...envs.catalog import EnvironmentMaker
 from ..limits import has_shared_memory
-from ..pools.supervisor import MAX_TIMEOUT_SECONDS
+from ..pools.supervisor import shortest_timeout
 from .env_workers import EnvWorkers
 
 
@@ -19,8 +19,7 @@ def step_trial(config: Config, environments: EnvironmentMaker, cuda: bool) -> It
 
     The user's code is tried in a stepping process, since it may crash or hang. That starts beside a local Ray.
     """
-    timeout = min(config.layout.actor_timeout_seconds, MAX_TIMEOUT_SECONDS)
-    with contextlib.closing(EnvWorkers(environments, 1, timeout)) as workers:
+    with contextlib.closing(EnvWorkers(environments, 1, shortest_timeout(config.layout))) as workers:
 
         def step_seconds() -> float:
             if not has_shared_memory(config, environments.spaces):

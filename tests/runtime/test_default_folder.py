@@ -360,7 +360,7 @@ def test_a_rollback_to_the_start_keeps_the_initial_weights_and_does_not_resume_a
         shutil.copy(other, start)
         raise StateLost("a shard was lost")
 
-    fail_once(monkeypatch, "_gather", lose_state)
+    fail_once(monkeypatch, "_collect", lose_state)
     assert train(init_from=start, run_dir="run", overwrite=True).weights_sha256 == expected
 
 
@@ -368,11 +368,11 @@ def test_a_rollback_to_the_start_keeps_the_initial_weights_and_does_not_resume_a
     ("method", "fault", "error"),
     [
         ("start", lambda: 1 / 0, ZeroDivisionError),
-        ("_gather", lambda: 1 / 0, ZeroDivisionError),
+        ("_collect", lambda: 1 / 0, ZeroDivisionError),
         ("_publish", lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt),
     ],
 )
-def test_overwrite_changes_nothing_until_a_round_has_been_taken(monkeypatch, method, fault, error):
+def test_overwrite_changes_nothing_until_an_update_has_run(monkeypatch, method, fault, error):
     def files():
         return {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
 

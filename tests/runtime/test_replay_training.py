@@ -9,13 +9,15 @@ from joyride.core.errors import StateLost
 from joyride.core.experience import GroupResult
 from joyride.core.machine import no_garbage_collection
 from joyride.core.spaces import Spaces
+from joyride.envs.catalog import EnvironmentMaker
 from joyride.replay.service import serve
 from joyride.replay.shard import Shard
 from joyride.replay.sink import ShardedSink
-from joyride.runtime.pools.supervisor import Faults
-from joyride.runtime.replay_training import ReplayTraining
+from joyride.runtime.pools.replay_buffer import ReplayBuffer
+from joyride.runtime.pools.supervisor import Supervisor
 from joyride.runtime.roles import build_learner
 from joyride.runtime.run import Run
+from joyride.runtime.training import ReplayTraining
 from joyride.storage.checkpoints import Checkpoints
 from tests.making import SMALL_Q, config_for, lines, status_of, train
 from tests.processes import free_port
@@ -26,8 +28,10 @@ GIVEN = SMALL_Q | {"env.count": 4, "algo.rollout_steps": 8}
 def test_a_run_whose_experience_never_reaches_replay_stops_instead_of_finishing_untrained(tmp_path):
     config = config_for("CartPole-v1", "dqn", SMALL_Q | {"algo.pacing": "asynchronous"})
     spaces = Spaces((4,), 1, 2)
-    training = ReplayTraining(config, spaces, build_learner(config, spaces), Faults(config.layout))
-    training.start(InProcess(), "run", Checkpoints(lambda: tmp_path, 1), lambda: None)
+    supervisor = Supervisor(config.layout, EnvironmentMaker(config.env).traits)
+    replay = ReplayBuffer(config, spaces, None, Checkpoints(lambda: tmp_path, 1), supervisor)
+    training = ReplayTraining(config, spaces, build_learner(config, spaces), replay, supervisor)
+    replay.start(InProcess(), "run")
     undelivered = GroupResult(0, 0, 0, None, [], None, inserted=128, policy_state={}, snapshot=None, seconds=0)
     for round_index in range(6):
         assert training.learn(round_index, [undelivered]).metrics["replay_lost"] == 128 * (round_index + 1)
@@ -102,16 +106,16 @@ def test_a_rollback_that_cannot_start_says_so_in_the_status(tmp_path, monkeypatc
 
 
 def test_a_rollback_frees_the_earlier_learner(tmp_path, monkeypatch):
-    networks, alive, gather = [], [], Run._gather
+    networks, alive, collect = [], [], Run._collect
 
     def lose_state_twice(run):
         if len(networks) < 2:
             alive.append(sum(network() is not None for network in networks))
             networks.append(weakref.ref(run.training.context.network))
             raise StateLost("a shard was lost")
-        return gather(run)
+        return collect(run)
 
-    monkeypatch.setattr(Run, "_gather", lose_state_twice)
+    monkeypatch.setattr(Run, "_collect", lose_state_twice)
     with no_garbage_collection():
         train(tmp_path, "CartPole-v1", "dqn", SMALL_Q, steps=1)
     assert alive == [0, 0]

@@ -11,7 +11,7 @@ from joyride.envs.catalog import EnvironmentMaker
 from joyride.models import evaluate
 from joyride.runtime.pools import evaluator_pool
 from joyride.runtime.pools.evaluator_pool import EvaluatorPool, Job
-from joyride.runtime.pools.supervisor import Faults
+from joyride.runtime.pools.supervisor import Supervisor
 from joyride.runtime.roles import build_evaluator, build_learner
 from tests.making import config_for, lines, train
 
@@ -46,9 +46,9 @@ def evaluated(host, least, most, must_wait=True, count=2):
     for job in jobs:
         job.weights.arrays["policy_head.weight"] *= 300  # so that the weights decide the episodes
     build = functools.partial(build_evaluator, config, maker)
-    pool = EvaluatorPool(host, build, Faults(config.layout), least, most, maker.traits)
+    pool = EvaluatorPool(host, build, Supervisor(config.layout, maker.traits), least, most, maker.traits)
     while not all(job.is_over for job in jobs):
-        pool.advance(jobs, must_wait, lambda: None)
+        pool.advance(jobs, must_wait)
     return [str(job.failure) if job.failure else [episode.score for episode in job.episodes] for job in jobs]
 
 

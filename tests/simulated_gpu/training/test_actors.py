@@ -19,6 +19,7 @@ from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.serial_batch import SerialBatch
 from joyride.networks.weights import export_weights
 from joyride.runtime.gpu_resources import require_memory_for_actors
+from joyride.runtime.pools.supervisor import Supervisor
 from joyride.runtime.roles import build_actor, build_agent, build_evaluator
 from tests.making import QUIET, SMALL_IMAGES, config_for, lines, resume, spaces_of, status_of, train
 from tests.simulated_gpu.cases import CASES, IMAGE, ROUND_STEPS
@@ -201,11 +202,12 @@ def test_on_16_cores_one_actor_drives_the_stepping_processes(preset, env_workers
 
 def test_too_many_actors_for_the_gpu_and_no_gpu_are_refused(tmp_path):
     config, host = config_for(IMAGE, "ppo", ON_GPU), InProcess()
+    supervisor = Supervisor(config.layout, EnvironmentMaker(config.env).traits)
     with simulated_gpu(), mock.patch.object(torch.cuda, "mem_get_info", return_value=(2 * 2**30, 2**33)):
         host.actors_per_gpu = 4
-        require_memory_for_actors(config, spaces_of(config), host, 1, lambda: None)
+        require_memory_for_actors(config, spaces_of(config), host, supervisor)
         host.actors_per_gpu = 5
         with pytest.raises(InputError, match=r"5 actors on one GPU need about .* use at most 4 for each GPU"):
-            require_memory_for_actors(config, spaces_of(config), host, 1, lambda: None)
+            require_memory_for_actors(config, spaces_of(config), host, supervisor)
     with mock.patch.object(torch.cuda, "is_available", bool), pytest.raises(InputError, match="needs a GPU"):
         train(tmp_path, IMAGE, "ppo", SMALL_IMAGES, actor_device="cuda", steps=1)

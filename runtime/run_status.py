@@ -1,0 +1,59 @@
+"""What is shown of a run in progress: in status.json, in the display, and to Prometheus."""
+
+import time
+
+from ..cluster.workers import this_process
+from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
+from .run import Run
+
+
+def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Status:
+    throughput = run.recorder.throughput
+    agent_steps = run.agent_steps  # read once, since the loop goes on in another thread
+    checkpoint = run.checkpoints.current
+    processes = [Process("learner", *this_process()), *run.pool.processes, *run.training.processes]
+    of_replay = {}
+    if run.replay:
+        processes += run.replay.processes
+        of_replay = run.replay.sizes | {"shard_restarts": run.replay.restarts}
+    return Status(
+        state=state,
+        phase=phase,
+        error=error,
+        agent_steps=agent_steps,
+        frames=agent_steps * run.config.env.frames_per_step,
+        updates=run.training.context.updates,
+        seconds=throughput.seconds,
+        steps_per_second=round(throughput.steps_per_second, 1),
+        score_last20=run.recorder.episode_stats.score,
+        best_eval_score=run.evaluations.score,
+        weights_sha256=None if state == "running" else run.pool.weights.sha256(),
+        resumed_at_steps=run.resumed_at_steps,
+        actor_restarts=run.pool.restarts,
+        rollbacks=run.supervisor.rollbacks.total(),
+        evaluators=run.evaluations.processes,
+        device=run.training.context.device.name,
+        checkpoint_steps=checkpoint.agent_steps if checkpoint else None,
+        losses={name: value for name, value in run.recorder.latest.items() if name in MAIN_TERMS},
+        time_shares=throughput.shares,
+        processes=processes,
+        **of_replay,
+    )
+
+
+def stats_of(run: Run, status: Status) -> RunStats:
+    return RunStats(
+        status=status,
+        new_updates=run.training.context.updates - run.resumed_at_updates,
+        latest=run.recorder.latest,
+        seconds_spent=run.recorder.throughput.seconds_spent,
+        actors=run.pool.stats,
+        shards=run.replay.health if run.replay else [],
+        checkpoint_age_seconds=time.monotonic() - run.saved_at,
+        checkpoint_interval_seconds=run.config.checkpoint.every_seconds,
+        checkpoint_seconds=run.saving_seconds,
+        evaluation_backlog=run.evaluations.backlog,
+        evaluation_wait_seconds=run.evaluations.wait_seconds,
+        gpu_memory_bytes=run.training.context.device.memory_bytes,
+        episode_info=run.recorder.episode_stats.info,
+    )
