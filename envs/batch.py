@@ -71,6 +71,6 @@ class BatchMaker(Protocol):
         """One environment for each generator. `max_frames` replaces `env.max_episode_frames`."""
 
     def repeat_themselves(self) -> bool:
-        """Whether episodes follow from their seeds and actions, as far as a short trial shows."""
+        """Whether episodes follow from their seeds and actions, as far as a few short ones show."""
 
     def close(self) -> None: ...

@@ -63,7 +63,8 @@ def random_action(rng: np.random.Generator, spaces: Spaces, frame: Array) -> Any
 def as_reward(value: Any, what: str = "a reward") -> float:
     number = value if type(value) is float else float(np.asarray(value).item())
     if not abs(number) <= _LARGEST_FLOAT32:
-        raise ValueError(f"{what} is {number}" + ", which float32 cannot hold" * math.isfinite(number))
+        reason = ", which float32 cannot hold" if math.isfinite(number) else ""
+        raise ValueError(f"{what} is {number}{reason}")
     return number
 
 

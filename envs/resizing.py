@@ -26,7 +26,8 @@ class ScreenResizer:
         self._shrinker: _Shrinker | None = None
 
     def __call__(self, screen: Array) -> Array:
-        config, self._screens = self._config, self._screens + 1
+        config = self._config
+        self._screens += 1
         if self._screens == _PLAIN_SCREENS and config.resize == "area" and _agrees(screen.shape, config.size):
             self._shrinker = _Shrinker(screen.shape, config.size)
         return self._shrinker(screen) if self._shrinker else resized(screen, config)

@@ -40,7 +40,8 @@ def shrink_changes(
         if is_stale:
             totals[:] = 0
             for k in range(rows.shape[1]):
-                weight, row = row_weights[y, k], narrowed[rows[y, k]]
+                weight = row_weights[y, k]
+                row = narrowed[rows[y, k]]
                 for x in range(len(totals)):
                     totals[x] += weight * row[x]
             for x in range(len(totals)):

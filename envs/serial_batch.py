@@ -78,7 +78,8 @@ class SerialBatch(Generic[_Environment]):
         steps: dict[int, Sequence[Any]] = {
             row: (frame, 0.0, False, False, False, None, None) for row, frame in self._final_frames.items()
         }
-        if rows := [row for row in range(len(self.environments)) if row not in steps]:
+        rows = [row for row in range(len(self.environments)) if row not in steps]
+        if rows:
             columns = self._step([self.environments[row] for row in rows], self._actions[rows])
             steps.update(zip(rows, zip(*columns, strict=True), strict=True))
         frames, *others = zip(*(steps[row] for row in sorted(steps)), strict=True)

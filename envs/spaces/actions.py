@@ -19,7 +19,8 @@ class DiscreteActions:
     """Numbers all combinations of a Discrete, MultiDiscrete or MultiBinary, or if `separate` each part's values."""
 
     def __init__(self, space: State, separate: bool) -> None:
-        self.shape, self.dtype = tuple(space["shape"]), dtype_of(space)
+        self.shape = tuple(space["shape"])
+        self.dtype = dtype_of(space)
         self.choices = choices(space)
         self.starts: list[int] = space.get("starts", [0] * len(self.choices))
         self.parts = tuple(self.choices) if separate else ()
@@ -55,7 +56,9 @@ class DiscreteActions:
     def __str__(self) -> str:
         if self.parts:
             return f"{len(self.parts)} parts with a head each, {self.count} values in all"
-        return f"one of {self.count}" + f" combinations of {len(self.choices)} parts" * bool(self.shape)
+        if self.shape:
+            return f"one of {self.count} combinations of {len(self.choices)} parts"
+        return f"one of {self.count}"
 
 
 class BoxActions:
@@ -68,15 +71,18 @@ class BoxActions:
     parts = ()
 
     def __init__(self, space: State, open_range: tuple[float, float] | None) -> None:
-        self.shape, self.dtype = tuple(space["shape"]), dtype_of(space)
+        self.shape = tuple(space["shape"])
+        self.dtype = dtype_of(space)
         self.count = math.prod(self.shape)
         self.low, self.high = np.array([space["low"], space["high"]], np.float64)
         self._is_bounded = np.maximum(-self.low, self.high) < _UNBOUNDED
         self._open_range = open_range
         shift = np.maximum(self.low + 1, 0) + np.minimum(self.high - 1, 0)
         open_low, open_high = open_range or (shift - 1, shift + 1)
-        low, high = np.where(self._is_bounded, self.low, open_low), np.where(self._is_bounded, self.high, open_high)
-        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        low = np.where(self._is_bounded, self.low, open_low)
+        high = np.where(self._is_bounded, self.high, open_high)
+        self.centre = (high + low) / 2
+        self.radius = (high - low) / 2
 
     @property
     def has_range(self) -> bool:

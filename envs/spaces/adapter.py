@@ -22,12 +22,13 @@ class Adapter:
     def __init__(self, config: EnvConfig, raw_spaces: State) -> None:
         self.raw_spaces = raw_spaces
         self._config = config
-        self.action = action = actions_for(raw_spaces["action"], config.action_heads == "separate", config.action_range)
+        action = actions_for(raw_spaces["action"], config.action_heads == "separate", config.action_range)
+        self.action = action
         kind = KeyedFrames if config.observation == "dict" else JoinedFrames
         self._frames = kind(config, raw_spaces["observation"])
-        self._mask = (
-            MaskReader(config.id, action) if config.action_mask and isinstance(action, DiscreteActions) else None
-        )
+        self._mask: MaskReader | None = None
+        if config.action_mask and isinstance(action, DiscreteActions):
+            self._mask = MaskReader(config.id, action)
         *shape, length = self._frames.spaces.frame_shape
         self.spaces = replace(
             self._frames.spaces,
@@ -60,7 +61,9 @@ class Adapter:
 
     def summary(self) -> str:
         """How observations and actions are read, in words."""
-        masked = ", masked" * self.spaces.masked
-        sticky = f", sticky {self._config.sticky:g}" if self._config.sticky else ", not sticky"
-        sticky *= self._config.applies("sticky")
-        return f"observations: {self._frames}, stack of {self.spaces.stack}; actions: {self.action}{masked}{sticky}"
+        actions = [str(self.action)]
+        if self.spaces.masked:
+            actions.append("masked")
+        if self._config.applies("sticky"):
+            actions.append(f"sticky {self._config.sticky:g}" if self._config.sticky else "not sticky")
+        return f"observations: {self._frames}, stack of {self.spaces.stack}; actions: {', '.join(actions)}"

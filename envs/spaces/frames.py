@@ -12,6 +12,8 @@ from .parts import AtariScreen, Image, Planes, Vector
 from .raw_spaces import Leaf, dtype_of, leaves
 from .reading import plane_leaves
 
+_MOST_LISTED = 4  # parts of an observation, in a run's first line
+
 
 class JoinedFrames:
     """Images, or grids, are joined along their channels. Everything else is flattened into one vector."""
@@ -59,7 +61,7 @@ class JoinedFrames:
             bounds = [each for planes in self.planes for each in planes.bounds]
             span = f"{min(low for low, _ in bounds):g} to {max(high for _, high in bounds):g}"
             what = "a grid of" if self._config.is_grid else "an image resized to"
-            layout = f"{height}x{width} with {channels} channel{'s' * (channels > 1)}"
+            layout = f"{height}x{width} with {channels} {'channels' if channels > 1 else 'channel'}"
             parts.append(f"{_listed(self._plane_leaves)} from {span} as {what} {layout}")
         if self._vectors:
             parts.append(f"{_listed(self._vector_leaves)} as a vector of {self.spaces.vector_size:,}")
@@ -104,4 +106,5 @@ def _listed(parts: Sequence[Leaf]) -> str:
         shape = f"[{','.join(map(str, space['shape']))}]" if space["shape"] else ""
         return f"{'.'.join(map(str, path))} {what}{shape}".strip()
 
-    return ", ".join(text(*leaf) for leaf in parts[:4]) + f" and {len(parts) - 4} more" * (len(parts) > 4)
+    first = ", ".join(text(*leaf) for leaf in parts[:_MOST_LISTED])
+    return f"{first} and {len(parts) - _MOST_LISTED} more" if len(parts) > _MOST_LISTED else first

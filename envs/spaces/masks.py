@@ -47,7 +47,8 @@ class MaskReader:
                 "env.action_mask=false ignores masks"
             )
         mask = self._flat(source)
-        if not (has_choice := np.logical_or.reduceat(mask, self._starts)).all():
+        has_choice = np.logical_or.reduceat(mask, self._starts)
+        if not has_choice.all():
             if not truncated:
                 where = f"value of part {has_choice.argmin()} of the action" if len(has_choice) > 1 else "action"
                 raise self._refusal(source, f"forbids every {where}, though the episode has not ended")

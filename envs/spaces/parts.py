@@ -38,13 +38,17 @@ class Part:
             raise self._refusal(f"has shape {array.shape}, but its space says {self._shape}")
         if array.dtype.kind not in "biuf":
             raise self._refusal(f"holds {array.dtype} values, not real numbers")
-        if array.dtype.kind == "f" and not (largest := float(np.abs(array).max(initial=0))) <= _LARGEST_VALUE:
+        largest = float(np.abs(array).max(initial=0)) if array.dtype.kind == "f" else 0.0
+        if not largest <= _LARGEST_VALUE:  # true of NaN too
             too_large = f"a value of size {largest:g}, too large to learn from in float32"
             raise self._refusal(f"holds {too_large if np.isfinite(array).all() else 'NaN or infinity'}")
         return array
 
     def _check_whole(self, array: Array) -> None:
-        if array.dtype.kind == "f" and (fractions := array[array != array.round()]).size:
+        if array.dtype.kind != "f":
+            return
+        fractions = array[array != array.round()]
+        if fractions.size:
             raise self._refusal(f"holds {fractions[0]:g}, but its space says {dtype_of(self._leaf.space)}")
 
     def _refusal(self, problem: str) -> ValueError:
@@ -112,7 +116,8 @@ class Planes(Part):
         # The whole array first, since that is many times faster than a channel at a time.
         if float(array.min()) < self._inside_all[0] or float(array.max()) > self._inside_all[1]:
             for plane, low, high, bounds in zip(planes, self._low, self._high, self.bounds, strict=True):
-                if (outside := plane[(plane < low) | (plane > high)]).size:
+                outside = plane[(plane < low) | (plane > high)]
+                if outside.size:
                     raise self._refusal(f"holds {outside[0]:g}, but its space says {bounds[0]:g} to {bounds[1]:g}")
         return planes
 

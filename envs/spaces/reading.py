@@ -43,7 +43,7 @@ def plane_leaves(space: State, observation: str) -> list[Leaf]:
     if observation == "image":
         possible = [leaf for leaf in possible if _is_bounded(leaf.space)]
     if not possible:
-        needs = "two or three dimensions" + ", and bounds" * (observation == "image")
+        needs = "two or three dimensions, and bounds" if observation == "image" else "two or three dimensions"
         raise InputError(f"env.observation = {observation!r} needs an observation, or a part of one, with {needs}")
     return [leaf for leaf in possible if _looks_like_planes(leaf.space)] or possible
 

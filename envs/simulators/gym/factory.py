@@ -43,7 +43,8 @@ class Factory:
     def rendering(self) -> "Factory":
         """One whose environment renders to arrays, if it can be asked to."""
         creator: Any = self.source
-        if is_registered := isinstance(creator, EnvSpec):
+        is_registered = isinstance(creator, EnvSpec)
+        if is_registered:
             creator = creator.entry_point
             creator = load_env_creator(creator) if isinstance(creator, str) else creator
         modes = getattr(creator, "metadata", {}).get("render_modes")
