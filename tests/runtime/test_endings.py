@@ -1,6 +1,7 @@
 """Whatever stops a run, it saves if it can, sets its state, and says the cause and the remedy in one message."""
 
 import errno
+import shutil
 import subprocess
 import sys
 import threading
@@ -108,7 +109,11 @@ def test_a_file_that_cannot_be_written_is_named_by_its_real_path(tmp_path):
 def test_a_deleted_folder_gets_one_message(start):
     run = start(0)
     run.wait_for(lambda status: status["updates"])
-    wait_until(lambda: not subprocess.run(["rm", "-rf", run.run_dir]).returncode, "the folder to go")
+    driver = psutil.Process(run.process.pid)
+    driver.suspend()  # or it could find the folder half deleted, and name only the file that it misses
+    wait_until(lambda: all(psutil.Process(each.id).status() == "stopped" for each in driver.threads()), "it to freeze")
+    shutil.rmtree(run.run_dir)
+    driver.resume()
     one_message(run, "was moved or deleted")
 
 
