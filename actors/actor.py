@@ -1,9 +1,11 @@
 """The actor: collects rollouts from the groups of environments that it is assigned. Independent of Ray."""
 
 import contextlib
-from collections.abc import Callable, Generator, Iterable, Mapping
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -24,24 +26,71 @@ from ..replay.records.chunks import Chunk, RecordWriter, Sink, decode_chunk
 from .acting_network import ActingNetwork
 from .group import Group
 from .inference import Inference, Inputs
-from .turns import Turns
+
+_Result = TypeVar("_Result")
+# An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
+_EXACT_SNAPSHOT_EVERY_STEPS = 512
+_Collecting: TypeAlias = Generator[None, None, tuple[GroupResult, list[Chunk]]]
+
+
+class RoundRobin(Generic[_Result]):
+    """Runs an actor's groups in turns, so that one works while another waits for the GPU or for its environments.
+
+    A task yields when it waits, and draws from its own stream.
+    """
+
+    def __init__(self, tasks: Sequence[tuple[Generator[None, None, _Result], TorchStream]], interleaves: bool) -> None:
+        self._tasks = tasks
+        self._interleaves = interleaves
+        self._waiting = deque(range(len(tasks)))
+        self._results: dict[int, _Result] = {}
+        self._seconds = [0.0] * len(tasks)
+        self._failure: Exception | None = None
+
+    def advance(self) -> None:
+        """One turn for each task. An error is kept for `finish`."""
+        try:
+            for _ in range(len(self._waiting)):
+                self._take_turn()
+        except Exception as failure:
+            self._failure = failure
+            self._waiting.clear()
+
+    def finish(self) -> list[tuple[_Result, float]]:
+        """Each task's result and seconds."""
+        if self._failure is not None:
+            raise self._failure
+        while self._waiting:
+            self._take_turn()
+        return [(self._results[number], seconds) for number, seconds in enumerate(self._seconds)]
+
+    def _take_turn(self) -> None:
+        number = self._waiting.popleft()
+        task, stream = self._tasks[number]
+        started = time.perf_counter()
+        try:
+            with stream.drawing():
+                next(task)
+            if self._interleaves:
+                self._waiting.append(number)
+            else:
+                self._waiting.appendleft(number)
+        except StopIteration as end:
+            self._results[number] = end.value
+        self._seconds[number] += time.perf_counter() - started
 
 
 def with_priorities(network: ActingNetwork, spaces: Spaces, n_step: int, chunk: Chunk) -> Chunk:
     def priorities(before: Tensor, actions: Tensor, returns: Tensor, discounts: Tensor, after: Tensor) -> Tensor:
         if scaler := network.agent.reward_scaler:
             returns = scaler(returns)
-        observation, next_observation = named_parts(before, spaces), named_parts(after, spaces)
+        observation = named_parts(before, spaces)
+        next_observation = named_parts(after, spaces)
         batch = TransitionBatch(observation, actions, returns, discounts, next_observation, torch.ones_like(returns))
         return network.algo.priorities(network.agent.network, batch).abs()
 
     transitions = map(torch.tensor, decode_chunk(chunk, spaces, n_step))
     return replace(chunk, priorities=network.compute(priorities, *transitions).numpy())
-
-
-# An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
-_EXACT_SNAPSHOT_EVERY_STEPS = 512
-_Collecting: TypeAlias = Generator[None, None, tuple[GroupResult, list[Chunk]]]
 
 
 @dataclass
@@ -61,7 +110,9 @@ class _GroupState:
         for writer, saved in zip(self.writers, state["writers"], strict=True):
             writer.load_state_dict(saved)
         self.truncated_episodes = self.group.load_state_dict(state["group"], restore_environments)
-        for episode in self.truncated_episodes if self.writers else []:
+        if not self.writers:
+            return
+        for episode in self.truncated_episodes:
             self.truncated_chunks += self.writers[self.group.indices.index(episode.env)].cut()
 
     def write_chunks(self, rollout: Rollout) -> list[Chunk]:
@@ -87,17 +138,25 @@ class Actor:
         `keeps_states` is for an algorithm that learns from sequences, and so needs the policy's state within a rollout.
         Without `interleaves`, a group's rollout is finished before the next group's begins.
         """
-        self._network, self._environments = network, environments
+        self._network = network
+        self._environments = environments
         self._algo = algo = network.algo
         self.agent = network.agent
-        self._seed, self._budget, self._keeps_states = seed, budget, keeps_states
-        self._make_writer, self._prioritize, self._compresses = make_writer, prioritize, compresses
-        self._batches, self._interleaves = batches, interleaves
+        self._seed = seed
+        self._budget = budget
+        self._keeps_states = keeps_states
+        self._make_writer = make_writer
+        self._prioritize = prioritize
+        self._compresses = compresses
+        self._batches = batches
+        self._interleaves = interleaves
         self._groups: dict[int, _GroupState] = {}
         self._open: dict[int, EnvBatch] = {}  # by group, also if it could not be restored
         self._repeats = True
         self._version: int | None = None
-        self._begun: Turns[tuple[GroupResult, list[Chunk]]] | None = None  # the round that `collect` is asked for next
+        self._begun: RoundRobin[tuple[GroupResult, list[Chunk]]] | None = (
+            None  # the round that `collect` is asked for next
+        )
         # Other environments may be nondeterministic, which only a snapshot reveals; their snapshots are small.
         exact_rounds = -(-_EXACT_SNAPSHOT_EVERY_STEPS // algo.rollout_steps)
         # A writer of sequences holds policy states, which replaying the actions would not give back.
@@ -110,7 +169,8 @@ class Actor:
         With `reseed`, the episodes are truncated and the environments reseeded instead, to avoid an error that
         replaying them would repeat.
         """
-        maker, groups = self._environments, self._environments.config.groups
+        maker = self._environments
+        groups = self._environments.config.groups
         if 0 in journals and not journals[0].has_snapshot and not reseed:
             self._repeats = self._batches.repeat_themselves()
         for number, journal in journals.items():
@@ -120,7 +180,8 @@ class Actor:
             group = Group(maker.config, maker.spaces, indices, self._open[number])
             writers = list(map(self._make_writer, indices)) if self._make_writer else []
             state = _GroupState(group, writers, journal.policy_state)
-            if (snapshot := journal.snapshot) is not None:
+            snapshot = journal.snapshot
+            if snapshot is not None:
                 state.load_state_dict(snapshot, restore_environments=not reseed)
                 self._repeats &= bool(reseed) or not state.truncated_episodes
             for actions in journal.actions:
@@ -134,8 +195,9 @@ class Actor:
         """Collects one rollout from each group, or from group `only`. Chunks for replay go to `sink`, in `lane`."""
         # One group at a time on one thread, so that results do not depend on how groups are spread over actors.
         with torch_threads(1):
-            turns, self._begun = self._begun or self._begin(round_index, weights, only), None
-            collected = turns.finish()
+            scheduler = self._begun or self._begin(round_index, weights, only)
+            self._begun = None
+            collected = scheduler.finish()
         if sink is not None:
             sink.insert(round_index, [chunk for (_, chunks), _ in collected for chunk in chunks], lane)
         # The seconds are without the insert, so a stalled shard is not a slow round.
@@ -169,7 +231,9 @@ class Actor:
         with contextlib.closing(self._batches):
             self.release(list(self._open))
 
-    def _begin(self, round_index: int, weights: Weights, only: int | None) -> Turns[tuple[GroupResult, list[Chunk]]]:
+    def _begin(
+        self, round_index: int, weights: Weights, only: int | None
+    ) -> RoundRobin[tuple[GroupResult, list[Chunk]]]:
         if weights.version != self._version:
             self._network.load(weights)
             self._version = weights.version
@@ -177,7 +241,7 @@ class Actor:
             (self._collect(number, round_index, weights.version), self._torch_stream(number, round_index))
             for number in (self._groups if only is None else [only])
         ]
-        return Turns(tasks, self._interleaves)
+        return RoundRobin(tasks, self._interleaves)
 
     def _torch_stream(self, number: int, round_index: int) -> TorchStream:
         """A custom policy may draw from torch's global generator."""
@@ -185,7 +249,8 @@ class Actor:
         return TorchStream(seeds.generator(self._seed, seeds.Stream.ACTOR_TORCH, first_env, round_index))
 
     def _collect(self, number: int, round_index: int, version: int) -> _Collecting:
-        state, spaces = self._groups[number], self._environments.spaces
+        state = self._groups[number]
+        spaces = self._environments.spaces
         envs = state.group.indices
         rng = seeds.generator(self._seed, seeds.Stream.ACTIONS, envs.start, round_index)
         context = PolicyContext(spaces, rng, envs, self._environments.config.count, evaluation=None)
@@ -200,7 +265,9 @@ class Actor:
         rollout, episodes = yield from self._roll_out(state.group, inference)
         state.policy_state = inference.state_arrays()
         chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))
-        episodes, state.truncated_episodes, state.truncated_chunks = state.truncated_episodes + episodes, [], []
+        episodes = state.truncated_episodes + episodes
+        state.truncated_episodes = []
+        state.truncated_chunks = []
         result = GroupResult(
             group=number,
             round_index=round_index,
@@ -223,7 +290,8 @@ class Actor:
         return PackedSnapshot.of(state.state_dict()) if is_packed else state.state_dict()
 
     def _roll_out(self, group: Group, inference: Inference) -> Generator[None, None, tuple[Rollout, list[Episode]]]:
-        before, after = inference.state_arrays(), []
+        before = inference.state_arrays()
+        after = []
 
         def act(inputs: Inputs) -> PolicyOutput:
             output = inference(inputs)
@@ -233,7 +301,7 @@ class Actor:
         rollout, episodes = yield from group.collecting(
             act if self._keeps_states else inference, self._algo.rollout_steps, inference.begin
         )
-        states = {name: np.stack([each[name] for each in after]) for name in before if after}
+        states = {name: np.stack([each[name] for each in after]) for name in before} if after else {}
         if self._make_writer:
             return replace(rollout, policy_state=before, next_states=states), episodes
         needed = {name: each.swapaxes(0, 1)[rollout.bootstraps.T] for name, each in states.items()}

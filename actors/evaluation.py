@@ -24,7 +24,7 @@ from .inference import EpisodeInference, Greedy, Inference
 from .video import Recording, write_gif
 
 
-class Played(NamedTuple):
+class EvaluationProgress(NamedTuple):
     finished: list[Episode]  # whose `env` is their number
     has_begun_next: bool
 
@@ -51,8 +51,12 @@ class Evaluator:
 
         Episodes are played in fixed groups, so that an episode's score still follows from its number.
         """
-        self._network, self._environments, self._config = network, environments, config
-        self._batches, self._greedy, self._group_size = batches, greedy, group_size
+        self._network = network
+        self._environments = environments
+        self._config = config
+        self._batches = batches
+        self._greedy = greedy
+        self._group_size = group_size
         self._progress_at = progress_at  # of a weights version
         self._seed = seed if config.seed is None else config.seed
         self._environment_stream = Stream.FINAL_EVALUATION_ENVIRONMENT if final else Stream.EVALUATION_ENVIRONMENT
@@ -61,7 +65,7 @@ class Evaluator:
         self._steps: Generator[list[Episode], None, None] | None = None
         self._ended: dict[int, Episode] = {}  # of that group
 
-    def advance(self, weights: Weights, seconds: float, numbers: Sequence[int]) -> Played:
+    def advance(self, weights: Weights, seconds: float, numbers: Sequence[int]) -> EvaluationProgress:
         """Plays those episodes in order, for about `seconds`. If it has begun the first, it goes on from there."""
         finished: list[Episode] = []
         with torch_threads(1):
@@ -72,13 +76,13 @@ class Evaluator:
                 while number not in self._ended:
                     self._ended |= {episode.env: episode for episode in next(steps)}
                     if number not in self._ended and time.monotonic() >= deadline:
-                        return Played(finished, has_begun_next=True)
+                        return EvaluationProgress(finished, has_begun_next=True)
                 finished.append(self._ended[number])
                 if number == self._group_of(number)[-1]:
                     self._end_group()
                 if time.monotonic() >= deadline:
                     break
-        return Played(finished, has_begun_next=False)
+        return EvaluationProgress(finished, has_begun_next=False)
 
     @contextlib.contextmanager
     def recording(
@@ -116,7 +120,9 @@ class Evaluator:
         return self._steps
 
     def _end_group(self) -> None:
-        steps, self._steps, self._ended = self._steps, None, {}
+        steps = self._steps
+        self._steps = None
+        self._ended = {}
         if steps is not None:
             steps.close()
 
@@ -124,7 +130,8 @@ class Evaluator:
         return generator(self._seed, self._environment_stream, number)
 
     def _inference(self, numbers: range, version: int) -> Inference:
-        spaces, count = self._environments.spaces, len(numbers)
+        spaces = self._environments.spaces
+        count = len(numbers)
         rng = generator(self._seed, self._action_stream, numbers.start)
         context = PolicyContext(spaces, rng, range(count), count, self._config)
 
@@ -136,7 +143,8 @@ class Evaluator:
 
     def _play(self, numbers: range, version: int) -> Generator[list[Episode], None, None]:
         """Takes a step for each item, which holds the episodes that the step ended."""
-        maker, inference = self._environments, self._inference(numbers, version)
+        maker = self._environments
+        inference = self._inference(numbers, version)
         rngs = [self._environment_rng(number) for number in numbers]
         batch = self._batches.batch(rngs, self._config.max_episode_frames, single_episode=True)
         with contextlib.closing(batch):

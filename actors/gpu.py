@@ -56,11 +56,11 @@ class GpuNetwork(ActingNetwork):
     def load(self, weights: Weights) -> None:
         """In place, since the graphs are tied to the addresses."""
         with self._computing():
-            if weights.on_card is None:
+            if weights.on_gpu is None:
                 load_weights(self.agent, weights.arrays)
             else:
-                self.agent.load_state_dict(weights.on_card)
-                for tensor in weights.on_card.values():
+                self.agent.load_state_dict(weights.on_gpu)
+                for tensor in weights.on_gpu.values():
                     tensor.record_stream(self._stream)
             self._cache_norms()
 

@@ -41,26 +41,27 @@ class Group:
 
         It pauses while the batch steps, if that happens in the background. Otherwise it does if `begin` says so.
         """
-        batch, episodes = self._batch, []
+        batch = self._batch
+        episodes = []
         first = self._starts == self._steps
-        draft = _Draft(steps, self._observations, first, self._previous_actions, self._previous_rewards)
+        buffer = _RolloutBuffer(steps, self._observations, first, self._previous_actions, self._previous_rewards)
         for t in range(steps):
             agent_steps = self._steps * self._config.count
             inputs = Inputs(
-                self._observations, draft.first[t], draft.previous_actions[t], draft.previous_rewards[t], agent_steps
+                self._observations, buffer.first[t], buffer.previous_actions[t], buffer.previous_rewards[t], agent_steps
             )
             if begin(inputs) and not batch.steps_in_background:
                 yield
-            batch.start_step(draft.add_output(t, act(inputs)))
+            batch.start_step(buffer.add_output(t, act(inputs)))
             if batch.steps_in_background:
                 yield
             results = batch.finish_step()
-            draft.add_results(t, results, self._config.clip_rewards)
-            draft.observe(t + 1, out=self._observations)
+            buffer.add_results(t, results, self._config.clip_rewards)
+            buffer.observe(t + 1, out=self._observations)
             episodes += self._count(results)
-        self._previous_actions[:] = draft.previous_actions[steps]
-        self._previous_rewards[:] = draft.previous_rewards[steps]
-        return draft.rollout(self.indices), episodes
+        self._previous_actions[:] = buffer.previous_actions[steps]
+        self._previous_rewards[:] = buffer.previous_rewards[steps]
+        return buffer.rollout(self.indices), episodes
 
     def state_dict(self) -> State:
         return {
@@ -84,7 +85,8 @@ class Group:
         is_lost = np.ones(len(self.indices), bool)
         if restore_environments:
             is_lost = np.logical_not(self._batch.restore(state["environments"]))
-        if not len(rows := is_lost.nonzero()[0]):
+        rows = is_lost.nonzero()[0]
+        if not len(rows):
             return []
         self._observations[rows] = self._batch.reset(rows.tolist())[:, None]
         self._previous_actions[rows] = 0
@@ -116,7 +118,7 @@ class Group:
         return episodes
 
 
-class _Draft:
+class _RolloutBuffer:
     """A rollout's arrays while they are filled. The policy's inputs have one more row, for the step after the last."""
 
     def __init__(self, steps: int, observations: Array, first: Array, actions: Array, rewards: Array) -> None:

@@ -28,7 +28,9 @@ class Inference:
         self, policy: ActingPolicy, spaces: Spaces, batch_size: int, state: Mapping[str, Array], budget: int = 1
     ) -> None:
         """An empty `state` means the policy's initial state."""
-        self.policy, self._spaces, self._budget = policy, spaces, budget
+        self.policy = policy
+        self._spaces = spaces
+        self._budget = budget
         with acting():
             saved = {name: torch.tensor(array) for name, array in state.items()}
             self.state = saved or policy.initial_state(batch_size)
@@ -87,7 +89,8 @@ class EpisodeInference(Inference):
         stream: TorchStream,
         batch_size: int = 1,
     ) -> None:
-        self._at, self._stream = at, stream
+        self._at = at
+        self._stream = stream
         with stream.drawing():
             super().__init__(make_policy(), spaces, batch_size, {})
 

@@ -22,9 +22,15 @@ from ..networks.torch_state import acting
 from .group import Group
 from .inference import Inference, Inputs
 
-_WIDTH, _MARGIN, _LINE = 260, 10, 16
-_CURVE_HEIGHT, _CURVE_STEPS = 60, 120
-_BACKGROUND, _TEXT, _BAR, _CHOSEN = (24, 24, 28), (225, 225, 225), (96, 104, 120), (86, 180, 233)
+_WIDTH = 260
+_MARGIN = 10
+_LINE = 16
+_CURVE_HEIGHT = 60
+_CURVE_STEPS = 120
+_BACKGROUND = (24, 24, 28)
+_TEXT = (225, 225, 225)
+_BAR = (96, 104, 120)
+_CHOSEN = (86, 180, 233)
 
 
 class ActionScores(NamedTuple):
@@ -40,7 +46,8 @@ def with_panel(image: Array, action_names: Sequence[str], scores: Sequence[Actio
 
     If not all actions fit, those with the highest scores are shown.
     """
-    now, height = scores[-1], max(len(image), 210)
+    now = scores[-1]
+    height = max(len(image), 210)
     panel = np.full((height, _WIDTH, 3), _BACKGROUND, np.uint8)
     curve_top = height - _MARGIN - _CURVE_HEIGHT
 
@@ -75,7 +82,8 @@ def write_gif(file: BinaryIO, images: Iterable[Array], per_second: float) -> Non
     for number, image in enumerate(images):
         changed = np.ones(image.shape[:2], bool) if previous is None else (image != previous).any(-1)
         changed[-1, -1] |= not changed.any()
-        rows, columns = np.flatnonzero(changed.any(1)), np.flatnonzero(changed.any(0))
+        rows = np.flatnonzero(changed.any(1))
+        columns = np.flatnonzero(changed.any(0))
         part = Image.fromarray(image[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1])
         part = part.quantize(method=Image.Quantize.MAXCOVERAGE)
         if previous is None:
@@ -117,7 +125,8 @@ class Recording:
         scores: list[ActionScores] = []
 
         def act(inputs: Inputs) -> PolicyOutput:
-            state, output = inference.state, inference(inputs)
+            state = inference.state
+            output = inference(inputs)
             if explained:
                 with acting():
                     outputs = inference.policy.outputs(inference.time_step(inputs), state)[0]

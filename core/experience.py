@@ -26,7 +26,7 @@ class Weights:
 
     version: int
     arrays: dict[str, Array]
-    on_card: Mapping[str, Any] | None = None  # the same as tensors, for a policy on the learner's GPU
+    on_gpu: Mapping[str, Any] | None = None  # the same as tensors, for a policy on the learner's GPU
 
     def sha256(self) -> str:
         digest = hashlib.sha256()

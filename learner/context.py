@@ -18,7 +18,7 @@ from ..core.protocols import Arguments, Module, Observation, Progress, Result, S
 from ..core.sections import DrqConfig
 from ..core.spaces import Array
 from ..networks import trees
-from ..networks.normalization import RunningMeanStd, Summed
+from ..networks.normalization import AllReduce, RunningMeanStd
 from ..networks.torch_state import torch_seeded
 from ..networks.torso import update_input_statistics
 from ..networks.weights import Agent, export_weights, load_weights
@@ -44,7 +44,11 @@ class Context:
         looks_ahead: bool = False,
     ) -> None:
         self.agent = agent
-        self.algo, self.device, self.parallel, self.drq, self.seed = algo, device, parallel, drq, seed
+        self.algo = algo
+        self.device = device
+        self.parallel = parallel
+        self.drq = drq
+        self.seed = seed
         with device.computing():  # so that the memory belongs to the stream that uses it
             agent.to(device.torch)
         self.network = device.wrap(agent.network.train())
@@ -60,7 +64,7 @@ class Context:
         self._is_in_step = False
         self._graphs = device.graphs("the update")
         self._obstacle: str | None = None  # to graphs, where it is known from the start
-        self.shares_card = False  # with an actor in this process, which then takes the weights there
+        self.shares_gpu = False  # with an actor in this process, which then takes the weights there
         self.after_step: Callable[[], None] = lambda: None  # work for the host, while a GPU is busy with the step
         self._targets: dict[str, nn.Module] = {}  # by the kept module's name; the network's has an empty one
         self._kept: dict[str, nn.Module] = {}
@@ -187,7 +191,8 @@ class Context:
         """Calls the algorithm's update. `rows` gives those of the batch, or of the minibatch that it last took."""
         if self.updates == 0 and self._targets:  # now the network has any initial model and statistics
             self.update_target()
-        self._at, self._rng = at, None
+        self._at = at
+        self._rng = None
         self._rows = rows
         try:
             return self._update(batch, at)
@@ -204,31 +209,35 @@ class Context:
     def has_input_statistics(self) -> bool:
         return any(isinstance(each, RunningMeanStd) for each in nn.ModuleList(self._trained.values()).modules())
 
-    def update_input_statistics(self, frames: Tensor, summed: Summed | None = None) -> None:
+    def update_input_statistics(self, frames: Tensor, all_reduce: AllReduce | None = None) -> None:
         # In one call, so that a torso that several modules share sees the frames once.
-        update_input_statistics(nn.ModuleList(self._trained.values()), frames, summed)
+        update_input_statistics(nn.ModuleList(self._trained.values()), frames, all_reduce)
 
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call. All ranks have to call it together."""
-        lr, self._lr = self._lr, None
-        return self.metrics.take(self.updates) | ({} if lr is None else {"lr": lr})
+        lr = self._lr
+        self._lr = None
+        metrics = self.metrics.take(self.updates)
+        return metrics if lr is None else metrics | {"lr": lr}
 
     def weights(self, version: int) -> Weights:
         with self.device.computing():
             # Copied first, so that the export's wait covers it.
-            on_card = trees.map_tensors(torch.clone, self.agent.state_dict()) if self.shares_card else None
+            on_gpu = trees.map_tensors(torch.clone, self.agent.state_dict()) if self.shares_gpu else None
             arrays = export_weights(self.agent)
             for name, array in arrays.items():
                 # The sum is the quick test, but it may overflow.
                 if not math.isfinite(torch.from_numpy(array).sum()) and not np.isfinite(array).all():
                     raise Diverged(name, self.updates)
-        return Weights(version, arrays, on_card)
+        return Weights(version, arrays, on_gpu)
 
     def state_dict(self) -> State:
         state = {"network": export_weights(self.agent), "updates": self.updates, **self._optimizers.state_dict()}
         state["modules"] = {name: export_weights(module) for name, module in self._kept.items()}
         state["module_targets"] = {name: export_weights(target) for name, target in self._targets.items() if name}
-        return state | ({} if self.target is None else {"target": export_weights(self.target)})
+        if self.target is not None:
+            state["target"] = export_weights(self.target)
+        return state
 
     def load_state_dict(self, state: State) -> None:
         load_weights(self.agent, state["network"])
@@ -319,9 +328,11 @@ def _obstacle_to_graphs(algo: Algorithm, parallel: DataParallel) -> str | None:
 
 
 def _parameters_behind(loss: Tensor) -> Iterator[Tensor]:
-    seen, nodes = set(), [loss.grad_fn]
+    seen = set()
+    nodes = [loss.grad_fn]
     while nodes:
-        if (node := nodes.pop()) is not None and node not in seen:
+        node = nodes.pop()
+        if node is not None and node not in seen:
             seen.add(node)
             nodes += [parent for parent, _ in node.next_functions]
             if isinstance(leaf := getattr(node, "variable", None), nn.Parameter):

@@ -33,7 +33,8 @@ class CuriosityBuffer:
     def __init__(self, spaces: Spaces, rounds: int) -> None:
         self._spaces = spaces
         self._rounds: deque[_Round] = deque(maxlen=rounds)
-        self._compressor, self._decompressor = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()
+        self._compressor = zstandard.ZstdCompressor(level=1)
+        self._decompressor = zstandard.ZstdDecompressor()
 
     def add(self, rollout: Rollout, actions: Array) -> None:
         """`actions` has a row for each of the rollout's transitions."""
@@ -120,7 +121,8 @@ class Curiosity:
     """Its methods take this rank's shard of a batch. It is no part of the published weights: actors never run it."""
 
     def __init__(self, config: IcmConfig, network: CuriosityNetwork, context: Context) -> None:
-        self.config, self._context = config, context
+        self.config = config
+        self._context = context
         with context.device.computing():
             self.network = network.to(context.device.torch).train()
         adam = torch.optim.Adam(self.network.parameters(), config.lr, fused=True)
@@ -182,7 +184,9 @@ class Curiosity:
     ) -> tuple[Tensor, Means]:
         with self._context.device.autocast():
             inverse_losses, forward_losses = self.network.losses(observations, actions, next_observations)
-        inverse, forward, beta = inverse_losses.mean(), forward_losses.mean(), self.config.forward_weight
+        inverse = inverse_losses.mean()
+        forward = forward_losses.mean()
+        beta = self.config.forward_weight
         self._context.backward(self._optimizer, (1 - beta) * inverse + beta * forward, batch_size)
         self._optimizer.step(self.config.lr)
         return forward_losses.detach(), Means.of({"icm_inverse_loss": inverse, "icm_forward_loss": forward})

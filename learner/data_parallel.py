@@ -29,7 +29,8 @@ class DataParallel:
     """With one rank, the default, nothing is communicated."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
-        self.rank, self.size = rank, size
+        self.rank = rank
+        self.size = size
 
     def shard(self, batch_size: int, rank: int | None = None) -> slice:
         """A rank's rows of a batch; by default this rank's."""
@@ -98,7 +99,8 @@ class DataParallel:
 
     def receive(self) -> bytes:
         with communicating():
-            distributed.recv(length := torch.tensor([0]), 0)
+            length = torch.tensor([0])
+            distributed.recv(length, 0)
             message = torch.empty(int(length), dtype=torch.uint8)
             if len(message):
                 distributed.recv(message, 0)

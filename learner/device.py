@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -33,7 +34,8 @@ def wants_gpu(choice: str, network: nn.Module, spaces: Spaces) -> bool:
 
 class Device:
     def __init__(self, config: LearnerConfig, gpu: int | None) -> None:
-        self._config, self.is_cuda = config, gpu is not None
+        self._config = config
+        self.is_cuda = gpu is not None
         self.torch = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
         self.name = f"{self.torch} ({torch.cuda.get_device_name(self.torch)})" if self.is_cuda else "cpu"
         self.threads = min(config.threads, GPU_LEARNER_CORES) if self.is_cuda else config.threads
@@ -52,9 +54,11 @@ class Device:
         copy overlaps with the host's work and with earlier updates."""
         if self._uploads is None or not arrays:
             return [torch.from_numpy(np.require(array, requirements=["C", "W"])) for array in arrays]
-        *starts, size = itertools.accumulate((-(-a.nbytes // _ALIGNMENT) * _ALIGNMENT for a in arrays), initial=0)
+        padded_sizes = [math.ceil(array.nbytes / _ALIGNMENT) * _ALIGNMENT for array in arrays]
+        *starts, size = itertools.accumulate(padded_sizes, initial=0)
         places = [slice(start, start + array.nbytes) for start, array in zip(starts, arrays, strict=True)]
-        pinned, dtypes = torch.empty(size, dtype=torch.uint8, pin_memory=True), []
+        pinned = torch.empty(size, dtype=torch.uint8, pin_memory=True)
+        dtypes = []
         for place, array in zip(places, arrays, strict=True):
             staged = pinned.numpy()[place].view(array.dtype).reshape(array.shape)
             staged[...] = array
@@ -110,12 +114,12 @@ class Device:
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
         """Sets torch's process-wide switches for the learner, and puts them back."""
-        on_card = nullcontext() if self._stream is None else self._on_card(self._stream)
-        with torch_threads(self.threads), torch_defaults(), on_card:
+        on_gpu = nullcontext() if self._stream is None else self._on_gpu(self._stream)
+        with torch_threads(self.threads), torch_defaults(), on_gpu:
             yield
 
     @contextlib.contextmanager
-    def _on_card(self, stream: torch.cuda.Stream) -> Iterator[None]:
+    def _on_gpu(self, stream: torch.cuda.Stream) -> Iterator[None]:
         """On a stream that keeps in order with the caller's."""
         outer = torch.cuda.current_stream(self.torch)
         stream.wait_stream(outer)

@@ -78,7 +78,9 @@ class Metrics:
             for name, value in zip(self._names, terms, strict=True):
                 logged[name].append(value)
         values = {name: np.array(each) for name, each in logged.items()}
-        self._names, self._tensors, self._values = [], [], defaultdict(list)
+        self._names = []
+        self._tensors = []
+        self._values = defaultdict(list)
 
         not_finite = [name for name, each in values.items() if not np.isfinite(each).all()]
         if diverged := [name for name in not_finite if name in _MUST_BE_FINITE]:

@@ -46,8 +46,9 @@ class TensorFlowRMSProp(Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
-            for parameter in (parameter for parameter in parameters if not self.state[parameter]):
-                self.state[parameter]["mean_square"] = torch.full_like(parameter, group["start"])
+            for parameter in parameters:
+                if not self.state[parameter]:
+                    self.state[parameter]["mean_square"] = torch.full_like(parameter, group["start"])
             gradients = [parameter.grad for parameter in parameters]
             mean_squares = [self.state[parameter]["mean_square"] for parameter in parameters]
             # On a GPU each of these is one kernel for all parameters.
@@ -55,7 +56,8 @@ class TensorFlowRMSProp(Optimizer):
             torch._foreach_addcmul_(mean_squares, gradients, gradients, value=1 - self.DECAY)
             roots = torch._foreach_add(mean_squares, group["eps"])
             torch._foreach_sqrt_(roots)
-            if isinstance(lr := group["lr"], Tensor):  # as in a CUDA graph, where a number would stay as it was
+            lr = group["lr"]
+            if isinstance(lr, Tensor):  # as in a CUDA graph, where a number would stay as it was
                 torch._foreach_addcdiv_(parameters, torch._foreach_mul(gradients, -lr), roots)
             else:
                 torch._foreach_addcdiv_(parameters, gradients, roots, value=-lr)
@@ -73,9 +75,12 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in (weight for weight in group["params"] if weight.grad is not None):
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
                 self.state[weight] = self.state[weight] or {"momentum": torch.zeros_like(weight)}
-                momentum, decay = self.state[weight]["momentum"], group["momentum"]
+                momentum = self.state[weight]["momentum"]
+                decay = group["momentum"]
                 # A dead unit's would decay into denormal numbers, which slow a CPU's products tenfold.
                 torch.hardshrink(momentum.lerp_(weight.grad, 1 - decay), 1e-15, out=momentum)
                 nesterov = weight.grad.lerp(momentum, decay).flatten(1)
@@ -93,7 +98,9 @@ def orthogonalized(matrix: Tensor) -> Tensor:
     near 1. They are taken on the small X Xᵀ, so X itself is multiplied only twice."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalized(matrix.T).T
-    a, b, c = 3.4445, -4.7750, 2.0315
+    a = 3.4445
+    b = -4.7750
+    c = 2.0315
     gram = (matrix @ matrix.T).double()  # the steps diverge under TF32, which a user's code may switch on
     square_norm = gram.diagonal().sum() + 1e-14
     gram /= square_norm
@@ -101,7 +108,8 @@ def orthogonalized(matrix: Tensor) -> Tensor:
     product = identity / square_norm.sqrt()
     for steps_left in reversed(range(5)):
         factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
-        product, gram = factor @ product, factor @ gram @ factor if steps_left else gram
+        product = factor @ product
+        gram = factor @ gram @ factor if steps_left else gram
     return product.to(matrix.dtype) @ matrix
 
 
@@ -110,7 +118,9 @@ class Optimizers:
 
     def __init__(self, parameters: Mapping[str, Tensor], optimizers: Sequence[Optimizer], lr: float) -> None:
         """They were made with `lr`. A parameter group that chose another rate keeps its ratio to the schedule."""
-        self._parameters, self._optimizers, self._first_lr = parameters, optimizers, lr
+        self._parameters = parameters
+        self._optimizers = optimizers
+        self._first_lr = lr
         self._ratios = [[group.get("lr", lr) / lr if lr else 1 for group in each.param_groups] for each in optimizers]
         self._obeys_rate = [_obeys_rate(each) for each in optimizers]
         self._is_capturable = False
@@ -156,7 +166,7 @@ class Optimizers:
         names = {parameter: name for name, parameter in self._parameters.items()}
         for number, optimizer in enumerate(self._optimizers):
             loaded = optimizer.state_dict()
-            for index, parameter in enumerate(p for group in optimizer.param_groups for p in group["params"]):
+            for index, parameter in enumerate(_parameters_of(optimizer)):
                 if saved := state["optimizer"].get(names[parameter]):
                     loaded["state"][index] = _map_arrays(functools.partial(_like, parameter), saved)
             # The last group may be one that is spared from decay, which a checkpoint need not have.
@@ -175,8 +185,10 @@ class Optimizers:
 def build_optimizers(algo: Algorithm, modules: Mapping[str, nn.Module]) -> Optimizers:
     """For the modules' parameters, whose stored names get each module's key as a prefix."""
     named = {name: p for prefix, module in modules.items() for name, p in module.named_parameters(prefix)}
-    parameters, lr = list(dict.fromkeys(named.values())), algo.lr.highest
-    betas, eps = algo.adam_betas, algo.optimizer_eps
+    parameters = list(dict.fromkeys(named.values()))
+    lr = algo.lr.highest
+    betas = algo.adam_betas
+    eps = algo.optimizer_eps
     match algo.optimizer:
         case "adam":
             optimizers: list[Optimizer] = [_of_torch("Adam", parameters, algo, betas=betas, eps=eps, fused=True)]
@@ -187,7 +199,8 @@ def build_optimizers(algo: Algorithm, modules: Mapping[str, nn.Module]) -> Optim
         case "muon":
             hidden = _hidden_weights(modules.values())
             optimizers = [torch.optim.Adam([p for p in parameters if p not in hidden], lr, betas, eps, fused=True)]
-            optimizers += [Muon(list(hidden), lr, betas[0], algo.muon_scale)] if hidden else []
+            if hidden:
+                optimizers.append(Muon(list(hidden), lr, betas[0], algo.muon_scale))
         case name if name in TORCH_OPTIMIZERS:
             optimizers = [_of_torch(TORCH_OPTIMIZERS[name], parameters, algo)]
         case path:
@@ -220,8 +233,12 @@ def _obeys_rate(optimizer: Optimizer) -> bool:
     return has_rates and not isinstance(optimizer, _SET_THEIR_OWN_STEPS)
 
 
+def _parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
 def _take_share_of_step(optimizer: Optimizer, share: float | Tensor) -> None:
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    parameters = _parameters_of(optimizer)
     starts = [parameter.detach().clone() for parameter in parameters]
     optimizer.step()
     for parameter, start in zip(parameters, starts, strict=True):

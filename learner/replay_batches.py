@@ -18,7 +18,9 @@ from .rollout_frames import stacks
 
 class TransitionBatches:
     def __init__(self, context: Context, spaces: Spaces, n_step: int, curiosity: Curiosity | None) -> None:
-        self._context, self._spaces, self._curiosity = context, spaces, curiosity
+        self._context = context
+        self._spaces = spaces
+        self._curiosity = curiosity
         self.reader = ChunkReader(spaces, n_step)
 
     def frames(self, sample: Sample[Transitions]) -> Array:
@@ -30,7 +32,8 @@ class TransitionBatches:
 
     def batch(self, sample: Sample[Transitions], next_observation: Observation | None) -> TransitionBatch:
         """With the curiosity bonus in its returns, and those normalised."""
-        context, count = self._context, len(sample.weights)
+        context = self._context
+        count = len(sample.weights)
         shard = [*sample.records, sample.weights[context.parallel.shard(count)]]
         before, actions, returns, discounts, after, weights = context.device.upload_all(shard)
         if self._curiosity:
@@ -38,21 +41,25 @@ class TransitionBatches:
             bonuses = self._curiosity.bonuses(errors, returns, discounts == 0, count)
             context.metrics.add_means(Means.of({"icm_bonus": bonuses.abs().mean()}), count)
             returns = returns + bonuses
-        observation, returns = named_parts(before, self._spaces), _normalized(context, returns, count)
+        observation = named_parts(before, self._spaces)
+        returns = _normalized(context, returns, count)
         next_observation = next_observation or named_parts(after, self._spaces)
         return TransitionBatch(observation, actions, returns, discounts, next_observation, weights)
 
 
 class SequenceBatches:
     def __init__(self, context: Context, layout: SequenceLayout) -> None:
-        self._context, self._layout = context, layout
+        self._context = context
+        self._layout = layout
         self.reader = SequenceReader(layout)
 
     def frames(self, sample: Sample[Sequences]) -> Array:
         return sample.records.frames[:, -1]
 
     def batch(self, sample: Sample[Sequences], _: Observation | None) -> SequenceBatch:
-        context, spaces, burn_in = self._context, self._layout.spaces, self._layout.burn_in
+        context = self._context
+        spaces = self._layout.spaces
+        burn_in = self._layout.burn_in
         shard = context.parallel.shard(len(sample.weights))
         frames, rows, states = sample.records
         columns = {name: rows[name].copy() for name in rows.dtype.names or ()}

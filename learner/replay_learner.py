@@ -56,8 +56,12 @@ class ReplayLearner:
         schedule: UpdateSchedule,
         curiosity: Curiosity | None,
     ) -> None:
-        self.context, self.schedule = context, schedule
-        self._batches, self._replay, self._batch_size, self._curiosity = batches, replay, batch_size, curiosity
+        self.context = context
+        self.schedule = schedule
+        self._batches = batches
+        self._replay = replay
+        self._batch_size = batch_size
+        self._curiosity = curiosity
         self.busy_seconds = 0.0  # spent on updates, and not waiting for batches
         self.calls = 0  # of the update, in this process; one may make any number of optimiser steps
 
@@ -109,7 +113,8 @@ class ReplayLearner:
             update_input_statistics(self._curiosity.network, frames)
 
     def _gathered(self, priorities: object, batch_size: int) -> Priorities:
-        context, shard = self.context, self.context.parallel.shard(batch_size)
+        context = self.context
+        shard = self.context.parallel.shard(batch_size)
         if not isinstance(priorities, Tensor) or priorities.shape != (shard.stop - shard.start,):
             raise InputError(
                 f"replay.prioritized needs the update of {context.algo.name} to return a priority for each "
@@ -120,6 +125,7 @@ class ReplayLearner:
 
 
 def _finite(arriving: Callable[[], Tensor], updates: int) -> Array:
-    if not np.isfinite(priorities := arriving().numpy()).all():
+    priorities = arriving().numpy()
+    if not np.isfinite(priorities).all():
         raise Diverged("loss", updates)
     return priorities

@@ -19,7 +19,9 @@ class RolloutRewards:
     def __init__(
         self, context: Context, spaces: Spaces, curiosity: Curiosity | None, env_count: int, round_steps: int
     ) -> None:
-        self._context, self._spaces, self._curiosity = context, spaces, curiosity
+        self._context = context
+        self._spaces = spaces
+        self._curiosity = curiosity
         self._buffer = CuriosityBuffer(spaces, rounds=-(-curiosity.config.capacity // round_steps) if curiosity else 0)
         self._scaler = context.agent.reward_scaler
         self._returns = np.zeros(env_count)  # discounted, of each environment's episode so far
@@ -49,13 +51,15 @@ class RolloutRewards:
             self._buffer.load_state_dict(state["curiosity_buffer"])
 
     def _running_returns(self, rollout: Rollout, rewards: Array) -> Array:
-        returns, gamma = np.empty(rewards.shape), self._context.algo.gamma
+        returns = np.empty(rewards.shape)
+        gamma = self._context.algo.gamma
         continues = ~(rollout.episode_over | rollout.terminated)
         left = np.arange(len(rollout.envs))
         # In asynchronous mode an environment can fill several columns, which follow each other in time.
         while len(left):
             envs, firsts = np.unique(rollout.envs[left], return_index=True)
-            columns, left = left[firsts], np.delete(left, firsts)
+            columns = left[firsts]
+            left = np.delete(left, firsts)
             for t in range(len(rewards)):
                 returns[t, columns] = gamma * self._returns[envs] + rewards[t, columns]
                 self._returns[envs] = returns[t, columns] * continues[t, columns]
@@ -63,8 +67,10 @@ class RolloutRewards:
 
     def _bonuses(self, curiosity: Curiosity, rollout: Rollout, frames: Tensor, round_index: int) -> Array:
         """They are taken before ICM trains on this round, while it can still be surprised by it."""
-        context, count = self._context, rollout.rewards.size
-        size, period = curiosity.config.batch_size, curiosity.config.steps_per_update
+        context = self._context
+        count = rollout.rewards.size
+        size = curiosity.config.batch_size
+        period = curiosity.config.steps_per_update
         update_input_statistics(curiosity.network, frames)
         actions = rollout.actions.reshape(count, *rollout.actions.shape[2:])
         actions = actions.clip(-1, 1) if self._spaces.continuous else actions  # as the environment got them

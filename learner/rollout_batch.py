@@ -25,12 +25,19 @@ class DeviceRollout:
         self, rollout: Rollout, round_index: int, spaces: Spaces, context: Context, ranks: Array | None = None
     ) -> None:
         """With `ranks`, the rollout has the frames of only those environments for which it names this rank."""
-        self.actions, self.rewards, self.episode_over = rollout.actions, rollout.rewards, rollout.episode_over
+        self.actions = rollout.actions
+        self.rewards = rollout.rewards
+        self.episode_over = rollout.episode_over
         self.discounts = np.float32(context.algo.gamma) * ~rollout.terminated
-        self.first, self.extras, self.policy_state = rollout.first, rollout.extras, rollout.policy_state
-        self.previous_actions, self.previous_rewards = rollout.previous_actions, rollout.previous_rewards
+        self.first = rollout.first
+        self.extras = rollout.extras
+        self.policy_state = rollout.policy_state
+        self.previous_actions = rollout.previous_actions
+        self.previous_rewards = rollout.previous_rewards
 
-        self._rollout, self._spaces, self._context = rollout, spaces, context
+        self._rollout = rollout
+        self._spaces = spaces
+        self._context = context
         self._rng = seeds.generator(context.seed, seeds.Stream.MINIBATCHES, round_index)
         index = self._index_by_unit()
         self._units = len(index)
@@ -41,7 +48,8 @@ class DeviceRollout:
 
     @torch.no_grad()
     def next_values(self, values: Array, value_of: Callable[[Observation], Tensor]) -> Array:
-        device, network = self._context.device, self._context.network
+        device = self._context.device
+        network = self._context.network
         steps = self._bootstrap_steps()
         # These few must not move a batch norm. Their number varies, and each would be compiled anew.
         with eval_mode(network), device.eager():
@@ -53,7 +61,8 @@ class DeviceRollout:
     def minibatches(
         self, columns: Mapping[str, Array], epochs: int, size: int, standardize: Collection[str] = ()
     ) -> Iterator[tuple[Observation, Tensors]]:
-        count, uploaded = self._minibatch_count(size), self._uploaded(columns)
+        count = self._minibatch_count(size)
+        uploaded = self._uploaded(columns)
         orders = [self._rng.permutation(self._units) for _ in range(epochs)]
         for units, own, observations in self.frames.minibatches(orders, count):
             minibatch = {name: column[units] for name, column in uploaded.items()}
@@ -144,7 +153,8 @@ class SequenceRollout(DeviceRollout):
 
     def _next_observation(self, steps: tuple[Array, ...], held: Array | slice) -> Observation:
         """Sequences of one step, from the states that the actors had."""
-        rollout, observation = self._rollout, super()._next_observation(steps, held)
+        rollout = self._rollout
+        observation = super()._next_observation(steps, held)
         actions, rewards = self._context.device.upload_all([rollout.actions[steps][held], rollout.rewards[steps][held]])
         step = TimeStep(observation, torch.zeros_like(rewards, dtype=torch.bool), actions, rewards)
         return step.with_state(self._on_device({name: part[held] for name, part in rollout.bootstrap_states.items()}))

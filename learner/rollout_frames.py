@@ -69,7 +69,8 @@ class ShardedFrames(AllFrames):
     def __init__(self, frames: Array, index: Array, context: Context, ranks: Array, envs: Array) -> None:
         """`ranks` says who holds each environment, and `envs` which environment each unit is of."""
         super().__init__(frames, index, context)
-        self._ranks, self._holders = ranks, ranks[envs]
+        self._ranks = ranks
+        self._holders = ranks[envs]
         self._own = self._positions(self._holders)
         self._all_rows = self.rows
 
@@ -85,8 +86,11 @@ class ShardedFrames(AllFrames):
         return self._context.parallel.all_gather(own, len(self._holders), self._own)
 
     def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Tensor]]:
-        for units in (part for order in orders for part in np.array_split(order, count)):
-            yield self._context.device.upload(units), self._positions(self._holders[units]), self._rebalanced(units)
+        for order in orders:
+            for units in np.array_split(order, count):
+                uploaded = self._context.device.upload(units)
+                own = self._positions(self._holders[units])
+                yield uploaded, own, self._rebalanced(units)
 
     def values(self, envs: Array, values_of: Callable[[Array | slice], Tensor]) -> Tensor:
         parallel = self._context.parallel
@@ -103,7 +107,8 @@ class ShardedFrames(AllFrames):
         return self._context.device.upload(own)
 
     def _rebalanced(self, units: Array) -> Tensor:
-        parallel, holders = self._context.parallel, self._holders[units]
+        parallel = self._context.parallel
+        holders = self._holders[units]
         held = self._stacks(self._context.device.upload(units[holders == parallel.rank]))
         return parallel.rebalance(held, np.bincount(holders, minlength=parallel.size).tolist()).flatten(0, 1)
 

@@ -14,7 +14,10 @@ from .rollout_batch import DeviceRollout, SequenceRollout
 
 class RolloutLearner:
     def __init__(self, context: Context, spaces: Spaces, rewards: RolloutRewards, budget: int, sequences: bool) -> None:
-        self.context, self._spaces, self._rewards, self._budget = context, spaces, rewards, budget
+        self.context = context
+        self._spaces = spaces
+        self._rewards = rewards
+        self._budget = budget
         self._make_batch = SequenceRollout if sequences else DeviceRollout
 
     def learn(self, rollouts: Sequence[Rollout | PackedRollout], round_index: int) -> dict[str, float]:
@@ -35,7 +38,8 @@ class RolloutLearner:
         return self._learn(rollout, round_index, ranks)
 
     def _learn(self, rollout: Rollout, round_index: int, ranks: Array | None = None) -> dict[str, float]:
-        context, steps = self.context, rollout.rewards.size
+        context = self.context
+        steps = rollout.rewards.size
         with context.learning():
             batch = self._make_batch(rollout, round_index, self._spaces, context, ranks)
             batch.rewards = self._rewards.of(rollout, batch.frames.tensor, round_index)

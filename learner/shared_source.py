@@ -32,7 +32,8 @@ class ScatteringSource:
     """Rank 0's source. Before each update it tells the others of all new draws, so they can fetch ahead as it does."""
 
     def __init__(self, replay: Replay, parallel: DataParallel) -> None:
-        self._replay, self._parallel = replay, parallel
+        self._replay = replay
+        self._parallel = parallel
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
         own, *others = (self._parallel.shard(batch_size, rank) for rank in range(self._parallel.size))
@@ -64,7 +65,9 @@ class ReceivingSource:
     def __init__(
         self, read: ReadChunks, decode: Callable[[Sequence[bytes], Sequence[int]], Any], parallel: DataParallel
     ) -> None:
-        self._read, self._decode, self._parallel = read, decode, parallel
+        self._read = read
+        self._decode = decode
+        self._parallel = parallel
 
     def samples(self, updates: range, batch_size: int, beta: float) -> Generator[Sample[Any], None, None]:
         fetcher = ThreadPoolExecutor(1, "replay-fetch")

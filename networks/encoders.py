@@ -52,9 +52,8 @@ def build_encoder(config: NetConfig, shape: Shape, norm: Norm | None) -> tuple[n
 def refuse_recurrent_encoder(config: NetConfig, network: nn.Module) -> None:
     """For a new run only: models and runs that already have such an encoder still open."""
     encoders = [module for name, module in network.named_modules() if name.rpartition(".")[2] == "encoder"]
-    for layer in (
-        layer for encoder in encoders if not getattr(encoder, "stateless", False) for layer in encoder.modules()
-    ):
+    checked = nn.ModuleList(encoder for encoder in encoders if not getattr(encoder, "stateless", False))
+    for layer in checked.modules():
         if config.has_custom_encoder and isinstance(layer, nn.RNNBase | nn.RNNCellBase):
             raise InputError(
                 f"net.encoder: {config.encoder} holds a recurrent layer, {type(layer).__name__}. An encoder is given "
@@ -66,7 +65,8 @@ def refuse_recurrent_encoder(config: NetConfig, network: nn.Module) -> None:
 
 def _resnet(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tuple[nn.Module, int]:
     channels, *sides = shape
-    activation, norm = getattr(torch, config.activation), norm or nn.Identity  # not in place, for the skip connections
+    activation = getattr(torch, config.activation)  # not in place, for the skip connections
+    norm = norm or nn.Identity
     layers: list[nn.Module] = []
     for width in config.resnet_channels:
         sides = [math.ceil(side / 2) for side in sides]
@@ -93,13 +93,16 @@ def _built_in(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> t
                 f"a size of {list(shape[1:])} is too small for the {config.encoder} encoder; "
                 "net.encoder = 'grid' takes any size, and env.size enlarges an image"
             )
-        if is_uneven := height[0] != height[1] or width[0] != width[1]:
+        is_uneven = height[0] != height[1] or width[0] != width[1]
+        if is_uneven:
             layers.append(nn.ZeroPad2d((*width, *height)))
         even_padding = 0 if is_uneven else (height[0], width[0])
         layers.append(nn.Conv2d(channels, layer.channels, layer.kernel, layer.stride, even_padding))
         # Pooling first gives the same, as the activations only ever rise, and leaves them less to do.
-        layers += [nn.MaxPool2d(layer.pool)] if layer.pool > 1 else []
-        layers += [norm([layer.channels, *sides])] if norm else []
+        if layer.pool > 1:
+            layers.append(nn.MaxPool2d(layer.pool))
+        if norm:
+            layers.append(norm([layer.channels, *sides]))
         layers.append(ACTIVATIONS[config.activation]())
         channels = layer.channels
     return nn.Sequential(*layers, FlattenChannelsLast()), channels * math.prod(sides)

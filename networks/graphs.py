@@ -4,6 +4,7 @@ It runs none of the call's Python. So whatever changes from call to call has to 
 """
 
 import contextlib
+import itertools
 import pickle
 import random
 import warnings
@@ -174,7 +175,7 @@ def _host_state(modules: Iterable[nn.Module]) -> dict[tuple[str, Hashable], Any]
     """The global generators, and the modules' attributes. A key starts with a name to show."""
     generators = torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()
     state: dict[tuple[str, Hashable], Any] = {("a random generator on the CPU", None): pickle.dumps(generators)}
-    for module in (inner for outer in modules for inner in outer.modules()):
+    for module in itertools.chain.from_iterable(each.modules() for each in modules):
         for path, value in trees.leaves(vars(module)).items():
             attribute = path[-1] if path[0] in ("_buffers", "_parameters") else path[0]
             state[f"{type(module).__name__}.{attribute}", (module, path)] = _attribute_state(value)

@@ -26,7 +26,8 @@ class NoisyLinear(nn.Linear):
         if not self.is_noisy:
             return mean
         # Scaling the input and the output equals perturbing the matrix, and allocates no matrix.
-        noise_in, noise_out = self.noise[: self.in_features], self.noise[self.in_features :]
+        noise_in = self.noise[: self.in_features]
+        noise_out = self.noise[self.in_features :]
         return mean + nn.functional.linear(input * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
 
 

@@ -16,7 +16,7 @@ _SMALLEST_FLOAT = torch.finfo(torch.float32).tiny
 
 # A scaling of pixels as clip((pixel - offset) * gain, -limit, limit), with offsets and gains [C, positions].
 Terms: TypeAlias = tuple[Array, Array, float]
-Summed: TypeAlias = Callable[[Tensor], Tensor]  # over all learners
+AllReduce: TypeAlias = Callable[[Tensor], Tensor]  # sums over all learners
 
 
 class RunningMeanStd(nn.Module):
@@ -32,18 +32,19 @@ class RunningMeanStd(nn.Module):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.full(shape, first_variance))
 
-    def update(self, samples: Tensor, summed: Summed | None = None) -> None:
-        """Merges in a batch of samples [N, *shape]. With `summed`, each learner has a part of that batch."""
+    def update(self, samples: Tensor, all_reduce: AllReduce | None = None) -> None:
+        """Merges in a batch of samples [N, *shape]. With `all_reduce`, each learner has a part of that batch."""
         copy = samples.to(torch.float32, copy=True)
-        count = summed(copy.new_full((1,), len(copy))) if summed else len(copy)
+        count = all_reduce(copy.new_full((1,), len(copy))) if all_reduce else len(copy)
 
         def mean_of(values: Tensor) -> Tensor:
-            return summed(values.sum(0)) / count if summed else values.mean(0)
+            return all_reduce(values.sum(0)) / count if all_reduce else values.mean(0)
 
         mean = mean_of(copy)
         variance = mean_of(copy.sub_(mean).square_())
         self.count += count
-        share, shift = count / self.count, mean - self.mean
+        share = count / self.count
+        shift = mean - self.mean
         self.variance.copy_((1 - share) * self.variance + share * variance + share * (1 - share) * shift**2)
         self.mean += share * shift
         self._refresh()
@@ -193,7 +194,8 @@ class RewardScaler(RunningMeanStd):
     def __init__(self, around_zero: bool, clamps: bool) -> None:
         """`around_zero` uses the root mean square: for returns that can all be equal, like CartPole's n-step ones."""
         super().__init__((1,))
-        self._around_zero, self._clamps = around_zero, clamps
+        self._around_zero = around_zero
+        self._clamps = clamps
 
     def fit(self, returns: Tensor, rewards: Tensor) -> None:
         """Merges in the returns. Unless it `clamps`, the divisor then grows until no reward is beyond the limit, where

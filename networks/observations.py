@@ -8,13 +8,16 @@ from ..core.spaces import KEY_PREFIX, Spaces
 
 # Its probability is exactly 0. Minus infinity would make NaN of 0 × log 0 in an entropy, and of a discount of 0.
 FORBIDDEN = -1e9
-LSTM_STATE, LSTM_OUTPUT = "lstm_state", "lstm_output"
+LSTM_STATE = "lstm_state"
+LSTM_OUTPUT = "lstm_output"
 
 
 def named_parts(observations: Tensor, spaces: Spaces) -> Tensors:
     if not (spaces.packed_image or spaces.keyed or spaces.masked):
         return {"image" if spaces.is_image else "vector": observations}
-    flat, parts, start = observations.flatten(2), {}, 0
+    flat = observations.flatten(2)
+    parts = {}
+    start = 0
     for part in spaces.parts:
         end = start + part.bytes // flat.element_size()
         data = flat[:, :, start:end]
@@ -28,7 +31,8 @@ def packed(observation: Observation) -> Tensor:
     parts = {
         name: part for name, part in observation.items() if name in ("image", "vector") or name.startswith(KEY_PREFIX)
     }
-    first, mask = next(iter(parts.values())), observation.get("action_mask")
+    first = next(iter(parts.values()))
+    mask = observation.get("action_mask")
     is_vector = list(parts) == ["vector"]
     if mask is None and (is_vector or (list(parts) == ["image"] and first.dtype == torch.uint8)):
         return first

@@ -36,7 +36,8 @@ class Stage(nn.Module):
         spectral_norm: bool,
     ) -> None:
         super().__init__()
-        self.activation, self.spectral_norm = activation, spectral_norm
+        self.activation = activation
+        self.spectral_norm = spectral_norm
         self.convolution = nn.Conv2d(inputs, channels, 3, padding=1)
         self.residuals = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2 * _BLOCKS))
         self.norms = nn.ModuleList(norm() for _ in self.residuals)
@@ -85,7 +86,8 @@ class AdaptiveMaxPool(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         features = features.permute(0, 2, 3, 1)  # as they lie in memory
         for axis in (1, 2):
-            if (length := features.shape[axis]) > self.side:
+            length = features.shape[axis]
+            if length > self.side:
                 windows = [(i * length // self.side, math.ceil((i + 1) * length / self.side)) for i in range(self.side)]
                 features = torch.stack([features.narrow(axis, a, b - a).amax(axis) for a, b in windows], axis)
         return features.permute(0, 3, 1, 2)

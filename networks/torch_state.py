@@ -62,10 +62,12 @@ def cuda_switches(deterministic: bool) -> Iterator[None]:
 @contextlib.contextmanager
 def _tensor_float_32() -> Iterator[None]:
     """Torch's default has it for convolutions, but not for matrix products."""
-    matmul, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    matmul = torch.backends.cuda.matmul
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before = matmul.fp32_precision, convolutions.fp32_precision
     # The older switch also sets the newer one. The compiler reads both, and raises if they disagree.
-    matmul.allow_tf32, convolutions.fp32_precision = True, "tf32"
+    matmul.allow_tf32 = True
+    convolutions.fp32_precision = "tf32"
     try:
         yield
     finally:
@@ -75,13 +77,15 @@ def _tensor_float_32() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _determinism(on: bool) -> Iterator[None]:
-    cudnn, memory = torch.backends.cudnn, torch.utils.deterministic
+    cudnn = torch.backends.cudnn
+    memory = torch.utils.deterministic
     before = torch.are_deterministic_algorithms_enabled(), cudnn.benchmark, memory.fill_uninitialized_memory  # type: ignore[attr-defined]
     if on:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
     torch.use_deterministic_algorithms(on)
+    cudnn.benchmark = not on
     # Nothing here reads memory before writing it, and filling it would add a kernel launch to most operations.
-    cudnn.benchmark, memory.fill_uninitialized_memory = not on, False  # type: ignore[attr-defined]
+    memory.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
         yield
     except RuntimeError as error:
@@ -99,7 +103,8 @@ def _determinism(on: bool) -> Iterator[None]:
 @contextlib.contextmanager
 def torch_seeded(rng: np.random.Generator, device: torch.device | None = None) -> Iterator[None]:
     """Seeds torch's own generators, from which initial weights and dropout are drawn."""
-    seed, gpus = seeds.draw_seed(rng), [device] if device and device.type == "cuda" else []
+    seed = seeds.draw_seed(rng)
+    gpus = [device] if device and device.type == "cuda" else []
     with _GENERATOR_LOCK, torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
         if gpus:

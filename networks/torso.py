@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -10,18 +10,71 @@ from torch import Tensor, nn
 from ..core.errors import InputError
 from ..core.protocols import Observation, Tensors
 from ..core.sections import NetConfig
-from ..core.spaces import Spaces
+from ..core.spaces import KEY_PREFIX, FramePart, Spaces
 from .distributions import one_hot
 from .encoders import ACTIVATIONS, Norm, Shape, build_encoder
 from .initialization import linear_with_init, with_init
-from .keyed import KeyedInputs
-from .normalization import PixelScaling, RunningMeanStd, Summed, pixel_scaling, vector_scaling
+from .normalization import AllReduce, PixelScaling, RunningMeanStd, pixel_scaling, vector_scaling
 from .observations import LSTM_OUTPUT, LSTM_STATE, channels_last, named_parts, shifted
-from .recurrent import LSTM
 
 Linear: TypeAlias = Callable[[int, int], nn.Module]
 # Gives `encoder(scaling(images))` sooner, or None where it cannot.
 ImageKernel: TypeAlias = Callable[[nn.Module, PixelScaling, Tensor], Tensor | None]
+
+
+class LSTM(nn.LSTMCell):
+    """Its weights are orthogonal and its biases 0 under any `net.init`, as in Baselines."""
+
+    def reset_parameters(self) -> None:
+        for weight, bias in ((self.weight_ih, self.bias_ih), (self.weight_hh, self.bias_hh)):
+            nn.init.orthogonal_(weight)
+            nn.init.zeros_(bias)
+
+    def forward(self, inputs: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        """Takes inputs [B, T, size], whether each starts an episode [B, T], and the state [B, 2, width] before them.
+
+        Returns the outputs [B, T, width] and the state after them, in float32, since rounding would add up over time.
+        """
+        hidden, cell = state.unbind(1)
+        outputs = []
+        with torch.autocast(inputs.device.type, enabled=False):
+            for step, goes_on in zip(inputs.float().unbind(1), (~first[:, :, None]).float().unbind(1), strict=True):
+                hidden, cell = super().forward(step, (hidden * goes_on, cell * goes_on))
+                outputs.append(hidden)
+        return torch.stack(outputs, 1), torch.stack([hidden, cell], 1)
+
+
+class KeyedInputs(nn.Module):
+    """Scales each part by itself, and joins its stack along its first axis."""
+
+    def __init__(self, net: NetConfig, spaces: Spaces) -> None:
+        super().__init__()
+        self._parts = {part.name.removeprefix(KEY_PREFIX): part for part in spaces.keyed}
+        self.shapes = {key: (spaces.stack * part.shape[0], *part.shape[1:]) for key, part in self._parts.items()}
+        self.scalings = nn.ModuleList(_scaling(net, part, spaces.stack) for part in spaces.keyed)
+
+    def forward(self, observation: Observation) -> Tensors:
+        inputs = {}
+        for (key, part), scaling in zip(self._parts.items(), self.scalings, strict=True):
+            values = observation[part.name]
+            if part.bounds:
+                planes: Tensor = scaling(channels_last(values.flatten(1, 2)))
+                inputs[key] = shifted(planes, observation["shift"]) if "shift" in observation else planes
+            else:  # copied, since how the input is aligned in memory can change the last bit of a matrix product
+                inputs[key] = scaling(values).flatten(1, 2).clone()
+        return inputs
+
+    def statistics(self) -> dict[str, RunningMeanStd]:
+        """By the name of the part that each is of."""
+        pairs = zip(self._parts.values(), self.scalings, strict=True)
+        return {part.name: scaling for part, scaling in pairs if isinstance(scaling, RunningMeanStd)}
+
+
+def _scaling(net: NetConfig, part: FramePart, stack: int) -> nn.Module:
+    if not part.bounds:
+        return vector_scaling(net, part.shape)
+    dtype: Literal["uint8", "float32"] = "uint8" if part.dtype == "uint8" else "float32"
+    return pixel_scaling(net, Spaces(part.shape, stack, action_count=0, grid_bounds=part.bounds, image_dtype=dtype))
 
 
 class Torso(nn.Module):
@@ -41,8 +94,10 @@ class Torso(nn.Module):
         feedback: bool = False,
     ) -> None:
         super().__init__()
-        self.spaces, self.has_custom_encoder = spaces, net.has_custom_encoder
-        image, vector_size = spaces.image_shape, spaces.stack * spaces.vector_size
+        self.spaces = spaces
+        self.has_custom_encoder = net.has_custom_encoder
+        image = spaces.image_shape
+        vector_size = spaces.stack * spaces.vector_size
         if spaces.keyed and not net.has_custom_encoder:
             raise InputError(
                 "env.observation = 'dict' needs an encoder of your own, as net.encoder = 'my_file:Encoder'"
@@ -62,11 +117,14 @@ class Torso(nn.Module):
         self._recorded_features: list[Tensor] | None = None
         self.hidden, width = hidden_layers(net, features, net.hidden, linear)
         self.value_hidden = None if net.shared else hidden_layers(net, features, net.hidden, linear)[0]
-        self.lstms, self._feedback = nn.ModuleList(), feedback
+        self.lstms = nn.ModuleList()
+        self._feedback = feedback
         if net.recurrent:
-            inputs, width = width + (spaces.action_count + 1 if feedback else 0), net.recurrent_size
+            inputs = width + (spaces.action_count + 1 if feedback else 0)
+            width = net.recurrent_size
             self.lstms.extend(LSTM(inputs, width) for _ in range(1 if net.shared else 2))
-        self.is_recurrent, self._state_shape = net.recurrent is not None, (2 * len(self.lstms), width)
+        self.is_recurrent = net.recurrent is not None
+        self._state_shape = (2 * len(self.lstms), width)
         self.action_stream, self.width = hidden_layers(net, width, net.stream_hidden, linear)
         self.value_stream, _ = hidden_layers(net, width, net.stream_hidden, linear)
 
@@ -103,10 +161,13 @@ class Torso(nn.Module):
                 "with net.recurrent the network needs a state. An algorithm gives it step.with_state(state), and a "
                 "custom loss has to make do with batch.policy and batch.values"
             )
-        features, before = self._hidden_features(observation), observation[LSTM_STATE]
+        features = self._hidden_features(observation)
+        before = observation[LSTM_STATE]
         if self._feedback:
             features = [torch.cat([each, *self._action_and_reward(observation)], 1) for each in features]
-        first, outputs, after = observation["first"].view(before.shape[0], -1), [], []
+        first = observation["first"].view(before.shape[0], -1)
+        outputs = []
+        after = []
         for lstm, inputs, state in zip(self.lstms, features, before.split(2, 1), strict=True):
             output, state = lstm(inputs.unflatten(0, first.shape), first, state)
             outputs.append(output.flatten(0, 1))
@@ -161,18 +222,23 @@ class Torso(nn.Module):
         return action.float(), observation["previous_reward"][:, None]
 
 
-def update_input_statistics(network: nn.Module, frames: Tensor, summed: Summed | None = None) -> None:
+def torsos_of(network: nn.Module) -> list[Torso]:
+    return [module for module in network.modules() if isinstance(module, Torso)]
+
+
+def update_input_statistics(network: nn.Module, frames: Tensor, all_reduce: AllReduce | None = None) -> None:
     """Shows frames [N, *frame_shape] to the running statistics of each torso in the network."""
-    for torso in (module for module in network.modules() if isinstance(module, Torso)):
+    for torso in torsos_of(network):
         joined = {"image": torso.inputs, "vector": torso.vector_inputs}
-        for part, scaling in (torso.keyed_inputs.statistics() if torso.keyed_inputs else joined).items():
+        scalings = torso.keyed_inputs.statistics() if torso.keyed_inputs else joined
+        for part, scaling in scalings.items():
             if isinstance(scaling, RunningMeanStd):
-                scaling.update(named_parts(frames[:, None], torso.spaces)[part][:, 0], summed)
+                scaling.update(named_parts(frames[:, None], torso.spaces)[part][:, 0], all_reduce)
 
 
 def modules_outside_custom_encoders(network: nn.Module) -> dict[str, nn.Module]:
     """By name. A user's encoder is left as the user made it."""
-    torsos = [module for module in network.modules() if isinstance(module, Torso) and module.has_custom_encoder]
+    torsos = [torso for torso in torsos_of(network) if torso.has_custom_encoder]
     custom = {module for torso in torsos for module in torso.encoder.modules()}
     return {name: module for name, module in network.named_modules() if module not in custom}
 

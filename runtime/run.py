@@ -260,7 +260,7 @@ class Run:
 
     def _share_card(self, host: Host) -> None:
         context = self.training.context
-        context.shares_card = True
+        context.shares_gpu = True
         # An environment of the user's in this process could change torch's settings in the middle of an update.
         if host.env_workers or not self.environments.traits.runs_user_code:
             context.after_step = self.pool.work_ahead

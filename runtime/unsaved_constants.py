@@ -13,7 +13,7 @@ from ..core.protocols import PolicyContext, Tensors, TimeStep
 from ..core.spaces import Spaces
 from ..networks import trees
 from ..networks.torch_state import torch_defaults, torch_seeded
-from ..networks.torso import Torso
+from ..networks.torso import torsos_of
 from .roles import build_network
 
 _ROWS = 16  # enough to tell two policies apart by their actions alone
@@ -94,9 +94,9 @@ class _Replica:
         """The encoders' features, and all that the policy gives."""
         config = self._config
         context = PolicyContext(self._spaces, np.random.default_rng(0), range(_ROWS), _ROWS, config.eval)
-        torsos = [module for module in self.network.modules() if isinstance(module, Torso)]
+        torsos = [torso for torso in torsos_of(self.network) if torso.spaces == self._spaces]
         with user_code.wrap_errors(network_source(config)), torch_seeded(np.random.default_rng(0)):
-            features = [torso.encode(step.observation) for torso in torsos if torso.spaces == self._spaces]
+            features = [torso.encode(step.observation) for torso in torsos]
             policy = config.algo.policy(self.network, context)
             return features + trees.tensors(policy.outputs(step, policy.initial_state(_ROWS)))
 

@@ -1,16 +1,29 @@
 """Faster CPU forms of torch's layers. They change only rounding, and `net.kernels=false` skips them."""
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..noisy import NoisyLinear
 from ..torso import Torso, modules_outside_custom_encoders
 from .background import encode_against_background
-from .layer_norm import ChannelsLastLayerNorm
+from .eager import is_eager_cpu
 from .openmp import release_torch_threads
 from .sparse_convolution import SparseConv2d
 from .sparse_linear import SparseLinear, linear_skipping_zeros
 
 __all__ = ["accelerate", "release_torch_threads"]
+
+
+class ChannelsLastLayerNorm(nn.LayerNorm):
+    """Leaves features [C, H, W] channels-last. torch's own layer norm reorders them, there and back."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (is_eager_cpu(input) and input.shape[1:] == self.normalized_shape):
+            return super().forward(input)
+        weight, bias = (None if each is None else each.permute(1, 2, 0) for each in (self.weight, self.bias))
+        features = input.permute(0, 2, 3, 1)
+        features = nn.functional.layer_norm(features, features.shape[1:], weight, bias, self.eps)
+        # Copied, since autograd is slow to go back through a view that a ReLU has changed in place.
+        return features.permute(0, 3, 1, 2).clone()
 
 
 def accelerate(network: nn.Module) -> None:

@@ -44,7 +44,9 @@ def encode_against_background(layers: nn.Module, scaling: PixelScaling, images: 
     if images.shape[1] != blocks[0].conv.in_channels:  # let the plain layer raise the error
         return None
     pixels = np.require(images.numpy(), requirements=["C", "W"])
-    a, b, c = pixels[0], pixels[len(pixels) // 2], pixels[-1]
+    a = pixels[0]
+    b = pixels[len(pixels) // 2]
+    c = pixels[-1]
     background = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))  # their median
     if not _is_faster(pixels, background):
         return None
@@ -108,7 +110,9 @@ class _Convolutions(torch.autograd.Function):
     ) -> Tensor:
         from .differences import Layer, Pass  # numba takes most of a second to import
 
-        layers, count, sides = [], len(pixels), pixels.shape[2:]
+        layers = []
+        count = len(pixels)
+        sides = pixels.shape[2:]
         for (conv, padding, has_relu), weight, bias in zip(blocks, parameters[::2], parameters[1::2], strict=True):
             layers.append(Layer(weight.numpy(), bias.numpy(), sides, conv.stride, padding, has_relu))
             sides = layers[-1].sides

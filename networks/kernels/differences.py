@@ -25,7 +25,9 @@ class Layer:
     """A convolution and any ReLU. `weight` is [out, in, height, width], and `sides` is the input's height and width."""
 
     def __init__(self, weight: Array, bias: Array, sides: Pair, stride: Pair, padding: Pair, has_relu: bool) -> None:
-        self.weight, self.bias, self.has_relu = weight, bias, has_relu
+        self.weight = weight
+        self.bias = bias
+        self.has_relu = has_relu
         self.reach, self.sides = _reach(sides, weight.shape[2:], stride, padding)
         self.size = math.prod(self.sides)
         self.taps = _matrices(weight.transpose(2, 3, 1, 0))
@@ -49,7 +51,8 @@ class Pass:
     def __init__(
         self, layers: Sequence[Layer], scaling: Terms, background: Array, images: Array, features: Array
     ) -> None:
-        images, background = images.reshape(*images.shape[:2], -1), background.reshape(len(background), -1)
+        images = images.reshape(*images.shape[:2], -1)
+        background = background.reshape(len(background), -1)
         features = features.reshape(len(features), layers[-1].size, -1)
         places = kernels.moving_places(images, background)
         rows = kernels.scaled_pixels(images, background, places, *scaling)
@@ -66,7 +69,8 @@ class Pass:
 
     def gradients(self, grad_features: Array) -> list[Array]:
         """The gradients of each layer's weight and bias."""
-        size, channels = self._steps[-1].layer.size, grad_features.shape[-1]
+        size = self._steps[-1].layer.size
+        channels = grad_features.shape[-1]
         image, position = self._steps[-1].places[size:].T
         grad_differences = grad_features.reshape(-1, channels).take((image - 1) * size + position, 0)
         grad_output = np.concatenate([grad_features.sum(0).reshape(size, channels), grad_differences])

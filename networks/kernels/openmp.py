@@ -23,7 +23,9 @@ def map_on_torch_threads(work: Callable[[Item], Result], items: Sequence[Item]) 
     """Maps `work` over `items` in parallel, keeping their order. `work` should release the GIL and not call torch."""
     if len(items) < 2 or (parallel := _openmp("GOMP_parallel")) is None:
         return [work(item) for item in items]
-    waiting, results, errors = iter(list(enumerate(items))), {}, []
+    waiting = iter(list(enumerate(items)))
+    results = {}
+    errors = []
 
     def on_each_thread(_: object) -> None:
         try:

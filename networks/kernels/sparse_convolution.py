@@ -11,7 +11,9 @@ from ...core.spaces import Array
 from .eager import is_eager_cpu
 from .openmp import map_on_torch_threads, shares_of
 
-_PIECE, _PIECES_IN_A_LINE = 16, 4  # as in `patch_loops.py`
+# These two are as in `patch_loops.py`.
+_PIECE = 16
+_PIECES_IN_A_LINE = 4
 _MAX_SPARSE_SHARE = 0.8  # of nonzero gradients; above this, torch is as fast
 _MIN_IMAGES_PER_THREAD = 4
 
@@ -38,7 +40,8 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        (input, weight), needs_input = ctx.saved_tensors, ctx.needs_input_grad[0]
+        input, weight = ctx.saved_tensors
+        needs_input = ctx.needs_input_grad[0]
         if torch.is_grad_enabled() or np.mean(grad_output[0].numpy() != 0) > _MAX_SPARSE_SHARE:
             options = [len(weight)], ctx.stride, [0, 0], [1, 1], False, [0, 0], 1, [needs_input, True, True]
             return *torch.ops.aten.convolution_backward(grad_output, input, weight, *options), None
@@ -54,20 +57,21 @@ def _gradients(
     """Of the input and the weight. All are channels-last, and each of torch's threads takes a share of the images."""
     from .patch_loops import add_input_gradient, add_weight_gradient  # numba takes most of a second to import
 
-    channels, shares = len(weight), shares_of(len(input), _MIN_IMAGES_PER_THREAD)
+    channels = len(weight)
+    shares = shares_of(len(input), _MIN_IMAGES_PER_THREAD)
     starts, patch_pieces = _patches(input.shape, weight.shape, stride)
     # Piece by piece, since whole rows of the weight lie a power of two apart, and evict each other from the cache.
     by_piece = weight.view(channels, -1, _PIECE).transpose(0, 1).contiguous()
     layout = _PIECE * np.arange(channels), _in_lines(_PIECE * channels * np.arange(len(by_piece)))
-    grad_input, grad_weights = (
-        input.new_zeros(input.shape if needs_input else 0),
-        weight.new_zeros(len(shares), *by_piece.shape),
-    )
+    grad_input = input.new_zeros(input.shape if needs_input else 0)
+    grad_weights = weight.new_zeros(len(shares), *by_piece.shape)
     inputs, weights, input_sums = (each.numpy().ravel() for each in (input, by_piece, grad_input))
-    gradients, weight_sums = grad_output.numpy(), grad_weights.flatten(1).numpy()
+    gradients = grad_output.numpy()
+    weight_sums = grad_weights.flatten(1).numpy()
 
     def compute(number: int) -> None:
-        rows, patches = gradients[shares[number]].reshape(-1, channels), (starts[shares[number]].ravel(), patch_pieces)
+        rows = gradients[shares[number]].reshape(-1, channels)
+        patches = (starts[shares[number]].ravel(), patch_pieces)
         add_weight_gradient((weight_sums[number], *layout), rows, (inputs, *patches))
         if needs_input:
             add_input_gradient((input_sums, *patches), rows, (weights, *layout))
@@ -79,7 +83,8 @@ def _gradients(
 @functools.lru_cache(maxsize=32)
 def _patches(input: torch.Size, weight: torch.Size, stride: tuple[int, int]) -> tuple[Array, Array]:
     """Where in the input each patch starts, [B, rows, columns], and the offsets of its pieces from there."""
-    (count, height, width, channels), (_, kernel_height, kernel_width, _) = input, weight
+    count, height, width, channels = input
+    _, kernel_height, kernel_width, _ = weight
     pixels = channels * np.arange(count * height * width).reshape(count, height, width)
     starts = pixels[:, : height - kernel_height + 1 : stride[0], : width - kernel_width + 1 : stride[1]]
     pieces = pixels[0, :kernel_height, :1] + np.arange(0, kernel_width * channels, _PIECE)

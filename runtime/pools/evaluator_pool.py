@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...actors.evaluation import Evaluator, Played
+from ...actors.evaluation import EvaluationProgress, Evaluator
 from ...cluster.workers import Call, Host, Worker, WorkerLost, wait_for
 from ...core.errors import InputError, RunError
 from ...core.experience import Episode, Weights
@@ -137,7 +137,7 @@ class EvaluatorPool:
         if slot.job is None:  # it has only started
             slot.process = Process("evaluator", *result)
             return
-        played: Played = result
+        played: EvaluationProgress = result
         slot.job.finished |= {episode.env: episode for episode in played.finished}
         left = slot.numbers[len(played.finished) :]
         slot.numbers = left[: played.has_begun_next]

@@ -5,8 +5,8 @@ import torch
 
 from joyride.core.sections import NetConfig
 from joyride.core.spaces import FramePart, Spaces
-from joyride.networks.keyed import KeyedInputs
 from joyride.networks.normalization import NormalizedPixels, NormalizedVectors, RewardScaler
+from joyride.networks.torso import KeyedInputs
 from joyride.storage import migrate
 
 SIGNS = torch.tensor([[-1.0], [1.0]]).repeat(50, 1)

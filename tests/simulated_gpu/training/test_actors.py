@@ -107,7 +107,9 @@ def test_the_actor_steps_between_updates_with_weights_that_never_left_the_card(t
     assert [process["role"] for process in status_of(tmp_path)["processes"]].count("actor") == 0
     assert rounds_ahead == [1] * 4 + [2] * 4 + [3] * 4
     loaded = sum(count for place, count in gpu.counts.uploads.items() if place.startswith("weights.py"))
-    assert loaded == len(joyride.load(tmp_path)._network.state_dict())  # only the initial ones
+    network = joyride.load(tmp_path)._network
+    moved = 2 * len([*network.parameters(), *network.buffers()])  # the learner's network and the actor's
+    assert loaded == moved + len(network.state_dict())  # only the initial weights
 
 
 @pytest.mark.parametrize(("env_workers", "more"), [(1, {}), (0, {"env.wrappers": [f"{PLUGINS}:SeedingTorch"]})])
