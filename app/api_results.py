@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import InputError, warn
 from ..core.spaces import Array
-from ..models.evaluate import Evaluation, open_model
+from ..models.evaluate import Evaluation
+from ..models.opening import open_model
 from ..monitor.status import ScoreKind
 from ..reports.options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
 from ..storage.run_folder import RunFolder

@@ -105,9 +105,9 @@ def export(
     allow_import: AllowImport = False,
 ) -> None:
     """Write a model as ONNX."""
-    from ..models import evaluate
+    from ..models import opening
 
-    model = evaluate.open_model(path, allow_import, to_play=False)
+    model = opening.open_model(path, allow_import, to_play=False)
 
     from ..models.export import export_onnx
 

@@ -26,7 +26,8 @@ def path_of(code: str | Callable[..., Any], what: str) -> str:
     """The import path under which a later `resume` or `eval` can find a function or class."""
     if isinstance(code, str):
         return code
-    module, name = sys.modules.get(getattr(code, "__module__", "")), getattr(code, "__qualname__", "")
+    module = sys.modules.get(getattr(code, "__module__", ""))
+    name = getattr(code, "__qualname__", "")
     if module is None or not callable(code) or _member(module, name) is not code:
         raise InputError(
             f"{what} should be a name, or a function or class at the top level of a file, "
@@ -118,7 +119,8 @@ def source_file(module: ModuleType) -> Path | None:
 
 def source_as_imported(module: ModuleType) -> bytes:
     """The module's file as it was first seen, since later edits take effect only when the module is reloaded."""
-    file, spec = Path(vars(module)["__file__"]), vars(module).get("__spec__")
+    file = Path(vars(module)["__file__"])
+    spec = vars(module).get("__spec__")
     if file not in _sources or _sources[file][0] is not spec:
         _sources[file] = spec, file.read_bytes()
     return _sources[file][1]
@@ -131,9 +133,11 @@ def file_of(name: str) -> Path | None:
     parts = name.split(".")
     for depth, part in enumerate(parts, 1):
         if module := sys.modules.get(".".join(parts[:depth])):
-            file, inside = vars(module).get("__file__"), vars(module).get("__path__")
+            file = vars(module).get("__file__")
+            inside = vars(module).get("__path__")
         elif spec := (importlib.util.find_spec(part) if folders is None else PathFinder.find_spec(part, folders)):
-            file, inside = spec.origin if spec.has_location else None, spec.submodule_search_locations
+            file = spec.origin if spec.has_location else None
+            inside = spec.submodule_search_locations
         else:
             return None
         folders = list(inside or [])
@@ -152,7 +156,8 @@ def own_modules() -> dict[str, ModuleType]:
 def is_installed(module: ModuleType) -> bool:
     """Whether the module is part of Python, of Joyride or of an installed package."""
     attributes = getattr(module, "__dict__", {})
-    name, file = str(attributes.get("__name__")), attributes.get("__file__")
+    name = str(attributes.get("__name__"))
+    file = attributes.get("__file__")
     if isinstance(file, str):
         return is_installed_file(name, file)
     return name != "__main__"  # one without a file holds no code of the user's, unless it is a notebook

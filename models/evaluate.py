@@ -1,95 +1,34 @@
-"""Opens a saved model, and plays episodes with it. Code that it names is imported only with the user's consent."""
+"""Plays episodes with a saved model."""
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..actors.video import write_gif, write_mp4
 from ..config import layers
 from ..config.layers import Layer
 from ..config.schema import Config
-from ..core import user_code
-from ..core.errors import InputError, warn
+from ..core.errors import InputError
+from ..core.files import output_file
 from ..core.sections import LayoutConfig
 from ..envs.catalog import EnvironmentMaker
 from ..runtime.request import environment_of
-from ..storage.checkpoints import steps_of
 from ..storage.model_file import Model
-from ..storage.own_code import OwnCode
-from ..storage.provenance import Provenance
-from ..storage.run_folder import RunFolder
-from . import trust
+from .opening import open_model
 
 if TYPE_CHECKING:
     from ..actors.evaluation import Evaluator
     from ..runtime.pools.evaluator_pool import Job
 
-
-from ..actors.video import write_gif, write_mp4
-from ..core.files import output_file
-
-_CONSENT = "pass --allow-import, or in Python allow_import=True, to agree"
 _SLICE_SECONDS = 4.0
 _SECONDS_WORTH_SPREADING = 20  # Ray and the evaluators take about 8 to start
 _NOT_FOR_EVALUATION = (
     *("env.id", "env.kind", "env.actions", "env.count", "env.group_size"),
     *("eval.seed", "eval.every_steps", "eval.best_by", "eval.clip_steps"),
 )
-
-
-def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool = False) -> Model:
-    """Loads a model. Without consent, a file may name no code, and a run folder only what `trust` allows.
-
-    Wrappers are needed only `to_play`, and the environment only if it plays in its own. A custom loss never is.
-    """
-    model = Model.load(path)
-    if path.is_file() and (owner := RunFolder(path.parent).owner()) and not owner.has_id(model.run_id):
-        warn(f"{path} is the model of another run than the one in its folder")
-    elif path.name == "final.safetensors":
-        steps = model.agent_steps
-        if (newest := max(map(steps_of, RunFolder(path.parent).checkpoints().paths()), default=0)) > steps:
-            warn(f"{path} is the model of step {steps:,}, and its run has since gone on to step {newest:,}")
-    named = [("algorithm", model.config.algo.name), ("encoder", model.config.net.encoder)]
-    named += [("environment", model.config.env.id)] if to_play and not in_other_env else []
-    named += [("wrapper", wrapper.name) for wrapper in model.config.env.wrappers if to_play]
-    if code := [(what, name) for what, name in named if ":" in name]:
-        # A checkpoint's run is two folders up.
-        run = next((each for each in map(RunFolder, [path, *path.absolute().parents[:2]]) if each.holds_run), None)
-        if run and allow_import:
-            user_code.look_in(run.import_folders())
-        elif run and path.is_dir():
-            _refuse_untrusted(run, code)
-        elif not allow_import:
-            needs = " and ".join(f"the {what} {name!r}" for what, name in code)
-            raise InputError(f"{path} needs {needs}, and importing runs that code; {_CONSENT}")
-        if run:
-            _check_code(run, [name for _, name in code], is_file=not path.is_dir())
-    return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
-
-
-def _refuse_untrusted(run: RunFolder, code: Sequence[tuple[str, str]]) -> None:
-    user_code.look_in(trust.import_folders(run))
-    for what, name in code:
-        if reason := trust.objection(run, what, name):
-            raise InputError(f"{run.name} needs the {what} {name!r}, which is not trusted: {reason}; {_CONSENT}")
-
-
-def _check_code(run: RunFolder, import_paths: Sequence[str], is_file: bool) -> None:
-    """An edit is the user's choice, so the new code plays. A variable that nobody has set again is no choice."""
-    code = OwnCode()
-    for path in import_paths:
-        code.add(path)
-    provenance = Provenance.of_code(code)
-    stored = Provenance.stored_in(run.path)
-    if not is_file and (unset := provenance.unset_variables(stored)):
-        raise InputError(
-            f"{run.name} was trained by a program that had set {unset}. Set the same in Python first, or in the "
-            "file itself. To play without that, name one of the run's model files"
-        )
-    if changed := provenance.changes(stored):
-        warn(f"the code of {', '.join(changed)} has changed since {run.name} was trained")
 
 
 @dataclass(frozen=True)
@@ -117,7 +56,8 @@ class Evaluation:
             if not key.startswith(("env.", "eval.", "net.kernels")) or key in _NOT_FOR_EVALUATION:
                 raise InputError(f"--set: {key} cannot be changed in an evaluation, which takes env.* and eval.* keys")
         given = [Layer("the model", layers.to_values(model.config), False), Layer("--seed", {"eval.seed": seed})]
-        given += [] if episodes is None else [Layer("--episodes", {"eval.episodes": episodes})]
+        if episodes is not None:
+            given.append(Layer("--episodes", {"eval.episodes": episodes}))
         simulator = None if env is None else environment_of(env, [*given, chosen])
         if simulator:
             simulator.check_stands_in_for(model.config.env, env or simulator.id)

@@ -56,8 +56,10 @@ class _Greedy(nn.Module):
         if not state:
             first = torch.ones(next(iter(parts.values())).shape[0], dtype=torch.bool)
             return self._in_action_space(self._policy.outputs(TimeStep(observation, first, None, None), {})[0])
-        first, state = parts["first"], dict(state)
-        action, reward = state.pop("previous_action"), parts["reward"]
+        first = parts["first"]
+        state = dict(state)
+        action = state.pop("previous_action")
+        reward = parts["reward"]
         action = action * (~first).view(-1, *[1] * (action.ndim - 1))
         reward = torch.where(first, 0, reward.clamp(-1, 1) if self._clips_rewards else reward)
         outputs, state = self._policy.outputs(TimeStep(observation, first, action, reward), state)
@@ -73,7 +75,9 @@ class _Greedy(nn.Module):
         centre, radius, low, high = self.bounds
         action = torch.minimum(torch.maximum(centre + radius * outputs["action"], low), high)
         action = (action if self._dtype.is_floating_point else action.round()).to(self._dtype)
-        centre, radius, scaled = centre.float(), radius.float(), {}
+        centre = centre.float()
+        radius = radius.float()
+        scaled = {}
         for name, output in outputs.items():
             if name == "action_log_std":
                 scaled["action_deviation"] = radius * output.exp()
@@ -85,8 +89,11 @@ class _Greedy(nn.Module):
 def export_onnx(model: Model, path: Path) -> None:
     if path.suffix.lower() == ".safetensors":
         raise InputError(f"--onnx {path} is the name of a Joyride model; end it in .onnx")
-    onnx, _ = import_extra("onnx", "onnx"), import_extra("onnxscript", "onnx")
-    spaces, graph, inputs = model.spaces, _Greedy(model).eval(), {}
+    onnx = import_extra("onnx", "onnx")
+    import_extra("onnxscript", "onnx")
+    spaces = model.spaces
+    graph = _Greedy(model).eval()
+    inputs = {}
     for name, shape, dtype, _ in spaces.parts:
         inputs[name] = torch.from_numpy(np.zeros((2, spaces.stack * shape[0], *shape[1:]), dtype))
     if spaces.masked:

@@ -33,7 +33,8 @@ class Policy:
     """A trained policy that acts as it did in its run's evaluation. Get one from `joyride.load`."""
 
     def __init__(self, model: Model) -> None:
-        self._config, self._spaces = model.config, model.spaces
+        self._config = model.config
+        self._spaces = model.spaces
         self._adapter = Adapter(model.config.env, model.raw_spaces)
         agent = build_agent(model.config, model.spaces)
         load_weights(agent, model.weights.arrays)
@@ -135,7 +136,8 @@ class Policy:
         self._inference = EpisodeInference(
             lambda: self._config.algo.policy(self._network, context), self._spaces, self._at, self._stream, count
         )
-        self._policy, self._previous_actions = self._inference.policy, self._spaces.zero_actions(count)
+        self._policy = self._inference.policy
+        self._previous_actions = self._spaces.zero_actions(count)
 
     def _frames(self, observation: Any, action_mask: Any) -> Array:
         """[1, *frame_shape], or a whole stack."""

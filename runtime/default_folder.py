@@ -55,7 +55,10 @@ class DefaultFolder:
     """`runs/ENV-PRESET-seedN` goes to the first run, and each other one adds a digest."""
 
     def __init__(self, config: Config, command: dict[str, Any], provenance: Provenance, within: Path) -> None:
-        self._config, self._command, self._provenance, self._within = config, command, provenance, within
+        self._config = config
+        self._command = command
+        self._provenance = provenance
+        self._within = within
         name = "-".join([config.env.id, config.preset, *algorithm_in_name(config), f"seed{config.seed}"])
         self._plain = Path("runs") / re.sub(r"[^\w.-]+", "-", name)
 
@@ -127,7 +130,8 @@ class DefaultFolder:
         if stored is None:
             return None
         for key in ("stop_at_score", "stop_after_seconds"):
-            before, now = getattr(stored, key), getattr(config, key)
+            before = getattr(stored, key)
+            now = getattr(config, key)
             if now is not None and (before is None or now < before):
                 return f"was trained to its end without {key} = {now:g}"
         return None
@@ -135,8 +139,10 @@ class DefaultFolder:
     def _has_steps_left(self, folder: RunFolder) -> bool:
         if not _is_finished(folder):
             return True
-        config, status = self._config, read_status(folder.path)
-        score, target = status.get("score_last20"), config.stop_at_score
+        config = self._config
+        status = read_status(folder.path)
+        score = status.get("score_last20")
+        target = config.stop_at_score
         has_score = score is not None and target is not None and score >= target
         is_out_of_time = status.get("seconds", 0) >= (config.stop_after_seconds or math.inf)
         return _steps_taken(folder) < config.rounds * config.round_steps and not (has_score or is_out_of_time)

@@ -64,7 +64,8 @@ def to_train(
     from_python: bool = False,
 ) -> RunRequest:
     # Before any of the user's code runs, which may change the working folder.
-    within, chosen = Path.cwd(), user_layers(config_files, assignments, flags)
+    within = Path.cwd()
+    chosen = user_layers(config_files, assignments, flags)
     code = OwnCode()
     folder = None if run_dir is None else RunFolder(run_dir, within)
     if folder:
@@ -83,7 +84,8 @@ def to_train(
 
     config = _new_config(simulator, given)
     _add_run(code, config, from_python)
-    initial_model, provenance = _initial_model(config, within), Provenance.of_code(code)
+    initial_model = _initial_model(config, within)
+    provenance = Provenance.of_code(code)
     command = command_of(config, given, initial_model, is_own_program=from_python and bool(provenance.code))
     choice = Choice(folder) if folder else DefaultFolder(config, command, provenance, within).choose(overwrite)
     folder = choice.folder
@@ -104,7 +106,9 @@ def to_train(
 def to_resume(
     run_dir: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any], from_python: bool = False
 ) -> RunRequest:
-    folder, within, code = RunFolder(run_dir), Path.cwd(), OwnCode()
+    folder = RunFolder(run_dir)
+    within = Path.cwd()
+    code = OwnCode()
     user_code.look_in(folder.import_folders())
     if (stored := folder.stored_config()) is None:
         raise InputError(f"{run_dir} holds no run to resume")
@@ -179,7 +183,8 @@ def _continuing(
     if config.init_from and not (folder.checkpoints().paths() or folder.final_model.exists()):  # it starts again
         initial_model = Model.load(within / config.init_from)
         refuse_other_initial_weights(folder, config, initial_model)
-    provenance, warnings = Provenance.of_code(code), (*warnings, *code.edit_warnings())
+    provenance = Provenance.of_code(code)
+    warnings = (*warnings, *code.edit_warnings())
     return RunRequest(config, stored, simulator, folder, provenance, code.captured(), initial_model, warnings)
 
 
@@ -192,7 +197,8 @@ def _initial_model(config: Config, within: Path) -> Model | None:
 
 def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> list[str]:
     """A warning that names each setting which the command takes from the folder, and would not have in a new one."""
-    values, chosen = layers.to_values(config), layers.merged(given).keys() - {"env.observation"}
+    values = layers.to_values(config)
+    chosen = layers.merged(given).keys() - {"env.observation"}
     try:
         new = layers.to_values(presets.new_config(given))
     except InputError:  # the command makes sense only with what it inherits

@@ -10,10 +10,12 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import inspect
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
-from types import ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,13 +51,37 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
     for assignment in _assignments(source):
         with contextlib.suppress(Exception):  # it is not plain data, or the program has removed what it needs
             scope = vars(functools.reduce(getattr, assignment.classes, module))
-            held = scope[assignment.name]
-            text = _as_text(held)
-            path = f"{name}:{'.'.join([*assignment.classes, assignment.name])}"
-            is_number = isinstance(held, int | float | np.number | None)
-            is_changed = text != _as_text(_evaluate(assignment.value, vars(module), scope))
-            variables.append(Variable(path, text, is_number, is_changed))
+            in_file = _as_text(_evaluate(assignment.value, vars(module), scope))
+            path = ".".join([*assignment.classes, assignment.name])
+            variables.append(_variable(f"{name}:{path}", scope[assignment.name], in_file))
     return {variable.name: variable for variable in variables}
+
+
+def of_notebook(code: Any, functions: Mapping[FunctionType, str]) -> dict[str, Variable]:
+    """No file gives them values, so a class's attributes all count, as do the globals that the functions read."""
+    nodes = [node for source in functions.values() for node in _nodes(source)]
+    changed_by_code = {name for node in nodes for name in _changed_names(node)}
+    read = {node.id for node in nodes if isinstance(node, ast.Name)}
+    held = {f"{code.__qualname__}.{name}": value for name, value in vars(code).items() if not name.startswith("_")}
+    for function in functions:
+        held |= {name: value for name, value in inspect.getclosurevars(function).globals.items() if name in read}
+    variables = []
+    for path, value in held.items():
+        if path.rpartition(".")[2] not in changed_by_code:
+            with contextlib.suppress(_NotPlain, RecursionError):
+                variables.append(_variable(f"__main__:{path}", value, in_file=None))
+    return {variable.name: variable for variable in variables}
+
+
+def _nodes(function_source: str) -> list[ast.AST]:
+    with contextlib.suppress(SyntaxError):  # a lambda's lines may be part of a statement
+        return list(ast.walk(ast.parse(textwrap.dedent(function_source))))
+    return []
+
+
+def _variable(name: str, value: Any, in_file: str | None) -> Variable:
+    text = _as_text(value)
+    return Variable(name, text, isinstance(value, int | float | np.number | None), is_changed=text != in_file)
 
 
 @functools.cache

@@ -97,7 +97,8 @@ def _newer_than(folder: RunFolder, steps: int) -> Model | None:
     newest = None
     for path in (folder.final_model, folder.latest_model):
         if (model := _of_file(folder, path)) and model.agent_steps > steps:
-            newest, steps = model, model.agent_steps
+            newest = model
+            steps = model.agent_steps
     checkpoints = folder.checkpoints()
     is_newer = any(steps_of(path) > steps for path in checkpoints.paths())
     if is_newer and (checkpoint := checkpoints.newest()) and checkpoint.agent_steps > steps:
@@ -118,7 +119,8 @@ def _of_file(folder: RunFolder, path: Path) -> Model | None:
 
 
 def _of_checkpoint(checkpoint: Checkpoint) -> Model:
-    state, path = checkpoint.state(), checkpoint.path
+    state = checkpoint.state()
+    path = checkpoint.path
     config = layers.build([layers.Layer(str(path), state["config"], from_user=False)], import_algorithm=False)
     if (raw_spaces := state["raw_spaces"]) is None:  # the run's model files have them too
         if (file := next(path.parent.parent.glob("*.safetensors"), None)) is None:

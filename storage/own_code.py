@@ -155,8 +155,10 @@ class OwnCode:
         if (key := f"__main__.{code.__qualname__}") in self.texts:
             return
         members = vars(code).values() if isinstance(code, type) else [code]
-        text = "\n".join(_source_if_known(member) for member in members if isinstance(member, FunctionType))
+        functions = {member: _source_if_known(member) for member in members if isinstance(member, FunctionType)}
+        text = "\n".join(functions.values())
         self.texts[key] = text.encode()
+        self.variables |= changed_variables.of_notebook(code, functions)
         for used in [*getattr(code, "__bases__", ()), *map(scope.get, re.findall(r"\w+", text))]:
             if isinstance(used, ModuleType):
                 self.add_if_own(used.__name__)

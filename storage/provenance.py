@@ -31,10 +31,11 @@ class Provenance:
     @staticmethod
     def changes_since(folder: Path, config: Config) -> list[str]:
         """The modules and variables that are no longer as the folder's run had them."""
-        stored = Provenance.stored_in(folder)
+        if (stored := Provenance.stored_in(folder)) is None:
+            return []
         code = OwnCode()
         code.add_run(config)
-        for name in stored.code if stored else ():  # also those that only its environment knows to import
+        for name in stored.code:  # also those that only its environment knows to import
             code.add_if_own(name)
         return Provenance.of_code(code).changes(stored)
 
@@ -88,9 +89,9 @@ class Provenance:
         """The changed modules and variables."""
         if stored is None or stored.variables is None:
             return self.changed_modules(stored)
-        changed = [name for name, variable in self.held.items() if variable.is_changed or name in stored.variables]
-        others = [name for name in changed if self.held[name].record != stored.variables.get(name)]
-        return [*self.changed_modules(stored), *map(_dotted, others)]
+        ever_set = [each for each in self.held.values() if each.is_changed or each.name in stored.variables]
+        changed = [_dotted(each.name) for each in ever_set if each.record != stored.variables.get(each.name)]
+        return [*self.changed_modules(stored), *changed]
 
     def unset_variables(self, stored: "Provenance | None") -> str:
         """Says which variables the run's program had changed, and are now as their files give them. Empty if none."""
@@ -101,7 +102,7 @@ class Provenance:
             module = name.partition(":")[0]
             if variable := self.held.get(name):
                 is_unset = not variable.is_changed and variable.record != record
-            else:  # then its file is unchanged only if the module has yet to be imported
+            else:  # an edit has removed it, or its module has yet to be imported
                 is_unset = module in self.code and self.code[module] == stored.code.get(module)
             if is_unset:
                 unset.append(f"{_dotted(name)} = {record}")

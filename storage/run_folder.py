@@ -230,7 +230,8 @@ class RunFolder:
             resolve_paths(error)
             raise
         finally:
-            self._absolute, self._handle = self.location, None
+            self._absolute = self.location
+            self._handle = None
             os.close(descriptor)
 
     def clear(self, run_id: str) -> None:
@@ -305,7 +306,8 @@ class RunFolder:
             return None
         try:
             marker = json.loads(text)
-            version, run_id = int(marker["joyride_format"]), str(marker["id"])
+            version = int(marker["joyride_format"])
+            run_id = str(marker["id"])
         except (ValueError, KeyError, TypeError):
             if "config.toml" in names and self.checkpoints().paths():
                 return None

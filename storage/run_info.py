@@ -15,7 +15,8 @@ _OF_EVALUATION = {"eval.epsilon", "eval.noisy", "eval.greedy", "eval.max_episode
 
 
 def run_info(config: Config) -> RunInfo:
-    values, replay = layers.to_values(config), config.algo.replay_spec
+    values = layers.to_values(config)
+    replay = config.algo.replay_spec
     return RunInfo(
         preset=config.preset,
         method=presets.method_name(config),
@@ -43,7 +44,8 @@ def _changed(config: Config) -> frozenset[str] | None:
         preset = presets.new_config([layers.Layer("the run", given)])
     except InputError:  # the preset is unknown, or made for other environments
         return None
-    ours, theirs = layers.to_values(config), layers.to_values(preset)
+    ours = layers.to_values(config)
+    theirs = layers.to_values(preset)
     keys = {key for key in ours | theirs if is_hyperparameter(key) or key in _OF_EVALUATION} - _NOT_CHANGES
     keys |= {"steps"} if layers.spanning_schedules(config) else set()
     return frozenset(key for key in keys if ours.get(key) != theirs.get(key))

@@ -50,7 +50,8 @@ class ReplaySaver:
 
     def prepare(self) -> None:
         """Checks, beside training, the segments that the next checkpoint may link to. Call it when the last changes."""
-        source, current = self._checkpoints.link_source(), self._checkpoints.current
+        source = self._checkpoints.link_source()
+        current = self._checkpoints.current
         # Another number of shards, then or since, has given the transitions other ids.
         fits = source and current and _shard_count(source) == _shard_count(current) == self._count
         self._sound: dict[_Segment, str] = {}  # with their checksums
@@ -63,8 +64,9 @@ class ReplaySaver:
         return [functools.partial(self._write, index, source) for index in range(self._count)]
 
     def _check(self, source: Checkpoint | None, sound: dict[_Segment, str]) -> None:
-        for segment in _segments(source) if source else []:
-            assert source is not None
+        if source is None:
+            return
+        for segment in _segments(source):
             try:
                 source.check(segment.name)
                 sound[segment] = source.checksums[segment.name]
@@ -77,23 +79,30 @@ class ReplaySaver:
     def _write(self, index: int, source: Checkpoint | None, folder: Path) -> dict[str, str]:
         first_page = next(self._replay.export(index))
         header = pb.Page.FromString(first_page).header
-        checksums, linked_until = {}, header.first_id
+        checksums = {}
+        linked_until = header.first_id
         for segment in sorted(self._sound):
             if source and segment.shard == index and segment.start <= linked_until < segment.stop:
                 with contextlib.suppress(OSError):  # some file systems have no hard links
                     os.link(source.path / segment.name, folder / segment.name)
-                    checksums[segment.name], linked_until = self._sound[segment], segment.stop
+                    checksums[segment.name] = self._sound[segment]
+                    linked_until = segment.stop
 
         def own_pages() -> Iterator[bytes]:
             yield first_page
             for masses in self._replay.export_masses(index, range(header.first_id, linked_until)):
                 yield pb.Page(masses=masses).SerializeToString()
-            start, waiting = linked_until, []
-            for data in self._replay.export(index, start) if start < header.end_id else ():
+            if linked_until >= header.end_id:
+                return
+            start = linked_until
+            waiting = []
+            for data in self._replay.export(index, start):
                 waiting.append(data)
                 if sum(map(len, waiting)) >= SEGMENT_BYTES:
-                    pages, waiting = list(map(pb.Page.FromString, waiting)), []
-                    segment = _Segment(index, start, start := start + sum(sum(page.lengths) for page in pages))
+                    pages = list(map(pb.Page.FromString, waiting))
+                    waiting = []
+                    segment = _Segment(index, start, start + sum(sum(page.lengths) for page in pages))
+                    start = segment.stop
                     yield pb.Page(masses=b"".join(page.masses for page in pages)).SerializeToString()
                     checksums[segment.name] = _write_pages(folder / segment.name, _without_masses(pages))
             yield from waiting
@@ -108,7 +117,8 @@ def _read_shard(checkpoint: Checkpoint, index: int) -> Iterator[bytes]:
         yield from own
         return
     yield (first_page := next(own))
-    rest, first_id = list(map(pb.Page.FromString, own)), pb.Page.FromString(first_page).header.first_id
+    rest = list(map(pb.Page.FromString, own))
+    first_id = pb.Page.FromString(first_page).header.first_id
     masses = io.BytesIO(b"".join(page.masses for page in rest if not page.chunks))
     for segment in segments:
         start = segment.start

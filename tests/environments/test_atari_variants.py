@@ -10,7 +10,7 @@ import joyride
 from joyride import InputError
 from joyride.config.presets import presets
 from joyride.core.reference_scores import has_reference, reference_scores
-from joyride.models import evaluate
+from joyride.models import opening
 from joyride.models.export import export_onnx
 from joyride.runtime import request
 from tests.environments.test_atari import PLAIN, goes_on_identically
@@ -95,7 +95,7 @@ def test_a_ram_run_resumes_exactly_and_is_evaluated_played_loaded_and_exported(t
 
     with Image.open(joyride.play(run, tmp_path / "a.gif", max_steps=3)) as video:
         assert video.size == (320, 420)
-    export_onnx(evaluate.open_model(run, False, False), tmp_path / "a.onnx")
+    export_onnx(opening.open_model(run, False, False), tmp_path / "a.onnx")
     rams, policy = np.random.default_rng(0).integers(256, size=(20, 128), dtype=np.uint8), joyride.load(run)
     (actions,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(["action"], {"vector": rams.astype(np.float32)})
     assert actions.tolist() == [policy.act(ram, greedy=True) for ram in rams]

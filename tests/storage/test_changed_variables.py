@@ -4,10 +4,12 @@ import csv
 import importlib
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 import joyride
+from joyride.core import user_code
 from joyride.storage.own_code import OwnCode
 from joyride.storage.provenance import Provenance
 from tests.making import QUIET, resume, train
@@ -126,3 +128,18 @@ def test_a_sweep_does_not_return_the_result_of_other_values_or_of_a_module_impor
     imported(text).PAY = 5 if change == "level" else 7
     with pytest.raises(joyride.RunError, match=f"other code in {change}"):
         sweep()
+
+
+@pytest.mark.parametrize("change", ["PAY = 7", "Task.scale = 7"])
+def test_a_notebooks_variables_count(imported, change, monkeypatch):
+    notebook = ModuleType("__main__")
+    cell = TASK.replace("class Task(Counter):", "class Task(Counter):\n    scale = 1")
+    Path("cell").write_text(cell)
+    exec(compile(cell, Path("cell").absolute(), "exec"), vars(notebook))
+    monkeypatch.setitem(sys.modules, "__main__", notebook)
+    monkeypatch.setattr(user_code, "FROM_MAIN", {})
+    for notebook.action in (0, 1):  # a global that only shares a name with an argument
+        train("run", notebook.Task, "a2c", SMALL, steps=32)
+    exec(change, vars(notebook))
+    with pytest.raises(joyride.InputError, match=f"{change.split()[0]} has changed"):
+        train("run", notebook.Task, "a2c", SMALL, steps=32)

@@ -12,7 +12,7 @@ from joyride.algorithms.policies import Sampling
 from joyride.algorithms.pqn import EpsilonGreedyWithValues
 from joyride.config import files, layers, presets
 from joyride.core.spaces import Spaces
-from joyride.models import evaluate
+from joyride.models import opening
 from joyride.networks.weights import Agent, export_weights, load_weights
 from joyride.replay.client import Replay
 from joyride.replay.connection import ShardLost
@@ -54,7 +54,7 @@ def test_a_setting_of_none_stays_none_in_a_resume_and_in_a_model(tmp_path):
     given = {"algo.tau": None, "algo.window": [None, 3], "algo.pacing": "free", "algo.batch_envs": None}
     train(tmp_path, "CartPole-v1", None, named("Opinionated") | given | {"env.group_size": 2}, steps=16)
     resume(tmp_path, steps=32)
-    for config in RunFolder(tmp_path).stored_config(), evaluate.open_model(tmp_path, True, False).config:
+    for config in RunFolder(tmp_path).stored_config(), opening.open_model(tmp_path, True, False).config:
         assert (config.algo.tau, config.algo.window, config.algo.batch_envs) == (None, (None, 3), None)
 
 
