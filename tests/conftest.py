@@ -43,7 +43,7 @@ def state_folder(tmp_path_factory):
 @pytest.fixture
 def whole_repeat_check(monkeypatch):
     """The check that an environment repeats itself would otherwise see fewer episodes on a slow machine."""
-    monkeypatch.setattr("joyride.envs.simulators.gym.checks._SECONDS", math.inf)
+    monkeypatch.setattr("joyride.envs.simulators.gym.checks._REPEAT_SECONDS", math.inf)
 
 
 @pytest.fixture(scope="session")
