@@ -1,6 +1,7 @@
 import math
 import os
 import sys
+from unittest import mock
 
 import pytest
 
@@ -40,10 +41,19 @@ def state_folder(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
-@pytest.fixture
-def whole_repeat_check(monkeypatch):
-    """The check that an environment repeats itself would otherwise see fewer episodes on a slow machine."""
-    monkeypatch.setattr("joyride.envs.simulators.gym.checks._REPEAT_SECONDS", math.inf)
+@pytest.fixture(autouse=True)
+def whole_environment_checks(request, monkeypatch):
+    """Under their time limits, the checks of a new environment would see fewer episodes on a slow machine."""
+    if not request.node.get_closest_marker("slow"):  # some of which have environments that need the limits
+        for limit in ("_REPEAT_SECONDS", "_MEMORY_SECONDS"):
+            monkeypatch.setattr(f"joyride.envs.simulators.gym.checks.{limit}", math.inf)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Even a tiny run syncs 30 times, which only a power cut would show. The commands that tests start still do."""
+    with mock.patch("os.fsync", os.fstat):
+        yield
 
 
 @pytest.fixture(scope="session")

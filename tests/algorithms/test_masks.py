@@ -75,7 +75,6 @@ def test_taxi_is_learned_with_its_mask(tmp_path, preset):
     assert result.score_last20 >= 0  # random allowed actions score about -190
 
 
-@pytest.mark.usefixtures("whole_repeat_check")
 def test_trial_steps_take_allowed_actions_and_a_restore_stops_before_a_forbidden_one():
     assert not EnvironmentMaker(config_for(f"{ENVS}:UnseededDoors", "ppo", ON).env).repeat_themselves()
     assert EnvironmentMaker(config_for(DOORS, "ppo", ON).env).repeat_themselves()

@@ -1,7 +1,5 @@
 """A new run refuses an environment on which it would give a wrong result, and no ordinary one."""
 
-import math
-
 import gymnasium
 import numpy as np
 import pytest
@@ -9,15 +7,9 @@ from gymnasium import spaces, wrappers
 
 from joyride import InputError
 from joyride.envs.catalog import EnvironmentMaker
-from joyride.envs.simulators.gym import checks
 from tests.environments.grids import Piece
 from tests.envs import Counter
 from tests.making import config_for, resume, train
-
-
-@pytest.fixture(autouse=True)
-def all_episodes_however_slow_the_machine(monkeypatch):
-    monkeypatch.setattr(checks, "_MEMORY_SECONDS", math.inf)
 
 
 class SeededOnce(Counter):

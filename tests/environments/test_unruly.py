@@ -79,7 +79,6 @@ def test_each_is_closed_when_a_later_one_cannot_be_made(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["Unseeded", "Sticky"])
-@pytest.mark.usefixtures("whole_repeat_check")
 def test_one_that_does_not_repeat_itself_gets_one_warning(tmp_path, capsys, name):
     train(tmp_path, f"{UNRULY}:{name}", "a2c", TINY, steps=96)
     assert capsys.readouterr().err.count("does not repeat itself") == 1
@@ -93,7 +92,6 @@ def test_a_resume_that_cannot_restore_an_episode_says_why(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1", "tests.envs:Mirror"])
-@pytest.mark.usefixtures("whole_repeat_check")
 def test_one_that_repeats_itself_is_not_accused(env):
     assert EnvironmentMaker(config_for(env).env).repeat_themselves()
 
