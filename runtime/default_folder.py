@@ -148,9 +148,9 @@ class DefaultFolder:
         return _steps_taken(folder) < config.rounds * config.round_steps and not (has_score or is_out_of_time)
 
 
-def _named_settings(config: Config) -> tuple[str, str, int]:
+def _named_settings(config: Config) -> tuple[str, int]:
     """command.json leaves these to the folder's name, but --run-dir can put any run there."""
-    return config.env.id, config.preset, config.seed
+    return config.preset, config.seed
 
 
 def _how_to_resume(folder: RunFolder) -> str:

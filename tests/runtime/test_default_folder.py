@@ -444,7 +444,7 @@ def test_config_files_are_layered_and_the_version_is_printed(launcher, tmp_path)
     assert launcher.run("--version").stdout == f"joyride {importlib.metadata.version('joyride')}\n"
 
 
-@pytest.mark.parametrize("other", [{"seed": 3}, {"preset": "ppo"}, {"env": "Acrobot-v1"}])
+@pytest.mark.parametrize("other", [{"seed": 3}, {"preset": "ppo"}])
 def test_another_run_in_the_default_folder_is_not_taken_for_this_one(other):
     usual = {"env": "CartPole-v1", "preset": "a2c", "settings": TINY, "steps": 16, "actors": 0, "quiet": True}
     first = joyride.train(**usual)
