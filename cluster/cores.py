@@ -51,7 +51,8 @@ def env_worker_count(config: Config, actors: int, cores: int, step_seconds: Call
 
     `step_seconds` is called only if the answer depends on it.
     """
-    layout, env = config.layout, config.env
+    layout = config.layout
+    env = config.env
     groups = -(-len(env.groups) // actors)
     if layout.env_workers is not None:
         return min(layout.env_workers, groups * env.group_size, env.count)

@@ -59,7 +59,8 @@ def require_resources(config: Config, cuda: bool, poll: Callable[[], None]) -> N
             total = ray.cluster_resources().get(kind, 0)
             raise InputError(f"{who} need {needed} {kind}s, but the cluster has {free():g} available of {total:g}")
 
-    layout, actors = config.layout, config.layout.actors or 1
+    layout = config.layout
+    actors = config.layout.actors or 1
     if not wait_until(lambda: _live_nodes() >= layout.nodes, f"{layout.nodes} nodes"):
         raise InputError(f"layout.nodes asks for {layout.nodes} nodes, but the cluster has {_live_nodes()}")
     who = f"{actors} actors" + (f" and {layout.learners} learners" if layout.learners > 1 else "")
@@ -72,7 +73,8 @@ def require_resources(config: Config, cuda: bool, poll: Callable[[], None]) -> N
             f"an actor and its {each} stepping processes need {1 + each} CPUs on one node, and the cluster has room "
             f"for {fitting} such actors, not {actors}; lower --env-workers"
         )
-    learner_gpus, actor_gpus = reserved_learner_gpus(config, cuda), int(config.acts_on_gpu)
+    learner_gpus = reserved_learner_gpus(config, cuda)
+    actor_gpus = int(config.acts_on_gpu)
     if learner_gpus or actor_gpus:
         users = [f"{layout.learners} learners"] * bool(learner_gpus) + ["actors on a GPU"] * actor_gpus
         require("GPU", [1] * (learner_gpus + actor_gpus), " and ".join(users))
@@ -119,7 +121,8 @@ def gpu_actor_counts(config: Config, cuda: bool, is_rollback: bool) -> tuple[int
         else free_resources_by_node().values()
     )
     cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes if node.get("GPU"))) for kind in ("CPU", "GPU"))
-    cpus, gpus = cpus - max(0, reserved_learner_gpus(config, cuda) - 1), gpus - reserved_learner_gpus(config, cuda)
+    cpus = cpus - max(0, reserved_learner_gpus(config, cuda) - 1)
+    gpus = gpus - reserved_learner_gpus(config, cuda)
     if (actors := actor_count(config, min(gpus, cpus // _least_cpus(config)))) > cpus and not is_rollback:
         raise InputError(f"{actors} actors on a GPU need {actors} CPUs, but the nodes with a GPU have {cpus} free")
     return actors, -(-actors // max(1, gpus))

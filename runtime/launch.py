@@ -288,7 +288,7 @@ class _Attempt:
                 raise _RollBack(loss) from None
             raise
 
-    # Those who watch the run
+    # Status, metrics and W&B
 
     def _reporting(self) -> contextlib.AbstractContextManager[Callable[[], None]]:
         return reporting(lambda: self._folder.path, self._display, self._status)

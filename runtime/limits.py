@@ -91,7 +91,8 @@ def explained(folder: RunFolder) -> Iterator[None]:
 
 
 def _explanation(error: Exception, folder: RunFolder) -> str | None:
-    number, text = getattr(error, "errno", None), " ".join(str(error).split())[:300] or type(error).__name__
+    number = getattr(error, "errno", None)
+    text = " ".join(str(error).split())[:300] or type(error).__name__
     if number in _FULL_DISK:
         return f"cannot write to {folder.name}: the disk is full ({text}); free some space"
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):

@@ -80,7 +80,8 @@ def build_actor(
     config: Config, environments: EnvironmentMaker, env_workers: int = 0, timeout_seconds: float | None = None
 ) -> Actor:
     """`timeout_seconds` is for the stepping processes."""
-    algo, spaces = config.algo, environments.spaces
+    algo = config.algo
+    spaces = environments.spaces
     network = _acting_network(config, spaces)
     batches = EnvWorkers(environments, env_workers, timeout_seconds)
     actor = functools.partial(

@@ -135,7 +135,7 @@ class Run:
         if not self.is_trained:
             self.pool.start(host, self.replay)
             if self.training.context.device.is_cuda and self.config.acts_on_gpu and not host.is_remote:
-                self._share_card(host)
+                self._share_gpu(host)
 
     def open_logs(self, mirror: WandbMirror | None) -> None:
         self.recorder.open(lambda: self.folder.path, self.agent_steps, mirror)
@@ -258,7 +258,7 @@ class Run:
     def _stop_early(self) -> None:
         self._stop_request.at_steps = min(self._stop_request.at_steps, self.agent_steps)
 
-    def _share_card(self, host: Host) -> None:
+    def _share_gpu(self, host: Host) -> None:
         context = self.training.context
         context.shares_gpu = True
         # An environment of the user's in this process could change torch's settings in the middle of an update.

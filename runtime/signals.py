@@ -53,7 +53,8 @@ class StopRequest:
 
     def _handle(self, number: int, _frame: object) -> None:
         if self._signal is None:
-            self._signal, self._since = number, time.monotonic()
+            self._signal = number
+            self._since = time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._since > _DUPLICATE_SECONDS:
             raise KeyboardInterrupt
 

@@ -89,7 +89,7 @@ class EvaluatorPool:
                     self._take(slot, is_behind=must_wait or len(jobs) > 1)
         if open_jobs := [job for job in jobs if not job.is_over]:
             self._fill()
-            self._deal(open_jobs, seconds)
+            self._assign_episodes(open_jobs, seconds)
         self._advanced_at = time.monotonic()
 
     def clip(self, job: Job) -> bytes | None:
@@ -140,14 +140,14 @@ class EvaluatorPool:
         played: EvaluationProgress = result
         slot.job.finished |= {episode.env: episode for episode in played.finished}
         left = slot.numbers[len(played.finished) :]
-        slot.numbers = left[: played.has_begun_next]
+        slot.numbers = left[:1] if played.has_begun_next else ()
         if played.finished:
             self._supervisor.answered(slot.name)
         have_all_started = all(each.job or not each.call for each in self._slots)
         if is_behind and len(left) > 1 and have_all_started:
             self._size = max(self._size, min(2 * len(self._slots), self._most))
 
-    def _deal(self, jobs: Sequence[Job], seconds: float) -> None:
+    def _assign_episodes(self, jobs: Sequence[Job], seconds: float) -> None:
         """An idle worker gets the episode that it has begun, and a share of those that nobody holds."""
         for slot in self._slots:
             if not slot.call and (slot.job not in jobs or not slot.numbers):

@@ -131,7 +131,7 @@ class Supervisor:
     # Any worker
 
     def timeout(self, name: str, usual_seconds: float | None) -> float:
-        """Without `usual_seconds` it is for a start. It doubles with each loss in a row, so a slow worker gets by."""
+        """Without `usual_seconds` it is for a start. It doubles with each loss in a row, so a slow worker succeeds."""
         shortest = shortest_timeout(self._layout)
         if usual_seconds is None:
             seconds = START_UP_FACTOR * shortest

@@ -46,7 +46,8 @@ class _Server:
         self._batches[number] = self._maker.batch(rngs, *options)
 
     def step(self, number: int) -> Mapping[int, Info] | None:
-        batch, shared = self._batches[number], self._shared[number]
+        batch = self._batches[number]
+        shared = self._shared[number]
         batch.start_step(shared.actions)
         steps = batch.finish_step()
         shared.write(steps)

@@ -24,7 +24,8 @@ class SharedSteps:
     """Some rows of the arrays in a file of `shared_file`."""
 
     def __init__(self, file: int, spaces: Spaces, size: int, rows: slice = slice(None)) -> None:
-        memory, fields = mmap.mmap(file, 0), _fields(spaces, size)
+        memory = mmap.mmap(file, 0)
+        fields = _fields(spaces, size)
         offsets = itertools.accumulate(map(_padded_bytes, fields.values()), initial=0)
         arrays: dict[str, Array] = {
             name: np.ndarray(shape, dtype, memory, offset)[rows]
@@ -77,7 +78,8 @@ def shared_file(spaces: Spaces, size: int) -> Iterator[int]:
 
 
 def _fields(spaces: Spaces, size: int) -> dict[str, tuple[tuple[int, ...], str]]:
-    actions, frames = spaces.zero_actions(size), ((size, *spaces.frame_shape), spaces.frame_dtype)
+    actions = spaces.zero_actions(size)
+    frames = ((size, *spaces.frame_shape), spaces.frame_dtype)
     return {
         "actions": (actions.shape, actions.dtype.name),
         "frames": frames,
