@@ -3,6 +3,9 @@
     python -m benchmarks.cluster.chaos on-policy [--faults 100] [--seed 0]
 
 Only the first fifth of the faults may hit the driver, whose restart would hide a leak.
+
+The run is synchronous, and gets a new fault soon after each recovery. A slow link carries 1 Mbit/s, through a queue
+that delays packets by up to two seconds. A long cut lasts until the run has gone on without that node.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """Projects how many cores each preset can use, and how fast its actors then step, from costs measured on one core.
 
 python -m benchmarks.cluster.projection [PRESET...]
+
+The costs are the CPU times of one step of a group on Pong: the games', and the rest, which is mostly the policy on a
+CPU. The projection gives each process a core, adds 20 µs for each stepping process, and lets the learner take no time.
 """
 
 import itertools

@@ -4,6 +4,14 @@
 
 Each Ray node is a host of its own on this machine. The run is a real one, but for two things: its actors hand out
 recorded Pong rollouts, and nothing is learned. Times are CPU times, since so many processes share the cores.
+
+The network is tiny, and there are no stepping processes. Each row is measured once, over six rollouts of each actor.
+Times are for one rollout: the loop is the thread that also runs the learner, and the driver is its whole process.
+Bytes are for one agent step, as the hosts' interfaces count them. They leave out gradients, which with several learners
+are by far the most traffic. Only in a row that ends in `:batches` do the learners fetch and decode batches from replay.
+
+The projected number of actors is that at which the driver's busiest thread takes a whole core. It assumes 1,000 steps a
+second from each actor, and a learner that takes no time.
 """
 
 import argparse

@@ -3,7 +3,26 @@
     make gpu [ARGS="--only pong --minutes 20"]
     make gpu ARGS=--rehearse    # the same steps on the CPU, with tiny budgets
 
-The file is gpu.json, in the folder $OUT or else in runs. The exit status is 1 if any step failed.
+The steps, and what they check:
+
+    ppo, rainbow, sac, ...   Each built-in algorithm trains and evaluates with its policy on the card, as do recurrent,
+                             masked and Gaussian policies, DrQ and ICM.
+    NAME-eager               learner.graphs=false ends on the same bits. IMPALA is asynchronous, and is left out.
+    NAME-2-workers, NAME-3-workers, NAME-ray-actors, NAME-resumed
+                             Stepping processes, Ray actors, and a stop and resume change no bit of ppo or rainbow.
+    NAME-on-cpu              A GPU's checkpoint resumes on the CPU.
+    compiled                 A run with learner.compile trains.
+    tests, compiled-tests    The tests that need a card pass.
+    PRESET-memory            From a run's second quarter to its last, neither host nor GPU memory grows by over 64 MB.
+    updates                  An update's time, as a graph and eagerly.
+    pong                     The seconds until ppo-gpu has a mean of 18 over 20 episodes, without sticky actions.
+    speed                    benchmarks.peers.versus, with short windows, two layouts and one arrangement of each peer.
+
+A run that warns of a failed capture fails its step. The other steps go on, and the exit status is then 1.
+After each step, gpu.json is rewritten with the card, the versions and the figures, in the folder $OUT or else in runs.
+
+`make gpu` installs nothing, so it works offline. It uses .venv, or any PYTHON= with pytest and Joyride's dependencies.
+A rehearsal leaves out the CUDA tests and torch.compile.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 python -m benchmarks.learning.ablation icm drq drq-dqn
 python -m benchmarks.learning.ablation icm-chase --seeds 1
+
+A score is the mean of the episodes that ended in the last fifth of a run. The tasks, budgets and weights were chosen
+on other seeds than these.
 """
 
 import argparse

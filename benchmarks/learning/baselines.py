@@ -2,6 +2,13 @@
 
 `run` works through the queue on one core at the lowest priority. Stop it at any time; it goes on where it stopped.
 Each run stays on the commit that it was started from. `curves` writes what the runs have reached so far.
+
+To use more cores, start `run` once for each, with `--only` and different runs. It skips a run whose curve is in
+benchmarks/curves/: to repeat one, delete that file and anything of its name in runs/baselines/.
+
+A point of a curve is the mean score of the training episodes that ended in the last tenth of the steps before it, or
+of the last 10 if that is more. Putting all environments in one group changes only the random draws. The recorded runs
+of PPO and A2C, and seeds 1 and 2 of `der`, had MKL use its code for Intel's processors, which changes only rounding.
 """
 
 import argparse

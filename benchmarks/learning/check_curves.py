@@ -3,7 +3,7 @@
     python -m benchmarks.learning.check_curves [FILE ...]
 
 It runs each curve's command for 2,048 steps under both, and compares weights and logs as same_weights.py does.
-It exits with 1 if they differ, or if either side cannot run.
+A longer warm-up is cut to half of those steps. It exits with 1 if they differ, or if either side cannot run.
 """
 
 import argparse

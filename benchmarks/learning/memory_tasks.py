@@ -1,6 +1,8 @@
 """Trains on the tasks of examples/memory.py, with and without an LSTM, and prints each model's score and steps.
 
 CartPole is evaluated every 10k steps, and ends once that is nearly perfect. Its best model then plays new episodes.
+
+On Cue, the final model plays 400 episodes. Both tasks have a stack of 1, and the networks have 64 units.
 """
 
 import argparse

@@ -4,6 +4,19 @@ python -m benchmarks.peers.versus                     # on the CPU, beside the f
 python -m benchmarks.peers.versus --against COMMIT    # on the CPU, beside another commit of Joyride
 python -m benchmarks.peers.versus --device cuda       # on one card; also writes bench.json, in $OUT or else in runs
 python -m benchmarks.peers.versus --rehearse          # that, on the CPU with tiny budgets
+
+Both sides use the preset's network, float32, batch, epochs and replay ratio, and get every core. They take turns to
+run first. This process keeps the time from their progress lines, after start-up and warm-up, and fails if their updates
+per step differ. The peer is the fastest arrangement in one short run of each on the first game.
+
+On a CPU only a game's opening is timed, for the steps in `TRIALS`. DQN's short warm-up makes its batches more alike
+than in a long run, which favours Joyride. Stable-Baselines3's DQN has fused Adam, and always takes the Huber loss and
+clips gradients. Joyride's actor runs a round ahead of its learner, and its replay is compressed.
+
+The column "Limit" is a roofline estimate: the rate if only the emulator and the network's arithmetic took time, at the
+speed of a large matrix product. The CPU kernels skip some of that arithmetic, and so can pass it.
+
+versus_gpu.py has the method on a GPU. `make bench` installs the peers; this script only names those that are missing.
 """
 
 import argparse

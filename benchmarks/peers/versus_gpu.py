@@ -1,4 +1,12 @@
-"""The table of `versus --device cuda`: each layout of Joyride and each arrangement of its peers, on the same card."""
+"""The table of `versus --device cuda`: each layout of Joyride and each arrangement of its peers, on the same card.
+
+Each row is 10 seconds of Pong, after the start and the warm-up. It gives the steps a second, their ratio to the fastest
+peer's, and their share of the emulators' ceiling, which is measured first. `--seconds`, `--repeats` and `--games`
+measure more, and `--layouts` and `--arrangements` choose among the sides.
+
+rl_games runs on EnvPool: eager, compiled, and compiled with CUDA graphs. It does not normalise pixels.
+Stable-Baselines3 runs on ale-py's AtariVectorEnv and on EnvPool. The peers get every core, TF32 and cuDNN's autotuning.
+"""
 
 import statistics
 import sys

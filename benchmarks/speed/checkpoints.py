@@ -3,6 +3,10 @@
     python -m benchmarks.speed.checkpoints [--capacities 1000000 10000000] [--new 100000]
 
 It writes about 1,200 bytes for each transition of the capacity to the temporary folder.
+
+It fills one prioritized shard, in a process of its own, by repeating 5,000 steps of Ms. Pac-Man, and saves six
+checkpoints. The first two have no earlier files to link to, and so write all of replay. In a real run, replay is nearly
+empty then. Later ones write only new chunks, and all the priorities. The learner's own state is left out.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """Trains, and prints the memory of all the run's processes at each tenth of its steps.
 
 python -m benchmarks.speed.memory pong --steps 2M --run-dir runs/memory    # the arguments of `joyride train`
+
+A figure is the median proportional set size over that tenth.
 """
 
 import argparse

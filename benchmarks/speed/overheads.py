@@ -1,6 +1,8 @@
 """Times `--help`, the start of a run, and an actor beside the bare emulator.
 
 python -m benchmarks.speed.overheads    # on an idle machine
+
+A start is timed up to the first log line, with `algo.rollout_steps=1`.
 """
 
 import functools

@@ -4,7 +4,15 @@
     python benchmarks/speed/replay.py [--quick]
     python benchmarks/speed/replay.py --rates    # the batches that GPU learners need; a minute, and no cpprb
 
-The full run needs about 9 GB of memory, for cpprb. docs/performance.md describes the method.
+The full run needs about 9 GB of memory, for cpprb.
+
+It takes 10,000 random steps in each of eight games, as 84x84 frames in stacks of 4 with n = 3, and repeats their chunks
+to fill each buffer. Every copy is stored. Joyride runs one prioritized shard in its own process, over gRPC on loopback,
+with a priority delay of 4. cpprb runs in this process, set to store each frame once. Memory is the growth of the
+resident set. A rate covers sampling, decoding and updating priorities at batch 512, as the median of 5 runs of 100.
+
+`--rates` draws and decodes each preset's batches in rounds, with a priority delay of 2. It does so alone, and beside a
+stand-in for a learner that holds the interpreter lock for half of its time.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """Times the CPU kernels on the screens of a trained policy, and on those of random play, which moves less.
 
 python -m benchmarks.speed.trained_screens RUN_FOLDER
+
+It times the Nature network's forward and backward pass on one thread, for 256 stacks drawn from 10,000 steps of play.
+A figure says how many times as fast as torch's layers the kernels are, as the median of 15 batches.
 """
 
 import argparse

@@ -5,6 +5,8 @@
 Gymnasium's Atari wrappers follow the run's actions, and each 20-step transition that replay gives must follow from
 their frames, rewards and lives. The plain Rainbow must give the same actions, updates and priorities.
 It is given Joyride's weights, noise and importance weights, and keeps its own Adam and target network.
+
+It also takes each batch's choice from Joyride, leaves out no-ops, and shares the preset's differences from its origin.
 """
 
 import collections

@@ -7,6 +7,8 @@ must be one of theirs. Stable-Baselines3 must choose the same greedy actions, an
 
 Both start each update from Joyride's weights, since rounding would soon part them. Stable-Baselines3 keeps its own Adam
 moments and target network. Joyride is given its Huber loss and gradient clipping, which it cannot turn off.
+
+No-ops and FIRE on reset are left out.
 """
 
 import collections

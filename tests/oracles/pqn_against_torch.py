@@ -5,6 +5,8 @@
 Gymnasium's Atari wrappers follow the run's actions. From their frames, rewards and lives alone, the loop computes the
 Q(λ) targets of Gallici et al. 2024, and makes an update on the rows of each minibatch. It uses none of Joyride's code.
 Both start each update from Joyride's weights, since rounding would soon part them. The loop keeps its own RAdam.
+
+No-ops and FIRE on reset are left out.
 """
 
 import functools
