@@ -1,1 +1,1 @@
-"""The whole config of a run, and how presets, files and flags come to it. Only `app` and `runtime` see it."""
+"""The whole config of a run, and how presets, files and flags come to it. No folder below this one sees it."""

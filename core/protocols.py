@@ -1,4 +1,4 @@
-"""What an algorithm's policy and update are given, and what they return. docs/architecture.md shows them in use."""
+"""What an algorithm's policy and update are given, and what they return. docs/extending.md shows them in use."""
 
 from __future__ import annotations
 
