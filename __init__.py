@@ -1,4 +1,4 @@
-"""Joyride: distributed actor-learner reinforcement learning. docs/usage.md lists what is public."""
+"""Joyride: distributed actor-learner reinforcement learning. docs/reference.md lists what is public."""
 
 import ast
 import importlib

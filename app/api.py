@@ -1,4 +1,4 @@
-"""The Python API for training and sweeps. docs/usage.md describes it."""
+"""The Python API for training and sweeps. docs/reference.md describes it."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The Python API for what training leaves behind. docs/usage.md describes it."""
+"""The Python API for what training leaves behind. docs/reference.md describes it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path

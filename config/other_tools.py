@@ -1,4 +1,4 @@
-"""What Stable-Baselines3, CleanRL and RLlib call Joyride's settings. docs/other-tools.md has the same table."""
+"""What Stable-Baselines3, CleanRL and RLlib call Joyride's settings. docs/reference.md has the same table."""
 
 from typing import NamedTuple
 

@@ -40,7 +40,7 @@ _PAGE_HEAD = """\
 <!-- Generated from the fields' docstrings: python -m joyride.config.reference > docs/settings.md -->
 
 Set a key with `--set KEY=VALUE` or in a config file. A preset overrides the defaults below. `joyride settings [WORD]`
-prints them, and [Giving settings](usage.md#giving-settings) explains config files, schedules and keyword tables.
+prints them, and [Giving settings](training.md#giving-settings) explains config files, schedules and keyword tables.
 """
 
 

@@ -1,4 +1,4 @@
-"""`joyride export`: a model as an ONNX graph. docs/sharing.md lists its inputs and outputs."""
+"""`joyride export`: a model as an ONNX graph. docs/models.md lists its inputs and outputs."""
 
 import json
 import logging

@@ -83,7 +83,7 @@ class Policy:
         return np.array(actions)
 
     def outputs(self) -> dict[str, Array]:
-        """What the network gave for the last `act` or `act_batch`, by name. docs/usage.md lists the names."""
+        """What the network gave for the last `act` or `act_batch`, by name. docs/models.md lists the names."""
         if self._last is None:
             raise InputError(
                 "outputs() are those of the last act() or act_batch(), and there has been none since reset"

@@ -1,4 +1,4 @@
-"""Which run a command means, if it names no folder. docs/usage.md has the rules as a table."""
+"""Which run a command means, if it names no folder. docs/training.md has the rules as a table."""
 
 import contextlib
 import hashlib

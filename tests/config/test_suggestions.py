@@ -53,7 +53,8 @@ def test_where_no_name_is_close_a_few_are_listed():
 
 
 def test_the_docs_have_the_same_names_and_each_stands_for_a_key():
-    rows = re.findall(r"^\| (`.*`) \| `(.*)` \|(.*)\|$", (ROOT / "docs/other-tools.md").read_text(), re.MULTILINE)
+    _, _, section = (ROOT / "docs/reference.md").read_text("utf-8").partition("## Other libraries' names")
+    rows = re.findall(r"^\| (`.*`) \| `(.*)` \|(.*)\|$", section, re.MULTILINE)
     documented = [(key, tuple(re.findall(r"\w+", names)), note.strip()) for names, key, note in rows]
     assert documented == list(COUNTERPARTS)
     assert {each.key for each in COUNTERPARTS} <= set(layers.built_in_keys())

@@ -158,9 +158,9 @@ def test_load_needs_no_ray():
 
 
 @pytest.mark.slow
-def test_the_walkthroughs_commands_lead_to_its_files(tmp_path, launcher):
-    text = (ROOT / "docs/walkthrough.md").read_text()
-    commands = re.findall(r"^joyride (.+)$", text.replace("\\\n", " "), re.MULTILINE)
+def test_the_commands_of_getting_started_lead_to_its_files(tmp_path, launcher):
+    text = (ROOT / "docs/getting-started.md").read_text()
+    commands = re.findall(r"^\$ joyride (.+)$", text.replace("\\\n", " "), re.MULTILINE)
     assert [command.split()[0] for command in commands] == ["train", "eval", "play", "export", "sweep", "report"]
     for command in commands:
         launcher.run(*shlex.split(command, comments=True))
