@@ -32,7 +32,7 @@ class WandbMirror:
                 settings=self._wandb.Settings(console="off", silent=True),
             )
             self._run.define_metric("*", step_metric=_AXIS)
-        except (self._wandb.Error, OSError) as error:
+        except (self._wandb.Error, OSError, ValueError) as error:
             if not is_resumed and self._is_the_users_to_mend(error):
                 raise InputError(f"log.wandb_project: {' '.join(str(error).split())}") from None
             self._give_up(error)
@@ -53,7 +53,8 @@ class WandbMirror:
                 self._run.finish(exit_code=int(failed))
 
     def _is_the_users_to_mend(self, error: Exception) -> bool:
-        return isinstance(error, self._wandb.errors.UsageError | self._wandb.errors.AuthenticationError)
+        errors = self._wandb.errors
+        return isinstance(error, errors.UsageError | errors.AuthenticationError | ValueError)  # as from WANDB_MODE
 
     @contextlib.contextmanager
     def _surviving(self) -> Iterator[None]:

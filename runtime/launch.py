@@ -127,10 +127,11 @@ class _Attempt:
                 if self._request.overwrite:
                     self._try_an_update(host, instance_id)
                 run.start(host, instance_id)
+            mirror = stack.enter_context(self._mirroring(instance_id))  # which may refuse, so before the deletion
             if self._request.overwrite:
                 self._delete_earlier_run(run_id)
             self._store()
-            run.open_logs(stack.enter_context(self._mirroring(instance_id)))
+            run.open_logs(mirror)
             with self._reporting() as report:
                 self._train_or_save(report)
         self._display.say(closing_lines(run))

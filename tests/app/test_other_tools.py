@@ -142,6 +142,16 @@ def test_only_a_new_runs_own_mistake_with_wandb_stops_it(tmp_path, wandb_init, c
     assert capsys.readouterr().err.count("W&B failed") == 3
 
 
+def test_a_mistake_with_wandb_does_not_cost_the_run_that_was_to_be_overwritten(tmp_path, launcher):
+    run = tmp_path / "run"
+    earlier = train(run, "CartPole-v1", "a2c", TINY, steps=8)
+    flags = ["--run-dir", run, "--overwrite", "--actors", 0, "--steps", 8, "--set", "log.wandb_project=trial"]
+    env = {"WANDB_MODE": "ofline", "WANDB_ERROR_REPORTING": "false"}
+    refused = launcher.run("train", "CartPole-v1", *flags, env=env, expected=2)
+    assert "ofline" in refused.stderr
+    assert resume(run).weights_sha256 == earlier.weights_sha256
+
+
 def test_an_open_tensorboard_drops_the_steps_that_a_resume_takes_again(tmp_path):
     logs = Logs(lambda: tmp_path, 0, {}, None)
     logs.metrics(10, 0, 0, {"loss": 1})
