@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ..core.algorithm import RolloutSpec
-from ..core.fields import Only, Positive
+from ..core.fields import Condition, Positive
 from ..core.protocols import LearnerContext, PolicyContext, Progress, RolloutBatch, Tensors, Update
 from ..core.sections import NetConfig
 from ..core.spaces import Array, Spaces
@@ -21,7 +21,7 @@ from .returns import explained_variance, generalized_advantages, vtrace
 if TYPE_CHECKING:
     from ..envs.config import EnvConfig
 
-_VTRACE = Only("with algo.vtrace on", lambda algo: algo.vtrace)
+_VTRACE = Condition("with algo.vtrace on", lambda algo: algo.vtrace)
 _MAX_LOG_RATIO = 20  # far above where V-trace clips, and keeps the ratio finite
 
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ..core.algorithm import Algorithm, TransitionSpec
 from ..core.errors import InputError
-from ..core.fields import Count, Fraction, NonNegative, Only, Positive, PositiveCount, Real
+from ..core.fields import Condition, Count, Fraction, NonNegative, Positive, PositiveCount, Real
 from ..core.protocols import (
     LearnerContext,
     Observation,
@@ -40,12 +40,12 @@ from .custom_loss import CustomLoss
 from .policies import EpsilonGreedy, default_epsilon, least_exploring_envs, per_actor_epsilons
 from .value_losses import categorical_loss, categorical_projection, clamped_mass, mean_terms, soft_policy
 
-BY_STEPS = Only("where algo.target_every_updates is 0", lambda algo: not algo.target_every_updates)
-_NOISY = Only("with algo.noisy on", lambda algo: algo.noisy)
-_MUNCHAUSEN = Only("with algo.munchausen on", lambda algo: algo.munchausen)
-_GREEDY_TARGET = Only("with algo.munchausen off, whose target picks no action", lambda algo: not algo.munchausen)
-_C51 = Only("with algo.distributional on", lambda algo: algo.distributional)
-_NOT_C51 = Only("with algo.distributional off", lambda algo: not algo.distributional)
+BY_STEPS = Condition("where algo.target_every_updates is 0", lambda algo: not algo.target_every_updates)
+_NOISY = Condition("with algo.noisy on", lambda algo: algo.noisy)
+_MUNCHAUSEN = Condition("with algo.munchausen on", lambda algo: algo.munchausen)
+_GREEDY_TARGET = Condition("with algo.munchausen off, whose target picks no action", lambda algo: not algo.munchausen)
+_C51 = Condition("with algo.distributional on", lambda algo: algo.distributional)
+_NOT_C51 = Condition("with algo.distributional off", lambda algo: not algo.distributional)
 _ATARI_SUPPORT = (-10.0, 10.0)  # for clipped rewards
 _SUPPORT_MARGIN = 2  # a normalised n-step return is about 1, and more for a policy that is improving
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..core.algorithm import Algorithm, RolloutSpec
-from ..core.fields import Fraction, Only, Positive, PositiveCount
+from ..core.fields import Condition, Fraction, Positive, PositiveCount
 from ..core.protocols import (
     Draws,
     LearnerContext,
@@ -30,7 +30,7 @@ from ..networks.torso import Torso
 from .policies import EpsilonGreedy
 from .returns import lambda_returns
 
-_SPANS_RUN = Only(
+_SPANS_RUN = Condition(
     "where algo.epsilon is linear and has no over_steps",
     lambda algo: not (algo.epsilon.points or algo.epsilon.over_steps),
 )

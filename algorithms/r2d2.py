@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..core.algorithm import Algorithm, SequenceSpec
-from ..core.fields import Count, Fraction, NonNegative, Only, Positive, PositiveCount
+from ..core.fields import Condition, Count, Fraction, NonNegative, Positive, PositiveCount
 from ..core.protocols import LearnerContext, Observation, PolicyContext, Progress, SequenceBatch, Tensors, Update
 from ..core.schedules import FractionSchedule
 from ..core.sections import NetConfig
@@ -20,7 +20,7 @@ from .dqn import BY_STEPS, is_target_due
 from .policies import EpsilonGreedy, default_epsilon, least_exploring_envs, per_actor_epsilons
 
 _RESCALING_EPS = 1e-3
-_RECURRENT = Only("with net.recurrent", lambda net: net.recurrent is not None, "net")
+_RECURRENT = Condition("with net.recurrent", lambda net: net.recurrent is not None, "net")
 
 
 def rescaled(values: Tensor) -> Tensor:

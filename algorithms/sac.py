@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..core.algorithm import Algorithm, TransitionSpec
-from ..core.fields import Count, Only, Positive, PositiveCount, Real
+from ..core.fields import Condition, Count, Positive, PositiveCount, Real
 from ..core.protocols import (
     Draws,
     LearnerContext,
@@ -30,7 +30,7 @@ from ..networks.initialization import initialize, linear_with_init
 from ..networks.torso import Torso, hidden_layers
 
 _LOG_STD_RANGE = (-20.0, 2.0)
-_LEARNED = Only("with algo.learn_temperature on", lambda algo: algo.learn_temperature)
+_LEARNED = Condition("with algo.learn_temperature on", lambda algo: algo.learn_temperature)
 
 
 def squashed_sample(gaussian: Gaussian, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from ..algorithms.registry import Unimported
 from ..core.algorithm import Algorithm
 from ..core.errors import closest, unknown
-from ..core.fields import Keywords, Only
+from ..core.fields import Condition, Keywords
 from .other_tools import counterpart
 from .schema import SECTIONS, Config
 
@@ -118,14 +118,14 @@ def is_hyperparameter(key: str) -> bool:
     return not key.startswith(_NOT_HYPERPARAMETERS)
 
 
-def unmet_condition(config: Config, key: str) -> Only | None:
+def unmet_condition(config: Config, key: str) -> Condition | None:
     """The reason why a setting has no effect in this config, if there is one."""
     key = table_of(key) or key
     field = fields_of(type(config.algo)).get(key)
     if field is None:
         return None
     section, _, name = key.partition(".")
-    conditions = [each for each in field.metadata if isinstance(each, Only)]
+    conditions = [each for each in field.metadata if isinstance(each, Condition)]
     for only in conditions:
         if only.section == "algo" and isinstance(config.algo, Unimported):
             holds = name in getattr(config, section).model_fields_set  # only active settings are stored

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from .fields import (
+    Condition,
     Count,
     Fraction,
     Keywords,
     NonNegative,
-    Only,
     Positive,
     PositiveCount,
     Real,
@@ -41,22 +41,22 @@ TORCH_OPTIMIZERS = {
     name.lower(): name
     for name in ("Adadelta", "Adafactor", "Adagrad", "Adamax", "AdamW", "ASGD", "NAdam", "Rprop", "SGD")
 }
-_BUILT_IN = Only(
+_BUILT_IN = Condition(
     "to adam, radam, rmsprop and muon; the others take algo.optimizer_kwargs.eps",
     lambda algo: algo.optimizer in _OPTIMIZERS,
 )
-_NO_EPS = Only("without algo.optimizer_kwargs.eps", lambda algo: "eps" not in algo.optimizer_kwargs)
-_NO_BETAS = Only("without algo.optimizer_kwargs.betas", lambda algo: "betas" not in algo.optimizer_kwargs)
-_TAKES_KEYWORDS = Only(
+_NO_EPS = Condition("without algo.optimizer_kwargs.eps", lambda algo: "eps" not in algo.optimizer_kwargs)
+_NO_BETAS = Condition("without algo.optimizer_kwargs.betas", lambda algo: "betas" not in algo.optimizer_kwargs)
+_TAKES_KEYWORDS = Condition(
     "to torch's optimisers and your own, such as torch.optim:RMSprop",
     lambda algo: algo.optimizer not in ("rmsprop", "muon"),
 )
-_CUSTOM_LOSS = Only("with algo.custom_loss", lambda algo: algo.custom_loss is not None)
-_NORMALIZED = Only("with algo.normalize_rewards on", lambda algo: algo.normalize_rewards)
-_ADAM = Only("to Adam, RAdam and Muon", lambda algo: algo.optimizer in ("adam", "radam", "muon"))
-_MUON = Only("to Muon", lambda algo: algo.optimizer == "muon")
-_RMSPROP = Only("to RMSProp", lambda algo: algo.optimizer == "rmsprop")
-_ASYNCHRONOUS = Only("with algo.pacing = 'asynchronous'", lambda algo: algo.is_asynchronous)
+_CUSTOM_LOSS = Condition("with algo.custom_loss", lambda algo: algo.custom_loss is not None)
+_NORMALIZED = Condition("with algo.normalize_rewards on", lambda algo: algo.normalize_rewards)
+_ADAM = Condition("to Adam, RAdam and Muon", lambda algo: algo.optimizer in ("adam", "radam", "muon"))
+_MUON = Condition("to Muon", lambda algo: algo.optimizer == "muon")
+_RMSPROP = Condition("to RMSProp", lambda algo: algo.optimizer == "rmsprop")
+_ASYNCHRONOUS = Condition("with algo.pacing = 'asynchronous'", lambda algo: algo.is_asynchronous)
 _Decay = Annotated[Real, Field(ge=0, lt=1)]
 _Pacing = Literal["synchronous", "asynchronous"]
 

@@ -55,7 +55,7 @@ class Section(BaseModel):
 
 
 @dataclass(frozen=True)
-class Only:
+class Condition:
     """Marks a setting that has an effect only under a condition. Giving it otherwise is an error."""
 
     when: str
@@ -63,9 +63,9 @@ class Only:
     section: str | None = None  # the one that `holds` is given; by default the setting's own
 
 
-def option(key: str, which: str) -> Only:
+def option(key: str, which: str) -> Condition:
     """Marks a setting that has an effect only if the algorithm lists it among its options."""
-    return Only(f"to algorithms {which}", lambda algo: key in algo.options(), "algo")
+    return Condition(f"to algorithms {which}", lambda algo: key in algo.options(), "algo")
 
 
 def listed(value: Any) -> Any:

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from .fields import (
+    Condition,
     Count,
     Fraction,
     Keywords,
     NonNegative,
-    Only,
     Positive,
     PositiveCount,
     Section,
@@ -19,36 +19,36 @@ from .fields import (
 )
 from .schedules import FractionSchedule, Schedule
 
-IMAGES = Only("to image observations", lambda env: env.has_images, "env")
-VECTORS = Only("to observations that hold a vector", lambda env: env.kind == "mixed" or not env.has_images, "env")
-VECTORS_OR_GRIDS = Only("to vectors and grids", lambda env: VECTORS.holds(env) or env.is_grid, "env")
-DISCRETE = Only("to discrete actions", lambda env: env.actions == "discrete", "env")
-CONTINUOUS = Only("to Box actions", lambda env: env.actions == "continuous", "env")
-ROLLOUTS = Only("to algorithms without replay", lambda algo: algo.replay_spec is None, "algo")
-REPLAY = Only("to algorithms with replay", lambda algo: algo.replay_spec is not None, "algo")
+IMAGES = Condition("to image observations", lambda env: env.has_images, "env")
+VECTORS = Condition("to observations that hold a vector", lambda env: env.kind == "mixed" or not env.has_images, "env")
+VECTORS_OR_GRIDS = Condition("to vectors and grids", lambda env: VECTORS.holds(env) or env.is_grid, "env")
+DISCRETE = Condition("to discrete actions", lambda env: env.actions == "discrete", "env")
+CONTINUOUS = Condition("to Box actions", lambda env: env.actions == "continuous", "env")
+ROLLOUTS = Condition("to algorithms without replay", lambda algo: algo.replay_spec is None, "algo")
+REPLAY = Condition("to algorithms with replay", lambda algo: algo.replay_spec is not None, "algo")
 
-STD = Only("to algorithms that do not choose their own std", lambda algo: algo.obeys_net_std, "algo")
-TRAINED_STD = Only("where net.std is not fixed", lambda net: net.std != "fixed")
-CONVOLUTIONS = Only("with net.encoder = 'convolutions'", lambda net: net.encoder == "convolutions")
-RESNET = Only("with net.encoder = 'resnet'", lambda net: net.encoder == "resnet")
-RECURRENT = Only("with net.recurrent", lambda net: net.recurrent is not None)
-CUSTOM_ENCODER = Only("to a custom net.encoder", lambda net: net.has_custom_encoder)
-HIDDEN = Only("where net.hidden has a layer, or with net.recurrent", lambda net: bool(net.hidden or net.recurrent))
-UNNORMALIZED = Only("with net.normalize_pixels off", lambda net: not net.normalize_pixels)
-NORMALIZED = Only(
+STD = Condition("to algorithms that do not choose their own std", lambda algo: algo.obeys_net_std, "algo")
+TRAINED_STD = Condition("where net.std is not fixed", lambda net: net.std != "fixed")
+CONVOLUTIONS = Condition("with net.encoder = 'convolutions'", lambda net: net.encoder == "convolutions")
+RESNET = Condition("with net.encoder = 'resnet'", lambda net: net.encoder == "resnet")
+RECURRENT = Condition("with net.recurrent", lambda net: net.recurrent is not None)
+CUSTOM_ENCODER = Condition("to a custom net.encoder", lambda net: net.has_custom_encoder)
+HIDDEN = Condition("where net.hidden has a layer, or with net.recurrent", lambda net: bool(net.hidden or net.recurrent))
+UNNORMALIZED = Condition("with net.normalize_pixels off", lambda net: not net.normalize_pixels)
+NORMALIZED = Condition(
     "with net.normalize_vectors or net.normalize_pixels on", lambda net: net.normalize_vectors or net.normalize_pixels
 )
-PRIORITIZED = Only("with replay.prioritized on", lambda replay: replay.prioritized)
-ICM = Only("with icm.enabled on", lambda icm: icm.enabled)
-NORMALIZED_BONUS = Only("with icm.normalize on", lambda icm: icm.normalize)
-DRQ = Only("with drq.enabled on", lambda drq: drq.enabled)
-DRAC = Only("with drq.mode = 'drac'", lambda drq: drq.mode == "drac")
-EVALUATED = Only("with eval.every_steps above 0", lambda evaluation: evaluation.every_steps > 0)
-CLUSTER = Only("with layout.address", lambda layout: layout.address != "local")
-ON_RAY = Only("where layout.actors is not 0", lambda layout: layout.actors != 0)
-METRICS = Only("with layout.metrics_port", lambda layout: layout.metrics_port is not None)
-NO_SERVERS = Only("without layout.replay_servers", lambda layout: not layout.replay_servers)
-SERVERS = Only("with layout.replay_servers", lambda layout: bool(layout.replay_servers))
+PRIORITIZED = Condition("with replay.prioritized on", lambda replay: replay.prioritized)
+ICM = Condition("with icm.enabled on", lambda icm: icm.enabled)
+NORMALIZED_BONUS = Condition("with icm.normalize on", lambda icm: icm.normalize)
+DRQ = Condition("with drq.enabled on", lambda drq: drq.enabled)
+DRAC = Condition("with drq.mode = 'drac'", lambda drq: drq.mode == "drac")
+EVALUATED = Condition("with eval.every_steps above 0", lambda evaluation: evaluation.every_steps > 0)
+CLUSTER = Condition("with layout.address", lambda layout: layout.address != "local")
+ON_RAY = Condition("where layout.actors is not 0", lambda layout: layout.actors != 0)
+METRICS = Condition("with layout.metrics_port", lambda layout: layout.metrics_port is not None)
+NO_SERVERS = Condition("without layout.replay_servers", lambda layout: not layout.replay_servers)
+SERVERS = Condition("with layout.replay_servers", lambda layout: bool(layout.replay_servers))
 
 _TWO_HEADS = "with two heads, as in an actor-critic or with algo.dueling on"
 _ENCODERS = ("nature", "small", "resnet", "grid", "mlp", "convolutions")

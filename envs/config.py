@@ -5,17 +5,17 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
 from ..core import user_code
-from ..core.fields import Count, Keywords, Only, PositiveCount, Real, Section, import_path, listed, option
+from ..core.fields import Condition, Count, Keywords, PositiveCount, Real, Section, import_path, listed, option
 from ..core.sections import CONTINUOUS, DISCRETE, IMAGES, ROLLOUTS, Side
 
-ATARI = Only("to Atari games", lambda env: env.kind == "atari", "env")
-GYMNASIUM = Only(
+ATARI = Condition("to Atari games", lambda env: env.kind == "atari", "env")
+GYMNASIUM = Condition(
     "to Gymnasium environments; an Atari game has settings of its own, such as env.mode, and ale_py.env:AtariEnv "
     "with env.kwargs.game runs one as a Gymnasium environment",
     lambda env: env.kind != "atari",
 )
-RESIZED = Only("to images, and not to a grid, unless env.observation = 'image'", lambda env: not env.is_grid)
-SKIPPING = Only("with env.frame_skip above 1", lambda env: env.frame_skip > 1)
+RESIZED = Condition("to images, and not to a grid, unless env.observation = 'image'", lambda env: not env.is_grid)
+SKIPPING = Condition("with env.frame_skip above 1", lambda env: env.frame_skip > 1)
 
 
 def _height_and_width(value: Any) -> Any:
@@ -161,7 +161,7 @@ class EnvConfig(Section):
 
     def applies(self, name: str) -> bool:
         """Whether a setting of this section has an effect, as far as the section alone can tell."""
-        conditions = [each for each in type(self).model_fields[name].metadata if isinstance(each, Only)]
+        conditions = [each for each in type(self).model_fields[name].metadata if isinstance(each, Condition)]
         return all(only.holds(self) for only in conditions if only.section in (None, "env"))
 
     def check_observation(self) -> None:

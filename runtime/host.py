@@ -8,7 +8,7 @@ from ..cluster.cores import env_worker_count, local_cores_of_each
 from ..cluster.workers import Host, InProcess
 from ..core import user_code
 from .run import Run
-from .stepping.step_trial import step_trial
+from .stepping.step_timing import step_timer
 
 
 @contextlib.contextmanager
@@ -16,7 +16,7 @@ def host_for(run: Run) -> Iterator[Host]:
     config = run.config
     cuda = run.training.context.device.is_cuda
     if config.runs_without_ray:
-        with step_trial(config, run.environments, cuda) as step_seconds:
+        with step_timer(config, run.environments, cuda) as step_seconds:
             env_workers = env_worker_count(config, 1, local_cores_of_each(config, 1, cuda), step_seconds)
         yield InProcess(env_workers)
         return
@@ -26,7 +26,7 @@ def host_for(run: Run) -> Iterator[Host]:
     connect.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)
     may_lack_nodes = bool(run.supervisor.rollbacks)
     with contextlib.ExitStack() as stack:
-        with step_trial(config, run.environments, cuda) as step_seconds:
+        with step_timer(config, run.environments, cuda) as step_seconds:
             connecting = connect.connected(
                 config, _bytes_in_flight(run), run.supervisor.check_stop, cuda, may_lack_nodes, step_seconds
             )

@@ -21,7 +21,7 @@ from joyride.core.protocols import PolicyOutput
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.environment import EnvironmentFailure
 from joyride.runtime import limits
-from joyride.runtime.stepping import step_trial
+from joyride.runtime.stepping import step_timing
 from joyride.runtime.stepping.env_workers import EnvWorkers
 from tests.making import QUIET, SMALL_Q, always, as_flags, config_for, lines, resume, status_of, train
 from tests.processes import wait_until
@@ -257,7 +257,7 @@ def test_they_get_the_code_of_a_script_without_running_it_again(tmp_path, argume
     ("env", "count"), [("tests.runtime.stepping.stepped:Slow", 4), ("CartPole-v1", 0), ("pong", 4)]
 )
 def test_by_default_spare_cores_go_to_an_environment_whose_step_is_worth_it(tmp_path, monkeypatch, env, count):
-    for module in cores, step_trial:
+    for module in cores, step_timing:
         monkeypatch.setattr(module, "usable_cpus", lambda: 16)
     monkeypatch.setattr(cores, "usable_memory", lambda: 10**12)
     train(tmp_path, env, "ppo", {"env.count": 4}, actors=None, callback=lambda event: event.stop())

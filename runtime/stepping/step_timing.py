@@ -14,8 +14,8 @@ from .env_workers import EnvWorkers
 
 
 @contextlib.contextmanager
-def step_trial(config: Config, environments: EnvironmentMaker, cuda: bool) -> Iterator[Callable[[], float]]:
-    """Gives a function that runs the trial. Its answer is 0 where stepping processes would not work.
+def step_timer(config: Config, environments: EnvironmentMaker, cuda: bool) -> Iterator[Callable[[], float]]:
+    """Gives a function that times a step. Its answer is 0 where stepping processes would not work.
 
     The user's code is tried in a stepping process, since it may crash or hang. That starts beside a local Ray.
     """
