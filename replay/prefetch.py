@@ -1,4 +1,10 @@
-"""Fetches and decodes batches ahead of the learner, in an order that timing cannot change."""
+"""Fetches and decodes batches ahead of the learner, in an order that timing cannot change.
+
+With a priority delay of d, batch k sees the priorities of the batches up to k - d. At d = 1 the learner waits for every
+batch, and a larger d lets fetching overlap learning. All priorities are applied by the end of a round's updates.
+
+With several learners, the driver draws only keys and weights, and each learner reads its own rows' chunks.
+"""
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence

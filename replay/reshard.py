@@ -1,4 +1,7 @@
-"""Spreads saved shards over another number of shards."""
+"""Spreads saved shards over another number of shards.
+
+Chunks are merged by age and dealt out again, so each shard can gain or lose part of a chunk at its old end.
+"""
 
 import heapq
 from collections.abc import Iterator, Sequence

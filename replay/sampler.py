@@ -1,4 +1,8 @@
-"""Draws from several shards as if they were one buffer."""
+"""Draws from several shards as if they were one buffer.
+
+Draws are independent and with replacement, and batch k takes them from the random stream (seed, k). A transition's key
+is (shard, generation, id), so a priority update for one that was evicted, or from before a restore, can be dropped.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

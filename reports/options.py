@@ -1,4 +1,4 @@
-"""The options of `joyride report`. docs/experiments.md says what each means."""
+"""The options of `joyride report`. docs/sweeps.md says what each means."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

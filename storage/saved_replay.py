@@ -2,6 +2,7 @@
 
 Chunks never change, so most lie in segment files, which later checkpoints link to instead of writing them again. A
 shard's own file has its header, the masses of the segments' transitions, and the pages that fill no segment yet.
+Both kinds of file hold `Page`s of replay/shard.proto, each after its length as a little-endian uint64.
 """
 
 import contextlib

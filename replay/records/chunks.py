@@ -2,10 +2,12 @@
 
 A chunk's data is one Zstandard frame that declares its size. It holds, little-endian and without padding:
 
-    uint32      the number of transitions
-    records     one for each: its action, steps, return and discount
-    frames      oldest first
+    uint32      the number of transitions, from 1 to 8
+    records     one for each: its action (uint32, or a float32 for each dimension of a Box), its steps (uint32, from 1
+                to n), its return (float32) and its discount (float32: γ^steps, or 0 after a termination)
+    frames      oldest first, as uint8 images or float32 vectors
 
+A chunk lies within one episode of one environment, and repeats the frames that it shares with its neighbours.
 Transition i sees frames [i, i + stack), and its next observation is the same window moved on by its `steps`.
 Checkpoints hold these bytes, so the layout must never change.
 """

@@ -4,9 +4,10 @@ A sequence is a fixed number of rows, one for each observation. The final observ
 which no step was taken. A chunk's data is one Zstandard frame that holds, little-endian and without padding:
 
     frames  the rest of the first row's stack, and then the newest frame of each row
-    rows    one record for each
-    state   the policy's state before the first row
+    rows    one record for each, of the type `row`
+    state   the parts of the policy's state before the first row, ordered by name
 
+The next sequence starts `length` rows later, so only the frames of the burn-in and of the first stack are stored twice.
 Checkpoints hold these bytes, so the layout must never change.
 """
 
