@@ -1,7 +1,6 @@
 """Finds the variables that a program has changed, as in `task.REWARD = 5`, since they are part of what a run is.
 
-A variable counts if its file sets it once, to plain data that needs no function call. So neither `time.time()` nor a
-counter does.
+A variable counts if its file sets it once, to plain data that comes out the same each time. So `time.time()` does not.
 """
 
 import ast
@@ -11,17 +10,23 @@ import enum
 import functools
 import hashlib
 import inspect
+import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-_CONSTRUCTORS = (dict, list, tuple, set, SimpleNamespace, np.array, np.zeros, np.ones, np.full)
-_MUTATING_METHODS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
+from . import variable_use
+
+_PURE_FUNCTIONS = (
+    *(bool, int, float, str, dict, list, tuple, set, frozenset, range, len, min, max, abs, round, sum, sorted),
+    *(SimpleNamespace, Path, np.array, np.zeros, np.ones, np.full, np.eye, np.arange, np.linspace),
+    *(np.float32, np.float64, *filter(callable, vars(math).values())),
+)
 
 
 class _Assignment(NamedTuple):
@@ -41,6 +46,10 @@ class Variable(NamedTuple):
     is_changed: bool  # whether it holds something else than its file gives it
 
     @property
+    def identifier(self) -> str:
+        return self.name.replace(":", ".").rpartition(".")[2]
+
+    @property
     def record(self) -> str:
         """What a run folder keeps of it."""
         return self.text if self.is_number else _digest(self.name, self.text)
@@ -50,7 +59,10 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
     variables = []
     for assignment in _assignments(source):
         with contextlib.suppress(Exception):  # it is not plain data, or the program has removed what it needs
-            scope = vars(functools.reduce(getattr, assignment.classes, module))
+            owner = functools.reduce(getattr, assignment.classes, module)
+            if isinstance(owner, enum.EnumType):  # its members are not what its body assigns
+                continue
+            scope = vars(owner)
             in_file = _as_text(_evaluate(assignment.value, vars(module), scope))
             path = ".".join([*assignment.classes, assignment.name])
             variables.append(_variable(f"{name}:{path}", scope[assignment.name], in_file))
@@ -59,9 +71,10 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
 
 def of_notebook(code: Any, functions: Mapping[FunctionType, str]) -> dict[str, Variable]:
     """No file gives them values, so a class's attributes all count, as do the globals that the functions read."""
-    nodes = [node for source in functions.values() for node in _nodes(source)]
-    changed_by_code = {name for node in nodes for name in _changed_names(node)}
-    read = {node.id for node in nodes if isinstance(node, ast.Name)}
+    # A lambda's lines may be part of a statement, and then give none.
+    trees = [tree for text in functions.values() for tree in variable_use.statements(textwrap.dedent(text).encode())]
+    changed_by_code = variable_use.changed_names(trees)
+    read = {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
     held = {f"{code.__qualname__}.{name}": value for name, value in vars(code).items() if not name.startswith("_")}
     for function in functions:
         held |= {name: value for name, value in inspect.getclosurevars(function).globals.items() if name in read}
@@ -71,12 +84,6 @@ def of_notebook(code: Any, functions: Mapping[FunctionType, str]) -> dict[str, V
             with contextlib.suppress(_NotPlain, RecursionError):
                 variables.append(_variable(f"__main__:{path}", value, in_file=None))
     return {variable.name: variable for variable in variables}
-
-
-def _nodes(function_source: str) -> list[ast.AST]:
-    with contextlib.suppress(SyntaxError):  # a lambda's lines may be part of a statement
-        return list(ast.walk(ast.parse(textwrap.dedent(function_source))))
-    return []
 
 
 def _variable(name: str, value: Any, in_file: str | None) -> Variable:
@@ -110,30 +117,38 @@ def _as_text(value: Any) -> str:
             return f"{{{', '.join(sorted(map(_as_text, value)))}}}"
         case dict():
             return _as_text(list(value.items()))
-        case _ if isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(type(value)):
+        case SimpleNamespace():
             return _as_text(vars(value))
+        case _ if dataclasses.is_dataclass(type(value)):
+            return _as_text(
+                {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if _is_given(each)}
+            )
     raise _NotPlain
 
 
+def _is_given(field: dataclasses.Field[Any]) -> bool:
+    """Whether it holds what it was given, and not something computed, such as a time stamp."""
+    factory = field.default_factory
+    is_literal = isinstance(factory, FunctionType) and not factory.__code__.co_names
+    return field.init and (factory is dataclasses.MISSING or is_literal or _is_pure(factory))
+
+
+def _is_pure(function: Any) -> bool:
+    return function in _PURE_FUNCTIONS or isinstance(function, np.ufunc) or dataclasses.is_dataclass(function)
+
+
 def _evaluate(expression: ast.expr, module_scope: dict[str, Any], scope: Mapping[str, Any]) -> Any:
-    """What the file gives a variable. It calls only constructors of plain data."""
+    """What the file gives a variable. It calls only pure functions."""
     for node in ast.walk(expression):
-        if isinstance(node, ast.Call):
-            called = _evaluate(node.func, module_scope, scope)
-            if not (called in _CONSTRUCTORS or dataclasses.is_dataclass(called)):
-                raise _NotPlain
+        if isinstance(node, ast.Call) and not _is_pure(_evaluate(node.func, module_scope, scope)):
+            raise _NotPlain
     return eval(compile(ast.Expression(expression), "<variable>", "eval"), module_scope, dict(scope))
 
 
 @functools.cache
 def _assignments(source: bytes) -> list[_Assignment]:
-    """Those to the variables that nothing else in the file changes, but for a script's main block."""
-    try:
-        body = [node for node in ast.parse(source).body if not _is_main_block(node)]
-    except (SyntaxError, ValueError):  # edited since its import
-        return []
-    changed_by_code = {name for statement in body for node in ast.walk(statement) for name in _changed_names(node)}
-    return [each for each in _single_assignments(body, ()) if each.name not in changed_by_code]
+    body = [each for each in variable_use.statements(source) if not variable_use.is_main_block(each)]
+    return list(_single_assignments(body, ()))
 
 
 def _single_assignments(body: list[ast.stmt], classes: tuple[str, ...]) -> Iterator[_Assignment]:
@@ -157,32 +172,3 @@ def _unpacked(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr
         case ast.Tuple(targets), ast.Tuple(values) if len(targets) == len(values):
             for pair in zip(targets, values, strict=True):
                 yield from _unpacked(*pair)
-
-
-def _changed_names(node: ast.AST) -> list[str]:
-    match node:
-        case ast.Global(names):
-            return names
-        case ast.Attribute(ast.Name("self"), _, ast.Store()):  # an instance's own
-            return []
-        case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
-            return _names_in(node)
-        case ast.Call(ast.Attribute(owner, method)) if method in _MUTATING_METHODS:
-            return _names_in(owner)
-    return []
-
-
-def _names_in(target: ast.AST) -> list[str]:
-    """Both `a` and `b` of `a.b[i]`."""
-    match target:
-        case ast.Name(name):
-            return [name]
-        case ast.Attribute(owner, name):
-            return [*_names_in(owner), name]
-        case ast.Subscript(owner):
-            return _names_in(owner)
-    return []
-
-
-def _is_main_block(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'"

@@ -21,7 +21,7 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..envs.simulators.registry import is_stock_id
-from . import changed_variables, code_capture
+from . import changed_variables, code_capture, variable_use
 from .code_capture import Source, UserCode
 from .variables import Value, values_of
 
@@ -35,12 +35,25 @@ class OwnCode:
         self.texts: dict[str, bytes] = {}  # by module; also what has no file, such as a notebook's function
         self.packages: set[str] = set()  # installed ones, which have a version instead
         self.variables: dict[str, changed_variables.Variable] = {}
+        self._entry_points: set[str] = set()
         self._sources: dict[str, Source] = {}
         self._modules: dict[str, ModuleType] = {}  # those of the sources that have been imported
         self._values: list[Value] = []
         self._held: set[str] = set()
         self._captures_script = captures_script
         self._imported_before = set(sys.modules)
+
+    def set_by_program(self) -> dict[str, str]:
+        """The records of the variables with which the program has set the run up."""
+        without_file = b" ".join(text for name, text in self.texts.items() if name not in self._sources)
+        entry_points = self._entry_points | set(re.findall(r"\w+", without_file.decode()))
+        sources = {name: source.text for name, source in self._sources.items()}
+        ignored = variable_use.ignored_names(sources, entry_points)
+        return {
+            name: variable.record
+            for name, variable in self.variables.items()
+            if variable.is_changed and variable.identifier not in ignored.get(name.partition(":")[0], ())
+        }
 
     def hold_environment(self, name: str) -> None:
         """Call it before the environment is first made, which may leave state that is true of this process only."""
@@ -59,7 +72,8 @@ class OwnCode:
             return
         creator = spec.entry_point
         if isinstance(creator, str):
-            module = creator.partition(":")[0]
+            module, _, member = creator.partition(":")
+            self._entry_points.add(member)
             self.add_if_own(module)
             self.packages |= set() if module in self.texts else {module.partition(".")[0]}
         elif hasattr(creator, "__qualname__"):
@@ -68,7 +82,8 @@ class OwnCode:
             self.texts["registration"] = _as_text(vars(spec)).encode()
 
     def add(self, path: str) -> None:
-        name = path.partition(":")[0]
+        name, _, member = path.partition(":")
+        self._entry_points.add(member)
         if path in user_code.FROM_MAIN:
             self._add_object(name, user_code.FROM_MAIN[path])
         elif user_code.is_installed(module := user_code.import_module(name)):
@@ -130,6 +145,7 @@ class OwnCode:
     def _add_object(self, name: str, code: Any) -> None:
         """`name` is that of its module, as another process would import it."""
         module = sys.modules[code.__module__]
+        self._entry_points.add(code.__qualname__)
         if module.__name__ == "__main__" and not user_code.source_file(module):
             self._add_from_notebook(code, vars(module))
         elif user_code.is_installed(module):

@@ -48,7 +48,7 @@ class Provenance:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
         digests = {name: hashlib.sha256(text).hexdigest() for name, text in sorted(code.texts.items())}
-        changed = {name: variable.record for name, variable in code.variables.items() if variable.is_changed}
+        changed = code.set_by_program()
         return Provenance(digests, versions, dict(code.texts), variables=changed, held=dict(code.variables))
 
     @staticmethod
@@ -89,7 +89,8 @@ class Provenance:
         """The changed modules and variables."""
         if stored is None or stored.variables is None:
             return self.changed_modules(stored)
-        ever_set = [each for each in self.held.values() if each.is_changed or each.name in stored.variables]
+        names = stored.variables.keys() | (self.variables or {}).keys()
+        ever_set = [each for each in self.held.values() if each.name in names]
         changed = [_dotted(each.name) for each in ever_set if each.record != stored.variables.get(each.name)]
         return [*self.changed_modules(stored), *changed]
 

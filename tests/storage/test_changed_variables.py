@@ -28,7 +28,7 @@ class Task(Counter):
         observation, _, *rest = super().step(action)
         return observation, PAY, *rest
 """
-IMPORTS = "import numpy as np, time\nfrom dataclasses import dataclass\n"
+IMPORTS = "import enum, math, random, numpy as np, time\nfrom dataclasses import dataclass, field\n"
 SMALL = {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8}
 
 
@@ -67,11 +67,19 @@ def sweep(**flags):
         ("C = dict(a=[1])", "C['a'][0] = 5", ["task:C"]),
         ("W = np.ones(3)", "W[0] = 5", ["task:W"]),
         ("@dataclass\nclass A: r: int = 1\nC = A()", "C.r = 5", ["task:C"]),
-        ("R = 1\nif __name__ == '__main__': R = 5", "R = 5", ["task:R"]),
+        ("R = 1\ndef Task(): R\nif __name__ == '__main__': R = 5", "R = 5", ["task:R"]),
+        ("R = 1\ndef Task(): R\ndef main():\n global R\n R = 5", "main()", ["task:R"]),
+        ("C = {'r': 1}\ndef Task(): C\ndef configure(**new): C.update(new)", "configure(r=5)", ["task:C"]),
+        ("R = float(math.sqrt(2))\nW = np.deg2rad(np.arange(3))", "R = W = 5", ["task:R", "task:W"]),
+        ("@dataclass\nclass A: r: list = field(default_factory=lambda: [1])\nC = A()", "C.r = [5]", ["task:C"]),
+        ("@dataclass\nclass A: t: float = field(default_factory=lambda: random.random())\nC = A()", "", []),
+        ("class Mode(enum.IntEnum): EASY = 1", "", []),
+        ("LEVELS = [1, 2]\nrandom.Random(1).shuffle(LEVELS)", "", []),
+        ("SEED = 1\nif __name__ == '__main__': print(SEED)", "SEED = 5", []),
         ("T = time.time()\nU = [T]", "", []),
         ("T = None\nif True: T = time.time()", "", []),
         ("C = {}\nC['started'] = time.time()", "", []),
-        ("SEEN = []\ndef f(): SEEN.append(1)", "f()", []),
+        ("SEEN = []\ndef f(): SEEN.append(1)\ndef Task(): f()", "f()", []),
         ("class A:\n n = 0\n def f(self): A.n += 1", "A().f()", []),
     ],
 )
@@ -80,6 +88,26 @@ def test_only_what_the_program_changed_is_recorded(imported, text, change, names
     code = OwnCode()
     code.add("task:Task")
     assert list(Provenance.of_code(code).variables) == names
+
+
+def test_what_an_earlier_run_left_in_another_file_is_no_setting(imported):
+    Path("level.py").write_text("VISITS = 0")
+    text = "import level\n" + TASK.replace("STEPS += 1", "level.VISITS += 1")
+    imported(text)
+    run("first")
+    run("second")
+    sys.modules.pop("level")
+    imported(text)
+    assert joyride.evaluate("second")["mean"] == 2
+
+
+def test_a_model_loads_without_the_factory_that_read_a_variable(imported):
+    text = "from tests.envs import Counter\nclass Enc: pass\nR = 1\ndef Task(): return R and Counter()"
+    imported(text).R = 5
+    run()
+    code = OwnCode()
+    code.add("task:Enc")
+    assert Provenance.of_code(code).unset_variables(Provenance.stored_in(Path("run"))) == ""
 
 
 def test_a_finished_run_is_not_the_result_of_another_value(imported):
