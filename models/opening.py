@@ -1,6 +1,6 @@
 """Opens a saved model. Code that it names is imported only with the user's consent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,8 +37,11 @@ def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool
         elif not allow_import:
             needs = " and ".join(f"the {what} {name!r}" for what, name in code)
             raise InputError(f"{path} needs {needs}, and importing runs that code; {_CONSENT}")
+        provenance = _provenance_of(name for _, name in code)
         if run:
-            _check_code(run, [name for _, name in code], is_file=not path.is_dir())
+            _check_code(run, provenance, is_file=not path.is_dir())
+        elif changed := provenance.changes(Provenance({}, {}, variables=model.variables)):
+            warn(f"the code of {', '.join(changed)} has changed since {path} was trained")
     return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
 
 
@@ -69,12 +72,15 @@ def _refuse_untrusted(run: RunFolder, code: Sequence[tuple[str, str]]) -> None:
             raise InputError(f"{run.name} needs the {what} {name!r}, which is not trusted: {reason}; {_CONSENT}")
 
 
-def _check_code(run: RunFolder, import_paths: Sequence[str], is_file: bool) -> None:
-    """An edit is the user's choice, so the new code plays. A variable that nobody has set again is no choice."""
+def _provenance_of(import_paths: Iterable[str]) -> Provenance:
     code = OwnCode()
     for path in import_paths:
         code.add(path)
-    provenance = Provenance.of_code(code)
+    return Provenance.of_code(code)
+
+
+def _check_code(run: RunFolder, provenance: Provenance, is_file: bool) -> None:
+    """An edit is the user's choice, so the new code plays. A variable that nobody has set again is no choice."""
     stored = Provenance.stored_in(run.path)
     if not is_file and (unset := provenance.unset_variables(stored)):
         raise InputError(

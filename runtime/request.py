@@ -166,8 +166,8 @@ def refuse_other_initial_weights(
 
 def _add_run(code: OwnCode, config: Config, from_python: bool) -> None:
     code.add_run(config)
-    if code.texts and not from_python:
-        code.add_new_imports()
+    if code.imports_by_name or (code.texts and not from_python):  # a program may import more than its run needs
+        code.add_new_imports(config.env)
 
 
 def _continuing(

@@ -5,6 +5,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..cluster.workers import Host
@@ -23,6 +24,7 @@ from ..monitor.wandb_mirror import WandbMirror
 from ..networks.kernels import release_torch_threads
 from ..storage.checkpoints import Checkpoint
 from ..storage.model_file import Model
+from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from ..storage.run_info import run_info
 from .evaluations import Evaluations
@@ -335,4 +337,6 @@ class Run:
 
     def _model(self, weights: Weights) -> Model:
         raw_spaces = self.environments.adapter.raw_spaces
-        return Model(self.config, self.environments.spaces, raw_spaces, weights, run_id=self.folder.run_id)
+        model = Model(self.config, self.environments.spaces, raw_spaces, weights, run_id=self.folder.run_id)
+        provenance = Provenance.stored_in(self.folder.path)
+        return replace(model, variables=provenance.variables) if provenance else model

@@ -30,6 +30,7 @@ class Model:
     weights: Weights
     source: Path | None = field(default=None, compare=False)  # the file or checkpoint that it was read from
     run_id: str | None = field(default=None, compare=False)
+    variables: dict[str, str] | None = field(default=None, compare=False)  # as its run's `Provenance` has them
 
     @property
     def agent_steps(self) -> int:
@@ -39,6 +40,7 @@ class Model:
         description = {
             "format": migrate.FORMAT_VERSION,
             "run_id": self.run_id,
+            "variables": self.variables,
             "config": {
                 key: value
                 for key, value in layers.to_values(self.config).items()
@@ -142,4 +144,5 @@ def _read(path: Path) -> Model:
         raise ValueError("its weights do not match their checksum")
     config = layers.build([layers.Layer.of(str(path), description["config"], from_user=False)], import_algorithm=False)
     spaces = Spaces.from_dict(description["spaces"])
-    return Model(config, spaces, description["raw_spaces"], weights, path, description.get("run_id"))
+    variables = dict(description["variables"]) if description.get("variables") is not None else None
+    return Model(config, spaces, description["raw_spaces"], weights, path, description.get("run_id"), variables)

@@ -8,6 +8,7 @@ import inspect
 import marshal
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -20,6 +21,7 @@ import psutil
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
+from ..envs.config import EnvConfig
 from ..envs.simulators.registry import is_stock_id
 from . import changed_variables, code_capture, variable_use
 from .code_capture import Source, UserCode
@@ -27,6 +29,7 @@ from .variables import Value, values_of
 
 _BYTECODE_HEADER_BYTES = 16
 _IMPORT_BY_NAME = re.compile(rb"import_module|__import__")
+_imported_for: defaultdict[str, set[str]] = defaultdict(set)  # the names of modules, by environment
 
 
 class OwnCode:
@@ -42,6 +45,10 @@ class OwnCode:
         self._held: set[str] = set()
         self._captures_script = captures_script
         self._imported_before = set(sys.modules)
+
+    @property
+    def imports_by_name(self) -> bool:
+        return any(_IMPORT_BY_NAME.search(text) for text in self.texts.values())
 
     def set_by_program(self) -> dict[str, str]:
         """The records of the variables with which the program has set the run up."""
@@ -106,11 +113,13 @@ class OwnCode:
             with contextlib.suppress(OSError):  # left for the import to report
                 self._add_source(name, Source(str(file), file.read_bytes()))
 
-    def add_new_imports(self) -> None:
-        """Also finds what `importlib` has imported. In a program of the user's, those may be no part of the run."""
-        for name, module in user_code.own_modules().items():
-            if name not in self._imported_before:
-                self._add_module(name, module)
+    def add_new_imports(self, env: EnvConfig) -> None:
+        """Also finds what `importlib` has imported. A program's later runs of that environment import nothing new."""
+        modules = user_code.own_modules()
+        imported = _imported_for[repr((env.id, env.kwargs, env.wrappers))]
+        imported |= modules.keys() - self._imported_before
+        for name in sorted(imported & modules.keys()):
+            self._add_module(name, modules[name])
 
     def captured(self) -> UserCode:
         for name, module in self._modules.items():
@@ -131,7 +140,7 @@ class OwnCode:
     def _hold_values(self) -> None:
         """Takes the values of the modules that were added since the last call."""
         candidates = self._modules
-        if any(_IMPORT_BY_NAME.search(text) for text in self.texts.values()):  # it may import any of them
+        if self.imports_by_name:  # it may import any of them
             imported = user_code.own_modules()
             candidates = {name: imported[name] for name in imported if name in self._imported_before} | candidates
         modules = {

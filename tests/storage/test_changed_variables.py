@@ -135,6 +135,30 @@ def test_a_run_neither_goes_on_nor_plays_without_its_values(imported, capsys):
     assert resume("run", steps=96).score_last20 == 10
 
 
+def test_a_model_that_has_left_its_folder_knows_its_values(imported, capsys):
+    imported().PAY = 5
+    run()
+    Path("run/final.safetensors").rename("model.safetensors")
+    assert joyride.evaluate("model.safetensors", allow_import=True)["mean"] == 10
+    assert capsys.readouterr().err == ""
+    imported()
+    joyride.evaluate("model.safetensors", allow_import=True)
+    assert "task.PAY has changed" in capsys.readouterr().err
+
+
+def test_each_run_of_a_program_records_a_module_imported_by_a_computed_name(imported):
+    text = TASK + "    def __init__(self):\n        super().__init__()\n        __import__('le' + 'vel')\n"
+    Path("level.py").write_text("R = 1")
+    imported(text)
+    for folder in ("first", "second"):
+        run(folder)
+        assert "level" in Provenance.stored_in(Path(folder)).code
+    sys.modules.pop("level")
+    Path("level.py").write_text("R = 2")
+    with pytest.raises(joyride.InputError, match="the code of level has changed"):
+        run("first")
+
+
 def test_text_is_not_stored_and_each_value_is_a_variant(imported):
     for folder, password in (("runs/a", "hunter2"), ("runs/b", "hunter3")):
         imported().PASSWORD = password
