@@ -217,11 +217,14 @@ def _layers(simulator: Simulator, env: str, chosen: list[Layer], kept: str | Non
 
 
 def _defaults(simulator: Simulator, given: Mapping[str, Any]) -> dict[str, object]:
-    """Like a preset's settings, these are no part of the command. Initial weights bring their own kind of head."""
+    """Like a preset's settings, these are no part of the command. Initial weights bring their own heads and floor."""
     defaults = simulator.defaults()
-    if "env.action_heads" in defaults and given.get("init_from"):
+    if given.get("init_from"):
         with contextlib.suppress(InputError):  # reported where the weights are loaded
-            defaults["env.action_heads"] = Model.load(Path(str(given["init_from"]))).config.env.action_heads
+            trained = Model.load(Path(str(given["init_from"]))).config
+            defaults["net.relative_floor"] = trained.net.relative_floor
+            if "env.action_heads" in defaults:
+                defaults["env.action_heads"] = trained.env.action_heads
     return defaults
 
 

@@ -73,7 +73,8 @@ class _Replica:
             self._step = _example_step(spaces)
             self._training_step = _example_step(spaces)
             for parameter in self.network.parameters():
-                if not parameter.any():  # a layer that starts at 0 would hide all before it
+                # A layer that starts at 0 would hide all before it. A frozen one may be the learner's too.
+                if parameter.requires_grad and not parameter.any():
                     parameter.normal_(std=0.1)
 
     def carries_over_to(self, other: "_Replica") -> bool:
@@ -132,7 +133,7 @@ def _refuse_unregistered_layers(network: nn.Module) -> None:
 
 def _plain_arrays(network: nn.Module) -> list[bytes]:
     values = [value for _, value in _plain_attributes(network)]
-    arrays = [value.detach().double().numpy() if isinstance(value, Tensor) else value for value in values]
+    arrays = [value.detach().to_dense().double().numpy() if isinstance(value, Tensor) else value for value in values]
     return [array.tobytes() for array in arrays if isinstance(array, np.ndarray)]
 
 

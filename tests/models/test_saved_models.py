@@ -10,9 +10,11 @@ from gymnasium.wrappers import NormalizeObservation
 
 import joyride
 from joyride.algorithms.a2c import A2C
+from joyride.core.spaces import Spaces
+from joyride.runtime.unsaved_constants import refuse_unsaved_constants
 from joyride.storage.model_file import Model
 from tests.envs import Counter
-from tests.making import lines, resume, train
+from tests.making import config_for, lines, resume, train
 
 TINY = {"env.count": 2, "algo.rollout_steps": 16}
 ROUND = 32
@@ -53,6 +55,22 @@ class Listed(torch.nn.Module):
 
     def forward(self, inputs):
         return self.layers["first"][0](inputs)
+
+
+class Graph(torch.nn.Module):
+    """Has a sparse constant, a parameter of whole numbers, and a frozen layer that all its instances share."""
+
+    backbone = torch.nn.Linear(4, 8).requires_grad_(False)
+    backbone.bias.zero_()
+
+    def __init__(self, shape):
+        super().__init__()
+        self.adjacency = torch.eye(shape[0]).to_sparse()
+        self.offset = torch.nn.Parameter(torch.zeros(1, dtype=torch.long), requires_grad=False)
+        self.layer = Graph.backbone
+
+    def forward(self, inputs):
+        return self.layer(torch.sparse.mm(self.adjacency, inputs.T).T + self.offset)
 
 
 class ProjectedA2C(A2C):
@@ -160,6 +178,22 @@ def test_an_encoder_with_state_outside_its_weights_is_refused(tmp_path, encoder,
     with pytest.raises(joyride.InputError, match=message):
         run(fault)
     assert run(cure).agent_steps == ROUND
+
+
+def test_the_check_takes_sparse_constants_and_leaves_frozen_parameters_alone():
+    config = config_for("CartPole-v1", "a2c", {"net.encoder": f"{__name__}:Graph"})
+    refuse_unsaved_constants(config, Spaces((4,), stack=1, action_count=2))
+    assert not Graph.backbone.bias.any()
+
+
+def test_initial_weights_bring_the_floor_that_they_were_normalised_with(tmp_path):
+    def floor_of(name, settings, **flags):
+        train(tmp_path / name, "CartPole-v1", None, TINY | settings, steps=ROUND, **flags)
+        return Model.load(tmp_path / name).config.net.relative_floor
+
+    assert not floor_of("earlier", {"net.relative_floor": False})
+    assert not floor_of("tuned", {}, init_from=tmp_path / "earlier")
+    assert floor_of("chosen", {"net.relative_floor": True}, init_from=tmp_path / "earlier")
 
 
 @pytest.mark.parametrize(("env", "wrappers"), [(normalized, []), (Counter, [NormalizeObservation])])
