@@ -62,7 +62,10 @@ class Config(Section):
         """Of an update, over all learners: the steps of a minibatch, or the transitions or sequences from replay."""
         if replay := self.algo.replay_spec:
             return replay.batch_size
-        return min(getattr(self.algo, "minibatch_size", self.round_steps), self.round_steps)
+        size = getattr(self.algo, "minibatch_size", None)
+        if isinstance(size, int) and size > 0:  # a user's algorithm may mean something else by the name
+            return min(size, self.round_steps)
+        return self.round_steps
 
     @property
     def rounds(self) -> int:

@@ -9,6 +9,7 @@ import pytest
 
 import joyride
 from joyride import InputError
+from joyride.algorithms.a2c import A2C
 from joyride.app import cli_results
 from joyride.cluster import connect
 from joyride.storage.model_file import Model
@@ -170,3 +171,13 @@ def test_only_consent_imports_a_models_algorithm_and_a_report_and_init_from_neve
 def test_what_an_algorithm_cannot_do_is_refused(env, given, message):
     with pytest.raises(InputError, match=re.escape(message)):
         config_for(env, None, given)
+
+
+class Fractional(A2C):
+    minibatch_size: float | None = None
+
+
+@pytest.mark.parametrize("size", [None, 0, 0.25])
+def test_an_algorithm_may_mean_something_else_by_minibatch_size(size):
+    given = SHORT | {"algo.name": f"{__name__}:Fractional", "algo.minibatch_size": size}
+    assert config_for("CartPole-v1", "a2c", given).batch_size == 32
