@@ -154,9 +154,8 @@ class Actor:
         self._open: dict[int, EnvBatch] = {}  # by group, also if it could not be restored
         self._repeats = True
         self._version: int | None = None
-        self._begun: RoundRobin[tuple[GroupResult, list[Chunk]]] | None = (
-            None  # the round that `collect` is asked for next
-        )
+        # The round that `collect` is asked for next.
+        self._begun: RoundRobin[tuple[GroupResult, list[Chunk]]] | None = None
         # Other environments may be nondeterministic, which only a snapshot reveals; their snapshots are small.
         exact_rounds = -(-_EXACT_SNAPSHOT_EVERY_STEPS // algo.rollout_steps)
         # A writer of sequences holds policy states, which replaying the actions would not give back.

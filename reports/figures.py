@@ -108,7 +108,7 @@ def _draw_bands(axes: Axes, bands: Mapping[str, Band], variants: Mapping[str, St
             axes.vlines(each.at[has_band], low[has_band], high[has_band], color=colour, linewidth=0.8)
         else:
             axes.fill_between(each.at, low, high, color=colour, alpha=0.2 if len(bands) <= 4 else 0.1, linewidth=0)
-    (bottom, top) = axes.get_ylim()
+    bottom, top = axes.get_ylim()
     margin = 0.2 * (max(values) - min(values))
     axes.set_ylim(max(bottom, min(values) - margin), min(top, max(values) + margin))
 

@@ -5,7 +5,7 @@ import contextlib
 from ..config.schema import Config
 from ..core.errors import InputError, RunError
 from ..envs.catalog import EnvironmentMaker
-from .pools.supervisor import MAX_TIMEOUT_SECONDS
+from .pools.supervisor import shortest_timeout
 from .stepping.env_workers import EnvWorkers
 
 
@@ -25,9 +25,8 @@ def _problem(config: Config, environments: EnvironmentMaker) -> str | None:
     steps_here = config.runs_without_ray and not config.layout.env_workers
     if steps_here or not environments.traits.runs_user_code:
         return environments.problem()
-    timeout = min(config.layout.actor_timeout_seconds, MAX_TIMEOUT_SECONDS)
     with (
-        contextlib.closing(EnvWorkers(environments, 1, timeout)) as workers,
+        contextlib.closing(EnvWorkers(environments, 1, shortest_timeout(config.layout))) as workers,
         contextlib.suppress(InputError, RunError),  # left for training to report
     ):
         problem: str | None = workers.ask("problem")
