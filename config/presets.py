@@ -146,7 +146,8 @@ def continued_config(
         differences = layers.hyperparameter_differences(stored, config)
     if differences:
         raise InputError(
-            f"{folder} holds a run with other hyperparameters: {'; '.join(differences)}. Choose another --run-dir"
+            f"{folder} holds a run with other hyperparameters: {'; '.join(differences)}. "
+            "To change them, train a new run in another --run-dir"
         )
     return config
 

@@ -75,7 +75,7 @@ def import_module(name: str) -> ModuleType:
     if not _is_module_name(name):
         raise InputError(f"{name!r} is not a module name; write my_env:make for the function make in my_env.py")
     if name.endswith(".py"):
-        raise InputError(f"leave out the .py: write {name[:-3]}:NAME, as in {name[:-3]}:make")
+        raise InputError(f"leave out the .py: write {name[:-3]} before the colon")
     look_in([])
     _being_imported.append(name)
     try:

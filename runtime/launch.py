@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import json
-import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -26,7 +25,7 @@ from . import limits, resuming
 from .environment_check import refuse_unfit_environment
 from .gpu_resources import check_gpu, require_memory_for_actors
 from .host import host_for
-from .messages import closing_lines, idle_hardware, notes, start_line
+from .messages import closing_lines, idle_hardware, notes, resume_command, start_line
 from .pools.supervisor import Supervisor
 from .request import RunRequest
 from .run import Run
@@ -243,7 +242,7 @@ class _Attempt:
         if (current := run.checkpoints.current) is None:
             return f"{failure}the run has no checkpoint"
         where = "saved at" if current.agent_steps == run.agent_steps else "the last checkpoint is at"
-        command = shlex.join(["joyride", "resume", str(self._folder.name)])
+        command = resume_command(run)
         return f"{failure}{where} step {current.agent_steps:,}; continue with: {command}"
 
     def _end_without_training(self) -> None:

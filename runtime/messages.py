@@ -105,3 +105,12 @@ def closing_lines(run: Run) -> str:
         f"model:  {folder.name / model.name}\n"
         f"next:   joyride {command} {shlex.quote(str(folder.name))}"
     )
+
+
+def resume_command(run: Run) -> str:
+    """With the layout that was given, since a run folder does not remember it."""
+    words = ["joyride", "resume", str(run.folder.name)]
+    for name, value in run.config.layout.model_dump(exclude_defaults=True).items():
+        text = ",".join(value) if isinstance(value, tuple) else value
+        words += ["--set", f"layout.{name}={text}"]
+    return shlex.join(words)

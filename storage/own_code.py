@@ -22,7 +22,7 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
 from ..envs.config import EnvConfig
-from ..envs.simulators.registry import is_stock_id
+from ..envs.simulators.gymnasium_ids import is_stock_id
 from . import changed_variables, code_capture, variable_use
 from .code_capture import Source, UserCode
 from .variables import Value, values_of

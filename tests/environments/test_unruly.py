@@ -46,6 +46,7 @@ def test_one_that_exits_fails_the_run_which_is_saved(tmp_path):
     with pytest.raises(joyride.RunError, match=r"SystemExit: 3; saved at step [1-9].*joyride resume") as failure:
         train(tmp_path, f"{UNRULY}:Quitting", "a2c", TINY, steps=10_000)
     assert isinstance(failure.value.__cause__.__cause__, SystemExit)
+    assert str(failure.value).endswith(f"joyride resume {tmp_path} --set layout.actors=0")
     status = status_of(tmp_path)
     assert (status["state"], status["checkpoint_steps"]) == ("failed", status["agent_steps"])
 
@@ -97,5 +98,5 @@ def test_one_that_repeats_itself_is_not_accused(env):
 
 
 def test_a_file_name_gets_the_right_hint():
-    with pytest.raises(joyride.InputError, match=r"leave out the \.py: write my_task:NAME"):
+    with pytest.raises(joyride.InputError, match=r"leave out the \.py: write my_task before the colon"):
         joyride.train("my_task.py:make")

@@ -17,7 +17,7 @@ from ...environment import Environment, Screens
 from ...spaces.adapter import Adapter
 from ...spaces.raw_spaces import describe
 from ..base import Simulator
-from ..registry import find_spec, is_stock_atari
+from ..gymnasium_ids import find_spec, is_stock_atari
 from .emulator import Emulator
 from .environment import Atari, RecordedAtari
 

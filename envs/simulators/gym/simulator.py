@@ -19,7 +19,7 @@ from ...spaces.adapter import Adapter
 from ...spaces.masks import find_mask
 from ...spaces.raw_spaces import describe
 from ..base import Simulator
-from ..registry import find_spec
+from ..gymnasium_ids import find_spec
 from .batch import GymBatch
 from .checks import Checks
 from .environment import GymEnvironment, wrap_errors
