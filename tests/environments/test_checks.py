@@ -39,6 +39,32 @@ class NeverSeeded(SeededOnce):
         self.rng = np.random.default_rng()
 
 
+class Staged(Counter):
+    """A curriculum without randomness."""
+
+    episodes = 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        observation, info = super().reset(**options)
+        return observation + self.episodes // 20, info
+
+
+class LevelsInTurn(Staged):
+    def reset(self, **options):
+        observation, info = super().reset(**options)
+        return np.full_like(observation, self.episodes % 5), info
+
+
+class FadingBonus(Counter):
+    visits = 0
+
+    def step(self, action):
+        self.visits += 1
+        observation, reward, *rest = super().step(action)
+        return observation, reward + self.visits**-0.5, *rest
+
+
 class RunningMean(gymnasium.ObservationWrapper):
     mean = 0.0
 
@@ -101,6 +127,7 @@ def maker(env, settings=None):
     [
         (SeededOnce, {}, "self.np_random"),
         (SeedsNumpy, {}, "self.np_random"),
+        (LevelsInTurn, {}, "self.np_random"),
         (SeededOnce, {"env.wrappers": [wrappers.NormalizeReward]}, "self.np_random"),
         ("CartPole-v1", {"env.wrappers": [RunningMean]}, "net.normalize_vectors"),
         ("CartPole-v1", {"env.wrappers": [RunningMean, stacked]}, "net.normalize_vectors"),
@@ -121,6 +148,8 @@ def test_it_is_refused_with_the_way_on(env, settings, said):
         ("tests.envs:Snow", {}),
         (SeededByReset, {}),
         (NeverSeeded, {}),
+        (Staged, {}),
+        (FadingBonus, {}),
         (FadesIn, {}),
         (LargeCodes, {"env.observation": "image"}),
         (LargeCodes, {"env.observation": "vector"}),

@@ -64,6 +64,20 @@ class HugeReward(Counter):
         return super().step(action)[0], 1e39, False, False, {}
 
 
+class Paying(Counter):
+    pay = 1
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.pay, *rest
+
+
+class RaisesPay(gymnasium.Wrapper):
+    def reset(self, **options):
+        self.env.pay = 5
+        return super().reset(**options)
+
+
 def collect(name, given=None):
     return group_of(config_for(f"{__name__}:{name}", None, {"env.count": 1} | (given or {}))).collect(always(0), 10)
 
@@ -73,6 +87,7 @@ def collect(name, given=None):
     [
         ("OwnStatistics", {}, 70),
         ("Numbered", {}, 2),
+        ("Paying", {"env.wrappers": [RaisesPay]}, 10),
         ("limited_outside", {}, 3),
         ("limited_outside", {"env.max_episode_frames": 2}, 2),
         ("ended_outside", {}, 2),

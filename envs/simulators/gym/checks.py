@@ -25,6 +25,7 @@ _REPEAT_SECONDS = 0.5
 _MEMORY_STEPS = (*[3] * 12, 200)
 _MEMORY_SECONDS = 0.1
 _FEWEST_EPISODES = 2  # however slow the environment is
+_DRIFT_EPISODES = 10  # too many to show a trend by chance
 _DARK = 16  # grey levels
 _DARK_STEPS = 200  # a game may begin with a black screen
 
@@ -47,10 +48,15 @@ class _Episode(NamedTuple):
 class _InnerLog(TransparentWrapper):
     """Notes what the environment gives inside all its wrappers, since its last reset."""
 
+    def __init__(self, env: Env) -> None:
+        self.noted_observations = 0
+        self.noted_rewards: list[float] = []
+        super().__init__(env)
+
     def reset(self, **options: Any) -> Any:
         result = self.env.reset(**options)
         self.noted_observations = zlib.crc32(pickle.dumps(result[0]))
-        self.noted_rewards: list[float] = []
+        self.noted_rewards = []
         return result
 
     def step(self, action: Any) -> Any:
@@ -151,13 +157,20 @@ class Checks:
     def _ignored_seed(self, first: list[_Episode], second: list[_Episode]) -> str | None:
         if all(_outcome(a) == _outcome(b) for a, b in _repeats(first, second)):
             return None
-        if not self._new_environment_gives(first, second, seed_offset=len(first)):
+        if not self._new_environment_gives(first, second, seed_offset=len(first)) or self._only_drifts(first[-1].plan):
             return None
         return (
             f"each new copy of {self._config.id} plays the same series of episodes, whatever seeds it is given, so an "
             "evaluation would score one episode over and over. Seed nothing in the constructor: call "
             "super().reset(seed=seed) in reset, and draw all that varies between episodes from self.np_random"
         )
+
+    def _only_drifts(self, plan: _Plan) -> bool:
+        """A curriculum stays at its first stage for a while, and a bonus fades. An evaluation needs neither."""
+        episodes = self._play([plan] * _DRIFT_EPISODES)[1:]
+        returns = [sum(episode.inner_rewards) for episode in episodes]
+        has_same_frames = len({episode.frames for episode in episodes}) == 1
+        return has_same_frames and returns in (sorted(returns), sorted(returns, reverse=True))
 
     def _darkness(self, episodes: list[_Episode]) -> str | None:
         """Boards of small codes are often declared as 0 to 255, so only their frames tell them from images."""

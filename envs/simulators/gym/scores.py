@@ -23,7 +23,21 @@ class Restart(NamedTuple):
 
 
 class TransparentWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Hides no attribute of the environment, so that it can be put between wrappers that do not expect it."""
+    """Hides no attribute of the environment, so that it can be put between wrappers that do not expect it.
+
+    Its own attributes are those that a subclass sets before it calls this constructor.
+    """
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._is_built = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        own = self.__dict__
+        if name in own or "_is_built" not in own:
+            own[name] = value
+        else:
+            setattr(self.env, name, value)
 
     def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> bool:
         return self.env.set_wrapper_attr(name, value, **options)
@@ -39,7 +53,6 @@ class ReturnMeter(TransparentWrapper):
     """
 
     def __init__(self, env: Env) -> None:
-        super().__init__(env)
         self.raw_return = 0.0
         self.untaken_reward = 0.0  # see `EpisodeRecord.take_reward`
         self.game_has_ended = False  # at its last step
@@ -48,6 +61,7 @@ class ReturnMeter(TransparentWrapper):
         self._is_restarting = False
         self._is_ending = False
         self._ended_return: float | None = None
+        super().__init__(env)
 
     def restart(self, outer: Env, seed: int) -> Restart:
         """Resets the stack that holds this meter."""
