@@ -57,8 +57,20 @@ def path_and_keywords(code: str | Callable[..., Any], what: str) -> tuple[str, d
     return path_of(code.func, what), dict(code.keywords)
 
 
+def is_from_main(path: str) -> bool:
+    """Whether the running script or notebook defines it. If so, `FROM_MAIN` then holds its latest definition."""
+    owner, _, name = path.partition(":")
+    main = sys.modules["__main__"]
+    code = _member(main, name)
+    is_imported_too = sys.modules.get(owner, main) is not main  # then the program may have set that copy up
+    is_defined_here = callable(code) and getattr(code, "__module__", None) == "__main__" and not is_installed(main)
+    if is_defined_here and module_name(code) == owner and not is_imported_too:
+        FROM_MAIN[path] = code
+    return path in FROM_MAIN
+
+
 def find(path: str) -> Callable[..., Any]:
-    if path in FROM_MAIN:
+    if is_from_main(path):
         return FROM_MAIN[path]
     owner, _, name = path.partition(":")
     module = import_module(owner)

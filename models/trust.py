@@ -25,7 +25,7 @@ def import_folders(run: RunFolder) -> list[str]:
 def objection(run: RunFolder, what: str, path: str) -> str | None:
     """Why the run's `what`, such as its encoder, needs consent. None for an installed class of that kind, and for
     what the user's own files outside the folder define."""
-    if path in user_code.FROM_MAIN:
+    if user_code.is_from_main(path):
         return None
     module_name, _, name = path.partition(":")
     if reason := _objection_to_importing(run, module_name) or _objection_to_looking_into(module_name, name):

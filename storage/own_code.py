@@ -75,7 +75,7 @@ class OwnCode:
     def add_environment(self, name: str) -> None:
         if ":" in name:
             self.add(name)
-        if name in user_code.FROM_MAIN or (spec := gymnasium.registry.get(name.rpartition(":")[2])) is None:
+        if user_code.is_from_main(name) or (spec := gymnasium.registry.get(name.rpartition(":")[2])) is None:
             return
         creator = spec.entry_point
         if isinstance(creator, str):
@@ -91,7 +91,7 @@ class OwnCode:
     def add(self, path: str) -> None:
         name, _, member = path.partition(":")
         self._entry_points.add(member)
-        if path in user_code.FROM_MAIN:
+        if user_code.is_from_main(path):
             self._add_object(name, user_code.FROM_MAIN[path])
         elif user_code.is_installed(module := user_code.import_module(name)):
             self.packages.add(name.partition(".")[0])

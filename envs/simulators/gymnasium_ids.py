@@ -25,7 +25,7 @@ _STOCK_ATARI_ARGUMENTS = {
 
 def find_spec(name: str) -> EnvSpec | None:
     """An id may be written after the module that registers it, as `module:id`."""
-    if name in user_code.FROM_MAIN:
+    if user_code.is_from_main(name):
         return None
     module_name, colon, member = name.rpartition(":")
     if colon:

@@ -195,3 +195,39 @@ def test_a_notebooks_variables_count(imported, change, monkeypatch):
     exec(change, vars(notebook))
     with pytest.raises(joyride.InputError, match=f"{change.split()[0]} has changed"):
         train("run", notebook.Task, "a2c", SMALL, steps=32)
+
+
+def as_main(text, file, monkeypatch):
+    """Runs the text as the main module of a new program. A notebook has no file."""
+    main = ModuleType("__main__")
+    source = Path(file or f"cell{len(text)}").absolute()
+    source.write_text(text)
+    if file:
+        main.__file__ = str(source)
+    exec(compile(text, source, "exec"), vars(main))
+    monkeypatch.setitem(sys.modules, "__main__", main)
+    return main
+
+
+@pytest.mark.parametrize("file", ["task.py", None])
+def test_a_later_program_resumes_and_plays_with_its_own_values(imported, monkeypatch, file):
+    def start(pay):
+        monkeypatch.setattr(user_code, "FROM_MAIN", {})
+        main = as_main(TASK, file, monkeypatch)
+        main.PAY = pay
+        return main
+
+    train("run", start(5).Task, "a2c", SMALL, steps=32)
+    start(5)
+    assert resume("run", steps=128).score_last20 == 10
+    assert Provenance.stored_in(Path("run")).code
+    start(5)
+    assert joyride.evaluate("run")["mean"] == 10
+
+
+def test_a_class_that_a_notebook_defines_again_is_the_one_that_plays(imported, monkeypatch, capsys):
+    monkeypatch.setattr(user_code, "FROM_MAIN", {})
+    train("run", as_main(TASK, None, monkeypatch).Task, "a2c", SMALL, steps=32)
+    as_main(TASK.replace("observation, PAY", "observation, 3 * PAY"), None, monkeypatch)
+    assert joyride.evaluate("run")["mean"] == 6
+    assert "__main__.Task has changed" in capsys.readouterr().err

@@ -106,7 +106,7 @@ class GymSimulator(Simulator):
 
 
 def _find_function(name: str) -> Callable[..., Any] | None:
-    if name in user_code.FROM_MAIN:
+    if user_code.is_from_main(name):
         return user_code.find(name)
     module_name, colon, member = name.rpartition(":")
     if not colon:
