@@ -58,6 +58,7 @@ class Owner:
     run_id: str
     takes_anonymous: bool  # whether the checkpoints and models that name no run are its own too
     folder: Path
+    run_id_in: Callable[[Path], str | None]  # of whichever run a folder holds now
 
     def has_id(self, run_id: str | None) -> bool:
         return self.takes_anonymous if run_id is None else run_id == self.run_id
@@ -71,7 +72,8 @@ class Owner:
             return False
         writer = Path(checkpoint.run_folder)
         with contextlib.suppress(OSError):  # it has been moved or deleted
-            return (writer / "checkpoints").samefile(checkpoint.path.parent) and not writer.samefile(self.folder)
+            is_shared = (writer / "checkpoints").samefile(checkpoint.path.parent) and not writer.samefile(self.folder)
+            return is_shared and self.run_id_in(writer) == self.run_id
         return False
 
 

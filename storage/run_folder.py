@@ -127,7 +127,8 @@ class RunFolder:
     def owner(self) -> Owner | None:
         """None if the marker is missing or damaged."""
         if marker := self._marker():
-            return Owner(str(marker["id"]), bool(marker.get("anonymous_checkpoints")), self.location)
+            takes_anonymous = bool(marker.get("anonymous_checkpoints"))
+            return Owner(str(marker["id"]), takes_anonymous, self.location, lambda path: RunFolder(path).run_id)
         return None
 
     def stored_config(self, import_algorithm: bool = True) -> Config | None:

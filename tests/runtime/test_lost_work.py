@@ -177,6 +177,8 @@ def test_a_copy_neither_resumes_nor_deletes_the_checkpoints_that_a_link_shares(r
     train(copy, "CartPole-v1", "a2c", TINY, steps=16, overwrite=True)
     assert before.items() <= contents(large).items()
     moved = run.rename(tmp_path / "moved")
+    run.mkdir()
+    (run / "checkpoints").symlink_to(large)  # as a job's script makes it again
     resume(moved, steps=272)
     assert status_of(moved)["resumed_at_steps"] == 256
 
