@@ -41,7 +41,7 @@ def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool
         if run:
             _check_code(run, provenance, is_file=not path.is_dir())
         elif changed := provenance.changes(Provenance({}, {}, variables=model.variables)):
-            warn(f"the code of {', '.join(changed)} has changed since {path} was trained")
+            warn(f"{path} was trained with other values of {', '.join(changed)}")
     return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
 
 

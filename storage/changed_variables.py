@@ -1,6 +1,7 @@
 """Finds the variables that a program has changed, as in `task.REWARD = 5`, since they are part of what a run is.
 
 A variable counts if its file sets it once, to plain data that comes out the same each time. So `time.time()` does not.
+A collection that the file loads or computes, as in `CONFIG = load()`, always counts: nothing tells what it first held.
 """
 
 import ast
@@ -63,9 +64,15 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
             if isinstance(owner, enum.EnumType):  # its members are not what its body assigns
                 continue
             scope = vars(owner)
-            in_file = _as_text(_evaluate(assignment.value, vars(module), scope))
+            value = scope[assignment.name]
+            try:
+                in_file = _as_text(_evaluate(assignment.value, vars(module), scope))
+            except _NotPlain:
+                if not _is_collection(value):
+                    continue
+                in_file = None
             path = ".".join([*assignment.classes, assignment.name])
-            variables.append(_variable(f"{name}:{path}", scope[assignment.name], in_file))
+            variables.append(_variable(f"{name}:{path}", value, in_file))
     return {variable.name: variable for variable in variables}
 
 
@@ -124,6 +131,11 @@ def _as_text(value: Any) -> str:
                 {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if _is_given(each)}
             )
     raise _NotPlain
+
+
+def _is_collection(value: Any) -> bool:
+    """A memory map is left out, since reading all of it could take minutes."""
+    return type(value) in (dict, list, tuple, set, np.ndarray, SimpleNamespace) or dataclasses.is_dataclass(type(value))
 
 
 def _is_given(field: dataclasses.Field[Any]) -> bool:

@@ -118,6 +118,24 @@ def test_a_finished_run_is_not_the_result_of_another_value(imported):
         run()
 
 
+def test_a_finished_run_is_not_the_result_of_another_loaded_table(imported):
+    text = TASK.replace('PAY, PASSWORD = 1, ""', "import json\nCONFIG = json.loads(open('task.json').read())")
+    text = text.replace("observation, PAY", "observation, CONFIG['pay']")
+    Path("task.json").write_text('{"pay": 1}')
+    imported(text)
+    first = run()
+    imported(text)
+    assert run().weights_sha256 == first.weights_sha256
+
+    imported(text).CONFIG["pay"] = 5
+    with pytest.raises(joyride.InputError, match=r"task\.CONFIG has changed"):
+        run()
+    Path("task.json").write_text('{"pay": 7}')
+    imported(text)
+    with pytest.raises(joyride.InputError, match=r"task\.CONFIG has changed"):
+        run()
+
+
 def test_a_run_neither_goes_on_nor_plays_without_its_values(imported, capsys):
     imported().PAY = 5
     run()
@@ -143,7 +161,7 @@ def test_a_model_that_has_left_its_folder_knows_its_values(imported, capsys):
     assert capsys.readouterr().err == ""
     imported()
     joyride.evaluate("model.safetensors", allow_import=True)
-    assert "task.PAY has changed" in capsys.readouterr().err
+    assert "other values of task.PAY" in capsys.readouterr().err
 
 
 def test_each_run_of_a_program_records_a_module_imported_by_a_computed_name(imported):
