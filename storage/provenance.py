@@ -6,6 +6,7 @@ import hashlib
 import importlib.metadata
 import json
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,7 +43,7 @@ class Provenance:
     @staticmethod
     def of_code(code: OwnCode) -> "Provenance":
         packages = code.packages - {"joyride", "gymnasium"}
-        owners = importlib.metadata.packages_distributions() if packages else {}
+        owners = _distributions_by_package() if packages else {}
         versions = {"python": platform.python_version()}
         for name in [*_LIBRARIES, *(owner for package in sorted(packages) for owner in owners.get(package, []))]:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -126,6 +127,12 @@ class Provenance:
         return [
             f"{name} {before[name]} to {now}" for name, now in self.versions.items() if before.get(name, now) != now
         ]
+
+
+@functools.cache
+def _distributions_by_package() -> Mapping[str, list[str]]:
+    """It reads the file list of every installed distribution, which can take a second."""
+    return importlib.metadata.packages_distributions()
 
 
 def _dotted(variable: str) -> str:

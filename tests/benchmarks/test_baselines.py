@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from benchmarks.learning import baselines
 from benchmarks.learning.baselines import Baseline
 from joyride.config import files as config_files
@@ -12,6 +14,7 @@ def test_a_point_is_the_mean_of_the_last_tenth_or_of_the_last_ten_episodes():
     assert baselines.reduced(few + many, 250_000) == {100_000: (15.5, 10), 200_000: (190.5, 20)}
 
 
+@pytest.mark.slow
 def test_a_run_stops_short_of_its_budget_and_goes_on_from_there(tmp_path, monkeypatch):
     monkeypatch.setattr(baselines, "_POLL_SECONDS", 0.1)
     first, further = (Baseline("ppo-vector", "CartPole-v1", until, ("steps=10M",)) for until in (1, 10**9))

@@ -1,3 +1,5 @@
+import pytest
+
 from joyride.config.presets import presets
 from tests.oracles import same_weights
 from tests.oracles.same_weights_cases import CASES, variant
@@ -7,6 +9,7 @@ def test_every_preset_has_a_case():
     assert presets().keys() == {case["preset"] for name, case in CASES.items() if name.startswith("preset-")}
 
 
+@pytest.mark.slow
 def test_differences_and_cases_that_cannot_run_are_reported(tmp_path, capsys):
     base = CASES["dqn"]
     cases = [base, base, variant(base, {"algo.lr": 0.002}), variant(base, {"algo.unknown": 1}), base | {"steps": 1}]

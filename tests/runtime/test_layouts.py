@@ -120,6 +120,7 @@ def test_a_local_run_never_even_tries_an_outside_address(launcher, tmp_path):
 
 
 @pytest.mark.skipif(not can_unshare("-m"), reason="needs root")
+@pytest.mark.slow
 def test_a_small_dev_shm_is_named_with_its_fix_and_the_run_goes_on(launcher):
     prefix = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"', "sh"]
     run = launcher.run("train", "CartPole-v1", "--steps", 512, "--actors", 1, prefix=prefix)

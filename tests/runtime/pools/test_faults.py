@@ -85,7 +85,8 @@ def test_a_lost_actor_changes_nothing(tmp_path, capsys, how, timeout):
     assert run.weights_sha256 == undisturbed(tmp_path, 1500, given=given)
 
 
-@pytest.mark.parametrize("at_steps", [512, pytest.param(9216, marks=pytest.mark.slow, id="past a snapshot")])
+@pytest.mark.slow
+@pytest.mark.parametrize("at_steps", [512, pytest.param(9216, id="past a snapshot")])
 def test_a_killed_actor_changes_nothing_on_atari_on_the_kernels_path(tmp_path, at_steps):
     given = kernel_watch.PONG | {"algo.epochs": 1, "algo.rollout_steps": 16, "log.every_steps": 1}
     strike = Strike(tmp_path / "run", at_steps, signal.SIGKILL)
