@@ -85,10 +85,10 @@ class _RawLog(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.record = EpisodeRecord(env)
 
-    def reset(self, **options: Any) -> Any:
-        observation, info = self.env.reset(**options)
+    def reset(self, **kwargs: Any) -> Any:
+        observation, info = self.env.reset(**kwargs)
         self.first_observation = copy.deepcopy(observation)
-        self.seed = options.get("seed")
+        self.seed = kwargs.get("seed")
         return observation, info
 
     def step(self, action: Any) -> Any:

@@ -53,8 +53,8 @@ class _InnerLog(TransparentWrapper):
         self.noted_rewards: list[float] = []
         super().__init__(env)
 
-    def reset(self, **options: Any) -> Any:
-        result = self.env.reset(**options)
+    def reset(self, **kwargs: Any) -> Any:
+        result = self.env.reset(**kwargs)
         self.noted_observations = zlib.crc32(pickle.dumps(result[0]))
         self.noted_rewards = []
         return result

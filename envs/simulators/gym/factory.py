@@ -64,8 +64,8 @@ class RecordedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.per_second = float(env.metadata.get("render_fps") or _DEFAULT_FPS)
         self.screens: list[Array] = []
 
-    def reset(self, **options: Any) -> Any:
-        return self._capture(self.env.reset(**options))
+    def reset(self, **kwargs: Any) -> Any:
+        return self._capture(self.env.reset(**kwargs))
 
     def step(self, action: Any) -> Any:
         return self._capture(self.env.step(action))
