@@ -1,6 +1,5 @@
 """The Python API for training and sweeps. docs/reference.md describes it."""
 
-import os
 import platform
 import signal
 import threading
@@ -159,9 +158,13 @@ def _flags(layout: Layout, **others: Any) -> dict[str, Any]:
 
 
 def _as_files(config: str | Path | Sequence[str | Path] | None) -> list[Path]:
-    if isinstance(config, str | os.PathLike):
-        return [Path(config)]
-    return [Path(file) for file in config or []]
+    return [Path(file) for file in as_list(config)]
+
+
+def as_list(given: Any) -> list[Any]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) -> Result:

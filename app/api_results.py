@@ -1,6 +1,6 @@
 """The Python API for what training leaves behind. docs/reference.md describes it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from ..monitor.status import ScoreKind
 from ..reports.options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
 from ..storage.run_folder import RunFolder
 from ..storage.saved_logs import read_curves
-from .api import with_environment
+from .api import as_list, with_environment
 
 if TYPE_CHECKING:
     from ..models.policy import Policy
@@ -95,9 +95,9 @@ def report(
 
     if score not in ("training", "evaluation"):
         raise InputError(f"score should be 'training' or 'evaluation', not {score!r}")
-    paths = [Path(folder) for folder in _listed(folders)]
-    labels = label if isinstance(label, Mapping) else _listed(label)
-    options = ReportOptions(_listed(metric), labels, published, human, band, smooth, axis, width)
+    paths = [Path(folder) for folder in as_list(folders)]
+    labels = label if isinstance(label, Mapping) else as_list(label)
+    options = ReportOptions(as_list(metric), labels, published, human, band, smooth, axis, width)
     files, warnings = write_report(paths, Path(out), score, options)
     for warning in warnings:
         warn(warning)
@@ -109,12 +109,6 @@ def curves(run_dir: str | Path) -> dict[str, dict[str, Array]]:
     if not RunFolder(Path(run_dir)).holds_run:
         raise InputError(f"{run_dir} holds no run")
     return read_curves(Path(run_dir))
-
-
-def _listed(given: Any) -> list[Any]:
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        return list(given)
-    return [] if given is None else [given]
 
 
 def _evaluation(

@@ -1,12 +1,12 @@
 """Chooses where a run's workers live: in this process, or on Ray."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 
 from ..cluster.cores import env_worker_count, local_cores_of_each
 from ..cluster.workers import Host, InProcess
 from ..core import user_code
+from ..core.spaces import frame_bytes
 from .run import Run
 from .stepping.step_timing import step_timer
 
@@ -39,8 +39,7 @@ def _bytes_in_flight(run: Run) -> int:
     config = run.config
     spaces = run.environments.spaces
     weight_bytes = sum(array.nbytes for array in run.pool.weights.arrays.values())
-    frame_bytes = math.prod(spaces.frame_shape) * (1 if spaces.is_image else 4)
-    round_bytes = frame_bytes * config.env.count * (config.algo.rollout_steps + spaces.stack)
+    round_bytes = frame_bytes(spaces) * config.env.count * (config.algo.rollout_steps + spaces.stack)
     total = (config.algo.policy_lag + 2) * (weight_bytes + round_bytes)
     if config.algo.is_asynchronous:  # each round in flight may hold a different weights version
         rounds_in_flight = (config.algo.policy_lag + 1) * config.env.count // config.round_envs

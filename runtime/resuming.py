@@ -11,22 +11,23 @@ from .run import Run
 
 def load(run: Run, request: RunRequest) -> bool:
     """Loads the folder's newest checkpoint, if it has one. Returns whether the run has work left."""
-    _refuse_unset_variables(run.folder, request.provenance)
+    stored = Provenance.stored_in(run.folder.path)
+    _refuse_unset_variables(run.folder, request.provenance, stored)
     if (checkpoint := run.checkpoints.newest()) is None:
         _refuse_shared_checkpoints(run.folder)
         _refuse_without_checkpoint(run)
         return True
     run.load(checkpoint)
     has_work = not run.is_trained or bool(run.evaluations.backlog)
-    _check_provenance(run, request.provenance, has_work)
+    _check_provenance(run, request.provenance, stored, has_work)
     if request.stored and not run.is_trained and request.stored.steps != run.config.steps:
         for key in layers.spanning_schedules(run.config):
             warn(f"{key} spans the run, so with its new length the run differs from one that had it from the start")
     return has_work and run.pool.weights.version <= run.config.rounds
 
 
-def _refuse_unset_variables(folder: RunFolder, provenance: Provenance) -> None:
-    if unset := provenance.unset_variables(Provenance.stored_in(folder.path)):
+def _refuse_unset_variables(folder: RunFolder, provenance: Provenance, stored: Provenance | None) -> None:
+    if unset := provenance.unset_variables(stored):
         raise InputError(
             f"{folder.name} was trained by a program that had set {unset}. Set the same before you call "
             "joyride.resume, or in the file itself, or choose another --run-dir for a new run"
@@ -62,9 +63,8 @@ def _refuse_without_checkpoint(run: Run) -> None:
         folder.best_model.unlink(missing_ok=True)
 
 
-def _check_provenance(run: Run, provenance: Provenance, has_work: bool) -> None:
+def _check_provenance(run: Run, provenance: Provenance, stored: Provenance | None, has_work: bool) -> None:
     name = run.folder.name
-    stored = Provenance.stored_in(run.folder.path)
     modules = ", ".join(provenance.changes(stored))
     if stored is None and provenance.code:
         warn(f"{name} has no record of its code, so a change in {', '.join(provenance.code)} cannot be noticed")

@@ -73,10 +73,7 @@ class _Player:
         self._spaces = adapter.spaces
         self._environment = GymEnvironment(config, lambda: self._logged(factory()), adapter, np.random.default_rng(0))
 
-    def __enter__(self) -> "_Player":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._environment.close()
 
     def play(self, plans: Sequence[_Plan], seconds: float = math.inf) -> list[_Episode]:
@@ -135,7 +132,7 @@ class Checks:
         """Plays some episodes twice in one environment. Most give the same both times, and need no more."""
         plans = [_Plan(number, 0, steps) for number, steps in enumerate(_MEMORY_STEPS)]
         with contextlib.suppress(EnvironmentFailure):
-            with _Player(self._config, self._factory, self._adapter) as player:
+            with contextlib.closing(_Player(self._config, self._factory, self._adapter)) as player:
                 first = player.play(plans, _MEMORY_SECONDS)
                 second = player.play([episode.plan for episode in first])
             return self._wrapper_memory(first, second) or self._ignored_seed(first, second) or self._darkness(first)
@@ -189,7 +186,7 @@ class Checks:
         return list(map(_outcome, self._play(plans + plans))) == list(map(_outcome, first + second))
 
     def _play(self, plans: Sequence[_Plan], seconds: float = math.inf) -> list[_Episode]:
-        with _Player(self._config, self._factory, self._adapter) as player:
+        with contextlib.closing(_Player(self._config, self._factory, self._adapter)) as player:
             return player.play(plans, seconds)
 
 
