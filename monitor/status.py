@@ -10,6 +10,16 @@ from ..envs.config import EnvConfig
 RunState: TypeAlias = Literal["running", "finished", "interrupted", "failed", "killed"]
 Phase: TypeAlias = Literal["starting", "warm-up", "training", "evaluating", "saving", "stopped"]
 ScoreKind: TypeAlias = Literal["training", "evaluation"]
+VerdictCode: TypeAlias = Literal[
+    "diverged",
+    "entropy_collapsed",
+    "not_learning",
+    "q_too_high",
+    "dormant",
+    "few_updates",
+    "stalled",
+    "below_published",
+]
 INFO = "info/"  # starts the name of each metric that comes from `info`
 MAIN_TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "q_value", "td_error")  # on the display
 
@@ -51,6 +61,14 @@ class Process:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """Something that is wrong with a run."""
+
+    code: VerdictCode
+    message: str  # the evidence, and what to try
+
+
+@dataclass(frozen=True)
 class Status:
     state: RunState
     phase: Phase
@@ -76,6 +94,7 @@ class Status:
     processes: list[Process] = field(default_factory=list)
     evaluators: list[Process] = field(default_factory=list)
     rollbacks: int = 0  # in this process
+    health: list[Verdict] = field(default_factory=list)  # empty for a healthy run
 
 
 @dataclass
