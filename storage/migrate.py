@@ -2,9 +2,9 @@
 
 Every reader calls one of these pure functions first, with the format that its file states.
 
-- A setting is new, or its default changes: give the value that earlier runs had in `_old_values`.
+- A setting is new, or its default changes: give the value that earlier runs had in `_BEFORE_4`.
 - A setting is renamed: add it to `config/keys.py`, which serves old files and old commands alike.
-- A checkpoint has a new or renamed entry: fill it in, or rename it, in `_state_to_3`.
+- A checkpoint has a new or renamed entry: fill it in, or rename it, in `state`.
 """
 
 import hashlib
@@ -15,7 +15,10 @@ from ..config.keys import current_settings
 from ..core.errors import InputError
 from ..core.experience import State
 
-FORMAT_VERSION = 3  # of run folders, checkpoints and model files
+FORMAT_VERSION = 4  # of run folders, checkpoints and model files
+
+# What runs of formats 1 to 3 had, where that is not today's default.
+_BEFORE_4: dict[str, Any] = {}
 
 # What the first release did, for the settings that came after it.
 _FIRST_RELEASE = {
@@ -52,8 +55,9 @@ def config(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in stored.items():
         values |= current_settings(key, value)
-    values = _old_values(values) | values
-    return _with_explicit_reading(values, values.get("env.kind"))
+    if version < 3:
+        values = _with_explicit_reading(_old_values(values) | values, values.get("env.kind"))
+    return _BEFORE_4 | values
 
 
 def _with_explicit_reading(settings: Mapping[str, Any], kind: str | None) -> dict[str, Any]:
@@ -106,14 +110,14 @@ def provenance(record: State, read_copy: Callable[[str, str], bytes | None]) -> 
 
 def manifest(stored: State) -> State:
     """A checkpoint's manifest. It keeps its format, which is that of the state too."""
-    if stored["format"] == FORMAT_VERSION:
+    if stored["format"] >= 3:
         return stored
     return {"previous": None, "damaged": [], "run_id": None} | stored
 
 
 def marker(stored: State) -> State:
     """A run folder's run.json. It keeps its format, which is that of config.toml too."""
-    if stored["joyride_format"] == FORMAT_VERSION:
+    if stored["joyride_format"] >= 3:
         return stored
     return stored | {"anonymous_checkpoints": True}
 
@@ -128,11 +132,16 @@ def status(stored: State, checkpoint_seconds: float) -> State:
 
 def state(stored: State, version: int) -> State:
     """A checkpoint's state."""
-    return stored if version == FORMAT_VERSION else _state_to_3(_copied(stored), version)
-
-
-def _state_to_3(state: State, version: int) -> State:
+    if version == FORMAT_VERSION:
+        return stored
+    state: State = _copied(stored)
     state["config"] = config(state["config"], version)
+    if version < 3:
+        _state_to_3(state)
+    return state
+
+
+def _state_to_3(state: State) -> None:
     state["spaces"] = _spaces(state["spaces"])
     state.setdefault("raw_spaces", None)
     state.setdefault("device", None)
@@ -164,7 +173,6 @@ def _state_to_3(state: State, version: int) -> State:
 
     _rename(state["training"], "tally", "counters")
     _learner_to_3(state["training"]["learner"], state["config"])
-    return state
 
 
 def _group_to_3(group: State) -> None:

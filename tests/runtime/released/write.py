@@ -60,12 +60,18 @@ FORMAT_2: dict[str, tuple[str, str, dict[str, Any]]] = {
     "ppo-grid-lstm": (DOTS, "ppo-grid", PPO | TINY | LSTM | ONE_CONVOLUTION | {"net.encoder": "convolutions"}),
     "a2c-normalized-icm": ("CartPole-v1", "a2c", TINY | ICM_BUFFER | {"icm.enabled": True, "icm.features": 2}),
 }
+FORMAT_3: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "ppo-vector-icm": ("CartPole-v1", "ppo-vector", PPO | TINY | ICM_BUFFER | {"icm.enabled": True, "icm.features": 2}),
+    "rainbow-cartpole": ("CartPole-v1", "rainbow", DQN | TINY | {"algo.atoms": 7}),
+    "r2d2-cartpole": FORMAT_2["r2d2-cartpole"],
+    "sac-box": FORMAT_2["sac-box"],
+}
 
 
 def runs_of(format_name: str) -> dict[str, tuple[str, str, dict[str, Any]]]:
     if format_name == "format-2":
         return with_segments() | FORMAT_2
-    return {"format-1": RUNS}[format_name]
+    return {"format-1": RUNS, "format-3": FORMAT_3}[format_name]
 
 
 def with_segments() -> dict[str, tuple[str, str, dict[str, Any]]]:
@@ -99,12 +105,15 @@ def main(commit: str, format_name: str) -> None:
         assert os.environ.get("PYTHONPATH") != str(frozen.install(commit)), f"{joyride.__file__} shadows {commit}"
         os.execve(sys.executable, sys.orig_argv, frozen.environment(commit))
     folder = Path(__file__).parent / format_name
+    folder.mkdir(exist_ok=True)
     for name, (env, preset, settings) in runs_of(format_name).items():
-        if not (run := folder / name).exists():
+        if not (folder / name).exists():
+            run = Path(tempfile.mkdtemp(), name)  # a checkpoint states where it was written
             joyride.train(env, preset, settings=SHARED | settings, run_dir=run, actors=0, device="cpu", quiet=True)
-            for name in ("imports.json", "command.json", "provenance.json"):  # of the machine, and of code that changes
-                (run / name).unlink(missing_ok=True)
+            for file in ("imports.json", "command.json", "provenance.json"):  # of the machine, and of code that changes
+                (run / file).unlink(missing_ok=True)
             shutil.rmtree(run / "code", ignore_errors=True)
+            shutil.move(run, folder / name)
     for run in folder.iterdir():
         if run.is_dir() and not behaviour.expected_file(run).exists():
             with tempfile.TemporaryDirectory() as scratch:
