@@ -11,8 +11,8 @@ from joyride.envs.catalog import EnvironmentMaker, look_up
 from joyride.networks.weights import export_weights
 from joyride.replay.records.chunks import decode_chunk
 from joyride.runtime.roles import build_actor, build_agent, build_evaluator
-from tests.envs import Counter
 from tests.making import config_for
+from tests.toys import Counter
 
 
 class Collected(list):
@@ -86,7 +86,7 @@ def test_a_gymnasium_snapshot_does_not_grow_with_the_episode_and_still_restores_
 
 def test_actor_priorities_are_its_own_td_errors():
     given = {"replay.prioritized": True, "replay.actor_priorities": True, "env.count": 1, "algo.gamma": 0.5}
-    config = config_for("tests.envs:Counter", "dqn", given)
+    config = config_for("tests.toys:Counter", "dqn", given)
     weights, chunks = weights_for(config), Collected()
     for array in weights.arrays.values():
         array[...] = 0
@@ -96,7 +96,7 @@ def test_actor_priorities_are_its_own_td_errors():
 
 
 def test_replay_loses_nothing_when_an_episode_cannot_be_restored():
-    config = config_for("tests.envs:Unrepeatable", "dqn", {"env.count": 1, "algo.rollout_steps": 5, "algo.n_step": 3})
+    config = config_for("tests.toys:Unrepeatable", "dqn", {"env.count": 1, "algo.rollout_steps": 5, "algo.n_step": 3})
     weights, chunks = weights_for(config), Collected()
     journal = Journal()
     journal.add(actor_for(config).collect(0, weights, chunks)[0])
@@ -115,8 +115,8 @@ def test_evaluation_does_not_favour_short_episodes():
         def step(self, action):
             return super().step(action)[0], 1.0, self.count == self.length, False, {}
 
-    config, lengths = config_for("tests.envs:Counter", None, {"eval.episodes": 2}), iter([1, 100])
-    simulator = look_up("tests.envs:Counter")
+    config, lengths = config_for("tests.toys:Counter", None, {"eval.episodes": 2}), iter([1, 100])
+    simulator = look_up("tests.toys:Counter")
     simulator.factory = lambda: OfLength(next(lengths))
     episodes = evaluate(config, weights_for(config), EnvironmentMaker(config.env, simulator))
     assert summary(config.env, episodes) == {

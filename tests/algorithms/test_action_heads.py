@@ -13,7 +13,7 @@ from joyride.networks.distributions import categorical
 from joyride.storage.model_file import Model
 from tests.making import QUIET, train
 
-DIALS, KEYBOARD = "examples.dials:Dials", "tests.envs:Keyboard"
+DIALS, KEYBOARD = "examples.dials:Dials", "tests.toys:Keyboard"
 SHORT = {"env.count": 4, "algo.rollout_steps": 8}
 JOINT = {"env.action_heads": "joint"}
 

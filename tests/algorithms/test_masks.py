@@ -23,7 +23,7 @@ from joyride.storage.model_file import Model
 from tests.algorithms.recall import Recall
 from tests.making import SMALL_IMAGES, config_for, first_inputs, inference_of, lines, resume, spaces_of, train
 
-ENVS = "tests.environments.choosing"
+ENVS = "tests.envs.choosing"
 DOORS = f"{ENVS}:Doors"
 ON = {"env.action_mask": True}
 SMALL = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 8, "net.hidden": 16, "algo.lr": 1e-3}

@@ -118,7 +118,7 @@ def test_a_q_loss_gets_the_features_of_the_observations_in_one_pass(order):
 @pytest.mark.parametrize(("preset", "given"), [("ppo", {"algo.epochs": 1}), ("a2c", {"algo.vtrace": True})])
 def test_a_policy_loss_gets_the_features_of_its_minibatch(tmp_path, preset, given):
     given = given | SMALL_IMAGES | {"env.count": 2, "algo.rollout_steps": 8}
-    train(tmp_path, "tests.envs:Catch", preset, given, loss=f"{HERE}:against_a_second_pass", steps=32)
+    train(tmp_path, "tests.toys:Catch", preset, given, loss=f"{HERE}:against_a_second_pass", steps=32)
     assert SEEN == [True, True]
 
 

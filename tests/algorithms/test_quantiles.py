@@ -140,7 +140,7 @@ TINY |= {"algo.steps_per_update": 8, "replay.capacity": 100, "replay.warmup_step
 @pytest.mark.parametrize(
     ("preset", "env", "given"),
     [
-        ("btr", "tests.envs:QuickCatch", {"env.size": 10, "env.stack": 1, "net.encoder": "resnet"}),
+        ("btr", "tests.toys:QuickCatch", {"env.size": 10, "env.stack": 1, "net.encoder": "resnet"}),
         pytest.param("iqn", "CartPole-v1", {}, marks=pytest.mark.slow),
         ("qr-dqn", "CartPole-v1", {}),
     ],
@@ -217,7 +217,7 @@ SMALL_BTR |= {"net.resnet_pool": 2}
 
 def catch_score(folder, preset, seed):
     given = SMALL_BTR if preset == "btr" else {"algo.munchausen": True}
-    train(folder, "tests.envs:Catch", preset, CATCH | given, steps=16_000 if preset == "btr" else 8000, seed=seed)
+    train(folder, "tests.toys:Catch", preset, CATCH | given, steps=16_000 if preset == "btr" else 8000, seed=seed)
     return joyride.evaluate(folder, episodes=100)["mean"]
 
 

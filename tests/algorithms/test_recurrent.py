@@ -80,7 +80,7 @@ def test_a_gradient_flows_back_through_time_but_not_into_the_episode_before():
     ("env", "preset", "given"),
     [
         ("Pendulum-v1", "ppo-lstm", {"icm.enabled": True, "algo.custom_loss": "tests.plugins:standard"}),
-        ("tests.envs:Mirror", "a2c", SMALL_IMAGES | {"drq.enabled": True, "drq.mode": "drac", "env.stack": 2}),
+        ("tests.toys:Mirror", "a2c", SMALL_IMAGES | {"drq.enabled": True, "drq.mode": "drac", "env.stack": 2}),
         ("CartPole-v1", "impala", {"algo.pacing": "synchronous"}),
     ],
 )

@@ -81,5 +81,5 @@ def test_the_driving_studys_ppo():
     assert not policy.log_std.requires_grad
     assert CuriosityNetwork(config.net, spaces_of(config), config.icm.features).state[-1].out_features == 6
     assert (config.icm.batch_size, config.icm.capacity) == (256, 100_000)
-    assert config_for("tests.envs:SlidingCatch", "ppo-drq").drq.pad == 2
+    assert config_for("tests.toys:SlidingCatch", "ppo-drq").drq.pad == 2
     assert config_for("Pendulum-v1").preset == "ppo-continuous"

@@ -55,7 +55,7 @@ def test_gae_agrees_with_the_forward_view(seed, lambda_):
 def test_a_time_limit_bootstraps_from_the_final_observation_and_the_next_episode_never_flows_back(
     minibatches, terminated, target, preset, given
 ):
-    learner = build_learner(config_for("tests.envs:Counter", preset, given | {"net.hidden": 1}), Spaces((1,), 1, 2))
+    learner = build_learner(config_for("tests.toys:Counter", preset, given | {"net.hidden": 1}), Spaces((1,), 1, 2))
     for name, parameter in learner.context.network.named_parameters():  # V(x) = x
         torch.nn.init.constant_(parameter, name.endswith("weight"))
     frames = np.array([[3], [10], [50], [70]], np.float32)  # first, final, next episode's first and second

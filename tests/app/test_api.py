@@ -147,7 +147,7 @@ def test_frames_that_compress_too_badly_to_fit_stop_the_run_early(tmp_path):
     count = usable_memory() // 4000  # fits if frames compress as Atari's do, but each of these takes over 7,000 bytes
     given = {"replay.capacity": count, "net.encoder": "small", "net.hidden": 1, "env.count": 64}
     with pytest.raises(joyride.InputError, match=r"needs at least [\d,.]+ GB of memory"):
-        train(tmp_path, "tests.envs:Snow", "dqn", given | {"algo.epsilon": 1}, steps=count)
+        train(tmp_path, "tests.toys:Snow", "dqn", given | {"algo.epsilon": 1}, steps=count)
     assert status_of(tmp_path)["agent_steps"] < 5000
 
 

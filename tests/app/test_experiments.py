@@ -164,7 +164,7 @@ def test_an_evaluation_that_makes_no_sense_is_refused(run, arguments, message):
         ("CartPole-v1", "dqn", TINY | SMALL_Q | {"eval.epsilon": 0.9}),
         ("Pendulum-v1", "a2c", TINY),
         (f"{__name__}:ended_from_outside", "a2c", TINY),
-        ("tests.envs:Mirror", "a2c", TINY | SMALL_IMAGES),
+        ("tests.toys:Mirror", "a2c", TINY | SMALL_IMAGES),
     ],
 )
 def test_minari_loads_a_record_whose_greedy_actions_repeat_its_episodes(tmp_path, monkeypatch, env, preset, given):

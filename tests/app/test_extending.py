@@ -25,7 +25,7 @@ import joyride
 from torch import nn
 
 from helper import WIDTH
-from tests.envs import Counter
+from tests.toys import Counter
 
 class Mine(Counter):
     pass
@@ -55,14 +55,14 @@ def test_the_example_environment_is_learned(tmp_path):
 
 def test_the_example_encoder_and_loss_learn_with_ppo(tmp_path):
     given = TINY | {"algo.rollout_steps": 8, "algo.minibatch_size": 32, "algo.lr": 2e-3, "eval.greedy": True}
-    train(tmp_path, "tests.envs:QuickCatch", "ppo", given, encoder=Residual, loss=kl_penalty, steps=3000)
+    train(tmp_path, "tests.toys:QuickCatch", "ppo", given, encoder=Residual, loss=kl_penalty, steps=3000)
     assert learns_quick_catch(tmp_path)
     assert lines(tmp_path / "metrics.jsonl")[0]["kl_penalty"] > 0
 
 
 def test_the_same_encoder_learns_with_munchausen_dqn(tmp_path):
     given = TINY | QUICK_Q | {"replay.prioritized": True}
-    train(tmp_path, "tests.envs:QuickCatch", "dqn", given, encoder=Residual, loss=munchausen, steps=3000)
+    train(tmp_path, "tests.toys:QuickCatch", "dqn", given, encoder=Residual, loss=munchausen, steps=3000)
     assert learns_quick_catch(tmp_path)
 
 

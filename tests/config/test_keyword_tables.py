@@ -12,7 +12,7 @@ from joyride.storage.model_file import Model
 from joyride.sweeps import plan
 from tests.making import config_for, resume, train
 
-ANY = "tests.environments.configurable:with_any_keywords"
+ANY = "tests.envs.configurable:with_any_keywords"
 KWARGS = {"size": 8, "rate": 1e-4, "map": "4x4", "id": "7", "wet": False, "goal": None, "top": math.inf}
 KWARGS |= {"shape": [2, 3.0], "reward": {"win": 1, "by": {"a.b": 2}}}
 TOML = """[env.kwargs]

@@ -10,7 +10,7 @@ from joyride.runtime.roles import build_network
 from joyride.storage.model_file import Model
 from tests.making import config_for, train
 
-ENVS = ["pong", "CartPole-v1", "tests.envs:Catch", "tests.envs:Mirror", "Pendulum-v1"]
+ENVS = ["pong", "CartPole-v1", "tests.toys:Catch", "tests.toys:Mirror", "Pendulum-v1"]
 # Each applies where the preset has the setting. The networks stay as they are.
 TINY = {
     "env.count": 1,
@@ -48,7 +48,7 @@ def test_every_preset_survives_toml_and_trains_on_every_kind_of_environment_or_i
         with pytest.raises(InputError, match=message):
             config_for(env, preset)
         return
-    reading = {"env.observation": "image"} if env == "tests.envs:Mirror" else {}  # Catch is read as a grid
+    reading = {"env.observation": "image"} if env == "tests.toys:Mirror" else {}  # Catch is read as a grid
     config = config_for(env, preset, reading)
     assert layers.build([layers.Layer.of("file", tomllib.loads(layers.to_toml(config)))]) == config
 

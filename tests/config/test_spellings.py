@@ -19,13 +19,13 @@ from tests.making import SMALL_IMAGES, as_flags, resume, train
 # An environment, a preset, today's spellings and the earlier ones.
 CASES = {
     "box": (
-        "tests.envs:SlidingCatch",
+        "tests.toys:SlidingCatch",
         "ppo",
         {"net.std": "state", "net.std_start": 0.7, "net.std_floor": 0.1, "algo.pacing": "asynchronous"},
         {"net.deviation": "state", "net.deviation_start": 0.7, "net.deviation_floor": 0.1, "algo.pacing": "free"},
     ),
     "discrete": (
-        "tests.envs:Catch",
+        "tests.toys:Catch",
         "apex",
         {"algo.per_actor_epsilon": 3.0, "algo.pacing": "synchronous"},
         {"algo.epsilon_ladder": 3.0, "algo.pacing": "lockstep"},
@@ -98,7 +98,7 @@ def test_dry_runs_run_folders_and_models_hold_todays_spellings(tmp_path, launche
 
 
 def test_an_onnx_file_keeps_the_names_of_its_inputs_and_outputs(tmp_path):
-    train(tmp_path, "tests.envs:SlidingCatch", "ppo", TINY, steps=8)
+    train(tmp_path, "tests.toys:SlidingCatch", "ppo", TINY, steps=8)
     cli_results.export(tmp_path, tmp_path / "model.onnx")
     proto = onnx.load(tmp_path / "model.onnx")
     (described,) = (json.loads(each.value) for each in proto.metadata_props if each.key == "joyride")

@@ -152,7 +152,7 @@ def test_impalas_averaged_loss_takes_the_steps_of_the_papers_summed_one():
 @pytest.mark.parametrize(("preset", "given"), [("a2c", {}), ("dqn", SMALL_Q)], ids=["a2c", "dqn"])
 def test_a_run_trains_every_parameter_and_resumes_exactly(tmp_path, preset, given, name):
     settings = SMALL_IMAGES | given | {"algo.optimizer": name, "algo.lr": 0.01, "env.count": 4}
-    arguments = "tests.envs:QuickCatch", preset, settings
+    arguments = "tests.toys:QuickCatch", preset, settings
     train(tmp_path / "resumed", *arguments, steps=256)
     halfway = Model.load(tmp_path / "resumed").weights.arrays
     resumed, uninterrupted = resume(tmp_path / "resumed", steps=512), train(tmp_path / "other", *arguments, steps=512)

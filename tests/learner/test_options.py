@@ -47,7 +47,7 @@ def test_a_shift_is_a_replicate_pad_and_a_crop():
 
 
 def test_shifts_cover_the_padding_evenly_and_are_fresh_for_each_update():
-    config = config_for("tests.envs:Catch", "ppo-drq", SMALL_IMAGES | {"layout.device": "cpu"})
+    config = config_for("tests.toys:Catch", "ppo-drq", SMALL_IMAGES | {"layout.device": "cpu"})
     context = context_of(config)
     context._rows = lambda: context.parallel.rows(10_000)
     two = [{"image": torch.empty(10_000, 0)}] * 2
@@ -60,7 +60,7 @@ def test_shifts_cover_the_padding_evenly_and_are_fresh_for_each_update():
 
 @torch.no_grad()
 def test_drq_averages_the_targets_first_and_then_the_losses():
-    config = config_for("tests.envs:Catch", "dqn", SMALL_IMAGES)
+    config = config_for("tests.toys:Catch", "dqn", SMALL_IMAGES)
     online, target = (build_network(config.model_copy(update={"seed": seed}), IMAGES) for seed in (0, 1))
     before, after = torch.randint(256, (2, 6, 1, 1, 10, 10), dtype=torch.uint8)
     shifts = torch.randint(-2, 3, (4, 6, 2))
@@ -76,7 +76,7 @@ def test_drq_averages_the_targets_first_and_then_the_losses():
 
 
 def test_drac_moves_only_the_augmented_side_and_is_zero_where_both_agree():
-    network = build_network(config_for("tests.envs:Catch", "ppo", SMALL_IMAGES), IMAGES)
+    network = build_network(config_for("tests.toys:Catch", "ppo", SMALL_IMAGES), IMAGES)
     twin, images = copy.deepcopy(network), torch.randint(256, (6, 1, 1, 10, 10), dtype=torch.uint8)
     assert drac_regularizer(*network(images), *twin(images)).item() == 0
     drac_regularizer(
@@ -100,7 +100,7 @@ def test_rewards_are_divided_by_the_running_std_of_the_discounted_return(columns
         assert rewards.of(Rollout.concatenate(parts), None, index) == pytest.approx(oracle.var**-0.5, rel=1e-5)
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", "tests.envs:SlidingCatch"])
+@pytest.mark.parametrize("env", ["Pendulum-v1", "tests.toys:SlidingCatch"])
 def test_ppos_first_ratio_is_one_under_input_normalisation(tmp_path, env):
     given = {"algo.lr": 0, "net.init": "torch", "algo.epochs": 1, "algo.rollout_steps": 16, "log.every_steps": 1}
     images = {} if env == "Pendulum-v1" else SMALL_IMAGES | {"net.normalize_pixels": True}
@@ -111,7 +111,7 @@ def test_ppos_first_ratio_is_one_under_input_normalisation(tmp_path, env):
 @pytest.mark.parametrize(("clamps", "variance"), [(True, 0.25**2), (False, 1)])  # where a reward of 1 is not magnified
 def test_the_statistics_of_vectors_and_rewards_are_saved_with_the_model(tmp_path, clamps, variance):
     settings = {"algo.epochs": 1, "algo.gamma": 0.5, "algo.clamp_rewards": clamps}
-    train(tmp_path, "tests.envs:Counter", "ppo-continuous", settings, steps=1)
+    train(tmp_path, "tests.toys:Counter", "ppo-continuous", settings, steps=1)
     arrays = Model.load(tmp_path / "final.safetensors").weights.arrays
     assert (arrays["vector_inputs.mean"], arrays["vector_inputs.variance"]) == pytest.approx((1, 2 / 3), abs=0.01)
     assert (arrays["rewards.mean"], arrays["rewards.variance"]) == pytest.approx((1.25, variance))
@@ -140,7 +140,7 @@ def test_curiosity_learns_what_actions_do_and_stays_surprised_by_what_they_do_no
 
 
 def test_the_curiosity_buffer_returns_what_was_seen_and_forgets_the_oldest_round():
-    config = config_for("tests.envs:Mirror", "ppo-continuous", {"env.size": 6})
+    config = config_for("tests.toys:Mirror", "ppo-continuous", {"env.size": 6})
     group, buffer, seen = group_of(config), CuriosityBuffer(spaces_of(config), rounds=2), []
     for action in range(3):
         rollout = group.collect(always(action), 5)[0]
@@ -154,10 +154,10 @@ def test_the_curiosity_buffer_returns_what_was_seen_and_forgets_the_oldest_round
 def test_the_bonus_is_learned_from_and_logged_apart_from_the_score(tmp_path):
     given = {"algo.rollout_steps": 16, "log.every_steps": 1}
     results = [
-        train(tmp_path / str(w), "tests.envs:Counter", "ppo-icm", given | {"icm.bonus_weight": w}, steps=256)
+        train(tmp_path / str(w), "tests.toys:Counter", "ppo-icm", given | {"icm.bonus_weight": w}, steps=256)
         for w in (0, 50)
     ]
-    plain = train(tmp_path / "plain", "tests.envs:Counter", None, given, steps=256)
+    plain = train(tmp_path / "plain", "tests.toys:Counter", None, given, steps=256)
     assert plain.weights_sha256 == results[0].weights_sha256 != results[1].weights_sha256
     assert [(row["score"], row["icm_bonus"] > 0) for row in lines(tmp_path / "50/metrics.jsonl")] == [(2, True)] * 2
 
@@ -184,7 +184,7 @@ def test_bootstrap_values_do_not_move_a_batch_norm():
     ],
 )
 def test_all_options_combine_and_resume_exactly(tmp_path, env, preset, given):
-    arguments = f"tests.envs:{env}", preset, SMALL_IMAGES | EVERYTHING | given
+    arguments = f"tests.toys:{env}", preset, SMALL_IMAGES | EVERYTHING | given
     if preset == "rainbow":
         arguments[2]["replay.beta"] = 0.5
     train(tmp_path / "resumed", *arguments, steps=300)

@@ -89,9 +89,9 @@ def test_looking_ahead_changes_no_bit_also_across_target_updates(tmp_path, monke
         return forward(network, observation)
 
     monkeypatch.setattr(QNetwork, "forward", watched)
-    ahead = train(tmp_path / "ahead", "tests.envs:Catch", "dqn", given, steps=256)
+    ahead = train(tmp_path / "ahead", "tests.toys:Catch", "dqn", given, steps=256)
     assert "lookahead" in threads
     threads.clear()
     monkeypatch.setattr(Config, "can_look_ahead", False)
-    assert train(tmp_path / "plain", "tests.envs:Catch", "dqn", given, steps=256).weights_sha256 == ahead.weights_sha256
+    assert train(tmp_path / "plain", "tests.toys:Catch", "dqn", given, steps=256).weights_sha256 == ahead.weights_sha256
     assert "lookahead" not in threads

@@ -104,7 +104,7 @@ def test_c51_is_refused_where_no_support_follows(given):
 
 
 @pytest.mark.parametrize("option", ["icm", "drq"])
-@pytest.mark.parametrize("env", ["pong", "tests.envs:SlidingCatch"])
+@pytest.mark.parametrize("env", ["pong", "tests.toys:SlidingCatch"])
 def test_ppo_icm_and_ppo_drq_are_the_default_preset_with_their_option(env, option):
     named, default = config_for(env, f"ppo-{option}"), config_for(env, None, {f"{option}.enabled": True})
     assert layers.to_values(named) | {"preset": default.preset} == layers.to_values(default)

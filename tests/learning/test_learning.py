@@ -23,7 +23,7 @@ class Task(NamedTuple):
 
     def final_score(self, folder, seed=0):
         is_ours = self.env != "CartPole-v1"
-        env = f"tests.envs:{self.env}" if is_ours else self.env
+        env = f"tests.toys:{self.env}" if is_ours else self.env
         train(folder, env, self.preset, self.given, steps=self.steps, seed=seed)
         return joyride.evaluate(folder / "final.safetensors", episodes=60 if is_ours else 10, allow_import=True)["mean"]
 
@@ -114,7 +114,7 @@ def test_a_time_limited_task_learns_its_endless_value_and_not_when_the_limit_is_
             "algo.n_step": 2,
             "algo.steps_per_update": 8,
         }
-    train(tmp_path, f"tests.envs:{env}", preset, given | {"env.max_episode_frames": 3}, steps=4000)
+    train(tmp_path, f"tests.toys:{env}", preset, given | {"env.max_episode_frames": 3}, steps=4000)
     model = Model.load(tmp_path)
     load_weights(agent := build_agent(model.config, model.spaces), model.weights.arrays)
     network = agent.network

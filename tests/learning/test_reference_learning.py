@@ -3,7 +3,7 @@
 import pytest
 
 import joyride
-from tests import envs
+from tests import toys
 from tests.making import lines, train
 
 pytestmark = pytest.mark.slow
@@ -28,8 +28,8 @@ RUNS = {
 def test_it_learns(tmp_path, name):
     """A random policy averages -1/3. The final model's greedy actions have to catch nine in ten."""
     env, preset, given, budget = RUNS[name]
-    result = train(tmp_path, f"tests.envs:{env}", preset, given | {"env.observation": "image"}, steps=budget)
-    mean = greedy_mean(joyride.load(tmp_path / "final.safetensors"), getattr(envs, env)())
+    result = train(tmp_path, f"tests.toys:{env}", preset, given | {"env.observation": "image"}, steps=budget)
+    mean = greedy_mean(joyride.load(tmp_path / "final.safetensors"), getattr(toys, env)())
     print(f"{name}: {mean:.2f} after {result.agent_steps:,} steps")
     assert mean >= 0.8
 

@@ -58,7 +58,7 @@ def hidden_layer(tmp_path_factory):
     @functools.cache
     def trained(preset, *given):
         folder = tmp_path_factory.mktemp("run")
-        train(folder, "tests.envs:Catch", preset, dict(given), steps=256)
+        train(folder, "tests.toys:Catch", preset, dict(given), steps=256)
         return Model.load(folder).weights.arrays["hidden.0.weight"]
 
     return lambda preset, given: trained(preset, *given.items())

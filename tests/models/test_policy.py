@@ -9,10 +9,10 @@ import joyride
 from joyride import InputError
 from joyride.models.export import export_onnx
 from joyride.storage.model_file import Model
-from tests.environments import choosing
+from tests.envs import choosing
 from tests.making import train
 
-ENVS = "tests.environments.choosing"
+ENVS = "tests.envs.choosing"
 SHORT = {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 16}
 MASKED = SHORT | {"env.action_mask": True}
 

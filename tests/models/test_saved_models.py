@@ -13,8 +13,8 @@ from joyride.algorithms.a2c import A2C
 from joyride.core.spaces import Spaces
 from joyride.runtime.unsaved_constants import refuse_unsaved_constants
 from joyride.storage.model_file import Model
-from tests.envs import Counter
 from tests.making import config_for, lines, resume, train
+from tests.toys import Counter
 
 TINY = {"env.count": 2, "algo.rollout_steps": 16}
 ROUND = 32

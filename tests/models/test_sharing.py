@@ -59,7 +59,7 @@ def test_play_records_in_colour_the_episode_that_eval_runs(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("env", "preset", "given"),
-    [("Pendulum-v1", "a2c", {}), ("tests.envs:Mirror", "dqn", SMALL_IMAGES), ("tests.envs:MadePole-v0", "a2c", {})],
+    [("Pendulum-v1", "a2c", {}), ("tests.toys:Mirror", "dqn", SMALL_IMAGES), ("tests.toys:MadePole-v0", "a2c", {})],
 )
 def test_play_explains_any_policy_beside_what_is_rendered_or_observed(tmp_path, env, preset, given):
     train(tmp_path, env, preset, given, steps=1)
@@ -73,8 +73,8 @@ def test_play_explains_any_policy_beside_what_is_rendered_or_observed(tmp_path, 
 
 def test_what_cannot_be_recorded_is_refused_and_no_file_is_left(tmp_path):
     with pytest.raises(joyride.InputError, match=r"cannot record tests\.envs:Counter"):
-        train(tmp_path / "run", "tests.envs:Counter", None, {"eval.every_steps": 100, "eval.clip_steps": 5})
-    train(tmp_path / "run", "tests.envs:Counter", "a2c", steps=1)
+        train(tmp_path / "run", "tests.toys:Counter", None, {"eval.every_steps": 100, "eval.clip_steps": 5})
+    train(tmp_path / "run", "tests.toys:Counter", "a2c", steps=1)
     for name, message in (("a.gif", "cannot record"), ("a.avi", "should end in .mp4 or .gif")):
         with pytest.raises(joyride.InputError, match=message):
             cli_results.play(tmp_path / "run", tmp_path / name)
@@ -107,13 +107,13 @@ def test_clips_and_metrics_reach_tensorboard_and_wandb_and_change_no_weights(tmp
     ("env", "preset", "given"),
     [
         ("Pendulum-v1", "ppo-continuous", {"net.std": "state", "algo.epochs": 1}),
-        ("tests.envs:Mirror", "rainbow", NORMALIZED | SMALL_Q),
+        ("tests.toys:Mirror", "rainbow", NORMALIZED | SMALL_Q),
         ("pong", "ppo-fast", {"env.count": 1, "algo.lr": 0}),
-        pytest.param("tests.envs:Keyboard", "a2c", {"algo.lr": 0, "net.normalize_vectors": True}, marks=slow),
+        pytest.param("tests.toys:Keyboard", "a2c", {"algo.lr": 0, "net.normalize_vectors": True}, marks=slow),
         pytest.param("Blackjack-v1", "dqn", SMALL_Q, marks=slow),
         pytest.param("pong", "a2c-yarlp", {"env.count": 1, "net.normalize_pixels": True}, marks=slow),
         pytest.param(
-            "tests.envs:SlidingCatch",
+            "tests.toys:SlidingCatch",
             "ppo-drq",
             {"env.size": 6, "net.encoder": f"{Residual.__module__}:Residual"},
             marks=slow,

@@ -13,7 +13,7 @@ import safetensors.numpy
 import joyride
 from tests.making import train
 
-MARKING = "import pathlib\npathlib.Path(__file__).with_name('imported').touch()\nfrom tests.envs import Counter\n"
+MARKING = "import pathlib\npathlib.Path(__file__).with_name('imported').touch()\nfrom tests.toys import Counter\n"
 OWN = "import gymnasium, os\nfrom os import makedirs\ndef make():\n    return gymnasium.make('CartPole-v1')\n"
 
 

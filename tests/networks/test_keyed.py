@@ -10,11 +10,11 @@ from joyride import InputError, Spaces, Torso
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.networks.observations import named_parts, packed
 from joyride.networks.torso import update_input_statistics
-from tests.environments.choosing import House
+from tests.envs.choosing import House
 from tests.making import config_for, train
 
-HOUSE = "tests.environments.choosing:House"
-BY_KEY = {"env.observation": "dict", "net.encoder": "tests.environments.choosing:ByKey"}
+HOUSE = "tests.envs.choosing:House"
+BY_KEY = {"env.observation": "dict", "net.encoder": "tests.envs.choosing:ByKey"}
 
 
 def seen_by_the_encoder(settings, count, shift=None):

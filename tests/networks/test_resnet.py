@@ -14,7 +14,7 @@ from tests.making import config_for, spaces_of
 SMALL = {"net.encoder": "resnet", "net.resnet_channels": [16, 8], "env.size": [13, 10], "env.stack": 1}
 
 
-def network_of(preset, given, env="tests.envs:QuickCatch"):
+def network_of(preset, given, env="tests.toys:QuickCatch"):
     config = config_for(env, preset, given)
     return build_network(config, spaces_of(config), initialize=True)
 

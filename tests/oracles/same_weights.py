@@ -5,7 +5,8 @@
     python -m tests.oracles.same_weights HEAD -x two-learners  # without Ray
 
 It also compares the number of updates, and all that OLD logs except timings. It exits with 1 if a case differs, or if
-NEW cannot run one. Both sides use OLD's examples and test environments. A commit's outcomes are cached under runs/.
+NEW cannot run one. Both sides use OLD's examples and the working tree's toy environments. A commit's outcomes are
+cached under runs/.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import json
 import math
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -30,7 +32,7 @@ from tests.oracles.same_weights_cases import CASES, Case
 ROOT = Path(__file__).resolve().parents[2]
 WORKER = Path(__file__).with_name("same_weights_worker.py")
 CACHE = ROOT / "runs" / "same-weights"
-USER_CODE = ("examples", "tests/envs.py")
+TOYS = Path("tests/toys.py")
 LIBRARIES = ("torch", "numpy", "numba", "ale-py", "gymnasium", "opencv-python-headless")
 
 Outcome = dict[str, Any]
@@ -148,7 +150,9 @@ def main() -> int:
     old, new = resolved(options.old), options.new and resolved(options.new)
     with tempfile.TemporaryDirectory() as folder:
         cwd = Path(folder)
-        subprocess.run(["tar", "-x"], cwd=cwd, input=git("archive", old, *USER_CODE), check=True)
+        subprocess.run(["tar", "-x"], cwd=cwd, input=git("archive", old, "examples"), check=True)
+        (cwd / TOYS).parent.mkdir()
+        shutil.copy(ROOT / TOYS, cwd / TOYS)
         before, after = run_commit(old, cases, cwd), run_commit(new, cases, cwd) if new else run_cases(cases, cwd)
         with contextlib.closing(before), contextlib.closing(after):
             return report(names, before, after)

@@ -24,7 +24,7 @@ def _replay(warmup_steps: int) -> dict[str, Any]:
 
 
 _CHASE = "examples.chase:Chase"
-_MIXED = "tests.envs:Mirror"
+_MIXED = "tests.toys:Mirror"
 _ROUNDS = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 16}
 _IMAGES = {"env.size": [18, 22], "env.stack": 2, "net.encoder": "small", "net.hidden": 32}
 _MINIBATCHES = {"algo.minibatch_size": 24, "algo.epochs": 2}  # which do not divide a round
@@ -82,10 +82,10 @@ CASES: dict[str, Case] = {
     "preset-iqn": _pong("iqn", 48, 4, _replay(40) | {"algo.rollout_steps": 4, "algo.epsilon": 0.5}),
     "preset-ppo": _pong("ppo", 128, 4, {"algo.rollout_steps": 16, "algo.epochs": 2}),
     "preset-ppo-continuous": case("Pendulum-v1", "ppo-continuous", 256, _CONTINUOUS),
-    "preset-ppo-drq": case("tests.envs:SlidingCatch", "ppo-drq", 256, _CONTINUOUS | {"env.size": 36}),
+    "preset-ppo-drq": case("tests.toys:SlidingCatch", "ppo-drq", 256, _CONTINUOUS | {"env.size": 36}),
     "preset-ppo-fast": _pong("ppo-fast", 512, 8, {"algo.rollout_steps": 32}),
     "preset-ppo-gpu": _pong("ppo-gpu", 128, 8, {"algo.rollout_steps": 8, "algo.epochs": 2}),
-    "preset-ppo-grid": case("tests.envs:Catch", "ppo-grid", 256, _ROUNDS),
+    "preset-ppo-grid": case("tests.toys:Catch", "ppo-grid", 256, _ROUNDS),
     "preset-ppo-icm": case("MountainCarContinuous-v0", "ppo-icm", 512, _CONTINUOUS),
     "preset-ppo-lstm": _pong("ppo-lstm", 128, 4, {"algo.rollout_steps": 16, "algo.epochs": 2}),
     "preset-ppo-mujoco": case("Pendulum-v1", "ppo-mujoco", 256, {"algo.rollout_steps": 128, "algo.epochs": 2}),
@@ -141,7 +141,7 @@ CASES: dict[str, Case] = {
     "ppo-images-custom-encoder": variant(_PPO_IMAGES, {"net.encoder": "examples.residual_encoder:Residual"}),
     **{f"ppo-box-{std}-std": variant(_PPO_BOX, {"net.deviation": std}) for std in ("fixed", "learned", "state")},
     "ppo-box-icm": variant(_PPO_BOX, _ON_POLICY_ICM),
-    "ppo-box-images-drac": variant(_PPO_IMAGES, _DRQ | {"drq.mode": "drac"}, env="tests.envs:SlidingCatch"),
+    "ppo-box-images-drac": variant(_PPO_IMAGES, _DRQ | {"drq.mode": "drac"}, env="tests.toys:SlidingCatch"),
     "ppo-mixed": _PPO_MIXED,
     "ppo-mixed-icm-drq": variant(_PPO_MIXED, _ON_POLICY_ICM | _DRQ),
     "ppo-mixed-normalize-inputs": variant(_PPO_MIXED, {"net.normalize_pixels": True, "net.normalize_vectors": True}),

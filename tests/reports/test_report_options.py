@@ -167,5 +167,5 @@ def test_the_protocol_gives_each_environments_own_cap_and_no_row_that_does_not_a
     )
     saved(tmp_path / "c", [1], {"env.kwargs.max_episode_steps": 50}, env="CartPole-v1", preset="a2c")
     assert "Runs differ in episode cap: 50 steps in c; 500 steps in a." in compared(tmp_path).warnings
-    unknown = compared(saved(tmp_path / "d", [1], env="tests.envs:Mirror"))
+    unknown = compared(saved(tmp_path / "d", [1], env="tests.toys:Mirror"))
     assert protocol.table(unknown.variants)["episode cap"] == ["108,000 steps, or the environment's own limit"]

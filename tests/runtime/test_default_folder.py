@@ -35,7 +35,7 @@ class Mine(A2C):
     gae_lambda: float = 0.5
 """
 ENV = """
-from tests.envs import Counter
+from tests.toys import Counter
 PAY, steps = {}, 0
 class Env(Counter):
     def step(self, action):

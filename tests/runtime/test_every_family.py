@@ -30,9 +30,9 @@ CASES = {
     "r2d2-vector": ("CartPole-v1", "r2d2", R2D2 | {"algo.normalize_rewards": True, "algo.policy_lag": 1}),
     "qr-dqn": ("CartPole-v1", "qr-dqn", Q | {"algo.quantiles": 8, "algo.munchausen": True}),
     "iqn": ("CartPole-v1", "iqn", Q),
-    "der": ("tests.envs:Catch", "der", Q | PRIORITIZED | SMALL_IMAGES | {"algo.n_step": 3}),
+    "der": ("tests.toys:Catch", "der", Q | PRIORITIZED | SMALL_IMAGES | {"algo.n_step": 3}),
     "btr": (
-        "tests.envs:Catch",
+        "tests.toys:Catch",
         "btr",
         Q | PRIORITIZED | {"env.size": 12, "net.resnet_channels": 4, "net.resnet_pool": 2},
     ),

@@ -32,7 +32,7 @@ def run(tmp_path):
 def stopped(tmp_path, monkeypatch):
     """Finished at step 64, extended, and stopped by its environment at a later step."""
     monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
-    folder = train(tmp_path / "run", "tests.envs:Faulty", "a2c", TINY, steps=64).run_dir
+    folder = train(tmp_path / "run", "tests.toys:Faulty", "a2c", TINY, steps=64).run_dir
     early = (folder / "final.safetensors").read_bytes()
     resume(folder, steps=256)
     (folder / "final.safetensors").write_bytes(early)

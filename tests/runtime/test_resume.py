@@ -216,7 +216,7 @@ def test_without_a_checkpoint_to_use_the_run_is_refused_and_nothing_is_changed(f
 def test_a_nan_loss_stops_the_run_with_the_cause_and_saves_no_nan(tmp_path, monkeypatch, preset):
     monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
     given = SETTINGS[preset] | OFTEN | ({"algo.distributional": False} if preset == "rainbow" else {})
-    sound = train(tmp_path / "run", "tests.envs:Faulty", preset, given, steps=300)
+    sound = train(tmp_path / "run", "tests.toys:Faulty", preset, given, steps=300)
     before = saved(sound.run_dir)
     (tmp_path / "fault").write_text("huge reward")
     with pytest.raises(RunError, match=r"diverged.*became NaN or infinite"):
@@ -227,7 +227,7 @@ def test_a_nan_loss_stops_the_run_with_the_cause_and_saves_no_nan(tmp_path, monk
 
 def test_an_error_that_repeats_with_its_episode_is_left_behind_and_shown_once(tmp_path, capsys):
     given = SETTINGS["dqn"] | {"layout.max_env_failures": 100, "eval.every_steps": 1000, "eval.episodes": 1000}
-    assert train(tmp_path, "tests.envs:RareBug", "dqn", given, steps=2000).agent_steps == 2000
+    assert train(tmp_path, "tests.toys:RareBug", "dqn", given, steps=2000).agent_steps == 2000
     said = capsys.readouterr().err
     assert (said.count("KeyError: 'a rare state'"), "starts new episodes" in said) == (1, True)
     assert "failed in evaluation" in said
@@ -236,7 +236,7 @@ def test_an_error_that_repeats_with_its_episode_is_left_behind_and_shown_once(tm
 
 def test_a_resume_that_fails_at_once_pushes_no_checkpoint_out(tmp_path, monkeypatch):
     monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
-    folder = train(tmp_path / "run", "tests.envs:Faulty", "a2c", SETTINGS["a2c"] | OFTEN, steps=300).run_dir
+    folder = train(tmp_path / "run", "tests.toys:Faulty", "a2c", SETTINGS["a2c"] | OFTEN, steps=300).run_dir
     before = saved(folder)
     (tmp_path / "fault").write_text("raise")
     with pytest.raises(RunError, match="failed 4 times"):

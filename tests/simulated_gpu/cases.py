@@ -16,10 +16,10 @@ def falling(start):
 
 _COMMON = _ROUNDS | {"net.hidden": 16, "algo.lr": falling(2**-10)}
 
-IMAGE, IMAGE_BOX, MIXED = "tests.envs:QuickCatch", "tests.envs:SlidingCatch", "tests.envs:Mirror"
+IMAGE, IMAGE_BOX, MIXED = "tests.toys:QuickCatch", "tests.toys:SlidingCatch", "tests.toys:Mirror"
 VECTOR, VECTOR_BOX = "CartPole-v1", "Pendulum-v1"
-FLOAT_GRID = "tests.environments.grids:Heights"
-DOORS, HOUSE = "tests.environments.choosing:Corridors", "tests.environments.choosing:House"
+FLOAT_GRID = "tests.envs.grids:Heights"
+DOORS, HOUSE = "tests.envs.choosing:Corridors", "tests.envs.choosing:House"
 
 _EPOCHS = {"algo.epochs": 2, "algo.minibatch_size": 16}
 A2C = {"algo.entropy_weight": falling(2**-6)}
@@ -46,7 +46,7 @@ MUON, RMSPROP = {"algo.optimizer": "muon"}, {"algo.optimizer": "rmsprop"}
 COMPILED, BFLOAT16 = {"learner.compile": True}, {"learner.bfloat16": True}
 OWN_CODE = {"net.encoder": "tests.plugins:Unruly", "algo.custom_loss": "tests.plugins:standard"}
 MASKED = {"env.action_mask": True}
-BY_KEY = {"env.observation": "dict", "net.encoder": "tests.environments.choosing:ByKey"}
+BY_KEY = {"env.observation": "dict", "net.encoder": "tests.envs.choosing:ByKey"}
 
 
 class Case(NamedTuple):

@@ -17,7 +17,7 @@ from tests.processes import ROOT
 
 TASK = """
 import time
-from tests.envs import Counter
+from tests.toys import Counter
 PAY, PASSWORD = 1, ""
 STARTED = time.time()
 STEPS = 0
@@ -102,7 +102,7 @@ def test_what_an_earlier_run_left_in_another_file_is_no_setting(imported):
 
 
 def test_a_model_loads_without_the_factory_that_read_a_variable(imported):
-    text = "from tests.envs import Counter\nclass Enc: pass\nR = 1\ndef Task(): return R and Counter()"
+    text = "from tests.toys import Counter\nclass Enc: pass\nR = 1\ndef Task(): return R and Counter()"
     imported(text).R = 5
     run()
     code = OwnCode()

@@ -20,7 +20,7 @@ from tests.processes import ROOT
 
 TASK = """
 import enum, pathlib, threading
-from tests.envs import Counter
+from tests.toys import Counter
 PAY, BONUSES, LOCK = 1, {}, threading.Lock()
 EASY, HARD = object(), object()
 LEVEL = EASY

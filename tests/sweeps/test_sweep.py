@@ -116,11 +116,11 @@ def test_a_rerun_cannot_mix_hyperparameters_unawares(tmp_path):
 
 def test_a_failure_ends_no_other_run_and_a_rerun_does_only_what_is_left(tmp_path, launcher):
     (tmp_path / "fault").write_text("raise")
-    command = "sweep", "tests.envs:Faulty", "CartPole-v1", "--steps", 512, "--out", "out"
+    command = "sweep", "tests.toys:Faulty", "CartPole-v1", "--steps", 512, "--out", "out"
     env = {"FAULT_FILE": str(tmp_path / "fault")}
     first = launcher.run(*command, env=env, expected=1)
     assert "1 failed, 1 finished" in first.stdout
-    assert "tests.envs-Faulty-ppo-vector-seed0 failed: the environments of actor 0 failed" in first.stderr
+    assert "tests.toys-Faulty-ppo-vector-seed0 failed: the environments of actor 0 failed" in first.stderr
     done = tmp_path / "out/CartPole-v1-ppo-vector-seed0"
     written = (done / "status.json").stat().st_mtime_ns
     assert status_of(done)["weights_sha256"] == train(tmp_path / "alone", "CartPole-v1", steps=512).weights_sha256

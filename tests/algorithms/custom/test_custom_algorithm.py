@@ -23,8 +23,8 @@ SHORT = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 8, "algo.lr"
 EXPLORING = {"algo.epsilon": {"start": 1, "end": 0.1, "over_steps": 100}}
 REPLAY = {"replay.warmup_steps": 32, "replay.prioritized": True, "replay.beta": 0.5, "algo.target_every_steps": 50}
 CASES = {
-    "pqn": ("tests.envs:Catch", "pqn", SMALL_IMAGES | SHORT | EXPLORING | {"algo.minibatch_size": 15}),
-    "qr-dqn": ("tests.envs:Catch", None, SMALL_IMAGES | SHORT | EXPLORING | REPLAY | QUANTILE),
+    "pqn": ("tests.toys:Catch", "pqn", SMALL_IMAGES | SHORT | EXPLORING | {"algo.minibatch_size": 15}),
+    "qr-dqn": ("tests.toys:Catch", None, SMALL_IMAGES | SHORT | EXPLORING | REPLAY | QUANTILE),
     "policy state": ("CartPole-v1", None, SHORT | RECALL),
 }
 
@@ -65,7 +65,7 @@ def test_it_learns_cartpole(tmp_path, given, steps):
 def test_it_learns_an_image_task(tmp_path, given, steps):
     """Random actions score -0.6."""
     train(
-        tmp_path, "tests.envs:Catch", None, SMALL_IMAGES | given | {"algo.lr": {"start": 2e-3, "end": 0}}, steps=steps
+        tmp_path, "tests.toys:Catch", None, SMALL_IMAGES | given | {"algo.lr": {"start": 2e-3, "end": 0}}, steps=steps
     )
     assert joyride.evaluate(tmp_path, episodes=60)["mean"] >= 0.9
 
@@ -157,7 +157,7 @@ def test_only_consent_imports_a_models_algorithm_and_a_report_and_init_from_neve
     ("env", "given", "message"),
     [
         ("pong", {"algo.name": "pqm"}, "did you mean 'pqn'"),
-        ("pong", {"algo.name": "tests.envs:Catch"}, "is not a subclass of joyride.Algorithm"),
+        ("pong", {"algo.name": "tests.toys:Catch"}, "is not a subclass of joyride.Algorithm"),
         ("pong", {"algo.name": "tests.algorithms.recall:Unfinished"}, "lacks the methods learner, network, policy"),
         ("pong", QUANTILE | {"algo.quantile": 3}, "did you mean 'algo.quantiles'"),
         ("pong", QUANTILE | {"algo.quantiles": 0}, "algo.quantiles = 0: should be greater than 0"),

@@ -87,5 +87,5 @@ def test_all_that_a_run_logs_beside_the_algorithms_terms_is_reserved(tmp_path):
     ("given", "clamps"), [({}, False), ({"algo.value_max": 101}, False), ({"algo.value_max": 10}, True)]
 )
 def test_c51_logs_the_mass_that_its_support_clamps(tmp_path, given, clamps):
-    train(tmp_path, "tests.envs:Endless", "rainbow", SMALL_Q | given, steps=256)
+    train(tmp_path, "tests.toys:Endless", "rainbow", SMALL_Q | given, steps=256)
     assert (lines(tmp_path / "metrics.jsonl")[-1]["clamped_mass"] > 0.05) == clamps

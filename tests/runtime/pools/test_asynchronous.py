@@ -16,7 +16,7 @@ APEX = ASYNCHRONOUS | SMALL_Q | {"algo.minibatch_size": 16}
 def test_two_ray_actors_keep_the_replay_ratio_and_lose_nothing(launcher, tmp_path):
     port, given = free_port(), APEX | {"algo.batch_envs": 2, "algo.policy_lag": 1}
     flags = "--preset", "apex", "--actors", 2, "--metrics-port", port, "--run-dir", tmp_path / "run"
-    run = launcher.start("train", "tests.envs:Counter", *flags, *as_flags(given))
+    run = launcher.start("train", "tests.toys:Counter", *flags, *as_flags(given))
     run.wait_for(lambda status: status["updates"] and min(metric(port, "joyride_actor_steps_total")) > 500)
     run.process.terminate()
     status = run.finish(143).status()
@@ -49,7 +49,7 @@ def test_a_frozen_actor_holds_up_nobody_loses_nothing_and_is_replaced_in_the_end
 @pytest.mark.parametrize("batch_envs", [2, 12])
 def test_the_replay_ratio_holds_and_nothing_is_lost_across_a_resume(tmp_path, steps_per_update, batch_envs):
     given = APEX | {"algo.steps_per_update": steps_per_update, "algo.batch_envs": batch_envs, "algo.policy_lag": 1}
-    train(tmp_path, "tests.envs:Counter", "apex", given, steps=240, shards=2)
+    train(tmp_path, "tests.toys:Counter", "apex", given, steps=240, shards=2)
     assert resume(tmp_path, steps=480).updates == (480 - 128) // steps_per_update
     assert (status_of(tmp_path)["replay_size"], status_of(tmp_path)["replay_lost"]) == (480, 0)
     assert len(lines(tmp_path / "episodes.jsonl")) == 240
@@ -57,7 +57,7 @@ def test_the_replay_ratio_holds_and_nothing_is_lost_across_a_resume(tmp_path, st
 
 def test_an_error_that_repeats_itself_in_one_group_is_got_around(tmp_path):
     given = ASYNCHRONOUS | {"layout.max_env_failures": 100}
-    assert train(tmp_path, "tests.envs:RareBug", "impala", given, steps=2000).agent_steps == 2000
+    assert train(tmp_path, "tests.toys:RareBug", "impala", given, steps=2000).agent_steps == 2000
     assert status_of(tmp_path)["actor_restarts"] > 0
 
 

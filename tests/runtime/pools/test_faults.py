@@ -180,7 +180,7 @@ def test_a_hung_actor_does_not_hold_up_the_checkpoint(start, tmp_path):
 
 
 def test_a_second_ctrl_c_stops_at_once(start, tmp_path):
-    run = start("tests.envs:Faulty", actors=0)
+    run = start("tests.toys:Faulty", actors=0)
     moves_on(run)
     (tmp_path / "fault").write_text("hang once")
     wait_until(lambda: not (tmp_path / "fault").exists(), "the hang")
@@ -253,7 +253,7 @@ def test_a_full_disk_gets_a_clear_message_and_earlier_checkpoints_stay_intact(st
 def test_a_broken_environment_is_shown_once_restarts_are_bounded_and_progress_is_saved(
     start, tmp_path, fault, actors, message
 ):
-    run = start("tests.envs:Faulty", given=CARTPOLE | {"layout.max_env_failures": 1}, actors=actors)
+    run = start("tests.toys:Faulty", given=CARTPOLE | {"layout.max_env_failures": 1}, actors=actors)
     moves_on(run)
     (tmp_path / "fault.new").write_text(fault)
     (tmp_path / "fault.new").rename(tmp_path / "fault")
@@ -264,7 +264,7 @@ def test_a_broken_environment_is_shown_once_restarts_are_bounded_and_progress_is
 
     (tmp_path / "fault").unlink()
     steps = status["agent_steps"] + 200
-    resumed = start("tests.envs:Faulty", steps=steps, actors=0).finish().status()
+    resumed = start("tests.toys:Faulty", steps=steps, actors=0).finish().status()
     assert (resumed["resumed_at_steps"], resumed["weights_sha256"]) == (steps - 200, undisturbed(tmp_path, steps))
 
 
@@ -275,7 +275,7 @@ def test_an_environment_that_fails_once_changes_nothing(tmp_path, monkeypatch):
         if event.agent_steps == 500:
             (tmp_path / "fault").write_text("raise once")
 
-    run = train(tmp_path / "run", "tests.envs:Faulty", "a2c", CARTPOLE, steps=1000, callback=plant_fault)
+    run = train(tmp_path / "run", "tests.toys:Faulty", "a2c", CARTPOLE, steps=1000, callback=plant_fault)
     assert status_of(run.run_dir)["actor_restarts"] == 1
     assert run.weights_sha256 == undisturbed(tmp_path, 1000)
 
@@ -284,7 +284,7 @@ def test_an_environment_that_fails_once_changes_nothing(tmp_path, monkeypatch):
 @pytest.mark.parametrize("actors", [0, 1])
 def test_training_goes_on_beside_an_evaluation_that_does_not_end(start, actors):
     given = CARTPOLE | {"env.max_episode_frames": 10**9, "eval.every_steps": 1000}
-    run = start("tests.envs:Endless", given=given, actors=actors)
+    run = start("tests.toys:Endless", given=given, actors=actors)
     assert run.wait_for(lambda status: status["agent_steps"] >= 9000)["best_eval_score"] is None
     assert stop(run)["agent_steps"] == 9000  # where the backlog of evaluations is full
 
@@ -292,7 +292,7 @@ def test_training_goes_on_beside_an_evaluation_that_does_not_end(start, actors):
 @pytest.mark.slow
 def test_a_killed_evaluator_changes_no_result(start, tmp_path):
     given = CARTPOLE | {"env.max_episode_frames": 30_000, "eval.every_steps": 500, "eval.episodes": 2}
-    run = start("tests.envs:Endless", given=given, steps=1000, actors=1)
+    run = start("tests.toys:Endless", given=given, steps=1000, actors=1)
     run.wait_for(lambda status: status["phase"] == "evaluating")
 
     def evaluator():

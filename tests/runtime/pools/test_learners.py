@@ -46,7 +46,7 @@ def ray_running():
 )
 def test_two_learners_take_the_steps_that_one_takes_on_the_whole_batch(tmp_path, ray_running, preset):
     def outcome(name, given=None, **layout):
-        train(tmp_path / name, "tests.envs:Catch", preset, SETTINGS[preset] | (given or {}), steps=60, **layout)
+        train(tmp_path / name, "tests.toys:Catch", preset, SETTINGS[preset] | (given or {}), steps=60, **layout)
         return numbers(name, ("weight", "bias"))
 
     def numbers(name, endings):

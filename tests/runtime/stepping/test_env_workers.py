@@ -102,7 +102,7 @@ def test_batches_are_spread_evenly_over_light_processes_and_closed(marks):
 
 
 def test_hundreds_of_groups_can_have_a_step_in_flight_on_one_process():
-    with workers_of("tests.envs:Counter", 1) as (_, _, group):
+    with workers_of("tests.toys:Counter", 1) as (_, _, group):
         collecting = [group(1).collecting(always(0), 2, begin=lambda _: True) for _ in range(700)]
         for _ in range(2):  # a pause for each step, and no more
             for each in collecting:
@@ -113,8 +113,8 @@ def test_hundreds_of_groups_can_have_a_step_in_flight_on_one_process():
 def test_an_environments_error_keeps_its_traceback(tmp_path, monkeypatch):
     monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
     (tmp_path / "fault").write_text("raise")
-    failure = pytest.raises(EnvironmentFailure, match=r"(?s)envs.py.*in step.*ZeroDivisionError: the simulator broke")
-    with workers_of("tests.envs:Faulty", 1) as (_, _, group), failure:
+    failure = pytest.raises(EnvironmentFailure, match=r"(?s)toys.py.*in step.*ZeroDivisionError: the simulator broke")
+    with workers_of("tests.toys:Faulty", 1) as (_, _, group), failure:
         group(2).collect(always(0), 1)
 
 
@@ -223,7 +223,7 @@ def test_a_loss_on_ray_changes_nothing_and_leaves_no_process(start, tmp_path, ro
 
 @slow
 def test_an_episode_that_crashes_its_process_is_left_behind_without_actors(tmp_path, capsys):
-    train(tmp_path, "tests.environments.unruly:Crashing", "a2c", SMALL, steps=1500, env_workers=1)
+    train(tmp_path, "tests.envs.unruly:Crashing", "a2c", SMALL, steps=1500, env_workers=1)
     assert "starts new episodes" in capsys.readouterr().err
 
 

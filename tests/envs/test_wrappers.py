@@ -12,10 +12,10 @@ from joyride.config import layers
 from joyride.config.files import read_assignments
 from joyride.runtime import request
 from joyride.sweeps import plan
-from tests.environments.configurable import Corridor, affine, per_step
+from tests.envs.configurable import Corridor, affine, per_step
 from tests.making import always, config_for, group_of, lines, resume, train
 
-HERE, MINIGRID = "tests.environments.configurable", "minigrid:MiniGrid-Empty-5x5-v0"
+HERE, MINIGRID = "tests.envs.configurable", "minigrid:MiniGrid-Empty-5x5-v0"
 IMAGE_ONLY, STATISTICS = "minigrid.wrappers:ImgObsWrapper", "gymnasium.wrappers:RecordEpisodeStatistics"
 SMALL = {"algo.rollout_steps": 16, "algo.epochs": 1, "env.count": 2, "env.group_size": 1, "eval.episodes": 1}
 

@@ -8,8 +8,8 @@ import pytest
 
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.envs.environment import EnvironmentFailure, random_action
-from tests.envs import Counter
 from tests.making import config_for
+from tests.toys import Counter
 
 
 class Sharing(Counter):
@@ -50,9 +50,9 @@ def step(batch, actions):
         ("CartPole-v1", {}),
         ("Pendulum-v1", {}),
         ("FrozenLake-v1", {}),
-        ("tests.envs:Mirror", {"env.size": 36}),
-        ("tests.envs:Keyboard", {"env.action_heads": "joint"}),
-        ("tests.envs:Keyboard", {"env.action_heads": "separate"}),
+        ("tests.toys:Mirror", {"env.size": 36}),
+        ("tests.toys:Keyboard", {"env.action_heads": "joint"}),
+        ("tests.toys:Keyboard", {"env.action_heads": "separate"}),
     ],
 )
 def test_a_batch_gives_the_steps_and_snapshots_of_single_environments(env, settings):
@@ -76,14 +76,14 @@ def test_a_batch_gives_the_steps_and_snapshots_of_single_environments(env, setti
 )
 def test_actions_are_converted_together_as_they_are_alone(space, monkeypatch):
     monkeypatch.setattr(Counter, "action_space", space)
-    maker = maker_of("tests.envs:Counter", {"env.action_heads": "joint"} if space.shape else {})
+    maker = maker_of("tests.toys:Counter", {"env.action_heads": "joint"} if space.shape else {})
     chosen = np.arange(6) if space.shape else np.float32([[-2], [0.3], [1]])
     together, alone = maker.adapter.action.rows(chosen), map(maker.adapter.action, chosen.tolist())
     assert list(map(repr, together)) == list(map(repr, alone))
 
 
 def test_a_checksum_covers_every_frame_and_reward_of_a_long_episode():
-    batch = maker_of("tests.envs:Endless").batch(rngs(1))
+    batch = maker_of("tests.toys:Endless").batch(rngs(1))
     frame = batch.reset([0]).tobytes()
     for _ in range(1500):
         step(batch, [0])
@@ -91,7 +91,7 @@ def test_a_checksum_covers_every_frame_and_reward_of_a_long_episode():
 
 
 def test_environments_may_share_an_observations_array():
-    batch = maker_of("tests.environments.test_batch:Sharing").batch(rngs(2))
+    batch = maker_of("tests.envs.test_batch:Sharing").batch(rngs(2))
     batch.reset(range(2))
     assert step(batch, [1, 0]).frames.tolist() == [[1], [0]]
 
@@ -100,7 +100,7 @@ def test_environments_may_share_an_observations_array():
     ("spoiled", "problem"), [([1e30], "too large"), ([1, 2], r"has shape \(2,\)"), (["a"], "not real")]
 )
 def test_one_bad_observation_among_good_ones_is_refused(spoiled, problem):
-    batch = maker_of("tests.environments.test_batch:Spoiling", {"env.kwargs.spoiled": spoiled}).batch(rngs(3))
+    batch = maker_of("tests.envs.test_batch:Spoiling", {"env.kwargs.spoiled": spoiled}).batch(rngs(3))
     batch.reset(range(3))
     with pytest.raises(EnvironmentFailure, match=problem):
         step(batch, [0, 1, 0])

@@ -1,4 +1,4 @@
-"""Small environments, named in tests as `tests.envs:NAME`."""
+"""Toy environments, named in tests as `tests.toys:NAME`."""
 
 import os
 import time

@@ -53,7 +53,7 @@ def test_images_and_vectors_in_one_observation_reach_the_network_unchanged(batch
         "mixed",
         "image",
     )
-    config = config_for("tests.envs:Mirror", "ppo", {"env.size": (5, 7), "env.stack": 1, "net.encoder": "mlp"})
+    config = config_for("tests.toys:Mirror", "ppo", {"env.size": (5, 7), "env.stack": 1, "net.encoder": "mlp"})
     adapter = Adapter(config.env, raw)
     features = build_network(config, adapter.spaces).encode(
         torch.tensor(np.stack([[adapter.frame(observation)]] * batch))

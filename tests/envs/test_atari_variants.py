@@ -13,7 +13,7 @@ from joyride.core.reference_scores import has_reference, reference_scores
 from joyride.models import opening
 from joyride.models.export import export_onnx
 from joyride.runtime import request
-from tests.environments.test_atari import PLAIN, goes_on_identically
+from tests.envs.test_atari import PLAIN, goes_on_identically
 from tests.making import config_for, environment, resume, train
 from tests.reports.test_report import compared, saved
 

@@ -21,11 +21,11 @@ from joyride.envs.spaces.raw_spaces import describe
 from joyride.networks.kernels.background import encode_against_background
 from joyride.runtime.roles import build_network
 from joyride.storage.run_folder import RunFolder
-from tests.environments import grids
+from tests.envs import grids
 from tests.making import QUIET, SMALL_Q, config_for, spaces_of, train
 from tests.processes import ROOT
 
-GRIDS = "tests.environments.grids"
+GRIDS = "tests.envs.grids"
 CAMERA, BOARD = spaces.Box(0, 255, (48, 64, 3), np.uint8), spaces.Box(0, 1, (64, 64), np.uint8)
 MINIGRID, MINATAR = spaces.Box(0, 255, (7, 7, 3), np.uint8), spaces.Box(0, 1, (10, 10, 4), bool)
 SHORT = {"env.count": 8, "algo.rollout_steps": 16, "algo.minibatch_size": 32, "net.hidden": 32}
@@ -198,7 +198,7 @@ def test_a_run_from_before_grids_still_resumes(tmp_path, monkeypatch, name, chos
         train(tmp_path / "new", env, None, given, init_from=folder)
 
 
-@pytest.mark.parametrize(("env", "stored"), [("CartPole-v1", "vector"), ("tests.envs:Snow", "uint8_image")])
+@pytest.mark.parametrize(("env", "stored"), [("CartPole-v1", "vector"), ("tests.toys:Snow", "uint8_image")])
 def test_a_command_finds_its_run_that_stored_auto(tmp_path, monkeypatch, env, stored):
     monkeypatch.chdir(tmp_path)
     folder = train(None, env, "a2c", steps=1).run_dir.resolve()

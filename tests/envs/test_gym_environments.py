@@ -23,8 +23,8 @@ from tests.making import always, config_for, environment, group_of
         ("space_invaders", "space_invaders", "atari"),
         ("ale_py:ALE/MsPacman-v5", "ms_pacman", "atari"),
         ("CartPole-v1", "CartPole-v1", "vector"),
-        ("tests.envs:TestCounter-v0", "tests.envs:TestCounter-v0", "vector"),
-        ("tests.envs:Catch", "tests.envs:Catch", "image"),
+        ("tests.toys:TestCounter-v0", "tests.toys:TestCounter-v0", "vector"),
+        ("tests.toys:Catch", "tests.toys:Catch", "image"),
     ],
 )
 def test_names(name, env_id, kind):
@@ -38,11 +38,11 @@ def test_names(name, env_id, kind):
         ("pnog", "did you mean 'pong'"),
         ("Cartpole-v1", "did you mean 'CartPole-v1'"),
         ("HalfCheetah", "did you mean 'HalfCheetah-v5'"),
-        ("tests.envs:Cach", "did you mean 'Catch'"),
+        ("tests.toys:Cach", "did you mean 'Catch'"),
         ("nowhere:make", "no module 'nowhere'"),
         ("my_env/a.py:make", "not a module name"),
         ("builtins:dict", "returned a dict, not a Gymnasium environment"),
-        ("tests.envs:TwoHands", "has to be discrete, or one Box"),
+        ("tests.toys:TwoHands", "has to be discrete, or one Box"),
     ],
 )
 def test_bad_names(name, message):
@@ -59,14 +59,14 @@ def test_a_mujoco_task_says_what_to_install(monkeypatch):
 
 
 def test_no_transition_spans_a_reset():
-    rollout, episodes = group_of(config_for("tests.envs:Counter", None, {"env.count": 1})).collect(always(0), 4)
+    rollout, episodes = group_of(config_for("tests.toys:Counter", None, {"env.count": 1})).collect(always(0), 4)
     pairs = zip(rollout.frames[rollout.index].ravel(), rollout.frames[rollout.next_index].ravel(), strict=True)
     assert list(pairs) == [(0, 1), (1, 2), (0, 1), (1, 2)]
     assert [(episode.agent_steps, episode.score, episode.length) for episode in episodes] == [(2, 2, 2), (4, 2, 2)]
 
 
 @pytest.mark.parametrize(
-    "name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "tests.envs:Catch", "tests.envs:Mirror"]
+    "name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "tests.toys:Catch", "tests.toys:Mirror"]
 )
 def test_a_restored_group_goes_on_identically(name):
     config = config_for(name)
@@ -79,7 +79,7 @@ def test_a_restored_group_goes_on_identically(name):
 
 
 def test_an_environment_that_does_not_repeat_itself_restarts_its_episode_as_truncated():
-    config = config_for("tests.envs:Unrepeatable", None, {"env.count": 1})
+    config = config_for("tests.toys:Unrepeatable", None, {"env.count": 1})
     original, copy = group_of(config), group_of(config)
     original.collect(always(0), 7)
     (cut,) = copy.load_state_dict(original.state_dict())
@@ -90,7 +90,7 @@ def test_an_environment_that_does_not_repeat_itself_restarts_its_episode_as_trun
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("raise", r"(?s)envs.py.*ZeroDivisionError: the simulator broke"),
+        ("raise", r"(?s)toys.py.*ZeroDivisionError: the simulator broke"),
         ("nan", "an observation holds NaN"),
         ("shape", r"shape \(3,\), but its space says \(4,\)"),
         ("nan reward", "a reward is nan"),
@@ -99,7 +99,7 @@ def test_an_environment_that_does_not_repeat_itself_restarts_its_episode_as_trun
 def test_a_broken_environment_is_named_with_the_cause(tmp_path, monkeypatch, fault, message):
     monkeypatch.setenv("FAULT_FILE", str(tmp_path / "fault"))
     (tmp_path / "fault").write_text(fault)
-    faulty = environment("tests.envs:Faulty")
+    faulty = environment("tests.toys:Faulty")
     faulty.reset()
     with pytest.raises(EnvironmentFailure, match=message):
         faulty.step(0)
@@ -133,5 +133,5 @@ def test_an_atari_id_that_a_user_registered_keeps_its_arguments():
 def test_images_work_in_either_channel_order(axes, channels):
     image = np.random.default_rng(0).integers(256, size=(channels, 8, 12), dtype=np.uint8)
     raw = describe(spaces.Box(0, 255, image.transpose(axes).shape, np.uint8), spaces.Discrete(2))
-    adapter = Adapter(config_for("tests.envs:Catch", None, {"env.size": (8, 12)}).env, raw)
+    adapter = Adapter(config_for("tests.toys:Catch", None, {"env.size": (8, 12)}).env, raw)
     np.testing.assert_array_equal(adapter.frame(image.transpose(axes)), image)

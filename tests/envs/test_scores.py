@@ -7,8 +7,8 @@ from gymnasium.wrappers import NormalizeReward, RecordEpisodeStatistics, TimeLim
 
 import joyride
 from joyride.envs.environment import EnvironmentFailure
-from tests.envs import Counter, Endless
 from tests.making import always, config_for, group_of, lines, resume, train
+from tests.toys import Counter, Endless
 
 
 def normalized():

@@ -1,4 +1,4 @@
-"""Environments that do what they could in a plain loop, named in tests as `tests.environments.unruly:NAME`."""
+"""Environments that do what they could in a plain loop, named in tests as `tests.envs.unruly:NAME`."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tests.envs import Counter
+from tests.toys import Counter
 
 
 class Differentiating(Counter):

@@ -10,11 +10,11 @@ from joyride.envs.environment import logged_info
 from joyride.monitor.episode_stats import EpisodeStats
 from joyride.reports.report import write_report
 from joyride.reports.saved_runs import load_runs
-from tests.environments.configurable import ODD_KEY
+from tests.envs.configurable import ODD_KEY
 from tests.making import always, config_for, group_of, lines, resume, train
 from tests.reports.test_report import Page
 
-ENV = "tests.environments.configurable:Reporting"
+ENV = "tests.envs.configurable:Reporting"
 SMALL = {"algo.rollout_steps": 16, "algo.epochs": 1, "log.every_steps": 128, "eval.every_steps": 128}
 
 

@@ -9,7 +9,7 @@ import joyride
 from joyride.envs.catalog import EnvironmentMaker
 from tests.making import QUIET, as_flags, config_for, lines, resume, status_of, train
 
-UNRULY = "tests.environments.unruly"
+UNRULY = "tests.envs.unruly"
 TINY = {"env.count": 4, "env.group_size": 2, "algo.rollout_steps": 8, "net.hidden": 8}
 
 
@@ -86,13 +86,13 @@ def test_one_that_does_not_repeat_itself_gets_one_warning(tmp_path, capsys, name
 
 
 def test_a_resume_that_cannot_restore_an_episode_says_why(tmp_path, capsys):
-    train(tmp_path, "tests.envs:Unrepeatable", "a2c", TINY, steps=96)
+    train(tmp_path, "tests.toys:Unrepeatable", "a2c", TINY, steps=96)
     capsys.readouterr()
     resume(tmp_path, steps=192)
     assert capsys.readouterr().err.count("does not repeat itself") == 1
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1", "tests.envs:Mirror"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1", "tests.toys:Mirror"])
 def test_one_that_repeats_itself_is_not_accused(env):
     assert EnvironmentMaker(config_for(env).env).repeat_themselves()
 

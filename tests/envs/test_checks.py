@@ -7,9 +7,9 @@ from gymnasium import spaces, wrappers
 
 from joyride import InputError
 from joyride.envs.catalog import EnvironmentMaker
-from tests.environments.grids import Piece
-from tests.envs import Counter
+from tests.envs.grids import Piece
 from tests.making import config_for, resume, train
+from tests.toys import Counter
 
 
 class SeededOnce(Counter):
@@ -143,9 +143,9 @@ def test_it_is_refused_with_the_way_on(env, settings, said):
     [
         *((name, {}) for name in ("CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1", "CliffWalking-v1")),
         *(("CartPole-v1", {"env.wrappers": [wrapper]}) for wrapper in (Noisy, ShowsLastAction, stacked, sticky)),
-        ("tests.envs:Counter", {"env.wrappers": [wrappers.NormalizeReward]}),
-        ("tests.environments.unruly:Sticky", {}),
-        ("tests.envs:Snow", {}),
+        ("tests.toys:Counter", {"env.wrappers": [wrappers.NormalizeReward]}),
+        ("tests.envs.unruly:Sticky", {}),
+        ("tests.toys:Snow", {}),
         (SeededByReset, {}),
         (NeverSeeded, {}),
         (Staged, {}),
