@@ -126,13 +126,13 @@ def unmet_condition(config: Config, key: str) -> Condition | None:
         return None
     section, _, name = key.partition(".")
     conditions = [each for each in field.metadata if isinstance(each, Condition)]
-    for only in conditions:
-        if only.section == "algo" and isinstance(config.algo, Unimported):
+    for condition in conditions:
+        if condition.section == "algo" and isinstance(config.algo, Unimported):
             holds = name in getattr(config, section).model_fields_set  # only active settings are stored
         else:
-            holds = only.holds(getattr(config, only.section or section))
+            holds = condition.holds(getattr(config, condition.section or section))
         if not holds:
-            return only
+            return condition
     return None
 
 
