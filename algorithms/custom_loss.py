@@ -116,7 +116,7 @@ class CustomLoss:
 
     def q_terms(
         self,
-        default_terms: Callable[..., Tensors],  # `QLearning.terms`, with its networks bound
+        default_terms: Callable[..., Tensors],  # `BaseDQN.terms`, with its networks bound
         target: Torso,
         batch: TransitionBatch,
         observations: Sequence[Observation],

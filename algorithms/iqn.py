@@ -10,7 +10,7 @@ from ..core.protocols import LearnerContext, Observation
 from ..core.sections import NetConfig, Width
 from ..core.spaces import Spaces
 from ..networks.initialization import linear_with_init
-from .dqn import Levels, QNetwork
+from .q_network import Levels, QNetwork
 from .qr_dqn import QRDQN, QuantileCount, QuantileHead
 from .value_losses import midpoints
 
@@ -50,7 +50,7 @@ class ImplicitQuantileNetwork(QNetwork):
     """
 
     def __init__(self, net: NetConfig, spaces: Spaces, algo: "IQN") -> None:
-        super().__init__(net, spaces, algo, ImplicitHead(algo))
+        super().__init__(net, spaces, algo.head(), algo.dueling, algo.noisy_sigma if algo.noisy else None)
         self.policy_quantiles = algo.policy_quantiles
         self.embeds_late = net.encoder == "mlp" and bool(net.hidden)
         self.embedding = linear_with_init(algo.cosines, net.hidden[-1] if self.embeds_late else self.feature_size)
@@ -93,6 +93,9 @@ class IQN(QRDQN):
     @property
     def has_static_target(self) -> bool:
         return False
+
+    def head(self) -> ImplicitHead:
+        return ImplicitHead(self)
 
     def network(self, net: NetConfig, spaces: Spaces) -> ImplicitQuantileNetwork:
         return ImplicitQuantileNetwork(net, spaces, self)

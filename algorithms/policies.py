@@ -1,9 +1,7 @@
 """The two usual policies: sampling from a distribution, and ε-greedy."""
 
 import functools
-import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,14 +17,11 @@ from ..core.protocols import (
     Tensors,
     TimeStep,
 )
-from ..core.schedules import Schedule, constant
 from ..core.spaces import Array, random_allowed
 from ..networks.actor_critic import ActorCritic
 from ..networks.distributions import categorical, from_outputs
 from ..networks.observations import masked
 from ..networks.torso import Torso
-
-_SCORED_SHARE = 0.25  # with per-actor ε, the other environments explore too much to show what was learned
 
 
 class Sampling(SplitPolicy):
@@ -125,24 +120,3 @@ def _unrolled(torso: Torso | None, step: TimeStep, state: Tensors) -> tuple[Obse
         return step.observation, state
     observation, changed = torso.unroll(step.with_state(state))
     return observation, state | changed
-
-
-def default_epsilon(settings: dict[str, Any]) -> Schedule:
-    """From the algorithm's settings that are declared before `epsilon`."""
-    if settings.get("per_actor_epsilon"):
-        return constant(0.4)
-    if settings.get("noisy"):
-        return constant(0.0)
-    return Schedule(start=1.0, end=0.01, over_steps=1_000_000)
-
-
-def per_actor_epsilons(epsilon: float, alpha: float, envs: range, env_count: int) -> Array:
-    """Environment i of N explores with ε^(1 + α i / (N - 1)) (Horgan et al. 2018). α = 0 gives all the same ε."""
-    return np.asarray(epsilon ** (1 + alpha * (np.array(envs) / max(env_count - 1, 1))))
-
-
-def least_exploring_envs(alpha: float, env_count: int) -> range:
-    """The environments with the lowest `per_actor_epsilons`, or all where they explore alike."""
-    if not alpha:
-        return range(env_count)
-    return range(env_count - math.ceil(env_count * _SCORED_SHARE), env_count)

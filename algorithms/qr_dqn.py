@@ -7,9 +7,8 @@ from torch import Tensor
 
 from ..core.fields import NonNegative, PositiveCount
 from ..core.protocols import Tensors
-from ..core.sections import NetConfig
-from ..core.spaces import Spaces
-from .dqn import Head, QLearning, QNetwork
+from .dqn import BaseDQN
+from .q_network import Head
 from .value_losses import midpoints, quantile_loss
 
 QuantileCount: TypeAlias = Annotated[PositiveCount, Field(le=1024)]
@@ -38,7 +37,7 @@ class QuantileHead(Head):
         return quantile_loss(prediction, levels, target, self._kappa)
 
 
-class QRDQN(QLearning):
+class QRDQN(BaseDQN):
     default_preset = "qr-dqn"
 
     quantiles: QuantileCount = 200
@@ -46,5 +45,5 @@ class QRDQN(QLearning):
     kappa: NonNegative = 1.0
     """Errors below this are squared, as in the Huber loss. 0 gives plain quantile regression."""
 
-    def network(self, net: NetConfig, spaces: Spaces) -> QNetwork:
-        return QNetwork(net, spaces, self, QuantileHead(self.quantiles, self.kappa))
+    def head(self) -> Head:
+        return QuantileHead(self.quantiles, self.kappa)

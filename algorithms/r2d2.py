@@ -1,23 +1,24 @@
 """R2D2 (Kapturowski et al. 2019): recurrent Q-learning on sequences from replay, with stored state and burn-in."""
 
+import functools
 from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..core.algorithm import Algorithm, SequenceSpec
-from ..core.fields import Condition, Count, Fraction, NonNegative, Positive, PositiveCount
+from ..core.algorithm import SequenceSpec
+from ..core.fields import Condition, Count, Fraction, PositiveCount
 from ..core.protocols import LearnerContext, Observation, PolicyContext, Progress, SequenceBatch, Tensors, Update
 from ..core.schedules import FractionSchedule
 from ..core.sections import NetConfig
-from ..core.spaces import Array, Spaces
+from ..core.spaces import Spaces
 from ..networks.distributions import of_actions
 from ..networks.initialization import linear_with_init
 from ..networks.observations import masked
 from ..networks.torso import Torso
-from .dqn import BY_STEPS, is_target_due
-from .policies import EpsilonGreedy, default_epsilon, least_exploring_envs, per_actor_epsilons
+from .policies import EpsilonGreedy
+from .q_learning import QLearning, default_epsilon
 
 _RESCALING_EPS = 1e-3
 _RECURRENT = Condition("with net.recurrent", lambda net: net.recurrent is not None, "net")
@@ -59,30 +60,12 @@ class QNetwork(Torso):
         return output
 
 
-class R2D2(Algorithm):
+class R2D2(QLearning):
     default_preset = "r2d2"
 
-    minibatch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
-    """The number of sequences in an update."""
-    steps_per_update: Positive = 4.0
-    """The number of steps between updates."""
-    n_step: Annotated[PositiveCount, Field(le=64)] = 1
-    """The number of steps in a return."""
-    double: bool = False
-    """Use double Q-learning."""
-    dueling: bool = False
-    """Use dueling streams for the state's value and the actions' advantages."""
-    per_actor_epsilon: NonNegative = 0.0
-    """Ape-X's α, usually 7: environment i of N explores with ε^(1 + α i / (N - 1))."""
     epsilon: FractionSchedule = Field(default_factory=default_epsilon)
     """The chance of a random action. A schedule.
     Default: 1 to 0.01 over 1M steps; 0.4 with `algo.per_actor_epsilon`"""
-    target_every_steps: Annotated[PositiveCount, BY_STEPS] = 1000
-    """The number of steps between updates of the target network."""
-    target_every_updates: Count = 0
-    """Above 0, the target network follows after this many updates instead."""
-    target_tau: Annotated[Positive, Field(le=1)] = 1.0
-    """The target network moves this share of the way to the online one."""
     sequence_length: Annotated[PositiveCount, Field(le=4096)] = 80
     """How many steps of a sequence are learned from."""
     burn_in: Annotated[Count, Field(le=4096)] = 40
@@ -104,10 +87,7 @@ class R2D2(Algorithm):
         def q_values(observation: Observation) -> Tensor:
             return self._unscaled(network(observation))
 
-        def epsilons(at: Progress) -> Array:
-            return per_actor_epsilons(at.value(self.epsilon), self.per_actor_epsilon, context.envs, context.env_count)
-
-        return EpsilonGreedy(q_values, epsilons, context, network)
+        return EpsilonGreedy(q_values, functools.partial(self.epsilons, context), context, network)
 
     def unrolled(self, network: nn.Module, batch: SequenceBatch) -> Tensor:
         """The outputs [B, T + 1, actions], from the stored state as the burn-in leaves it."""
@@ -145,23 +125,13 @@ class R2D2(Algorithm):
 
         def update(batch: SequenceBatch, at: Progress) -> Tensor:
             _, priorities = context.step(compiled_terms, network, target, batch)
-            if is_target_due(at, self.target_every_updates, self.target_every_steps):
-                context.update_target(self.target_tau)
+            self.update_target_if_due(context, at)
             return priorities
 
         return update
 
     def options(self) -> set[str]:
-        options = {"eval.epsilon", "env.action_mask", "net.recurrent"}
-        if self.dueling:
-            options |= {"net.shared", "net.stream_hidden"}
-        return options
-
-    def metrics(self, at: Progress) -> dict[str, float]:
-        return {"epsilon": at.value(self.epsilon)}
-
-    def scored_envs(self, env_count: int) -> range:
-        return least_exploring_envs(self.per_actor_epsilon, env_count)
+        return super().options() | {"net.recurrent"}
 
     def _unscaled(self, output: Tensor) -> Tensor:
         return unscaled(output) if self.value_rescaling else output

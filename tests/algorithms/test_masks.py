@@ -9,7 +9,7 @@ from gymnasium import spaces
 import joyride
 from joyride import InputError
 from joyride.actors.video import action_scores
-from joyride.algorithms.dqn import Levels
+from joyride.algorithms.q_network import Levels
 from joyride.algorithms.value_losses import masked_output
 from joyride.core.protocols import PolicyOutput, TransitionBatch
 from joyride.envs.catalog import EnvironmentMaker

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import joyride
-from joyride.algorithms.dqn import Levels
+from joyride.algorithms.q_network import Levels
 from joyride.algorithms.value_losses import quantile_loss, soft_policy
 from joyride.core.protocols import PolicyContext, Progress, TimeStep, TransitionBatch
 from joyride.core.spaces import Spaces

@@ -31,7 +31,7 @@ def test_the_page_is_up_to_date():
 
 def test_a_key_of_several_algorithms_has_the_default_of_each():
     found = {each.topic: each.default for each in reference.search("algo.target_tau")}
-    assert found == {"DQN, QR-DQN and IQN": "1", "R2D2": "1", "SAC": "0.005"}
+    assert found == {"DQN, QR-DQN, IQN and R2D2": "1", "SAC": "0.005"}
 
 
 def test_an_algorithm_of_ones_own_lists_its_settings():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from joyride.algorithms.dqn import QNetwork
+from joyride.algorithms.q_network import QNetwork
 from joyride.config.schema import Config
 from joyride.core.spaces import Spaces
 from joyride.replay.records.transitions import Sample, Transitions

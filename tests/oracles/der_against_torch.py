@@ -20,7 +20,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector
 
-from joyride.algorithms.dqn import DQN, NoisyEpsilonGreedy, QNetwork
+from joyride.algorithms.dqn import DQN, NoisyEpsilonGreedy
+from joyride.algorithms.q_network import QNetwork
 from joyride.core.protocols import LearnerContext, PolicyContext, Progress, Tensors, TimeStep, TransitionBatch, Update
 from joyride.core.spaces import Array
 from tests.oracles.step_by_step import print_counts, run, stacks

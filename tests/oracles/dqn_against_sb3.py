@@ -26,7 +26,8 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from benchmarks.peers.sb3_run import environments
-from joyride.algorithms.dqn import DQN, NoisyEpsilonGreedy, QNetwork
+from joyride.algorithms.dqn import DQN, NoisyEpsilonGreedy
+from joyride.algorithms.q_network import QNetwork
 from joyride.core.protocols import (
     LearnerContext,
     PolicyContext,
