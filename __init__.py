@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from .networks.observations import masked as masked
     from .networks.torso import Torso as Torso
     from .runtime.signals import Event as Event
+    from .storage.stopping import stop as stop
 else:
     # The imports above are the one list of public names, so they are read from this file.
     _MODULE_OF = {

@@ -24,6 +24,12 @@ Code: TypeAlias = str | Callable[..., Any]
 
 # Runs in one process take turns: they share torch's settings, Ray, and the choice of a default folder.
 _TURN = threading.RLock()
+_NOT_STARTED = {  # the status of a sweep's run that was stopped before its first step
+    **dict.fromkeys(["agent_steps", "updates", "seconds"], 0),
+    **dict.fromkeys(["score_last20", "best_eval_score"]),
+    "weights_sha256": "",
+    "state": "waiting",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Result:
     score_last20: float | None
     weights_sha256: str
     best_eval_score: float | None = None
+    state: str = "finished"
 
     @staticmethod
     def of(run_dir: Path, status: Mapping[str, Any]) -> "Result":
@@ -146,7 +153,7 @@ def sweep(
         raise RunError(f"{len(problems)} of {len(runs)} runs did not finish:\n" + "\n".join(problems))
     if exit_status:
         raise KeyboardInterrupt if exit_status == 128 + signal.SIGINT else SystemExit(exit_status)
-    return [Result.of(run.folder, read_status(run.folder)) for run in runs]
+    return [Result.of(run.folder, read_status(run.folder) or _NOT_STARTED) for run in runs]
 
 
 def _flags(layout: Layout, **others: Any) -> dict[str, Any]:

@@ -135,6 +135,14 @@ def resume(
 
 
 @app.command()
+def stop(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run or a sweep.")]) -> None:
+    """Save and end a run or a sweep, and wait until it has ended."""
+    from ..storage import stopping
+
+    stopping.stop(folder)
+
+
+@app.command()
 def sweep(
     context: typer.Context,
     envs: Annotated[list[str], typer.Argument(metavar="ENV...", help="As for train, or atari5, atari100k, atari57.")],

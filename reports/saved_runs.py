@@ -1,7 +1,5 @@
 """Reads run folders for a report, also while they are being written."""
 
-import contextlib
-import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +16,9 @@ from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
 from ..storage.run_info import run_info
 from ..storage.saved_logs import ACTIVITIES, read_rows
+from ..storage.sweep_folder import planned_folders
 from .run_curves import SCORE, Curve, RunCurves
 
-SWEEP_FILE = "sweep.json"
 _EPISODE_KEYS = ("agent_steps", "seconds", "score", "env")
 
 
@@ -78,12 +76,6 @@ def load_runs(
             hint = f"Did you mean {near!r}? " if near else ""
             raise InputError(f"--metric: no run has logged {name!r}. {hint}They have: {', '.join(logged) or 'nothing'}")
     return runs, warnings
-
-
-def planned_folders(sweep: Path) -> list[Path]:
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        return [sweep / Path(name).name for name in json.loads((sweep / SWEEP_FILE).read_bytes())["runs"]]
-    return []
 
 
 def _run_folders(top: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """A run's life cycle: lock the folder, load a checkpoint, start the workers, train, and clean up however it ends."""
 
 import contextlib
+import functools
 import gc
 import json
 from collections.abc import Callable, Iterator
@@ -20,7 +21,9 @@ from ..monitor.display import Display, reporting, write_status
 from ..monitor.status import Phase, RunState, Status
 from ..monitor.wandb_mirror import WandbMirror
 from ..networks.encoders import refuse_recurrent_encoder
-from ..storage.run_folder import FolderTaken, new_run_id, read_status, resolve_paths
+from ..storage.liveness import stored_status
+from ..storage.run_folder import FolderTaken, new_run_id, resolve_paths
+from ..storage.stopping import taking_requests
 from . import limits, resuming
 from .environment_check import refuse_unfit_environment
 from .gpu_resources import check_gpu, require_memory_for_actors
@@ -30,7 +33,7 @@ from .pools.supervisor import Supervisor
 from .request import RunRequest
 from .run import Run
 from .run_status import stats_of, status_of
-from .signals import Callback, Interrupted, StopRequest
+from .signals import Callback, Interrupted, Stopped, StopRequest
 from .unsaved_constants import refuse_unsaved_constants
 
 
@@ -53,10 +56,17 @@ def launch(
         import_extra("wandb", "wandb")
     stop_request = StopRequest()
     supervisor = Supervisor(config.layout, environments.traits, stop_request.check)
-    with stop_request.listening(), limits.explained(folder):
+    with stop_request.listening(), limits.explained(folder), contextlib.ExitStack() as claim:
+
+        @functools.cache  # the folder stays claimed during a rollback, when the run would otherwise look dead
+        def claim_folder() -> str:
+            run_id = claim.enter_context(folder.claimed())
+            claim.enter_context(taking_requests(folder.path, stop_request.ask))
+            return run_id
+
         while True:
             try:
-                return _Attempt(request, environments, supervisor, stop_request, quiet, callback).run()
+                return _Attempt(request, environments, supervisor, stop_request, quiet, callback).run(claim_folder)
             except _RollBack as loss:
                 warn(f"{loss}; going back to the last checkpoint")
             request = replace(request, warnings=())
@@ -97,9 +107,10 @@ class _Attempt:
             refuse_recurrent_encoder(config.net, self._run.training.context.network)
             refuse_unsaved_constants(config, environments.spaces)
 
-    def run(self) -> Status:
+    def run(self, claim_folder: Callable[[], str]) -> Status:
         request = self._request
-        with self._reporting_failed_start(), self._serving_metrics(), self._folder.claimed() as run_id:
+        with self._ending_when_stopped(), self._reporting_failed_start(), self._serving_metrics():
+            claimed_id = claim_folder()
             if not request.overwrite and self._folder.stored_config() != request.stored:
                 raise FolderTaken(f"{self._folder.name} was just taken by another run; choose another --run-dir")
             for warning in request.warnings:
@@ -107,7 +118,7 @@ class _Attempt:
             if request.overwrite:
                 self._start_and_train(new_run_id())
             elif resuming.load(self._run, request):
-                self._start_and_train(run_id)
+                self._start_and_train(self._folder.run_id or claimed_id)  # an overwrite has changed it
             else:
                 self._end_without_training()
         return self._status()
@@ -202,7 +213,7 @@ class _Attempt:
         except _RollBack:
             self._phase = "starting"
             raise
-        except Interrupted:
+        except (Interrupted, Stopped):
             warn(self._save_and_end("interrupted"))
             raise
         except KeyboardInterrupt:  # a second Ctrl-C, which asks for no checkpoint
@@ -258,7 +269,7 @@ class _Attempt:
         self._display.say(f"{name} is already finished; a larger {run.limit_reached} continues it")
         stored = self._request.stored
         assert stored is not None
-        if read_status(self._folder.path).get("state") != "finished":  # so it is the new limits that end it
+        if stored_status(self._folder.path).get("state") != "finished":  # so it is the new limits that end it
             limits_asked = {key: getattr(run.config, key) for key in ("steps", "stop_at_score", "stop_after_seconds")}
             stored = stored.model_copy(update=limits_asked)
         elif unused := _changed_limits_and_evaluation(stored, run.config):
@@ -276,6 +287,15 @@ class _Attempt:
     def _end(self, state: RunState) -> None:
         self._state = state
         self._phase = "stopped"
+
+    @contextlib.contextmanager
+    def _ending_when_stopped(self) -> Iterator[None]:
+        try:
+            yield
+        except Stopped:
+            if self._state == "running":
+                self._end("interrupted")
+                warn(f"{self._folder.name} was stopped while it was starting")
 
     @contextlib.contextmanager
     def _rolling_back(self) -> Iterator[None]:
@@ -302,9 +322,9 @@ class _Attempt:
             raise
         except BaseException as cause:
             if self._supervisor.rollbacks and self._phase == "starting" and not self._request.overwrite:
-                is_stopped = isinstance(cause, Interrupted | KeyboardInterrupt)
+                is_stopped = isinstance(cause, Interrupted | Stopped | KeyboardInterrupt)
                 ending = {"state": "interrupted"} if is_stopped else {"state": "failed", "error": str(cause)}
-                write_status(self._folder.path, read_status(self._folder.path) | ending | {"phase": "stopped"})
+                write_status(self._folder.path, stored_status(self._folder.path) | ending | {"phase": "stopped"})
             raise
 
     @contextlib.contextmanager

@@ -14,7 +14,7 @@ from ..core.algorithm import SequenceSpec
 from ..core.sections import NetConfig
 from ..envs.catalog import EnvironmentMaker
 from ..networks.torso import Torso
-from ..storage.run_folder import read_status
+from ..storage.liveness import stored_status
 from .run import Run
 
 
@@ -48,7 +48,7 @@ def notes(run: Run) -> Iterator[str]:
         config.runs_without_ray
         and not config.layout.env_workers
         and run.environments.traits.runs_user_code
-        and read_status(run.folder.path).get("state") == "running"
+        and stored_status(run.folder.path).get("state") == "running"
     ):
         yield "the last attempt was killed; if its environment crashed it, --actors 1 gets past that episode"
     if (config.layout.actors or 0) > groups:
@@ -99,12 +99,8 @@ def closing_lines(run: Run) -> str:
     model = folder.best_model if has_best else folder.final_model
     if settings.every_steps and fresh_score is not None:
         score += f", {fresh_score:,.2f} for the best model on fresh episodes"
-    command = "eval" if run.is_trained else "resume"
-    return (
-        f"result: {score}, after {run.agent_steps:,} steps\n"
-        f"model:  {folder.name / model.name}\n"
-        f"next:   joyride {command} {shlex.quote(str(folder.name))}"
-    )
+    command = shlex.join(["joyride", "eval", str(folder.name)]) if run.is_trained else resume_command(run)
+    return f"result: {score}, after {run.agent_steps:,} steps\nmodel:  {folder.name / model.name}\nnext:   {command}"
 
 
 def resume_command(run: Run) -> str:

@@ -3,8 +3,9 @@
 from ..config import layers
 from ..core.errors import InputError, warn
 from ..storage import migrate
+from ..storage.liveness import stored_status
 from ..storage.provenance import Provenance
-from ..storage.run_folder import RunFolder, read_status
+from ..storage.run_folder import RunFolder
 from .request import RunRequest
 from .run import Run
 
@@ -47,7 +48,7 @@ def _refuse_shared_checkpoints(folder: RunFolder) -> None:
 def _refuse_without_checkpoint(run: Run) -> None:
     """A run that was killed before its first checkpoint starts again. One that has lost its checkpoints must not."""
     folder = run.folder
-    status = migrate.status(read_status(folder.path), run.config.checkpoint.every_seconds)
+    status = migrate.status(stored_status(folder.path), run.config.checkpoint.every_seconds)
     if folder.final_model.exists():
         raise InputError(f"{folder.name} holds a finished run but no checkpoint; use --init-from to build on it")
     logs = [path for path in folder.path.glob("*.jsonl") if path.stat().st_size]

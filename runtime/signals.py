@@ -1,6 +1,6 @@
-"""Stop requests, by a signal or from the callback, and the events that the callback is given.
+"""Stop requests, by a signal, through the folder or from the callback, and the events that the callback is given.
 
-SIGINT, SIGTERM and SIGHUP ask a run to stop at the next point where it can be saved.
+SIGINT, SIGTERM, SIGHUP and `joyride stop` ask a run to stop at the next point where it can be saved.
 """
 
 import contextlib
@@ -24,17 +24,28 @@ class Interrupted(BaseException):
         return KeyboardInterrupt() if self.signal_number == signal.SIGINT else SystemExit(128 + self.signal_number)
 
 
+class Stopped(BaseException):
+    """By `joyride stop`. Unlike a signal it is a success, so that no scheduler starts the job again."""
+
+
 class StopRequest:
     def __init__(self) -> None:
         self.at_steps: float = math.inf  # where a callback asked to stop, which holds after a rollback too
         self._signal: int | None = None
+        self._is_asked = False
         self._since = 0.0
         self._numbers: list[signal.Signals] = []
+
+    def ask(self) -> None:
+        """From any thread."""
+        self._is_asked = True
 
     def check(self) -> None:
         for number in self._numbers:  # an environment in this process may have installed a handler of its own
             if signal.getsignal(number) != self._handle:
                 signal.signal(number, self._handle)
+        if self._is_asked:  # first, since a signal alone would have Slurm requeue the job
+            raise Stopped
         if self._signal is not None:
             raise Interrupted(self._signal)
 

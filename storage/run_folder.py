@@ -17,12 +17,12 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, collected_warnings, warn
 from ..core.experience import State
-from ..core.files import probed_lock, write_atomically
-from . import known_folders, migrate
+from ..core.files import write_atomically
+from . import known_folders, liveness, migrate
 from .checkpoints import Checkpoints, Owner
 
 _IGNORED_NAMES = {"lost+found", ".DS_Store"}
-_MARKER = "run.json"
+_MARKER = liveness.RUN_FILE
 _LOCK_TRIES = 20
 _LOCK_TRY_SECONDS = 0.01
 # What a run writes beside its marker and its checkpoints, as patterns.
@@ -117,9 +117,7 @@ class RunFolder:
 
     @property
     def is_claimed(self) -> bool:
-        """Whether a run holds the folder's lock."""
-        with probed_lock(self.path / _MARKER) as is_held:
-            return bool(is_held)
+        return liveness.is_live(self.path)
 
     def checkpoints(self, keep: int = 1) -> Checkpoints:
         return Checkpoints(lambda: self.path / "checkpoints", keep, self.owner)
@@ -205,10 +203,12 @@ class RunFolder:
             raise InputError(f"cannot write to {self.name}: {error.strerror}") from None
         with marker, self._followed():
             try:
-                if not _lock(marker.fileno()):
-                    raise FolderTaken(f"{self.name} is in use by another run; choose another --run-dir")
+                is_taken = not _lock(marker.fileno())
             except OSError as error:
+                is_taken = False
                 warn(f"{self.name} cannot be locked ({error.strerror}), so take care to start only one run in it")
+            if is_taken or liveness.beats_elsewhere(self.path):
+                raise FolderTaken(f"{self.name} is in use by another run; choose another --run-dir")
             self._descriptor = marker.fileno()
             _locked_descriptors.add(marker.fileno())
             try:
@@ -322,10 +322,5 @@ class RunFolder:
 
 
 def read_status(folder: Path) -> dict[str, Any]:
-    """The content of status.json, or an empty dict. A run that says `running` without holding its lock is `killed`."""
-    with contextlib.suppress(OSError, ValueError, TypeError), probed_lock(folder / _MARKER) as is_held:
-        status = dict(json.loads((folder / "status.json").read_bytes()))
-        if status.get("state") == "running" and is_held is False:
-            status |= {"state": "killed", "phase": "stopped"}
-        return status
-    return {}
+    """The content of status.json with the run's true state, or an empty dict."""
+    return liveness.live_status(folder)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import operator
 import shlex
 import time
@@ -11,19 +10,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
-
 from ..cluster.command import Command, NodeLost, RunProcess
 from ..config import layers
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
-from ..core.files import write_atomically
-from ..reports.saved_runs import SWEEP_FILE, planned_folders
-from ..runtime.signals import Interrupted, StopRequest
+from ..runtime.signals import Interrupted, Stopped, StopRequest
+from ..storage import stopping, sweep_folder
 from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
+from ..storage.sweep_folder import log_of
 from .machine import ThisMachine
 from .plan import PlannedRun
 from .table import Row, SweepTable
@@ -49,20 +46,35 @@ def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool
         table.close()
         return Outcome(0, [])
     stop = StopRequest()
-    with _claimed(out, runs), _machines(waiting, jobs, out) as machines, stop.listening(), contextlib.closing(table):
+    with (
+        sweep_folder.claimed(out, [run.folder for run in runs if run.config]),
+        stopping.taking_requests(out.absolute(), stop.ask) as own_id,
+        _machines(waiting, jobs, out) as machines,
+        stop.listening(),
+        contextlib.closing(table),
+    ):
         table.say(f"{len(waiting)} of {len(runs)} runs to do, {machines.jobs} at a time, in {out}")
         queue = _Queue(waiting, rows, machines, table)
         try:
             while queue.waiting or queue.running:
                 stop.check()
+                queue.stop_runs(stopping.runs_to_stop(out, own_id))
                 queue.start_more()
                 queue.poll()
-        except Interrupted as interruption:
+            ending = None
+        except (Interrupted, Stopped) as request:
             queue.stop()
-            return Outcome(128 + interruption.signal_number, [])
-    table.show_means()
-    table.say(f"next: joyride report {shlex.quote(str(out))}")
-    problems = [f"{row.name}: {row.problem or row.state}" for row in rows.values() if row.state != "finished"]
+            ending = request
+    if ending is None:
+        table.show_means()
+    if ending or any(row.state == "stopped" for row in rows.values()):
+        table.say(f"next: joyride resume {shlex.quote(str(out))}")
+    else:
+        table.say(f"next: joyride report {shlex.quote(str(out))}")
+    if ending:
+        return Outcome(128 + ending.signal_number if isinstance(ending, Interrupted) else 0, [])
+    unfinished = [row for folder, row in rows.items() if row.state != "finished" and folder not in queue.stopped]
+    problems = [f"{row.name}: {row.problem or row.state}" for row in unfinished]
     return Outcome(int(bool(problems)), problems)
 
 
@@ -75,6 +87,7 @@ class _Queue:
         self._machines = machines
         self._table = table
         self.running: dict[int, tuple[PlannedRun, RunProcess]] = {}  # by slot
+        self.stopped: set[Path] = set()  # by `joyride stop`, which is no failure
         self._lost_at: dict[Path, list[float]] = defaultdict(list)
 
     def start_more(self) -> None:
@@ -95,14 +108,33 @@ class _Queue:
     def poll(self) -> None:
         for slot, (run, process) in list(self.running.items()):
             try:
-                if not _update(self._rows[run.folder], run, process.poll()):
+                exit_status = process.poll()
+                _update(self._rows[run.folder], run, exit_status)
+                if exit_status is None:
                     continue
+                if exit_status == 0 and self._rows[run.folder].state == "stopped":
+                    self.stopped.add(run.folder)
             except NodeLost:
                 self._lost(run)
             del self.running[slot]
             process.communicate()
         self._table.show()
         time.sleep(_TICK_SECONDS if self.running or self._lost_at else 0)
+
+    def stop_runs(self, folders: Sequence[Path]) -> None:
+        """Ends these runs, or leaves them out. It takes a second call to confirm that a running one has ended."""
+        processes = {run.folder: process for run, process in self.running.values()}
+        for folder in folders:
+            if folder in processes:
+                if folder not in self.stopped:
+                    processes[folder].terminate()  # it may not have its folder yet, and so no request of its own
+                self.stopped.add(folder)
+                continue
+            for run in [run for run in self.waiting if run.folder == folder]:
+                self.waiting.remove(run)
+                self._rows[folder].state = "stopped"
+                self.stopped.add(folder)
+            stopping.confirm_stop(folder)
 
     def stop(self) -> None:
         for _, process in self.running.values():
@@ -116,7 +148,7 @@ class _Queue:
         times.append(time.monotonic())
         if len(times) > _MAX_LOST_NODES:
             row.state = "failed"
-            row.problem = f"its node was lost {len(times)} times (see {_log(run)})"
+            row.problem = f"its node was lost {len(times)} times (see {log_of(run.folder)})"
             return
         warn(f"{row.name} lost its node; it will go on from its last checkpoint")
         row.state = "waiting"
@@ -176,30 +208,27 @@ def _other_initial_weights(run: PlannedRun) -> str | None:
     return None
 
 
-def _update(row: Row, run: PlannedRun, exit_status: int | None) -> bool:
-    """Refreshes the run's row from its status file. True once the run has ended."""
+def _update(row: Row, run: PlannedRun, exit_status: int | None) -> None:
+    """Refreshes the run's row from its status file."""
     status = read_status(run.folder)
     row.steps = status.get("agent_steps", 0)
     row.score = status.get("score_last20")
     row.speed = status.get("steps_per_second", 0.0)
     row.state = {None: "running", 0: "finished", 143: "stopped", -15: "stopped"}.get(exit_status, "failed")
+    if exit_status == 0 and status.get("state") != "finished" and row.steps <= row.budget:
+        row.state = "stopped"
     if row.state == "failed":
-        last_lines = _log(run).read_text(errors="replace").splitlines()[-1:]
+        last_lines = log_of(run.folder).read_text(errors="replace").splitlines()[-1:]
         cause = " ".join((status.get("error") or "").split()) or "".join(last_lines)
         if exit_status and exit_status < 0:
             cause = f"killed by signal {-exit_status}"
-        row.problem = f"{cause.removeprefix('joyride: ')} (see {_log(run)})"
-    return exit_status is not None
-
-
-def _log(run: PlannedRun) -> Path:
-    return run.folder.parent / "logs" / f"{run.folder.name}.log"
+        row.problem = f"{cause.removeprefix('joyride: ')} (see {log_of(run.folder)})"
 
 
 def _command(run: PlannedRun, slot: int) -> Command:
     """With the planned config, even if the user's config file has changed since."""
     assert run.config is not None
-    config_file = _log(run).with_suffix(".toml")
+    config_file = log_of(run.folder).with_suffix(".toml")
     port = run.config.layout.metrics_port
     config_file.write_text(layers.to_toml(run.config), "utf-8")
     options = [f"--config={config_file}", f"--run-dir={run.folder}"]
@@ -207,7 +236,7 @@ def _command(run: PlannedRun, slot: int) -> Command:
         options.append(f"--metrics-port={port + slot}")
     # The caller's script may define the environment or the loss, and lie outside the working folder.
     folders = user_code.folders_of(run.config.import_paths)
-    return Command(run.env, options, _log(run).absolute(), Path.cwd(), folders, run.code)
+    return Command(run.env, options, log_of(run.folder).absolute(), Path.cwd(), folders, run.code)
 
 
 def _distinct_demands(runs: Sequence[PlannedRun]) -> list[Config]:
@@ -215,21 +244,3 @@ def _distinct_demands(runs: Sequence[PlannedRun]) -> list[Config]:
     configs = [run.config for run in runs if run.config]
     demand = operator.attrgetter("layout", "learner", "replay", "steps", "acts_while_learning")
     return list({(*demand(config), *config.import_paths): config for config in configs}.values())
-
-
-@contextlib.contextmanager
-def _claimed(out: Path, runs: Sequence[PlannedRun]) -> Iterator[None]:
-    """Locks the folder and records the planned runs, so that a report can tell which are missing."""
-    if RunFolder(out).holds_run:
-        raise InputError(f"{out} is a run folder; choose another --out")
-    with contextlib.ExitStack() as stack:
-        try:
-            (out / "logs").mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(out / "logs/.lock", blocking=False))
-            names = sorted({path.name for path in [*planned_folders(out), *(run.folder for run in runs if run.config)]})
-            write_atomically(out / SWEEP_FILE, json.dumps({"runs": names}, indent=2).encode())
-        except filelock.Timeout:
-            raise InputError(f"{out} is in use by another sweep") from None
-        except OSError as error:
-            raise InputError(f"cannot write to {out}: {error.strerror}") from None
-        yield

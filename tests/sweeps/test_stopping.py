@@ -1,0 +1,21 @@
+import joyride
+from joyride.storage import liveness
+from joyride.storage.run_folder import read_status
+from tests.processes import wait_until
+
+
+def test_a_run_of_a_sweep_is_stopped_alone_and_then_the_whole_sweep(tmp_path, launcher, capsys):
+    sweep = launcher.start("sweep", "CartPole-v1", "--seeds", "1-5", "--jobs", 1, "--steps", "1B", "--out", "out")
+    first, second, third, fourth, fifth = (tmp_path / f"out/CartPole-v1-ppo-vector-seed{seed}" for seed in range(1, 6))
+    wait_until(lambda: read_status(first).get("agent_steps"), "the first run")
+    assert joyride.stop(second)  # which is waiting
+    assert joyride.stop(first)
+    assert read_status(first)["state"] == "interrupted"
+    assert joyride.stop(third)  # which is most likely importing torch
+    wait_until(lambda: "seed4 | running" in sweep.stdout, "the fourth run")
+    assert joyride.stop(tmp_path / "out")
+    assert not any(map(liveness.is_live, [tmp_path / "out", first, third, fourth]))
+    assert "has stopped, with 0 of 5 runs finished" in capsys.readouterr().out
+    assert sweep.finish(0).stdout.endswith("4 stopped, 1 waiting\nnext: joyride resume out\n")
+    assert not second.exists()
+    assert not fifth.exists()
