@@ -26,6 +26,7 @@ from ..replay.records.chunks import Chunk, RecordWriter, Sink, decode_chunk
 from .acting_network import ActingNetwork
 from .group import Group
 from .inference import Inference, Inputs
+from .tracing import trace_of
 
 _Result = TypeVar("_Result")
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
@@ -262,6 +263,9 @@ class Actor:
                 "TransitionSpec(..., drops_policy_state=True)"
             )
         rollout, episodes = yield from self._roll_out(state.group, inference)
+        trace = trace_of(rollout, round_index, context.env_count)
+        if rollout.next_states and not state.writers:
+            rollout = _with_bootstrap_states(rollout)
         state.policy_state = inference.state_arrays()
         chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))
         episodes = state.truncated_episodes + episodes
@@ -272,6 +276,7 @@ class Actor:
             round_index=round_index,
             weights_version=version,
             actions=rollout.actions,
+            trace=trace,
             episodes=episodes,
             rollout=None if state.writers else rollout.packed() if self._compresses else rollout,
             inserted=sum(map(len, chunks)),
@@ -301,10 +306,13 @@ class Actor:
             act if self._keeps_states else inference, self._algo.rollout_steps, inference.begin
         )
         states = {name: np.stack([each[name] for each in after]) for name in before} if after else {}
-        if self._make_writer:
-            return replace(rollout, policy_state=before, next_states=states), episodes
-        needed = {name: each.swapaxes(0, 1)[rollout.bootstraps.T] for name, each in states.items()}
-        return replace(rollout, policy_state=before, bootstrap_states=needed), episodes
+        return replace(rollout, policy_state=before, next_states=states), episodes
+
+
+def _with_bootstrap_states(rollout: Rollout) -> Rollout:
+    """Keeps only the states that a learner needs."""
+    needed = {name: each.swapaxes(0, 1)[rollout.bootstraps.T] for name, each in rollout.next_states.items()}
+    return replace(rollout, next_states={}, bootstrap_states=needed)
 
 
 def _replay_actions(group: Group, actions: Array) -> Rollout:

@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018), with two critics and a learned temperature."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..core.protocols import (
     TimeStep,
     TransitionBatch,
     Update,
+    ValuePrediction,
 )
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
@@ -197,6 +199,15 @@ class SAC(Algorithm):
             return terms["td_error"]
 
         return update
+
+    def value_prediction(
+        self, step: TimeStep, outputs: Tensors, actions: Tensor, kept: Callable[[str], nn.Module]
+    ) -> ValuePrediction:
+        gaussian = Gaussian(outputs["pre_tanh_mean"], outputs["pre_tanh_std"].log())
+        values = kept("critics")(step.observation, actions).mean(0)
+        _, log_probs = squashed_sample(gaussian, torch.randn_like(actions))
+        temperature = kept("temperature").get_parameter("log").exp()
+        return ValuePrediction(values, float(-temperature * log_probs.mean()))
 
     def options(self) -> set[str]:
         return {"eval.greedy"}

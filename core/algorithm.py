@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -24,7 +24,17 @@ from .fields import (
     name_or_path,
     option,
 )
-from .protocols import ActingPolicy, LearnerContext, PolicyContext, Progress, TransitionBatch, Update
+from .protocols import (
+    ActingPolicy,
+    LearnerContext,
+    PolicyContext,
+    Progress,
+    Tensors,
+    TimeStep,
+    TransitionBatch,
+    Update,
+    ValuePrediction,
+)
 from .schedules import RateSchedule
 from .sections import NetConfig
 from .spaces import Spaces
@@ -185,6 +195,19 @@ class Algorithm(Section):
     def metrics(self, at: Progress) -> dict[str, float]:
         """Values to log in every round, also in one without an update. An exploration rate is named `epsilon`."""
         return {}
+
+    def value_prediction(
+        self, step: TimeStep, outputs: Tensors, actions: Tensor, kept: Callable[[str], nn.Module]
+    ) -> ValuePrediction | None:
+        """For the metric `predicted_value`, from the policy's outputs and the actions that were taken.
+
+        All is on the CPU. `kept` gives a copy of a module that the learner keeps.
+        """
+        if "value" in outputs and outputs["value"].numel() == len(actions):
+            return ValuePrediction(outputs["value"])
+        if "q_values" in outputs and outputs["q_values"].ndim == 2 and actions.ndim == 1:
+            return ValuePrediction(outputs["q_values"].gather(1, actions[:, None]))
+        return None
 
     def warnings(self, env: EnvConfig) -> Iterable[str]:
         """Messages for the start of a run."""

@@ -12,6 +12,7 @@ import numpy as np
 import zstandard
 
 from .spaces import Array
+from .traces import Trace
 
 # A tree of dicts, lists, numbers, text, bytes and arrays: what `codec` can store.
 State: TypeAlias = dict[str, Any]
@@ -170,6 +171,7 @@ class GroupResult:
     round_index: int  # in asynchronous mode, counted per group
     weights_version: int
     actions: Array
+    trace: Trace
     episodes: list[Episode]
     rollout: Rollout | PackedRollout | None  # None where the experience went to replay, or was returned apart
     inserted: int  # transitions or sequences sent to replay

@@ -129,6 +129,13 @@ class SplitPolicy(ActingPolicy):
         return draws.choose(outputs).with_state(state)
 
 
+class ValuePrediction(NamedTuple):
+    """What an algorithm expects to follow B steps, in the units of the rewards that its update is given."""
+
+    values: Tensor  # [B]
+    bonus: float = 0.0  # the mean of what it adds to the reward of each later step, such as an entropy term
+
+
 class RolloutBatch(Protocol):
     """A round's rollouts. Its arrays are NumPy's, [T, B, ...]. Its methods give tensors with one row a step.
 

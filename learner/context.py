@@ -67,7 +67,7 @@ class Context:
         self.shares_gpu = False  # with an actor in this process, which then takes the weights there
         self.after_step: Callable[[], None] = lambda: None  # work for the host, while a GPU is busy with the step
         self._targets: dict[str, nn.Module] = {}  # by the kept module's name; the network's has an empty one
-        self._kept: dict[str, nn.Module] = {}
+        self.kept: dict[str, nn.Module] = {}
 
         with device.computing(), torch_seeded(seeds.generator(seed, seeds.Stream.LEARNER_WEIGHTS)):
             self._update: Callable[[Any, Progress], Any] = algo.learner(self.network, self)
@@ -145,9 +145,9 @@ class Context:
 
     def keep(self, name: str, module: Module) -> Module:
         self._check_setting_up("keep")
-        if not name or name in self._kept or hasattr(self.network, name):
+        if not name or name in self.kept or hasattr(self.network, name):
             raise InputError(f"{self.algo.name} keeps a module as {name!r}, but that name is taken")
-        self._kept[name] = module.to(self.device.torch).train()
+        self.kept[name] = module.to(self.device.torch).train()
         # A kept module with a target network is a critic, and as much work as the network.
         return self.device.wrap(module, only_if=lambda: name in self._targets)
 
@@ -233,7 +233,7 @@ class Context:
 
     def state_dict(self) -> State:
         state = {"network": export_weights(self.agent), "updates": self.updates, **self._optimizers.state_dict()}
-        state["modules"] = {name: export_weights(module) for name, module in self._kept.items()}
+        state["modules"] = {name: export_weights(module) for name, module in self.kept.items()}
         state["module_targets"] = {name: export_weights(target) for name, target in self._targets.items() if name}
         if self.target is not None:
             state["target"] = export_weights(self.target)
@@ -243,7 +243,7 @@ class Context:
         load_weights(self.agent, state["network"])
         if self.target is not None:
             load_weights(self.target, state["target"])
-        for name, module in self._kept.items():
+        for name, module in self.kept.items():
             if name in state["modules"]:
                 load_weights(module, state["modules"][name])
             else:
@@ -255,7 +255,7 @@ class Context:
 
     @property
     def _trained(self) -> dict[str, nn.Module]:
-        return {"": self.agent.network, **self._kept}
+        return {"": self.agent.network, **self.kept}
 
     def _next_lr(self) -> float:
         self._lr = self.algo.lr.at_update(self.updates, self._at.agent_steps, self._at.budget)

@@ -24,6 +24,8 @@ _TAG_GROUPS = {
     "time": ("steps_per_second", "acting", "learning", "waiting", "seconds_left"),
     "curiosity": ("icm_bonus", "icm_inverse_loss", "icm_forward_loss"),
     "replay": ("replay_size", "replay_bytes", "replay_lost", "epsilon"),
+    "value": ("predicted_value", "discounted_return", "max_reward"),
+    "action_share": ("top_action_share",),
 }
 _TAGS = {name: f"{group}/{name}" for group, names in _TAG_GROUPS.items() for name in names}
 
@@ -116,7 +118,7 @@ class Logs:
 
 
 def _tag(name: str) -> str:
-    return name if name.startswith(INFO) else _TAGS.get(name, f"train/{name}")
+    return name if name.startswith((INFO, "action_share/")) else _TAGS.get(name, f"train/{name}")
 
 
 def _require_intact(path: Path, size: int) -> None:

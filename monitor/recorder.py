@@ -126,8 +126,15 @@ class Recorder:
         self._episode_count += len(added)
         return bool(counted)
 
-    def metrics(self, agent_steps: int, updates: int, metrics: Mapping[str, float], is_last: bool) -> bool:
-        """Returns whether a line was logged."""
+    def metrics(
+        self,
+        agent_steps: int,
+        updates: int,
+        metrics: Mapping[str, float],
+        is_last: bool,
+        diagnose: Callable[[bool], Mapping[str, float]] = lambda _: {},
+    ) -> bool:
+        """Returns whether a line was logged. `diagnose(is_last)` adds to a line, but yields to a term of its name."""
         self._means.add({name: value for name, value in metrics.items() if name not in _GAUGES})
         self._gauges |= {name: value for name, value in metrics.items() if name in _GAUGES}
         self.latest = self.latest | dict(metrics)  # a new dict, since another thread reads it
@@ -143,7 +150,8 @@ class Recorder:
             speed = {"steps_per_second": self.throughput.steps_per_second, **self.throughput.shares}
             if rate := self.throughput.steps_per_second:
                 speed["seconds_left"] = max(0, self._budget - agent_steps) / rate
-            values = self._means.take() | self._gauges | score | speed
+            diagnostics = {name: value for name, value in diagnose(is_last).items() if name not in self.latest}
+            values = self._means.take() | self._gauges | score | speed | diagnostics
             self.last_line = self.logs.metrics(agent_steps, self.throughput.seconds, updates, values)
             self._logged_steps = agent_steps
         return is_due

@@ -210,6 +210,9 @@ class RewardScaler(RunningMeanStd):
             self.variance.clamp_(min=largest.square())
 
     def forward(self, rewards: Tensor) -> Tensor:
+        return (rewards / self.divisor()).clamp(-self.LIMIT, self.LIMIT)
+
+    def divisor(self) -> Tensor:
         square = self.variance + self.mean**2 if self._around_zero else self.variance
         epsilon = _EPSILON if self._clamps else square.clamp(_SMALLEST_FLOAT, _EPSILON)  # which hides no tiny reward
-        return (rewards / (square + epsilon).sqrt()).clamp(-self.LIMIT, self.LIMIT)
+        return (square + epsilon).sqrt()

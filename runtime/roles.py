@@ -25,6 +25,8 @@ from ..learner.context import Context
 from ..learner.curiosity import Curiosity, CuriosityNetwork
 from ..learner.data_parallel import DataParallel
 from ..learner.device import Device, wants_gpu
+from ..learner.diagnostics.diagnostics import Diagnostics
+from ..learner.diagnostics.probe import Probe
 from ..learner.replay_batches import SequenceBatches, TransitionBatches
 from ..learner.replay_learner import ReplayLearner, UpdateSchedule
 from ..learner.rewards import RolloutRewards
@@ -42,7 +44,7 @@ _GPU_EVALUATION_GROUP = 64  # episodes. On a CPU it is one, since a batch's othe
 
 
 @torch_defaults()
-def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> nn.Module:
+def build_network(config: Config, spaces: Spaces, initialize: bool = False, kernels: bool = True) -> nn.Module:
     """The network, in eval mode. Leave `initialize` off if weights will be loaded: orthogonal init is slow."""
     with torch_seeded(seeds.generator(config.seed, seeds.Stream.INITIAL_WEIGHTS)):
         network = config.algo.network(config.net, spaces)
@@ -50,17 +52,17 @@ def build_network(config: Config, spaces: Spaces, initialize: bool = False) -> n
             raise InputError(f"the network of {config.algo.name} is a {type(network).__name__}, not a torch module")
         if initialize:
             initialization.initialize(network, config.net.init)
-    if config.uses_kernels:
+    if kernels and config.uses_kernels:
         accelerate(network)
     return network.eval()
 
 
 @torch_defaults()
-def build_agent(config: Config, spaces: Spaces, initialize: bool = False) -> Agent:
+def build_agent(config: Config, spaces: Spaces, initialize: bool = False, kernels: bool = True) -> Agent:
     """The network with its reward scaler, as weights are published and stored."""
     algo = config.algo
     scaler = RewardScaler(around_zero=algo.replay_spec is not None, clamps=algo.clamp_rewards)
-    return Agent(build_network(config, spaces, initialize), scaler if algo.normalize_rewards else None)
+    return Agent(build_network(config, spaces, initialize, kernels), scaler if algo.normalize_rewards else None)
 
 
 def _acting_network(config: Config, spaces: Spaces, may_use_gpu: bool = True) -> ActingNetwork:
@@ -143,6 +145,11 @@ def build_learner(config: Config, spaces: Spaces, rank: int = 0) -> RolloutLearn
     n_step = replay.n_step if isinstance(replay, TransitionSpec) else 1
     batches = SequenceBatches(context, layout) if layout else TransitionBatches(context, spaces, n_step, curiosity)
     return ReplayLearner(context, batches, config.replay, replay.batch_size, schedule, curiosity)
+
+
+def build_diagnostics(config: Config, spaces: Spaces, context: Context) -> Diagnostics:
+    probe = Probe(context, spaces, config.env.count, functools.partial(build_agent, config, spaces, kernels=False))
+    return Diagnostics(context, spaces, probe, config.icm, config.round_steps)
 
 
 def _build_curiosity(config: Config, spaces: Spaces, context: Context) -> Curiosity:

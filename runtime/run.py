@@ -32,7 +32,7 @@ from .initial_weights import load_initial_weights
 from .pools.pacing import AsynchronousPool, SynchronousPool
 from .pools.replay_buffer import ReplayBuffer
 from .pools.supervisor import Supervisor
-from .roles import build_learner, sequence_layout
+from .roles import build_diagnostics, build_learner, sequence_layout
 from .signals import Callback, Event, EventKind, StopRequest
 from .training import Learned, ReplayTraining, RolloutTraining, Training
 
@@ -83,6 +83,7 @@ class Run:
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
         self.pool = pool(config, environments, supervisor, learner.context.weights(version=0))
         self.evaluations = Evaluations(config, environments, supervisor)
+        self.diagnostics = build_diagnostics(config, spaces, learner.context)
 
         self.can_be_saved = True  # only between rounds is the state consistent
         self.saved_at = time.monotonic()
@@ -104,7 +105,9 @@ class Run:
                 self.can_be_saved = False
                 enter(self._learning_phase)
                 learned = self._learn(collected)
+                old_weights = self.pool.weights
                 self._publish()
+                self.diagnostics.add(collected.results, learned.metrics, old_weights, self.pool.weights)
                 is_logged = self._record(collected, learned)
                 self.can_be_saved = True
 
@@ -208,7 +211,8 @@ class Run:
         check_names(scheduled.keys() - {"epsilon"})
         lag = round_index - sum(result.weights_version for result in results) / len(results)
         metrics = learned.metrics | scheduled | {"policy_lag": lag}
-        return self.recorder.metrics(self.agent_steps, self.training.context.updates, metrics, self.is_trained)
+        updates = self.training.context.updates
+        return self.recorder.metrics(self.agent_steps, updates, metrics, self.is_trained, self.diagnostics.line)
 
     def _between_rounds(self, is_logged: bool) -> None:
         if time.monotonic() - self._latest_model_at >= _LATEST_MODEL_SECONDS:
@@ -287,6 +291,7 @@ class Run:
             "evaluations": self.evaluations.state_dict(),
             "recorder": self.recorder.state_dict(),
             "training": self.training.state_dict(),
+            "diagnostics": self.diagnostics.state_dict(),
         }
 
     def load(self, checkpoint: Checkpoint) -> None:
@@ -301,6 +306,8 @@ class Run:
         self.pool.load_state_dict(state["pool"])
         self.evaluations.load_state_dict(state["evaluations"])
         self.recorder.load_state_dict(state["recorder"])
+        if state["diagnostics"]:
+            self.diagnostics.load_state_dict(state["diagnostics"])
         self._trained_seconds = self.recorder.throughput.seconds
         if not self.is_trained or self.evaluations.backlog:
             self.evaluations.compare_anew(saved.eval)

@@ -138,6 +138,7 @@ def state(stored: State, version: int) -> State:
     state["config"] = config(state["config"], version)
     if version < 3:
         _state_to_3(state)
+    state["diagnostics"] = None
     return state
 
 

@@ -17,6 +17,10 @@ from joyride.runtime.request import environment_of
 QUIET = {"eval.every_steps": 0, "learner.threads": 1}
 SMALL_IMAGES = {"env.size": 10, "env.stack": 1, "net.encoder": "small", "net.hidden": 64}
 SMALL_Q = {"net.hidden": 32, "replay.capacity": 2000, "replay.warmup_steps": 128, "algo.steps_per_update": 16}
+# What a run with two actions logs of its health.
+DIAGNOSTICS = {"dormant_ratio", "dormant_ratio_worst", "weight_norm", "update_norm"}
+DIAGNOSTICS |= {"predicted_value", "discounted_return", "max_reward"}
+DIAGNOSTICS |= {"action_share/0", "action_share/1", "top_action_share"}
 
 
 def config_for(env, preset=None, settings=None):

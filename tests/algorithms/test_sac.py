@@ -95,7 +95,7 @@ def test_a_std_that_would_be_ignored_is_refused():
 def test_bfloat16_reaches_the_critics_and_their_targets():
     config = config_for("Pendulum-v1", "sac", SGD | {"learner.bfloat16": True})
     context, types = build_learner(config, Spaces((3,), 1, 1, continuous=True)).context, []
-    for critics in (context._kept["critics"], context._targets["critics"]):
+    for critics in (context.kept["critics"], context._targets["critics"]):
         critics[0].value_head.register_forward_hook(lambda _, __, output: types.append(output.dtype))
     seen, ones = {"vector": torch.ones(1, 1, 3)}, torch.ones(1)
     context.update(

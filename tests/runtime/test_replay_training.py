@@ -32,7 +32,7 @@ def test_a_run_whose_experience_never_reaches_replay_stops_instead_of_finishing_
     replay = ReplayBuffer(config, spaces, None, Checkpoints(lambda: tmp_path, 1), supervisor)
     training = ReplayTraining(config, spaces, build_learner(config, spaces), replay, supervisor)
     replay.start(InProcess(), "run")
-    undelivered = GroupResult(0, 0, 0, None, [], None, inserted=128, policy_state={}, snapshot=None, seconds=0)
+    undelivered = GroupResult(0, 0, 0, None, None, [], None, inserted=128, policy_state={}, snapshot=None, seconds=0)
     for round_index in range(6):
         assert training.learn(round_index, [undelivered]).metrics["replay_lost"] == 128 * (round_index + 1)
     with pytest.raises(RunError, match="some actors do not"):

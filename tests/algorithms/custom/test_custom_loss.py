@@ -7,7 +7,7 @@ from torch import nn
 
 from joyride import InputError
 from joyride.learner.metrics import RESERVED_NAMES
-from tests.making import SMALL_Q, lines, resume, train
+from tests.making import DIAGNOSTICS, SMALL_Q, lines, resume, train
 
 HERE = "tests.algorithms.custom.test_custom_loss"
 PRESETS = {"a2c": {"net.hidden": 8, "log.every_steps": 1}, "dqn": SMALL_Q | {"log.every_steps": 1}}
@@ -78,9 +78,10 @@ def test_a_term_cannot_take_a_built_in_metrics_name(tmp_path, monkeypatch, name)
         train(tmp_path, "CartPole-v1", "a2c", PRESETS["a2c"] | {"algo.custom_loss": f"{HERE}:named"}, steps=80)
 
 
-def test_all_that_a_run_logs_beside_the_algorithms_terms_is_reserved(tmp_path):
+def test_all_that_a_run_logs_beside_the_algorithms_terms_and_the_diagnostics_is_reserved(tmp_path):
     train(tmp_path, "CartPole-v1", "dqn", PRESETS["dqn"] | {"icm.enabled": True}, steps=640)
-    assert set().union(*lines(tmp_path / "metrics.jsonl")) - {"loss", "q_value", "td_error"} == RESERVED_NAMES
+    terms = {"loss", "q_value", "td_error"}
+    assert set().union(*lines(tmp_path / "metrics.jsonl")) - terms - DIAGNOSTICS == RESERVED_NAMES
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,35 @@
+"""Takes from a rollout what the diagnostics need of it."""
+
+import numpy as np
+
+from ..core.experience import Rollout
+from ..core.spaces import Array
+from ..core.traces import Sampled, Trace, Visits, sampled_steps
+
+
+def trace_of(rollout: Rollout, round_index: int, env_count: int) -> Trace:
+    round_steps = len(rollout.rewards) * env_count
+    start = round_index * round_steps
+    envs = range(rollout.envs[0], rollout.envs[-1] + 1)
+    steps = [step - start for step in sampled_steps(start, start + round_steps) if step % env_count in envs]
+    sampled = None
+    if steps:
+        times, columns = np.divmod(np.array(steps) - envs.start, env_count)
+        sampled = Sampled(times, columns, _visits(rollout, times, columns))
+    return Trace(rollout.rewards, rollout.terminated, rollout.first, sampled)
+
+
+def _visits(rollout: Rollout, times: Array, columns: Array) -> Visits:
+    """Where the policy's later states are not kept, the one before the rollout stands in."""
+    state = {name: part[columns] for name, part in rollout.policy_state.items()}
+    later = times > 0
+    for name, after in rollout.next_states.items():
+        state[name][later] = after[times[later] - 1, columns[later]]
+    return Visits(
+        observations=rollout.frames[rollout.index[times, columns]],
+        first=rollout.first[times, columns],
+        previous_actions=rollout.previous_actions[times, columns],
+        previous_rewards=rollout.previous_rewards[times, columns],
+        actions=rollout.actions[times, columns],
+        policy_state=state,
+    )

@@ -1,0 +1,70 @@
+"""Runs a copy of the network on states that actors visited. On the CPU, so every device and layout measures alike."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from ...core.errors import warn
+from ...core.experience import Weights
+from ...core.protocols import PolicyContext, TimeStep
+from ...core.spaces import Spaces
+from ...core.traces import Visits
+from ...networks.observations import named_parts
+from ...networks.torch_state import acting, torch_seeded
+from ...networks.weights import Agent, load_weights
+from ..context import Context
+from .dormancy import HiddenLayers, dormant_ratios
+
+
+class Probed(NamedTuple):
+    dormancy: dict[str, float]
+    values: list[float] | None = None
+    bonus: float = 0.0  # that the values count for each later step
+
+
+class Probe:
+    def __init__(self, context: Context, spaces: Spaces, env_count: int, build_agent: Callable[[], Agent]) -> None:
+        """`build_agent` has to leave out the CPU kernels, whose fused layers show no activations."""
+        self._context = context
+        self._spaces = spaces
+        self._env_count = env_count
+        self._agent = functools.cache(build_agent)
+        self._has_warned = False
+
+    def __call__(self, weights: Weights, visits: Visits) -> Probed:
+        try:
+            return self._run(weights, visits)
+        except Exception as error:  # a user's network may do anything, and the run does not need the result
+            if not self._has_warned:
+                warn(f"dormant_ratio and predicted_value are not logged, as probing the network raised {error!r}")
+            self._has_warned = True
+            return Probed({})
+
+    def _run(self, weights: Weights, visits: Visits) -> Probed:
+        algo = self._context.algo
+        agent = self._agent()
+        load_weights(agent, weights.arrays)
+        observations, first, previous_actions, previous_rewards, actions = map(torch.tensor, visits[:-1])
+        step = TimeStep(named_parts(observations, self._spaces), first, previous_actions, previous_rewards)
+        state = {name: torch.tensor(part) for name, part in visits.policy_state.items()}
+        rng = np.random.default_rng(0)
+        policy_context = PolicyContext(self._spaces, rng, range(len(first)), self._env_count, evaluation=None)
+        with torch_seeded(rng), acting():
+            policy = algo.policy(agent.network, policy_context)
+            with HiddenLayers() as acted:
+                outputs, _ = policy.outputs(step, state)
+            with HiddenLayers() as valued:
+                prediction = algo.value_prediction(step, outputs, actions, self._kept)
+        dormancy = dormant_ratios(acted.layers + valued.layers)
+        if prediction is None:
+            return Probed(dormancy)
+        return Probed(dormancy, prediction.values.reshape(len(first)).tolist(), prediction.bonus)
+
+    def _kept(self, name: str) -> nn.Module:
+        with torch._C.DisableTorchFunction(), self._context.device.computing():
+            return copy.deepcopy(self._context.kept[name]).cpu().eval()

@@ -1,0 +1,122 @@
+"""Adds up the discounted rewards that follow sampled steps, as later rollouts arrive."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.experience import State
+from ...core.spaces import Array
+from ...core.traces import Trace
+
+_SMALLEST_DISCOUNT = 0.01
+
+
+class Followed(NamedTuple):
+    """N sampled steps, in the order of their arrival."""
+
+    groups: Array
+    columns: Array
+    starts: Array  # each one's row among its group's waiting steps, or 0 if it came before them
+    steps: Array  # how many rewards the total has
+    totals: Array
+    is_open: Array
+    is_terminated: Array
+
+    @staticmethod
+    def new(group: int, columns: Array, starts: Array) -> "Followed":
+        zeros = np.zeros(len(columns), np.int64)
+        return Followed(zeros + group, columns, starts, zeros, zeros.astype(float), zeros == 0, zeros != 0)
+
+
+class Returns:
+    """`add` only keeps a rollout, since a round of a tiny network is too short for more. `follow` does the work."""
+
+    def __init__(self, gamma: float) -> None:
+        self._gamma = gamma
+        self._horizon = math.inf if gamma == 1 else math.log(_SMALLEST_DISCOUNT, max(gamma, _SMALLEST_DISCOUNT))
+        self._waiting: dict[int, list[Sequence[Array]]] = defaultdict(list)
+        self._waiting_rows: dict[int, int] = defaultdict(int)
+        self._parts = [Followed.new(0, np.zeros(0, np.int64), np.zeros(0, np.int64))]
+        self.largest_reward = -math.inf
+
+    def add(self, group: int, trace: Trace) -> None:
+        if trace.sampled:
+            times, columns, _ = trace.sampled
+            self._parts.append(Followed.new(group, columns, self._waiting_rows[group] + times))
+        self._waiting[group].append(trace[:3])
+        self._waiting_rows[group] += len(trace.rewards)
+
+    def follow(self, limit: float) -> None:
+        """Works through the waiting rollouts, with rewards clamped to ±`limit`."""
+        followed = self._followed()
+        for group, rollouts in self._waiting.items():
+            rewards, terminated, first = map(np.concatenate, zip(*rollouts, strict=True))
+            self.largest_reward = max(self.largest_reward, float(rewards.max()))
+            (rows,) = (followed.is_open & (followed.groups == group)).nonzero()
+            if len(rows):
+                columns = followed.columns[rows]
+                clamped = rewards[:, columns].clip(-limit, limit)
+                self._extend(followed, rows, clamped, terminated[:, columns], first[:, columns])
+        self._waiting.clear()
+        self._waiting_rows.clear()
+
+    def are_known(self, count: int) -> Array:
+        """Of the oldest `count` steps."""
+        return ~self._followed().is_open[:count]
+
+    def take(self, count: int) -> tuple[Array, Array]:
+        """Removes the oldest steps. Gives their returns, and the sums of their discounts.
+
+        A value reaches beyond a time limit and the horizon, so there the rewards go on at their discounted mean.
+        """
+        followed = self._followed()
+        self._parts = [Followed._make(column[count:] for column in followed)]
+        taken = Followed._make(column[:count] for column in followed)
+        if self._gamma == 1:
+            return taken.totals, taken.steps
+        covered = 1 - self._gamma**taken.steps
+        weights = np.where(taken.is_terminated, covered, 1)
+        return taken.totals * weights / covered, weights / (1 - self._gamma)
+
+    def state_dict(self) -> State:
+        return {
+            "waiting": list(self._waiting.items()),
+            "followed": self._followed()._asdict(),
+            "largest_reward": self.largest_reward,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        for group, rollouts in state["waiting"]:
+            self._waiting[group] = rollouts
+            self._waiting_rows[group] = sum(len(rewards) for rewards, *_ in rollouts)
+        self._parts = [Followed(**{name: column.copy() for name, column in state["followed"].items()})]
+        self.largest_reward = state["largest_reward"]
+
+    def _followed(self) -> Followed:
+        if len(self._parts) > 1:
+            self._parts = [Followed._make(map(np.concatenate, zip(*self._parts, strict=True)))]
+        return self._parts[0]
+
+    def _extend(self, followed: Followed, rows: Array, rewards: Array, terminated: Array, first: Array) -> None:
+        """Takes arrays [T, len(rows)]. A new episode without a termination before it shows a time limit."""
+        starts = followed.starts[rows]
+        before = followed.steps[rows]
+        times = np.arange(len(rewards))[:, None]
+        ages = before + times - starts
+        has_begun = ages >= 0
+        terminates = terminated & has_begun
+        is_over = (first & (ages > 0)) | (ages >= self._horizon)
+        is_over[1:] |= terminates[:-1]
+        is_over = np.logical_or.accumulate(is_over)
+        counts = has_begun & ~is_over
+        discounts = (self._gamma ** np.arange(before.max() + len(rewards))).take(ages, mode="clip")
+        is_terminated = (terminates & counts).any(0)
+
+        followed.totals[rows] += (discounts * rewards).sum(0, where=counts)
+        followed.steps[rows] += counts.sum(0)
+        followed.starts[rows] = 0
+        followed.is_terminated[rows] = is_terminated
+        followed.is_open[rows] = ~(is_terminated | is_over[-1])
