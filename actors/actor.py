@@ -14,10 +14,11 @@ from torch import Tensor
 from ..core import seeds
 from ..core.algorithm import TransitionSpec
 from ..core.errors import InputError
-from ..core.experience import Episode, GroupResult, PackedSnapshot, Rollout, State, Weights
+from ..core.experience import Episode, GroupResult, PackedRollout, PackedSnapshot, Rollout, State, Weights
 from ..core.journal import Journal
 from ..core.protocols import PolicyContext, PolicyOutput, TransitionBatch
 from ..core.spaces import Array, Spaces
+from ..core.stopwatch import between, stopwatch, timing
 from ..envs.batch import BatchMaker, EnvBatch
 from ..envs.catalog import EnvironmentMaker
 from ..networks.observations import named_parts
@@ -193,19 +194,23 @@ class Actor:
         self, round_index: int, weights: Weights, sink: Sink | None = None, only: int | None = None, lane: int = 0
     ) -> dict[int, GroupResult]:
         """Collects one rollout from each group, or from group `only`. Chunks for replay go to `sink`, in `lane`."""
+        started = stopwatch().read()
         # One group at a time on one thread, so that results do not depend on how groups are spread over actors.
-        with torch_threads(1):
+        with torch_threads(1), timing("simulator"):
             scheduler = self._begun or self._begin(round_index, weights, only)
             self._begun = None
             collected = scheduler.finish()
         if sink is not None:
-            sink.insert(round_index, [chunk for (_, chunks), _ in collected for chunk in chunks], lane)
+            with timing("replay"):
+                sink.insert(round_index, [chunk for (_, chunks), _ in collected for chunk in chunks], lane)
+        spent = between(started, stopwatch().read())
+        split = {part: seconds / len(collected) for part, seconds in spent.items() if seconds and collected}
         # The seconds are without the insert, so a stalled shard is not a slow round.
-        return {result.group: replace(result, seconds=seconds) for (result, _), seconds in collected}
+        return {result.group: replace(result, seconds=seconds, time_split=split) for (result, _), seconds in collected}
 
     def work_ahead(self, round_index: int, weights: Weights, only: int | None) -> None:
         """Takes one step of what `collect` is asked for next. It lets an actor share a thread with a GPU learner."""
-        with torch_threads(1):
+        with torch_threads(1), timing("simulator"):
             self._begun = self._begun or self._begin(round_index, weights, only)
             self._begun.advance()
 
@@ -235,7 +240,8 @@ class Actor:
         self, round_index: int, weights: Weights, only: int | None
     ) -> RoundRobin[tuple[GroupResult, list[Chunk]]]:
         if weights.version != self._version:
-            self._network.load(weights)
+            with timing("transfer"):
+                self._network.load(weights)
             self._version = weights.version
         tasks = [
             (self._collect(number, round_index, weights.version), self._torch_stream(number, round_index))
@@ -254,7 +260,8 @@ class Actor:
         envs = state.group.indices
         rng = seeds.generator(self._seed, seeds.Stream.ACTIONS, envs.start, round_index)
         context = PolicyContext(spaces, rng, envs, self._environments.config.count, evaluation=None)
-        inference = Inference(self._network.policy(context), spaces, len(envs), state.policy_state, self._budget)
+        with timing("inference"):
+            inference = Inference(self._network.policy(context), spaces, len(envs), state.policy_state, self._budget)
         replay = self._algo.replay_spec
         if inference.state and isinstance(replay, TransitionSpec) and not replay.drops_policy_state:
             raise InputError(
@@ -267,7 +274,10 @@ class Actor:
         if rollout.next_states and not state.writers:
             rollout = _with_bootstrap_states(rollout)
         state.policy_state = inference.state_arrays()
-        chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))
+        chunks = []
+        if state.writers:
+            with timing("replay"):
+                chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))
         episodes = state.truncated_episodes + episodes
         state.truncated_episodes = []
         state.truncated_chunks = []
@@ -278,7 +288,7 @@ class Actor:
             actions=rollout.actions,
             trace=trace,
             episodes=episodes,
-            rollout=None if state.writers else rollout.packed() if self._compresses else rollout,
+            rollout=None if state.writers else _packed(rollout) if self._compresses else rollout,
             inserted=sum(map(len, chunks)),
             policy_state=state.policy_state,
             snapshot=self._snapshot(state) if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
@@ -296,15 +306,17 @@ class Actor:
     def _roll_out(self, group: Group, inference: Inference) -> Generator[None, None, tuple[Rollout, list[Episode]]]:
         before = inference.state_arrays()
         after = []
+        switch = stopwatch().switch  # cheaper than `timing`, which would show in a fast environment's step
 
         def act(inputs: Inputs) -> PolicyOutput:
+            switch("inference")
             output = inference(inputs)
-            after.append(inference.state_arrays())
+            if self._keeps_states:
+                after.append(inference.state_arrays())
+            switch("simulator")
             return output
 
-        rollout, episodes = yield from group.collecting(
-            act if self._keeps_states else inference, self._algo.rollout_steps, inference.begin
-        )
+        rollout, episodes = yield from group.collecting(act, self._algo.rollout_steps, inference.begin)
         states = {name: np.stack([each[name] for each in after]) for name in before} if after else {}
         return replace(rollout, policy_state=before, next_states=states), episodes
 
@@ -313,6 +325,11 @@ def _with_bootstrap_states(rollout: Rollout) -> Rollout:
     """Keeps only the states that a learner needs."""
     needed = {name: each.swapaxes(0, 1)[rollout.bootstraps.T] for name, each in rollout.next_states.items()}
     return replace(rollout, next_states={}, bootstrap_states=needed)
+
+
+@timing("transfer")
+def _packed(rollout: Rollout) -> PackedRollout:
+    return rollout.packed()
 
 
 def _replay_actions(group: Group, actions: Array) -> Rollout:

@@ -8,6 +8,7 @@ import torch
 from ..core.errors import InputError
 from ..core.protocols import ActingPolicy, PolicyOutput, Progress, Tensors, TimeStep
 from ..core.spaces import Array, Spaces, allows, masks_of
+from ..core.stopwatch import timing
 from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream, acting
 from .gpu import GpuPolicy
@@ -42,7 +43,7 @@ class Inference:
         """Starts what part of the next step can run in the background, and says whether there is any."""
         if not isinstance(self.policy, GpuPolicy):
             return False
-        with acting():
+        with timing("inference"), acting():
             return self.policy.begin(self.time_step(inputs), self.state, Progress(inputs.agent_steps, self._budget))
 
     def time_step(self, inputs: Inputs) -> TimeStep:

@@ -12,6 +12,7 @@ import numpy as np
 import zstandard
 
 from .spaces import Array
+from .stopwatch import Seconds
 from .traces import Trace
 
 # A tree of dicts, lists, numbers, text, bytes and arrays: what `codec` can store.
@@ -181,3 +182,4 @@ class GroupResult:
     repeats: bool = True  # false once the environments were seen not to repeat themselves for a seed
     warnings: tuple[str, ...] = ()  # all that the actor has had so far
     apart: Any = None  # the driver's handle on a rollout that was returned apart
+    time_split: Seconds = field(default_factory=dict)  # an even share of the actor's time for all the groups of a call

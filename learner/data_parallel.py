@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..core.errors import InputError, StateLost
 from ..core.spaces import Array
+from ..core.stopwatch import timing
 
 
 class LearnerLost(StateLost):
@@ -120,6 +121,7 @@ def _overlap(a: slice, b: slice) -> int:
 @contextlib.contextmanager
 def communicating() -> Iterator[None]:
     try:
-        yield
+        with timing("transfer"):
+            yield
     except RuntimeError as error:
         raise LearnerLost(f"lost touch with another learner ({str(error).splitlines()[0]:.200})") from None

@@ -16,6 +16,7 @@ from ..core.machine import GPU_LEARNER_CORES
 from ..core.protocols import Arguments, Module, Result
 from ..core.sections import LearnerConfig
 from ..core.spaces import Array, Spaces
+from ..core.stopwatch import timing
 from ..networks.graphs import Capturing, Graphs
 from ..networks.torch_state import cuda_switches, torch_defaults, torch_threads
 from .wrapper import wrapped
@@ -54,6 +55,10 @@ class Device:
         copy overlaps with the host's work and with earlier updates."""
         if self._uploads is None or not arrays:
             return [torch.from_numpy(np.require(array, requirements=["C", "W"])) for array in arrays]
+        with timing("transfer"):
+            return self._copy_to_gpu(arrays, self._uploads)
+
+    def _copy_to_gpu(self, arrays: Sequence[Array], uploads: torch.cuda.Stream) -> list[Tensor]:
         padded_sizes = [math.ceil(array.nbytes / _ALIGNMENT) * _ALIGNMENT for array in arrays]
         *starts, size = itertools.accumulate(padded_sizes, initial=0)
         places = [slice(start, start + array.nbytes) for start, array in zip(starts, arrays, strict=True)]
@@ -64,9 +69,9 @@ class Device:
             staged[...] = array
             dtypes.append(torch.from_numpy(staged).dtype)
         computing = torch.cuda.current_stream(self.torch)
-        with torch.cuda.stream(self._uploads):
+        with torch.cuda.stream(uploads):
             packed = pinned.to(self.torch, non_blocking=True)
-        computing.wait_stream(self._uploads)
+        computing.wait_stream(uploads)
         packed.record_stream(computing)
         return [packed[at].view(dtype).view(a.shape) for at, dtype, a in zip(places, dtypes, arrays, strict=True)]
 

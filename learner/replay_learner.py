@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -17,6 +16,7 @@ from ..core.experience import State
 from ..core.protocols import Observation, Progress
 from ..core.sections import ReplayConfig
 from ..core.spaces import Array
+from ..core.stopwatch import stopwatch, timing
 from ..networks.torso import update_input_statistics
 from ..networks.weights import download
 from ..replay.records.transitions import Priorities, Sample, Source
@@ -62,16 +62,16 @@ class ReplayLearner:
         self._replay = replay
         self._batch_size = batch_size
         self._curiosity = curiosity
-        self.busy_seconds = 0.0  # spent on updates, and not waiting for batches
         self.calls = 0  # of the update, in this process; one may make any number of optimiser steps
 
     def learn(self, source: Source, updates: range) -> None:
         beta = self.schedule.progress(updates.start).value(self._replay.beta)
         samples = source.samples(updates, self._batch_size, beta)
         pairs = self._with_next_observations(samples)
-        with self.context.learning(), contextlib.closing(samples), contextlib.closing(pairs):
+        watch = stopwatch()
+        with self.context.learning(), timing("replay"), contextlib.closing(samples), contextlib.closing(pairs):
             for offset, (sample, next_observation) in enumerate(pairs):
-                started = time.perf_counter()
+                watch.switch("forward_backward")
                 if offset == 0:
                     self._update_input_statistics(sample)
                 rows = functools.partial(self.context.parallel.rows, len(sample.weights))
@@ -80,7 +80,7 @@ class ReplayLearner:
                 self.calls += 1
                 if self._replay.prioritized:
                     source.update_priorities(sample, self._gathered(priorities, len(sample.weights)))
-                self.busy_seconds += time.perf_counter() - started
+                watch.switch("replay")
 
     def follow(self, updates: range, read: ReadChunks) -> None:
         """Makes the updates of rank 0, on this rank's rows of its draws."""

@@ -7,6 +7,7 @@ import numpy as np
 from ..core.experience import PackedRollout, Rollout, State
 from ..core.protocols import Progress
 from ..core.spaces import Array, Spaces
+from ..core.stopwatch import timing
 from .context import Context
 from .rewards import RolloutRewards
 from .rollout_batch import DeviceRollout, SequenceRollout
@@ -22,7 +23,9 @@ class RolloutLearner:
 
     def learn(self, rollouts: Sequence[Rollout | PackedRollout], round_index: int) -> dict[str, float]:
         """Returns the round's metrics."""
-        return self._learn(Rollout.concatenate(rollouts), round_index)
+        with timing("transfer"):
+            rollout = Rollout.concatenate(rollouts)
+        return self._learn(rollout, round_index)
 
     follow = learn  # every rank is given the same rollouts
 

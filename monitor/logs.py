@@ -16,6 +16,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from ..core.errors import InputError, warn
 from ..core.experience import Episode, State
 from .status import INFO
+from .time_split import PREFIX as TIME_SPLIT
 from .wandb_mirror import WandbMirror
 
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
@@ -118,7 +119,7 @@ class Logs:
 
 
 def _tag(name: str) -> str:
-    return name if name.startswith((INFO, "action_share/")) else _TAGS.get(name, f"train/{name}")
+    return name if name.startswith((INFO, TIME_SPLIT, "action_share/")) else _TAGS.get(name, f"train/{name}")
 
 
 def _require_intact(path: Path, size: int) -> None:

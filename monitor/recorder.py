@@ -6,9 +6,11 @@ from pathlib import Path
 
 from ..core.errors import warn
 from ..core.experience import Episode, State, info_means
+from ..core.stopwatch import Seconds
 from .episode_stats import WINDOW, EpisodeStats
 from .logs import Logs
 from .status import INFO, RunInfo
+from .time_split import TimeSplit
 from .wandb_mirror import WandbMirror
 
 _GAUGES = ("lr", "epsilon", "replay_size", "replay_bytes", "replay_lost")  # logged as their last value, not averaged
@@ -38,18 +40,14 @@ class Means:
 
 
 class Throughput:
-    """The run's elapsed time, its speed, and how the learner's wall time divides into acting, learning and waiting."""
-
-    _HALF_LIFE_SECONDS = 20.0  # of the time shares
+    """The run's elapsed time, its speed, and where its time goes."""
 
     def __init__(self) -> None:
         self._started_at = time.monotonic()
-        self._last_round: float | None = None
         self._warming_up = True
         self._steps = 0
         self._busy_seconds = 0.0
-        self._spent = {"acting": 0.0, "learning": 0.0, "waiting": 0.0}
-        self.seconds_spent = dict(self._spent)  # totals in this process, without decay
+        self.split = TimeSplit()
 
     @property
     def seconds(self) -> float:
@@ -59,27 +57,14 @@ class Throughput:
     def steps_per_second(self) -> float:
         return self._steps / self._busy_seconds if self._steps else 0.0
 
-    @property
-    def shares(self) -> dict[str, float]:
-        spent = self._spent
-        total = sum(spent.values())
-        return {name: seconds / total for name, seconds in spent.items()} if total else {}
-
-    def round_done(self, steps: int, acting: float, learning: float, warming_up: bool) -> None:
-        """Records a round. A process's first round follows start-up, so only its acting and learning are counted."""
-        now = time.monotonic()
-        elapsed = acting + learning if self._last_round is None else now - self._last_round
+    def round_done(self, steps: int, of_actors: Sequence[Seconds], warming_up: bool) -> None:
         if self._warming_up and not warming_up:
             self._steps = 0
             self._busy_seconds = 0.0
-        self._last_round = now
+            self.split.end_warm_up()
         self._warming_up = warming_up
+        self._busy_seconds += self.split.lap(of_actors)
         self._steps += steps
-        self._busy_seconds += elapsed
-        spent = {"acting": acting, "learning": learning, "waiting": max(0.0, elapsed - acting - learning)}
-        self.seconds_spent = {name: self.seconds_spent[name] + seconds for name, seconds in spent.items()}
-        decay = 0.5 ** (elapsed / self._HALF_LIFE_SECONDS)
-        self._spent = {name: decay * self._spent[name] + seconds for name, seconds in spent.items()}
 
     def state_dict(self) -> State:
         return {
@@ -147,7 +132,7 @@ class Recorder:
         every = self._every_steps
         if is_due := is_last or agent_steps // every > self._logged_steps // every:
             score = {} if self.episode_stats.score is None else {"score_last20": self.episode_stats.score}
-            speed = {"steps_per_second": self.throughput.steps_per_second, **self.throughput.shares}
+            speed = {"steps_per_second": self.throughput.steps_per_second, **self.throughput.split.metrics}
             if rate := self.throughput.steps_per_second:
                 speed["seconds_left"] = max(0, self._budget - agent_steps) / rate
             diagnostics = {name: value for name, value in diagnose(is_last).items() if name not in self.latest}

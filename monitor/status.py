@@ -58,6 +58,8 @@ class Process:
     role: Literal["learner", "actor", "env_worker", "shard", "evaluator"]
     host: str
     pid: int
+    index: int = 0  # among those of its role
+    restarts: int = 0  # since the command started
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ class Status:
     replay_lost: int = 0
     losses: dict[str, float] = field(default_factory=dict)
     time_shares: dict[str, float] = field(default_factory=dict)
+    time_split: dict[str, float] = field(default_factory=dict)
+    advice: str | None = None
     processes: list[Process] = field(default_factory=list)
     evaluators: list[Process] = field(default_factory=list)
     rollbacks: int = 0  # in this process

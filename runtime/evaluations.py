@@ -16,6 +16,7 @@ from ..config.schema import Config
 from ..core.errors import warn
 from ..core.experience import State, Weights
 from ..core.sections import EvalConfig
+from ..core.stopwatch import timing
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
 from ..monitor.status import Process
@@ -116,7 +117,8 @@ class Evaluations:
             must_wait = len(self._waiting) > backlog
             if not job.is_over:
                 started = time.monotonic()
-                self._pool.advance(self._waiting, must_wait)
+                with timing("evaluation"):
+                    self._pool.advance(self._waiting, must_wait)
                 self.wait_seconds += time.monotonic() - started
             if job.failure:
                 self._skip(job.failure)

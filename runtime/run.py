@@ -15,6 +15,7 @@ from ..core.errors import InputError, StateLost, collected_warnings
 from ..core.experience import GroupResult, State, Weights
 from ..core.protocols import Progress
 from ..core.spaces import Spaces
+from ..core.stopwatch import timing
 from ..envs.catalog import EnvironmentMaker
 from ..learner.metrics import check_names
 from ..learner.rollout_learner import RolloutLearner
@@ -42,7 +43,6 @@ _LATEST_MODEL_SECONDS = 30
 class _Collected(NamedTuple):
     round_index: int
     results: list[GroupResult]
-    acting_seconds: float  # how much of the wait for the results went to acting
 
 
 class Run:
@@ -122,6 +122,7 @@ class Run:
             self.evaluations.confirm_best()
             self._finish_evaluations(enter)
             self._checkpoint(enter)
+            self.recorder.throughput.split.lap()
 
     def try_an_update(self) -> None:
         """Takes rounds until the algorithm's update has run, and writes nothing. The run is of no use afterwards."""
@@ -178,14 +179,13 @@ class Run:
     # The steps of a round
 
     def _collect(self) -> _Collected:
-        started = time.perf_counter()
-        results = self.pool.gather()
-        acting_seconds = min(time.perf_counter() - started, self.pool.acting_seconds)
-        return _Collected(self.pool.weights.version, results, acting_seconds)
+        return _Collected(self.pool.weights.version, self.pool.gather())
 
+    @timing("forward_backward")
     def _learn(self, collected: _Collected) -> Learned:
         return self.training.learn(collected.round_index, collected.results)
 
+    @timing("transfer")
     def _publish(self) -> None:
         weights = self.training.context.weights(self.pool.weights.version + 1)
         if not self.config.acts_while_learning and not self.config.runs_without_ray:
@@ -194,10 +194,10 @@ class Run:
 
     def _record(self, collected: _Collected, learned: Learned) -> bool:
         """Logs the round, and queues the evaluations that are due. Returns whether a line of metrics was logged."""
-        round_index, results, acting_seconds = collected
+        round_index, results = collected
         steps_before = round_index * self.config.round_steps
         warming_up = steps_before < self.warmup_steps
-        self.recorder.throughput.round_done(self.config.round_steps, acting_seconds, learned.seconds, warming_up)
+        self.recorder.throughput.round_done(self.config.round_steps, self.pool.waited_for, warming_up)
         self._trained_seconds = self.recorder.throughput.seconds
 
         episodes = [episode for result in results for episode in result.episodes]
@@ -216,7 +216,8 @@ class Run:
 
     def _between_rounds(self, is_logged: bool) -> None:
         if time.monotonic() - self._latest_model_at >= _LATEST_MODEL_SECONDS:
-            self._model(self.pool.weights).save(self.folder.latest_model)
+            with timing("checkpoints"):
+                self._model(self.pool.weights).save(self.folder.latest_model)
             self._latest_model_at = time.monotonic()
         if is_logged:
             self._call_back("progress", self.agent_steps, self.recorder.last_line)
@@ -316,6 +317,7 @@ class Run:
         self.previous_device = state["device"]
         self.acted_on_gpu = saved.acts_on_gpu
 
+    @timing("checkpoints")
     def save(self) -> None:
         started = time.monotonic()
         self.can_be_saved = False  # so that a save that fails is not tried again on the way out

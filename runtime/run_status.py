@@ -1,6 +1,7 @@
 """What is shown of a run in progress: in status.json, in the display, and to Prometheus."""
 
 import time
+from typing import Any
 
 from ..cluster.workers import this_process
 from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
@@ -12,7 +13,7 @@ def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Sta
     agent_steps = run.agent_steps  # read once, since the loop goes on in another thread
     checkpoint = run.checkpoints.current
     processes = [Process("learner", *this_process()), *run.pool.processes, *run.training.processes]
-    of_replay = {}
+    of_replay: dict[str, Any] = {}
     if run.replay:
         processes += run.replay.processes
         of_replay = run.replay.sizes | {"shard_restarts": run.replay.restarts}
@@ -35,7 +36,8 @@ def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Sta
         device=run.training.context.device.name,
         checkpoint_steps=checkpoint.agent_steps if checkpoint else None,
         losses={name: value for name, value in run.recorder.latest.items() if name in MAIN_TERMS},
-        time_shares=throughput.shares,
+        time_shares=throughput.split.activity_shares,
+        time_split=throughput.split.shares,
         processes=processes,
         **of_replay,
     )
@@ -46,7 +48,7 @@ def stats_of(run: Run, status: Status) -> RunStats:
         status=status,
         new_updates=run.training.context.updates - run.resumed_at_updates,
         latest=run.recorder.latest,
-        seconds_spent=run.recorder.throughput.seconds_spent,
+        seconds_spent=run.recorder.throughput.split.activity_seconds,
         actors=run.pool.stats,
         shards=run.replay.health if run.replay else [],
         checkpoint_age_seconds=time.monotonic() - run.saved_at,

@@ -1,7 +1,6 @@
 """The learning half of a round: from the round's rollouts, or from replay."""
 
 import abc
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from ..cluster.workers import Host
 from ..config.schema import Config
 from ..core.experience import GroupResult, State
 from ..core.spaces import Spaces
+from ..core.stopwatch import timing
 from ..learner.replay_learner import ReplayLearner
 from ..learner.rollout_learner import RolloutLearner
 from ..learner.shared_source import ReadFailed, ScatteringSource
@@ -21,7 +21,6 @@ from .pools.supervisor import Supervisor
 @dataclass(frozen=True)
 class Learned:
     metrics: dict[str, float]
-    seconds: float
     has_updated: bool  # whether the algorithm's update was called
 
 
@@ -62,7 +61,6 @@ class RolloutTraining(Training):
         super().__init__(config, spaces, supervisor)
 
     def learn(self, round_index: int, results: Sequence[GroupResult]) -> Learned:
-        started = time.perf_counter()
         replicas = self._replicas
         if results[0].apart:
             shards = replicas.hold([result.apart for result in results])
@@ -72,7 +70,7 @@ class RolloutTraining(Training):
             rollouts = [result.rollout for result in results if result.rollout]
             with replicas.doing("learn", replicas.share(rollouts), round_index):
                 metrics = self._learner.learn(rollouts, round_index)
-        return Learned(metrics, time.perf_counter() - started, has_updated=True)
+        return Learned(metrics, has_updated=True)
 
 
 class ReplayTraining(Training):
@@ -91,7 +89,6 @@ class ReplayTraining(Training):
         learner = self._learner
         due = learner.schedule.due_in(round_index)
         calls_before = learner.calls
-        busy_before = learner.busy_seconds
 
         def commit_and_update() -> None:
             self._replay.commit(round_index, results)
@@ -99,12 +96,12 @@ class ReplayTraining(Training):
             if left and not self._replay.is_empty:
                 self._update(left)
 
-        self._replay.retrying(commit_and_update)
-        self._replay.check_round(results)
+        with timing("replay"):
+            self._replay.retrying(commit_and_update)
+            self._replay.check_round(results)
         with self._replicas.doing("metrics"):
             metrics = self.context.take_metrics()
-        seconds = learner.busy_seconds - busy_before
-        return Learned(metrics | self._replay.sizes, seconds, has_updated=learner.calls > calls_before)
+        return Learned(metrics | self._replay.sizes, has_updated=learner.calls > calls_before)
 
     def state_dict(self) -> State:
         return super().state_dict() | {"counters": self._replay.state_dict()}

@@ -15,6 +15,7 @@ from ...config.schema import Config
 from ...core.errors import RunError
 from ...core.experience import GroupResult, State, Weights
 from ...core.journal import Journal
+from ...core.stopwatch import Seconds, timing
 from ...envs.catalog import EnvironmentMaker
 from ...envs.environment import EnvironmentFailure
 from ...monitor.status import ActorStats, Process
@@ -78,7 +79,7 @@ class ActorPool(abc.ABC):
         self._is_stopped = False
         self._serials = itertools.count()
         self._shards_rollouts = config.shards_rollouts
-        self.acting_seconds = 0.0  # upper bound on the time that the last `gather` waited for actors to step
+        self.waited_for: list[Seconds] = []  # the actors' work that the last `gather` may have had to wait for
 
     @abc.abstractmethod
     def gather(self) -> list[GroupResult]:
@@ -99,8 +100,15 @@ class ActorPool(abc.ABC):
 
     @property
     def processes(self) -> list[Process]:
-        actors = [slot.process for slot in self._slots if slot.process and self._host.is_remote]
-        return actors + [process for slot in self._slots for process in slot.env_workers]
+        actors = []
+        env_workers: list[Process] = []
+        for index, slot in enumerate(self._slots):
+            restarts = self._supervisor.restarts[slot.name]
+            if (actor := slot.process) and self._host.is_remote:
+                actors.append(replace(actor, index=index, restarts=restarts))
+            for process in slot.env_workers:  # which are restarted with their actor
+                env_workers.append(replace(process, index=len(env_workers), restarts=restarts))
+        return actors + env_workers
 
     @property
     def stats(self) -> list[ActorStats]:
@@ -241,6 +249,7 @@ class ActorPool(abc.ABC):
             source.stats.groups -= 1
         self._add_slot(worker, sorted(taken))
 
+    @timing("transfer")
     def _send(self, slot: ActorSlot, round_index: int, weights: Any, group: int | None = None) -> None:
         """Requests a round of one group, or of all that the actor has."""
         lane = 0 if group is None else lane_of(self._config, group)
@@ -263,7 +272,9 @@ class ActorPool(abc.ABC):
 
     def _ready(self, slots: Sequence[ActorSlot], count: int, wait_seconds: float) -> list[ActorSlot]:
         """The slots whose next call has returned. Actors that are overdue are restarted."""
-        answered = self._host.ready([slot.next_call for slot in slots], count, wait_seconds)
+        waits_for_a_start = sum(not slot.setting_up for slot in slots) < count
+        with timing("other" if waits_for_a_start else "actors"):
+            answered = self._host.ready([slot.next_call for slot in slots], count, wait_seconds)
         poll_seconds = time.monotonic() - self._polled_at
         self._polled_at += poll_seconds
         ready = list(itertools.compress(slots, answered))
@@ -276,7 +287,8 @@ class ActorPool(abc.ABC):
     def _take(self, slot: ActorSlot) -> list[GroupResult]:
         """The results of the slot's next call. Empty for a set-up call, or if the actor had to be restarted."""
         try:
-            answer = slot.next_call.result()
+            with timing("other" if slot.setting_up else "transfer"):
+                answer = slot.next_call.result()
         except (WorkerLost, EnvironmentFailure) as cause:
             self._supervisor.restart_actor(self, slot, cause)
             return []

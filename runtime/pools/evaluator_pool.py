@@ -12,6 +12,7 @@ from ...actors.evaluation import EvaluationProgress, Evaluator
 from ...cluster.workers import Call, Host, Worker, WorkerLost, wait_for
 from ...core.errors import InputError, RunError
 from ...core.experience import Episode, Weights
+from ...core.stopwatch import timing
 from ...envs.batch import Traits
 from ...envs.environment import EnvironmentFailure
 from ...monitor.status import Process
@@ -41,6 +42,7 @@ class Job(SupervisedEvaluation):
 
 @dataclass(eq=False, kw_only=True)
 class EvaluatorSlot(SupervisedEvaluator):
+    index: int
     worker: Worker
     call: Call | None  # its start, or a time slice
     job: Job | None = None
@@ -92,6 +94,7 @@ class EvaluatorPool:
             self._assign_episodes(open_jobs, seconds)
         self._advanced_at = time.monotonic()
 
+    @timing("clips")
     def clip(self, job: Job) -> bytes | None:
         """None if it has to be asked for again, or the job has failed."""
         self._fill()
@@ -118,13 +121,15 @@ class EvaluatorPool:
 
     def _fill(self) -> None:
         """Starts workers until there are `_size`."""
-        taken = {slot.name for slot in self._slots}
-        names = (f"evaluator {index}" if index else "the evaluator" for index in itertools.count())
-        free_names = (name for name in names if name not in taken)
-        for name in itertools.islice(free_names, self._size - len(taken)):
+        taken = {slot.index for slot in self._slots}
+        free = (index for index in itertools.count() if index not in taken)
+        for index in itertools.islice(free, self._size - len(taken)):
+            name = f"evaluator {index}" if index else "the evaluator"
             worker = self._host.spawn(self._build, gpus=self._gpus)
             timeout = self._supervisor.timeout(name, usual_seconds=None)
-            self._slots.append(EvaluatorSlot(name=name, timeout=timeout, worker=worker, call=worker.started))
+            self._slots.append(
+                EvaluatorSlot(name=name, index=index, timeout=timeout, worker=worker, call=worker.started)
+            )
 
     def _take(self, slot: EvaluatorSlot, is_behind: bool) -> None:
         assert slot.call is not None
@@ -135,7 +140,8 @@ class EvaluatorPool:
             return
         slot.call = None
         if slot.job is None:  # it has only started
-            slot.process = Process("evaluator", *result)
+            host, pid = result
+            slot.process = Process("evaluator", host, pid, slot.index, self._supervisor.restarts[slot.name])
             return
         played: EvaluationProgress = result
         slot.job.finished |= {episode.env: episode for episode in played.finished}

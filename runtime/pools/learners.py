@@ -21,6 +21,7 @@ from ...core.errors import InputError, logger
 from ...core.experience import PackedRollout, Rollout, State
 from ...core.machine import variables_set
 from ...core.spaces import Spaces
+from ...core.stopwatch import timing
 from ...learner.data_parallel import LearnerLost, communicating
 from ...learner.device import Device
 from ...learner.replay_learner import ReplayLearner
@@ -108,7 +109,10 @@ class Replicas:
         ]
         with _lost_workers_named():
             started = [wait_for(worker.started, self._seconds, self._supervisor.check_stop) for worker in self._workers]
-            self.processes = [Process("learner", *process) for process in started]
+            restarts = self._supervisor.rollbacks.total()  # each of which starts all these learners again
+            self.processes = [
+                Process("learner", name, pid, rank, restarts) for rank, (name, pid) in enumerate(started, 1)
+            ]
             store, open_store = self._rendezvous()
             state = host.share(self._learner.state_dict())
             joins = [worker.call("join", open_store, state) for worker in self._workers]
@@ -117,10 +121,12 @@ class Replicas:
                 wait_for(call, self._seconds)
         self._in_sync = True
 
+    @timing("transfer")
     def share(self, value: Any) -> Any:
         """For a large argument of `doing`."""
         return self._host.share(value) if self._workers else None
 
+    @timing("transfer")
     def hold(self, rollouts: Sequence[Call]) -> list[Rollout]:
         """Has each rank fetch its shard of a round's rollouts. Returns those shards, without their frames."""
         assert isinstance(self._learner, RolloutLearner)

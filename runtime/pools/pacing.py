@@ -32,7 +32,8 @@ class SynchronousPool(ActorPool):
         results = sorted((result for answer in answers for result in answer), key=lambda result: result.group)
         for journal, result in zip(self._journals, results, strict=True):
             journal.add(result)
-        self.acting_seconds = max(sum(result.seconds for result in answer) for answer in answers)
+        slowest = max(answers, key=lambda answer: sum(result.seconds for result in answer))
+        self.waited_for = [result.time_split for result in slowest]
         return results
 
     def publish(self, weights: Weights) -> None:
@@ -90,7 +91,7 @@ class AsynchronousPool(ActorPool):
         for result in results:
             self._journals[result.group].add(result)
             self._collected[result.group] += 1
-        self.acting_seconds = sum(result.seconds for result in results)
+        self.waited_for = [result.time_split for result in results]
         # A group knows only its own steps.
         agent_steps = (self.weights.version + 1) * self._config.round_steps
         return [_with_episodes_at(agent_steps, result) for result in results]

@@ -7,7 +7,7 @@ import pickle
 import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -115,7 +115,11 @@ class Shards:
 
     @property
     def processes(self) -> list[Process]:
-        return list(self._processes.values())
+        restarts = self._supervisor.restarts
+        return [
+            replace(process, index=index, restarts=restarts[f"shard {index}"])
+            for index, process in list(self._processes.items())
+        ]
 
     @property
     def remote(self) -> RemoteShards:

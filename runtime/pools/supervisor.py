@@ -230,6 +230,7 @@ class Supervisor:
     ) -> None:
         """Its episodes are played again, unless they are to blame. The evaluation then fails, and the run goes on."""
         pool.stop_evaluators([evaluator], close_environments=isinstance(cause, EnvironmentFailure))
+        self.restarts[evaluator.name] += 1
         if isinstance(cause, EnvironmentFailure):
             if evaluation is None:
                 raise cause

@@ -40,7 +40,7 @@ def test_the_run_folder(run):
         training_scores(run.run_dir, len({e["env"] for e in episodes}))[-1][1]
     )
     assert status["steps_per_second"] > 9216 / status["seconds"]
-    assert [set(process) for process in status["processes"]] == [{"role", "host", "pid"}]
+    assert [set(process) for process in status["processes"]] == [{"role", "host", "pid", "index", "restarts"}]
     assert set(episodes[0]) == {"agent_steps", "seconds", "env", "score", "length", "truncated"}
     assert {episode["env"] for episode in episodes} == set(range(8))
     assert tomllib.loads((run.run_dir / "config.toml").read_text())["learner"]["threads"] == 1

@@ -28,7 +28,7 @@ def train(case: dict[str, Any], folder: Path) -> dict[str, Any]:
     logs = {}
     for path in sorted(folder.glob("*.jsonl")):
         rows = [json.loads(line) for line in path.read_text().splitlines()]
-        for key in sorted(set().union(*rows) - IGNORED):
+        for key in sorted(key for key in set().union(*rows) - IGNORED if not key.startswith("time_split/")):
             logs[f"{path.stem}.{key}"] = json.dumps([row.get(key) for row in rows])  # as text, NaN equals NaN
     seconds = time.process_time() - started
     return {"weights": result.weights_sha256, "updates": result.updates, "logs": logs, "cpu_seconds": seconds}

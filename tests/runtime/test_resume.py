@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from joyride import InputError, RunError
 from joyride.config import presets
+from joyride.core.stopwatch import PARTS
 from joyride.runtime import request
 from joyride.storage.migrate import FORMAT_VERSION
 from tests.making import SMALL_Q, config_for, lines, resume, status_of, train, training_scores
@@ -26,6 +27,7 @@ SETTINGS = {
     "rainbow": SMALL | SMALL_Q | {"layout.shards": 2, "replay.capacity": 300, "algo.target_every_steps": 170},
 }
 TIMES = {"seconds", "seconds_left", "steps_per_second", "acting", "learning", "waiting", "replay_bytes"}
+TIMES |= {f"time_split/{part}" for part in PARTS}
 
 
 def saved(folder):
