@@ -11,7 +11,7 @@ from ..models.opening import open_model
 from ..monitor.status import ScoreKind
 from ..reports.options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
 from ..storage.run_folder import RunFolder
-from ..storage.saved_logs import read_curves
+from ..storage.saved_logs import Log
 from .api import as_list, with_environment
 
 if TYPE_CHECKING:
@@ -108,7 +108,11 @@ def curves(run_dir: str | Path) -> dict[str, dict[str, Array]]:
     """The columns of a run's `episodes`, `metrics` and `evaluations`, also while it is going."""
     if not RunFolder(Path(run_dir)).holds_run:
         raise InputError(f"{run_dir} holds no run")
-    return read_curves(Path(run_dir))
+    logs = {name: Log(Path(run_dir) / f"{name}.jsonl") for name in ("episodes", "metrics", "evaluations")}
+    columns = {name: log.columns() for name, log in logs.items()}
+    for damage in filter(None, (log.damage for log in logs.values())):
+        warn(damage)
+    return columns
 
 
 def _evaluation(

@@ -127,7 +127,7 @@ def to_values(config: Config) -> dict[str, Any]:
 
 
 def to_toml(config: Config) -> str:
-    return tomli_w.dumps(replaced(_nested(to_values(config)), None, TOML_NONE))
+    return tomli_w.dumps(replaced(nested(to_values(config)), None, TOML_NONE))
 
 
 def replaced(tree: Any, old: object, new: object) -> Any:
@@ -167,7 +167,7 @@ def _shown(key: str, values: Mapping[str, Any]) -> str:
     return "unset" if table_of(key) and key not in values else pprint.pformat(values.get(key), width=sys.maxsize)
 
 
-def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for key, value in values.items():
         *outer, name = key.split(".")
@@ -176,7 +176,7 @@ def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _validated(algorithm: type[Algorithm], values: Mapping[str, Any], source: Mapping[str, Layer]) -> Config:
-    tree = _nested(values)
+    tree = nested(values)
     try:
         tree["algo"] = algorithm.model_validate(tree["algo"])
     except ValidationError as error:

@@ -1,8 +1,10 @@
 """Presets, and the config that a preset, an environment and the user's settings come to."""
 
+import functools
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
+from typing import Any
 
 from ..algorithms import registry
 from ..core.errors import InputError, unknown
@@ -78,18 +80,24 @@ def preset_text(name: str) -> str:
     return known[name]
 
 
-def method_name(config: Config) -> str:
-    """The preset's name, followed by the algorithm and the loss if they are not the preset's."""
-    parts = [config.preset]
-    try:
-        is_presets = layers.merged(_preset_layers(config.preset))["algo.name"] == config.algo.name
-    except InputError:  # a preset of another release
-        is_presets = not config.has_custom_algorithm
-    if not is_presets:
-        parts.append(f"algo.name={config.algo.name}")
-    if config.algo.custom_loss:
-        parts.append(f"algo.custom_loss={config.algo.custom_loss}")
+def method_name(settings: Mapping[str, Any]) -> str:
+    """The preset's name, followed by the algorithm and the loss if they are not the preset's. Takes flat settings."""
+    preset = str(settings["preset"])
+    algorithm = str(settings["algo.name"])
+    parts = [preset]
+    if not _is_presets_algorithm(preset, algorithm):
+        parts.append(f"algo.name={algorithm}")
+    if loss := settings.get("algo.custom_loss"):
+        parts.append(f"algo.custom_loss={loss}")
     return " ".join(parts)
+
+
+@functools.cache
+def _is_presets_algorithm(preset: str, algorithm: str) -> bool:
+    try:
+        return bool(layers.merged(_preset_layers(preset))["algo.name"] == algorithm)
+    except InputError:  # a preset of another release
+        return algorithm in registry.BUILT_IN
 
 
 def new_config(given: Sequence[Layer]) -> Config:

@@ -1,4 +1,4 @@
-"""Atomic file writes, of which a crash leaves the old content or the new, and a look at a file's lock."""
+"""Atomic file writes, of which a crash leaves the old content or the new, and a look at a file's lock and stamp."""
 
 import contextlib
 import os
@@ -33,6 +33,15 @@ def write_atomically(path: Path, data: bytes) -> None:
     finally:
         partial.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def stamp_of(path: Path | str) -> tuple[int, int, int, int] | None:
+    """Changes whenever the file does. None if there is no such file."""
+    try:
+        stat = os.stat(path)  # noqa: PTH116 (making a Path takes longer than the call)
+    except (OSError, ValueError):
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 @contextlib.contextmanager

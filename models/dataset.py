@@ -15,6 +15,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from ..config.layers import to_values
 from ..config.presets import method_name
 from ..core.errors import InputError, import_extra
 from ..core.experience import State
@@ -217,7 +218,7 @@ class _Writer:
         self._storage.update_episodes([buffer])
 
     def describe(self, dataset_id: str, evaluation: Evaluation) -> None:
-        method = method_name(evaluation.config)
+        method = method_name(to_values(evaluation.config))
         what = f"{evaluation.config.env.id}, by a model of {method} after {evaluation.model.agent_steps:,} steps"
         if spec := spec_json(evaluation.config, self._hides_rewards):
             self._storage.update_metadata({"env_spec": spec})

@@ -1,55 +1,87 @@
 """Compares the scores of variants, and warns where the comparison is not fair."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..core.errors import collected_warnings
+from ..reader.bands import Band, band
+from ..reader.curves import SCORE, Axis
+from ..reader.equal_steps import at_equal_steps
+from ..reader.variants import differing, distinct, grouped
 from . import protocol
+from .labels import abbreviated, labelled
 from .options import Labels
-from .saved_runs import SavedRun
+from .scored_runs import ScoredRun
 from .suites import suites_of
-from .variants import abbreviated, compared_keys, distinct, grouped, labelled
 
 
 class Comparison:
-    def __init__(self, runs: Sequence[SavedRun], labels: Labels = ()) -> None:
+    def __init__(self, runs: Sequence[ScoredRun], labels: Labels = ()) -> None:
         self.warnings: list[str] = []
-        groups = grouped(runs)
+        scored = {run.saved: run for run in runs}
+        groups = {name: [scored[each] for each in members] for name, members in grouped(scored).items()}
         self.labels = labelled(list(groups), labels)
         self.variants = {label: self._without_repeats(groups[name]) for name, label in self.labels.items()}
         self.runs = [run for members in self.variants.values() for run in members]
         self.games = sorted({run.info.env.id for run in runs})
         self.info_keys = sorted({key for run in self.runs for key in run.episode_info})
-        self.warnings += [*protocol.differences(self.runs), *self._incomplete()]
+
+        self.steps: dict[str, int | None] = {}  # at which each game's runs are compared; None for their ends
+        self.compared: dict[str, list[ScoredRun]] = {name: [] for name in self.variants}  # scored at that step
+        for game in self.games:
+            self._compare_on(game)
+
+        self.warnings += [
+            *protocol.differences(self.runs),
+            *self._missing_seeds(),
+            *self._unfinished(),
+            *self._verdicts(),
+        ]
         with collected_warnings() as left_out:
-            self.suites = suites_of(self.variants)
+            self.suites = suites_of(self.compared)
         self.warnings += left_out
 
-    def runs_of(self, variant: str, game: str) -> list[SavedRun]:
+    def runs_of(self, variant: str, game: str) -> list[ScoredRun]:
         return [run for run in self.variants[variant] if run.info.env.id == game]
 
+    def band(self, variant: str, game: str, axis: Axis, metric: str = SCORE) -> Band:
+        return band([run.plotted[metric] for run in self.runs_of(variant, game) if metric in run.plotted], axis)
+
     def scores(self, variant: str, game: str) -> list[float]:
-        return [run.score for run in self.runs_of(variant, game) if run.score is not None]
+        return [run.score for run in self._compared_of(variant, game) if run.score is not None]
 
     def normalized_scores(self, variant: str, game: str) -> list[float]:
-        return [run.normalized_score for run in self.runs_of(variant, game) if run.normalized_score is not None]
+        return [run.normalized_score for run in self._compared_of(variant, game) if run.normalized_score is not None]
 
     def info_values(self, variant: str, game: str, key: str) -> list[float]:
-        return [run.episode_info[key] for run in self.runs_of(variant, game) if key in run.episode_info]
+        infos = [run.episode_info for run in self._compared_of(variant, game)]
+        return [info[key] for info in infos if key in info]
 
     def differing_settings(self) -> dict[str, list[str]]:
         """For each setting that is not the same in all runs, its values in each variant."""
-        keys = [key for key in compared_keys(self.runs) if len(distinct(self.runs, key)) > 1]
-        return {key: [" / ".join(distinct(members, key)) for members in self.variants.values()] for key in keys}
+        variants = [[run.saved for run in members] for members in self.variants.values()]
+        keys = differing(run.saved for run in self.runs)
+        return {key: [" / ".join(distinct(members, key)) for members in variants] for key in keys}
 
-    def _without_repeats(self, runs: Sequence[SavedRun]) -> list[SavedRun]:
+    def _compare_on(self, game: str) -> None:
+        members = {name: self.runs_of(name, game) for name in self.variants}
+        equal = at_equal_steps({name: {run.saved: run.curve for run in runs} for name, runs in members.items()})
+        self.steps[game] = equal.steps
+        for name, runs in members.items():
+            self.compared[name] += [run.at(equal.steps) for run in runs if run.saved in equal.scores]
+
+    def _compared_of(self, variant: str, game: str) -> list[ScoredRun]:
+        return [run for run in self.compared[variant] if run.info.env.id == game]
+
+    def _without_repeats(self, runs: Sequence[ScoredRun]) -> list[ScoredRun]:
         """Keeps the longer of two runs with the same seed, since they are not independent samples."""
-        kept: dict[tuple[str, int], SavedRun] = {}
+        kept: dict[tuple[str, int], ScoredRun] = {}
         for run in sorted(runs, key=lambda run: -run.agent_steps):
             if (first := kept.setdefault((run.info.env.id, run.info.seed), run)) is not run:
                 self.warnings.append(f"{run.path} repeats the settings and seed of {first.path}, and is left out.")
         return [kept[key] for key in sorted(kept)]
 
-    def _incomplete(self) -> Iterator[str]:
+    def _missing_seeds(self) -> Iterator[str]:
         seeds = {run.info.seed for run in self.runs}
         kinds = {run.info.env.id: (run.info.env.kind, run.info.env.actions) for run in self.runs}
         for variant, members in self.variants.items():
@@ -57,7 +89,22 @@ class Comparison:
             for game in [game for game in self.games if kinds[game] in variant_kinds]:
                 if missing := sorted(seeds - {run.info.seed for run in self.runs_of(variant, game)}):
                     yield f"Missing seeds: {variant} on {game} lacks {', '.join(map(str, missing))}."
-        if names := [f"{run.path.name} ({run.state})" for run in self.runs if run.state != "finished"]:
-            yield f"Not finished, and scored as far as they got: {abbreviated(names)}."
+
+    def _unfinished(self) -> Iterator[str]:
+        if names := [f"{run.path.name} ({run.saved.state})" for run in self.runs if run.saved.state != "finished"]:
+            yield f"Not finished: {abbreviated(names)}."
+        if games := [f"{game} at {steps:,} steps" for game, steps in self.steps.items() if steps is not None]:
+            yield f"Scores are compared at equal steps: {abbreviated(games)}."
+        compared = {run.saved for members in self.compared.values() for run in members}
+        if names := [run.path.name for run in self.runs if run.score is not None and run.saved not in compared]:
+            yield f"Left out of the scores, since they have none at the step of the others: {abbreviated(names)}."
         if names := [run.path.name for run in self.runs if run.score is None]:
             yield f"No score yet: {abbreviated(names)}."
+
+    def _verdicts(self) -> Iterator[str]:
+        names = defaultdict(list)
+        for run in self.runs:
+            for verdict in run.saved.health:
+                names[verdict.code].append(run.path.name)
+        for code, each in names.items():
+            yield f"Health says {code}: {abbreviated(each)}."

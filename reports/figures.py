@@ -12,12 +12,12 @@ from matplotlib.ticker import EngFormatter
 
 from ..core.reference_scores import has_reference, reference_scores
 from ..monitor.published import FRAME_SKIP
-from .bands import Band, band
+from ..reader.bands import Band
+from ..reader.curves import SCORE
 from .comparison import Comparison
 from .figure_style import Style, add_legend, height_of, new_figure, styles, wrapped
 from .options import Axis, BandKind, ReportOptions
 from .published_comparison import Match
-from .run_curves import SCORE
 
 _MIN_PANEL = 1.3  # inches
 _MARKERS = "osD^vP<>Xph*"
@@ -45,7 +45,7 @@ def curves(
 
     for index, (game, title) in enumerate(zip(games, titles, strict=True)):
         axes = figure.add_subplot(rows, columns, index + 1)
-        bands = {name: band(comparison.runs_of(name, game), axis, metric) for name in variants}
+        bands = {name: comparison.band(name, game, axis, metric) for name in variants}
         bands = {name: each._replace(at=each.at / unit) for name, each in bands.items()}
         for name, each in bands.items():
             _draw_lines(axes, each, variants[name], options.band)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from ..core.errors import InputError, unknown
+from ..reader.curves import Axis as Axis
 
-Axis = Literal["steps", "frames", "seconds"]
 BandKind = Literal["ci", "range", "seeds", "none"]
 Labels = Mapping[str, str] | Sequence[str]  # the second as OLD=NEW
 FULL_WIDTH = 6.75  # inches: the text of a two-column paper

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..monitor.status import RunInfo
-from .saved_runs import SavedRun
-from .variants import abbreviated, text
+from ..reader.variants import text
+from .labels import abbreviated
+from .scored_runs import ScoredRun
 
 _EVALUATION_CAP = "episode cap in evaluation"
 
@@ -45,9 +46,9 @@ _PROTOCOL: dict[str, Callable[[RunInfo], Any]] = {
 }
 
 
-def table(variants: Mapping[str, Sequence[SavedRun]]) -> dict[str, list[str]]:
+def table(variants: Mapping[str, Sequence[ScoredRun]]) -> dict[str, list[str]]:
     """For each setting that applies to some run, its value in each variant."""
-    getters: dict[str, Callable[[SavedRun], Any]] = {
+    getters: dict[str, Callable[[ScoredRun], Any]] = {
         name: lambda run, getter=getter: getter(run.info)  # type: ignore[misc]
         for name, getter in _PROTOCOL.items()
     }
@@ -58,7 +59,7 @@ def table(variants: Mapping[str, Sequence[SavedRun]]) -> dict[str, list[str]]:
     return {name: cells for name, cells in rows.items() if set(cells) != {text(None)}}
 
 
-def differences(runs: Sequence[SavedRun]) -> Iterator[str]:
+def differences(runs: Sequence[ScoredRun]) -> Iterator[str]:
     for name, getter in _PROTOCOL.items():
         holders = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
         for run in runs:
@@ -73,7 +74,7 @@ def differences(runs: Sequence[SavedRun]) -> Iterator[str]:
                 yield f"Runs differ in {name}: {listed}."
 
 
-def _cell(runs: Sequence[SavedRun], getter: Callable[[SavedRun], Any]) -> str:
+def _cell(runs: Sequence[ScoredRun], getter: Callable[[ScoredRun], Any]) -> str:
     """The value, or each of several with the environments that have it."""
     envs = defaultdict[str, dict[str, None]](dict)
     for run in runs:
@@ -84,7 +85,7 @@ def _cell(runs: Sequence[SavedRun], getter: Callable[[SavedRun], Any]) -> str:
     return " / ".join(sorted(envs)) or text(None)
 
 
-def _evaluation(run: SavedRun) -> str:
+def _evaluation(run: ScoredRun) -> str:
     info = run.info
     if not info.eval.every_steps:
         return "off"

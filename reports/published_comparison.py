@@ -8,9 +8,10 @@ import numpy as np
 
 from ..monitor.published import FRAME_SKIP, PublishedCurve, curves_for, family_of
 from ..monitor.status import RunInfo, ScoreKind
+from ..reader.bands import published_label
 from .comparison import Comparison
-from .saved_runs import SavedRun
-from .variants import abbreviated
+from .labels import abbreviated
+from .scored_runs import ScoredRun
 
 
 class Point(NamedTuple):
@@ -23,7 +24,7 @@ class Point(NamedTuple):
 class Match:
     variant: str
     curve: PublishedCurve
-    label: str  # names the gravest differences, since a figure travels without its page
+    label: str
     differences: list[str]
     latest: Point | None  # at the last published point that every seed has reached
 
@@ -42,7 +43,7 @@ def matches(comparison: Comparison, kind: ScoreKind) -> list[Match]:
             if not runs:
                 continue
             for curve in curves_for(runs[0].info):
-                label = _label(runs[0].info, curve, kind)
+                label = published_label(runs[0].info, curve, kind)
                 differences = {each: None for run in runs for each in _differences(run.info, curve, kind)}
                 found.append(Match(variant, curve, label, list(differences), _latest(runs, curve)))
     return found
@@ -55,15 +56,6 @@ def warnings_for(comparison: Comparison, found: Sequence[Match]) -> Iterator[str
             yield f"No published curve matches {variant} on {abbreviated(lacking)}."
     if names := list({match.variant: None for match in found if match.differences}):
         yield f"The protocol of the published curves differs for {abbreviated(names)}: see Published scores."
-
-
-def _label(info: RunInfo, curve: PublishedCurve, kind: ScoreKind) -> str:
-    marks: list[str] = []
-    if curve.source.episodes != kind:
-        marks.append(curve.source.episodes)
-    if curve.sticky != info.env.sticky:
-        marks.append("sticky" if curve.sticky else "not sticky")
-    return f"{curve.name} ({', '.join(marks)})" if marks else curve.name
 
 
 def _differences(info: RunInfo, curve: PublishedCurve, kind: ScoreKind) -> Iterator[str]:
@@ -89,7 +81,7 @@ def _differences(info: RunInfo, curve: PublishedCurve, kind: ScoreKind) -> Itera
         yield f"Changed from the preset: {', '.join(keys)}."
 
 
-def _latest(runs: Sequence[SavedRun], curve: PublishedCurve) -> Point | None:
+def _latest(runs: Sequence[ScoredRun], curve: PublishedCurve) -> Point | None:
     for steps, published in zip(curve.steps[::-1], curve.mean[::-1], strict=True):
         scores = [_score_at(run, steps) for run in runs]
         if None not in scores:
@@ -97,7 +89,6 @@ def _latest(runs: Sequence[SavedRun], curve: PublishedCurve) -> Point | None:
     return None
 
 
-def _score_at(run: SavedRun, steps: float) -> float | None:
+def _score_at(run: ScoredRun, steps: float) -> float | None:
     """An evaluation that is due at a step comes at the end of that step's round."""
-    index = np.searchsorted(run.curve.steps, run.info.in_whole_rounds(int(steps)), side="right") - 1
-    return float(run.curve.scores[index]) if index >= 0 and run.agent_steps >= steps else None
+    return run.curve.at(run.info.in_whole_rounds(int(steps))) if run.agent_steps >= steps else None

@@ -17,17 +17,17 @@ from ..core.errors import InputError
 from ..core.files import output_file
 from ..monitor.episode_stats import WINDOW
 from ..monitor.status import ScoreKind
+from ..reader.curves import SCORE
 from ..storage.saved_logs import ACTIVITIES
 from . import aggregate_figures, figures, protocol, published_comparison, tables
 from .aggregates import RESAMPLES
 from .comparison import Comparison
 from .figure_style import rendered, styles
+from .labels import abbreviated
 from .options import ReportOptions
 from .published_comparison import Match
-from .run_curves import SCORE
-from .saved_runs import load_runs
+from .scored_runs import load_runs
 from .suites import Suite
-from .variants import abbreviated
 
 _SUITES = ("", "-other")  # ends the names of each suite's files
 _OF_A_SUITE = [f"{name}{end}" for end in _SUITES for name in ("aggregates", "profiles", "improvement")]

@@ -12,10 +12,10 @@ from ..core.errors import warn
 from ..core.reference_scores import has_reference, reference_scores
 from ..core.spaces import Array
 from .aggregates import Estimate, Profile, estimates, performance_profile, probability_of_improvement
-from .saved_runs import SavedRun
+from .scored_runs import ScoredRun
 
 Scale = Literal["human-normalised score", "min-max normalised score", "score"]
-Variants = Mapping[str, Sequence[SavedRun]]
+Variants = Mapping[str, Sequence[ScoredRun]]
 _MAX_THRESHOLDS = 200
 
 
@@ -87,16 +87,16 @@ def _suite(scale: Scale, bounds: dict[str, tuple[float, float]], variants: Varia
     return Suite(scale, list(bounds), scores, bounds)
 
 
-def _having(variants: Variants, holds: Callable[[SavedRun], bool]) -> Variants:
+def _having(variants: Variants, holds: Callable[[ScoredRun], bool]) -> Variants:
     kept = {name: list(filter(holds, runs)) for name, runs in variants.items()}
     return {name: runs for name, runs in kept.items() if runs}
 
 
-def _scores(runs: Sequence[SavedRun], game: str) -> list[float]:
+def _scores(runs: Sequence[ScoredRun], game: str) -> list[float]:
     return [run.score for run in runs if run.info.env.id == game and run.score is not None]
 
 
 def _bounds(variants: Variants, game: str) -> tuple[float, float]:
     """Over all of training, since the final scores alone would make the smallest difference span the whole scale."""
-    scores = np.concatenate([run.curve.scores for runs in variants.values() for run in runs if run.info.env.id == game])
+    scores = np.concatenate([run.curve.values for runs in variants.values() for run in runs if run.info.env.id == game])
     return float(scores.min()), float(scores.max())

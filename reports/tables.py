@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..monitor.status import INFO
-from .bands import band
+from ..reader.curves import SCORE
 from .comparison import Comparison
 from .options import Axis
 from .published_comparison import Match
-from .run_curves import SCORE
 from .suites import Suite
 
 Rows = Iterator[list[Any]]
@@ -22,20 +21,26 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def runs(comparison: Comparison) -> Rows:
     info = [INFO + key for key in comparison.info_keys]
-    yield ["variant", "env", "seed", "state", "agent_steps", "seconds", "score", "human_normalized", "run", *info]
+    own = ["variant", "env", "seed", "state", "agent_steps", "seconds", "score", "human_normalized", "run"]
+    yield [*own, *info, "health", "compared_steps", "compared_score"]
     for variant, members in comparison.variants.items():
+        compared = {run.saved: run.score for run in comparison.compared[variant]}
         for run in members:
+            steps = min(run.agent_steps, comparison.steps[run.info.env.id] or run.agent_steps)
             yield [
                 variant,
                 run.info.env.id,
                 run.info.seed,
-                run.state,
+                run.saved.state,
                 run.agent_steps,
                 run.seconds,
                 run.score,
                 run.normalized_score,
                 str(run.path),
                 *map(run.episode_info.get, comparison.info_keys),
+                " ".join(verdict.code for verdict in run.saved.health),
+                steps if run.saved in compared else None,
+                compared.get(run.saved),
             ]
 
 
@@ -44,7 +49,7 @@ def curves(comparison: Comparison, axes: Sequence[Axis], metric: str = SCORE) ->
     for variant in comparison.variants:
         for env_id in comparison.games:
             for axis in axes:
-                at, seeds, mean, *spread = band(comparison.runs_of(variant, env_id), axis, metric)
+                at, seeds, mean, *spread = comparison.band(variant, env_id, axis, metric)
                 for *point, low, high in np.stack([at, mean, *spread], 1)[np.isfinite(mean)].tolist():
                     yield [variant, env_id, axis, *point, len(seeds), low, high]
 

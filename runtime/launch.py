@@ -23,6 +23,7 @@ from ..monitor.wandb_mirror import WandbMirror
 from ..networks.encoders import refuse_recurrent_encoder
 from ..storage.liveness import stored_status
 from ..storage.run_folder import FolderTaken, new_run_id, resolve_paths
+from ..storage.run_info import store_info
 from ..storage.stopping import taking_requests
 from . import limits, resuming
 from .environment_check import refuse_unfit_environment
@@ -195,6 +196,7 @@ class _Attempt:
         if request.command is not None and run.checkpoints.current is None:
             write_atomically(self._folder.path / "command.json", json.dumps(request.command, indent=2).encode())
         request.provenance.store(self._folder.path, run.agent_steps)
+        store_info(self._folder.path, run.info)
         self._folder.store_config(run.config)
         run.save_best_model()
 

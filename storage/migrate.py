@@ -25,6 +25,7 @@ _FIRST_RELEASE = {
     "env.actions": "discrete",
     "env.action_heads": "joint",
     "env.action_mask": False,
+    "env.wrappers": [],
     "env.observation": "auto",
     "env.resize": "area",
     "net.normalize_vectors": False,
@@ -128,6 +129,14 @@ def status(stored: State, checkpoint_seconds: float) -> State:
         return stored
     was_early = stored.get("state") == "running" and stored.get("seconds", 0) < checkpoint_seconds
     return stored | {"checkpoint_steps": None if was_early else stored.get("agent_steps", 0)}
+
+
+def health(stored_status: State) -> Any:
+    """The verdicts in a status. Before format 4 there were none, but the error tells if the run diverged."""
+    if "health" in stored_status:
+        return stored_status["health"]
+    error = str(stored_status.get("error"))
+    return [{"code": "diverged", "message": error}] if error.startswith("training diverged") else []
 
 
 def state(stored: State, version: int) -> State:

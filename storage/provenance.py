@@ -9,12 +9,15 @@ import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..config.schema import Config
 from ..core.files import write_atomically
 from . import migrate
 from .changed_variables import Variable
-from .own_code import OwnCode
+
+if TYPE_CHECKING:
+    from .own_code import OwnCode
 
 _LIBRARIES = ("joyride", "torch", "numpy", "gymnasium", "ale-py", "opencv-python-headless", "numba", "ray")
 _FILE = "provenance.json"
@@ -32,6 +35,8 @@ class Provenance:
     @staticmethod
     def changes_since(folder: Path, config: Config) -> list[str]:
         """The modules and variables that are no longer as the folder's run had them."""
+        from .own_code import OwnCode  # it imports Gymnasium, which a reader of run folders does without
+
         if (stored := Provenance.stored_in(folder)) is None:
             return []
         code = OwnCode()
@@ -41,7 +46,7 @@ class Provenance:
         return Provenance.of_code(code).changes(stored)
 
     @staticmethod
-    def of_code(code: OwnCode) -> "Provenance":
+    def of_code(code: "OwnCode") -> "Provenance":
         packages = code.packages - {"joyride", "gymnasium"}
         owners = _distributions_by_package() if packages else {}
         versions = {"python": platform.python_version()}

@@ -30,7 +30,7 @@ _CONTENTS = (
     *("final.safetensors", "best.safetensors", "latest.safetensors"),
     *("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"),
     *("tensorboard/events.out.tfevents.*.joyride", f"code/*.{'[0-9a-f]' * 8}.py"),
-    *("status.json", "provenance.json", "command.json", "imports.json", "config.toml"),
+    *("status.json", "provenance.json", "command.json", "imports.json", "info.json", "config.toml"),
 )
 
 _locked_descriptors: set[int] = set()
@@ -138,16 +138,25 @@ class RunFolder:
         return self.read_config(import_algorithm)
 
     def read_config(self, import_algorithm: bool = True) -> Config:
-        """From config.toml, or where that is damaged, from the newest checkpoint."""
-        if not (damage := self._config_damage()):
-            stored = read_file(self.location / "config.toml")
-            values = migrate.config(stored.values, self._format())
-            return layers.build([layers.Layer(stored.origin, values, from_user=False)], import_algorithm)
-        with collected_warnings():  # given when the run loads its checkpoint
-            checkpoint = self.checkpoints().newest()
-        if checkpoint is None:
-            raise InputError(f"{damage}, and no checkpoint holds a copy")
-        return layers.build([layers.Layer(str(checkpoint.path), checkpoint.state()["config"], False)], import_algorithm)
+        return layers.build([self.stored_settings()[0]], import_algorithm)
+
+    def stored_settings(self) -> tuple[layers.Layer, frozenset[str]]:
+        """From config.toml, or where that is damaged, from the newest checkpoint. They are migrated, but not checked.
+
+        They come with the keys that only the migration has added.
+        """
+        version = self._format()
+        migrate.refuse_newer(version, self._given)
+        try:
+            stored = self._config_file()
+        except UnreadableFile as damage:
+            with collected_warnings():  # given when the run loads its checkpoint
+                checkpoint = self.checkpoints().newest()
+            if checkpoint is None:
+                raise InputError(f"{damage}, and no checkpoint holds a copy") from None
+            return layers.Layer(str(checkpoint.path), checkpoint.state()["config"], from_user=False), frozenset()
+        values = migrate.config(stored.values, version)
+        return layers.Layer(stored.origin, values, from_user=False), frozenset(values.keys() - stored.values.keys())
 
     def unstated_settings(self) -> layers.Layer:
         """What the migration adds to config.toml."""
@@ -284,15 +293,21 @@ class RunFolder:
             return migrate.marker(marker | {"joyride_format": int(marker["joyride_format"]), "id": marker["id"]})
         return {}
 
-    def _config_damage(self) -> str | None:
-        """Why config.toml is no config at all. A wrong key or value is left to be refused, as an edit to correct."""
+    def _config_file(self) -> layers.Layer:
+        """Raises `UnreadableFile` if it is no config at all. A wrong key or value is refused as an edit to correct."""
         if not (file := self.location / "config.toml").exists():
-            return f"{file} is missing"
+            raise UnreadableFile(f"{file} is missing")
+        stored = read_file(file, from_user=False)
+        if not {"preset", "env.id", "algo.name"} <= stored.values.keys():
+            raise UnreadableFile(f"{file} is empty or cut short")
+        return stored
+
+    def _config_damage(self) -> str | None:
         try:
-            values = read_file(file, from_user=False).values
+            self._config_file()
         except UnreadableFile as error:
             return str(error)
-        return None if {"preset", "env.id", "algo.name"} <= values.keys() else f"{file} is empty or cut short"
+        return None
 
     def _checked_run_id(self) -> str | None:
         """None for a free folder, and for a run that has lost its marker but not its checkpoints."""

@@ -1,14 +1,24 @@
-"""Extracts from a config the `RunInfo` that logs, the display, metrics and reports use."""
+"""Extracts from a config the `RunInfo` that logs, the display, metrics and reports use.
 
-import gymnasium
+Building a config imports its algorithm, and so torch. A run therefore stores what only its config knows, for readers.
+"""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from ..config import layers, presets
 from ..config.keys import is_hyperparameter
 from ..config.schema import Config
 from ..core.errors import InputError
+from ..core.files import write_atomically
+from ..core.sections import EvalConfig
 from ..envs.config import EnvConfig
 from ..monitor.status import ReplayInfo, RunInfo
 
+FILE = "info.json"
 # Published curves are matched on the first three, and the others only pick random streams.
 _NOT_CHANGES = {"env.sticky", "env.mode", "env.difficulty", "seed", "env.group_size"}
 _OF_EVALUATION = {"eval.epsilon", "eval.noisy", "eval.greedy", "eval.max_episode_frames"}
@@ -19,7 +29,7 @@ def run_info(config: Config) -> RunInfo:
     replay = config.algo.replay_spec
     return RunInfo(
         preset=config.preset,
-        method=presets.method_name(config),
+        method=presets.method_name(values),
         seed=config.seed,
         steps=config.steps,
         round_steps=config.round_steps,
@@ -33,6 +43,42 @@ def run_info(config: Config) -> RunInfo:
         changed=_changed(config),
         time_limit=_time_limit(config.env),
     )
+
+
+def store_info(folder: Path, info: RunInfo) -> None:
+    replay = info.replay
+    stored = {
+        "round_steps": info.round_steps,
+        "scored_envs": [info.scored_envs.start, info.scored_envs.stop, info.scored_envs.step],
+        "replay": replay and {"warmup_steps": replay.warmup_steps, "batch_size": replay.batch_size},
+        "changed": None if info.changed is None else sorted(info.changed),
+        "time_limit": info.time_limit,
+    }
+    write_atomically(folder / FILE, json.dumps(stored, indent=2).encode())
+
+
+def stored_info(folder: Path, settings: Mapping[str, Any]) -> RunInfo | None:
+    """From the folder's file and its stored settings. None if the file is missing, or either is damaged."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        stored = json.loads((folder / FILE).read_bytes())
+        sections = layers.nested(settings)
+        return RunInfo(
+            preset=settings["preset"],
+            method=presets.method_name(settings),
+            seed=int(settings["seed"]),
+            steps=int(settings["steps"]),
+            round_steps=int(stored["round_steps"]),
+            stop_at_score=settings.get("stop_at_score"),
+            env=EnvConfig.model_validate(sections["env"]),
+            eval=EvalConfig.model_validate(sections["eval"]),
+            scored_envs=range(*stored["scored_envs"]),
+            replay=stored["replay"] and ReplayInfo(stored["replay"]["warmup_steps"], stored["replay"]["batch_size"]),
+            settings=settings,
+            hyperparameters=frozenset(filter(is_hyperparameter, settings)),
+            changed=None if stored["changed"] is None else frozenset(stored["changed"]),
+            time_limit=stored["time_limit"],
+        )
+    return None
 
 
 def _changed(config: Config) -> frozenset[str] | None:
@@ -53,6 +99,8 @@ def _changed(config: Config) -> frozenset[str] | None:
 
 def _time_limit(env: EnvConfig) -> int | None:
     """From the registry, since a report imports none of a run's code. A wrapper may change what a step is."""
+    import gymnasium  # slow to import, and `joyride status` needs none of it
+
     spec = gymnasium.registry.get(env.id.rpartition(":")[2])
     limit = env.kwargs.get("max_episode_steps") or spec.max_episode_steps if spec and not env.wrappers else None
     return limit if isinstance(limit, int) and limit > 0 else None

@@ -18,7 +18,7 @@ from ..core.errors import InputError, RunError, warn
 from ..core.fields import has_grouped_digits
 from ..core.reference_scores import suites
 from ..envs.simulators.base import Simulator
-from ..reports.variants import text as as_text
+from ..reader.variants import text as as_text
 from ..runtime import request
 from ..runtime.default_folder import algorithm_in_name
 from ..storage.code_capture import UserCode

@@ -9,7 +9,7 @@ from joyride.core.experience import Episode
 from joyride.envs.environment import logged_info
 from joyride.monitor.episode_stats import EpisodeStats
 from joyride.reports.report import write_report
-from joyride.reports.saved_runs import load_runs
+from joyride.reports.scored_runs import load_runs
 from tests.envs.configurable import ODD_KEY
 from tests.making import always, config_for, group_of, lines, resume, train
 from tests.reports.test_report import Page

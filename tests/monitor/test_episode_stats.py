@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from joyride.core.experience import Episode
 from joyride.monitor.display import sparkline
 from joyride.monitor.episode_stats import EpisodeStats
 from joyride.monitor.recorder import Recorder
-from joyride.reports.run_curves import RunCurves
+from joyride.reader.saved_run import SavedRun
 from joyride.storage.run_info import run_info
 from tests.making import config_for
 
@@ -62,7 +64,7 @@ def test_short_episodes_that_end_together_do_not_make_the_score():
     assert abs(np.mean([episode.score for episode in added.counted]) - 0.3) < 0.04
 
 
-def test_a_resume_and_a_report_give_the_scores_that_the_run_had():
+def test_a_resume_and_a_report_give_the_scores_that_the_run_had(tmp_path):
     played, stats, scores = short_wins(16), EpisodeStats(None, range(16)), []
     for episode in played:
         if stats.add([episode]).counted:
@@ -70,9 +72,10 @@ def test_a_resume_and_a_report_give_the_scores_that_the_run_had():
         state, stats = codec.encode(stats.state_dict()), EpisodeStats(None, range(16))
         stats.load_state_dict(codec.decode(state))
     rows = [vars(episode) | {"seconds": 0} for episode in played]
-    curve = RunCurves(rows, [], 20).of("score")
-    assert {round(score, 6) for score in scores} <= set(curve.scores.round(6))
-    assert curve.scores[-1] == pytest.approx(scores[-1])
+    (tmp_path / "episodes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    curve = SavedRun(tmp_path).curve()
+    assert {round(score, 6) for score in scores} <= set(curve.values.round(6))
+    assert curve.values[-1] == pytest.approx(scores[-1])
 
 
 def test_the_curve_spans_the_run():

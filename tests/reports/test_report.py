@@ -7,10 +7,9 @@ import pytest
 
 from joyride import InputError
 from joyride.config import layers
-from joyride.reports.bands import band
 from joyride.reports.comparison import Comparison
 from joyride.reports.report import write_report
-from joyride.reports.saved_runs import load_runs
+from joyride.reports.scored_runs import load_runs
 from tests.making import config_for
 from tests.processes import ROOT
 
@@ -75,7 +74,7 @@ def test_a_band_stops_where_a_seed_does(tmp_path):
     saved(tmp_path / "a", [0, 2, 4, 6])
     saved(tmp_path / "b", [10, 30], {"seed": 1})
     for axis, unit in (("steps", 100), ("seconds", 2)):
-        each = band(compared(tmp_path).runs, axis)
+        each = compared(tmp_path).band("ppo", "pong", axis)
         points = np.searchsorted(each.at, np.array([0.5, 1.5, 2, 3.5]) * unit)
         np.testing.assert_allclose(each.mean[points], [np.nan, 5, 10.5, np.nan])
         np.testing.assert_allclose(
@@ -150,11 +149,11 @@ def test_a_curve_does_not_climb_only_because_short_episodes_end_first(tmp_path):
     log = saved(tmp_path / "a", [], {"env.count": 64}) / "episodes.jsonl"
     log.write_text("".join(json.dumps(row) + "\n" for row in rows))
     (run,) = compared(tmp_path).runs
-    assert np.mean([row["score"] for row in rows[:20]]) < 20 < 40 < run.curve.scores.min()
-    assert len(run.curve.scores) > 1000
+    assert np.mean([row["score"] for row in rows[:20]]) < 20 < 40 < run.curve.values.min()
+    assert len(run.curve.values) > 1000
 
     log.write_text("".join(json.dumps(row) + "\n" for row in rows[:3]))
-    assert compared(tmp_path).runs[0].curve.scores.tolist() == [np.mean([row["score"] for row in rows[:3]])]
+    assert compared(tmp_path).runs[0].curve.values.tolist() == [np.mean([row["score"] for row in rows[:3]])]
 
 
 @pytest.mark.parametrize("name", ["episodes.jsonl", "metrics.jsonl", "evaluations.jsonl"])

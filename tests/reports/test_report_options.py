@@ -8,13 +8,13 @@ from typer.testing import CliRunner
 
 import joyride
 from joyride.app.cli import app
+from joyride.reader.bands import band, student_t
 from joyride.reports import figures, protocol
-from joyride.reports.bands import band, student_t
 from joyride.reports.figure_style import add_legend, new_figure, rendered, styles
+from joyride.reports.labels import labelled
 from joyride.reports.options import ReportOptions
 from joyride.reports.published_comparison import matches
-from joyride.reports.saved_runs import load_runs
-from joyride.reports.variants import labelled
+from joyride.reports.scored_runs import load_runs
 from tests.reports.test_report import Page, compared, saved
 
 LABEL = "=_a $\\frac$ <b>"
@@ -84,10 +84,12 @@ def test_labels_may_hold_equals_signs_set_the_order_and_never_merge_variants():
         labelled(names, {"ppo algo.lr=1": "a2c"})
 
 
-def test_a_metric_goes_by_any_of_its_names_and_skips_what_is_not_a_number(tmp_path):
+def test_a_metric_goes_by_any_of_its_names_and_has_a_gap_where_it_was_not_finite(tmp_path):
     names = ["loss", "train/loss", "../$x", "info/../$x"]
     (run,), _ = load_runs([with_terms(saved(tmp_path / "a", [1] * 4))], "training", names)
-    assert [run.plotted[name].scores.tolist() for name in names] == [[2, 3, 4]] * 2 + [[10, 15, 20, 25]] * 2
+    np.testing.assert_equal(
+        [run.plotted[name].values for name in names], [[np.nan, 2, 3, 4]] * 2 + [[10, 15, 20, 25]] * 2
+    )
 
 
 def test_the_band_is_students_interval_and_narrows_with_more_seeds(tmp_path):
@@ -95,7 +97,7 @@ def test_the_band_is_students_interval_and_narrows_with_more_seeds(tmp_path):
     assert list(map(student_t, degrees)) == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-5)
     for seed, score in enumerate(scores := [1, 5, 0, 6, 3]):
         saved(tmp_path / str(seed), [score], {"seed": seed})
-    one, few, many = (band(compared(tmp_path).runs[:count], "steps") for count in (1, 2, 5))
+    one, few, many = (band([run.curve for run in compared(tmp_path).runs[:count]], "steps") for count in (1, 2, 5))
     assert (many.low[-1], many.high[-1]) == pytest.approx(stats.ttest_1samp(scores, 0).confidence_interval())
     assert (np.isnan(one.low[-1]), many.high[-1] < few.high[-1]) == (True, True)
 

@@ -1,0 +1,56 @@
+"""What a run is, as opposed to how far it has got: its settings, its code and its initial weights."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..config.presets import method_name
+from ..monitor.status import RunInfo
+from ..storage import run_info
+from ..storage.provenance import Provenance
+from ..storage.run_folder import RunFolder
+
+FILES = ("run.json", "config.toml", "provenance.json", "command.json", run_info.FILE)  # from which it is read
+
+
+@dataclass(frozen=True)
+class Description:
+    path: Path
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    unstated: frozenset[str] = frozenset()  # the settings that a migration has added, which may have no effect
+    code: Mapping[str, str] = field(default_factory=dict)  # digests of the user's modules and the initial weights
+    variables: Mapping[str, str] = field(default_factory=dict)  # those that the user's program had set
+
+    @staticmethod
+    def of(path: Path) -> "Description":
+        """Raises an `InputError` that says why the settings cannot be read."""
+        folder = RunFolder(path)
+        stored, unstated = folder.stored_settings()
+        provenance = Provenance.stored_in(path) or Provenance({}, {})
+        code = {f"code of {name}": digest[:8] for name, digest in provenance.code.items()}
+        if weights := folder.command().get("initial_weights"):
+            code["initial weights"] = str(weights)[:8]
+        return Description(path, stored.values, unstated, code, provenance.variables or {})
+
+    @functools.cached_property
+    def compared(self) -> Mapping[str, Any]:
+        return {**self.settings, **self.code, **self.variables}
+
+    @functools.cached_property
+    def method(self) -> str:
+        return method_name(self.settings) if self.settings else ""
+
+    @functools.cached_property
+    def info(self) -> RunInfo:
+        """Only a folder without info.json needs its whole config for this, and so torch."""
+        stored = run_info.stored_info(self.path, self.settings)
+        return stored or run_info.run_info(RunFolder(self.path).read_config(import_algorithm=False))
+
+    @property
+    def scored_envs(self) -> range | None:
+        """None for all. In a folder without info.json, only one setting can have left some out."""
+        if (self.path / run_info.FILE).exists() or self.settings.get("algo.per_actor_epsilon"):
+            return self.info.scored_envs
+        return None

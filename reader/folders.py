@@ -1,0 +1,94 @@
+"""Finds the runs and the sweeps under some folders."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ..core.errors import InputError
+from ..storage import liveness
+from ..storage.sweep_folder import planned_folders
+from .saved_run import SavedRun
+
+
+class SavedSweep(NamedTuple):
+    path: Path
+    runs: list[SavedRun]  # those that it has planned
+    state: Literal["running", "finished", "interrupted", "failed"]
+
+
+class Reader:
+    """The runs in or under some folders, which need not exist yet. It is not safe to share between threads."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+        self.runs: list[SavedRun] = []  # by path, and with those that a sweep has only planned
+        self.sweeps: list[SavedSweep] = []
+
+    def require_runs(self) -> None:
+        """Refuses a folder that holds no run, for a command that reads only once."""
+        for folder in self._folders:
+            if not folder.is_dir():
+                raise InputError(f"{folder}: no such folder")
+            if not any(_run_folders(folder, set())):
+                raise InputError(f"{folder} holds no run")
+
+    def refresh(self) -> None:
+        """Finds the runs again, and refreshes each. A run stays the same object, so it keeps what it has read."""
+        known = {run.path: run for run in self.runs}
+        found: dict[object, tuple[Path, Path | None]] = {}
+        seen: set[object] = set()
+        for folder in self._folders:
+            for path, sweep in _run_folders(folder, seen):
+                if (identity := _identity(path)) not in found or (sweep and not found[identity][1]):
+                    found[identity] = path, sweep
+        self.runs = []
+        for path, sweep in sorted(found.values(), key=lambda each: each[0].parts):
+            if run := known.get(path):
+                run.sweep = sweep
+                run.refresh()
+            self.runs.append(run or SavedRun(path, sweep))
+        sweeps = sorted({run.sweep for run in self.runs if run.sweep})
+        self.sweeps = [_sweep(path, [run for run in self.runs if run.sweep == path]) for path in sweeps]
+
+
+def _run_folders(top: Path, seen: set[object]) -> Iterator[tuple[Path, Path | None]]:
+    """Each with the sweep that has planned it. Links are followed, and hidden folders are left out."""
+    if _holds_run(top):
+        yield top, None
+        return
+    for name, children, _ in os.walk(top, followlinks=True):
+        folder = Path(name)
+        if (identity := _identity(folder)) in seen:
+            children.clear()
+            continue
+        seen.add(identity)
+        planned = planned_folders(folder)
+        yield from ((path, folder) for path in planned)
+        names = {path.name for path in planned}
+        others = sorted(child for child in children if not child.startswith(".") and child not in names)
+        runs = {child for child in others if _holds_run(folder / child)}
+        yield from ((folder / child, None) for child in runs)
+        children[:] = [child for child in others if child not in runs]
+
+
+def _holds_run(folder: Path) -> bool:
+    return os.access(folder / liveness.RUN_FILE, os.F_OK)
+
+
+def _identity(folder: Path) -> object:
+    """The same for all paths to a folder."""
+    try:
+        stat = folder.stat()
+    except (OSError, ValueError):
+        return folder
+    return stat.st_dev, stat.st_ino
+
+
+def _sweep(path: Path, runs: list[SavedRun]) -> SavedSweep:
+    if liveness.is_live(path):
+        return SavedSweep(path, runs, "running")
+    states = {run.state for run in runs}
+    if states == {"finished"}:
+        return SavedSweep(path, runs, "finished")
+    return SavedSweep(path, runs, "failed" if states <= {"finished", "failed", "damaged"} else "interrupted")

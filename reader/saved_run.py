@@ -1,0 +1,242 @@
+"""One run, as its folder has it."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, cast, get_args
+
+import numpy as np
+
+from ..core.errors import InputError, collected_warnings
+from ..core.files import stamp_of
+from ..core.spaces import Array
+from ..monitor.episode_stats import WINDOW
+from ..monitor.status import INFO, RunInfo, RunState, ScoreKind, Verdict, VerdictCode
+from ..storage import liveness, migrate
+from ..storage.saved_logs import Log, Sample, finite
+from . import description
+from .curves import SCORE, Curve, EpisodeOrder, Scored
+from .description import Description
+
+State: TypeAlias = RunState | Literal["waiting", "starting", "damaged"]
+_STATUS_FILES = ("status.json", liveness.HEARTBEAT_FILE)
+_LOG_KEYS = {
+    "metrics": ("agent_steps", "seconds"),
+    "episodes": ("agent_steps", "seconds", "score", "env"),
+    "evaluations": ("agent_steps", "mean"),
+}
+_TENSORBOARD_GROUPS = ("episode", "train", "curiosity", "replay", "time")
+_SPARKLINE_POINTS = 64
+
+
+class SavedRun:
+    """Settings and status are as of the last `refresh`. A log is read when it is asked for, from where it was left.
+
+    `state` is that of status.json, `killed` for a dead run, or one of these:
+
+    - `waiting`: a sweep has planned the run, and it has no folder yet;
+    - `starting`: it is alive, and has no status yet;
+    - `damaged`: its settings or its status cannot be read. `problem` says why, and also why a run has `failed`.
+    """
+
+    def __init__(self, path: Path, sweep: Path | None = None) -> None:
+        self.path = path
+        self.sweep = sweep
+        self.state: State = "waiting"
+        self.problem = ""
+        self.status: dict[str, Any] = {}
+        self.description = Description(path)
+        self._settings_damage = ""
+        self._stamps: list[object] = []  # of the description's files
+        self._status_stamps: list[object] = []
+        self.forget_logs()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Costs a few stats for a run that has ended and not changed."""
+        # The status comes first, since a run writes it last: whoever has seen it finds the settings too.
+        status_stamps: list[object] = [stamp_of(f"{self.path}/{name}") for name in _STATUS_FILES]
+        may_be_alive = self.status.get("state") in (None, "running", "killed")
+        if may_be_alive or status_stamps != self._status_stamps:
+            self._status_stamps = status_stamps
+            self.status = liveness.live_status(self.path)
+        stamps: list[object] = [stamp_of(f"{self.path}/{name}") for name in description.FILES]
+        if stamps != self._stamps:
+            self._stamps = stamps
+            self._describe()
+        self.state, self.problem = self._state()
+
+    def _describe(self) -> None:
+        self.forget_logs()  # they may be another run's
+        try:
+            with collected_warnings():
+                self.description = Description.of(self.path)
+            self._settings_damage = ""
+        except (InputError, OSError, LookupError, TypeError, ValueError) as error:
+            self.description = Description(self.path)
+            self._settings_damage = str(error)
+
+    def _state(self) -> tuple[State, str]:
+        has_marker, has_config, *_ = self._stamps
+        has_status, _ = self._status_stamps
+        state: Any = self.status.get("state")
+        if not (has_marker or has_status):
+            return "waiting", ""
+        if not self.status and liveness.is_live(self.path):
+            return "starting", ""
+        if self._settings_damage and (has_config or has_status):
+            return "damaged", self._settings_damage
+        if state in get_args(RunState):
+            return state, str(self.status.get("error") or "")
+        if has_status:
+            return "damaged", f"{self.path / 'status.json'} cannot be read"
+        return "failed", "it ended before its first step"
+
+    # What it is
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """Flat, and in today's names. Empty if the run has not stored them yet, or if they are damaged."""
+        return self.description.settings
+
+    @property
+    def compared(self) -> Mapping[str, Any]:
+        """The settings, with the run's code, the variables that its program had set, and its initial weights."""
+        return self.description.compared
+
+    @property
+    def info(self) -> RunInfo:
+        """For a folder of an earlier release, this imports torch. It raises an `InputError` for a wrong setting."""
+        return self.description.info
+
+    @property
+    def method(self) -> str:
+        return self.description.method
+
+    @property
+    def env(self) -> str:
+        return str(self.settings.get("env.id", ""))
+
+    @property
+    def seed(self) -> int:
+        return int(finite(self.settings.get("seed")) or 0)
+
+    @property
+    def budget(self) -> int:
+        return int(finite(self.settings.get("steps")) or 0)
+
+    # How it is doing
+
+    @property
+    def agent_steps(self) -> int:
+        return int(finite(self.status.get("agent_steps")) or 0)
+
+    @property
+    def seconds(self) -> float:
+        return finite(self.status.get("seconds")) or 0.0
+
+    @property
+    def speed(self) -> float:
+        """In steps per second."""
+        return finite(self.status.get("steps_per_second")) or 0.0
+
+    @property
+    def score(self) -> float | None:
+        return finite(self.status.get("score_last20"))
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Until the budget or the time limit is reached. None unless the run is running, at a known speed."""
+        if self.state != "running" or self.speed <= 0:
+            return None
+        limit = finite(self.settings.get("stop_after_seconds")) or math.inf
+        return finite(max(0.0, min((self.budget - self.agent_steps) / self.speed, limit - self.seconds)))
+
+    @property
+    def health(self) -> list[Verdict]:
+        stored = migrate.health(self.status)
+        with contextlib.suppress(TypeError, KeyError):
+            return [Verdict(cast(VerdictCode, str(each["code"])), str(each["message"])) for each in stored]
+        return []
+
+    def summary(self) -> dict[str, Any]:
+        """The folder and the keys of status.json, fit for strict JSON: None stands for a number that is not finite."""
+        health = [{"code": verdict.code, "message": verdict.message} for verdict in self.health]
+        own = {"folder": str(self.path), "state": self.state, "error": self.problem or None, "health": health}
+        return {"folder": None, **_strict(self.status), **own}
+
+    # Its logs
+
+    def forget_logs(self) -> None:
+        """Frees the arrays of the logs."""
+        self.logs = {name: Log(self.path / f"{name}.jsonl", keys) for name, keys in _LOG_KEYS.items()}
+        self._episodes = EpisodeOrder(self.logs["episodes"])
+        self._sample = Sample(self.path / "metrics.jsonl", ("agent_steps", "score_last20"), _SPARKLINE_POINTS)
+
+    def sparkline(self) -> tuple[Array, Array]:
+        """The steps and the training scores of up to 64 lines of metrics.jsonl, which are all that it reads."""
+        points = [(row["agent_steps"], row["score_last20"]) for row in self._sample.rows()]
+        steps, scores = np.array([point for point in points if None not in point], float).reshape(-1, 2).T
+        return steps, scores
+
+    def sampled_metric_names(self) -> frozenset[str]:
+        """Those of `metric_names` that the sparkline's lines have."""
+        return frozenset(self._sample.names) - set(_LOG_KEYS["metrics"])
+
+    def metric_names(self) -> frozenset[str]:
+        """The columns of metrics.jsonl."""
+        return frozenset(self.logs["metrics"].names) - set(_LOG_KEYS["metrics"])
+
+    def curve(self, name: str = SCORE, kind: ScoreKind = "training", smooth: int | None = None) -> Curve:
+        """A value by its name in metrics.jsonl or in TensorBoard, averaged over the last `smooth` of its lines.
+
+        `score` and the keys of `info`, with or without their prefix, come from each episode or each evaluation.
+        `score_last20` is the training score from metrics.jsonl, which is far shorter. An unknown name has no points.
+        """
+        terms = {term for term in self.metric_names() if not term.startswith(INFO)}
+        group, _, rest = name.partition("/")
+        term = rest if group in _TENSORBOARD_GROUPS and name not in terms else name
+        metrics = self._metrics()
+        if term in terms - {SCORE}:
+            points = metrics.trailing_means(term, smooth or 1)
+        elif term == SCORE:
+            points = self.scored(kind).trailing_means(_score_column(kind), smooth or window_of(kind))
+        else:
+            points = self.scored(kind).trailing_means(INFO + name.removeprefix(INFO), smooth or window_of(kind))
+        steps, seconds, values = points
+        end_steps = float(max([self.agent_steps, *metrics.steps[-1:], *steps[-1:]]))
+        end_seconds = float(max([self.seconds, *metrics.seconds[-1:], *seconds[-1:]]))
+        frames_per_step = int(finite(self.settings.get("env.frame_skip")) or 1)  # only Atari games have the setting
+        return Curve(steps, seconds, values, end_steps, end_seconds, frames_per_step)
+
+    def scored(self, kind: ScoreKind) -> Scored:
+        """The episodes or the evaluations that make the score."""
+        if kind == "training":
+            return self._episodes.scored(self.description.scored_envs)
+        metrics = self._metrics()
+        steps = self.logs["evaluations"].columns()["agent_steps"]
+        seconds = np.interp(steps, np.append(0, metrics.steps), np.append(0, metrics.seconds))
+        return Scored(self.logs["evaluations"], steps, seconds, np.arange(len(steps)))
+
+    def _metrics(self) -> Scored:
+        columns = self.logs["metrics"].columns()
+        steps = columns["agent_steps"]
+        return Scored(self.logs["metrics"], steps, columns["seconds"], np.arange(len(steps)))
+
+
+def window_of(kind: ScoreKind) -> int:
+    """How many episodes or evaluations make a score."""
+    return WINDOW if kind == "training" else 1
+
+
+def _score_column(kind: ScoreKind) -> str:
+    return SCORE if kind == "training" else "mean"
+
+
+def _strict(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _strict(value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return list(map(_strict, tree))
+    return finite(tree) if isinstance(tree, float) else tree
