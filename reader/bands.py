@@ -28,9 +28,13 @@ class Band(NamedTuple):
 def band(curves: Sequence[Curve], axis: Axis, points: int = 200) -> Band:
     """Takes the curve of each seed. Those without a value are left out, and a value that was not finite is a gap."""
     curves = [curve for curve in curves if len(curve.values)]
+    ends = [curve.along(axis)[1] for curve in curves]
+    return band_at(curves, axis, np.unique([*np.linspace(0, max(ends, default=0), points + 1), *ends]))
+
+
+def band_at(curves: Sequence[Curve], axis: Axis, at: Array) -> Band:
+    """At those places on the axis. Each curve must have a value."""
     placed = [curve.along(axis) for curve in curves]
-    ends = [end for _, end in placed]
-    at = np.unique([*np.linspace(0, max(ends, default=0), points + 1), *ends])
     seeds = np.full((max(len(curves), 1), len(at)), np.nan)
     for row, curve, (places, end) in zip(seeds, curves, placed, strict=False):
         latest = np.searchsorted(places, at, side="right") - 1

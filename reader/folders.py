@@ -1,7 +1,7 @@
 """Finds the runs and the sweeps under some folders."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,8 +20,10 @@ class SavedSweep(NamedTuple):
 class Reader:
     """The runs in or under some folders, which need not exist yet. It is not safe to share between threads."""
 
-    def __init__(self, folders: Sequence[Path]) -> None:
+    def __init__(self, folders: Sequence[Path], admits: Callable[[Path], bool] = lambda folder: True) -> None:
+        """A folder that `admits` refuses is left out, with all that lies under it."""
         self._folders = folders
+        self._admits = admits
         self.runs: list[SavedRun] = []  # by path, and with those that a sweep has only planned
         self.sweeps: list[SavedSweep] = []
 
@@ -30,7 +32,7 @@ class Reader:
         for folder in self._folders:
             if not folder.is_dir():
                 raise InputError(f"{folder}: no such folder")
-            if not any(_run_folders(folder, set())):
+            if not any(_run_folders(folder, set(), self._admits)):
                 raise InputError(f"{folder} holds no run")
 
     def refresh(self) -> None:
@@ -39,7 +41,9 @@ class Reader:
         found: dict[object, tuple[Path, Path | None]] = {}
         seen: set[object] = set()
         for folder in self._folders:
-            for path, sweep in _run_folders(folder, seen):
+            for path, sweep in _run_folders(folder, seen, self._admits):
+                if not self._admits(path):
+                    continue
                 if (identity := _identity(path)) not in found or (sweep and not found[identity][1]):
                     found[identity] = path, sweep
         self.runs = []
@@ -52,14 +56,14 @@ class Reader:
         self.sweeps = [_sweep(path, [run for run in self.runs if run.sweep == path]) for path in sweeps]
 
 
-def _run_folders(top: Path, seen: set[object]) -> Iterator[tuple[Path, Path | None]]:
+def _run_folders(top: Path, seen: set[object], admits: Callable[[Path], bool]) -> Iterator[tuple[Path, Path | None]]:
     """Each with the sweep that has planned it. Links are followed, and hidden folders are left out."""
     if _holds_run(top):
         yield top, None
         return
     for name, children, _ in os.walk(top, followlinks=True):
         folder = Path(name)
-        if (identity := _identity(folder)) in seen:
+        if (identity := _identity(folder)) in seen or not admits(folder):
             children.clear()
             continue
         seen.add(identity)
