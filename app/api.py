@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from ..config.keys import overlapping
 from ..config.layers import Layer
@@ -19,6 +19,10 @@ from ..runtime import request
 from ..runtime.request import Layout, RunRequest
 from ..runtime.signals import Callback, Interrupted
 from ..storage.run_folder import FolderTaken, read_status
+from ..storage.sweep_folder import holds_sweep
+
+if TYPE_CHECKING:
+    from ..sweeps.plan import PlannedRun
 
 Code: TypeAlias = str | Callable[..., Any]
 
@@ -85,12 +89,22 @@ def resume(
     steps: int | float | str | None = None,
     stop_at_score: float | None = None,
     stop_after_seconds: float | None = None,
+    jobs: int | None = None,
     callback: Callback | None = None,
     quiet: bool = False,
     **layout: Unpack[Layout],
-) -> Result:
-    """Continues a run from its newest complete checkpoint."""
+) -> Any:
+    """Continues a run, and returns its Result. Or continues a sweep, and returns a list with a Result for each run."""
     flags = _flags(layout, steps=steps, stop_at_score=stop_at_score, stop_after_seconds=stop_after_seconds)
+    if holds_sweep(Path(run_dir)):
+        from ..sweeps.saved_plan import replan
+
+        user_code.refuse_during_import()
+        if callback is not None:
+            raise InputError("a sweep's runs are processes of their own, so it takes no callback")
+        return _run_sweep(replan(Path(run_dir), settings or {}, flags), Path(run_dir), jobs, quiet)
+    if jobs is not None:
+        raise InputError(f"jobs is for a sweep, and {run_dir} holds none")
     with _TURN:
         run = request.to_resume(Path(run_dir), settings or {}, flags, from_python=True)
         return run_request(run, quiet, callback)
@@ -117,11 +131,8 @@ def sweep(
 ) -> list[Result]:
     """Trains as `joyride sweep` does. If a run fails, the others are finished first, and then RunError is raised."""
     from ..sweeps import plan
-    from ..sweeps.queue import sweep as run_sweep
 
     user_code.refuse_during_import()
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs should be at least 1, not {jobs}")
     for key, values in (grid or {}).items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise InputError(f"grid[{key!r}] should be a list of values, not {values!r:.80}")
@@ -145,10 +156,18 @@ def sweep(
         with_custom_code(settings, encoder, loss),
         flags,
     )
+    return _run_sweep(runs, Path(out), jobs, quiet)
+
+
+def _run_sweep(runs: Sequence["PlannedRun"], out: Path, jobs: int | None, quiet: bool) -> list[Result]:
+    from ..sweeps.queue import sweep as run_sweep
+
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs should be at least 1, not {jobs}")
     for path in (path for run in runs if run.config for path in run.config.import_paths):
         if path.startswith("__main__:"):
             raise InputError(f"a sweep's runs are processes of their own, so {path} has to be defined in a file")
-    exit_status, problems = run_sweep(runs, Path(out), jobs, dry_run=False, quiet=quiet)
+    exit_status, problems = run_sweep(runs, out, jobs, dry_run=False, quiet=quiet)
     if problems:
         raise RunError(f"{len(problems)} of {len(runs)} runs did not finish:\n" + "\n".join(problems))
     if exit_status:

@@ -37,6 +37,7 @@ Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Defaul
 ConfigFile = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A TOML or YAML file of settings; a later one wins.")
 ]
+Jobs = Annotated[int | None, typer.Option(min=1, help="A sweep's runs at once. Default: as many as fit.")]
 InitFrom = Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this model's weights.")]
 
 app = typer.Typer(
@@ -111,11 +112,12 @@ def train(
 @app.command()
 def resume(
     context: typer.Context,
-    run_dir: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")],
+    run_dir: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run or a sweep.")],
     assignments: Assignments = None,
     steps: Steps = None,
     stop_at_score: StopAtScore = None,
     stop_after_seconds: StopAfterSeconds = None,
+    jobs: Jobs = None,
     actors: Actors = None,
     env_workers: EnvWorkers = None,
     shards: Shards = None,
@@ -125,13 +127,23 @@ def resume(
     address: Address = None,
     metrics_port: MetricsPort = None,
 ) -> None:
-    """Continue a run from its newest complete checkpoint."""
+    """Continue a run from its newest complete checkpoint, or a sweep."""
     from ..config import files as config_files
     from ..runtime import request
+    from ..storage.sweep_folder import holds_sweep
     from . import api
 
-    run = request.to_resume(run_dir, config_files.read_assignments(assignments or []), _flags(context))
-    api.run_request(run, quiet=False)
+    given = config_files.read_assignments(assignments or [])
+    if holds_sweep(run_dir):
+        from ..sweeps.queue import sweep as run_sweep
+        from ..sweeps.saved_plan import replan
+
+        with prints_to_stderr():
+            runs = replan(run_dir, given, _flags(context))
+        raise typer.Exit(run_sweep(runs, run_dir, jobs, dry_run=False).exit_status)
+    if jobs is not None:
+        raise InputError(f"--jobs is for a sweep, and {run_dir} holds none")
+    api.run_request(request.to_resume(run_dir, given, _flags(context)), quiet=False)
 
 
 @app.command()
@@ -156,7 +168,7 @@ def sweep(
     stop_at_score: StopAtScore = None,
     stop_after_seconds: StopAfterSeconds = None,
     init_from: InitFrom = None,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: as many as fit.")] = None,
+    jobs: Jobs = None,
     actors: Annotated[int | None, typer.Option(help="For each run. Default: 0, or 1 on a cluster.")] = None,
     env_workers: EnvWorkers = None,
     shards: Shards = None,
@@ -171,7 +183,7 @@ def sweep(
 ) -> None:
     """Train several environments, presets, settings and seeds.
 
-    Every combination is a run. Run the command again to resume or extend the sweep.
+    Every combination is a run. `joyride resume` continues a sweep, and a repeated command can add to it.
     """
     from ..config.files import read_assignments
     from ..sweeps.plan import plan, read_grid, read_seeds, split

@@ -34,7 +34,7 @@ _NORMALIZED = {"net.normalize_vectors": True, "algo.normalize_rewards": True}
 # These add one option to the environment's default preset.
 _ADDITIONS = ("ppo-icm", "ppo-drq")
 # A resume may well be on another machine.
-_OF_THE_MACHINE = (
+OF_THE_MACHINE = (
     "layout.actors",
     "layout.env_workers",
     "layout.evaluators",
@@ -135,7 +135,7 @@ def continued_config(
     stored: Config,
     given: Sequence[Layer],
     folder: str,
-    inherits: Callable[[str], bool] = lambda key: key not in _OF_THE_MACHINE,
+    inherits: Callable[[str], bool] = lambda key: key not in OF_THE_MACHINE,
 ) -> Config:
     """The config with which a stored run goes on: `given`, over the run's own settings. No hyperparameter may change.
 

@@ -14,24 +14,25 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
 from .machine import ThisMachine, runs_that_fit
+from .plan import PlannedRun
 
 
 class Cluster(ThisMachine):
     """Puts each learner on the least busy node that sees the sweep's folder. Actors go anywhere."""
 
-    def __init__(self, configs: Sequence[Config], at_once: int | None, out: Path, run_count: int) -> None:
+    def __init__(self, configs: Sequence[Config], at_once: int | None, out: Path, runs: Sequence[PlannedRun]) -> None:
         if any(config.acts_on_gpu for config in configs):
             raise InputError(
                 "a sweep over a cluster gives the GPUs to its learners, so it takes no --actor-device cuda"
             )
         code = {Path(folder) for config in configs for folder in user_code.folders_of(config.import_paths)}
-        self._nodes, blind = jobs.nodes_that_see(out.absolute(), [Path.cwd(), *code])
+        self._nodes, blind = jobs.nodes_that_see(out.absolute(), [*{run.within for run in runs}, *code])
         if blind:
             warn(f"{blind} of the cluster's nodes lack {out}, the working folder or the runs' code, so get only actors")
         self._gpus = sum(node.gpus for node in self._nodes)
         self._free_cpus, self._all_cpus = jobs.cpus()
         super().__init__(configs, at_once)
-        self._per_gpu = math.ceil(min(self.jobs, run_count) / max(self._gpus, 1))
+        self._per_gpu = math.ceil(min(self.jobs, len(runs)) / max(self._gpus, 1))
 
     def start(self, command: Command, config: Config, running: Sequence[RunProcess]) -> RunProcess | None:
         lost_cpus = self._all_cpus - jobs.cpus()[1]

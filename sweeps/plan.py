@@ -29,6 +29,7 @@ from ..storage.run_folder import RunFolder, read_status
 
 _MAX_RUNS = 10_000
 _MAX_NAME = 150
+_ONE_THREAD = Layer("the sweep", {"learner.threads": 1})
 _QUOTED_OR_MARK = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|[][{},]""")
 
 
@@ -40,7 +41,14 @@ class PlannedRun:
     problem: str = ""
     notes: tuple[str, ...] = ()
     initial_weights: str | None = None  # the SHA-256 of `init_from` as the sweep began
+    grid: tuple[str, ...] = ()  # its keys
+    working_folder: Path | None = None  # None if the sweep has not recorded it
     code: UserCode = field(default_factory=UserCode, compare=False)
+
+    @property
+    def within(self) -> Path:
+        """Where its process runs, and its relative paths begin."""
+        return self.working_folder or Path.cwd()
 
 
 def plan(
@@ -68,6 +76,7 @@ def plan(
         if flags.get(key.removeprefix("layout.")) is not None:
             raise InputError(f"{key} is given both as a flag and as a setting")
     shared = request.user_layers(config_files, assignments, flags)
+    working_folder = Path.cwd()  # before the user's code runs, which may change it
     code = OwnCode(captures_script=True)
     load_model = functools.cache(Model.load)
 
@@ -78,7 +87,9 @@ def plan(
         chosen = [*shared, point, *request.user_layers([], {}, {"preset": preset or None, "seed": seed})]
         if (made := repr((env, request.shaping(chosen)))) not in simulators:
             simulators[made] = _simulator(env, chosen, code)
-        run = _planned(env, simulators[made], point, out, [_defaults(chosen), *_strict_in(chosen, set())])
+        run = _planned(
+            env, simulators[made], point, out, [_ONE_THREAD, layout_defaults(chosen), *strict_in(chosen, set())]
+        )
         if run.config:
             code.add_run(run.config)
         if run.config and (init_from := layers.merged(chosen).get("init_from")):
@@ -89,11 +100,12 @@ def plan(
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         used |= (layers.to_values(run.config) if run.config else layers.merged(chosen)).keys()
     if unused := layers.merged(chosen).keys() - used:  # the last run says why it has no use for them
-        _planned(env, simulators[made], point, out, _strict_in(chosen, unused))
+        _planned(env, simulators[made], point, out, strict_in(chosen, unused))
     for warning in code.edit_warnings():
         warn(warning)
     captured = code.captured()
-    return [replace(run, code=captured) for run in runs.values()]
+    keys = tuple(points[0].values)
+    return [replace(run, grid=keys, working_folder=working_folder, code=captured) for run in runs.values()]
 
 
 def _bounded(values: Iterable[Any]) -> list[Any]:
@@ -114,7 +126,7 @@ def read_grid(texts: Sequence[str]) -> dict[str, list[Any]]:
     return grid
 
 
-def _strict_in(chosen: Sequence[Layer], keys: Set[str]) -> list[Layer]:
+def strict_in(chosen: Sequence[Layer], keys: Set[str]) -> list[Layer]:
     """The layers, of which only `keys` have to have an effect: another run of the sweep may use the others."""
     return [
         Layer(layer.origin, {key: value for key, value in layer.values.items() if (key in keys) == strict}, strict)
@@ -123,11 +135,11 @@ def _strict_in(chosen: Sequence[Layer], keys: Set[str]) -> list[Layer]:
     ]
 
 
-def _defaults(chosen: Sequence[Layer]) -> Layer:
+def layout_defaults(chosen: Sequence[Layer]) -> Layer:
     """Concurrent runs do best with one core each, and without Ray if possible."""
     values = layers.merged(chosen)
     needs_ray = values.get("layout.address", "local") != "local" or str(values.get("layout.learners", 1)) != "1"
-    return Layer("the sweep", {"layout.actors": int(needs_ray), "layout.env_workers": 0, "learner.threads": 1})
+    return Layer("the sweep", {"layout.actors": int(needs_ray), "layout.env_workers": 0})
 
 
 def _planned(env: str, simulator: Simulator | RunError, point: Layer, out: Path, chosen: list[Layer]) -> PlannedRun:

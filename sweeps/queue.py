@@ -21,6 +21,7 @@ from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
 from ..storage.sweep_folder import log_of
+from . import saved_plan
 from .machine import ThisMachine
 from .plan import PlannedRun
 from .table import Row, SweepTable
@@ -40,7 +41,7 @@ def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool
     rows = {run.folder: _row(run) for run in runs}
     waiting = [run for run in runs if rows[run.folder].state == "waiting"]
     table = SweepTable(list(rows.values()), quiet)
-    for note in (note for run in runs for note in run.notes):
+    for note in dict.fromkeys(note for run in runs for note in run.notes):
         warn(note)
     if dry_run:
         table.close()
@@ -53,6 +54,7 @@ def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool
         stop.listening(),
         contextlib.closing(table),
     ):
+        saved_plan.store(out, runs)
         table.say(f"{len(waiting)} of {len(runs)} runs to do, {machines.jobs} at a time, in {out}")
         queue = _Queue(waiting, rows, machines, table)
         try:
@@ -68,7 +70,7 @@ def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool
     if ending is None:
         table.show_means()
     if ending or any(row.state == "stopped" for row in rows.values()):
-        table.say(f"next: joyride resume {shlex.quote(str(out))}")
+        table.say(f"next: {saved_plan.resume_command(out, runs, jobs)}")
     else:
         table.say(f"next: joyride report {shlex.quote(str(out))}")
     if ending:
@@ -170,7 +172,7 @@ def _machines(runs: Sequence[PlannedRun], jobs: int | None, out: Path) -> Iterat
     from .nodes import Cluster
 
     with connect.joined(*addresses):
-        yield Cluster(configs, jobs, out, len(runs))
+        yield Cluster(configs, jobs, out, runs)
 
 
 def _row(run: PlannedRun) -> Row:
@@ -200,7 +202,7 @@ def _other_initial_weights(run: PlannedRun) -> str | None:
     if not (run.config and run.config.init_from and run.initial_weights) or RunFolder(run.folder).checkpoints().paths():
         return None
     try:
-        weights = Model.load(Path(run.config.init_from)).weights.sha256()
+        weights = Model.load(run.within / run.config.init_from).weights.sha256()
     except InputError as error:
         return str(error)
     if weights != run.initial_weights:
@@ -231,12 +233,12 @@ def _command(run: PlannedRun, slot: int) -> Command:
     config_file = log_of(run.folder).with_suffix(".toml")
     port = run.config.layout.metrics_port
     config_file.write_text(layers.to_toml(run.config), "utf-8")
-    options = [f"--config={config_file}", f"--run-dir={run.folder}"]
+    options = [f"--config={config_file.absolute()}", f"--run-dir={run.folder.absolute()}"]
     if port:
         options.append(f"--metrics-port={port + slot}")
     # The caller's script may define the environment or the loss, and lie outside the working folder.
     folders = user_code.folders_of(run.config.import_paths)
-    return Command(run.env, options, log_of(run.folder).absolute(), Path.cwd(), folders, run.code)
+    return Command(run.env, options, log_of(run.folder).absolute(), run.within, folders, run.code)
 
 
 def _distinct_demands(runs: Sequence[PlannedRun]) -> list[Config]:

@@ -16,6 +16,6 @@ def test_a_run_of_a_sweep_is_stopped_alone_and_then_the_whole_sweep(tmp_path, la
     assert joyride.stop(tmp_path / "out")
     assert not any(map(liveness.is_live, [tmp_path / "out", first, third, fourth]))
     assert "has stopped, with 0 of 5 runs finished" in capsys.readouterr().out
-    assert sweep.finish(0).stdout.endswith("4 stopped, 1 waiting\nnext: joyride resume out\n")
+    assert sweep.finish(0).stdout.endswith("4 stopped, 1 waiting\nnext: joyride resume out --jobs 1\n")
     assert not second.exists()
     assert not fifth.exists()
