@@ -8,15 +8,16 @@ from ..cluster.workers import Host, InProcess
 from ..core import user_code
 from ..core.spaces import frame_bytes
 from .run import Run
+from .stepping.env_workers import EnvWorkers
 from .stepping.step_timing import step_timer
 
 
 @contextlib.contextmanager
-def host_for(run: Run) -> Iterator[Host]:
+def host_for(run: Run, probe: EnvWorkers) -> Iterator[Host]:
     config = run.config
     cuda = run.training.context.device.is_cuda
     if config.runs_without_ray:
-        with step_timer(config, run.environments, cuda) as step_seconds:
+        with step_timer(config, run.environments, cuda, probe) as step_seconds:
             env_workers = env_worker_count(config, 1, local_cores_of_each(config, 1, cuda), step_seconds)
         yield InProcess(env_workers)
         return
@@ -26,7 +27,7 @@ def host_for(run: Run) -> Iterator[Host]:
     connect.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)
     may_lack_nodes = bool(run.supervisor.rollbacks)
     with contextlib.ExitStack() as stack:
-        with step_timer(config, run.environments, cuda) as step_seconds:
+        with step_timer(config, run.environments, cuda, probe) as step_seconds:
             connecting = connect.connected(
                 config, _bytes_in_flight(run), run.supervisor.check_stop, cuda, may_lack_nodes, step_seconds
             )

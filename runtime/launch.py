@@ -30,11 +30,12 @@ from .environment_check import refuse_unfit_environment
 from .gpu_resources import check_gpu, require_memory_for_actors
 from .host import host_for
 from .messages import closing_lines, idle_hardware, notes, resume_command, start_line
-from .pools.supervisor import Supervisor
+from .pools.supervisor import Supervisor, shortest_timeout
 from .request import RunRequest
 from .run import Run
 from .run_status import stats_of, status_of
 from .signals import Callback, Interrupted, Stopped, StopRequest
+from .stepping.env_workers import EnvWorkers
 from .unsaved_constants import refuse_unsaved_constants
 
 
@@ -57,7 +58,8 @@ def launch(
         import_extra("wandb", "wandb")
     stop_request = StopRequest()
     supervisor = Supervisor(config.layout, environments.traits, stop_request.check)
-    with stop_request.listening(), limits.explained(folder), contextlib.ExitStack() as claim:
+    probe = EnvWorkers(environments, 1, shortest_timeout(config.layout))  # where a start tries the user's environment
+    with stop_request.listening(), limits.explained(folder), contextlib.ExitStack() as claim, contextlib.closing(probe):
 
         @functools.cache  # the folder stays claimed during a rollback, when the run would otherwise look dead
         def claim_folder() -> str:
@@ -67,7 +69,9 @@ def launch(
 
         while True:
             try:
-                return _Attempt(request, environments, supervisor, stop_request, quiet, callback).run(claim_folder)
+                return _Attempt(request, environments, probe, supervisor, stop_request, quiet, callback).run(
+                    claim_folder
+                )
             except _RollBack as loss:
                 warn(f"{loss}; going back to the last checkpoint")
             request = replace(request, warnings=())
@@ -84,6 +88,7 @@ class _Attempt:
         self,
         request: RunRequest,
         environments: EnvironmentMaker,
+        probe: EnvWorkers,
         supervisor: Supervisor,
         stop_request: StopRequest,
         quiet: bool,
@@ -91,6 +96,7 @@ class _Attempt:
     ) -> None:
         self._request = request
         self._folder = request.folder
+        self._probe = probe
         self._supervisor = supervisor
         self._stop_request = stop_request
         self._follows_rollback = bool(supervisor.rollbacks)
@@ -104,7 +110,7 @@ class _Attempt:
         self._run = Run(config, environments, self._folder, supervisor, stop_request, initial_model, callback)
         self._display = Display(self._run.info, quiet)
         if is_new:
-            refuse_unfit_environment(config, environments)
+            refuse_unfit_environment(config, environments, probe)
             refuse_recurrent_encoder(config.net, self._run.training.context.network)
             refuse_unsaved_constants(config, environments.spaces)
 
@@ -131,7 +137,7 @@ class _Attempt:
         run = self._run
         instance_id = self._folder.instance_id(run_id)
         self._announce()
-        with host_for(run) as host, contextlib.ExitStack() as stack:
+        with host_for(run, self._probe) as host, contextlib.ExitStack() as stack:
             stack.callback(run.stop)
             self._check_hardware(host)
             with self._rolling_back():

@@ -1,6 +1,5 @@
 """Resolves the user's arguments into a validated config and a run folder, before anything heavy is started."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,17 +73,16 @@ def to_train(
     inherited = [Layer(str(run_dir), layers.to_values(stored))] if stored and stored.env.id == env else []
     code.hold_environment(env)
     simulator = environment_of(env, [*inherited, *chosen])
-    given = _layers(simulator, env, chosen)
+    initial_model = _initial_model(chosen, within)
+    given = _layers(simulator, env, chosen, initial_model)
     if folder and stored:
         config = continued_config(stored, folder.name, simulator, env, chosen)
-        if "init_from" in layers.merged(chosen):
-            refuse_other_initial_weights(folder, config, _initial_model(config, within))
+        refuse_other_initial_weights(folder, config, initial_model)
         _add_run(code, config, from_python)
         return _continuing(config, stored, simulator, folder, code, within, _inherited(config, given, folder))
 
     config = _new_config(simulator, given)
     _add_run(code, config, from_python)
-    initial_model = _initial_model(config, within)
     provenance = Provenance.of_code(code)
     command = command_of(config, given, initial_model, is_own_program=from_python and bool(provenance.code))
     choice = Choice(folder) if folder else DefaultFolder(config, command, provenance, within).choose(overwrite)
@@ -133,12 +131,13 @@ def shaping(chosen: Sequence[Layer]) -> list[Layer]:
     ]
 
 
-def new_config(simulator: Simulator, env: str, chosen: list[Layer]) -> Config:
-    return _new_config(simulator, _layers(simulator, env, chosen))
+def new_config(simulator: Simulator, env: str, chosen: list[Layer], initial_model: Model | None = None) -> Config:
+    return _new_config(simulator, _layers(simulator, env, chosen, initial_model))
 
 
 def continued_config(stored: Config, run_dir: Path, simulator: Simulator, env: str, chosen: list[Layer]) -> Config:
-    return presets.continued_config(stored, _layers(simulator, env, chosen, stored.env.observation), str(run_dir))
+    given = _layers(simulator, env, chosen, kept=stored.env.observation)
+    return presets.continued_config(stored, given, str(run_dir))
 
 
 def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
@@ -188,10 +187,11 @@ def _continuing(
     return RunRequest(config, stored, simulator, folder, provenance, code.captured(), initial_model, warnings)
 
 
-def _initial_model(config: Config, within: Path) -> Model | None:
+def _initial_model(chosen: Sequence[Layer], within: Path) -> Model | None:
     """None also if it is gone: a run that has a checkpoint does not need it."""
-    if config.init_from and (within / config.init_from).exists():
-        return Model.load(within / config.init_from)
+    name = layers.merged(chosen).get("init_from")
+    if name and (path := within / str(name)).exists():
+        return Model.load(path)
     return None
 
 
@@ -207,24 +207,24 @@ def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> lis
     return [f"these settings come from {folder.name}, not from the command: {', '.join(named)}"] if named else []
 
 
-def _layers(simulator: Simulator, env: str, chosen: list[Layer], kept: str | None = None) -> list[Layer]:
+def _layers(
+    simulator: Simulator, env: str, chosen: list[Layer], initial_model: Model | None = None, kept: str | None = None
+) -> list[Layer]:
     """`kept` is the `env.observation` of a run that exists, which gets no new defaults."""
     values = {"env.observation": kept} | layers.merged(chosen)
     found = {"env.id": simulator.id, "env.actions": "discrete"} | simulator.implied
     fixed = {key: found[key] for key in _IDENTITY} | simulator.reading_for(values)
-    defaults = [Layer("defaults", _defaults(simulator, values), False)] if kept is None else []
+    defaults = [Layer("defaults", _defaults(simulator, initial_model), False)] if kept is None else []
     return [*defaults, Layer(env, simulator.implied), *chosen, Layer(env, fixed)]
 
 
-def _defaults(simulator: Simulator, given: Mapping[str, Any]) -> dict[str, object]:
+def _defaults(simulator: Simulator, initial_model: Model | None) -> dict[str, object]:
     """Like a preset's settings, these are no part of the command. Initial weights bring their own heads and floor."""
     defaults = simulator.defaults()
-    if given.get("init_from"):
-        with contextlib.suppress(InputError):  # reported where the weights are loaded
-            trained = Model.load(Path(str(given["init_from"]))).config
-            defaults["net.relative_floor"] = trained.net.relative_floor
-            if "env.action_heads" in defaults:
-                defaults["env.action_heads"] = trained.env.action_heads
+    if initial_model:
+        defaults["net.relative_floor"] = initial_model.config.net.relative_floor
+        if "env.action_heads" in defaults:
+            defaults["env.action_heads"] = initial_model.config.env.action_heads
     return defaults
 
 

@@ -2,10 +2,10 @@
 
 import contextlib
 import copy
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..cluster.workers import Host
@@ -346,6 +346,12 @@ class Run:
 
     def _model(self, weights: Weights) -> Model:
         raw_spaces = self.environments.adapter.raw_spaces
-        model = Model(self.config, self.environments.spaces, raw_spaces, weights, run_id=self.folder.run_id)
+        run_id = self.folder.run_id
+        variables = self._variables
+        return Model(self.config, self.environments.spaces, raw_spaces, weights, run_id=run_id, variables=variables)
+
+    @functools.cached_property
+    def _variables(self) -> dict[str, str] | None:
+        """The folder has its record before the first model is saved."""
         provenance = Provenance.stored_in(self.folder.path)
-        return replace(model, variables=provenance.variables) if provenance else model
+        return provenance.variables if provenance else None

@@ -87,20 +87,20 @@ def plan(
         chosen = [*shared, point, *request.user_layers([], {}, {"preset": preset or None, "seed": seed})]
         if (made := repr((env, request.shaping(chosen)))) not in simulators:
             simulators[made] = _simulator(env, chosen, code)
-        run = _planned(
-            env, simulators[made], point, out, [_ONE_THREAD, layout_defaults(chosen), *strict_in(chosen, set())]
-        )
+        init_from = layers.merged(chosen).get("init_from")
+        model = load_model(Path(str(init_from))) if init_from else None
+        given = [_ONE_THREAD, layout_defaults(chosen), *strict_in(chosen, set())]
+        run = _planned(env, simulators[made], point, out, given, model)
         if run.config:
             code.add_run(run.config)
-        if run.config and (init_from := layers.merged(chosen).get("init_from")):
-            model = load_model(Path(init_from))
+        if run.config and model:
             request.refuse_other_initial_weights(RunFolder(run.folder), run.config, model, "--out")
             run = replace(run, initial_weights=model.weights.sha256())
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         used |= (layers.to_values(run.config) if run.config else layers.merged(chosen)).keys()
     if unused := layers.merged(chosen).keys() - used:  # the last run says why it has no use for them
-        _planned(env, simulators[made], point, out, strict_in(chosen, unused))
+        _planned(env, simulators[made], point, out, strict_in(chosen, unused), model)
     for warning in code.edit_warnings():
         warn(warning)
     captured = code.captured()
@@ -142,12 +142,14 @@ def layout_defaults(chosen: Sequence[Layer]) -> Layer:
     return Layer("the sweep", {"layout.actors": int(needs_ray), "layout.env_workers": 0})
 
 
-def _planned(env: str, simulator: Simulator | RunError, point: Layer, out: Path, chosen: list[Layer]) -> PlannedRun:
+def _planned(
+    env: str, simulator: Simulator | RunError, point: Layer, out: Path, chosen: list[Layer], model: Model | None
+) -> PlannedRun:
     if isinstance(simulator, RunError):
         given = layers.merged(chosen)
         name = _name(env, given.get("preset", ""), _labels(point, point.values), given["seed"])
         return PlannedRun(out / name, env, None, str(simulator))
-    new = request.new_config(simulator, env, chosen)
+    new = request.new_config(simulator, env, chosen, model)
     sticky = [f"sticky={simulator.implied['env.sticky']}"] if simulator.implied.get("env.sticky") else []
     named = _labels(point, layers.to_values(new))  # so that 4e-4 and 0.0004 are one run
     algorithm = [] if "algo.name" in point.values else algorithm_in_name(new)

@@ -9,17 +9,18 @@ from ...core.errors import InputError, RunError
 from ...core.machine import usable_cpus
 from ...envs.catalog import EnvironmentMaker
 from ..limits import has_shared_memory
-from ..pools.supervisor import shortest_timeout
 from .env_workers import EnvWorkers
 
 
 @contextlib.contextmanager
-def step_timer(config: Config, environments: EnvironmentMaker, cuda: bool) -> Iterator[Callable[[], float]]:
+def step_timer(
+    config: Config, environments: EnvironmentMaker, cuda: bool, probe: EnvWorkers
+) -> Iterator[Callable[[], float]]:
     """Gives a function that times a step. Its answer is 0 where stepping processes would not work.
 
-    The user's code is tried in a stepping process, since it may crash or hang. That starts beside a local Ray.
+    The user's code is tried in `probe`, since it may crash or hang. That starts beside a local Ray, and ends here.
     """
-    with contextlib.closing(EnvWorkers(environments, 1, shortest_timeout(config.layout))) as workers:
+    with contextlib.closing(probe):
 
         def step_seconds() -> float:
             if not has_shared_memory(config, environments.spaces):
@@ -27,12 +28,12 @@ def step_timer(config: Config, environments: EnvironmentMaker, cuda: bool) -> It
             if not environments.traits.runs_user_code:
                 return environments.step_seconds()
             with contextlib.suppress(InputError, RunError):  # left for training to report
-                return float(workers.ask("step_seconds"))
+                return float(probe.ask("step_seconds"))
             return 0.0
 
         if environments.traits.runs_user_code and _may_be_needed_locally(config, cuda):
             with contextlib.suppress(InputError):
-                workers.start()
+                probe.start()
         yield step_seconds
 
 
