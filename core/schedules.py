@@ -68,6 +68,12 @@ class RateSchedule(Schedule):
         rate = self.at(update, self.over_updates) if self.over_updates else self.at(step, run_steps)
         return max(rate, self.floor or 0.0)
 
+    def has_ended(self, update: int, step: int, run_steps: int) -> bool:
+        """Whether it has fallen to 0 for the steps that are left."""
+        rises_again = bool(self.end) or any(value for at, value in self.points if at > step)
+        is_zero = self.at_update(update, step, run_steps) == 0
+        return self.highest > 0 and step < run_steps and is_zero and not rises_again
+
     @model_validator(mode="after")
     def _check_unit(self) -> Self:
         if (self.over_updates and self.over_steps) or (self.points and (self.over_updates or self.floor)):

@@ -56,6 +56,7 @@ class Context:
         self._looks_ahead = looks_ahead
         self.metrics = Metrics(parallel)
         self.updates = 0
+        self.fits_statistics = True  # of inputs and rewards, in this round
         self._rows: Callable[[], Rows] = _no_batch
         self._at = Progress(0, 1)
         self._rng: np.random.Generator | None = None
@@ -187,6 +188,10 @@ class Context:
         with self.device.computing(), torch_seeded(rng, self.device.torch):
             yield
 
+    def begin_round(self, at: Progress) -> None:
+        """Once the learning rate has ended, the network could not follow its statistics, so they stand still too."""
+        self.fits_statistics = not self.algo.lr.has_ended(self.updates, at.agent_steps, at.budget)
+
     def update(self, batch: object, at: Progress, rows: Callable[[], Rows]) -> Any:
         """Calls the algorithm's update. `rows` gives those of the batch, or of the minibatch that it last took."""
         if self.updates == 0 and self._targets:  # now the network has any initial model and statistics
@@ -210,6 +215,8 @@ class Context:
         return any(isinstance(each, RunningMeanStd) for each in nn.ModuleList(self._trained.values()).modules())
 
     def update_input_statistics(self, frames: Tensor, all_reduce: AllReduce | None = None) -> None:
+        if not self.fits_statistics:
+            return
         # In one call, so that a torso that several modules share sees the frames once.
         update_input_statistics(nn.ModuleList(self._trained.values()), frames, all_reduce)
 

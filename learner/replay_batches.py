@@ -94,7 +94,8 @@ class SequenceBatches:
 @torch.no_grad()
 def _normalized(context: Context, rewards: Tensor, batch_size: int) -> Tensor:
     if scaler := context.agent.reward_scaler:
-        of_all_ranks = context.parallel.all_gather(rewards, batch_size)
-        scaler.fit(of_all_ranks, of_all_ranks)
+        if context.fits_statistics:
+            of_all_ranks = context.parallel.all_gather(rewards, batch_size)
+            scaler.fit(of_all_ranks, of_all_ranks)
         return scaler(rewards)  # type: ignore[no-any-return]
     return rewards

@@ -65,7 +65,9 @@ class ReplayLearner:
         self.calls = 0  # of the update, in this process; one may make any number of optimiser steps
 
     def learn(self, source: Source, updates: range) -> None:
-        beta = self.schedule.progress(updates.start).value(self._replay.beta)
+        at = self.schedule.progress(updates.start)
+        self.context.begin_round(at)
+        beta = at.value(self._replay.beta)
         samples = source.samples(updates, self._batch_size, beta)
         pairs = self._with_next_observations(samples)
         watch = stopwatch()

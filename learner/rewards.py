@@ -33,7 +33,8 @@ class RolloutRewards:
         if self._scaler:
             columns = self._running_returns(rollout, rewards).reshape(-1, 1), rewards
             returns, unscaled = self._context.device.upload_all(columns)
-            self._scaler.fit(returns, unscaled)
+            if self._context.fits_statistics:
+                self._scaler.fit(returns, unscaled)
             rewards = to_numpy(self._scaler(unscaled))
         return rewards
 

@@ -43,10 +43,11 @@ class RolloutLearner:
     def _learn(self, rollout: Rollout, round_index: int, ranks: Array | None = None) -> dict[str, float]:
         context = self.context
         steps = rollout.rewards.size
+        at = Progress(round_index * steps, self._budget, round_index, (round_index - 1) * steps)
+        context.begin_round(at)
         with context.learning():
             batch = self._make_batch(rollout, round_index, self._spaces, context, ranks)
             batch.rewards = self._rewards.of(rollout, batch.frames.tensor, round_index)
-            at = Progress(round_index * steps, self._budget, round_index, (round_index - 1) * steps)
             context.update(batch, at, lambda: batch.frames.rows)
             # Only now, so that the updates saw the inputs that the actors saw.
             batch.frames.update_input_statistics()
