@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,7 @@ from .time_split import PREFIX as TIME_SPLIT
 from .wandb_mirror import WandbMirror
 
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
+_LAST_STEP = "last step of "  # beside a log's size, a checkpoint has the step of its last line
 _TAG_GROUPS = {
     "episode": ("score", "score_last20", "length"),
     "time": ("steps_per_second", "acting", "learning", "waiting", "seconds_left"),
@@ -42,8 +44,10 @@ class Logs:
         """Truncates each log to its size at the checkpoint, since the later steps are about to be taken again."""
         self._locate = locate
         self._mirror = mirror
-        for name in _JSON_LOGS:
-            _require_intact(self._folder.resolve() / name, sizes.get(name, 0))
+        self._last_steps = {name: sizes.get(_LAST_STEP + name, agent_steps) for name in _JSON_LOGS}
+        folder = self._folder.resolve()
+        kept = {name: _size_to_keep(folder / name, sizes.get(name, 0), last) for name, last in self._last_steps.items()}
+        sizes = {**sizes, **kept}
         (self._folder / "tensorboard").mkdir(exist_ok=True)
         for name in self._names():
             with (self._folder / name).open("ab") as file:
@@ -82,7 +86,7 @@ class Logs:
                 self._mirror.clip(agent_steps, "eval/clip", clip)
 
     def synced_sizes(self) -> State:
-        sizes = {}
+        sizes = {_LAST_STEP + name: step for name, step in self._last_steps.items()}
         for name in self._names():
             with (self._folder / name).open("ab") as file:
                 os.fsync(file.fileno())
@@ -100,6 +104,7 @@ class Logs:
     def _lines(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
             self._append(name, "".join(json.dumps(row) + "\n" for row in rows).encode())
+            self._last_steps[name] = rows[-1]["agent_steps"]
 
     def _scalars(self, step: int, values: Mapping[str, float]) -> None:
         scalars = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
@@ -122,15 +127,23 @@ def _tag(name: str) -> str:
     return name if name.startswith((INFO, TIME_SPLIT, "action_share/")) else _TAGS.get(name, f"train/{name}")
 
 
-def _require_intact(path: Path, size: int) -> None:
+def _size_to_keep(path: Path, size: int, last_step: int) -> int:
     """Cutting a changed log to the size that it had at the checkpoint would lose lines, or splice two."""
     if not size:
-        return
+        return 0
     found = path.read_bytes() if path.exists() else b""
-    if not found:
-        warn(f"{path} is missing or empty, so it lacks the lines from before the checkpoint")
-    elif found[size - 1 : size] != b"\n" or b"\r" in found:
+    if not found or _begins_after(found, last_step):
+        warn(f"{path} is missing the lines from before the checkpoint, and begins anew")
+        return 0
+    if found[size - 1 : size] != b"\n" or b"\r" in found:
         raise InputError(
             f"{path} was edited or cut short since the checkpoint, or its line endings were changed. "
             "Restore it, or move it out of the folder to go on with a new log"
         )
+    return size
+
+
+def _begins_after(log: bytes, step: int) -> bool:
+    """As one does that was deleted, and then begun again by a run that did not reach its next checkpoint."""
+    first = re.match(rb'{"agent_steps": (\d+),', log)
+    return first is not None and int(first[1]) > step

@@ -118,6 +118,17 @@ def test_a_changed_log_stops_a_resume_until_it_is_moved_away(run, tmp_path, caps
     assert before + scores_logged(run) == expected
 
 
+@pytest.mark.parametrize("killed_at", [320, 1024])  # with a new log that is shorter than the old one, and longer
+def test_a_log_that_was_begun_anew_by_a_killed_run_is_begun_anew_again(run, tmp_path, killed_at):
+    for log in run.glob("*.jsonl"):
+        log.unlink()
+    expected = resume(shutil.copytree(run, tmp_path / "unkilled"), steps=512).run_dir
+    for log in resume(shutil.copytree(run, tmp_path / "killed"), steps=killed_at).run_dir.glob("*.jsonl"):
+        shutil.copy(log, run)
+    assert scores_logged(resume(run, steps=512).run_dir) == scores_logged(expected)
+    assert len(lines(run / "metrics.jsonl")) == len(lines(expected / "metrics.jsonl"))
+
+
 @pytest.mark.parametrize("name", ["config.toml", "run.json"])
 @pytest.mark.parametrize("content", [None, b"", b"\0\0\xff junk", b'preset = "a2c"\n'])
 def test_a_damaged_file_is_named_and_restored(run, tmp_path, capsys, name, content):
