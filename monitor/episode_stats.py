@@ -19,15 +19,17 @@ class StartOrder(Generic[_Episode]):
     Environments run side by side, so the episodes that end first are the short ones, and their mean is not the agent's
     score. When an episode begins does not depend on how it goes.
 
-    An episode that goes on and on becomes overdue: later ones pass it, and it counts when it ends.
+    An episode that goes on and on becomes overdue: later ones pass it, and it counts when it ends. If it was not long,
+    its environment is slow, as an asynchronous actor's may be. Nothing waits for that environment again.
     """
 
     def __init__(self, envs: Sequence[int]) -> None:
         self._envs = envs
         self.has_begun = False  # the first episodes begin together, so they count together
         self.starts: deque[int] = deque()  # the environment of each later episode that does not count yet
-        self.overdue: set[int] = set()  # by environment
-        self.longest = 0
+        self.overdue: dict[int, int] = {}  # by environment, the length that its episode has unless it is slow
+        self.passed = 0  # how many have become overdue
+        self.longest = 0  # of the others
         self._ended: defaultdict[int, deque[tuple[_Episode, int]]] = defaultdict(deque)  # with their lengths
         self._waiting_steps: Counter[int] = Counter()  # the sum of those, by environment
 
@@ -38,11 +40,13 @@ class StartOrder(Generic[_Episode]):
 
     def add(self, env: int, episode: _Episode, length: int) -> list[_Episode]:
         """Takes episodes as they end. Returns those that now count: all that began before them are over too."""
+        if env in self.overdue:
+            if length >= self.overdue[env]:
+                del self.overdue[env]
+                self.starts.append(env)
+            return [episode]
         self.longest = max(self.longest, length)
         self.starts.append(env)
-        if env in self.overdue:
-            self.overdue.remove(env)
-            return [episode]
         self.hold(env, episode, length)
         if not self.has_begun:
             if len(self._ended) < len(self._envs) and not self._waits_too_long(env):
@@ -51,7 +55,8 @@ class StartOrder(Generic[_Episode]):
             self.has_begun = True
         counted = list(self._due())
         while self._waits_too_long(env):
-            self.overdue.add(self.starts.popleft())
+            self.overdue[self.starts.popleft()] = self._patience
+            self.passed += 1
             counted += self._due()
         return counted
 
@@ -61,7 +66,11 @@ class StartOrder(Generic[_Episode]):
 
     def _waits_too_long(self, env: int) -> bool:
         """The episode that holds up those of `env` began before them, so it is about as long as all of them."""
-        return self._waiting_steps[env] > max(_LEAST_PATIENCE, _PATIENCE_FACTOR * self.longest)
+        return self._waiting_steps[env] > self._patience
+
+    @property
+    def _patience(self) -> int:
+        return max(_LEAST_PATIENCE, _PATIENCE_FACTOR * self.longest)
 
     def _due(self) -> Iterator[_Episode]:
         while ended := self._ended[self.starts[0]]:
@@ -86,7 +95,7 @@ class EpisodeStats:
         self._recent: deque[float] = deque(maxlen=WINDOW)
         self._recent_infos: deque[Info] = deque(maxlen=WINDOW)
         self._held_back: deque[Episode] = deque()
-        self._in_order = 0  # how many of the last episodes were counted while none was overdue
+        self._in_order = 0  # how many episodes were counted since one was last passed over
         self._overflow_score: float | None = None  # of the last episodes, if more than a window counted together
         self.info: dict[str, float] = {}
         self.score: float | None = None
@@ -122,9 +131,9 @@ class EpisodeStats:
         return added
 
     def _count(self, episode: Episode) -> list[Episode]:
-        had_overdue = bool(self._order.overdue)
+        passed = self._order.passed
         counted = self._order.add(episode.env, episode, episode.length)
-        self._in_order = 0 if had_overdue or self._order.overdue else self._in_order + len(counted)
+        self._in_order = 0 if self._order.passed > passed else self._in_order + len(counted)
         if counted:
             self._recent.extend(each.score for each in counted)
             self._recent_infos.extend(each.info for each in counted)
@@ -141,7 +150,7 @@ class EpisodeStats:
             "has_begun": self._order.has_begun,
             "starts": list(self._order.starts),
             "uncounted": [_as_row(episode) for episode in self._order.waiting],
-            "overdue": sorted(self._order.overdue),
+            "overdue": [list(pair) for pair in self._order.overdue.items()],
             "longest": self._order.longest,
             "in_order": self._in_order,
             "overflow_score": self._overflow_score,
@@ -157,7 +166,7 @@ class EpisodeStats:
         self._order.starts.extend(state["starts"])
         for episode in map(_from_row, state["uncounted"]):
             self._order.hold(episode.env, episode, episode.length)
-        self._order.overdue = set(state["overdue"])
+        self._order.overdue = dict(state["overdue"])
         self._order.longest = state["longest"]
         self._in_order = state["in_order"]
         self._overflow_score = state["overflow_score"]

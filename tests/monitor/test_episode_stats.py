@@ -98,23 +98,50 @@ def test_rare_long_losses_are_counted_where_they_began():
     assert counted == began[: len(counted)]
 
 
-@pytest.mark.parametrize("episodes_before", [0, 3])
-def test_an_endless_episode_does_not_freeze_the_score_and_no_window_without_it_reaches_the_target(episodes_before):
-    def wins(steps, envs):
-        return [Episode(step, env, 1.0, 10, False) for step in steps for env in envs]
+def wins(steps, envs, length=10):
+    return [Episode(step, env, 1.0, length, False) for step in steps for env in envs]
 
+
+def restored(stats, target, envs):
+    new = EpisodeStats(target, envs)
+    new.load_state_dict(codec.decode(codec.encode(stats.state_dict())))
+    return new
+
+
+@pytest.mark.parametrize("episodes_before", [0, 3])
+def test_an_endless_episode_holds_up_the_target_only_until_a_window_has_begun_after_it(episodes_before):
     stats = EpisodeStats(target=0.9, scored_envs=range(4))
     stats.add([Episode(step, env, 0.0, 10, False) for step in range(episodes_before) for env in range(4)])
-    assert len(stats.add(wins(range(10, 200), range(1, 4))).counted) == 3 * 190
+    assert len(stats.add(wins(range(10, 113), range(1, 4))).counted) == 3 * 103
     assert (stats.score, stats.full_score) == (1, None)
 
-    state, stats = codec.encode(stats.state_dict()), EpisodeStats(target=0.9, scored_envs=range(4))
-    stats.load_state_dict(codec.decode(state))
-    stats.add(wins(range(200, 210), range(1, 4)))
-    assert [each.score for each in stats.add([Episode(210, 0, 0.0, 2000, True)]).counted] == [0]
-    assert (stats.score, stats.target_reached) == (0.95, False)
-    stats.add(wins(range(211, 220), range(4)))
+    stats = restored(stats, 0.9, range(4))
+    stats.add(wins(range(113, 120), range(1, 4)))
     assert stats.target_reached
+
+
+def test_an_environment_whose_episodes_all_run_to_the_cap_does_not_freeze_the_score():
+    stats = EpisodeStats(None, range(4))
+    stats.add(wins(range(200), range(1, 4)))
+    assert [each.score for each in stats.add([Episode(200, 0, 0.0, 108_000, True)]).counted] == [0]
+    assert len(stats.add(wins(range(201, 400), range(1, 4))).counted) == 3 * 199
+
+
+def test_a_policy_that_often_gets_stuck_does_not_reach_the_target():
+    played = []
+    for env in range(64):  # each gets stuck in its turn, so one does among any 20 episodes that begin in a row
+        played += wins(range(env % 8), [env], length=300)
+    stats = EpisodeStats(target=0.9, scored_envs=range(64))
+    stats.add(played)
+    assert (stats.score, stats.target_reached) == (1, False)
+
+
+def test_a_slow_actors_episodes_count_and_do_not_hold_up_the_target():
+    stats = EpisodeStats(None, range(16))
+    for step in range(100):  # half of the environments take eight times as long for the same episode
+        counted = stats.add(ended := wins([step], [*range(8), 8 + step % 8], length=200)).counted
+        stats = restored(stats, None, range(16))
+    assert (sorted(counted, key=lambda each: each.env), stats.full_score) == (ended, 1)
 
 
 def test_short_wins_that_waited_for_a_long_loss_do_not_reach_the_target_without_it():
