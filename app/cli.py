@@ -203,6 +203,20 @@ for command in (cli_results.play, cli_results.record, cli_results.export, cli_re
 
 
 @app.command()
+def dashboard(
+    folders: Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="Default: runs.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="0 picks a free one. Default: 8470, if it is free.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="Beyond loopback, even looking needs the printed token.")] = "127.0.0.1",
+) -> None:
+    """Serve a live web page of the runs in these folders."""
+    from ..dashboard.server import serve
+
+    serve(folders or [Path("runs")], host, port)
+
+
+@app.command()
 def presets(name: Annotated[str | None, typer.Argument(help="Print this preset's settings.")] = None) -> None:
     """List the presets."""
     from ..config import presets

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Puts the programs that the tests need, where they are missing, into the folder $1/bin. Needs no root.
+# Puts the programs that the tests need, where they are missing, into the folder $1/bin.
+# Only Chromium is installed for the whole system, which needs root.
 set -eu
 mkdir -p "$1/bin"
 tools=$(cd "$1" && pwd)
@@ -20,6 +21,21 @@ if ! command -v prometheus > /dev/null || ! command -v promtool > /dev/null; the
     for package in *.deb; do dpkg-deb --extract "$package" .; done
     mv usr/bin/prometheus usr/bin/promtool "$tools/bin"
     cd "$tools" && rm -r apt
+fi
+
+has_browser() {
+    for name in chromium chromium-browser google-chrome; do command -v $name > /dev/null && return; done
+}
+
+if ! has_browser; then
+    if [ "$(id -u)" != 0 ] || ! command -v apt-get > /dev/null; then
+        echo "The dashboard's tests need chromium, chromium-browser or google-chrome on the PATH;" \
+            "install one, as with: sudo apt-get install chromium" >&2
+        exit 1
+    fi
+    echo "Installing Chromium for the dashboard's tests."
+    apt-get -qq update || true
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends chromium fonts-liberation > /dev/null
 fi
 
 if ! docker compose version > /dev/null 2>&1 && ! command -v docker-compose > /dev/null && command -v micromamba > /dev/null; then

@@ -1,0 +1,1 @@
+"""The web page of `joyride dashboard`: its server, and in static/ what runs in the browser."""

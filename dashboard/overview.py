@@ -1,0 +1,91 @@
+"""What the page knows of every run: a row for each, in groups by the folder that holds them."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..reader.saved_run import SavedRun
+from ..reader.variants import differing
+from ..storage.saved_logs import finite
+from .charts import metric_names, rounded
+from .redaction import Redaction
+from .served_runs import ServedRuns, id_of
+
+_RESUMABLE = ("interrupted", "killed", "failed")
+
+
+def of(served: ServedRuns) -> dict[str, Any]:
+    served.refresh()
+    groups = defaultdict(list)
+    for run in served.runs.values():
+        groups[run.path.parent].append(run)
+    settings = {run: shown for runs in groups.values() for run, shown in _differing_settings(runs).items()}
+    example = ["joyride", "train", "CartPole-v1", "--run-dir", str(served.folders[0].absolute() / "first")]
+    return {
+        "folders": [str(folder) for folder in served.folders],
+        "has_links_out": served.has_links_out,
+        "example_command": shlex.join(example),
+        "groups": [_group(served, folder, runs) for folder, runs in groups.items()],
+        "runs": [_row(served, run, settings.get(run, {})) for run in served.runs.values()],
+        "metrics": sorted({name for run in served.runs.values() for name in metric_names(run)}),
+    }
+
+
+def _group(served: ServedRuns, folder: Path, runs: Sequence[SavedRun]) -> dict[str, Any]:
+    sweep = served.sweeps.get(id_of(folder))
+    described = [run for run in runs if run.settings]
+    alike = [{run.env for run in described}, {run.method for run in described}]
+    return _target(folder) | {
+        "shared": [values.pop() for values in alike if len(values) == 1],
+        "can_stop": sweep is not None and sweep.state == "running",
+        "can_resume": sweep is not None and sweep.state in _RESUMABLE,
+    }
+
+
+def _row(served: ServedRuns, run: SavedRun, settings: Mapping[str, Any]) -> dict[str, Any]:
+    redacted = Redaction([run])
+    _, scores = run.sparkline()
+    return _target(run.path) | {
+        "name": run.path.absolute().name,
+        "group": id_of(run.path.parent),
+        "env": run.env,
+        "method": run.method,
+        "seed": run.seed if run.settings else None,
+        "state": served.state_of(run),
+        "error": redacted(run.problem),
+        "health": [{"code": verdict.code, "message": redacted(verdict.message)} for verdict in run.health],
+        "is_judged": "health" in run.status and run.agent_steps > 0 and run.state != "killed",
+        "steps": run.agent_steps,
+        "budget": run.budget,
+        "checkpoint_steps": finite(run.status.get("checkpoint_steps")),
+        "score": run.score,
+        "sparkline": rounded(scores),
+        "speed": run.speed or None,
+        "seconds_left": run.seconds_left,
+        "settings": {key: redacted(value) for key, value in settings.items()},
+        "can_resume": run.state in _RESUMABLE and bool(run.settings),
+    }
+
+
+def _target(folder: Path) -> dict[str, Any]:
+    """The commands have the whole path, since the page's user may be in any folder."""
+    commands = {f"{verb}_command": shlex.join(["joyride", verb, str(folder.absolute())]) for verb in ("stop", "resume")}
+    return {"id": id_of(folder), "folder": str(folder), **commands}
+
+
+def _differing_settings(runs: Sequence[SavedRun]) -> dict[SavedRun, dict[str, Any]]:
+    """A run's preset stands for all the settings that come with it, so only runs of one preset are compared."""
+    names = {run: {"env": run.env, "preset": run.method, "seed": run.seed} for run in runs if run.settings}
+    varied = [key for key in ("env", "preset", "seed") if len({each[key] for each in names.values()}) > 1]
+    alike = defaultdict(list)
+    for run in names:
+        alike[run.method, run.env].append(run)
+    settings = {}
+    for members in alike.values():
+        keys = differing(members)
+        for run in members:
+            own = {key: run.compared[key] for key in keys if key in run.compared}
+            settings[run] = own | {key: names[run][key] for key in varied}
+    return settings

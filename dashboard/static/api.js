@@ -1,0 +1,34 @@
+// Requests to the server, with the token from the printed address.
+
+const TIMEOUT_MILLISECONDS = 60_000;
+
+// The token leaves the address at once, so that no copied link or screenshot has it. It is no cookie, since a browser
+// sends cookies to every port of a host, where other people's servers may listen.
+const given = new URLSearchParams(location.search).get("token");
+if (given) {
+  localStorage.setItem("token", given);
+  history.replaceState(null, "", location.pathname + location.hash);
+}
+
+export class Refusal extends Error {
+  constructor(status, reason) {
+    super(reason);
+    this.status = status;
+  }
+}
+
+async function request(method, path, parameters = {}) {
+  const token = localStorage.getItem("token");
+  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
+  const response = await fetch(`api/${path}?${query}`, {
+    method,
+    headers: token ? { Authorization: `Bearer ${encodeURIComponent(token)}` } : {},
+    signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS),
+  });
+  if (!response.ok) throw new Refusal(response.status, await response.text());
+  return response;
+}
+
+export const get = async (path, parameters) => (await request("GET", path, parameters)).json();
+export const getFile = async (path, parameters) => (await request("GET", path, parameters)).blob();
+export const post = (path, parameters) => request("POST", path, parameters);

@@ -1,0 +1,36 @@
+// How a view asks for a chart, and the controls that all its charts share.
+
+import { h } from "../dom.js";
+import { checkbox, choice, menu } from "../parts.js";
+import * as view from "../view.js";
+import "./curve-chart.js";
+
+const AXES = [
+  ["steps", "Steps"],
+  ["seconds", "Time"],
+];
+const SMOOTHING = [["", "As logged"], ...[5, 20, 100, 1000].map((size) => [`${size}`, `Mean of ${size}`])];
+
+export function metricName(metric) {
+  return { score: "Score", "eval/score": "Evaluation score" }[metric] ?? metric;
+}
+
+export function chartControls() {
+  return [
+    choice("axis", "Horizontal axis", AXES),
+    menu("smooth", "Smoothing", SMOOTHING),
+    checkbox("log", "Log scale"),
+  ];
+}
+
+/** Charts of one `subject` share their zoom. The other options are `title`, `subtitle`, `isLarge` and `compares`. */
+export function chart(runs, subject, { metric, lines = "runs", ...options }) {
+  const axis = view.get("axis") === "seconds" ? "seconds" : "steps";
+  const zoomName = `zoom.${axis}.${subject}`;
+  const ids = runs.map((run) => run.id).join();
+  const [start, end] = view.all(zoomName);
+  const query = { runs: ids, metric, axis, lines, smooth: view.get("smooth"), start, end };
+  const progress = runs.map((run) => [run.state, run.steps, run.health.length]);
+  const looks = [view.get("log"), view.all("hide"), document.documentElement.dataset.theme];
+  return h("curve-chart", { key: metric, spec: { ...options, zoomName, query, progress, looks } });
+}

@@ -1,0 +1,101 @@
+// Draws curves with Plotly. It gets only numbers and colours, since it would read a name as markup.
+
+const COLORS = 10; // --series-0 and so on, in the stylesheet
+const DASHES = ["solid", "dash", "dot", "dashdot"];
+const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "autosize", showAxisRangeEntryBoxes: false };
+
+let loading;
+
+/** Plotly is large, so the page is drawn first. */
+export function loadPlotly() {
+  loading ??= new Promise((resolve, reject) => {
+    const script = Object.assign(document.createElement("script"), { src: "static/plotly.min.js", onload: resolve });
+    script.onerror = () => {
+      loading = null;
+      script.remove();
+      reject(new Error("Plotly did not load"));
+    };
+    document.head.append(script);
+  });
+  return loading;
+}
+
+export function lineStyle(index) {
+  return { color: themed(`series-${index % COLORS}`), dash: DASHES[Math.floor(index / COLORS) % DASHES.length] };
+}
+
+function themed(name) {
+  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+}
+
+/** Each of `series` has a `style`. `unit` divides the x axis. */
+export function plot(element, { series, published, equalAt, range, isLog, xTitle, unit }) {
+  const line = (x, y, style, others) => ({
+    x: x.map((each) => each && each / unit),
+    y,
+    mode: y.filter((each) => each != null).length === 1 ? "markers" : "lines",
+    line: style,
+    marker: { color: style.color },
+    hoverinfo: "skip",
+    ...others,
+  });
+  const band = (each, color) => line(...outline(each), { width: 0 }, { fill: "toself", fillcolor: `${color}22` });
+  const grey = themed("muted");
+  const traces = [
+    ...published.flatMap((each) => [
+      band(each, grey),
+      line(each.x, each.mean, { color: grey, dash: "dot", width: 1.2 }),
+    ]),
+    ...series.filter((each) => each.low).map((each) => band(each, each.style.color)),
+    ...series.flatMap(({ x, ahead, style }) => ahead.map((y) => line(x, y, { ...style, width: 1 }, { opacity: 0.55 }))),
+    ...series.map(({ x, mean, style }) => line(x, mean, { ...style, width: 1.8 }, { hoverinfo: "none" })),
+  ];
+  const axis = { gridcolor: themed("grid"), zeroline: false, exponentformat: "SI", minexponent: 3, automargin: true };
+  const layout = {
+    width: element.clientWidth,
+    height: element.clientHeight,
+    margin: { l: 44, r: 12, t: 6, b: xTitle ? 38 : 22 },
+    font: { family: themed("font"), size: 11, color: grey },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    showlegend: false,
+    hovermode: "x",
+    hoverdistance: -1,
+    shapes: equalAt == null ? [] : [marker(equalAt / unit, grey)],
+    xaxis: {
+      ...axis,
+      range: range.map((each) => each / unit),
+      title: { text: xTitle, standoff: 6 },
+      showgrid: false,
+      showline: true,
+      linecolor: themed("border"),
+      ticks: "outside",
+      ticklen: 4,
+      tickcolor: themed("border"),
+      showspikes: true,
+      spikemode: "across",
+      spikedash: "solid",
+      spikethickness: -1,
+      spikecolor: grey,
+    },
+    yaxis: { ...axis, type: isLog ? "log" : "linear", fixedrange: true, nticks: 7, ticklabelstandoff: 4 },
+  };
+  return Plotly.react(element, traces, layout, CONFIG);
+}
+
+/** The way along the lows and back along the highs, for each stretch between gaps. */
+function outline({ x, low, high }) {
+  const stretches = [[]];
+  low.forEach((value, index) => (value == null ? stretches.push([]) : stretches.at(-1).push(index)));
+  const around = (there, back) =>
+    stretches.flatMap((indices) => [
+      ...indices.map((i) => there[i]),
+      ...indices.toReversed().map((i) => back[i]),
+      null,
+    ]);
+  return [around(x, x), around(low, high)];
+}
+
+function marker(x, color) {
+  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color, width: 1, dash: "dash" } };
+}

@@ -1,0 +1,122 @@
+// One run: how it is doing, its curves and what it is made of.
+
+import { stopButton } from "./actions.js";
+import { chart, chartControls, metricName } from "./charts/chart.js";
+import { configCard } from "./config.js";
+import { h } from "./dom.js";
+import { isLive } from "./filters.js";
+import * as format from "./format.js";
+import { actionsCard, checkpointsCard, clipCard, processesCard, timeCard } from "./panels.js";
+import { command, notice, ofBudget, progressBar, stateLabel, verdictName } from "./parts.js";
+import * as view from "./view.js";
+
+// The metrics that say most come first, and those of the machine last. The others lie between, by name.
+const FIRST = [
+  "eval/score",
+  "length",
+  "loss",
+  "entropy",
+  "q_value",
+  "td_error",
+  "kl",
+  "explained_variance",
+  "grad_norm",
+];
+const LAST = ["steps_per_second", "acting", "learning", "waiting", "seconds_left", "updates"];
+
+const STATES = {
+  waiting: ["quiet", "This run has not started", "Its sweep has planned it."],
+  starting: ["quiet", "This run is starting", "Its curves appear here after its first steps."],
+  stopping: ["quiet", "This run is stopping", "It ends when it has saved a checkpoint."],
+  interrupted: ["quiet", "This run was stopped", "It saved before it ended."],
+  killed: [
+    "bad",
+    "This run was killed",
+    "Its process ended without saving, as when memory runs out or a job's time is up.",
+  ],
+  failed: ["bad", "This run failed"],
+  damaged: ["bad", "This run's folder is damaged"],
+};
+
+/** `detail` is missing until it has been fetched. */
+export function runPage({ runs, may_act: mayAct }, detail) {
+  const run = runs.find((each) => each.id === view.get("run"));
+  if (!run) {
+    const back = h("a.button", { href: view.runsLink() }, "Show all runs");
+    return notice("This run is not here", h("p", {}, "Its folder was moved or deleted."), back);
+  }
+  const hasBegun = run.steps > 0 && run.env;
+  const side =
+    detail && [clipCard, timeCard, actionsCard, processesCard, checkpointsCard].map((card) => card(run, detail));
+  return [
+    heading(run, detail, mayAct),
+    stateBanner(run),
+    run.health.map(({ code, message }) => banner("warning", code, verdictName(code), h("p", {}, message))),
+    detail?.damage.map((text) => banner("warning", text, "A log is damaged", h("p", {}, text))),
+    hasBegun && facts(run, detail),
+    h(
+      "div.columns",
+      { key: run.id },
+      h("div.wide", {}, hasBegun && charts(run, detail?.metrics ?? []), detail && configCard(run, runs, detail)),
+      h("div.side", {}, side),
+    ),
+  ];
+}
+
+function heading(run, detail, mayAct) {
+  const about = [run.env, run.method, run.seed != null && `seed ${run.seed}`, detail?.device, run.folder];
+  return h(
+    "header.title",
+    {},
+    h("div", {}, h("h1", { tabindex: -1 }, run.name), h("p.muted", {}, about.filter(Boolean).join(" · "))),
+    stateLabel(run),
+    isLive(run) && run.state !== "stopping" && stopButton(run, "run", mayAct),
+  );
+}
+
+function banner(tone, key, title, ...body) {
+  return h("section.banner", { key, class: tone, "aria-label": title }, h("h2", {}, title), h("div", {}, body));
+}
+
+function stateBanner(run) {
+  if (!(run.state in STATES)) return null;
+  const [tone, title, explanation] = STATES[run.state];
+  const from = run.checkpoint_steps ? `its checkpoint at ${format.count(run.checkpoint_steps)} steps` : "the start";
+  return banner(
+    tone,
+    "state",
+    title,
+    explanation && h("p", {}, explanation),
+    run.error && h("pre", {}, run.error),
+    run.can_resume && [h("p", {}, `To go on from ${from}:`), command(run.resume_command)],
+  );
+}
+
+function facts(run, detail) {
+  const fact = (name, ...value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+  return h(
+    "dl.card.facts",
+    {},
+    fact("Score", format.number(run.score)),
+    fact("Best evaluation", format.number(detail?.best_eval_score)),
+    fact("Steps", format.count(run.steps), h("small", {}, ofBudget(run)), progressBar(run)),
+    fact("Steps a second", format.number(run.speed)),
+    fact(isLive(run) ? "Time so far" : "Time taken", format.duration(detail?.seconds)),
+    fact("Time left", format.duration(run.seconds_left)),
+  );
+}
+
+function charts(run, metrics) {
+  const others = metrics.filter((name) => !FIRST.includes(name) && !LAST.includes(name));
+  const ordered = [...FIRST, ...others, ...LAST].filter((name) => metrics.includes(name));
+  const small = ordered.map((metric) => chart([run], run.id, { title: metricName(metric), metric }));
+  return [
+    h("div.toolbar", {}, chartControls()),
+    h(
+      "section.card",
+      { "aria-label": "Score" },
+      chart([run], run.id, { title: "Score", metric: "score", isLarge: true }),
+    ),
+    small.length > 0 && h("section.card.multiples", { "aria-label": "Metrics" }, small),
+  ];
+}
