@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .app.api_results import play as play
     from .app.api_results import record as record
     from .app.api_results import report as report
+    from .app.status import status as status
     from .core.algorithm import Algorithm as Algorithm
     from .core.algorithm import RolloutSpec as RolloutSpec
     from .core.algorithm import SequenceSpec as SequenceSpec

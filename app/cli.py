@@ -147,6 +147,20 @@ def resume(
 
 
 @app.command()
+def status(
+    folders: Annotated[
+        list[Path] | None, typer.Argument(metavar="[DIR...]", help="Runs, or folders with runs. Default: runs.")
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each run's folder and status as JSON.")] = False,
+) -> None:
+    """List runs and sweeps, with their progress and health."""
+    from .status import show
+
+    show(folders or [], as_json, watch)
+
+
+@app.command()
 def stop(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run or a sweep.")]) -> None:
     """Save and end a run or a sweep, and wait until it has ended."""
     from ..storage import stopping

@@ -67,6 +67,11 @@ def collected_warnings() -> Iterator[list[str]]:
         _collected.reset(token)
 
 
+def printable(text: str) -> str:
+    """With an escape for each character that a terminal would obey, or not show."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def listing(names: list[str]) -> str:
     """As in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

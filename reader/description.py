@@ -30,7 +30,7 @@ class Description:
         stored, unstated = folder.stored_settings()
         provenance = Provenance.stored_in(path) or Provenance({}, {})
         code = {f"code of {name}": digest[:8] for name, digest in provenance.code.items()}
-        if weights := folder.command().get("initial_weights"):
+        if weights := folder.command(stored.values.get("env.kind")).get("initial_weights"):
             code["initial weights"] = str(weights)[:8]
         return Description(path, stored.values, unstated, code, provenance.variables or {})
 

@@ -22,14 +22,14 @@ class Reader:
 
     def __init__(self, folders: Sequence[Path], admits: Callable[[Path], bool] = lambda folder: True) -> None:
         """A folder that `admits` refuses is left out, with all that lies under it."""
-        self._folders = folders
+        self.folders = folders
         self._admits = admits
         self.runs: list[SavedRun] = []  # by path, and with those that a sweep has only planned
         self.sweeps: list[SavedSweep] = []
 
     def require_runs(self) -> None:
         """Refuses a folder that holds no run, for a command that reads only once."""
-        for folder in self._folders:
+        for folder in self.folders:
             if not folder.is_dir():
                 raise InputError(f"{folder}: no such folder")
             if not any(_run_folders(folder, set(), self._admits)):
@@ -40,7 +40,7 @@ class Reader:
         known = {run.path: run for run in self.runs}
         found: dict[object, tuple[Path, Path | None]] = {}
         seen: set[object] = set()
-        for folder in self._folders:
+        for folder in self.folders:
             for path, sweep in _run_folders(folder, seen, self._admits):
                 if not self._admits(path):
                     continue

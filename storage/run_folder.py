@@ -178,11 +178,11 @@ class RunFolder:
             write_atomically(self.path / "imports.json", json.dumps({"folders": folders}).encode())
             known_folders.add(folders)
 
-    def command(self) -> dict[str, Any]:
-        """What the command that began the run chose. Empty if that cannot be read."""
+    def command(self, kind: str | None = None) -> dict[str, Any]:
+        """What the command that began the run chose. Empty if that cannot be read. `kind` is `env.kind`, if known."""
         with contextlib.suppress(OSError, InputError, ValueError, LookupError, TypeError, AttributeError):
             stored = json.loads((self.path / "command.json").read_bytes())
-            return migrate.command(stored, self._stored_kind())
+            return migrate.command(stored, kind or self._stored_kind())
         return {}
 
     def _stored_kind(self) -> str | None:
