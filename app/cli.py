@@ -127,7 +127,7 @@ def resume(
     address: Address = None,
     metrics_port: MetricsPort = None,
 ) -> None:
-    """Continue a run from its newest complete checkpoint, or a sweep."""
+    """Continue a run from its newest checkpoint, or a sweep."""
     from ..config import files as config_files
     from ..runtime import request
     from ..storage.sweep_folder import holds_sweep
