@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from .core.protocols import SequenceBatch as SequenceBatch
     from .core.protocols import TimeStep as TimeStep
     from .core.protocols import TransitionBatch as TransitionBatch
+    from .core.protocols import ValuePrediction as ValuePrediction
     from .core.schedules import Schedule as Schedule
     from .core.sections import NetConfig as NetConfig
     from .core.spaces import Spaces as Spaces

@@ -270,7 +270,7 @@ class Actor:
                 "TransitionSpec(..., drops_policy_state=True)"
             )
         rollout, episodes = yield from self._roll_out(state.group, inference)
-        trace = trace_of(rollout, round_index, context.env_count)
+        trace = trace_of(rollout, round_index, envs, context.env_count)
         if rollout.next_states and not state.writers:
             rollout = _with_bootstrap_states(rollout)
         state.policy_state = inference.state_arrays()

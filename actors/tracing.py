@@ -7,10 +7,9 @@ from ..core.spaces import Array
 from ..core.traces import Sampled, Trace, Visits, sampled_steps
 
 
-def trace_of(rollout: Rollout, round_index: int, env_count: int) -> Trace:
+def trace_of(rollout: Rollout, round_index: int, envs: range, env_count: int) -> Trace:
     round_steps = len(rollout.rewards) * env_count
     start = round_index * round_steps
-    envs = range(rollout.envs[0], rollout.envs[-1] + 1)
     steps = [step - start for step in sampled_steps(start, start + round_steps) if step % env_count in envs]
     sampled = None
     if steps:

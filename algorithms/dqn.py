@@ -25,6 +25,7 @@ from ..core.protocols import (
     TimeStep,
     TransitionBatch,
     Update,
+    ValuePrediction,
 )
 from ..core.schedules import FractionSchedule
 from ..core.sections import NetConfig
@@ -183,6 +184,17 @@ class BaseDQN(QLearning):
         """As in Ape-X, the actor's network stands in for the target network."""
         set_noise(network.noisy_layers, None)
         return self.terms(network, network, batch, [batch.observation], [batch.next_observation])["td_error"]
+
+    def value_prediction(
+        self, step: TimeStep, outputs: Tensors, actions: Tensor, kept: Callable[[str], nn.Module]
+    ) -> ValuePrediction | None:
+        """Munchausen's Q-values hold their own action's bonus, and the bonus and entropy of each later step."""
+        if not self.munchausen:
+            return super().value_prediction(step, outputs, actions, kept)
+        policy, log_policy = soft_policy(outputs["q_values"], self.munchausen_temperature)
+        bonuses = self.munchausen_alpha * log_policy.clamp(min=-self.munchausen_clip)
+        later_bonus = (policy * (bonuses - log_policy)).sum(1).mean()
+        return ValuePrediction(of_actions(outputs["q_values"] - bonuses, actions), float(later_bonus))
 
     @property
     def has_static_target(self) -> bool:

@@ -46,6 +46,10 @@ class Trace(NamedTuple):
     sampled: Sampled | None
 
 
+def is_between_windows(step: int) -> bool:
+    return not sampled_steps(step, step + _WINDOW // 2)
+
+
 def sampled_steps(start: int, stop: int) -> list[int]:
     """Which of a run's steps are probed. They lie in windows, which become rarer as the run goes on."""
     steps: list[int] = []

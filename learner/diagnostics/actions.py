@@ -31,7 +31,9 @@ class ActionShares:
         if self._spaces.continuous:
             self._counts += np.count_nonzero(actions <= -_AT_BOUND), np.count_nonzero(actions >= _AT_BOUND)
         else:
-            self._counts += np.bincount((actions + self._offsets).ravel(), minlength=len(self._counts))
+            size = len(self._counts)
+            numbers = (actions + self._offsets) % size  # an environment may take -1 for its last action
+            self._counts += np.bincount(numbers.ravel(), minlength=size)
 
     def take(self) -> dict[str, float]:
         """The shares since the last call."""

@@ -10,7 +10,7 @@ from ...core.algorithm import TransitionSpec
 from ...core.experience import GroupResult, State, Weights
 from ...core.sections import IcmConfig
 from ...core.spaces import Spaces
-from ...core.traces import PROBE_STATES, Visits
+from ...core.traces import PROBE_STATES, Visits, is_between_windows
 from ...networks.normalization import RewardScaler
 from ...networks.weights import to_numpy
 from ..context import Context
@@ -67,8 +67,8 @@ class Diagnostics:
             self._returns.add(result.group, trace)
             if trace.sampled:
                 self._visits.append(trace.sampled.visits)
-        if sum(len(visits.first) for visits in self._visits) >= PROBE_STATES:
-            self._run_probe()
+        if self._visits:
+            self._use_visits()
         if self._steps % _MOST_WAITING_STEPS < self._round_steps:
             self._actions.count()
             self._follow_returns()
@@ -110,6 +110,15 @@ class Diagnostics:
     @property
     def _steps(self) -> int:
         return self._weights.version * self._round_steps
+
+    def _use_visits(self) -> None:
+        """Too few are dropped, or they would be stale by the next window. Asynchronous groups have their own pace."""
+        count = sum(len(visits.first) for visits in self._visits)
+        if count >= PROBE_STATES:
+            self._run_probe()
+        elif is_between_windows(self._steps) and not self._algo.is_asynchronous:
+            self._returns.drop_newest(count)
+            self._visits = []
 
     def _run_probe(self) -> None:
         visits = Visits.concatenate(self._visits)

@@ -1,8 +1,10 @@
 """Runs a copy of the network on states that actors visited. On the CPU, so every device and layout measures alike."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +40,8 @@ class Probe:
 
     def __call__(self, weights: Weights, visits: Visits) -> Probed:
         try:
-            return self._run(weights, visits)
+            with _generators_restored():
+                return self._run(weights, visits)
         except Exception as error:  # a user's network may do anything, and the run does not need the result
             if not self._has_warned:
                 warn(f"dormant_ratio and predicted_value are not logged, as probing the network raised {error!r}")
@@ -48,13 +51,13 @@ class Probe:
     def _run(self, weights: Weights, visits: Visits) -> Probed:
         algo = self._context.algo
         agent = self._agent()
-        load_weights(agent, weights.arrays)
         observations, first, previous_actions, previous_rewards, actions = map(torch.tensor, visits[:-1])
         step = TimeStep(named_parts(observations, self._spaces), first, previous_actions, previous_rewards)
         state = {name: torch.tensor(part) for name, part in visits.policy_state.items()}
         rng = np.random.default_rng(0)
         policy_context = PolicyContext(self._spaces, rng, range(len(first)), self._env_count, evaluation=None)
-        with torch_seeded(rng), acting():
+        with torch_seeded(rng), acting(), torch.compiler.set_stance("force_eager"):
+            load_weights(agent, weights.arrays)
             policy = algo.policy(agent.network, policy_context)
             with HiddenLayers() as acted:
                 outputs, _ = policy.outputs(step, state)
@@ -66,5 +69,17 @@ class Probe:
         return Probed(dormancy, prediction.values.reshape(len(first)).tolist(), prediction.bonus)
 
     def _kept(self, name: str) -> nn.Module:
-        with torch._C.DisableTorchFunction(), self._context.device.computing():
+        with self._context.device.computing():
             return copy.deepcopy(self._context.kept[name]).cpu().eval()
+
+
+@contextlib.contextmanager
+def _generators_restored() -> Iterator[None]:
+    """A user's network may draw from NumPy's or Python's global generator."""
+    of_numpy = np.random.get_state()
+    of_python = random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)

@@ -81,6 +81,9 @@ class Returns:
         weights = np.where(taken.is_terminated, covered, 1)
         return taken.totals * weights / covered, weights / (1 - self._gamma)
 
+    def drop_newest(self, count: int) -> None:
+        self._parts = [Followed._make(column[:-count] for column in self._followed())]
+
     def state_dict(self) -> State:
         return {
             "waiting": list(self._waiting.items()),
