@@ -1,8 +1,8 @@
-# A Ray head with the learner, workers, Prometheus and Grafana. docs/clusters.md has the commands.
+# A Ray head with the learner, workers, Joyride's page, Prometheus and Grafana. docs/clusters.md has the commands.
 name: joyride
 
 x-ray-node: &ray-node
-  build:
+  build: &image
     context: .
     dockerfile: deploy/Dockerfile
   init: true
@@ -16,6 +16,7 @@ x-ray-node: &ray-node
 services:
   head:
     <<: *ray-node
+    hostname: head  # under which the run lists itself for Prometheus, which then scrapes it once
     # The run starts once NODES nodes are up, this one included. Later ones take over groups as they join.
     # deploy/compose.gpu.yml sets DEVICE_FLAG.
     command:
@@ -51,11 +52,25 @@ services:
       interval: 15s
       start_period: 2m
 
+  dashboard:
+    build: *image
+    init: true
+    # It needs a token, which `docker compose logs dashboard` shows in the address to open.
+    command: [joyride, dashboard, runs, --host, 0.0.0.0, --port, "8470"]
+    volumes:
+      - runs:/home/joyride/runs  # writable, for the page's Stop
+    ports: ["127.0.0.1:8470:8470"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8470/"]
+      interval: 15s
+
   prometheus:
     image: prom/prometheus:v3.5.0
     volumes:
       - ./deploy/prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./deploy/prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - runs:/runs:ro
       - prometheus:/prometheus
     ports: ["127.0.0.1:9090:9090"]
     restart: unless-stopped

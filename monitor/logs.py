@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import re
 import struct
@@ -12,6 +13,7 @@ from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..core.errors import InputError, warn
@@ -57,6 +59,11 @@ class Logs:
         self._event(Event(file_version="brain.Event:2"))
         # Makes an open page drop the points that it has from this step on.
         self._event(Event(step=agent_steps + 1, session_log=SessionLog(status=SessionLog.START)))
+
+    def hyperparameters(self, settings: Mapping[str, Any]) -> None:
+        """For TensorBoard's HParams page. Without a trial id, it names the row after the run."""
+        values = {key: _as_hparam(value) for key, value in settings.items()}
+        self._event(Event(summary=hparams_pb(values, trial_id="")))
 
     def episodes(self, episodes: Sequence[Episode], seconds: float) -> None:
         rows = [
@@ -121,6 +128,12 @@ class Logs:
     def _append(self, name: str, data: bytes) -> None:
         with (self._folder / name).open("ab") as file:
             file.write(data)
+
+
+def _as_hparam(value: Any) -> bool | float | str:
+    """TensorBoard takes only texts, booleans and finite numbers."""
+    is_plain = isinstance(value, str) or (isinstance(value, int | float) and math.isfinite(value))
+    return value if is_plain else json.dumps(value)
 
 
 def _tag(name: str) -> str:

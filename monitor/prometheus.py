@@ -4,15 +4,19 @@ Counters start at 0 in each process, since Prometheus would read a resume that g
 """
 
 import contextlib
+import json
+import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
+from ..core.files import write_atomically
 from .published import PublishedRange
-from .status import Phase, ReplayInfo, RunInfo, RunStats
+from .status import Phase, ReplayInfo, RunInfo, RunStats, VerdictCode
 
 # Training metrics that are not loss terms, with their Prometheus names and help texts.
 _STATISTICS = {
@@ -28,24 +32,57 @@ _STATISTICS = {
     "lr": ("learning_rate", "Learning rate."),
     "policy_lag": ("policy_lag_rounds", "Age of the weights that collected the last round."),
 }
+_DIAGNOSTICS = {
+    "dormant_ratio": "Share of the network's units that are dormant.",
+    "weight_norm": "Norm of the weights.",
+    "update_norm": "Norm of an optimiser step's change of the weights.",
+    "predicted_value": "Mean value that the network predicted.",
+    "discounted_return": "Mean discounted return that followed those predictions.",
+    "max_reward": "Largest reward that the learner has seen, in its own units.",
+}
+_ACTION_SHARE = "action_share/"
 _NOT_TERMS = {*_STATISTICS, "replay_size", "replay_bytes", "replay_lost"}
 
 
 @contextlib.contextmanager
-def serving(host: str, port: int, collect: Callable[[], Iterable[Metric]]) -> Iterator[str]:
-    """Serves metrics over HTTP, and yields the URL."""
+def serving(
+    host: str,
+    port: int,
+    collect: Callable[[], Iterable[Metric]],
+    labels: Mapping[str, str] | None = None,
+    targets: Path | None = None,
+) -> Iterator[str]:
+    """Serves metrics over HTTP, each with the `labels`, and yields the URL. Lists it in the folder `targets`."""
     registry = CollectorRegistry()
-    registry.register(_Collector(collect))
-    ProcessCollector(registry=registry)
+    registry.register(_Collector(collect, labels or {}))
     try:
         server, _ = start_http_server(port, host.strip("[]"), registry)
     except (OSError, OverflowError, UnicodeError) as error:
         raise InputError(f"cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}") from None
     try:
-        yield f"http://{host}:{server.server_port}/metrics"
+        with _listed(targets, host.strip("[]"), server.server_port) if targets else contextlib.nullcontext():
+            yield f"http://{host}:{server.server_port}/metrics"
     finally:
         server.shutdown()
         server.server_close()
+
+
+@contextlib.contextmanager
+def _listed(targets: Path, host: str, port: int) -> Iterator[None]:
+    """For `file_sd_configs`. The file is named after the port, so the next run there replaces that of a killed one."""
+    file = targets / f"{socket.gethostname()}-{port}.json"
+    name = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
+    address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+    try:
+        targets.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, json.dumps([{"targets": [address]}]).encode())
+    except OSError as error:
+        warn(f"cannot write to {targets} ({error.strerror}), so give Prometheus the target {address} yourself")
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            file.unlink()
 
 
 def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
@@ -56,6 +93,9 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     yield _family("device_info", "The device of the rank 0 learner.", {status.device: 1}, "device")
     phases = {phase: float(phase == status.phase) for phase in get_args(Phase)}
     yield _family("phase", "1 for the phase that the run is in.", phases, "phase")
+    verdicts = {verdict.code for verdict in status.health}
+    health = {code: float(code in verdicts) for code in get_args(VerdictCode)}
+    yield _family("health", "1 for each verdict that says what is wrong with the run.", health, "code")
     yield _family("progress_steps", "Agent steps of the run, across resumes.", status.agent_steps)
     yield _family("budget_steps", "Agent steps at which the run ends.", info.steps)
     yield _family("agent_steps_total", "Agent steps learned from.", status.agent_steps - status.resumed_at_steps)
@@ -68,6 +108,8 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
         yield _family(name, meaning, stats.latest.get(key))
     losses = {key: value for key, value in stats.latest.items() if key not in _NOT_TERMS}
     yield _family("loss", "Each term of the loss, in the last round.", losses, "term")
+    yield from _diagnostic_metrics(stats.diagnostics)
+    yield _family("time_split_ratio", "Each part's share of the run's recent time.", status.time_split, "part")
     yield _family("learner_seconds_total", "Where the learner's time went.", stats.seconds_spent, "activity")
     yield _family("checkpoint_age_seconds", "Since the last checkpoint, or the start.", stats.checkpoint_age_seconds)
     yield _family("checkpoint_interval_seconds", "The checkpoint timer.", stats.checkpoint_interval_seconds)
@@ -86,6 +128,15 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
         yield _family(name, meaning, {str(i): getattr(actor, part) for i, actor in enumerate(stats.actors)}, "actor")
     if info.replay:
         yield from _replay_metrics(info.replay, stats)
+
+
+def _diagnostic_metrics(diagnostics: Mapping[str, float]) -> Iterator[Metric]:
+    for name, meaning in _DIAGNOSTICS.items():
+        yield _family(name, meaning, diagnostics.get(name))
+    names = [name for name in diagnostics if name.startswith(_ACTION_SHARE)]
+    shares = {name.removeprefix(_ACTION_SHARE): diagnostics[name] for name in names}
+    yield _family("action_ratio", "Each action's share of the recent steps.", shares, "action")
+    yield _family("top_action_ratio", "The most frequent action's share.", diagnostics.get("top_action_share"))
 
 
 def _published_metrics(published: PublishedRange | None, steps: int) -> Iterator[Metric]:
@@ -152,8 +203,13 @@ def _family(name: str, meaning: str, values: float | Mapping[str, float] | None,
 
 
 class _Collector:
-    def __init__(self, collect: Callable[[], Iterable[Metric]]) -> None:
+    def __init__(self, collect: Callable[[], Iterable[Metric]], labels: Mapping[str, str]) -> None:
         self._collect = collect
+        self._process = ProcessCollector(registry=None)
+        # A folder's name need not be valid UTF-8.
+        self._labels = {name: text.encode(errors="replace").decode() for name, text in labels.items()}
 
-    def collect(self) -> Iterable[Metric]:
-        return self._collect()
+    def collect(self) -> Iterator[Metric]:
+        for family in [*self._collect(), *self._process.collect()]:
+            family.samples = [each._replace(labels=each.labels | self._labels) for each in family.samples]
+            yield family

@@ -84,12 +84,14 @@ class Throughput:
 class Recorder:
     def __init__(self, info: RunInfo, every_steps: int) -> None:
         self._budget = info.steps
+        self._hyperparameters = {key: info.settings[key] for key in sorted(info.hyperparameters)}
         self._every_steps = every_steps
         self.episode_stats = EpisodeStats(info.stop_at_score, info.scored_envs)
         self.throughput = Throughput()
         self._means = Means()
         self._gauges: dict[str, float] = {}
         self.latest: dict[str, float] = {}
+        self.diagnostics: dict[str, float] = {}
         self.last_line: dict[str, float] = {}
         self._logged_steps = 0
         self._log_sizes: dict[str, int] = {}
@@ -98,6 +100,7 @@ class Recorder:
 
     def open(self, locate: Callable[[], Path], agent_steps: int, mirror: WandbMirror | None) -> None:
         self.logs = Logs(locate, agent_steps, self._log_sizes, mirror)
+        self.logs.hyperparameters(self._hyperparameters)
         self.episodes([])
 
     def episodes(self, episodes: Sequence[Episode]) -> bool:
@@ -136,6 +139,7 @@ class Recorder:
             if rate := self.throughput.steps_per_second:
                 speed["seconds_left"] = max(0, self._budget - agent_steps) / rate
             diagnostics = {name: value for name, value in diagnose(is_last).items() if name not in self.latest}
+            self.diagnostics = self.diagnostics | diagnostics
             values = self._means.take() | self._gauges | score | speed | diagnostics
             self.last_line = self.logs.metrics(agent_steps, self.throughput.seconds, updates, values)
             self._logged_steps = agent_steps

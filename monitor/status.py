@@ -138,3 +138,4 @@ class RunStats:
     evaluation_backlog: int = 0
     evaluation_wait_seconds: float = 0.0
     episode_info: Mapping[str, float] = field(default_factory=dict)  # means over the last episodes
+    diagnostics: Mapping[str, float] = field(default_factory=dict)  # the last value of each

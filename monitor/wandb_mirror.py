@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ _AXIS = "agent_steps"  # W&B's built-in step must never decrease, but evaluation
 class WandbMirror:
     """The run folder has all the logs, so a failure of W&B ends the mirror, and not the run."""
 
-    def __init__(self, project: str, info: RunInfo, folder: Path, wandb_id: str, is_resumed: bool) -> None:
+    def __init__(
+        self, project: str, info: RunInfo, folder: Path, wandb_id: str, is_resumed: bool, sweep: Path | None
+    ) -> None:
         self._wandb = import_extra("wandb", "wandb")
         self._run: Any = None
         self._has_failed = False
@@ -24,6 +27,7 @@ class WandbMirror:
                 project=project,
                 id=wandb_id,
                 name=folder.absolute().name,
+                group=os.environ.get("WANDB_RUN_GROUP") or (sweep.name if sweep else None),
                 dir=folder,
                 config={key: value for key, value in info.settings.items() if not key.startswith("layout.")},
                 allow_val_change=True,

@@ -25,6 +25,7 @@ from ..storage.liveness import stored_status
 from ..storage.run_folder import FolderTaken, new_run_id, resolve_paths
 from ..storage.run_info import store_info
 from ..storage.stopping import taking_requests
+from ..storage.sweep_folder import sweep_of
 from . import limits, resuming
 from .environment_check import refuse_unfit_environment
 from .gpu_resources import check_gpu, require_memory_for_actors
@@ -342,10 +343,15 @@ class _Attempt:
         if layout.metrics_port is None:
             yield
             return
+        folder = self._folder.location.resolve()
+        sweep = sweep_of(folder)
         with prometheus.serving(
             layout.metrics_host,
             layout.metrics_port,
             lambda: prometheus.run_metrics(run.info, stats_of(run, self._status())),
+            labels={"run": folder.name} | ({"sweep": sweep.name} if sweep else {}),
+            # Prometheus takes no wildcard in a folder's name, so all runs and sweeps beside each other share one.
+            targets=(sweep or folder).parent / ".prometheus",
         ) as address:
             self._display.say(f"metrics at {address}")
             yield
@@ -356,7 +362,8 @@ class _Attempt:
         if not (project := run.config.log.wandb_project):
             yield None
             return
-        mirror = WandbMirror(project, run.info, self._folder.location, instance_id, is_resumed=run.agent_steps > 0)
+        folder = self._folder.location
+        mirror = WandbMirror(project, run.info, folder, instance_id, run.agent_steps > 0, sweep_of(folder))
         try:
             yield mirror
         finally:

@@ -58,4 +58,5 @@ def stats_of(run: Run, status: Status) -> RunStats:
         evaluation_wait_seconds=run.evaluations.wait_seconds,
         gpu_memory_bytes=run.training.context.device.memory_bytes,
         episode_info=run.recorder.episode_stats.info,
+        diagnostics=run.recorder.diagnostics,
     )

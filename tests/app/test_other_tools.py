@@ -11,10 +11,18 @@ import numpy as np
 import pytest
 import wandb
 from gymnasium.envs.classic_control import CartPoleEnv
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.context import RequestContext
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams import api_pb2
+from tensorboard.plugins.hparams.backend_context import Context
+from tensorboard.plugins.hparams.list_session_groups import Handler
 
 import joyride
 from joyride.monitor.logs import Logs
+from joyride.storage import sweep_folder
 from tests.making import resume, train
 
 TINY = {"env.count": 1, "algo.rollout_steps": 8, "log.every_steps": 8}
@@ -125,6 +133,30 @@ def test_a_resume_keeps_its_wandb_run_and_a_copy_gets_its_own(tmp_path, wandb_in
     resume((tmp_path / "run").rename(tmp_path / "renamed"), steps=16)
     first, copied, resumed = (call.kwargs["id"] for call in wandb_init.call_args_list)
     assert first == resumed != copied
+
+
+def test_the_runs_of_a_sweep_share_a_wandb_group_unless_the_user_names_one(tmp_path, wandb_init, monkeypatch):
+    with sweep_folder.claimed(tmp_path / "rates", [tmp_path / "rates/run"]):
+        train(tmp_path / "rates/run", "CartPole-v1", "a2c", MIRRORED, steps=8)
+    train(tmp_path / "rates/alone", "CartPole-v1", "a2c", MIRRORED, steps=8)
+    monkeypatch.setenv("WANDB_RUN_GROUP", "mine")
+    resume(tmp_path / "rates/run", steps=16)
+    assert [call.kwargs["group"] for call in wandb_init.call_args_list] == ["rates", None, "mine"]
+
+
+def test_tensorboards_hparams_page_has_a_row_for_each_run_also_after_a_resume(tmp_path):
+    for name, rate in (("slow", 1e-4), ("fast", 1e-3)):
+        train(tmp_path / name, "CartPole-v1", "a2c", TINY | {"algo.lr": rate, "net.hidden": [4, 4]}, steps=8)
+    resume(tmp_path / "fast", steps=16)
+    events = EventMultiplexer().AddRunsFromDirectory(str(tmp_path))
+    events.Reload()
+    backend = Context(TBContext(data_provider=MultiplexerDataProvider(events, str(tmp_path))))
+    request = api_pb2.ListSessionGroupsRequest(slice_size=9, allowed_statuses=[api_pb2.STATUS_UNKNOWN])
+    fast, slow = Handler(RequestContext(), backend, "", request).run().session_groups
+    assert (fast.name, slow.name) == ("fast/tensorboard", "slow/tensorboard")
+    assert (fast.hparams["algo.lr"].number_value, slow.hparams["algo.lr"].number_value) == (1e-3, 1e-4)
+    assert (fast.hparams["env.id"].string_value, fast.hparams["net.hidden"].string_value) == ("CartPole-v1", "[4, 4]")
+    assert {each.name.tag: each.training_step for each in fast.metric_values}["train/loss"] == 16
 
 
 def test_only_a_new_runs_own_mistake_with_wandb_stops_it(tmp_path, wandb_init, capsys):

@@ -27,6 +27,18 @@ def test_compose_accepts_the_files_and_publishes_only_on_loopback(overrides):
 
 
 @needs_compose
+def test_prometheus_and_the_page_see_the_folder_that_the_head_trains_in():
+    services = resolved(SECRETS)["services"]
+    at = {name: {each["source"]: each["target"] for each in services[name].get("volumes", [])} for name in services}
+    config = ROOT / "deploy/prometheus/prometheus.yml"
+    (job,) = yaml.safe_load(config.read_text())["scrape_configs"]
+    files = Path(at["prometheus"][str(config)]).parent / job["file_sd_configs"][0]["files"][0]
+    assert os.path.normpath(files) == f"{at['prometheus']['runs']}/.prometheus/*.json"
+    assert job["static_configs"] == [{"targets": [f"{services['head']['hostname']}:9464"]}]
+    assert at["dashboard"]["runs"] == at["head"]["runs"]
+
+
+@needs_compose
 @pytest.mark.parametrize("missing", SECRETS)
 def test_no_secret_has_a_default(missing):
     with pytest.raises(subprocess.CalledProcessError) as caught:

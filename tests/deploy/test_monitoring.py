@@ -1,6 +1,7 @@
 """A real Prometheus and promtool, which `make tools` fetches."""
 
 import contextlib
+import dataclasses
 import json
 import re
 import socket
@@ -16,7 +17,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 import joyride
 from joyride.monitor.prometheus import run_metrics, serving
-from joyride.monitor.status import RunStats
+from joyride.monitor.status import RunStats, Verdict
 from joyride.storage.run_info import run_info
 from tests.making import QUIET, SMALL_Q, as_flags, config_for, train
 from tests.monitor.test_published import status_at
@@ -33,10 +34,11 @@ def promtool(*arguments, text=None):
 
 @contextlib.contextmanager
 def prometheus(folder, *target_ports):
-    """With the shipped configuration, but for its targets and intervals. Gives a function that runs a query."""
+    """With the shipped configuration, but for its static targets and intervals. Gives a function that runs a query."""
     config, port = yaml.safe_load((RULES.parent / "prometheus.yml").read_text()), free_port()
     config |= {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [str(RULES)]}
     config["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{each}" for each in target_ports]}]
+    (folder := folder / "deploy/prometheus").mkdir(parents=True)
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
 
     def query(expression):
@@ -62,21 +64,22 @@ def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_sh
     server = launcher.start("replay-server", "--port", 0, "--metrics-port", server_port)
     address = wait_until(lambda: server.stdout.split()[4:], "the server")[0]
     given = QUIET | SMALL_Q | {"layout.replay_servers": address, "eval.every_steps": 500, "eval.episodes": 1}
-    flags = "--preset", "rainbow", "--actors", 0, "--metrics-port", run_port, "--run-dir", tmp_path / "run"
+    flags = "--preset", "rainbow", "--actors", 0, "--metrics-port", run_port, "--run-dir", tmp_path / "runs/cart"
     run = launcher.start("train", "CartPole-v1", *flags, *as_flags(given))
     # Only hours of Atari would reach the published curves, so that run is a status and no more.
-    behind = run_info(config_for("breakout", "ppo")), RunStats(status_at(2_000_000, 1.7), 0, {}, {}, [], [], 0, 0, 0)
+    status = dataclasses.replace(status_at(2_000_000, 1.7), health=[Verdict("below_published", "")])
+    behind = run_info(config_for("breakout", "ppo")), RunStats(status, 0, {}, {}, [], [], 0, 0, 0)
     with (
-        serving("127.0.0.1", atari_port := free_port(), lambda: run_metrics(*behind)),
-        prometheus(tmp_path, run_port, server_port, atari_port) as query,
+        serving("127.0.0.1", atari_port := free_port(), lambda: run_metrics(*behind), {"run": "atari"}),
+        prometheus(tmp_path, server_port, atari_port) as query,
     ):
         run.wait_for(lambda status: status["best_eval_score"] and status["updates"])
         wait_until(lambda: query("rate(joyride_updates_total[1m]) > 0 and joyride_best_evaluation_score"), "scrapes")
         queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
         assert len(queries) > 20
-        wait_until(lambda: query('ALERTS{alertname="JoyrideFarBelowPublished"}') == [1], "the pending alert")
-        ours = [text.replace("$run", f".*:{atari_port if 'published' in text else run_port}") for text in queries]
-        others = [text.replace("$run", f".*:{server_port}") for text in queries]
+        wait_until(lambda: query('ALERTS{alertname="JoyrideFarBelowPublished",run="atari"}') == [1], "the alert")
+        ours = [text.replace("$run", "atari" if re.search("published|health", text) else "cart") for text in queries]
+        others = [text.replace("$run", "another") for text in queries]
         for text in ours:  # each is waited for, since a scrape that is late leaves a gap
             wait_until(lambda text=text: any(value == value for value in query(text)), text)
         assert [text for text in others if query(text) != []] == []
@@ -89,7 +92,7 @@ def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_sh
         for port in (run_port, server_port, atari_port):
             page = fetch(f"http://127.0.0.1:{port}/metrics")
             promtool("check", "metrics", text=page)
-            assert ('joyride_device_info{device="cpu"} 1' in page) == (port != server_port)
+            assert ('joyride_device_info{device="cpu",run=' in page) == (port != server_port)
             names = re.findall(r"# TYPE joyride_(\w+)(?<!_created) ", page)
             assert [name for name in names if f"`{name}`" not in documented] == []
         sockets = [each for process in run.family() + server.family() for each in process.net_connections()]
@@ -99,6 +102,20 @@ def test_every_query_of_the_dashboard_gets_data_from_a_real_run_and_a_missing_sh
         server.process.kill()
         wait_until(lambda: query('ALERTS{alertname="JoyrideShardMissing"}'), "the alert")
         run.wait_for(lambda status: metric(run_port, "joyride_agent_steps_total") == [status["agent_steps"]])
+
+
+@pytest.mark.slow
+def test_prometheus_finds_every_run_of_a_sweep_by_name(tmp_path, launcher):
+    flags = "--seeds", "1,2", "--jobs", 2, "--steps", "1B", "--metrics-port", 0, "--out", "runs/rates"
+    sweep = launcher.start("sweep", "CartPole-v1", *flags)
+    with prometheus(tmp_path) as query:
+        for seed in (1, 2):
+            run = f'{{sweep="rates",run="CartPole-v1-ppo-vector-seed{seed}"}}'
+            text = f"joyride_progress_steps{run} > 0 and process_resident_memory_bytes"
+            wait_until(lambda text=text: query(text), text)
+        joyride.stop(tmp_path / "runs/rates")
+        wait_until(lambda: query("up") == [], "the targets to go")
+    sweep.finish(0)
 
 
 def test_the_dashboard_asks_its_questions_in_order_of_the_data_source_that_is_provisioned():
