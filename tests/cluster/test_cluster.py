@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import secrets
+import shlex
 import shutil
 import socket
 import subprocess
@@ -162,7 +163,15 @@ def test_a_sweep_on_a_cluster_finishes_or_is_stopped_with_its_runs_saved(cluster
     wait_until(lambda: status_of(folder)["agent_steps"] > 300, "the run to go on")
     sweep.process.terminate()
     sweep.finish(143)
+    steps = status_of(folder)["checkpoint_steps"]
+    assert steps == status_of(folder)["agent_steps"]
+
+    sweep = launcher.start(*shlex.split(sweep.stdout.splitlines()[-1])[2:], env=cluster.env)
+    wait_until(lambda: status_of(folder)["agent_steps"] > steps, "the printed command to resume it")
+    assert cluster.of(status_of(folder), "learner")
+    launcher.run("stop", "out")
     assert status_of(folder)["checkpoint_steps"] == status_of(folder)["agent_steps"]
+    sweep.finish(0)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import ray
 import yaml
 
 from tests.deploy.compose import COMPOSE, SECRETS, resolved
-from tests.processes import ROOT
+from tests.processes import ROOT, fetch, free_port, wait_until
 
 needs_compose = pytest.mark.skipif(not COMPOSE, reason="needs docker compose")
 
@@ -36,6 +36,17 @@ def test_prometheus_and_the_page_see_the_folder_that_the_head_trains_in():
     assert os.path.normpath(files) == f"{at['prometheus']['runs']}/.prometheus/*.json"
     assert job["static_configs"] == [{"targets": [f"{services['head']['hostname']}:9464"]}]
     assert at["dashboard"]["runs"] == at["head"]["runs"]
+
+
+@needs_compose
+def test_the_pages_command_passes_its_health_check_on_the_port_that_is_published(launcher, tmp_path):
+    service = resolved(SECRETS)["services"]["dashboard"]
+    (published,) = service["ports"]
+    assert service["command"][-4:] == ["--host", "0.0.0.0", "--port", published["published"]]
+    (tmp_path / "runs").mkdir()
+    page = launcher.start(*service["command"][1:-4], "--port", port := free_port())  # here, on loopback
+    wait_until(lambda: f":{port}/?token=" in page.stdout, "its address")
+    assert "<html" in fetch(service["healthcheck"]["test"][-1].replace(str(published["target"]), str(port)))
 
 
 @needs_compose
