@@ -15,11 +15,12 @@ from ..config import layers
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
+from ..reader.saved_run import SavedRun
 from ..runtime.signals import Interrupted, Stopped, StopRequest
 from ..storage import stopping, sweep_folder
 from ..storage.model_file import Model
 from ..storage.provenance import Provenance
-from ..storage.run_folder import RunFolder, read_status
+from ..storage.run_folder import RunFolder
 from ..storage.sweep_folder import log_of
 from . import saved_plan
 from .machine import ThisMachine
@@ -176,20 +177,14 @@ def _machines(runs: Sequence[PlannedRun], jobs: int | None, out: Path) -> Iterat
 
 
 def _row(run: PlannedRun) -> Row:
+    saved = SavedRun(run.folder)
     if run.config is None:
-        return Row(run.folder.name, "failed", 0, problem=run.problem)
-    status = read_status(run.folder)
-    row = Row(
-        run.folder.name,
-        "waiting",
-        run.config.rounds * run.config.round_steps,
-        status.get("agent_steps", 0),
-        status.get("score_last20"),
-    )
+        return Row(saved, "failed", 0, run.problem)
+    row = Row(saved, "waiting", run.config.rounds * run.config.round_steps)
     stored = RunFolder(run.folder).stored_config()
     limits = operator.attrgetter("steps", "stop_at_score", "stop_after_seconds")
     has_same_limits = stored is not None and limits(stored) == limits(run.config)
-    if status.get("state") == "finished" and (row.steps >= row.budget or has_same_limits):
+    if saved.state == "finished" and (saved.agent_steps >= row.budget or has_same_limits):
         row.state = "finished"
         if changed := Provenance.changes_since(run.folder, run.config):
             row.state = "failed"
@@ -211,17 +206,15 @@ def _other_initial_weights(run: PlannedRun) -> str | None:
 
 
 def _update(row: Row, run: PlannedRun, exit_status: int | None) -> None:
-    """Refreshes the run's row from its status file."""
-    status = read_status(run.folder)
-    row.steps = status.get("agent_steps", 0)
-    row.score = status.get("score_last20")
-    row.speed = status.get("steps_per_second", 0.0)
+    """Refreshes the run's row from its folder."""
+    saved = row.saved
+    saved.refresh()
     row.state = {None: "running", 0: "finished", 143: "stopped", -15: "stopped"}.get(exit_status, "failed")
-    if exit_status == 0 and status.get("state") != "finished" and row.steps <= row.budget:
+    if exit_status == 0 and saved.state != "finished" and saved.agent_steps <= row.budget:
         row.state = "stopped"
     if row.state == "failed":
         last_lines = log_of(run.folder).read_text(errors="replace").splitlines()[-1:]
-        cause = " ".join((status.get("error") or "").split()) or "".join(last_lines)
+        cause = " ".join((saved.status.get("error") or "").split()) or "".join(last_lines)
         if exit_status and exit_status < 0:
             cause = f"killed by signal {-exit_status}"
         row.problem = f"{cause.removeprefix('joyride: ')} (see {log_of(run.folder)})"

@@ -4,8 +4,8 @@ import contextlib
 import statistics
 import sys
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console
@@ -14,25 +14,44 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..core import errors
+from ..reader.curves import Curve
+from ..reader.equal_steps import at_equal_steps
+from ..reader.saved_run import SavedRun
+from ..reader.status_table import verdict_notes
 
 _LINE_EVERY_SECONDS = 60.0
 _ORDER = ("running", "failed", "stopped", "waiting", "finished")  # priority of rows on a small screen
+_FOLDED = ("run", "variant", "health")  # in a narrow terminal these go on in the next line, and the others stay whole
+Cells = dict[str, str]  # by their columns' heads
 
 
 @dataclass
 class Row:
-    name: str
+    """The state is the sweep's own view, since only it knows of the run's process and of the budget that it asks."""
+
+    saved: SavedRun
     state: str
     budget: int
-    steps: int = 0
-    score: float | None = None
-    speed: float = 0.0
     problem: str = ""
 
-    def cells(self) -> list[str]:
-        score = "" if self.score is None else f"{self.score:,.2f}"
-        speed = f"{self.speed:,.0f}" if self.speed else ""
-        return [self.name, self.state, f"{self.steps:,} of {self.budget:,}", score, speed]
+    @property
+    def name(self) -> str:
+        return self.saved.path.name
+
+    @property
+    def health(self) -> str:
+        return ", ".join(verdict.code for verdict in self.saved.health)
+
+    def cells(self) -> Cells:
+        saved = self.saved
+        return {
+            "run": self.name,
+            "state": self.state,
+            "steps": f"{saved.agent_steps:,} of {self.budget:,}",
+            "score": "" if saved.score is None else f"{saved.score:,.2f}",
+            "steps/s": f"{saved.speed:,.0f}" if saved.speed else "",
+            "health": self.health,
+        }
 
 
 class SweepTable:
@@ -44,7 +63,7 @@ class SweepTable:
         on_terminal = not quiet and sys.stdout.isatty() and Console().is_interactive
         self._console = Console(width=None if on_terminal else 300)
         self._live = Live(console=self._console, auto_refresh=False, transient=True) if on_terminal else None
-        self._printed = {row.name: (row.state, 0.0) for row in rows}
+        self._printed = {row.name: ((row.state, row.health), 0.0) for row in rows}
 
     def say(self, line: str) -> None:
         if not self._quiet:
@@ -58,10 +77,12 @@ class SweepTable:
                 self._live.update(self._table(shown), refresh=True)
             return
         for row in self._rows:
-            state, printed_at = self._printed[row.name]
-            if state != row.state or (state == "running" and time.monotonic() - printed_at > _LINE_EVERY_SECONDS):
-                self._printed[row.name] = row.state, time.monotonic()
-                self.say(" | ".join(filter(None, row.cells()[:4])))
+            printed, printed_at = self._printed[row.name]
+            is_due = row.state == "running" and time.monotonic() - printed_at > _LINE_EVERY_SECONDS
+            if is_due or printed != (row.state, row.health):
+                self._printed[row.name] = (row.state, row.health), time.monotonic()
+                cells = [cell for head, cell in row.cells().items() if cell and head != "steps/s"]
+                self.say(errors.printable(" | ".join(cells)))
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -69,22 +90,22 @@ class SweepTable:
                 self._live.stop()
             self._print(self._table(self._rows))
             for row in self._rows:
+                for note in verdict_notes(row.saved, row.name):
+                    self.say(errors.printable(note))
                 if row.problem:
-                    print(f"joyride: {row.name} failed: {row.problem}", file=sys.stderr)
+                    print(errors.printable(f"joyride: {row.name} failed: {row.problem}"), file=sys.stderr)
 
     def show_means(self) -> None:
-        """The finished runs' scores, over the seeds of each variant."""
-        scores: dict[str, list[float]] = {}
+        """The scores over the seeds of each variant, at equal steps if some runs have not finished."""
+        if self._quiet:
+            return
+        by_env = defaultdict(list)
         for row in self._rows:
-            if row.state == "finished" and row.score is not None:
-                scores.setdefault(row.name.rpartition("-seed")[0], []).append(row.score)
-        table = _new_table("variant", "seeds", "mean", "lowest", "highest")
-        for name, each in scores.items():
-            numbers = (f"{number:,.2f}" for number in (statistics.fmean(each), min(each), max(each)))
-            table.add_row(Text(name), str(len(each)), *numbers)
-        if scores:
+            if row.state == "finished" or row.saved.state != "finished":  # or it is an earlier run, which was refused
+                by_env[row.saved.env].append(row)
+        if means := [cells for rows in by_env.values() for cells in _means(rows)]:
             self.say("")
-            self._print(table)
+            self._print(_new_table(means))
 
     def _print(self, table: Table) -> None:
         with self._console.capture() as captured:
@@ -94,13 +115,34 @@ class SweepTable:
     def _table(self, rows: Sequence[Row]) -> Table:
         counts = Counter(row.state for row in self._rows)
         caption = ", ".join(f"{counts[state]} {state}" for state in _ORDER if counts[state])
-        table = _new_table("run", "state", "steps", "score", "steps/s", caption=caption)
-        for row in rows:
-            table.add_row(*map(Text, row.cells()))
-        return table
+        return _new_table([row.cells() for row in rows], caption)
 
 
-def _new_table(name: str, *others: str, caption: str | None = None) -> Table:
-    """In a narrow terminal, a name goes on in the next line, and the other cells stay whole."""
-    columns = [Column(name, overflow="fold"), *(Column(each, no_wrap=True) for each in others)]
-    return Table(*columns, box=None, caption=caption, caption_justify="left")
+def _means(rows: Sequence[Row]) -> Iterator[Cells]:
+    """Of the variants on one environment."""
+    variants = defaultdict[str, dict[SavedRun, Curve]](dict)
+    for row in rows:
+        variants[row.name.rpartition("-seed")[0]][row.saved] = row.saved.curve("score_last20")
+        row.saved.forget_logs()
+    equal = at_equal_steps(variants)
+    for name, runs in variants.items():
+        if scores := [equal.scores[run] for run in runs if run in equal.scores]:
+            yield {
+                "variant": name,
+                "seeds": str(len(scores)) if len(scores) == len(runs) else f"{len(scores)} of {len(runs)}",
+                "mean": f"{statistics.fmean(scores):,.2f}",
+                "lowest": f"{min(scores):,.2f}",
+                "highest": f"{max(scores):,.2f}",
+                "at step": f"{equal.steps:,}" if equal.steps else "",
+                "health": ", ".join({verdict.code: None for run in runs for verdict in run.health}),
+            }
+
+
+def _new_table(rows: Sequence[Cells], caption: str | None = None) -> Table:
+    """Without the columns that are empty in every row."""
+    heads = [head for head in (rows[0] if rows else ()) if any(row[head] for row in rows)]
+    columns = [Column(head, overflow="fold") if head in _FOLDED else Column(head, no_wrap=True) for head in heads]
+    table = Table(*columns, box=None, caption=caption, caption_justify="left")
+    for row in rows:
+        table.add_row(*(Text(errors.printable(row[head])) for head in heads))
+    return table
