@@ -32,7 +32,7 @@ class Description:
         code = {f"code of {name}": digest[:8] for name, digest in provenance.code.items()}
         if weights := folder.command(stored.values.get("env.kind")).get("initial_weights"):
             code["initial weights"] = str(weights)[:8]
-        return Description(path, stored.values, unstated, code, provenance.variables or {})
+        return Description(path, stored.values, unstated, code, provenance.entries or provenance.variables or {})
 
     @functools.cached_property
     def compared(self) -> Mapping[str, Any]:

@@ -40,6 +40,13 @@ def grouped(runs: Iterable[SavedRun]) -> dict[str, list[SavedRun]]:
     return {name: variants[name] for name in sorted(variants, key=_by_number)}
 
 
+def taken_for_seeds(variant: Sequence[SavedRun]) -> list[str]:
+    """The variables that differ among a variant's runs on an environment, but for those that hold the seed itself."""
+    keys = {key for cell in _cells(variant) for key in differing(cell)}
+    variables = [(key, value, run.seed) for run in variant for key, value in run.description.variables.items()]
+    return sorted({key for key, value, seed in variables if key in keys and value != str(seed)})
+
+
 def text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return "n/a" if value is None else value

@@ -7,7 +7,7 @@ from ..core.errors import collected_warnings
 from ..reader.bands import Band, band
 from ..reader.curves import SCORE, Axis
 from ..reader.equal_steps import at_equal_steps
-from ..reader.variants import differing, distinct, grouped
+from ..reader.variants import differing, distinct, grouped, taken_for_seeds
 from . import protocol
 from .labels import abbreviated, labelled
 from .options import Labels
@@ -31,12 +31,8 @@ class Comparison:
         for game in self.games:
             self._compare_on(game)
 
-        self.warnings += [
-            *protocol.differences(self.runs),
-            *self._missing_seeds(),
-            *self._unfinished(),
-            *self._verdicts(),
-        ]
+        self.warnings += protocol.differences(self.runs)
+        self.warnings += [*self._seeds(), *self._unfinished(), *self._verdicts()]
         with collected_warnings() as left_out:
             self.suites = suites_of(self.compared)
         self.warnings += left_out
@@ -81,7 +77,7 @@ class Comparison:
                 self.warnings.append(f"{run.path} repeats the settings and seed of {first.path}, and is left out.")
         return [kept[key] for key in sorted(kept)]
 
-    def _missing_seeds(self) -> Iterator[str]:
+    def _seeds(self) -> Iterator[str]:
         seeds = {run.info.seed for run in self.runs}
         kinds = {run.info.env.id: (run.info.env.kind, run.info.env.actions) for run in self.runs}
         for variant, members in self.variants.items():
@@ -89,6 +85,8 @@ class Comparison:
             for game in [game for game in self.games if kinds[game] in variant_kinds]:
                 if missing := sorted(seeds - {run.info.seed for run in self.runs_of(variant, game)}):
                     yield f"Missing seeds: {variant} on {game} lacks {', '.join(map(str, missing))}."
+            for key in taken_for_seeds([run.saved for run in members]):
+                yield f"{key} differs from seed to seed in {variant}, so it is taken for a part of the seed."
 
     def _unfinished(self) -> Iterator[str]:
         if names := [f"{run.path.name} ({run.saved.state})" for run in self.runs if run.saved.state != "finished"]:

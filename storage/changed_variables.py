@@ -12,6 +12,7 @@ import functools
 import hashlib
 import inspect
 import math
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -28,6 +29,7 @@ _PURE_FUNCTIONS = (
     *(SimpleNamespace, Path, np.array, np.zeros, np.ones, np.full, np.eye, np.arange, np.linspace),
     *(np.float32, np.float64, *filter(callable, vars(math).values())),
 )
+_UNKNOWN = object()  # what a file gives a variable, where that cannot be told
 
 
 class _Assignment(NamedTuple):
@@ -45,6 +47,7 @@ class Variable(NamedTuple):
     text: str
     is_number: bool
     is_changed: bool  # whether it holds something else than its file gives it
+    entries: tuple["Variable", ...] = ()  # of a table: the changed ones, as in `task:CFG.seed`
 
     @property
     def identifier(self) -> str:
@@ -58,6 +61,7 @@ class Variable(NamedTuple):
 
 def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variable]:
     variables = []
+    words = _words(source.decode(errors="replace"))
     for assignment in _assignments(source):
         with contextlib.suppress(Exception):  # it is not plain data, or the program has removed what it needs
             owner = functools.reduce(getattr, assignment.classes, module)
@@ -66,13 +70,14 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
             scope = vars(owner)
             value = scope[assignment.name]
             try:
-                in_file = _as_text(_evaluate(assignment.value, vars(module), scope))
+                in_file = _evaluate(assignment.value, vars(module), scope)
+                _as_text(in_file)  # which has to be plain data too
             except _NotPlain:
                 if not _is_collection(value):
                     continue
-                in_file = None
+                in_file = _UNKNOWN
             path = ".".join([*assignment.classes, assignment.name])
-            variables.append(_variable(f"{name}:{path}", value, in_file))
+            variables.append(_variable(f"{name}:{path}", value, in_file, words))
     return {variable.name: variable for variable in variables}
 
 
@@ -86,16 +91,51 @@ def of_notebook(code: Any, functions: Mapping[FunctionType, str]) -> dict[str, V
     for function in functions:
         held |= {name: value for name, value in inspect.getclosurevars(function).globals.items() if name in read}
     variables = []
+    words = _words(" ".join(functions.values()))
     for path, value in held.items():
         if path.rpartition(".")[2] not in changed_by_code:
             with contextlib.suppress(_NotPlain, RecursionError):
-                variables.append(_variable(f"__main__:{path}", value, in_file=None))
+                variables.append(_variable(f"__main__:{path}", value, _UNKNOWN, words))
     return {variable.name: variable for variable in variables}
 
 
-def _variable(name: str, value: Any, in_file: str | None) -> Variable:
+def _variable(name: str, value: Any, in_file: Any, words: frozenset[str]) -> Variable:
     text = _as_text(value)
-    return Variable(name, text, isinstance(value, int | float | np.number | None), is_changed=text != in_file)
+    is_changed = in_file is _UNKNOWN or text != _as_text(in_file)
+    entries = tuple(_changed_entries(name, value, in_file, words)) if is_changed else ()
+    return Variable(name, text, isinstance(value, int | float | np.number | None), is_changed, entries)
+
+
+def _changed_entries(name: str, value: Any, in_file: Any, words: frozenset[str]) -> Iterator[Variable]:
+    """A report needs them apart, to tell `CFG.seed` from `CFG.scale`.
+
+    A key may be private too, so those that are not among the code's `words` stay together, as `CFG.*`.
+    """
+    if (table := _table(value)) is None:
+        return
+    before = _table(in_file) or {}
+    named = [key for key in table if key in words]
+    parts = [_variable(f"{name}.{key}", table[key], before.get(key, _UNKNOWN), words) for key in named]
+    for part in parts:
+        if part.is_changed:
+            yield from part.entries or [part]
+    rest, rest_before = ([item for item in each.items() if item[0] not in named] for each in (table, before))
+    if (others := _variable(f"{name}.*", rest, rest_before, words)).is_changed:
+        yield others
+
+
+def _table(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if dataclasses.is_dataclass(type(value)):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if _is_given(each)}
+    return None
+
+
+def _words(source: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", source))
 
 
 @functools.cache
@@ -122,14 +162,8 @@ def _as_text(value: Any) -> str:
             return f"[{', '.join(map(_as_text, value))}]"
         case set() | frozenset():
             return f"{{{', '.join(sorted(map(_as_text, value)))}}}"
-        case dict():
-            return _as_text(list(value.items()))
-        case SimpleNamespace():
-            return _as_text(vars(value))
-        case _ if dataclasses.is_dataclass(type(value)):
-            return _as_text(
-                {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if _is_given(each)}
-            )
+        case _ if (table := _table(value)) is not None:
+            return _as_text(list(table.items()))
     raise _NotPlain
 
 

@@ -31,6 +31,7 @@ class Provenance:
     is_complete: bool = True  # whether `code` lists all of the run's modules
     variables: dict[str, str] | None = None  # the records of those that the program had changed, if that is known
     held: dict[str, Variable] = field(default_factory=dict)  # every variable, changed or not; empty once stored
+    entries: dict[str, str] | None = None  # once stored: `variables`, with each table as its changed entries
 
     @staticmethod
     def changes_since(folder: Path, config: Config) -> list[str]:
@@ -68,6 +69,7 @@ class Provenance:
                 dict(latest["versions"]),
                 is_complete=latest["complete"],
                 variables=dict(latest["variables"]) if "variables" in latest else None,
+                entries=dict(latest["entries"]) if "entries" in latest else None,
             )
         return None
 
@@ -86,10 +88,18 @@ class Provenance:
             "code": self.code,
             "complete": True,
             "variables": self.variables,
+            "entries": self._entries(),
             "versions": self.versions,
         }
         records.append(record)
         write_atomically(folder / _FILE, json.dumps(records, indent=2).encode())
+
+    def _entries(self) -> dict[str, str]:
+        records: dict[str, str] = {}
+        for name, record in (self.variables or {}).items():
+            entries = self.held[name].entries if name in self.held else ()
+            records |= {entry.name: entry.record for entry in entries} or {name: record}
+        return records
 
     def changes(self, stored: "Provenance | None") -> list[str]:
         """The changed modules and variables."""
