@@ -88,22 +88,23 @@ def _heading(folder: Path, runs: Sequence[SavedRun], sweep_state: str | None) ->
 
 
 def _row(run: SavedRun, settings: Sequence[str]) -> Row:
+    steps = min(run.agent_steps, run.budget)  # the last round ends a little past it
     left = run.seconds_left
     more = [f"and {len(settings) - _MAX_SETTINGS} more"] if len(settings) > _MAX_SETTINGS else []
     cells = {
         "run": run.path.name or str(run.path),
         "state": _state(run),
-        "steps": f"{_count(run.agent_steps)} of {_count(run.budget)}" if run.budget else "",
+        "steps": f"{_count(steps)} of {_count(run.budget)}" if run.budget else "",
         "score": "" if run.score is None else f"{run.score:,.2f}",
         "steps/s": f"{run.speed:,.0f}" if run.speed else "",
         "left": "" if left is None else str(datetime.timedelta(seconds=round(min(left, 1e10)))),
-        "health": health_cell(run),
+        "health": _health(run),
         "settings": " ".join([*settings[:_MAX_SETTINGS], *more]),
     }
     return {head: printable(cell) for head, cell in cells.items()}
 
 
-def health_cell(run: SavedRun) -> str:
+def _health(run: SavedRun) -> str:
     """Empty unless the run has judged itself, which one of an earlier release has not."""
     is_judged = "health" in run.status and run.state in ("running", "finished", "interrupted")
     return ", ".join(verdict.code for verdict in run.health) or ("ok" if is_judged else "")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ..core.errors import collected_warnings
 from ..reader.bands import Band, band
-from ..reader.curves import SCORE, Axis
+from ..reader.curves import SCORE, Axis, Curve
 from ..reader.equal_steps import at_equal_steps
 from ..reader.variants import differing, distinct, grouped, taken_for_seeds
 from . import protocol
@@ -61,7 +61,8 @@ class Comparison:
 
     def _compare_on(self, game: str) -> None:
         members = {name: self.runs_of(name, game) for name in self.variants}
-        equal = at_equal_steps({name: {run.saved: run.curve for run in runs} for name, runs in members.items()})
+        curves = {name: {run.saved: _as_far_as_scored(run) for run in runs} for name, runs in members.items()}
+        equal = at_equal_steps(curves)
         self.steps[game] = equal.steps
         for name, runs in members.items():
             self.compared[name] += [run.at(equal.steps) for run in runs if run.saved in equal.scores]
@@ -106,3 +107,9 @@ class Comparison:
                 names[verdict.code].append(run.path.name)
         for code, each in names.items():
             yield f"Health says {code}: {abbreviated(each)}."
+
+
+def _as_far_as_scored(run: ScoredRun) -> Curve:
+    """Training goes on during an evaluation, so a run may have passed a step at which it has no score yet."""
+    curve = run.curve
+    return curve._replace(end_steps=curve.steps[-1]) if run.kind == "evaluation" and len(curve.steps) else curve

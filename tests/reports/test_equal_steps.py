@@ -11,10 +11,11 @@ from tests.reports.test_report import Page, compared, saved
 DIVERGED = {"code": "diverged", "message": "The gradient norm is <b>5,149</b>."}
 
 
-def run(folder, rate, seed, episodes, state="finished", env="pong", **status):
+def run(folder, rate, seed, episodes, state="finished", budget=6000, env="pong", **status):
     """At a rate of 1 it gains a point in each episode. At any other it stays at 30."""
     scores = [score if rate == 1 else 30 for score in range(episodes)]
-    path = saved(folder / f"{env}-{rate}-{seed}", scores, {"algo.lr": rate, "seed": seed}, env, state=state)
+    given = {"algo.lr": rate, "seed": seed, "steps": budget}
+    path = saved(folder / f"{env}-{rate}-{seed}", scores, given, env, state=state)
     (path / "status.json").write_text(json.dumps(json.loads((path / "status.json").read_text()) | status))
 
 
@@ -52,8 +53,10 @@ def test_a_seed_that_has_only_begun_does_not_put_a_diverged_variant_first(tmp_pa
         ([(1, 1, 60), (9, 1, 0, "running")], None, [[49.5], []]),
         ([(1, 1, 40, "failed"), (9, 1, 30, "failed")], 3000, [[19.5], [30]]),
         ([(1, 1, 50, "interrupted"), (9, 1, 5)], 5000, [[39.5], [30]]),
+        ([(1, 1, 50, "running"), (9, 1, 30, "finished", 3000)], 3000, [[19.5], [30]]),
+        ([(1, 1, 60), (9, 1, 30, "finished", 3000)], None, [[49.5], [30]]),
     ],
-    ids=["half way", "first seed", "side by side", "crashed", "no score", "all failed", "stopped at its score"],
+    ids=["half way", "first seed", "abreast", "crashed", "no score", "all failed", "solved", "extended", "budgets"],
 )
 def test_the_step_at_which_runs_are_compared(tmp_path, runs, steps, expected):
     for each in runs:
@@ -80,3 +83,11 @@ def test_each_game_has_its_own_step_and_info_is_taken_there_too(tmp_path):
     comparison = compared(tmp_path)
     assert comparison.steps == {"breakout": None, "pong": 3000}
     assert comparison.info_values("ppo algo.lr=1.0", "pong", "twice") == [39]
+
+
+def test_an_evaluation_that_is_still_going_is_not_waited_for(tmp_path):
+    for rate, state, evaluated in ((1, "running", [2000]), (9, "finished", [2000, 4000, 6000])):
+        run(tmp_path, rate, 1, 41 if state == "running" else 60, state)
+        rows = [json.dumps({"agent_steps": steps, "mean": steps}) + "\n" for steps in evaluated]
+        (tmp_path / f"pong-{rate}-1/evaluations.jsonl").write_text("".join(rows))
+    assert scores(compared(tmp_path, "evaluation")) == [[2000], [2000]]
