@@ -25,9 +25,12 @@ from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream, torch_threads
 from ..replay.records.chunks import Chunk, RecordWriter, Sink, decode_chunk
 from .acting_network import ActingNetwork
+from .gpu import GpuNetwork
 from .group import Group
 from .inference import Inference, Inputs
+from .profiling import Profiler
 from .tracing import trace_of
+from .video import observed_images
 
 _Result = TypeVar("_Result")
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
@@ -134,11 +137,13 @@ class Actor:
         compresses: bool = False,
         keeps_states: bool = False,
         interleaves: bool = True,
+        returns_images: bool = False,
     ) -> None:
         """With `make_writer`, experience goes to replay. Otherwise it is returned. `compresses` is for a cluster.
 
         `keeps_states` is for an algorithm that learns from sequences, and so needs the policy's state within a rollout.
         Without `interleaves`, a group's rollout is finished before the next group's begins.
+        `returns_images` is for a clip of the first environment's observations.
         """
         self._network = network
         self._environments = environments
@@ -152,6 +157,7 @@ class Actor:
         self._compresses = compresses
         self._batches = batches
         self._interleaves = interleaves
+        self._returns_images = returns_images
         self._groups: dict[int, _GroupState] = {}
         self._open: dict[int, EnvBatch] = {}  # by group, also if it could not be restored
         self._repeats = True
@@ -219,6 +225,12 @@ class Actor:
         results = self.collect(*arguments)
         headers = {group: replace(result, rollout=None) for group, result in results.items()}
         return headers, *(results[group].rollout for group in sorted(results))
+
+    def start_profile(self) -> None:
+        self._profiler = Profiler("actor", cuda=isinstance(self._network, GpuNetwork))
+
+    def stop_profile(self) -> dict[str, Any]:
+        return self._profiler.stop()
 
     def release(self, groups: Iterable[int]) -> None:
         for number in groups:
@@ -293,6 +305,7 @@ class Actor:
             policy_state=state.policy_state,
             snapshot=self._snapshot(state) if (round_index + 1) % self._snapshot_every_rounds == 0 else None,
             seconds=0.0,
+            images=observed_images(rollout, spaces) if self._returns_images and number == 0 else None,
             repeats=self._repeats,
             warnings=tuple(self._network.warnings),
         )

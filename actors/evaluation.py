@@ -1,7 +1,7 @@
 """Evaluation episodes, seeded separately from training."""
 
 import contextlib
-import io
+import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from ..networks.torch_state import TorchStream, torch_threads
 from .acting_network import ActingNetwork
 from .group import Group
 from .inference import EpisodeInference, Greedy, Inference
-from .video import Recording, write_gif
+from .video import Recording, gif
 
 
 class EvaluationProgress(NamedTuple):
@@ -94,12 +94,10 @@ class Evaluator:
             self._network.load(weights)
             yield recording, recording.frames(self._inference(range(1), weights.version), explained, max_steps, zoom)
 
-    def clip(self, weights: Weights) -> bytes:
+    def clip(self, weights: Weights, steps: int, explained: bool = True, deadline: float = math.inf) -> bytes:
         """The start of the first episode, as a GIF."""
-        file = io.BytesIO()
-        with self.recording(weights, True, self._config.clip_steps, zoom=1) as (recording, frames):
-            write_gif(file, frames, recording.per_second)
-        return file.getvalue()
+        with self.recording(weights, explained, steps, zoom=1) as (recording, frames):
+            return gif(frames, recording.per_second, deadline)
 
     def close(self) -> None:
         with contextlib.closing(self._batches):

@@ -3,6 +3,9 @@
 Frames are written one at a time, so that memory does not grow with the episode's length.
 """
 
+import io
+import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import BinaryIO, NamedTuple
@@ -12,9 +15,9 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from ..core.errors import InputError, import_extra
-from ..core.experience import Episode
+from ..core.experience import Episode, Rollout
 from ..core.protocols import PolicyOutput, Tensors
-from ..core.spaces import Array
+from ..core.spaces import Array, Spaces
 from ..envs.catalog import EnvironmentMaker
 from ..envs.serial_batch import SerialBatch
 from ..networks.observations import FORBIDDEN
@@ -80,19 +83,42 @@ def write_gif(file: BinaryIO, images: Iterable[Array], per_second: float) -> Non
     """Writes a GIF in which each frame holds only the rectangle that changed, with its own palette."""
     previous = None
     for number, image in enumerate(images):
-        changed = np.ones(image.shape[:2], bool) if previous is None else (image != previous).any(-1)
-        changed[-1, -1] |= not changed.any()
-        rows = np.flatnonzero(changed.any(1))
-        columns = np.flatnonzero(changed.any(0))
-        part = Image.fromarray(image[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1])
+        top, bottom, left, right = _changed_rectangle(previous, image)
+        part = Image.fromarray(image[top:bottom, left:right])
         part = part.quantize(method=Image.Quantize.MAXCOVERAGE)
         if previous is None:
             file.writelines(GifImagePlugin.getheader(part.copy(), info={"loop": 0})[0])
         delay = max(round(100 * (number + 1) / per_second) - round(100 * number / per_second), _SHORTEST_GIF_DELAY)
-        corner = int(columns[0]), int(rows[0])
+        corner = left, top
         file.writelines(GifImagePlugin.getdata(part, corner, duration=10 * delay, include_color_table=True, disposal=1))
         previous = image
     file.write(b";")
+
+
+def _changed_rectangle(previous: Array | None, image: Array) -> tuple[int, int, int, int]:
+    """Its top, bottom, left and right. It holds at least one pixel."""
+    height, width, channels = image.shape
+    if previous is None:
+        return 0, height, 0, width
+    changed = (image != previous).reshape(height, -1)  # NumPy is slow to reduce along the short axis of the colours
+    changed[-1, -1] |= not changed.any()
+    rows = np.flatnonzero(changed.any(1))
+    columns = np.flatnonzero(changed.any(0)) // channels
+    return int(rows[0]), int(rows[-1]) + 1, int(columns[0]), int(columns[-1]) + 1
+
+
+def gif(images: Iterable[Array], per_second: float, deadline: float = math.inf) -> bytes:
+    """It ends with the image that is written as `time.monotonic` passes the deadline."""
+
+    def in_time() -> Iterator[Array]:
+        for image in images:
+            yield image
+            if time.monotonic() >= deadline:
+                return
+
+    file = io.BytesIO()
+    write_gif(file, in_time(), per_second)
+    return file.getvalue()
 
 
 def write_mp4(file: BinaryIO, images: Iterable[Array], per_second: float) -> None:
@@ -109,6 +135,26 @@ def write_mp4(file: BinaryIO, images: Iterable[Array], per_second: float) -> Non
 
 
 _SMALLEST_HEIGHT = 210  # Atari's
+OBSERVED_STEPS = 150
+_OBSERVED_PER_SECOND = 15
+
+
+def _enlarged(screen: Array, zoom: int) -> Array:
+    scale = max(1, zoom * _SMALLEST_HEIGHT // len(screen))
+    return cv2.resize(screen, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST)
+
+
+def observed_images(rollout: Rollout, spaces: Spaces) -> Array:
+    """The last images that the rollout's first environment showed, as [steps, 1 or 3 channels, height, width]."""
+    frames = rollout.frames[rollout.index[-OBSERVED_STEPS:, 0, -1]]
+    images: Array = frames.reshape(len(frames), -1)[:, : math.prod(spaces.image_shape)].reshape(-1, *spaces.image_shape)
+    return images if images.shape[1] == 3 else images[:, :1]
+
+
+def observed_gif(images: Iterable[Array], deadline: float) -> bytes:
+    """Takes what `observed_images` gives."""
+    screens = (np.repeat(image, 3 // len(image), axis=0).transpose(1, 2, 0) for image in images)
+    return gif((_enlarged(screen, zoom=1) for screen in screens), _OBSERVED_PER_SECOND, deadline)
 
 
 class Recording:
@@ -134,9 +180,7 @@ class Recording:
             return output
 
         def frame() -> Array:
-            screen = self._recorded.screens.pop(0)
-            scale = max(1, zoom * _SMALLEST_HEIGHT // len(screen))
-            screen = cv2.resize(screen, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST)
+            screen = _enlarged(self._recorded.screens.pop(0), zoom)
             return with_panel(screen, self._recorded.action_names, scores) if scores else screen
 
         while self.episode is None and self.steps != max_steps:

@@ -67,6 +67,7 @@ def train(
     init_from: str | Path | None = None,
     run_dir: str | Path | None = None,
     overwrite: bool = False,
+    profile: bool = False,
     callback: Callback | None = None,
     quiet: bool = False,
     **layout: Unpack[Layout],
@@ -79,7 +80,7 @@ def train(
     name, assignments = with_environment(with_custom_code(settings, encoder, loss), env)
     with _TURN:
         run = request.to_train(name, folder, files, assignments, flags, overwrite, from_python=True)
-        return run_request(run, quiet, callback)
+        return run_request(replace(run, profile=profile), quiet, callback)
 
 
 def resume(
@@ -90,6 +91,7 @@ def resume(
     stop_at_score: float | None = None,
     stop_after_seconds: float | None = None,
     jobs: int | None = None,
+    profile: bool = False,
     callback: Callback | None = None,
     quiet: bool = False,
     **layout: Unpack[Layout],
@@ -102,12 +104,14 @@ def resume(
         user_code.refuse_during_import()
         if callback is not None:
             raise InputError("a sweep's runs are processes of their own, so it takes no callback")
+        if profile:
+            raise InputError(f"profile is for one run, and {run_dir} holds a sweep")
         return _run_sweep(replan(Path(run_dir), settings or {}, flags), Path(run_dir), jobs, quiet)
     if jobs is not None:
         raise InputError(f"jobs is for a sweep, and {run_dir} holds none")
     with _TURN:
         run = request.to_resume(Path(run_dir), settings or {}, flags, from_python=True)
-        return run_request(run, quiet, callback)
+        return run_request(replace(run, profile=profile), quiet, callback)
 
 
 def sweep(

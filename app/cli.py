@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,6 +39,7 @@ ConfigFile = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A TOML or YAML file of settings; a later one wins.")
 ]
 Jobs = Annotated[int | None, typer.Option(min=1, help="A sweep's runs at once. Default: as many as fit.")]
+Profile = Annotated[bool, typer.Option("--profile", help="Write profile.json, a Chrome trace of a few rounds.")]
 InitFrom = Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this model's weights.")]
 
 app = typer.Typer(
@@ -92,6 +94,7 @@ def train(
     actor_device: ActorDevice = None,
     address: Address = None,
     metrics_port: MetricsPort = None,
+    profile: Profile = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config as TOML, and stop.")] = False,
 ) -> None:
     """Train an agent, or resume the run in its folder."""
@@ -106,7 +109,7 @@ def train(
     if dry_run:
         print_document(layers.to_toml(run.config))
     else:
-        api.run_request(run, quiet=False)
+        api.run_request(replace(run, profile=profile), quiet=False)
 
 
 @app.command()
@@ -126,6 +129,7 @@ def resume(
     actor_device: ActorDevice = None,
     address: Address = None,
     metrics_port: MetricsPort = None,
+    profile: Profile = False,
 ) -> None:
     """Continue a run from its newest checkpoint, or a sweep."""
     from ..config import files as config_files
@@ -138,12 +142,15 @@ def resume(
         from ..sweeps.queue import sweep as run_sweep
         from ..sweeps.saved_plan import replan
 
+        if profile:
+            raise InputError(f"--profile is for one run, and {run_dir} holds a sweep")
         with prints_to_stderr():
             runs = replan(run_dir, given, _flags(context))
         raise typer.Exit(run_sweep(runs, run_dir, jobs, dry_run=False).exit_status)
     if jobs is not None:
         raise InputError(f"--jobs is for a sweep, and {run_dir} holds none")
-    api.run_request(request.to_resume(run_dir, given, _flags(context)), quiet=False)
+    run = request.to_resume(run_dir, given, _flags(context))
+    api.run_request(replace(run, profile=profile), quiet=False)
 
 
 @app.command()

@@ -47,7 +47,7 @@ OF_THE_MACHINE = (
 )
 _FEWEST_ENVS_FOR_TWO_GROUPS = 32
 _LARGEST_GPU_GROUP = 64  # so that a large env.count still has groups for several nodes
-_MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
+MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
 
 
 def presets() -> dict[str, str]:
@@ -206,7 +206,7 @@ def _gpu_group_size(config: Config) -> int:
 def _learner_threads(config: Config) -> int:
     if not config.env.has_images:
         return 1
-    return min(max(_learner_cores(config, usable_cpus()) // config.layout.learners, 1), _MAX_LEARNER_THREADS)
+    return min(max(_learner_cores(config, usable_cpus()) // config.layout.learners, 1), MAX_LEARNER_THREADS)
 
 
 def _learner_cores(config: Config, cpus: int) -> int:

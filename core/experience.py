@@ -182,4 +182,5 @@ class GroupResult:
     repeats: bool = True  # false once the environments were seen not to repeat themselves for a seed
     warnings: tuple[str, ...] = ()  # all that the actor has had so far
     apart: Any = None  # the driver's handle on a rollout that was returned apart
+    images: Array | None = None  # that the run's first environment showed, for a clip
     time_split: Seconds = field(default_factory=dict)  # an even share of the actor's time for all the groups of a call

@@ -218,6 +218,8 @@ class EvalConfig(Section):
 class LogConfig(Section):
     every_steps: PositiveCount = 2000
     """The number of steps between rows of `metrics.jsonl` and points in TensorBoard."""
+    clips: bool = True
+    """Keep a short video of the agent in `clip.gif`, within 2% of the run's time."""
     wandb_project: str | None = None
     """Also log to this project of Weights & Biases."""
 

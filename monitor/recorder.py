@@ -55,7 +55,7 @@ class Throughput:
 
     @property
     def steps_per_second(self) -> float:
-        return self._steps / self._busy_seconds if self._steps else 0.0
+        return self._steps / self._busy_seconds if self._busy_seconds else 0.0
 
     def round_done(self, steps: int, of_actors: Sequence[Seconds], warming_up: bool) -> None:
         if self._warming_up and not warming_up:

@@ -95,6 +95,7 @@ class Status:
     time_shares: dict[str, float] = field(default_factory=dict)
     time_split: dict[str, float] = field(default_factory=dict)
     advice: str | None = None
+    why_no_clip: str | None = None
     processes: list[Process] = field(default_factory=list)
     evaluators: list[Process] = field(default_factory=list)
     rollbacks: int = 0  # in this process

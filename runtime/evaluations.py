@@ -127,8 +127,9 @@ class Evaluations:
             elif job.is_over and self._is_repeated(job):
                 self._applied(self._waiting.popleft(), None)
             elif job.is_over:
-                clip = self._pool.clip(job) if self._config.eval.clip_steps else None
-                if clip or not self._config.eval.clip_steps:
+                steps = self._config.eval.clip_steps
+                clip = self._pool.clip(job, steps) if steps else None
+                if clip or not steps:
                     yield self._applied(self._waiting.popleft(), clip)
             elif not must_wait:
                 return

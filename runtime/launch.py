@@ -37,6 +37,7 @@ from .run import Run
 from .run_status import stats_of, status_of
 from .signals import Callback, Interrupted, Stopped, StopRequest
 from .stepping.env_workers import EnvWorkers
+from .timing.profile import Profile
 from .unsaved_constants import refuse_unsaved_constants
 
 
@@ -59,6 +60,7 @@ def launch(
         import_extra("wandb", "wandb")
     stop_request = StopRequest()
     supervisor = Supervisor(config.layout, environments.traits, stop_request.check)
+    profile = Profile(config, folder, request.profile, quiet)
     probe = EnvWorkers(environments, 1, shortest_timeout(config.layout))  # where a start tries the user's environment
     with stop_request.listening(), limits.explained(folder), contextlib.ExitStack() as claim, contextlib.closing(probe):
 
@@ -70,7 +72,7 @@ def launch(
 
         while True:
             try:
-                return _Attempt(request, environments, probe, supervisor, stop_request, quiet, callback).run(
+                return _Attempt(request, environments, probe, supervisor, stop_request, profile, quiet, callback).run(
                     claim_folder
                 )
             except _RollBack as loss:
@@ -92,6 +94,7 @@ class _Attempt:
         probe: EnvWorkers,
         supervisor: Supervisor,
         stop_request: StopRequest,
+        profile: Profile,
         quiet: bool,
         callback: Callback | None,
     ) -> None:
@@ -100,6 +103,7 @@ class _Attempt:
         self._probe = probe
         self._supervisor = supervisor
         self._stop_request = stop_request
+        self._profile = profile
         self._follows_rollback = bool(supervisor.rollbacks)
         self._state: RunState = "running"
         self._phase: Phase = "starting"
@@ -217,7 +221,7 @@ class _Attempt:
 
         try:
             with limits.explained(self._folder), limits.spare_files(), self._rolling_back(), frozen_heap():
-                self._run.train(enter)
+                self._run.train(enter, self._profile)
                 self._finish()
         except _RollBack:
             self._phase = "starting"
@@ -296,6 +300,7 @@ class _Attempt:
     def _end(self, state: RunState) -> None:
         self._state = state
         self._phase = "stopped"
+        self._profile.warn_if_missing()
 
     @contextlib.contextmanager
     def _ending_when_stopped(self) -> Iterator[None]:

@@ -16,6 +16,8 @@ from ..envs.catalog import EnvironmentMaker
 from ..networks.torso import Torso
 from ..storage.liveness import stored_status
 from .run import Run
+from .run_status import advice_for
+from .timing.advice import SHORTEST_SECONDS
 
 
 def start_line(environments: EnvironmentMaker, net: NetConfig, network: nn.Module) -> str:
@@ -100,7 +102,14 @@ def closing_lines(run: Run) -> str:
     if settings.every_steps and fresh_score is not None:
         score += f", {fresh_score:,.2f} for the best model on fresh episodes"
     command = shlex.join(["joyride", "eval", str(folder.name)]) if run.is_trained else resume_command(run)
-    return f"result: {score}, after {run.agent_steps:,} steps\nmodel:  {folder.name / model.name}\nnext:   {command}"
+    lines = [
+        f"result: {score}, after {run.agent_steps:,} steps",
+        f"model:  {folder.name / model.name}",
+        f"next:   {command}",
+    ]
+    if run.recorder.throughput.split.seconds >= SHORTEST_SECONDS and (advice := advice_for(run)):
+        lines.insert(0, f"speed:  {advice}")
+    return "\n".join(lines)
 
 
 def resume_command(run: Run) -> str:

@@ -32,6 +32,7 @@ class RunRequest:
     initial_model: Model | None  # read once, so that a rollback to step 0 gets the same weights
     warnings: tuple[str, ...] = ()
     overwrite: bool = False
+    profile: bool = False
     command: Mapping[str, Any] | None = None  # by which a repeated command finds a new run again
     spare_folders: Sequence[RunFolder] = ()  # for when another process takes the default folder first
 

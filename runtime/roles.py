@@ -91,6 +91,7 @@ def build_actor(
         *(network, environments, batches, config.seed, config.steps),
         compresses=config.layout.address != "local",
         interleaves=not config.has_custom_algorithm,  # which may keep a rollout's noise in the groups' shared network
+        returns_images=clips_observations(config, environments),
     )
     if layout := sequence_layout(config, spaces, network.agent.network):
         return actor(functools.partial(SequenceWriter, layout=layout), keeps_states=True)
@@ -100,6 +101,13 @@ def build_actor(
     if config.replay.actor_priorities:
         return actor(make_writer, functools.partial(with_priorities, network, spaces, replay.n_step))
     return actor(make_writer)
+
+
+def clips_observations(config: Config, environments: EnvironmentMaker) -> bool:
+    """Whether the run's clips are made of the images that an actor observes."""
+    spaces = environments.spaces
+    has_pixels = bool(spaces.image_shape) and not spaces.grid_bounds
+    return config.log.clips and has_pixels and not (config.eval.clip_steps or environments.simulator.renders_safely)
 
 
 def sequence_layout(config: Config, spaces: Spaces, network: nn.Module) -> SequenceLayout | None:

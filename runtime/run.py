@@ -35,6 +35,9 @@ from .pools.replay_buffer import ReplayBuffer
 from .pools.supervisor import Supervisor
 from .roles import build_diagnostics, build_learner, sequence_layout
 from .signals import Callback, Event, EventKind, StopRequest
+from .timing.advice import IdleCores
+from .timing.clips import Clips
+from .timing.profile import Profile
 from .training import Learned, ReplayTraining, RolloutTraining, Training
 
 _LATEST_MODEL_SECONDS = 30
@@ -83,6 +86,8 @@ class Run:
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
         self.pool = pool(config, environments, supervisor, learner.context.weights(version=0))
         self.evaluations = Evaluations(config, environments, supervisor)
+        self.clips = Clips(config, environments, folder)
+        self.idle_cores = IdleCores()
         self.diagnostics = build_diagnostics(config, spaces, learner.context)
 
         self.can_be_saved = True  # only between rounds is the state consistent
@@ -97,26 +102,30 @@ class Run:
         self.previous_device: str | None = None
         self.acted_on_gpu = config.acts_on_gpu
 
-    def train(self, enter: Callable[[Phase], None]) -> None:
+    def train(self, enter: Callable[[Phase], None], profile: Profile) -> None:
         """Trains to the end, and saves. `enter` is told of each phase."""
-        with self._noting_lost_state():
+        with self._noting_lost_state(), profile.watching(self.pool, self.training.context.device.is_cuda):
             while not self._is_over:
                 collected = self._collect()
                 self.can_be_saved = False
                 enter(self._learning_phase)
                 learned = self._learn(collected)
+                profile.before_round(collected.round_index + 1)
                 old_weights = self.pool.weights
                 self._publish()
                 self.diagnostics.add(collected.results, learned.metrics, old_weights, self.pool.weights)
                 is_logged = self._record(collected, learned)
                 self.can_be_saved = True
 
+                self.clips.after_round(collected.results, self.pool.weights)
                 self._between_rounds(is_logged)
                 if self._is_checkpoint_due and not self._is_over:
                     self._checkpoint(enter)
                     enter(self._learning_phase)
 
+            profile.finish()
             self.pool.stop()
+            self.clips.after_training(self.pool.weights)
             self.evaluations.offer_last(self.pool.weights)
             self._finish_evaluations(enter)
             self.evaluations.confirm_best()
@@ -254,6 +263,8 @@ class Run:
         for weights, summary, clip in self.evaluations.results(backlog):
             steps = weights.version * self.config.round_steps
             self.recorder.logs.evaluation(steps, summary, clip)
+            if clip:
+                self.clips.store(clip)
             if weights is self.evaluations.best:
                 self.save_best_model()
             self._call_back("evaluation", steps, {"agent_steps": steps, **summary})

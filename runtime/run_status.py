@@ -4,8 +4,10 @@ import time
 from typing import Any
 
 from ..cluster.workers import this_process
+from ..core.machine import usable_cpus
 from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
 from .run import Run
+from .timing.advice import Situation, advice, has_gpu_for
 
 
 def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Status:
@@ -38,9 +40,33 @@ def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Sta
         losses={name: value for name, value in run.recorder.latest.items() if name in MAIN_TERMS},
         time_shares=throughput.split.activity_shares,
         time_split=throughput.split.shares,
+        advice=advice_for(run),
+        why_no_clip=run.clips.why_none,
         processes=processes,
         **of_replay,
     )
+
+
+def advice_for(run: Run) -> str | None:
+    """None until a round after the warm-up has been measured in this process."""
+    throughput = run.recorder.throughput
+    shares = throughput.split.shares
+    speed = throughput.steps_per_second
+    if not (shares and speed) or run.agent_steps <= max(run.warmup_steps, run.resumed_at_steps):
+        return None
+    cuda = run.training.context.device.is_cuda
+    situation = Situation(
+        config=run.config,
+        shares=shares,
+        steps_per_second=speed,
+        actors=len(run.pool.remote_actors),
+        env_workers=run.pool.env_workers,
+        cpus=usable_cpus(),
+        idle_cpus=run.idle_cores.count,
+        cuda=cuda,
+        has_spare_gpu=not cuda and has_gpu_for(run.training.context.network, run.environments.spaces),
+    )
+    return advice(situation)
 
 
 def stats_of(run: Run, status: Status) -> RunStats:

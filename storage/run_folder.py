@@ -27,7 +27,7 @@ _LOCK_TRIES = 20
 _LOCK_TRY_SECONDS = 0.01
 # What a run writes beside its marker and its checkpoints, as patterns.
 _CONTENTS = (
-    *("final.safetensors", "best.safetensors", "latest.safetensors"),
+    *("final.safetensors", "best.safetensors", "latest.safetensors", "clip.gif", "profile.json"),
     *("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"),
     *("tensorboard/events.out.tfevents.*.joyride", f"code/*.{'[0-9a-f]' * 8}.py"),
     *("status.json", "provenance.json", "command.json", "imports.json", "info.json", "config.toml"),
@@ -101,6 +101,14 @@ class RunFolder:
     @property
     def final_model(self) -> Path:
         return self.path / "final.safetensors"
+
+    @property
+    def clip(self) -> Path:
+        return self.path / "clip.gif"
+
+    @property
+    def profile(self) -> Path:
+        return self.path / "profile.json"
 
     @property
     def latest_model(self) -> Path:

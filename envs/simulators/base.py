@@ -54,6 +54,11 @@ class Simulator(ABC):
         """An environment, and the part of it that keeps its screens."""
         raise InputError(f"cannot record {self.id}: it shows no image")
 
+    @property
+    def renders_safely(self) -> bool:
+        """Whether `make_recorded` is known to have no side effects, and never to crash its process."""
+        return False
+
     def reading_for(self, given: Mapping[str, Any]) -> dict[str, object]:
         """The settings that say how a new run reads observations, where the user has chosen those `given`."""
         return {}

@@ -111,6 +111,15 @@ class ActorPool(abc.ABC):
         return actors + env_workers
 
     @property
+    def remote_actors(self) -> list[Worker]:
+        return [slot.worker for slot in self._slots if self._host.is_remote]
+
+    @property
+    def env_workers(self) -> int:
+        """Of each actor."""
+        return self._host.env_workers
+
+    @property
     def stats(self) -> list[ActorStats]:
         return [replace(slot.stats, restarts=self._supervisor.restarts[slot.name]) for slot in self._slots]
 

@@ -95,12 +95,12 @@ class EvaluatorPool:
         self._advanced_at = time.monotonic()
 
     @timing("clips")
-    def clip(self, job: Job) -> bytes | None:
+    def clip(self, job: Job, steps: int) -> bytes | None:
         """None if it has to be asked for again, or the job has failed."""
         self._fill()
         slot = self._slots[0]
         try:
-            clip: bytes = self._supervisor.wait_for_slow_call(slot.name, slot.worker.call("clip", job.weights))
+            clip: bytes = self._supervisor.wait_for_slow_call(slot.name, slot.worker.call("clip", job.weights, steps))
         except (WorkerLost, EnvironmentFailure) as cause:
             self._supervisor.restart_evaluator(self, slot, cause, job, episodes=[0])
             return None

@@ -76,6 +76,10 @@ class AtariSimulator(Simulator):
     def make(self, config: EnvConfig, adapter: Adapter, rng: np.random.Generator) -> Environment:
         return Atari(config, rng)
 
+    @property
+    def renders_safely(self) -> bool:
+        return True
+
     def make_recorded(
         self, config: EnvConfig, adapter: Adapter, rng: np.random.Generator
     ) -> tuple[Environment, Screens]:

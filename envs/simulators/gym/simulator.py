@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from ....core import user_code
 from ....core.errors import InputError, unknown
@@ -25,6 +26,9 @@ from .checks import Checks
 from .environment import GymEnvironment, wrap_errors
 from .factory import Factory, RecordedGym
 from .scores import Env, is_named, wrappers_of
+
+# MuJoCo is not among them: it needs OpenGL, without which it may end the process.
+_DRAWN_BY_PYGAME = ("gymnasium.envs.classic_control.", "gymnasium.envs.box2d.", "gymnasium.envs.toy_text.")
 
 
 class GymSimulator(Simulator):
@@ -69,6 +73,13 @@ class GymSimulator(Simulator):
         with wrap_errors(config.id):
             recorded = RecordedGym(self.factory.rendering()(), adapter, config.id)
         return GymEnvironment(config, lambda: recorded, adapter, rng), recorded
+
+    @property
+    def renders_safely(self) -> bool:
+        spec = self.factory.source
+        if not isinstance(spec, EnvSpec) or spec.additional_wrappers or self.factory.wrappers:
+            return False
+        return isinstance(spec.entry_point, str) and spec.entry_point.startswith(_DRAWN_BY_PYGAME)
 
     def reading_for(self, given: Mapping[str, Any]) -> dict[str, object]:
         return reading.chosen(self._raw_spaces["observation"], given)

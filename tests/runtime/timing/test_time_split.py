@@ -1,10 +1,10 @@
 """The split of a run's time, against costs that are known exactly."""
 
+import json
 import os
 
 import pytest
 
-from joyride.core import stopwatch
 from joyride.core.stopwatch import timing
 from joyride.envs.batch import Traits
 from joyride.monitor.time_split import TimeSplit
@@ -13,7 +13,6 @@ from joyride.replay.sink import ShardedSink
 from joyride.runtime.pools.pacing import SynchronousPool
 from joyride.storage.checkpoints import Checkpoints
 from tests.making import lines, status_of, train
-from tests.runtime.timing import costly
 from tests.runtime.timing.costly import ACTING_PASS, BACKWARD, ENCODER, ENV, FORWARD, STEP, spend
 from tests.simulated_gpu.simulation import simulated_gpu
 
@@ -22,12 +21,6 @@ STEPS = 96
 ROUNDS = 4
 SIMULATOR = STEPS * STEP
 INFERENCE = STEPS / 3 * ACTING_PASS
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    monkeypatch.setattr(stopwatch, "time", costly.Clock())
-    monkeypatch.setattr(stopwatch._of_thread, "watch", stopwatch.Stopwatch(), raising=False)
 
 
 def costs(monkeypatch, owner, name, seconds):
@@ -109,7 +102,7 @@ def test_a_wait_for_actors_is_divided_as_their_time_was_and_the_excess_is_transf
 )
 def test_ray_actors_say_what_the_learner_waited_for(tmp_path, settings, layout):
     settings = SMALL | settings | {"env.kwargs.driver": os.getpid()}
-    train(tmp_path, ENV, "a2c", settings, steps=STEPS, **layout)
+    train(tmp_path, ENV, "a2c", settings, steps=2 * STEPS, profile=True, **layout)
     status = status_of(tmp_path)
     split = status["time_split"]
     assert sum(split.values()) == pytest.approx(1)
@@ -118,3 +111,10 @@ def test_ray_actors_say_what_the_learner_waited_for(tmp_path, settings, layout):
     for role in ("actor", "learner"):
         own = [(each["index"], each["restarts"]) for each in status["processes"] if each["role"] == role]
         assert own == [(index, 0) for index in range(layout.get(f"{role}s", 1))]
+
+    # The same run shows what a profile covers on Ray.
+    events = json.loads((tmp_path / "profile.json").read_text())["traceEvents"]
+    pids = {each["role"]: each["pid"] for each in status["processes"] if each["index"] == 0}
+    spans = {(event["pid"], event["name"]): event for event in events if event.get("cat") == "user_annotation"}
+    assert {(pids["learner"], "actors"), (pids["learner"], "forward_backward")} <= spans.keys()
+    assert {(pids["actor"], "simulator"), (pids["actor"], "inference")} <= spans.keys()

@@ -1,0 +1,70 @@
+"""The advice names a flag that applies to the run, or says that none would help."""
+
+import re
+
+import pytest
+
+from joyride.config.files import read_assignments
+from joyride.config.keys import is_hyperparameter
+from joyride.core.stopwatch import PARTS
+from joyride.runtime.timing.advice import Situation, advice
+from tests.making import config_for, status_of, train
+from tests.runtime.timing.costly import ENV, spend
+
+NOTHING = "no setting is likely to make this run faster here"
+GROUPS = {"env.count": 16, "env.group_size": 4}
+ONE_GROUP = {"env.count": 8, "env.group_size": 8}
+ACTING = {"simulator": 0.7, "inference": 0.2, "forward_backward": 0.1}
+LEARNING = {"simulator": 0.1, "forward_backward": 0.9}
+FREE = {"cpus": 8, "idle_cpus": 7}
+CASES = [
+    ("pong", "ppo", GROUPS, ACTING, FREE, "the simulator and inference take 90% of the time; try --actors 4, as 7"),
+    ("pong", "ppo", GROUPS, ACTING, {"cpus": 2, "idle_cpus": 1}, "--actors 2, as a core is free"),
+    ("pong", "ppo", GROUPS, ACTING, {"cpus": 8, "idle_cpus": 0.2}, "env.group_size=16"),  # as in a sweep
+    ("pong", "ppo", ONE_GROUP, ACTING, FREE | {"actors": 1}, "--env-workers 8"),
+    ("pong", "ppo", ONE_GROUP, ACTING, FREE | {"actors": 1, "env_workers": 8}, NOTHING),
+    ("pong", "ppo", ONE_GROUP, ACTING, {}, NOTHING),
+    ("pong", "ppo", GROUPS | {"layout.address": "auto"}, ACTING, {"actors": 2}, "--actors 4, if the cluster has"),
+    # A third actor would leave one with two groups.
+    ("pong", "ppo", GROUPS, {"inference": 1}, {"actors": 2, "cpus": 3, "idle_cpus": 1}, "env.group_size=8"),
+    # A round of 80 steps takes less time than Ray does to pass it on.
+    ("CartPole-v1", "a2c", GROUPS, {"simulator": 1}, FREE | {"steps_per_second": 50_000}, NOTHING),
+    ("CartPole-v1", "a2c", {}, {"transfer": 0.6, "simulator": 0.4}, {"actors": 1}, "--actors 0"),
+    ("pong", "a2c", GROUPS, {"transfer": 0.4, "simulator": 0.6}, {"actors": 4}, NOTHING),
+    ("CartPole-v1", "ppo", ONE_GROUP, {"inference": 0.5, "forward_backward": 0.5}, FREE, "--actors 1 --set algo.pol"),
+    ("pong", "ppo", {}, LEARNING, FREE | {"has_spare_gpu": True}, "--device cuda"),
+    ("pong", "ppo", {}, LEARNING, FREE, "learner.threads=8"),
+    ("pong", "ppo", {"learner.graphs": False}, LEARNING, FREE | {"cuda": True}, "learner.graphs=true"),
+    ("pong", "ppo", {"algo.epochs": 4}, LEARNING, FREE | {"cuda": True}, "algo.epochs=2"),
+    ("pong", "a2c", {}, LEARNING, {}, f"the forward and backward passes take 90% of the time, and {NOTHING}"),
+    ("CartPole-v1", "dqn", {"algo.steps_per_update": 4}, LEARNING, FREE, "algo.steps_per_update=8"),
+    ("pong", "ppo", {"layout.learners": 2}, {"transfer": 0.6, "forward_backward": 0.4}, {"actors": 1}, "--learners 1"),
+    ("pong", "rainbow", {"replay.priority_delay_updates": 1}, {"replay": 1}, {}, "priority_delay_updates=2"),
+    ("pong", "ppo", {"eval.every_steps": 1000}, {"evaluation": 1}, {}, "eval.every_steps=4000"),
+    ("pong", "ppo", {"eval.every_steps": 9_000_000}, {"evaluation": 1}, {}, "eval.episodes=3"),
+    ("pong", "ppo", {"eval.every_steps": 1000, "eval.clip_steps": 9}, {"clips": 1}, {}, "eval.clip_steps=0"),
+    ("pong", "ppo", {"checkpoint.every_steps": 1000}, {"checkpoints": 1}, {}, "checkpoint.every_steps=4000"),
+    ("pong", "dqn", {}, {"checkpoints": 1}, {}, "checkpoint.every_seconds=1200"),
+    ("pong", "ppo", GROUPS | {"steps": 20_000}, ACTING, FREE, "too short"),
+]
+
+
+@pytest.mark.parametrize(("env", "preset", "settings", "shares", "machine", "expected"), CASES)
+def test_advice(env, preset, settings, shares, machine, expected):
+    settings = {"learner.threads": 1, "steps": 10_000_000} | settings
+    usual = {"steps_per_second": 1000, "actors": 0, "env_workers": 0, "cpus": 1, "idle_cpus": 0}
+    usual |= {"cuda": False, "has_spare_gpu": False}
+    said = advice(Situation(config_for(env, preset, settings), dict.fromkeys(PARTS, 0) | shares, **usual | machine))
+    assert expected in said
+    changed = read_assignments(re.findall(r"--set ([^\s,]+)", said))
+    config_for(env, preset, settings | changed)  # which refuses a setting that would have no effect
+    assert said.endswith("changes what is learned") == any(map(is_hyperparameter, changed))
+
+
+def test_a_long_run_closes_with_its_advice_and_a_short_one_does_not(tmp_path, capsys, clock):
+    train(tmp_path / "long", ENV, "a2c", {"env.count": 1}, steps=20, quiet=False)
+    said = status_of(tmp_path / "long")["advice"]
+    assert said.startswith("the simulator and inference take 100% of the time")
+    assert "speed:  the simulator and inference take 100%" in capsys.readouterr().out
+    train(tmp_path / "short", "CartPole-v1", "a2c", steps=200, quiet=False, callback=lambda _: spend(1))
+    assert "speed: " not in capsys.readouterr().out
