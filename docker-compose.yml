@@ -62,7 +62,7 @@ services:
     ports: ["127.0.0.1:8470:8470"]
     restart: unless-stopped
     healthcheck:
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8470/"]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8470/static/icon.svg"]  # needs no token
       interval: 15s
 
   prometheus:

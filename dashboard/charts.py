@@ -105,7 +105,10 @@ def _curve(run: SavedRun, query: Query, runs: int) -> Curve:
     logged = run.curve(_LOGGED_SCORE)
     places, end = logged.along(query.axis)
     shown = np.count_nonzero((places >= query.start) & (places <= (query.end or end)))
-    return run.curve(SCORE) if runs <= _FEW_RUNS and shown < _FEW_POINTS else logged
+    if runs > _FEW_RUNS or shown >= _FEW_POINTS:
+        return logged
+    of_episodes = run.curve(SCORE)
+    return of_episodes if len(of_episodes.values) else logged
 
 
 def _held_to_end(curve: Curve) -> Curve:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..reader.saved_run import SavedRun
-from ..reader.variants import differing
+from ..reader.variants import own_settings
 from ..storage.saved_logs import finite
 from .charts import metric_names, rounded
 from .redaction import Redaction
@@ -56,7 +56,7 @@ def _row(served: ServedRuns, run: SavedRun, settings: Mapping[str, Any]) -> dict
         "state": served.state_of(run),
         "error": redacted(run.problem),
         "health": [{"code": verdict.code, "message": redacted(verdict.message)} for verdict in run.health],
-        "is_judged": "health" in run.status and run.agent_steps > 0 and run.state != "killed",
+        "is_judged": run.is_judged,
         "steps": run.agent_steps,
         "budget": run.budget,
         "checkpoint_steps": finite(run.status.get("checkpoint_steps")),
@@ -76,16 +76,7 @@ def _target(folder: Path) -> dict[str, Any]:
 
 
 def _differing_settings(runs: Sequence[SavedRun]) -> dict[SavedRun, dict[str, Any]]:
-    """A run's preset stands for all the settings that come with it, so only runs of one preset are compared."""
-    names = {run: {"env": run.env, "preset": run.method, "seed": run.seed} for run in runs if run.settings}
+    settings = own_settings(runs)
+    names = {run: {"env": run.env, "preset": run.method, "seed": run.seed} for run in settings}
     varied = [key for key in ("env", "preset", "seed") if len({each[key] for each in names.values()}) > 1]
-    alike = defaultdict(list)
-    for run in names:
-        alike[run.method, run.env].append(run)
-    settings = {}
-    for members in alike.values():
-        keys = differing(members)
-        for run in members:
-            own = {key: run.compared[key] for key in keys if key in run.compared}
-            settings[run] = own | {key: names[run][key] for key in varied}
-    return settings
+    return {run: own | {key: names[run][key] for key in varied} for run, own in settings.items()}

@@ -68,19 +68,19 @@ class ServedRuns:
         self._asked_to_stop |= heartbeats
 
     def state_of(self, run: SavedRun) -> str:
-        """The reader's, but with the moments in which a live run takes no steps."""
+        """The reader's, or `stopping` between the page's request and the run's end."""
         if run.state not in ("starting", "running"):
             self._asked_to_stop.pop(run.path, None)
             return run.state
         if (asked := self._asked_to_stop.get(run.path)) and asked == _heartbeat_id(run.path):
             return "stopping"
-        return "starting" if run.status.get("phase") == "starting" else run.state
+        return run.shown_state
 
     def _admits(self, folder: Path) -> bool:
-        links = [folder] if folder.is_symlink() else []
+        paths = [folder]
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            links += [Path(each) for each in entries if each.name.endswith(_READ_FILES) and each.is_symlink()]
-        is_within = all(map(self.holds, links))
+            paths += [Path(each) for each in entries if each.name.endswith(_READ_FILES) and each.is_symlink()]
+        is_within = all(map(self.holds, paths))
         self.has_links_out |= not is_within
         return is_within
 

@@ -160,6 +160,16 @@ class SavedRun:
             return [Verdict(cast(VerdictCode, str(each["code"])), str(each["message"])) for each in stored]
         return []
 
+    @property
+    def is_judged(self) -> bool:
+        """Whether no verdict means that the run is healthy. One of an earlier release has not judged itself."""
+        return "health" in self.status and self.shown_state in ("running", "finished", "interrupted")
+
+    @property
+    def shown_state(self) -> State:
+        """Also `starting` for a run that has a status, but takes no steps yet."""
+        return "starting" if self.state == "running" and self.status.get("phase") == "starting" else self.state
+
     def summary(self) -> dict[str, Any]:
         """The folder and the keys of status.json, fit for strict JSON: None stands for a number that is not finite."""
         health = [{"code": verdict.code, "message": verdict.message} for verdict in self.health]

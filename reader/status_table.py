@@ -11,11 +11,10 @@ from rich.cells import cell_len
 from ..core.errors import printable
 from .folders import Reader
 from .saved_run import SavedRun
-from .variants import differing, text
+from .variants import own_settings, text
 
 _HEADS = ("run", "state", "steps", "score", "steps/s", "left", "health", "settings")
 _NUMBERS = ("steps", "score", "steps/s", "left")
-_NOT_SHOWN = ("steps", "layout.metrics_port")  # one has a column, and a sweep gives each run its own of the other
 _MAX_SETTINGS = 6
 _MAX_VALUE_LENGTH = 40
 _GAP = "  "
@@ -83,7 +82,7 @@ class _Table:
 
 
 def _heading(folder: Path, runs: Sequence[SavedRun], sweep_state: str | None) -> str:
-    counts = ", ".join(f"{count} {state}" for state, count in Counter(map(_state, runs)).most_common())
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(run.shown_state for run in runs).most_common())
     return f"{folder} (sweep, {sweep_state}): {counts}" if sweep_state else f"{folder}: {counts}"
 
 
@@ -93,7 +92,7 @@ def _row(run: SavedRun, settings: Sequence[str]) -> Row:
     more = [f"and {len(settings) - _MAX_SETTINGS} more"] if len(settings) > _MAX_SETTINGS else []
     cells = {
         "run": run.path.name or str(run.path),
-        "state": _state(run),
+        "state": run.shown_state,
         "steps": f"{_count(steps)} of {_count(run.budget)}" if run.budget else "",
         "score": "" if run.score is None else f"{run.score:,.2f}",
         "steps/s": f"{run.speed:,.0f}" if run.speed else "",
@@ -105,13 +104,7 @@ def _row(run: SavedRun, settings: Sequence[str]) -> Row:
 
 
 def _health(run: SavedRun) -> str:
-    """Empty unless the run has judged itself, which one of an earlier release has not."""
-    is_judged = "health" in run.status and run.state in ("running", "finished", "interrupted")
-    return ", ".join(verdict.code for verdict in run.health) or ("ok" if is_judged else "")
-
-
-def _state(run: SavedRun) -> str:
-    return "starting" if run.state == "running" and run.status.get("phase") == "starting" else run.state
+    return ", ".join(verdict.code for verdict in run.health) or ("ok" if run.is_judged else "")
 
 
 def _count(number: float) -> str:
@@ -124,24 +117,16 @@ def _count(number: float) -> str:
 
 
 def _settings(runs: Sequence[SavedRun]) -> dict[SavedRun, list[str]]:
-    """What sets each run apart from the others, unless its folder's name says so.
-
-    A preset decides most settings, so they are compared only among runs with the same one, on the same kind of input.
-    """
-    runs = [run for run in runs if run.settings]
-    alike = defaultdict(list)
-    for run in runs:
-        alike[run.method, text(run.settings.get("env.kind"))].append(run)
-    envs, methods, seeds = ({getattr(run, name) for run in runs} for name in ("env", "method", "seed"))
+    """What sets each run apart from the others, unless its folder's name says so."""
+    settings = own_settings(runs)
+    envs, methods, seeds = ({getattr(run, name) for run in settings} for name in ("env", "method", "seed"))
     result = {}
-    for members in alike.values():
-        keys = [key for key in differing(members) if key not in _NOT_SHOWN]
-        for run in members:
-            parts = [run.env] if len(envs) > 1 else []
-            parts += [run.method] if len(methods) > 1 else []
-            parts += [f"{key}={_shortened(text(run.compared[key]))}" for key in keys if key in run.compared]
-            parts += [f"seed={run.seed}"] if len(seeds) > 1 and not _is_named(run, f"seed{run.seed}") else []
-            result[run] = [part for part in parts if not _is_named(run, part)]
+    for run, own in settings.items():
+        parts = [run.env] if len(envs) > 1 else []
+        parts += [run.method] if len(methods) > 1 else []
+        parts += [f"{key}={_shortened(text(value))}" for key, value in own.items()]
+        parts += [f"seed={run.seed}"] if len(seeds) > 1 and not _is_named(run, f"seed{run.seed}") else []
+        result[run] = [part for part in parts if not _is_named(run, part)]
     return result
 
 

@@ -10,6 +10,7 @@ from ..config.keys import is_hyperparameter
 from .saved_run import SavedRun
 
 _NOT_COMPARED = ("seed", "preset", "env.id", "env.kind", "env.actions")
+_NOT_LISTED = ("steps", "layout.metrics_port")  # one has a column, and a sweep gives each run its own of the other
 _NUMBER = re.compile(r"(?<==)(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 
 
@@ -18,6 +19,23 @@ def differing(runs: Iterable[SavedRun]) -> list[str]:
     runs = [run for run in runs if run.settings]
     stated = {key: None for run in runs for key in run.compared if key not in run.description.unstated}
     return [key for key in stated if key not in _NOT_COMPARED and _differs(runs, key)]
+
+
+def own_settings(runs: Iterable[SavedRun]) -> dict[SavedRun, dict[str, Any]]:
+    """What a list of runs shows of each one's settings. Runs that have none yet are left out.
+
+    A preset decides most settings, so they are compared only among runs with the same one, on the same kind of input.
+    """
+    alike = defaultdict(list)
+    for run in runs:
+        if run.settings:
+            alike[run.method, text(run.settings.get("env.kind"))].append(run)
+    settings = {}
+    for members in alike.values():
+        keys = [key for key in differing(members) if key not in _NOT_LISTED]
+        for run in members:
+            settings[run] = {key: run.compared[key] for key in keys if key in run.compared}
+    return settings
 
 
 def distinct(runs: Iterable[SavedRun], key: str) -> list[str]:

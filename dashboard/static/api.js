@@ -1,6 +1,6 @@
 // Requests to the server, with the token from the printed address.
 
-const TIMEOUT_MILLISECONDS = 60_000;
+const TIMEOUT_MILLISECONDS = 30_000;
 
 // The token leaves the address at once, so that no copied link or screenshot has it. It is no cookie, since a browser
 // sends cookies to every port of a host, where other people's servers may listen.
