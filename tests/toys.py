@@ -191,5 +191,16 @@ class Faulty(gymnasium.Wrapper):
         return observation, {"nan reward": np.nan, "huge reward": 1e38}.get(fault, reward), *rest
 
 
+class SlowPole(gymnasium.Wrapper):
+    """CartPole that mostly sleeps, so that a run can go on beside a test."""
+
+    def __init__(self):
+        super().__init__(gymnasium.make("CartPole-v1"))
+
+    def step(self, action):
+        time.sleep(0.005)
+        return self.env.step(action)
+
+
 gymnasium.register("TestCounter-v0", Counter)
 gymnasium.register("MadePole-v0", lambda render_mode=None: gymnasium.make("CartPole-v1", render_mode=render_mode))

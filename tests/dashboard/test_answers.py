@@ -1,0 +1,149 @@
+"""What the server tells the page about some folders."""
+
+import json
+import math
+import shutil
+
+import pytest
+
+from joyride import InputError
+from joyride.dashboard import charts, detail, overview
+from joyride.dashboard.served_runs import ServedRuns, id_of
+from tests.dashboard.serving import append, saved
+
+
+def chart(*folders, **query):
+    runs = ",".join(map(id_of, folders))
+    return charts.of(ServedRuns([folders[0].parent]), charts.Query(runs=runs, **query))
+
+
+def everything(*folders):
+    """All that the page can learn, as strict JSON."""
+    served = ServedRuns(folders)
+    listing = overview.of(served)
+    ids = [run["id"] for run in listing["runs"]]
+    details = [detail.of(served, each, ids[0]) for each in ids]
+    curves = charts.of(served, charts.Query(runs=",".join(ids), metric="loss"))
+    return json.dumps([listing, details, curves], allow_nan=False)
+
+
+def test_variants_are_compared_where_all_their_seeds_have_got_to(tmp_path):
+    runs = [
+        saved(tmp_path / "a1", [10, 20, 30, 40], {"seed": 1}, state="interrupted"),
+        saved(tmp_path / "a2", [20, 40, 60], {"seed": 2}, state="interrupted"),
+        saved(tmp_path / "b1", [1, 2, 3, 4, 500], {"algo.lr": 0.5}),
+    ]
+    answer = chart(*runs)
+    slow, fast = answer["series"]
+    assert (slow["name"], fast["name"]) == ("ppo-vector algo.lr=0.001", "ppo-vector algo.lr=0.5")
+    assert (answer["equal_steps"], answer["range"], fast["at_equal"]["mean"]) == (300, [0, 500], 3)
+    assert slow["at_equal"] == {"mean": 45, "low": 30, "high": 60, "seeds": 2}
+    assert (slow["x"], slow["mean"], slow["high"]) == ([100, 200, 300, 400], [15, 30, 45, None], [20, 40, 60, None])
+    assert slow["ahead"] == [[None, None, 30, 40]]
+    assert chart(*runs, axis="seconds", metric="loss")["series"][0]["x"] == [2, 4, 6, 8]
+    assert [line["name"] for line in chart(*runs, lines="runs")["series"]] == ["a1", "a2", "b1"]
+
+
+def test_a_long_curve_is_reduced_without_losing_a_spike_or_a_gap_and_a_zoom_shows_all(tmp_path):
+    scores = [1.0] * 10_000
+    scores[4321] = 990
+    scores[7000] = math.nan
+    scores[8000] = math.inf
+    run = saved(tmp_path / "a", scores)
+    (line,) = chart(run, metric="loss")["series"]
+    assert len(line["x"]) <= 802
+    values = dict(zip(line["x"], line["mean"], strict=True))
+    assert (values[432_200], values[700_100], values[800_100], values[1_000_000]) == (99, None, None, 0.1)
+    (line,) = chart(run, metric="loss", start=5050, end=5350)["series"]
+    assert line["x"] == [5000, 5100, 5200, 5300, 5400]
+
+
+def test_episodes_are_read_only_for_detail_that_the_metrics_lack(tmp_path):
+    run = saved(tmp_path / "a", [1.0] * 500)
+    append(run / "episodes.jsonl", [{"agent_steps": n, "seconds": n, "env": 0, "score": 7} for n in range(0, 999, 9)])
+    assert set(chart(run)["series"][0]["mean"]) == {1}
+    assert set(chart(run, start=100, end=900)["series"][0]["mean"]) == {7}
+
+
+def test_environments_share_no_chart_and_only_atari_has_a_published_band(tmp_path):
+    pole = saved(tmp_path / "pole", [1, 2])
+    pong = saved(tmp_path / "pong", [-21, -20], env="pong", preset="ppo", agent_steps=2_000_000)
+    with pytest.raises(InputError, match="different environments"):
+        chart(pole, pong)
+    assert chart(pole)["published"] == chart(pong, metric="loss")["published"] == []
+    assert chart(pong, axis="seconds")["published"] == []
+    line = chart(pong)["published"][0]
+    assert line["x"][-1] == 2_000_000
+    assert -21 <= line["low"][-1] <= line["mean"][-1] <= line["high"][-1] <= 21
+
+
+def test_a_row_has_only_the_settings_that_differ_within_its_folder(tmp_path):
+    saved(tmp_path / "sweep/a", [1], {"algo.lr": 0.1})
+    saved(tmp_path / "sweep/b", [1], {"algo.lr": 0.2})
+    saved(tmp_path / "sweep/c", [1], preset="dqn")
+    saved(tmp_path / "it's alone", [1], {"algo.gamma": 0.5}, state="running")
+    alone, *others = overview.of(ServedRuns([tmp_path]))["runs"]
+    assert (alone["settings"], alone["state"]) == ({}, "killed")
+    assert alone["resume_command"] == f"joyride resume '{tmp_path}/it'\"'\"'s alone'"
+    assert [run["settings"] for run in others] == [
+        {"algo.lr": "0.1", "preset": "ppo-vector"},
+        {"algo.lr": "0.2", "preset": "ppo-vector"},
+        {"preset": "dqn"},
+    ]
+
+
+@pytest.mark.parametrize("linked", ["", "clip.gif", "metrics.jsonl", "status.json", "config.toml"])
+def test_no_link_leads_out_of_the_given_folders(tmp_path, linked):
+    outside = saved(tmp_path / "outside/run", [1, 2])
+    (outside / "clip.gif").write_bytes(b"GIF89a")
+    run = shutil.copytree(outside, tmp_path / "runs/run")
+    served = ServedRuns([tmp_path / "runs"])
+    assert detail.clip(served, id_of(run)) == b"GIF89a"
+
+    (run / linked).rename(tmp_path / "replaced")
+    (run / linked).symlink_to(outside / linked)
+    with pytest.raises(InputError):
+        detail.clip(served, id_of(run))
+    assert detail.of(served, id_of(run), "") is None
+    assert charts.of(served, charts.Query(runs=id_of(run)))["series"] == []
+    listing = overview.of(served)
+    assert (listing["runs"], listing["has_links_out"]) == ([], True)
+    assert overview.of(ServedRuns([tmp_path / "runs", outside.parent]))["has_links_out"] is False
+
+
+def test_a_link_in_place_of_a_runs_parent_leads_nowhere_either(tmp_path):
+    run = saved(tmp_path / "runs/sweep/run", [1, 2])
+    served = ServedRuns([tmp_path / "runs"])
+    assert detail.of(served, id_of(run), "")
+    run.parent.symlink_to(run.parent.rename(tmp_path / "outside"))
+    assert detail.of(served, id_of(run), "") is None
+    assert overview.of(served)["runs"] == []
+
+
+def test_checkpoints_on_another_disk_are_not_listed(tmp_path):
+    (tmp_path / "disk/000007-step-100").mkdir(parents=True)
+    run = saved(tmp_path / "runs/a", [1, 2], checkpoint_steps=200)
+    (run / "checkpoints").symlink_to(tmp_path / "disk")
+    (checkpoint,) = detail.of(ServedRuns([run]), id_of(run), "")["checkpoints"]
+    assert (checkpoint["name"], checkpoint["steps"]) == ("In a linked folder", 200)
+
+
+def test_secrets_in_settings_are_hidden_everywhere_and_still_tell_variants_apart(tmp_path):
+    for name in "ab":
+        kwargs = {"apiKey": f'hunter"{name}', "server": f"db://me:sesame{name}@host/x", "tokenizer": "gpt2"}
+        run = saved(tmp_path / name, [1, 2], state="failed", error=f'hunter"{name} was refused')
+        with (run / "config.toml").open("a") as file:
+            file.write("\n[env.kwargs]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in kwargs.items()))
+    shown = everything(tmp_path)
+    assert ["hunter" in shown, "sesame" in shown, "gpt2" in shown, "db://me:(hidden" in shown] == [0, 0, 1, 1]
+    assert len(json.loads(shown)[2]["series"]) == 2
+
+
+@pytest.mark.parametrize("junk", [math.nan, "text", [1], {"a": math.inf}, None])
+def test_junk_in_a_status_breaks_nothing(tmp_path, junk):
+    keys = ["agent_steps", "seconds", "steps_per_second", "score_last20", "best_eval_score", "checkpoint_steps"]
+    keys += ["health", "time_split", "advice", "processes", "evaluators", "device", "error", "phase"]
+    saved(tmp_path / "a", [1, math.nan], **dict.fromkeys(keys, junk))
+    listing, (about,), curves = json.loads(everything(tmp_path))
+    assert (listing["runs"][0]["score"], about["processes"], about["time_split"]) == (None, [], {})
+    assert curves["series"][0]["mean"] == [0.1, None]
