@@ -1,7 +1,7 @@
 """The curve of a run's score, or of any other value in its logs."""
 
 import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class Curve(NamedTuple):
 class Scored(NamedTuple):
     """The lines of a log from which a curve is made."""
 
-    log: Log
+    table: Mapping[str, Column]
     steps: Array  # where each point lies
     seconds: Array
     rows: Array  # the line whose value each point has
@@ -66,7 +66,9 @@ class Scored(NamedTuple):
         return float(values.mean()) if len(values) else None
 
     def _column(self, name: str) -> Column:
-        values, logged = self.log.column(name)
+        if name not in self.table:
+            return Column(np.zeros(0), np.zeros(0, bool))
+        values, logged = self.table[name]
         return Column(values[self.rows].astype(float), logged[self.rows])
 
 
@@ -81,20 +83,21 @@ class EpisodeOrder:
 
     def scored(self, scored_envs: range | None) -> Scored:
         """None stands for all environments. The nth episode to begin is drawn where the nth one ended."""
-        columns = self._log.columns()
-        envs = columns["env"]
+        table = self._log.table()
+        envs = table["env"].values
         seen = [env for env in np.unique(envs).tolist() if scored_envs is None or env in scored_envs]
         rows = np.flatnonzero(np.isin(envs, seen))
         if (self._log.restarts, seen) != (self._log_restarts, self._envs):
             self._restart(seen)
         new = rows[self._taken :]
-        lengths = np.nan_to_num(self._log.column("length").values[new], nan=1)
+        lengths = np.nan_to_num(table["length"].values[new], nan=1) if "length" in table else np.ones_like(new)
         for env, row, length in zip(envs[new].tolist(), new.tolist(), lengths.tolist(), strict=True):
             self._counted.extend(self._order.add(env, row, length))
         self._taken = len(rows)
         ended = rows[: len(self._counted)]
-        counted = np.array(self._counted)
-        return Scored(self._log, columns["agent_steps"][ended], columns["seconds"][ended], counted, len(seen))
+        steps = table["agent_steps"].values[ended]
+        seconds = table["seconds"].values[ended]
+        return Scored(table, steps, seconds, np.array(self._counted), len(seen))
 
     def _restart(self, envs: Sequence[int]) -> None:
         self._log_restarts = self._log.restarts

@@ -196,7 +196,7 @@ class SavedRun:
 
     def metric_names(self) -> frozenset[str]:
         """The columns of metrics.jsonl."""
-        return frozenset(self.logs["metrics"].names) - set(_LOG_KEYS["metrics"])
+        return frozenset(self.logs["metrics"].table()) - set(_LOG_KEYS["metrics"])
 
     def curve(self, name: str = SCORE, kind: ScoreKind = "training", smooth: int | None = None) -> Curve:
         """A value by its name in metrics.jsonl or in TensorBoard, averaged over the last `smooth` of its lines.
@@ -225,14 +225,15 @@ class SavedRun:
         if kind == "training":
             return self._episodes.scored(self.description.scored_envs)
         metrics = self._metrics()
-        steps = self.logs["evaluations"].columns()["agent_steps"]
+        table = self.logs["evaluations"].table()
+        steps = table["agent_steps"].values
         seconds = np.interp(steps, np.append(0, metrics.steps), np.append(0, metrics.seconds))
-        return Scored(self.logs["evaluations"], steps, seconds, np.arange(len(steps)))
+        return Scored(table, steps, seconds, np.arange(len(steps)))
 
     def _metrics(self) -> Scored:
-        columns = self.logs["metrics"].columns()
-        steps = columns["agent_steps"]
-        return Scored(self.logs["metrics"], steps, columns["seconds"], np.arange(len(steps)))
+        table = self.logs["metrics"].table()
+        steps = table["agent_steps"].values
+        return Scored(table, steps, table["seconds"].values, np.arange(len(steps)))
 
 
 def window_of(kind: ScoreKind) -> int:

@@ -79,7 +79,7 @@ def load_runs(
             continue
         try:
             runs.append(_scored(saved, kind, metrics, smooth))
-        except InputError as error:  # a wrong setting
+        except (InputError, OSError) as error:  # such as a wrong setting
             warnings.append(f"{saved.path} cannot be read ({error}).")
         warnings += filter(None, (log.damage for log in saved.logs.values()))
         saved.forget_logs()
@@ -93,7 +93,7 @@ def _scored(saved: SavedRun, kind: ScoreKind, names: Sequence[str], smooth: int 
     smoothed = {name: saved.curve(name, kind, smooth) for name in (SCORE, *names)}
     scored = saved.scored(kind)
     terms = {name for name in saved.metric_names() if not name.startswith(INFO)}
-    info_names = {name for name in scored.log.names if name.startswith(INFO)}
+    info_names = {name for name in scored.table if name.startswith(INFO)}
     metrics = saved.logs["metrics"].columns()
     intervals = np.diff(metrics["seconds"], prepend=0)
     return ScoredRun(

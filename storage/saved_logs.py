@@ -74,11 +74,6 @@ class Log(_Followed):
         super().__init__(path)
 
     @property
-    def names(self) -> list[str]:
-        self.update()
-        return list(self._columns)
-
-    @property
     def damage(self) -> str:
         """A sentence about the lines that were left out so far. Empty if there are none."""
         if not self._damaged:
@@ -86,14 +81,14 @@ class Log(_Followed):
         others = f" and {self._damaged - 1} more are" if self._damaged > 1 else " is"
         return f"{self.path}: line {self._first_damaged}{others} damaged, and left out."
 
-    def columns(self) -> dict[str, Array]:
-        """Updates the log first. The arrays never change afterwards."""
+    def table(self) -> dict[str, Column]:
+        """All that the log holds now. Neither the dict nor its arrays change afterwards."""
         self.update()
-        return {name: column.values for name, column in self._columns.items()}
+        return dict(self._columns)
 
-    def column(self, name: str) -> Column:
-        """As of the last update, so that several calls give equally many rows."""
-        return self._columns.get(name) or _absent(self._rows)
+    def columns(self) -> dict[str, Array]:
+        """The values of `table`."""
+        return {name: column.values for name, column in self.table().items()}
 
     def _restart(self) -> None:
         super()._restart()
