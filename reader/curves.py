@@ -2,15 +2,15 @@
 
 import array
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.spaces import Array
 from ..monitor.episode_stats import StartOrder
 from ..storage.saved_logs import Column, Log
+from .axis import Axis as Axis
 
-Axis = Literal["steps", "frames", "seconds"]
 SCORE = "score"
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from ..core.errors import InputError, unknown
-from ..reader.curves import Axis as Axis
+from ..reader.axis import Axis as Axis
 
 BandKind = Literal["ci", "range", "seeds", "none"]
 Labels = Mapping[str, str] | Sequence[str]  # the second as OLD=NEW
