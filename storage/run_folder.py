@@ -25,7 +25,7 @@ _IGNORED_NAMES = {"lost+found", ".DS_Store"}
 _MARKER = liveness.RUN_FILE
 _LOCK_TRIES = 20
 _LOCK_TRY_SECONDS = 0.01
-# What a run writes beside its marker and its checkpoints, as patterns.
+# What a run writes beside its marker and its checkpoints, as patterns. Its heartbeat outlasts an overwrite.
 _CONTENTS = (
     *("final.safetensors", "best.safetensors", "latest.safetensors", "clip.gif", "profile.json"),
     *("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"),

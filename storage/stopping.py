@@ -65,11 +65,11 @@ def stop(folder: str | Path, *, quiet: bool = False) -> bool:
 
 
 @contextlib.contextmanager
-def taking_requests(folder: Path, on_request: Callable[[], None]) -> Iterator[str]:
+def taking_requests(folder: Path, on_request: Callable[[], None] = lambda: None) -> Iterator[str]:
     """For the process that has locked the folder. Keeps its heartbeat, and yields the heartbeat's id."""
 
     def look(own_id: str) -> None:
-        if _is_for(own_id, folder / _REQUEST_FILE):
+        if is_asked(folder, own_id):
             on_request()
 
     try:
@@ -78,6 +78,10 @@ def taking_requests(folder: Path, on_request: Callable[[], None]) -> Iterator[st
     finally:
         with contextlib.suppress(OSError):
             (folder / _REQUEST_FILE).unlink()
+
+
+def is_asked(folder: Path, own_id: str) -> bool:
+    return _is_for(own_id, folder / _REQUEST_FILE)
 
 
 def runs_to_stop(sweep: Path, own_id: str) -> list[Path]:

@@ -50,7 +50,7 @@ def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool
     stop = StopRequest()
     with (
         sweep_folder.claimed(out, [run.folder for run in runs if run.config]),
-        stopping.taking_requests(out.absolute(), stop.ask) as own_id,
+        stopping.taking_requests(out.absolute()) as own_id,
         _machines(waiting, jobs, out) as machines,
         stop.listening(),
         contextlib.closing(table),
@@ -60,6 +60,8 @@ def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool
         queue = _Queue(waiting, rows, machines, table)
         try:
             while queue.waiting or queue.running:
+                if stopping.is_asked(out, own_id):  # now, or it could start a run in place of one that has stopped
+                    stop.ask()
                 stop.check()
                 queue.stop_runs(stopping.runs_to_stop(out, own_id))
                 queue.start_more()

@@ -112,7 +112,7 @@ def test_what_cannot_be_stopped_is_refused(tmp_path, monkeypatch):
         (tmp_path / "status.json").write_text(json.dumps({"state": "running", "processes": [{"host": "a", "pid": 7}]}))
         with pytest.raises(joyride.InputError, match=r"earlier release.*`kill 7` on a saves"):
             joyride.stop(tmp_path)
-        with stopping.taking_requests(tmp_path, lambda: None):
+        with stopping.taking_requests(tmp_path):
             monkeypatch.setattr("pathlib.Path.write_text", read_only)
             with pytest.raises(joyride.InputError, match=r"cannot stop .* Read-only file system"):
                 joyride.stop(tmp_path)

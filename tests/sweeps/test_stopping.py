@@ -19,3 +19,9 @@ def test_a_run_of_a_sweep_is_stopped_alone_and_then_the_whole_sweep(tmp_path, la
     assert sweep.finish(0).stdout.endswith("4 stopped, 1 waiting\nnext: joyride resume out --jobs 1\n")
     assert not second.exists()
     assert not fifth.exists()
+
+
+def test_a_stopped_sweep_returns_a_result_for_each_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("joyride.sweeps.queue._Queue.start_more", lambda _: joyride.stop(tmp_path))
+    results = joyride.sweep("CartPole-v1", tmp_path, seeds=[1, 2], quiet=True)
+    assert [(result.state, result.agent_steps) for result in results] == [("waiting", 0)] * 2
