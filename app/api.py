@@ -4,7 +4,7 @@ import platform
 import signal
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
@@ -46,10 +46,11 @@ class Result:
     weights_sha256: str
     best_eval_score: float | None = None
     state: str = "finished"
+    health: list[dict[str, str]] = field(default_factory=list, hash=False)
 
     @staticmethod
     def of(run_dir: Path, status: Mapping[str, Any]) -> "Result":
-        return Result(run_dir, *(status[field.name] for field in fields(Result)[1:]))
+        return Result(run_dir, **{each.name: status[each.name] for each in fields(Result) if each.name in status})
 
 
 def train(

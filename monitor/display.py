@@ -24,8 +24,8 @@ from rich.text import Text
 from ..core import errors
 from ..core.files import write_atomically
 from ..core.machine import format_bytes
-from .published import ALERT_SECONDS, PublishedCurve, PublishedRange
-from .status import MAIN_TERMS, RunInfo, Status
+from .published import PublishedCurve, PublishedRange
+from .status import MAIN_TERMS, RunInfo, Status, VerdictCode
 
 _LINE_EVERY_SECONDS = 10.0
 _CURVE_WIDTH = 40
@@ -34,11 +34,8 @@ _EVERY_SECONDS = 1.0
 
 
 class PublishedDisplay:
-    def __init__(self, published: PublishedRange, say: Callable[[str], None]) -> None:
+    def __init__(self, published: PublishedRange) -> None:
         self._published = published
-        self._say = say
-        self._is_introduced = self._has_warned = False
-        self._below_since: float | None = None
 
     def row(self, status: Status) -> dict[str, str]:
         published = self._published
@@ -51,34 +48,9 @@ class PublishedDisplay:
             text += f" at {scores.steps:,} steps"
         if published.changed:
             text += ", with other settings"
-        if self._is_far_below(status):
-            text += ", and this run is far below"
         return {"published": text}
 
-    def watch(self, status: Status) -> None:
-        """Names the sources at the start, and warns once if the run stays far below them."""
-        if not self._is_introduced:
-            self._is_introduced = True
-            self._say(self._introduction())
-        if not self._is_far_below(status):
-            self._below_since = None
-        elif self._below_since is None:
-            self._below_since = status.seconds
-        elif status.seconds - self._below_since >= ALERT_SECONDS and not self._has_warned:
-            self._has_warned = True
-            scores = self._published.at(status.agent_steps)
-            assert scores is not None
-            errors.warn(
-                f"the score has been far below the published range for {ALERT_SECONDS // 60} minutes: it is "
-                f"{status.score_last20:,.1f} at {status.agent_steps:,} steps, where published runs have "
-                f"{scores.low:,.1f} to {scores.high:,.1f}"
-            )
-
-    def _is_far_below(self, status: Status) -> bool:
-        limit = self._published.alert_score(status.agent_steps)
-        return limit is not None and status.score_last20 is not None and status.score_last20 < limit
-
-    def _introduction(self) -> str:
+    def introduction(self) -> str:
         published = self._published
         names = [_with_seeds(curve) for curve in published.curves]
         changed = ["the budget that its schedules span" if key == "steps" else key for key in published.changed]
@@ -98,15 +70,19 @@ class Display:
         self._last_line = (-_LINE_EVERY_SECONDS, "")
         self._scores: list[tuple[int, float]] = []
         published = PublishedRange.of(info)
-        self._published = PublishedDisplay(published, self.say) if published else None
+        self._published = PublishedDisplay(published) if published else None
+        self._is_introduced = False
+        self._verdicts: list[VerdictCode] = []
 
     def say(self, message: str) -> None:
         if not self._quiet:
             errors.say(message)
 
     def show(self, status: Status) -> None:
-        if self._published:
-            self._published.watch(status)
+        if self._published and not self._is_introduced:
+            self._is_introduced = True
+            self.say(self._published.introduction())
+        self._announce_verdicts(status)
         rows = self._rows(status)
         if self._live is not None:
             with contextlib.suppress(OSError):
@@ -116,12 +92,24 @@ class Display:
         shown_at, phase = self._last_line
         if time.monotonic() - shown_at >= _LINE_EVERY_SECONDS or status.phase not in (phase, "saving"):
             self._last_line = time.monotonic(), status.phase
+            if status.health:
+                rows["health"] = ", ".join(verdict.code for verdict in status.health)
             self.say(" | ".join(f"{label} {text}" for label, text in rows.items()))
 
     def close(self) -> None:
         if self._live is not None:
             with contextlib.suppress(OSError):
                 self._live.stop()
+
+    def _announce_verdicts(self, status: Status) -> None:
+        codes = [verdict.code for verdict in status.health]
+        for verdict in status.health:
+            if verdict.code not in self._verdicts and verdict.message != status.error:  # an error is shown anyway
+                errors.warn(f"{verdict.code}: {verdict.message}")
+        for code in self._verdicts:
+            if code not in codes and status.state in ("running", "finished"):
+                errors.warn(f"{code} has cleared, at {status.agent_steps:,} steps")
+        self._verdicts = codes
 
     def _rows(self, status: Status) -> dict[str, str]:
         info = self._info
@@ -173,6 +161,8 @@ class Display:
         for label, text in rows.items():
             curve = f"  {sparkline(self._scores)}" if label == "score" else ""
             panel.add_row(label, Text.assemble(text, (curve, "cyan")))
+        for verdict in status.health:
+            panel.add_row("health", Text.assemble((verdict.code, "bold yellow"), f": {verdict.message}"))
         return panel
 
 

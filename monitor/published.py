@@ -18,7 +18,6 @@ from .status import RunInfo, ScoreKind
 FRAME_SKIP = 4  # of every source
 _STICKY = 0.25
 _ATARI100K = {"source": "atari100k", "sticky": "false", "agent_steps": "100000"}
-ALERT_SECONDS = 600  # as in deploy/prometheus/alerts.yml
 _MIN_ALERT_SEEDS = 3
 _MIN_GAIN = 0.1
 # With one of these changed, a step or a score means something else than in the published runs.

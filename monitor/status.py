@@ -28,6 +28,7 @@ MAIN_TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "q_value", "
 class ReplayInfo:
     warmup_steps: int
     batch_size: int
+    steps_per_update: float
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class RunInfo:
     hyperparameters: frozenset[str]  # the keys of the settings that affect what is learned
     changed: frozenset[str] | None = None  # the keys in which an Atari run is not its preset; None if not known
     time_limit: int | None = None  # a Gymnasium environment's own cap on an episode, if it is known
+    solved_score: float | None = None  # its `reward_threshold`
 
     def in_whole_rounds(self, steps: int) -> int:
         return -(-steps // self.round_steps) * self.round_steps

@@ -16,8 +16,10 @@ from ..core.errors import InputError, RunError, StateLost, import_extra, warn
 from ..core.files import write_atomically
 from ..core.machine import frozen_heap, keep_freed_memory, usable_cpus
 from ..envs.catalog import EnvironmentMaker
+from ..learner.metrics import Diverged
 from ..monitor import prometheus
 from ..monitor.display import Display, reporting, write_status
+from ..monitor.health.stall import StallWatch
 from ..monitor.status import Phase, RunState, Status
 from ..monitor.wandb_mirror import WandbMirror
 from ..networks.encoders import refuse_recurrent_encoder
@@ -114,6 +116,7 @@ class _Attempt:
         initial_model = request.initial_model if is_new else None
         self._run = Run(config, environments, self._folder, supervisor, stop_request, initial_model, callback)
         self._display = Display(self._run.info, quiet)
+        self._stall_watch = StallWatch(self._run.info)
         if is_new:
             refuse_unfit_environment(config, environments, probe)
             refuse_recurrent_encoder(config.net, self._run.training.context.network)
@@ -136,7 +139,9 @@ class _Attempt:
         return self._status()
 
     def _status(self) -> Status:
-        return status_of(self._run, self._state, self._phase, self._error)
+        status = status_of(self._run, self._state, self._phase, self._error)
+        stalled = self._stall_watch.verdicts(status, self._run.evaluations.wait_seconds)
+        return replace(status, health=stalled + status.health)
 
     def _start_and_train(self, run_id: str) -> None:
         run = self._run
@@ -235,6 +240,8 @@ class _Attempt:
         except BaseException as cause:  # an algorithm or a loss may even call sys.exit()
             is_explained = isinstance(cause, RunError | InputError)
             self._error = str(cause) if is_explained else repr(cause)
+            if isinstance(cause, Diverged):
+                self._run.judge.note_divergence(self._error)
             outcome = self._save_and_end("failed")
             if isinstance(cause, SystemExit):
                 raise RunError(f"the run's own code called sys.exit({cause.code!r}); {outcome}") from cause

@@ -56,8 +56,6 @@ def notes(run: Run) -> Iterator[str]:
     if (config.layout.actors or 0) > groups:
         yield f"starting {groups} of {config.layout.actors} actors, one a group; a smaller env.group_size makes more"
     yield from config.algo.warnings(config.env)
-    if run.warmup_steps >= config.steps:
-        yield f"the run ends within replay.warmup_steps ({config.replay.warmup_steps:,}), so nothing is learned"
     if isinstance(spec := config.algo.replay_spec, SequenceSpec):
         empty_steps = config.env.count * (spec.burn_in + spec.length)
         if empty_steps > config.replay.warmup_steps + config.round_steps:
@@ -104,6 +102,7 @@ def closing_lines(run: Run) -> str:
     command = shlex.join(["joyride", "eval", str(folder.name)]) if run.is_trained else resume_command(run)
     lines = [
         f"result: {score}, after {run.agent_steps:,} steps",
+        *(f"health: {verdict.code}: {verdict.message}" for verdict in run.judge.verdicts),
         f"model:  {folder.name / model.name}",
         f"next:   {command}",
     ]

@@ -19,6 +19,7 @@ from ..core.stopwatch import timing
 from ..envs.catalog import EnvironmentMaker
 from ..learner.metrics import check_names
 from ..learner.rollout_learner import RolloutLearner
+from ..monitor.health.judge import Judge
 from ..monitor.recorder import Recorder
 from ..monitor.status import Phase
 from ..monitor.wandb_mirror import WandbMirror
@@ -28,6 +29,7 @@ from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from ..storage.run_info import run_info
+from ..storage.saved_logs import Log
 from .evaluations import Evaluations
 from .initial_weights import load_initial_weights
 from .pools.pacing import AsynchronousPool, SynchronousPool
@@ -70,6 +72,7 @@ class Run:
         self._callback = callback
 
         self.recorder = Recorder(self.info, config.log.every_steps)
+        self.judge = Judge(self.info)
         self.checkpoints = folder.checkpoints(config.checkpoint.keep)
         self.replay: ReplayBuffer | None = None
         self.training: Training
@@ -229,6 +232,7 @@ class Run:
                 self._model(self.pool.weights).save(self.folder.latest_model)
             self._latest_model_at = time.monotonic()
         if is_logged:
+            self.judge.add(self.recorder.last_line)
             self._call_back("progress", self.agent_steps, self.recorder.last_line)
         self.pool.use_new_nodes()
         self._apply_evaluations(self.evaluations.max_backlog)
@@ -304,6 +308,7 @@ class Run:
             "recorder": self.recorder.state_dict(),
             "training": self.training.state_dict(),
             "diagnostics": self.diagnostics.state_dict(),
+            "judge": self.judge.state_dict(),
         }
 
     def load(self, checkpoint: Checkpoint) -> None:
@@ -321,6 +326,8 @@ class Run:
         if state["diagnostics"]:
             self.diagnostics.load_state_dict(state["diagnostics"])
         self._trained_seconds = self.recorder.throughput.seconds
+        lines = Log(self.folder.path / "metrics.jsonl", ("agent_steps", "updates")).rows()
+        self.judge.load_state_dict(state["judge"], (line for line in lines if line["agent_steps"] <= self.agent_steps))
         if not self.is_trained or self.evaluations.backlog:
             self.evaluations.compare_anew(saved.eval)
         self.resumed_at_steps = self.agent_steps

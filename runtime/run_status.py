@@ -42,6 +42,7 @@ def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Sta
         time_split=throughput.split.shares,
         advice=advice_for(run),
         why_no_clip=run.clips.why_none,
+        health=run.judge.verdicts,
         processes=processes,
         **of_replay,
     )

@@ -148,6 +148,7 @@ def state(stored: State, version: int) -> State:
     if version < 3:
         _state_to_3(state)
     state["diagnostics"] = None
+    state["judge"] = {"verdicts": []}
     episode_stats = state["recorder"]["episode_stats"]
     episode_stats["overdue"] = [[env, 0] for env in episode_stats["overdue"]]
     return state

@@ -6,8 +6,9 @@ Building a config imports its algorithm, and so torch. A run therefore stores wh
 import contextlib
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..config import layers, presets
 from ..config.keys import is_hyperparameter
@@ -17,6 +18,9 @@ from ..core.files import write_atomically
 from ..core.sections import EvalConfig
 from ..envs.config import EnvConfig
 from ..monitor.status import ReplayInfo, RunInfo
+
+if TYPE_CHECKING:
+    from gymnasium.envs.registration import EnvSpec
 
 FILE = "info.json"
 # Published curves are matched on the first three, and the others only pick random streams.
@@ -37,22 +41,23 @@ def run_info(config: Config) -> RunInfo:
         env=config.env,
         eval=config.eval,
         scored_envs=config.algo.scored_envs(config.env.count),
-        replay=ReplayInfo(config.replay.warmup_steps, replay.batch_size) if replay else None,
+        replay=ReplayInfo(config.replay.warmup_steps, replay.batch_size, replay.steps_per_update) if replay else None,
         settings=values,
         hyperparameters=frozenset(filter(is_hyperparameter, values)),
         changed=_changed(config),
         time_limit=_time_limit(config.env),
+        solved_score=_solved_score(config.env),
     )
 
 
 def store_info(folder: Path, info: RunInfo) -> None:
-    replay = info.replay
     stored = {
         "round_steps": info.round_steps,
         "scored_envs": [info.scored_envs.start, info.scored_envs.stop, info.scored_envs.step],
-        "replay": replay and {"warmup_steps": replay.warmup_steps, "batch_size": replay.batch_size},
+        "replay": info.replay and asdict(info.replay),
         "changed": None if info.changed is None else sorted(info.changed),
         "time_limit": info.time_limit,
+        "solved_score": info.solved_score,
     }
     write_atomically(folder / FILE, json.dumps(stored, indent=2).encode())
 
@@ -72,11 +77,12 @@ def stored_info(folder: Path, settings: Mapping[str, Any]) -> RunInfo | None:
             env=EnvConfig.model_validate(sections["env"]),
             eval=EvalConfig.model_validate(sections["eval"]),
             scored_envs=range(*stored["scored_envs"]),
-            replay=stored["replay"] and ReplayInfo(stored["replay"]["warmup_steps"], stored["replay"]["batch_size"]),
+            replay=stored["replay"] and ReplayInfo(**stored["replay"]),
             settings=settings,
             hyperparameters=frozenset(filter(is_hyperparameter, settings)),
             changed=None if stored["changed"] is None else frozenset(stored["changed"]),
             time_limit=stored["time_limit"],
+            solved_score=stored["solved_score"],
         )
     return None
 
@@ -97,10 +103,23 @@ def _changed(config: Config) -> frozenset[str] | None:
     return frozenset(key for key in keys if ours.get(key) != theirs.get(key))
 
 
-def _time_limit(env: EnvConfig) -> int | None:
-    """From the registry, since a report imports none of a run's code. A wrapper may change what a step is."""
+def _spec(env: EnvConfig) -> "EnvSpec | None":
+    """From the registry, since a report imports none of a run's code."""
     import gymnasium  # slow to import, and `joyride status` needs none of it
 
-    spec = gymnasium.registry.get(env.id.rpartition(":")[2])
+    return gymnasium.registry.get(env.id.rpartition(":")[2])
+
+
+def _time_limit(env: EnvConfig) -> int | None:
+    """A wrapper may change what a step is."""
+    spec = _spec(env)
     limit = env.kwargs.get("max_episode_steps") or spec.max_episode_steps if spec and not env.wrappers else None
     return limit if isinstance(limit, int) and limit > 0 else None
+
+
+def _solved_score(env: EnvConfig) -> float | None:
+    """It holds only for the environment as it is registered."""
+    spec = _spec(env)
+    if not spec or env.wrappers or env.kwargs or env.max_episode_frames < (spec.max_episode_steps or 0):
+        return None
+    return None if spec.reward_threshold is None else float(spec.reward_threshold)

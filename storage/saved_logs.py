@@ -90,6 +90,12 @@ class Log(_Followed):
         """The values of `table`."""
         return {name: column.values for name, column in self.table().items()}
 
+    def rows(self) -> Iterator[Row]:
+        """Updates the log first. A row has NaN where its line has no such number."""
+        columns = self.columns()
+        for index in range(self._rows):
+            yield {name: float(values[index]) for name, values in columns.items()}
+
     def _restart(self) -> None:
         super()._restart()
         self._columns = {key: _absent(0) for key in self._keys}

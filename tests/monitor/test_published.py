@@ -93,16 +93,13 @@ def test_every_curve_is_of_a_known_game_rises_in_steps_and_is_drawn_for_some_run
         assert ((curve.lowest <= curve.mean) & (curve.mean <= curve.highest)).all()
 
 
-def test_the_display_shows_the_range_and_warns_once_of_a_run_that_stays_far_below(capsys):
+def test_the_display_shows_the_range_and_names_its_sources_once(capsys):
     display = Display(info_for("breakout", "ppo"), quiet=False)
-    for seconds, score in [(0, 2), (500, 30), (550, 2), (1100, 2)]:
-        display.show(status_at(2_000_000, score, seconds))
-    out, err = capsys.readouterr()
-    assert "published scores: RL Zoo ppo (1 seed), Baselines ppo (6 seeds)\n" in out
-    assert ("published 46.8 to 58.3, and this run is far below" in out, err) == (True, "")
-    for seconds in (1200, 2000):
-        display.show(status_at(2_000_000, 2, seconds))
-    assert capsys.readouterr().err.count("far below the published range for 10 minutes: it is 2.0") == 1
+    for _ in range(2):
+        display.show(status_at(2_000_000, 2))
+    out = capsys.readouterr().out
+    assert out.count("published scores: RL Zoo ppo (1 seed), Baselines ppo (6 seeds)\n") == 1
+    assert "published 46.8 to 58.3" in out
 
     Display(info_for("breakout", "ppo", {"algo.clip": 0.3}), quiet=False).show(status_at(0, None))
     out = capsys.readouterr().out

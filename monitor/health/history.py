@@ -1,0 +1,80 @@
+"""The course of each metric that verdicts rest on."""
+
+import bisect
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from statistics import fmean, median
+from typing import NamedTuple
+
+import numpy as np
+
+_KEPT = (
+    *("score", "score_last20", "length", "max_reward", "discounted_return"),
+    *("grad_norm", "entropy", "kl", "q_value", "epsilon", "dormant_ratio", "dormant_ratio_worst"),
+)
+_FEWEST_LINES = 3  # so that no single line decides
+_FIRST_EPISODES = 40
+_MOST_FIRST_LINES = 10
+
+
+class Scores(NamedTuple):
+    """Means of the training score."""
+
+    first: float  # in the first episodes, so about that of an untrained agent
+    earlier: float  # in the quarter of the lines before the last
+    now: float  # in the last quarter
+    noise: float  # the standard deviation there, of the mean of 20 episodes
+    best: float
+
+
+class History:
+    def __init__(self) -> None:
+        self.steps = 0
+        self.updates = 0
+        self._steps: dict[str, list[float]] = defaultdict(list)
+        self._values: dict[str, list[float]] = defaultdict(list)
+
+    def add(self, line: Mapping[str, float]) -> None:
+        self.steps = int(line["agent_steps"])
+        self.updates = int(line["updates"])
+        for name in _KEPT:
+            if math.isfinite(value := line.get(name, math.nan)):
+                self._steps[name].append(self.steps)
+                self._values[name].append(value)
+
+    def last(self, name: str) -> float | None:
+        return self._values[name][-1] if self._values[name] else None
+
+    def recent(self, name: str) -> float | None:
+        """The median over the last tenth of the steps, or the last three lines. None before there are three."""
+        values = self._values[name]
+        if len(values) < _FEWEST_LINES:
+            return None
+        start = bisect.bisect(self._steps[name], 0.9 * self.steps)
+        return median(values[min(start, len(values) - _FEWEST_LINES) :])
+
+    def scores(self) -> Scores | None:
+        """None until there are lines to compare with the first."""
+        scores = self._values["score"]
+        smoothed = self._values["score_last20"]
+        if min(len(scores), len(smoothed)) <= _FEWEST_LINES:
+            return None
+        quarter = max(len(scores) // 4, _FEWEST_LINES)
+        before = scores[:-quarter]
+        return Scores(
+            first=fmean(before[: self._first_line_count()]),
+            earlier=fmean(before[-quarter:]),
+            now=fmean(scores[-quarter:]),
+            noise=float(np.std(smoothed[-max(len(smoothed) // 4, _FEWEST_LINES + 1) :], ddof=1)),
+            best=max(smoothed),
+        )
+
+    def _first_line_count(self) -> int:
+        """As few as hold the first episodes, since an easy task is soon learned."""
+        lengths = self._values["length"]
+        most = min(math.ceil(len(lengths) / 5), _MOST_FIRST_LINES)
+        for index, length in enumerate(lengths[:most]):
+            if self._steps["length"][index] >= _FIRST_EPISODES * length:
+                return index + 1
+        return max(most, 1)

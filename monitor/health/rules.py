@@ -1,0 +1,213 @@
+"""The rules that judge a run by its settings and metrics. Each returns its message, or None.
+
+`slack` is 1 for a verdict to appear. While it stands it is 2, which eases the thresholds, so that it does not flap.
+benchmarks/learning/health.py counts the verdicts on sick and healthy runs.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..published import PublishedRange
+from ..status import RunInfo, VerdictCode
+from .advice import Advice
+from .history import History, Scores
+
+_MAX_GRAD_NORM = 1000  # with rewards of size 1 or less
+_MAX_KL = 10
+_Q_MARGIN = 0.2
+_LEAST_Q_MARGIN = 5  # for the errors of an untrained network, where rewards allow little or nothing
+_MIN_ENTROPY = 0.1
+_MIN_ACTIVE_UNITS = 0.03  # as a share of any one layer
+_MIN_UPDATES = 100
+_USUAL_STEPS_PER_UPDATE = 100  # a run that is merely short gets no verdict
+_MIN_GAIN = 0.02  # of the way from the first score to the one that solves the task
+
+
+class _Patience(NamedTuple):
+    """For how many steps after the warm-up a score may stay flat."""
+
+    shortest_run: int  # that is judged at all
+    least: int
+    most: int
+
+    def steps(self, budget: int) -> float:
+        """Half of the budget, within the limits. A short run is judged near its end."""
+        within_limits = min(max(budget / 2, self.least), self.most)
+        return max(min(within_limits, 0.9 * budget), self.shortest_run)
+
+
+_PATIENCE = _Patience(10_000, 50_000, 1_000_000)
+_ATARI_PATIENCE = _Patience(1_000_000, 2_000_000, 10_000_000)
+
+
+class Rules:
+    def __init__(self, info: RunInfo, history: History) -> None:
+        self._info = info
+        self._history = history
+        self._published = PublishedRange.of(info)
+        self._gamma: float = info.settings["algo.gamma"]
+        self._warmup_steps = info.replay.warmup_steps if info.replay else 0
+
+    def by_code(self) -> dict[VerdictCode, Callable[[float], str | None]]:
+        """Causes come before their effects."""
+        return {
+            "diverged": self._diverged,
+            "q_too_high": self._q_too_high,
+            "dormant": self._dormant,
+            "entropy_collapsed": self._entropy_collapsed,
+            "few_updates": self._few_updates,
+            "not_learning": self._not_learning,
+            "below_published": self._below_published,
+        }
+
+    def _diverged(self, slack: float) -> str | None:
+        history = self._history
+        advice = Advice(self._info).lower("algo.lr")
+        mean_reward = (history.last("discounted_return") or 0) * (1 - self._gamma)
+        reward_size = max(1, abs(history.last("max_reward") or 0), abs(mean_reward))
+        limit = _MAX_GRAD_NORM * reward_size
+        grad_norm = history.recent("grad_norm")
+        if grad_norm is not None and grad_norm > limit / slack:
+            advice.use("algo.loss", "huber").use("algo.normalize_rewards")
+            if self._info.env.kind in ("vector", "mixed"):
+                advice.use("net.normalize_vectors")
+            return f"The gradient norm is {_number(grad_norm)}, where {_number(limit / 10)} would be high. {advice}"
+        kl = history.recent("kl")
+        if kl is not None and kl > _MAX_KL / slack:
+            advice.lower("algo.epochs")
+            return f"A round moves the policy by a KL divergence of {_number(kl)}, where 0.01 is usual. {advice}"
+        return None
+
+    def _q_too_high(self, slack: float) -> str | None:
+        q_value = self._history.recent("q_value")
+        reward = self._history.last("max_reward")
+        if q_value is None or reward is None or self._gamma == 1:
+            return None
+        most = max(reward, 0) / (1 - self._gamma)
+        if q_value <= most + max(_Q_MARGIN * most, _LEAST_Q_MARGIN) / slack:
+            return None
+        advice = Advice(self._info).lower("algo.lr")
+        if self._info.settings.get("algo.target_every_updates"):
+            advice.higher("algo.target_every_updates")
+        else:
+            advice.higher("algo.target_every_steps")
+        advice.use("algo.double").use("net.layer_norm")
+        return (
+            f"The mean Q-value is {_number(q_value)}, but rewards of at most {_number(reward)} allow only "
+            f"{_number(most)} at a discount of {self._gamma:g}. {advice}"
+        )
+
+    def _dormant(self, slack: float) -> str | None:
+        worst = self._history.recent("dormant_ratio_worst")
+        overall = self._history.recent("dormant_ratio")
+        if worst is None or overall is None or 1 - worst >= _MIN_ACTIVE_UNITS * slack:
+            return None
+        advice = Advice(self._info).lower("algo.lr").use("net.layer_norm")
+        return f"{worst:.0%} of one layer's units are dormant, and {overall:.0%} of all hidden units. {advice}"
+
+    def _entropy_collapsed(self, slack: float) -> str | None:
+        if self._info.env.actions != "discrete":  # a Gaussian's entropy has no floor
+            return None
+        entropy = self._history.recent("entropy")
+        if entropy is None or entropy >= _MIN_ENTROPY * slack or not (scores := self._history.scores()):
+            return None
+        if self._is_flat(scores, slack):
+            outcome = _course(scores)
+        elif self._has_stopped_short(scores, slack):
+            outcome = f"has stopped at {_number(scores.now)}, where {self._info.solved_score:g} solves the task"
+        else:
+            return None
+        advice = Advice(self._info).lower("algo.lr").higher("algo.entropy_weight")
+        return f"The policy no longer explores: its entropy is {entropy:.3f}, and the score {outcome}. {advice}"
+
+    def _few_updates(self, slack: float) -> str | None:
+        info = self._info
+        history = self._history
+        steps = info.in_whole_rounds(info.steps)
+        advice = Advice(info).other("more --steps")
+        if self._warmup_steps >= info.steps:
+            advice.lower("replay.warmup_steps")
+            return f"The run's {steps:,} steps end within its warm-up, so nothing is learned. {advice}"
+        if info.replay:
+            updates = (steps - self._warmup_steps) / info.replay.steps_per_update
+            advice.lower("algo.steps_per_update").lower("replay.warmup_steps")
+        elif history.steps:
+            updates = history.updates * steps / history.steps
+            advice.lower("env.count").lower("algo.rollout_steps").higher("algo.epochs")
+        else:
+            return None
+        if updates >= slack * min(_MIN_UPDATES, steps / _USUAL_STEPS_PER_UPDATE):
+            return None
+        return f"The run's {steps:,} steps make only {updates:,.0f} updates, and easy tasks need hundreds. {advice}"
+
+    def _not_learning(self, slack: float) -> str | None:
+        info = self._info
+        history = self._history
+        patience = _ATARI_PATIENCE if info.env.kind == "atari" else _PATIENCE
+        is_early = history.steps - self._warmup_steps < patience.steps(info.steps - self._warmup_steps)
+        if is_early and slack == 1:  # a resume with a larger budget clears nothing
+            return None
+        scores = history.scores()
+        if not scores or not self._is_flat(scores, slack):
+            return None
+        evidence = f"After {history.steps:,} steps, the score {_course(scores)}."
+        advice = Advice(info)
+        if (epsilon := history.last("epsilon") or 0) > 0.5:
+            evidence += f" {epsilon:.0%} of the actions are still random."
+            advice.other("an algo.epsilon that falls sooner")
+        elif _never_varies(scores):
+            evidence += " It has never varied, so the agent cannot tell good actions from bad ones."
+            advice.use("icm.enabled").use("algo.normalize_rewards").other("a reward for progress")
+        else:
+            advice.other("ten times or a tenth of algo.lr").use("algo.normalize_rewards").other("more --steps")
+        return f"{evidence} {advice}"
+
+    def _below_published(self, slack: float) -> str | None:
+        steps = self._history.steps
+        score = self._history.recent("score_last20")
+        if not self._published or score is None:
+            return None
+        limit = self._published.alert_score(steps)
+        scores = self._published.at(steps)
+        if limit is None or scores is None:
+            return None
+        if slack > 1:
+            limit += (scores.low - limit) / 4
+        if score >= limit:
+            return None
+        return (
+            f"The score is {score:,.1f} at {steps:,} steps, far below the {scores.low:,.1f} to {scores.high:,.1f} of "
+            "published runs. Try another --seed, and compare the curves with `joyride report --published`."
+        )
+
+    def _is_flat(self, scores: Scores, slack: float) -> bool:
+        """Whether the score is no better than at the start, in a task where it could be."""
+        gain = scores.now - scores.first
+        solved = self._info.solved_score
+        if solved is not None:
+            return scores.now < solved and gain <= slack * max(scores.noise, _MIN_GAIN * (solved - scores.first))
+        if self._info.settings.get("init_from"):  # which may have been at its best already, so only a fall counts
+            return gain < -2 * scores.noise / slack
+        if _never_varies(scores) and scores.now > 0:  # whatever the agent does is rewarded
+            return False
+        return gain <= slack * scores.noise
+
+    def _has_stopped_short(self, scores: Scores, slack: float) -> bool:
+        """Whether the score has stopped rising before it was halfway to solving the task."""
+        solved = self._info.solved_score
+        if solved is None or scores.now - scores.earlier > slack * scores.noise:
+            return False
+        return solved - scores.now > abs(solved - scores.first) / 2 / slack
+
+
+def _never_varies(scores: Scores) -> bool:
+    return math.isclose(scores.first, scores.best) and math.isclose(scores.now, scores.best)
+
+
+def _course(scores: Scores) -> str:
+    return f"is {_number(scores.now)}, against {_number(scores.first)} at the start"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
