@@ -1,0 +1,154 @@
+"""Counts the verdicts on runs that are sick on purpose, on healthy runs, and on published curves.
+
+    python -m benchmarks.learning.health train --seed 1 [CASE ...]
+    python -m benchmarks.learning.health count --seed 1
+    python -m benchmarks.learning.health curves
+
+`train` skips the runs that it has already. `count` judges their logs again by today's rules, so a threshold can be
+tuned without training. A sick run counts if it ends with its verdict, and a healthy one if it never has any.
+
+`curves` judges the mean and the worst seed of each published curve, and those in benchmarks/curves/, as runs of the
+nearest preset. They start from the game's random score, and are interpolated without noise.
+"""
+
+import argparse
+import contextlib
+import csv
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import joyride
+from benchmarks.learning.baselines import CURVES, QUEUE
+from benchmarks.learning.health_runs import HEALTHY, SICK, Case
+from benchmarks.peers.versus import config_of
+from joyride.core.reference_scores import reference_scores
+from joyride.monitor.health.judge import Judge
+from joyride.monitor.published import all_curves
+from joyride.monitor.status import RunInfo
+from joyride.storage.run_folder import RunFolder
+from joyride.storage.run_info import run_info
+from joyride.storage.saved_logs import Log
+
+CASES = SICK | HEALTHY
+_PRESETS = {"dqn-dueling-per": "dqn", "c51": "rainbow", "rainbow-lite": "rainbow"}
+_LINE_STEPS = 50_000
+
+
+class Curve(NamedTuple):
+    name: str
+    game: str
+    preset: str
+    sticky: float
+    points: list[tuple[float, float]]
+
+
+def train(case: Case, seed: int, folder: Path) -> None:
+    settings = {"eval.every_steps": 0, "learner.threads": 1} | case.settings
+    with contextlib.suppress(joyride.RunError):  # status.json has it
+        joyride.train(
+            case.env, case.preset, settings=settings, steps=case.steps, seed=seed, run_dir=folder, actors=0, quiet=True
+        )
+
+
+def judged(info: RunInfo, lines: Iterable[Mapping[str, float]]) -> tuple[dict[str, list[int]], set[str]]:
+    """The steps at which each verdict appeared, and the verdicts at the end."""
+    judge = Judge(info)
+    appeared = defaultdict(list)
+    standing: set[str] = set()
+    for line in lines:
+        judge.add(line)
+        codes = {verdict.code for verdict in judge.verdicts}
+        for code in codes - standing:
+            appeared[code].append(int(line["agent_steps"]))
+        standing = codes
+    return dict(appeared), standing
+
+
+def judged_run(folder: Path) -> tuple[dict[str, list[int]], set[str]]:
+    lines = Log(folder / "metrics.jsonl").rows()
+    appeared, at_end = judged(run_info(RunFolder(folder).read_config()), lines)
+    status = json.loads((folder / "status.json").read_text())
+    if status["state"] == "failed":  # no line holds a NaN
+        at_end |= {verdict["code"] for verdict in status["health"]}
+    return appeared, at_end
+
+
+def count(folders: Mapping[str, Path]) -> None:
+    caught = []
+    spared = []
+    for name, folder in folders.items():
+        appeared, at_end = judged_run(folder)
+        score = json.loads((folder / "status.json").read_text())["score_last20"]
+        verdict = CASES[name].verdict
+        is_right = verdict in at_end if verdict else not appeared
+        (caught if verdict else spared).append(is_right)
+        print(
+            f"{'' if is_right else 'WRONG':6}{name:22}score {score or 0:<9.4g}{appeared}, at the end {sorted(at_end)}"
+        )
+    print(f"{sum(caught)} of {len(caught)} sick runs end with their verdict")
+    print(f"{sum(spared)} of {len(spared)} healthy runs never have one")
+
+
+def published_curves() -> Iterator[Curve]:
+    for curve in all_curves():
+        if curve.source.episodes == "training":
+            algorithm = curve.algorithm.removesuffix("-resnet")
+            preset = _PRESETS.get(algorithm, algorithm)
+            seeds = {"mean": curve.mean} | ({"worst seed": curve.lowest} if (curve.seeds or 1) > 1 else {})
+            for label, scores in seeds.items():
+                points = list(zip(curve.steps, scores, strict=True))
+                yield Curve(f"{curve.name}, {label}", curve.game, preset, curve.sticky, points)
+
+
+def own_curves() -> Iterator[Curve]:
+    for baseline in QUEUE:
+        file = CURVES / f"{baseline.name}.csv"
+        if file.exists() and not baseline.is_evaluated:
+            rows = csv.DictReader(line for line in file.read_text().splitlines() if not line.startswith("#"))
+            points = [(float(row["agent_steps"]), float(row["score"])) for row in rows]
+            yield Curve(baseline.name, baseline.env, baseline.preset, 0.0, points)
+
+
+def curve_verdicts(curve: Curve) -> dict[str, list[int]]:
+    random, _ = reference_scores()[curve.game]
+    steps, scores = np.array([(0, random), *curve.points]).T
+    lines = []
+    for step in [*range(2000, 10_001, 2000), *range(_LINE_STEPS, int(steps[-1]) + 1, _LINE_STEPS)]:
+        score = float(np.interp(step, steps, scores))
+        lines.append({"agent_steps": step, "updates": step, "score": score, "score_last20": score, "length": 1000})
+    return judged(run_info(config_of(curve.game, curve.preset, {"env.sticky": curve.sticky})), lines)[0]
+
+
+def count_curves() -> None:
+    curves = [*published_curves(), *own_curves()]
+    flagged = [(curve, verdicts) for curve in curves if (verdicts := curve_verdicts(curve))]
+    for curve, verdicts in flagged:
+        print(f"{curve.game}, {curve.name}: {verdicts}")
+    print(f"{len(curves) - len(flagged)} of {len(curves)} curves never have a verdict")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("command", choices=["train", "count", "curves"])
+    parser.add_argument("cases", metavar="CASE", nargs="*")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--runs", type=Path, default=Path("runs/health"))
+    options = parser.parse_intermixed_args()
+    folders = {name: options.runs / f"{name}-seed{options.seed}" for name in options.cases or CASES}
+    if options.command == "train":
+        for name, folder in folders.items():
+            if not folder.exists():
+                train(CASES[name], options.seed, folder)
+    elif options.command == "count":
+        count({name: folder for name, folder in folders.items() if (folder / "status.json").exists()})
+    else:
+        count_curves()
+
+
+if __name__ == "__main__":
+    main()
