@@ -34,6 +34,7 @@ class Query(pydantic.BaseModel):
     axis: Literal["steps", "seconds"] = "steps"
     lines: Literal["variants", "runs"] = "variants"
     smooth: Annotated[int, pydantic.Field(ge=1, le=1000)] | None = None
+    hidden: str = ""  # the names of lines that are left out of the comparison, one a line
     start: pydantic.FiniteFloat = 0
     end: pydantic.FiniteFloat | None = None
 
@@ -70,23 +71,33 @@ def of(served: ServedRuns, query: Query) -> dict[str, Any]:
     runs = [run for run in served.find(query.runs.split(",")) if run.settings]
     if len({run.env for run in runs}) > 1:
         raise InputError("Runs of different environments share no chart.")
+    lines = _lines(runs, query)
+    shown = {name: seeds for name, seeds in lines.items() if name not in query.hidden.split("\n")}
+    furthest = max((curve.along(query.axis)[1] for seeds in shown.values() for curve in seeds.values()), default=1)
+    points = min(_POINTS, max(_CHART_POINTS // max(len(runs), 1), _FEW_POINTS))
+    window = _Window(query.axis, query.start, furthest if query.end is None else query.end, points)
+    equal = at_equal_steps(shown)
+    series = [
+        {"name": name, "is_hidden": name not in shown} | _about(seeds, equal) | _line(seeds, window)
+        for name, seeds in lines.items()
+    ]
+    return {
+        "range": [window.start, window.end],
+        "equal_steps": equal.steps,
+        "series": series,
+        "published": _published(runs, query.metric, window, equal.steps or furthest),
+    }
+
+
+def _lines(runs: Sequence[SavedRun], query: Query) -> dict[str, dict[SavedRun, Curve]]:
+    """The curves of each line's runs, by the line's name. A run that has not logged the metric is left out."""
     curves = {run: curve for run in runs if len((curve := _curve(run, query, len(runs))).values)}
     if query.metric == SCORE:
         curves = {run: _held_to_end(curve) for run, curve in curves.items()}
     redacted = Redaction(runs)
     named = grouped(runs) if query.lines == "variants" else _singly(runs)
     lines = {redacted(name): {run: curves[run] for run in each if run in curves} for name, each in named.items()}
-    lines = {name: seeds for name, seeds in lines.items() if seeds}
-    furthest = max((curve.along(query.axis)[1] for curve in curves.values()), default=0) or 1
-    points = min(_POINTS, max(_CHART_POINTS // max(len(curves), 1), _FEW_POINTS))
-    window = _Window(query.axis, query.start, furthest if query.end is None else query.end, points)
-    equal = at_equal_steps(lines)
-    return {
-        "range": [window.start, window.end],
-        "equal_steps": equal.steps,
-        "series": [{"name": name} | _about(seeds, equal) | _line(seeds, window) for name, seeds in lines.items()],
-        "published": _published(list(curves), query.metric, window, equal.steps or furthest),
-    }
+    return {name: seeds for name, seeds in lines.items() if seeds}
 
 
 def _singly(runs: Sequence[SavedRun]) -> dict[str, list[SavedRun]]:
@@ -112,11 +123,12 @@ def _curve(run: SavedRun, query: Query, runs: int) -> Curve:
 
 
 def _held_to_end(curve: Curve) -> Curve:
-    """A score changes only when an episode ends, which may have been long ago."""
+    """A score changes only when an episode ends, which may be long ago. Of several at one step, the last holds."""
+    is_last = curve.steps < np.append(curve.steps[1:], curve.end_steps)
     return curve._replace(
-        steps=np.append(curve.steps, curve.end_steps),
-        seconds=np.append(curve.seconds, curve.end_seconds),
-        values=np.append(curve.values, curve.values[-1]),
+        steps=np.append(curve.steps[is_last], curve.end_steps),
+        seconds=np.append(curve.seconds[is_last], curve.end_seconds),
+        values=np.append(curve.values[is_last], curve.values[-1]),
     )
 
 
@@ -128,6 +140,7 @@ def _about(seeds: Mapping[SavedRun, Curve], equal: EqualSteps) -> dict[str, Any]
         "run": id_of(next(iter(seeds)).path) if len(seeds) == 1 else None,
         "health": [{"code": code, "message": message} for code, message in verdicts.items()],
         "seeds": len(seeds),
+        "latest": rounded(np.mean([curve.values[-1:] for curve in seeds.values()], axis=0))[0],
         "at_equal": dict(zip(("mean", "low", "high"), rounded(np.array(summary)), strict=True), seeds=len(scores)),
     }
 

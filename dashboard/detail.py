@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -57,8 +58,8 @@ def of(served: ServedRuns, run_id: str, beside: str) -> dict[str, Any] | None:
         "advice": str(status.get("advice") or ""),
         "processes": [process.model_dump() for process in processes],
         "checkpoints": _checkpoints(served, run),
-        "config": _config(run),
-        "beside": {"id": beside, "config": _config(others[0])} if others else None,
+        "config": _config(run, others),
+        "beside": {"id": beside, "config": _config(others[0], found)} if others else None,
     }
 
 
@@ -96,6 +97,10 @@ def _checkpoints(served: ServedRuns, run: SavedRun) -> list[dict[str, Any]]:
     return found
 
 
-def _config(run: SavedRun) -> dict[str, str]:
+def _config(run: SavedRun, beside: Sequence[SavedRun]) -> dict[str, str]:
+    """A setting that is newer than the run may have no effect, so it is shown only if the other run states it."""
+    unstated = run.description.unstated
+    for other in beside:
+        unstated -= other.settings.keys() - other.description.unstated
     redacted = Redaction([run])
-    return {key: redacted(value) for key, value in run.compared.items() if key not in run.description.unstated}
+    return {key: redacted(value) for key, value in run.compared.items() if key not in unstated}

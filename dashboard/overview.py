@@ -54,7 +54,7 @@ def _row(served: ServedRuns, run: SavedRun, settings: Mapping[str, Any]) -> dict
         "method": run.method,
         "seed": run.seed if run.settings else None,
         "state": served.state_of(run),
-        "error": redacted(run.problem),
+        "error": redacted(run.problem.replace(f"{run.path.absolute()}/", "")),
         "health": [{"code": verdict.code, "message": redacted(verdict.message)} for verdict in run.health],
         "is_judged": run.is_judged,
         "steps": run.agent_steps,

@@ -32,7 +32,12 @@ function comparison(names, ours, theirs) {
   if (!keys.length) return h("p.muted", {}, "The two runs have the same settings.");
   const row = (key) => {
     const values = [ours, theirs].map((config) => h("td", {}, config[key] ?? h("span.muted", {}, "not set")));
-    return h("tr", { key, class: differs(key) && "differs" }, h("th", { scope: "row" }, key), values);
+    return h(
+      "tr",
+      { key, class: view.get("same") && differs(key) && "differs" },
+      h("th", { scope: "row" }, key),
+      values,
+    );
   };
   const titles = ["Setting", ...names].map((name) => h("th", {}, name));
   return h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, keys.map(row)));

@@ -96,7 +96,7 @@ function nameLink(run) {
 
 function health(run) {
   const [first, ...others] = run.health;
-  if (run.error) return h("span.error", { title: run.error }, run.error);
+  if (!first && run.error) return h("span.error", { title: run.error }, run.error);
   if (!first) return h("span.muted", {}, run.is_judged ? "Healthy" : "–");
   const more = { title: others.map(({ message }) => message).join("\n") };
   return [verdictTag(first), others.length > 0 && h("span.tag.warning", more, `+${others.length}`)];

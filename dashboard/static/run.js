@@ -7,7 +7,7 @@ import { h } from "./dom.js";
 import { isLive } from "./filters.js";
 import * as format from "./format.js";
 import { actionsCard, checkpointsCard, clipCard, processesCard, timeCard } from "./panels.js";
-import { command, notice, ofBudget, progressBar, stateLabel, verdictName } from "./parts.js";
+import { choice, command, notice, ofBudget, progressBar, stateLabel, verdictName } from "./parts.js";
 import * as view from "./view.js";
 
 // The metrics that say most come first, and those of the machine last. The others lie between, by name.
@@ -21,8 +21,16 @@ const FIRST = [
   "kl",
   "explained_variance",
   "grad_norm",
+  "predicted_value",
+  "discounted_return",
 ];
 const LAST = ["steps_per_second", "acting", "learning", "waiting", "seconds_left", "updates"];
+
+const PARTS = [
+  ["curves", "Curves"],
+  ["config", "Config"],
+];
+const CARDS = [clipCard, timeCard, actionsCard, processesCard, checkpointsCard];
 
 const STATES = {
   waiting: ["quiet", "This run has not started", "Its sweep has planned it."],
@@ -46,20 +54,18 @@ export function runPage({ runs, may_act: mayAct }, detail) {
     return notice("This run is not here", h("p", {}, "Its folder was moved or deleted."), back);
   }
   const hasBegun = run.steps > 0 && run.env;
-  const side =
-    detail && [clipCard, timeCard, actionsCard, processesCard, checkpointsCard].map((card) => card(run, detail));
+  const showsCurves = hasBegun && view.get("part") !== "config";
+  const main = showsCurves ? charts(run, detail?.metrics ?? []) : detail && configCard(run, runs, detail);
+  const side = detail && CARDS.map((card) => card(run, detail));
+  const verdicts = run.health.filter(({ message }) => message !== run.error);
   return [
     heading(run, detail, mayAct),
     stateBanner(run),
-    run.health.map(({ code, message }) => banner("warning", code, verdictName(code), h("p", {}, message))),
+    verdicts.map(({ code, message }) => banner("warning", code, verdictName(code), h("p", {}, message))),
     detail?.damage.map((text) => banner("warning", text, "A log is damaged", h("p", {}, text))),
     hasBegun && facts(run, detail),
-    h(
-      "div.columns",
-      { key: run.id },
-      h("div.wide", {}, hasBegun && charts(run, detail?.metrics ?? []), detail && configCard(run, runs, detail)),
-      h("div.side", {}, side),
-    ),
+    hasBegun && h("div.toolbar", { key: "tools" }, choice("part", "Part", PARTS), showsCurves && chartControls()),
+    h("div.columns", { key: run.id }, h("div.wide", {}, main), h("div.side", {}, side)),
   ];
 }
 
@@ -81,14 +87,16 @@ function banner(tone, key, title, ...body) {
 function stateBanner(run) {
   if (!(run.state in STATES)) return null;
   const [tone, title, explanation] = STATES[run.state];
-  const from = run.checkpoint_steps ? `its checkpoint at ${format.count(run.checkpoint_steps)} steps` : "the start";
+  const how = run.checkpoint_steps
+    ? `To go on from its checkpoint at ${format.count(run.checkpoint_steps)} steps:`
+    : "It has no checkpoint. To start it again:";
   return banner(
     tone,
     "state",
     title,
     explanation && h("p", {}, explanation),
     run.error && h("pre", {}, run.error),
-    run.can_resume && [h("p", {}, `To go on from ${from}:`), command(run.resume_command)],
+    run.can_resume && [h("p", {}, how), command(run.resume_command)],
   );
 }
 
@@ -98,11 +106,11 @@ function facts(run, detail) {
     "dl.card.facts",
     {},
     fact("Score", format.number(run.score)),
-    fact("Best evaluation", format.number(detail?.best_eval_score)),
     fact("Steps", format.count(run.steps), h("small", {}, ofBudget(run)), progressBar(run)),
     fact("Steps a second", format.number(run.speed)),
     fact(isLive(run) ? "Time so far" : "Time taken", format.duration(detail?.seconds)),
-    fact("Time left", format.duration(run.seconds_left)),
+    run.seconds_left != null && fact("Time left", format.duration(run.seconds_left)),
+    detail?.best_eval_score != null && fact("Best evaluation", format.number(detail.best_eval_score)),
   );
 }
 
@@ -110,13 +118,9 @@ function charts(run, metrics) {
   const others = metrics.filter((name) => !FIRST.includes(name) && !LAST.includes(name));
   const ordered = [...FIRST, ...others, ...LAST].filter((name) => metrics.includes(name));
   const small = ordered.map((metric) => chart([run], run.id, { title: metricName(metric), metric }));
+  const score = chart([run], run.id, { title: "Score", metric: "score", isLarge: true });
   return [
-    h("div.toolbar", {}, chartControls()),
-    h(
-      "section.card",
-      { "aria-label": "Score" },
-      chart([run], run.id, { title: "Score", metric: "score", isLarge: true }),
-    ),
+    h("section.card", { key: "score", "aria-label": "Score" }, score),
     small.length > 0 && h("section.card.multiples", { "aria-label": "Metrics" }, small),
   ];
 }

@@ -29,8 +29,9 @@ export function chart(runs, subject, { metric, lines = "runs", ...options }) {
   const zoomName = `zoom.${axis}.${subject}`;
   const ids = runs.map((run) => run.id).join();
   const [start, end] = view.all(zoomName);
-  const query = { runs: ids, metric, axis, lines, smooth: view.get("smooth"), start, end };
+  const hidden = options.compares ? view.all("hide").join("\n") : "";
+  const query = { runs: ids, metric, axis, lines, smooth: view.get("smooth"), hidden, start, end };
   const progress = runs.map((run) => [run.state, run.steps, run.health.length]);
-  const looks = [view.get("log"), view.all("hide"), document.documentElement.dataset.theme];
+  const looks = [view.get("log"), document.documentElement.dataset.theme];
   return h("curve-chart", { key: metric, spec: { ...options, zoomName, query, progress, looks } });
 }

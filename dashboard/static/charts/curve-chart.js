@@ -95,9 +95,8 @@ class CurveChart extends HTMLElement {
     if (wanted === this.#drawn) return;
     const [seconds, timeTitle] = TIME_UNITS.find(([each]) => range[1] >= 3 * each) ?? TIME_UNITS.at(-1);
     const [unit, xTitle] = query.axis === "seconds" ? [seconds, timeTitle] : [1, isLarge ? "steps" : ""];
-    const hidden = this.#hasLegend ? view.all("hide") : [];
     const area = await plot(this.#area, {
-      series: series.filter((line) => !hidden.includes(line.name)),
+      series: series.filter((line) => !line.is_hidden),
       published,
       equalAt: series.length > 1 && query.axis === "steps" && equalSteps < range[1] ? equalSteps : null,
       range,
@@ -194,7 +193,7 @@ class CurveChart extends HTMLElement {
   }
 
   #readout(line) {
-    if (this.#hovered == null) return h("span.readout", {}, format.number(line.at_equal.mean));
+    if (this.#hovered == null) return h("span.readout", {}, format.number(line.latest));
     const where = h("span.muted", {}, ` at ${position(this.#hovered, this.#spec.query.axis)}`);
     return h("span.readout", {}, format.number(valueAt(line, "mean", this.#hovered)), where);
   }

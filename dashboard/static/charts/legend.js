@@ -16,52 +16,53 @@ export function position(x, axis) {
 
 export function legend({ series, published, equal_steps: equalSteps }, axis, hovered) {
   const atEqual = equalSteps == null ? "At the end" : `At ${position(equalSteps, "steps")}`;
-  const titles = h(
-    "tr",
-    {},
-    h("th", {}, series.length > 1 ? "Highest first" : "Line"),
-    h("th.seeds", {}, "Seeds"),
-    h("th.value", {}, hovered == null ? atEqual : `At ${position(hovered, axis)}`),
-    h("th.spread", {}, "Lowest to highest"),
-  );
+  const read = (line, column) => (hovered == null ? line.at_equal[column] : valueAt(line, column, hovered));
+  const hasBands = [...series, ...published].some((line) => line.seeds > 1);
+  const columns = [
+    [
+      "label",
+      series.length > 1 ? "Highest first" : "Line",
+      (line) => (line.style ? lineName(line) : publishedName(line)),
+    ],
+    hasBands && ["seeds", "Seeds", seeds],
+    ["value", hovered == null ? atEqual : `At ${position(hovered, axis)}`, (line) => format.number(read(line, "mean"))],
+    hasBands && ["spread", "Lowest to highest", (line) => spread(read(line, "low"), read(line, "high"))],
+    equalSteps != null && series.length > 1 && ["latest", "Latest", (line) => format.number(line.latest)],
+  ].filter(Boolean);
   const rank = (line) => line.at_equal.mean ?? -Number.MAX_VALUE;
-  const rows = [
-    series.toSorted((a, b) => rank(b) - rank(a)).map((line) => row(line, lineName(line), hovered)),
-    published.map((line) => row(line, publishedName(line), hovered)),
-  ];
-  return h("div.legend", {}, h("table", {}, h("thead", {}, titles), h("tbody", {}, rows)));
+  const lines = [...series.toSorted((a, b) => rank(b) - rank(a)), ...published];
+  const titles = columns.map(([name, title]) => h("th", { class: name }, title));
+  const cells = (line) => columns.map(([name, , cell]) => h("td", { class: name }, cell(line)));
+  const rows = lines.map((line) => h("tr", { key: line.name }, cells(line)));
+  return h("div.legend", {}, h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, rows)));
 }
 
-function row(line, name, hovered) {
-  const read = (column) => (hovered == null ? line.at_equal[column] : valueAt(line, column, hovered));
-  const [mean, low, high] = ["mean", "low", "high"].map(read);
-  const counted = (hovered == null ? line.at_equal.seeds : null) ?? line.seeds;
-  return h(
-    "tr",
-    { key: line.name },
-    h("td", {}, h("div.line", {}, name)),
-    h("td.seeds", {}, counted < line.seeds && `${counted} of `, format.count(line.seeds)),
-    h("td.value", {}, format.number(mean)),
-    h("td.spread", {}, low == null || counted < 2 ? "–" : `${format.number(low)} to ${format.number(high)}`),
-  );
+/** Says so if some are too far behind to be compared. */
+function seeds(line) {
+  const counted = line.at_equal.seeds;
+  return [counted > 0 && counted < line.seeds && `${counted} of `, format.count(line.seeds)];
+}
+
+function spread(low, high) {
+  return low == null || low === high ? "–" : `${format.number(low)} to ${format.number(high)}`;
 }
 
 function lineName(line) {
   const { color, dash } = line.style;
   const stroke = { solid: "solid", dot: "dotted" }[dash] ?? "dashed";
   const swatch = h("span.swatch", { style: { color, "border-top-style": stroke } });
-  const props = {
+  if (view.get("run")) return [h("span.key", {}, swatch), "This run"];
+  const toggle = {
     title: "Show or hide this line",
-    "aria-pressed": !view.all("hide").includes(line.name),
+    "aria-label": `Show ${line.name}`,
+    "aria-pressed": !line.is_hidden,
     onclick: () => view.toggle("hide", line.name),
   };
-  return [
-    h("button", props, swatch, line.name),
-    line.health.map(verdictTag),
-    line.run && !view.get("run") && h("a", { href: view.runLink(line.run), "aria-label": `Open ${line.name}` }, "Open"),
-  ];
+  const name = line.run ? h("a", { href: view.runLink(line.run) }, line.name) : h("span", {}, line.name);
+  return [h("button.key", toggle, swatch), name, line.health.map((verdict) => [" ", verdictTag(verdict)])];
 }
 
 function publishedName(line) {
-  return h("span.muted", { title: line.credit }, h("span.swatch.published"), `Published: ${line.name}`);
+  const name = h("span.muted", { title: line.credit }, `Published: ${line.name}`);
+  return [h("span.key", {}, h("span.swatch.published")), name];
 }

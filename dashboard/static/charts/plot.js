@@ -66,6 +66,7 @@ export function plot(element, { series, published, equalAt, range, isLog, xTitle
       ...axis,
       range: range.map((each) => each / unit),
       title: { text: xTitle, standoff: 6 },
+      tickformat: range[1] / unit >= 1000 ? "~s" : "",
       showgrid: false,
       showline: true,
       linecolor: themed("border"),
