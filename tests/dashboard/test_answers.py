@@ -40,6 +40,7 @@ def test_variants_are_compared_where_all_their_seeds_have_got_to(tmp_path):
     assert slow["at_equal"] == {"mean": 45, "low": 30, "high": 60, "seeds": 2}
     assert (slow["x"], slow["mean"], slow["high"]) == ([100, 200, 300, 400], [15, 30, 45, None], [20, 40, 60, None])
     assert slow["ahead"] == [[None, None, 30, 40]]
+    assert (slow["latest"], fast["latest"], chart(*runs, hidden=slow["name"])["equal_steps"]) == (50, 500, None)
     assert chart(*runs, axis="seconds", metric="loss")["series"][0]["x"] == [2, 4, 6, 8]
     assert [line["name"] for line in chart(*runs, lines="runs")["series"]] == ["a1", "a2", "b1"]
 
