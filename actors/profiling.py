@@ -7,6 +7,7 @@ from typing import Any
 
 from torch.profiler import ProfilerActivity, profile, record_function, supported_activities
 
+from ..core.machine import variables_set
 from ..core.stopwatch import Part, stopwatch
 
 
@@ -17,7 +18,8 @@ class Profiler:
         self._process_name = process_name
         wanted = {ProfilerActivity.CPU, ProfilerActivity.CUDA} if cuda else {ProfilerActivity.CPU}
         self._profile = profile(activities=wanted & supported_activities(), acc_events=True)
-        self._profile.start()
+        with variables_set({"KINETO_LOG_LEVEL": "6"}):  # or the profiler logs its start and stop to stderr
+            self._profile.start()
         self._span: record_function | None = None
         self._begin_span(stopwatch().part)
         stopwatch().on_switch = self._begin_span

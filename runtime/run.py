@@ -128,12 +128,12 @@ class Run:
 
             profile.finish()
             self.pool.stop()
-            self.clips.after_training(self.pool.weights)
             self.evaluations.offer_last(self.pool.weights)
             self._finish_evaluations(enter)
             self.evaluations.confirm_best()
             self._finish_evaluations(enter)
             self._checkpoint(enter)
+            self.clips.after_training(self.pool.weights)
             self.recorder.throughput.split.lap()
 
     def try_an_update(self) -> None:

@@ -59,6 +59,7 @@ def advice_for(run: Run) -> str | None:
     situation = Situation(
         config=run.config,
         shares=shares,
+        agent_steps=run.agent_steps,
         steps_per_second=speed,
         actors=len(run.pool.remote_actors),
         env_workers=run.pool.env_workers,

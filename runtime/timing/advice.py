@@ -28,6 +28,7 @@ _ROUNDING_CHANGES = ", which changes only the rounding"
 class Situation:
     config: Config
     shares: Mapping[str, float]
+    agent_steps: int
     steps_per_second: float
     actors: int  # processes of their own, so 0 in one process
     env_workers: int  # of each actor
@@ -91,7 +92,7 @@ def advice(run: Situation) -> str:
         (shares["evaluation"], "evaluation takes", _for_evaluation),
         (shares["checkpoints"], "checkpoints take", _for_checkpoints),
         (shares["clips"], "clips take", _for_clips),
-        (shares["other"], "logging, callbacks and restarts take", _for_other),
+        (shares["other"], "logging and other work take", _for_other),
     ]
     causes.sort(key=lambda cause: cause[0], reverse=True)
     found = [
@@ -124,7 +125,8 @@ def _for_acting(run: Situation) -> Iterator[_Remedy]:
             flag = "" if run.actors else "--actors 1 "
             yield _Remedy(f"{flag}--set algo.policy_lag=1 to act while learning", changes_learning=True)
     size = math.ceil(env.count / actors)
-    if run.shares["inference"] >= _SMALLEST_SHARE and size >= 2 * env.group_size and not config.algo.is_asynchronous:
+    saved = run.shares["inference"] * (1 - env.group_size / size)  # where a pass costs much the same for any batch
+    if saved >= _SMALLEST_SHARE and (config.acts_on_gpu or not env.has_images) and not config.algo.is_asynchronous:
         yield _Remedy(f"--set env.group_size={size} for fewer, larger passes of the network", changes_learning=True)
 
 
@@ -196,7 +198,8 @@ def _for_replay(run: Situation) -> Iterator[_Remedy]:
 
 def _for_evaluation(run: Situation) -> Iterator[_Remedy]:
     settings = run.config.eval
-    if settings.every_steps and 4 * settings.every_steps <= run.config.steps:
+    # Until then, the time may have gone to the evaluation that ends a run.
+    if 0 < 4 * settings.every_steps <= run.agent_steps:
         yield _Remedy(f"--set eval.every_steps={4 * settings.every_steps}, which leaves training as it is")
     elif settings.episodes > 1:
         yield _Remedy(f"--set eval.episodes={math.ceil(settings.episodes / 4)}, which leaves training as it is")
@@ -204,9 +207,9 @@ def _for_evaluation(run: Situation) -> Iterator[_Remedy]:
 
 def _for_checkpoints(run: Situation) -> Iterator[_Remedy]:
     settings = run.config.checkpoint
-    if settings.every_steps and settings.every_steps / run.steps_per_second < settings.every_seconds:
+    if 0 < settings.every_steps < min(run.agent_steps, settings.every_seconds * run.steps_per_second):
         yield _Remedy(f"--set checkpoint.every_steps={4 * settings.every_steps}, at the risk of losing more to a crash")
-    elif settings.every_seconds < run.run_seconds:
+    elif settings.every_seconds * run.steps_per_second < run.agent_steps:
         seconds = 4 * settings.every_seconds
         yield _Remedy(f"--set checkpoint.every_seconds={seconds:g}, at the risk of losing more to a crash")
 

@@ -38,8 +38,8 @@ class Clips:
         self._config = config
         self._environments = environments
         self._folder = folder
-        self._started = stopwatch().read()
-        self._last_ended = self._started
+        self._started: Seconds = {}  # at the end of the first round, so that a slow start pays for no clip
+        self._last_ended: Seconds = {}
         self._seconds = _SHORTEST_SECONDS  # that the next clip may take
         self._observed: deque[Array] = deque(maxlen=OBSERVED_STEPS)
         self._observes = clips_observations(config, environments)
@@ -52,6 +52,8 @@ class Clips:
             self.why_none = f"{config.env.id} is rendered only if you ask, as with --set eval.clip_steps=300"
 
     def after_round(self, results: Sequence[GroupResult], weights: Weights) -> None:
+        if not self._started:
+            self._started = self._last_ended = stopwatch().read()
         for result in results:
             if result.images is not None:
                 self._observed.extend(result.images.copy())  # a view would keep the whole result in Ray's store
@@ -67,7 +69,8 @@ class Clips:
             write_atomically(self._folder.clip, clip)
 
     def _seconds_left(self, share: float) -> float:
-        if self.why_none or self._config.eval.clip_steps:  # with which evaluations give the clips
+        # With `eval.clip_steps`, evaluations give the clips.
+        if self.why_none or self._config.eval.clip_steps or not self._started:
             return 0.0
         spent = between(self._started, stopwatch().read())
         return share * sum(spent.values()) - spent["clips"]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...actors.profiling import Profiler
-from ...cluster.workers import Worker, WorkerLost, wait_for
+from ...cluster.workers import Call, Worker, WorkerLost, wait_for
 from ...config.schema import Config
 from ...core.errors import say, warn
 from ...core.files import write_atomically
@@ -60,7 +60,7 @@ class Profile:
                 self.finish()
         elif self._is_wanted and index == self._first_round < self._config.rounds:
             self._actor = next(iter(self._pool.remote_actors), None)
-            self._ask_actor("start_profile")
+            self._answer(self._actor and self._actor.call("start_profile"))
             self._profiler = Profiler("learner", self._cuda)
             self._started_at = time.monotonic()
 
@@ -70,9 +70,10 @@ class Profile:
         if profiler is None:
             return
         self._is_wanted = False
+        stopping = self._actor and self._actor.call("stop_profile")
         try:
             trace = profiler.stop()
-            if of_actor := self._ask_actor("stop_profile"):
+            if of_actor := self._answer(stopping):
                 trace["traceEvents"] += _on_clock_of(trace, of_actor)
             write_atomically(self._folder.profile, json.dumps(trace).encode())
         except OSError as error:
@@ -93,10 +94,10 @@ class Profile:
             return f"{extent}; that is in the warm-up, since the run is too short for more"
         return extent
 
-    def _ask_actor(self, method: str) -> Any:
+    def _answer(self, call: Call | None) -> Any:
         """The pool deals with an actor that is lost."""
         try:
-            return self._actor and wait_for(self._actor.call(method), self._timeout)
+            return call and wait_for(call, self._timeout)
         except WorkerLost:
             self._actor = None
             return None

@@ -20,13 +20,13 @@ FREE = {"cpus": 8, "idle_cpus": 7}
 CASES = [
     ("pong", "ppo", GROUPS, ACTING, FREE, "the simulator and inference take 90% of the time; try --actors 4, as 7"),
     ("pong", "ppo", GROUPS, ACTING, {"cpus": 2, "idle_cpus": 1}, "--actors 2, as a core is free"),
-    ("pong", "ppo", GROUPS, ACTING, {"cpus": 8, "idle_cpus": 0.2}, "env.group_size=16"),  # as in a sweep
+    ("pong", "ppo", GROUPS, ACTING, {"cpus": 8, "idle_cpus": 0.2}, NOTHING),  # as in a sweep
     ("pong", "ppo", ONE_GROUP, ACTING, FREE | {"actors": 1}, "--env-workers 8"),
     ("pong", "ppo", ONE_GROUP, ACTING, FREE | {"actors": 1, "env_workers": 8}, NOTHING),
     ("pong", "ppo", ONE_GROUP, ACTING, {}, NOTHING),
     ("pong", "ppo", GROUPS | {"layout.address": "auto"}, ACTING, {"actors": 2}, "--actors 4, if the cluster has"),
     # A third actor would leave one with two groups.
-    ("pong", "ppo", GROUPS, {"inference": 1}, {"actors": 2, "cpus": 3, "idle_cpus": 1}, "env.group_size=8"),
+    ("CartPole-v1", "ppo", GROUPS, {"inference": 1}, {"actors": 2, "cpus": 3, "idle_cpus": 1}, "env.group_size=8"),
     # A round of 80 steps takes less time than Ray does to pass it on.
     ("CartPole-v1", "a2c", GROUPS, {"simulator": 1}, FREE | {"steps_per_second": 50_000}, NOTHING),
     ("CartPole-v1", "a2c", {}, {"transfer": 0.6, "simulator": 0.4}, {"actors": 1}, "--actors 0"),
@@ -41,7 +41,7 @@ CASES = [
     ("pong", "ppo", {"layout.learners": 2}, {"transfer": 0.6, "forward_backward": 0.4}, {"actors": 1}, "--learners 1"),
     ("pong", "rainbow", {"replay.priority_delay_updates": 1}, {"replay": 1}, {}, "priority_delay_updates=2"),
     ("pong", "ppo", {"eval.every_steps": 1000}, {"evaluation": 1}, {}, "eval.every_steps=4000"),
-    ("pong", "ppo", {"eval.every_steps": 9_000_000}, {"evaluation": 1}, {}, "eval.episodes=3"),
+    ("pong", "ppo", {"eval.every_steps": 2_000_000}, {"evaluation": 1}, {}, "eval.episodes=3"),
     ("pong", "ppo", {"eval.every_steps": 1000, "eval.clip_steps": 9}, {"clips": 1}, {}, "eval.clip_steps=0"),
     ("pong", "ppo", {"checkpoint.every_steps": 1000}, {"checkpoints": 1}, {}, "checkpoint.every_steps=4000"),
     ("pong", "dqn", {}, {"checkpoints": 1}, {}, "checkpoint.every_seconds=1200"),
@@ -53,7 +53,7 @@ CASES = [
 def test_advice(env, preset, settings, shares, machine, expected):
     settings = {"learner.threads": 1, "steps": 10_000_000} | settings
     usual = {"steps_per_second": 1000, "actors": 0, "env_workers": 0, "cpus": 1, "idle_cpus": 0}
-    usual |= {"cuda": False, "has_spare_gpu": False}
+    usual |= {"agent_steps": 1_000_000, "cuda": False, "has_spare_gpu": False}
     said = advice(Situation(config_for(env, preset, settings), dict.fromkeys(PARTS, 0) | shares, **usual | machine))
     assert expected in said
     changed = read_assignments(re.findall(r"--set ([^\s,]+)", said))
