@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ class Profiler:
     def __init__(self, process_name: str, cuda: bool) -> None:
         self._process_name = process_name
         wanted = {ProfilerActivity.CPU, ProfilerActivity.CUDA} if cuda else {ProfilerActivity.CPU}
-        self._profile = profile(activities=wanted & supported_activities(), acc_events=True)
-        with variables_set({"KINETO_LOG_LEVEL": "6"}):  # or the profiler logs its start and stop to stderr
+        self._profile = profile(activities=wanted & supported_activities())
+        # Or the profiler logs its start and stop, and warns of schedules, which this one has not.
+        with variables_set({"KINETO_LOG_LEVEL": "6"}), warnings.catch_warnings(action="ignore"):
             self._profile.start()
         self._span: record_function | None = None
         self._begin_span(stopwatch().part)

@@ -39,6 +39,10 @@ class Stopwatch:
             self.on_switch(part)
         self.part = part
 
+    def skip(self) -> None:
+        """Drops the time since the last switch."""
+        self._switched_at = time.perf_counter()
+
     def read(self) -> Seconds:
         self.switch(self.part)
         return dict(self._seconds)

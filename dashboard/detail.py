@@ -54,6 +54,7 @@ def of(served: ServedRuns, run_id: str, beside: str) -> dict[str, Any] | None:
         },
         "damage": [log.damage for log in run.logs.values() if log.damage],
         "clip": _clip_version(run),
+        "why_no_clip": str(status.get("why_no_clip") or ""),
         "time_split": _checked(_SHARES, status.get("time_split") or status.get("time_shares")) or {},
         "advice": str(status.get("advice") or ""),
         "processes": [process.model_dump() for process in processes],

@@ -28,8 +28,8 @@ async function loadClip(id, version) {
   view.redraw();
 }
 
-export function clipCard(run, { clip: version }) {
-  if (!version) return null;
+export function clipCard(run, { clip: version, why_no_clip: reason }) {
+  if (!version) return reason ? card("Newest clip", h("p.muted", {}, `No clip: ${reason}`)) : null;
   if (clip.id !== run.id || clip.version !== version) loadClip(run.id, version);
   return card("Newest clip", clip.address && h("img.clip", { src: clip.address, alt: "The agent at play" }));
 }

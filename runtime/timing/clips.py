@@ -84,7 +84,7 @@ class Clips:
         try:
             clip = observed_gif(self._observed, deadline) if self._observes else self._play(weights, deadline)
         except Exception as error:
-            self.why_none = " ".join(str(error).splitlines()[-1:]) or repr(error)
+            self.why_none = str(error).strip().rpartition("\n")[2] or repr(error)  # the last line of a traceback
             return
         self.store(clip)
         self._last_ended = stopwatch().read()

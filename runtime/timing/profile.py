@@ -11,6 +11,7 @@ from ...cluster.workers import Call, Worker, WorkerLost, wait_for
 from ...config.schema import Config
 from ...core.errors import say, warn
 from ...core.files import write_atomically
+from ...core.stopwatch import stopwatch
 from ...storage.run_folder import RunFolder
 from ..pools.actor_pool import ActorPool
 from ..pools.supervisor import START_UP_FACTOR, shortest_timeout
@@ -63,6 +64,7 @@ class Profile:
             self._answer(self._actor and self._actor.call("start_profile"))
             self._profiler = Profiler("learner", self._cuda)
             self._started_at = time.monotonic()
+            stopwatch().skip()  # starting and writing a profile say nothing of the run's speed
 
     def finish(self) -> None:
         profiler = self._profiler
@@ -79,6 +81,7 @@ class Profile:
         except OSError as error:
             warn(f"could not write the profile: {error.strerror or error}")
             return
+        stopwatch().skip()
         if not self._quiet:
             say(f"profile: {self._folder.name / self._folder.profile.name} holds {self._extent()}")
 
