@@ -61,7 +61,7 @@ class Profile:
                 self.finish()
         elif self._is_wanted and index == self._first_round < self._config.rounds:
             self._actor = next(iter(self._pool.remote_actors), None)
-            self._answer(self._actor and self._actor.call("start_profile"))
+            self._answer(self._call("start_profile"))
             self._profiler = Profiler("learner", self._cuda)
             self._started_at = time.monotonic()
             stopwatch().skip()  # starting and writing a profile say nothing of the run's speed
@@ -72,7 +72,7 @@ class Profile:
         if profiler is None:
             return
         self._is_wanted = False
-        stopping = self._actor and self._actor.call("stop_profile")
+        stopping = self._call("stop_profile")
         try:
             trace = profiler.stop()
             if of_actor := self._answer(stopping):
@@ -96,6 +96,9 @@ class Profile:
         if self._first_round < self._first_updating_round:
             return f"{extent}; that is in the warm-up, since the run is too short for more"
         return extent
+
+    def _call(self, method: str) -> Call | None:
+        return self._actor.call(method) if self._actor else None
 
     def _answer(self, call: Call | None) -> Any:
         """The pool deals with an actor that is lost."""

@@ -81,6 +81,8 @@ def test_a_lost_actor_changes_nothing(tmp_path, capsys, how, timeout):
     strike = Strike(tmp_path / "run", 500, how)
     run = train(tmp_path / "run", "CartPole-v1", "a2c", given, steps=1500, actors=2, callback=strike)
     assert "restarting it" in capsys.readouterr().err
+    actors = [each for each in status_of(run.run_dir)["processes"] if each["role"] == "actor"]
+    assert [(each["index"], each["restarts"]) for each in actors] == [(0, 0), (1, 1)]
     wait_until(lambda: not strike.victim.is_running(), "the lost actor to end")
     assert run.weights_sha256 == undisturbed(tmp_path, 1500, given=given)
 
@@ -109,6 +111,7 @@ def test_a_lost_shard_changes_nothing_in_a_synchronous_run(start, tmp_path, how)
     moves_on(run, lambda status: status["resumed_at_steps"])
     status = stop(run)
     assert (status["shard_restarts"], status["replay_lost"], run.leaves_no_process()) == (1, 0, True)
+    assert [each["restarts"] for each in status["processes"] if each["role"] == "shard"] == [0, 1]
     assert status["weights_sha256"] == undisturbed(tmp_path, status["agent_steps"], preset="rainbow", given=given)
 
 
