@@ -1,8 +1,6 @@
 """Decides what a run folder, which may be someone else's, can have imported and called without the user's consent."""
 
 import functools
-import importlib.util
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +11,7 @@ from ..core import user_code
 from ..core.algorithm import Algorithm
 from ..storage import known_folders
 from ..storage.run_folder import RunFolder
-
-_IMPORT_OF_A_BASE = re.compile(rb"^\s*(from|import) ([\w, ]+, *)?(gymnasium|torch|joyride)\b", re.MULTILINE)
+from . import installed_code
 
 
 def import_folders(run: RunFolder) -> list[str]:
@@ -28,7 +25,7 @@ def objection(run: RunFolder, what: str, path: str) -> str | None:
     if user_code.is_from_main(path):
         return None
     module_name, _, name = path.partition(":")
-    if reason := _objection_to_importing(run, module_name) or _objection_to_looking_into(module_name, name):
+    if reason := _objection_to_importing(run, module_name) or _objection_to_installed(what, module_name, name):
         return reason
     if user_code.file_of(module_name) is None and module_name not in sys.modules:
         ignored = set(run.import_folders()) - set(import_folders(run))
@@ -53,8 +50,7 @@ def _objection_to_importing(run: RunFolder, name: str) -> str | None:
     if name not in sys.modules and "__main__" in parts:
         return "it is a program"
     user_code.look_in([])
-    files = [user_code.file_of(".".join(parts[:depth])) for depth in range(1, len(parts) + 1)]
-    if any(file and _lies_in(file, run) for file in files):
+    if any(_lies_in(file, run) for file in _files_of(name)):
         return "its file lies in that folder"
     if parts[0] in sys.stdlib_module_names:
         return "it is part of Python itself"
@@ -73,25 +69,23 @@ def _importable_file(run: RunFolder, import_path: Sequence[Path]) -> Path | None
     return None
 
 
-def _objection_to_looking_into(module: str, name: str) -> str | None:
-    """Only an import tells a class's bases, and it runs the module. So the sources have to suggest such a class."""
-    file = user_code.file_of(module)
-    if module in sys.modules or file is None or not user_code.is_installed_file(module, file):
+def _objection_to_installed(what: str, module: str, name: str) -> str | None:
+    """An import runs the module and its packages, so their sources have to show a class of the right kind first."""
+    if not any(user_code.is_installed_file(module, file) for file in _files_of(module)):
         return None
-    package = module.partition(".")[0]
-    if not any(_IMPORT_OF_A_BASE.search(source.read_bytes()) for source in _sources_of(package)):
-        return f"{package} uses none of Gymnasium, torch and Joyride"
-    if file.suffix == ".py" and re.search(rf"^def {re.escape(name)}\(".encode(), file.read_bytes(), re.MULTILINE):
-        return "it is an installed function"
-    return None
+    base = _base_class(what)
+    if installed_code.is_subclass(module, name, base):
+        return None
+    if what == "environment" and installed_code.may_be_an_id(module, name):
+        return None
+    return f"the source of {module} does not show it to be a subclass of {base.__name__}"
 
 
-def _sources_of(package: str) -> list[Path]:
-    spec = importlib.util.find_spec(package)
-    assert spec is not None
-    if spec.submodule_search_locations is None:
-        return [Path(str(spec.origin))]
-    return [file for folder in spec.submodule_search_locations for file in Path(folder).rglob("*.py")]
+def _files_of(module: str) -> list[Path]:
+    """Those that importing it would run."""
+    parts = module.split(".")
+    files = (user_code.file_of(".".join(parts[:depth])) for depth in range(1, len(parts) + 1))
+    return [file for file in files if file]
 
 
 def _lies_in(path: Path, run: RunFolder) -> bool:

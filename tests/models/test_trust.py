@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 import safetensors
 import safetensors.numpy
@@ -38,8 +39,9 @@ def theirs(trained, tmp_path, monkeypatch):
         return model.parent
 
     yield with_settings
-    for name in ("mine", "planted"):
+    for name in ("mine", "planted", "planted.inner"):
         sys.modules.pop(name, None)
+    gymnasium.registry.pop("Planted-v0", None)
 
 
 @pytest.mark.parametrize(
@@ -86,22 +88,45 @@ def test_a_file_that_came_with_the_folder_is_not_imported(theirs, way, monkeypat
     assert not (home / "imported").exists()
 
 
+REGISTER = "import gymnasium\ngymnasium.register('Planted-v0', 'planted.inner:Task', max_episode_steps=5)"
+POLE = "from gymnasium.envs import classic_control as control\nclass Task(control.CartPoleEnv): pass"
+
+
 @pytest.mark.parametrize(
-    ("text", "is_used"),
+    ("name", "package", "inner", "is_used"),
     [
-        ("class Task: pass", False),
-        ("import gymnasium\ndef Task(): pass", False),
-        ("from gymnasium.envs.classic_control import CartPoleEnv\nclass Task(CartPoleEnv): pass", True),
+        ("planted.inner:Task", "", POLE, True),
+        ("planted:Task", "from .inner import *", POLE, True),
+        ("planted:Mine", "from . import inner\nBase = inner.Task\nclass Mine(Base): pass", POLE, True),
+        ("planted:Planted-v0", REGISTER, POLE, True),
+        ("planted.inner:Planted-v0", REGISTER, POLE, True),
+        ("planted.inner:Task", POLE, "import gymnasium\nclass Task: pass", False),
+        ("planted.inner:Task", POLE, "import torch\nclass Task(torch.nn.Module): pass", False),
+        ("planted.inner:Task", POLE, "import gymnasium\nTask = lambda: None", False),
+        ("planted.inner:Task", POLE, "Task = Task.Task", False),
+        ("planted:make", REGISTER + "\ndef make(): pass", POLE, False),
+        ("planted.inner:CartPole-v1", POLE, POLE, False),
+        ("planted.inner.absent:Task", POLE, POLE, False),
     ],
 )
-def test_an_installed_module_is_imported_only_if_it_may_hold_such_a_class(theirs, text, is_used, monkeypatch):
-    Path("site-packages").mkdir()
-    Path("site-packages/planted.py").write_text(text)
+def test_an_installed_module_is_imported_only_if_its_source_shows_such_a_class(
+    theirs, name, package, inner, is_used, monkeypatch
+):
+    Path("site-packages/planted").mkdir(parents=True)
+    Path("site-packages/planted/__init__.py").write_text(package)
+    Path("site-packages/planted/inner.py").write_text(inner)
     monkeypatch.syspath_prepend(Path("site-packages").absolute())
-    folder = theirs({"env.id": "planted:Task"})
+    folder = theirs({"env.id": name})
     with contextlib.nullcontext() if is_used else pytest.raises(joyride.InputError, match="not trusted"):
         joyride.evaluate(folder, episodes=1)
     assert ("planted" in sys.modules) == is_used
+
+
+@pytest.mark.parametrize("key", ["net.encoder", "env.id"])
+def test_a_module_of_torch_is_not_run_to_learn_that_it_has_no_such_class(theirs, key):
+    with pytest.raises(joyride.InputError, match="not trusted"):
+        joyride.evaluate(theirs({key: "torch.utils.show_pickle:FakeClass"}), episodes=1)
+    assert "torch.utils.show_pickle" not in sys.modules
 
 
 def test_the_users_own_run_opens_from_any_folder(theirs, tmp_path, monkeypatch):
