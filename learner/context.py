@@ -61,7 +61,6 @@ class Context:
         self._at = Progress(0, 1)
         self._rng: np.random.Generator | None = None
         self._lr: float | None = None  # of the last step since the metrics were taken
-        self._has_stepped = False  # in this process
         self._is_in_step = False
         self._graphs = device.graphs("the update")
         self._obstacle: str | None = None  # to graphs, where it is known from the start
@@ -283,8 +282,8 @@ class Context:
             raise InputError(f"a step of {self.algo.name} needs a dict of tensors, with one named 'loss'")
         check_names(terms)
         means = {name: term.mean() if term.ndim else term for name, term in terms.items()}
-        if not self._has_stepped:
-            self._warn_of_untrained_parameters(means["loss"])
+        if not self.updates:  # a run that has such a loss already goes on
+            self._refuse_untrained_parameters(means["loss"])
         parameters = self.backward(self._optimizers, means["loss"], self._rows().total)
         norm = nn.utils.get_total_norm(_gradients(parameters))
         if self.algo.max_grad_norm:
@@ -294,7 +293,6 @@ class Context:
 
     def _count_step(self, means: Means) -> None:
         self.updates += 1
-        self._has_stepped = True
         self.metrics.add_means(means, self._rows().total)
         self.after_step()
 
@@ -310,13 +308,13 @@ class Context:
         if hasattr(self, "_optimizers"):
             raise InputError(f"{self.algo.name} calls context.{method} in its update; call it in learner() instead")
 
-    def _warn_of_untrained_parameters(self, loss: Tensor) -> None:
+    def _refuse_untrained_parameters(self, loss: Tensor) -> None:
         trained = {parameter for module in self._trained.values() for parameter in module.parameters()}
         if shapes := [tuple(leaf.shape) for leaf in _parameters_behind(loss) if leaf not in trained]:
-            warn(
+            raise InputError(
                 f"the loss depends on parameters that are neither trained nor saved, of shapes {sorted(shapes)}. To "
                 "train them, make the loss a torch.nn.Module class that holds them, or give them to context.keep. "
-                "A list of layers has to be an nn.ModuleList"
+                "A list of layers has to be an nn.ModuleList. To keep them as they are, call requires_grad_(False)"
             )
 
 

@@ -21,11 +21,10 @@ CASES = {
     "sequences": ("r2d2", SEQUENCES | {"algo.pacing": "synchronous", "layout.shards": 1}),
     "rollouts": ("ppo", {"env.count": 2, "algo.rollout_steps": 32, "algo.minibatch_size": 32}),
 }
-OUTSIDE = torch.nn.Parameter(torch.ones(3))
 
 
-def with_an_untrained_parameter(batch):
-    return batch.default_loss()["loss"] + OUTSIDE.sum()
+def with_a_nan_term(batch):
+    return batch.default_loss() | {"odd": torch.tensor(torch.nan)}
 
 
 def files(folder):
@@ -58,8 +57,8 @@ def test_the_trial_update_leaves_no_trace(earlier, tmp_path, case):
 
 
 def test_the_updates_warning_is_given_once(earlier, capsys):
-    train(earlier, "CartPole-v1", "dqn", ROUNDS_OF_32, loss=with_an_untrained_parameter, steps=160, overwrite=True)
-    assert capsys.readouterr().err.count("neither trained nor saved") == 1
+    train(earlier, "CartPole-v1", "dqn", ROUNDS_OF_32, loss=with_a_nan_term, steps=160, overwrite=True)
+    assert capsys.readouterr().err.count("is NaN or infinite") == 1
 
 
 @pytest.mark.slow

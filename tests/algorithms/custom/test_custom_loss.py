@@ -57,9 +57,9 @@ def test_a_loss_that_is_a_module_is_trained_and_checkpointed(tmp_path, capsys, p
     assert not capsys.readouterr().err
 
 
-def test_parameters_that_nothing_trains_are_named_once(tmp_path, capsys):
-    train(tmp_path, "CartPole-v1", "a2c", PRESETS["a2c"] | {"algo.custom_loss": f"{HERE}:loose"}, steps=240)
-    assert capsys.readouterr().err.count("neither trained nor saved, of shapes [(1,), (1, 4)]") == 1
+def test_parameters_that_nothing_trains_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"neither trained nor saved, of shapes \[\(1,\), \(1, 4\)\]"):
+        train(tmp_path, "CartPole-v1", "a2c", PRESETS["a2c"] | {"algo.custom_loss": f"{HERE}:loose"}, steps=240)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
