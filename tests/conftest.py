@@ -45,7 +45,7 @@ def state_folder(tmp_path_factory):
 def whole_environment_checks(request, monkeypatch):
     """Under their time limits, the checks of a new environment would see fewer episodes on a slow machine."""
     if not request.node.get_closest_marker("slow"):  # some of which have environments that need the limits
-        for limit in ("_REPEAT_SECONDS", "_MEMORY_SECONDS"):
+        for limit in ("_REPEAT_SECONDS", "_MEMORY_SECONDS", "_CYCLE_SECONDS"):
             monkeypatch.setattr(f"joyride.envs.simulators.gym.checks.{limit}", math.inf)
 
 

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from joyride import InputError
 from joyride.envs.catalog import EnvironmentMaker
@@ -54,6 +55,47 @@ class LevelsInTurn(Staged):
     def reset(self, **options):
         observation, info = super().reset(**options)
         return np.full_like(observation, self.episodes % 5), info
+
+
+class Levels(Counter):
+    """Takes its levels in turn, and draws a start within each."""
+
+    episodes = 0
+
+    def __init__(self, levels=5, each=1, shown=True, noise="own"):
+        super().__init__()
+        self.levels, self.each, self.shown, self.noise = levels, each, shown, noise
+
+    def reset(self, *, seed=None, options=None):
+        self.level = self.episodes // self.each % self.levels
+        self.episodes += 1
+        generator = np.random if self.noise == "global" else np.random.default_rng(seed)
+        return super().reset(seed=seed)[0] + self.shown * self.level + generator.random(), {}
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(self.level), *rest
+
+
+class Curriculum(Levels):
+    is_curriculum = True
+
+
+class Rounding(Levels):
+    """As a physics engine that keeps its world."""
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation + 1e-5 * reward, 1e-5 * reward, *rest
+
+
+class NormalizesItself(CartPoleEnv):
+    mean = 0.0
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        self.mean += 0.1 * (observation - self.mean)
+        return observation - self.mean, *rest
 
 
 class FadingBonus(Counter):
@@ -128,6 +170,12 @@ def maker(env, settings=None):
         (SeededOnce, {}, "self.np_random"),
         (SeedsNumpy, {}, "self.np_random"),
         (LevelsInTurn, {}, "self.np_random"),
+        (Levels, {}, "such as the level"),
+        (Levels, {"env.kwargs.levels": 13}, "such as the level"),
+        (Levels, {"env.kwargs.each": 20}, "such as the level"),
+        (Levels, {"env.kwargs.levels": 50, "env.kwargs.shown": False}, "such as the level"),
+        (Levels, {"env.kwargs.noise": "global"}, "such as the level"),
+        (NormalizesItself, {}, "net.normalize_vectors"),
         (SeededOnce, {"env.wrappers": [wrappers.NormalizeReward]}, "self.np_random"),
         ("CartPole-v1", {"env.wrappers": [RunningMean]}, "net.normalize_vectors"),
         ("CartPole-v1", {"env.wrappers": [RunningMean, stacked]}, "net.normalize_vectors"),
@@ -149,6 +197,9 @@ def test_it_is_refused_with_the_way_on(env, settings, said):
         (SeededByReset, {}),
         (NeverSeeded, {}),
         (Staged, {}),
+        (Curriculum, {}),
+        (Rounding, {"env.kwargs.shown": False}),
+        (Levels, {"env.kwargs.levels": 1, "env.kwargs.noise": "global"}),
         (FadingBonus, {}),
         (FadesIn, {}),
         (LargeCodes, {"env.observation": "image"}),
@@ -166,7 +217,7 @@ def test_an_episodes_last_step_has_to_repeat_too():
 
 @pytest.mark.parametrize("env_workers", [0, 1])
 def test_a_new_run_is_refused_before_it_writes_anything(tmp_path, env_workers):
-    with pytest.raises(InputError, match="one episode over and over"):
+    with pytest.raises(InputError, match="over and over"):
         train(tmp_path / "run", SeededOnce, "a2c", steps=1, env_workers=env_workers)
     assert not (tmp_path / "run").exists()
 

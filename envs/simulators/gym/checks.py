@@ -4,15 +4,19 @@ If the environment fails in one, there is no finding: training reports the failu
 """
 
 import contextlib
+import itertools
 import math
 import pickle
+import random
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....core.spaces import Array
 from ...config import EnvConfig
 from ...environment import EnvironmentFailure, as_reward, random_action
 from ...spaces.adapter import Adapter
@@ -26,6 +30,10 @@ _MEMORY_STEPS = (*[3] * 12, 200)
 _MEMORY_SECONDS = 0.1
 _FEWEST_EPISODES = 2  # however slow the environment is
 _DRIFT_EPISODES = 10  # too many to show a trend by chance
+_CYCLE_EPISODES = 300
+_CYCLE_SECONDS = 1.0
+_FIRST_FRAMES = 3
+_ROUNDING = 1e-3
 _DARK = 16  # grey levels
 _DARK_STEPS = 200  # a game may begin with a black screen
 
@@ -39,10 +47,14 @@ class _Plan(NamedTuple):
 class _Episode(NamedTuple):
     plan: _Plan  # with the steps that were taken
     frames: int  # a checksum of what the agent acted on
+    first_frames: list[Array]
     rewards: list[float]  # the agent's
     inner_observations: int  # a checksum, inside all wrappers
     inner_rewards: list[float]
     brightest: int  # pixel
+
+
+_Pair = tuple[_Episode, _Episode]  # an episode and its repeat
 
 
 class _InnerLog(TransparentWrapper):
@@ -69,8 +81,9 @@ class _InnerLog(TransparentWrapper):
 class _Player:
     """Plays planned episodes with random actions, in one new environment."""
 
-    def __init__(self, config: EnvConfig, factory: Callable[[], Env], adapter: Adapter) -> None:
+    def __init__(self, config: EnvConfig, factory: Callable[[], Env], adapter: Adapter, seeds_globals: bool) -> None:
         self._spaces = adapter.spaces
+        self._seeds_globals = seeds_globals
         self._environment = GymEnvironment(config, lambda: self._logged(factory()), adapter, np.random.default_rng(0))
 
     def close(self) -> None:
@@ -81,7 +94,8 @@ class _Player:
         deadline = time.monotonic() + seconds
         episodes = []
         for plan in plans:
-            episodes.append(self._episode(plan, deadline))
+            with _globals_seeded(plan.seed) if self._seeds_globals else contextlib.nullcontext():
+                episodes.append(self._episode(plan, deadline))
             if len(episodes) >= _FEWEST_EPISODES and time.monotonic() > deadline:
                 break
         return episodes
@@ -90,10 +104,13 @@ class _Player:
         rng = np.random.default_rng(plan.action_seed)
         frame = self._environment.reset(plan.seed)
         checksum = brightest = 0
+        first_frames: list[Array] = []
         rewards = []
         for _ in range(plan.steps):
             # A last frame is left out, since frame-skipping wrappers leave an earlier episode's there.
             checksum = zlib.crc32(frame.tobytes(), checksum)
+            if len(first_frames) < _FIRST_FRAMES:
+                first_frames.append(frame)
             brightest = max(brightest, int(frame.ravel()[: self._spaces.image_bytes].max(initial=0)))
             step = self._environment.step(random_action(rng, self._spaces, frame))
             frame = step.frame
@@ -102,7 +119,8 @@ class _Player:
                 break
         taken = plan._replace(steps=len(rewards))
         inner = self._inner
-        return _Episode(taken, checksum, rewards, inner.noted_observations, list(inner.noted_rewards), brightest)
+        inner_rewards = list(inner.noted_rewards)
+        return _Episode(taken, checksum, first_frames, rewards, inner.noted_observations, inner_rewards, brightest)
 
     def _logged(self, env: Env) -> Env:
         wrappers = list(wrappers_of(env))
@@ -113,11 +131,13 @@ class _Player:
         return env
 
 
+@dataclass(frozen=True)
 class Checks:
-    def __init__(self, config: EnvConfig, factory: Callable[[], Env], adapter: Adapter) -> None:
-        self._config = config
-        self._factory = factory
-        self._adapter = adapter
+    config: EnvConfig
+    factory: Callable[[], Env]
+    adapter: Adapter
+    is_curriculum: bool = False  # as the environment says of itself
+    seeds_globals: bool = False
 
     def repeats_itself(self) -> bool:
         """Plays the same episodes in two new environments, in opposite orders."""
@@ -132,69 +152,104 @@ class Checks:
         """Plays some episodes twice in one environment. Most give the same both times, and need no more."""
         plans = [_Plan(number, 0, steps) for number, steps in enumerate(_MEMORY_STEPS)]
         with contextlib.suppress(EnvironmentFailure):
-            with contextlib.closing(_Player(self._config, self._factory, self._adapter)) as player:
+            with self._player() as player:
                 first = player.play(plans, _MEMORY_SECONDS)
                 second = player.play([episode.plan for episode in first])
-            return self._wrapper_memory(first, second) or self._ignored_seed(first, second) or self._darkness(first)
+                third = player.play([first[0].plan] * 3)  # in case a cycle is as long as the series
+            # Both of a pair follow the same episode: a leftover, such as the last action, does no harm.
+            pairs = [*zip(first[1:], second[1:], strict=True), (third[1], third[2])]
+            if all(_outcome(a) == _outcome(b) for a, b in pairs):
+                return self._darkness(first)
+            series = first + second + third
+            if self._new_environment_gives(series, seed_offset=0):
+                return self._wrapper_memory(pairs) or self._own_memory(series, pairs) or self._darkness(first)
+            # It adds noise, which may hide a memory.
+            return self._darkness(first) if self.seeds_globals else replace(self, seeds_globals=True).problem()
         return None
 
-    def _wrapper_memory(self, first: list[_Episode], second: list[_Episode]) -> str | None:
-        pairs = _repeats(first, second)
+    def _wrapper_memory(self, pairs: Sequence[_Pair]) -> str | None:
         if not any(a.frames != b.frames and a.inner_observations == b.inner_observations for a, b in pairs):
             return None
-        if not self._new_environment_gives(first, second, seed_offset=0):  # the wrapper adds noise
-            return None
         return (
-            f"a wrapper of {self._config.id} makes other observations of the same episode once it has seen more of "
+            f"a wrapper of {self.config.id} makes other observations of the same episode once it has seen more of "
             "them. What it remembers is no part of a model, so the model would not play as it trained. Replace running "
             "statistics by net.normalize_vectors or net.normalize_pixels, clear other state in reset, and draw noise "
             "from self.np_random"
         )
 
-    def _ignored_seed(self, first: list[_Episode], second: list[_Episode]) -> str | None:
-        if all(_outcome(a) == _outcome(b) for a, b in _repeats(first, second)):
+    def _own_memory(self, series: list[_Episode], pairs: Sequence[_Pair]) -> str | None:
+        if self.is_curriculum:
             return None
-        if not self._new_environment_gives(first, second, seed_offset=len(first)) or self._only_drifts(first[-1].plan):
+        # Box2D's first step depends on the world's past, but settles once one episode is played several times in a row.
+        changes_task = any(_are_other_tasks(*pair, frames=1) for pair in pairs) or _are_other_tasks(*pairs[-1])
+        if not changes_task and not self._new_environment_gives(series, seed_offset=len(series)):
+            return None
+        if self._only_drifts(max((episode.plan for episode in series), key=lambda plan: plan.steps)):
             return None
         return (
-            f"each new copy of {self._config.id} plays the same series of episodes, whatever seeds it is given, so an "
-            "evaluation would score one episode over and over. Seed nothing in the constructor: call "
-            "super().reset(seed=seed) in reset, and draw all that varies between episodes from self.np_random"
+            f"an episode of {self.config.id} depends on the earlier ones, and not only on its seed. Each evaluation "
+            "episode gets a new copy, so it would score the first episode's task over and over. Seed nothing in the "
+            "constructor: call super().reset(seed=seed) in reset, and draw all that varies, such as the level, from "
+            "self.np_random. Replace running statistics by net.normalize_vectors. If it is a curriculum that is to be "
+            "evaluated at its first stage, give it or a wrapper the attribute is_curriculum = True"
         )
 
     def _only_drifts(self, plan: _Plan) -> bool:
-        """A curriculum stays at its first stage for a while, and a bonus fades. An evaluation needs neither."""
-        episodes = self._play([plan] * _DRIFT_EPISODES)[1:]
+        """A curriculum stays at its first stage for a while, and a bonus fades. Unlike levels, neither comes back."""
+        with self._player() as player:
+            episodes = player.play([plan] * _DRIFT_EPISODES)[1:]
+            later = player.play([plan] * _CYCLE_EPISODES, _CYCLE_SECONDS)[:-_FEWEST_EPISODES]  # which may be cut short
         returns = [sum(episode.inner_rewards) for episode in episodes]
         has_same_frames = len({episode.frames for episode in episodes}) == 1
-        return has_same_frames and returns in (sorted(returns), sorted(returns, reverse=True))
+        stages = [outcome for outcome, _ in itertools.groupby(map(_outcome, episodes + later))]
+        comes_back = stages[0] in stages[1:]
+        return has_same_frames and returns in (sorted(returns), sorted(returns, reverse=True)) and not comes_back
 
     def _darkness(self, episodes: list[_Episode]) -> str | None:
         """Boards of small codes are often declared as 0 to 255, so only their frames tell them from images."""
-        if self._config.observation != "uint8_image" or any(episode.brightest >= _DARK for episode in episodes):
+        if self.config.observation != "uint8_image" or any(episode.brightest >= _DARK for episode in episodes):
             return None
         if self._play([_Plan(0, 0, _DARK_STEPS)])[0].brightest >= _DARK:
             return None
         return (
-            f"the first images of {self._config.id} are nearly black at env.size, with no value above {_DARK - 1} of "
+            f"the first images of {self.config.id} are nearly black at env.size, with no value above {_DARK - 1} of "
             "255. If they hold codes, give the space its true bounds, or set env.observation to grid or vector. "
             "If they are dark pictures, set env.observation=image"
         )
 
-    def _new_environment_gives(self, first: list[_Episode], second: list[_Episode], seed_offset: int) -> bool:
-        plans = [episode.plan._replace(seed=episode.plan.seed + seed_offset) for episode in first]
-        return list(map(_outcome, self._play(plans + plans))) == list(map(_outcome, first + second))
+    def _new_environment_gives(self, series: list[_Episode], seed_offset: int) -> bool:
+        plans = [episode.plan._replace(seed=episode.plan.seed + seed_offset) for episode in series]
+        return list(map(_outcome, self._play(plans))) == list(map(_outcome, series))
 
     def _play(self, plans: Sequence[_Plan], seconds: float = math.inf) -> list[_Episode]:
-        with contextlib.closing(_Player(self._config, self._factory, self._adapter)) as player:
+        with self._player() as player:
             return player.play(plans, seconds)
 
+    def _player(self) -> contextlib.closing[_Player]:
+        return contextlib.closing(_Player(self.config, self.factory, self.adapter, self.seeds_globals))
 
-def _repeats(first: list[_Episode], second: list[_Episode]) -> list[tuple[_Episode, _Episode]]:
-    """Each episode and its repeat, if both follow the same one: a leftover, such as the last action, does no harm."""
-    return list(zip(first[1:], second[1:], strict=True))
+
+def _are_other_tasks(a: _Episode, b: _Episode, frames: int = _FIRST_FRAMES) -> bool:
+    """A physics engine's rounding may depend on earlier episodes too, and its errors grow, but they begin small."""
+    if a.frames == b.frames:
+        return a.inner_rewards != b.inner_rewards
+    pairs = zip(a.first_frames[:frames], b.first_frames, strict=False)
+    return not all(np.allclose(one, other, rtol=_ROUNDING, atol=_ROUNDING) for one, other in pairs)
 
 
 def _outcome(episode: _Episode) -> tuple[int, list[float]]:
     """Wrappers may shape rewards by what they remember, since a trained model needs none."""
     return episode.frames, episode.inner_rewards
+
+
+@contextlib.contextmanager
+def _globals_seeded(seed: int) -> Iterator[None]:
+    """The generators of `random` and `np.random`, which many environments use in place of their own."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

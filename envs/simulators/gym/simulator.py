@@ -42,6 +42,9 @@ class GymSimulator(Simulator):
         with wrap_errors(factory.name):
             gym_spaces = env.observation_space, env.action_space
             self._normalizer = _normalizer(env)
+            self._is_curriculum = any(
+                getattr(each, "is_curriculum", False) for each in (*wrappers_of(env), env.unwrapped)
+            )
             env.close()
         self._raw_spaces = describe(*gym_spaces)
         kind = reading.kind_of(self._raw_spaces["observation"], "uint8_image")
@@ -102,7 +105,7 @@ class GymSimulator(Simulator):
                 "environment and are no part of a model, so the model would not play as it trained. Remove it, with "
                 "any wrapper that clips its output, and set net.normalize_vectors, or for images net.normalize_pixels"
             )
-        return Checks(config, self.factory, adapter).problem()
+        return Checks(config, self.factory, adapter, self._is_curriculum).problem()
 
     def repeats_itself(self, config: EnvConfig, adapter: Adapter) -> bool:
         return Checks(config, self.factory, adapter).repeats_itself()
