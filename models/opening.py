@@ -9,6 +9,8 @@ from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, warn
+from ..envs.catalog import look_up
+from ..envs.config import EnvConfig
 from ..storage.checkpoints import steps_of
 from ..storage.model_file import Model
 from ..storage.own_code import OwnCode
@@ -27,21 +29,18 @@ def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool
     model = Model.load(path)
     if path.is_file():
         _warn_if_outdated(model, path)
-    if code := _named_code(model.config, to_play, in_other_env):
-        # A checkpoint's run is two folders up.
-        run = next((each for each in map(RunFolder, [path, *path.absolute().parents[:2]]) if each.holds_run), None)
-        if run and allow_import:
-            user_code.look_in(run.import_folders())
-        elif run and path.is_dir():
-            _refuse_untrusted(run, code)
-        elif not allow_import:
-            needs = " and ".join(f"the {what} {name!r}" for what, name in code)
-            raise InputError(f"{path} needs {needs}, and importing runs that code; {_CONSENT}")
-        provenance = _provenance_of(name for _, name in code)
-        if run:
-            _check_code(run, provenance, is_file=not path.is_dir())
-        elif changed := provenance.changes(Provenance({}, {}, variables=model.variables)):
-            warn(f"{path} was trained with other values of {', '.join(changed)}")
+    # A checkpoint's run is two folders up.
+    run = next((each for each in map(RunFolder, [path, *path.absolute().parents[:2]]) if each.holds_run), None)
+    code = _named_code(model.config, to_play, in_other_env)
+    if code and run and allow_import:
+        user_code.look_in(run.import_folders())
+    elif code and run and path.is_dir():
+        _refuse_untrusted(run, code)
+    elif code and not allow_import:
+        needs = " and ".join(f"the {what} {name!r}" for what, name in code)
+        raise InputError(f"{path} needs {needs}, and importing runs that code; {_CONSENT}")
+    env = model.config.env if to_play and not in_other_env else None
+    _check_code(path, _record_of(model, run), [name for _, name in code], env)
     return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
 
 
@@ -72,20 +71,26 @@ def _refuse_untrusted(run: RunFolder, code: Sequence[tuple[str, str]]) -> None:
             raise InputError(f"{run.name} needs the {what} {name!r}, which is not trusted: {reason}; {_CONSENT}")
 
 
-def _provenance_of(import_paths: Iterable[str]) -> Provenance:
-    code = OwnCode()
-    for path in import_paths:
-        code.add(path)
-    return Provenance.of_code(code)
+def _record_of(model: Model, run: RunFolder | None) -> Provenance:
+    """A model file has its own record of the variables, since it may have left its folder."""
+    stored = (run and Provenance.stored_in(run.path)) or Provenance({}, {})
+    return stored if model.variables is None else replace(stored, variables=model.variables)
 
 
-def _check_code(run: RunFolder, provenance: Provenance, is_file: bool) -> None:
+def _check_code(path: Path, stored: Provenance, import_paths: Iterable[str], env: EnvConfig | None) -> None:
     """An edit is the user's choice, so the new code plays. A variable that nobody has set again is no choice."""
-    stored = Provenance.stored_in(run.path)
-    if not is_file and (unset := provenance.unset_variables(stored)):
-        raise InputError(
-            f"{run.name} was trained by a program that had set {unset}. Set the same in Python first, or in the "
-            "file itself. To play without that, name one of the run's model files"
-        )
+    if not (stored.code or stored.variables):
+        return
+    code = OwnCode()
+    if env:
+        code.add_environment(env.id)
+    for import_path in import_paths:
+        code.add(import_path)
+    if env and code.imports_by_name and stored.modules_with_variables:
+        look_up(env.id, env)  # which imports what the environment needs
+        for name in stored.modules_with_variables:
+            code.add_if_own(name)
+    provenance = Provenance.of_code(code)
+    provenance.require_values_of(stored, f"{path} was trained")
     if changed := provenance.changes(stored):
-        warn(f"the code of {', '.join(changed)} has changed since {run.name} was trained")
+        warn(f"the code of {', '.join(changed)} has changed since {path} was trained")

@@ -183,6 +183,9 @@ def _continuing(
     if config.init_from and not (folder.checkpoints().paths() or folder.final_model.exists()):  # it starts again
         initial_model = Model.load(within / config.init_from)
         refuse_other_initial_weights(folder, config, initial_model)
+    if code.imports_by_name and (recorded := Provenance.stored_in(folder.path)):
+        for name in recorded.modules_with_variables:  # which it may import only later
+            code.add_if_own(name)
     provenance = Provenance.of_code(code)
     warnings = (*warnings, *code.edit_warnings())
     return RunRequest(config, stored, simulator, folder, provenance, code.captured(), initial_model, warnings)

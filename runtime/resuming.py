@@ -13,7 +13,7 @@ from .run import Run
 def load(run: Run, request: RunRequest) -> bool:
     """Loads the folder's newest checkpoint, if it has one. Returns whether the run has work left."""
     stored = Provenance.stored_in(run.folder.path)
-    _refuse_unset_variables(run.folder, request.provenance, stored)
+    request.provenance.require_values_of(stored, f"{run.folder.name} was trained")
     if (checkpoint := run.checkpoints.newest()) is None:
         _refuse_shared_checkpoints(run.folder)
         _refuse_without_checkpoint(run)
@@ -25,14 +25,6 @@ def load(run: Run, request: RunRequest) -> bool:
         for key in layers.spanning_schedules(run.config):
             warn(f"{key} spans the run, so with its new length the run differs from one that had it from the start")
     return has_work and run.pool.weights.version <= run.config.rounds
-
-
-def _refuse_unset_variables(folder: RunFolder, provenance: Provenance, stored: Provenance | None) -> None:
-    if unset := provenance.unset_variables(stored):
-        raise InputError(
-            f"{folder.name} was trained by a program that had set {unset}. Set the same before you call "
-            "joyride.resume, or in the file itself, or choose another --run-dir for a new run"
-        )
 
 
 def _refuse_shared_checkpoints(folder: RunFolder) -> None:

@@ -2,8 +2,10 @@
 
 A variable counts if its file sets it once, to plain data that comes out the same each time. So `time.time()` does not.
 A collection that the file loads or computes, as in `CONFIG = load()`, always counts: nothing tells what it first held.
+So does what it reads from a data file, and what `outside_values` finds.
 """
 
+import argparse
 import ast
 import contextlib
 import dataclasses
@@ -12,13 +14,13 @@ import functools
 import hashlib
 import inspect
 import math
+import os
 import re
-import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path, PurePath
 from types import FunctionType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,6 +32,9 @@ _PURE_FUNCTIONS = (
     *(np.float32, np.float64, *filter(callable, vars(math).values())),
 )
 _UNKNOWN = object()  # what a file gives a variable, where that cannot be told
+_FILE_READERS = {"open", "read_text", "read_bytes", "loadtxt"}
+_SHORT_NUMBER = re.compile(r"-?\d{1,3}(\.\d{1,3})?")  # too short for a PIN
+_DIGEST = "a value with the digest "
 
 
 class _Assignment(NamedTuple):
@@ -42,12 +47,21 @@ class _NotPlain(Exception):
     pass
 
 
+# "computed" is for a value of which it cannot be told whether the program has changed it.
+_Origin = Literal["file", "program", "computed", "outside"]
+
+
 class Variable(NamedTuple):
     name: str  # as in `task:Config.scale`
     text: str
-    is_number: bool
-    is_changed: bool  # whether it holds something else than its file gives it
+    is_public: bool  # whether its text is sure to be no secret
+    origin: _Origin
     entries: tuple["Variable", ...] = ()  # of a table: the changed ones, as in `task:CFG.seed`
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether it may hold something else than its file gives it."""
+        return self.origin != "file"
 
     @property
     def identifier(self) -> str:
@@ -56,7 +70,11 @@ class Variable(NamedTuple):
     @property
     def record(self) -> str:
         """What a run folder keeps of it."""
-        return self.text if self.is_number else _digest(self.name, self.text)
+        return self.text if self.is_public else _digest(self.name, self.text)
+
+    def matches(self, record: str | None) -> bool:
+        is_digest = record is not None and record.startswith(_DIGEST)
+        return record == (_digest(self.name, self.text) if is_digest else self.text)
 
 
 def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variable]:
@@ -73,7 +91,7 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
                 in_file = _evaluate(assignment.value, vars(module), scope)
                 _as_text(in_file)  # which has to be plain data too
             except _NotPlain:
-                if not _is_collection(value):
+                if not (_is_collection(value) or variable_use.read_names(assignment.value) & _FILE_READERS):
                     continue
                 in_file = _UNKNOWN
             path = ".".join([*assignment.classes, assignment.name])
@@ -81,10 +99,8 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
     return {variable.name: variable for variable in variables}
 
 
-def of_notebook(code: Any, functions: Mapping[FunctionType, str]) -> dict[str, Variable]:
+def of_notebook(code: Any, functions: Mapping[FunctionType, str], trees: list[ast.stmt]) -> dict[str, Variable]:
     """No file gives them values, so a class's attributes all count, as do the globals that the functions read."""
-    # A lambda's lines may be part of a statement, and then give none.
-    trees = [tree for text in functions.values() for tree in variable_use.statements(textwrap.dedent(text).encode())]
     changed_by_code = variable_use.changed_names(trees)
     read = {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
     held = {f"{code.__qualname__}.{name}": value for name, value in vars(code).items() if not name.startswith("_")}
@@ -99,11 +115,33 @@ def of_notebook(code: Any, functions: Mapping[FunctionType, str]) -> dict[str, V
     return {variable.name: variable for variable in variables}
 
 
+def of_environment(name: str, value: str | None) -> Variable:
+    is_public = value is None or bool(_SHORT_NUMBER.fullmatch(value))
+    return Variable(f"environ:{name}", str(value) if is_public else repr(value), is_public, "outside")
+
+
+def from_outside(name: str, module: ModuleType, names: Set[str], read: Set[str]) -> Iterator[Variable]:
+    """Those of `names` that the run reads. Each parsed argument is one, since most are only the program's."""
+    classes = [each for each in vars(module).values() if type(each) is type and each.__module__ == module.__name__]
+    for prefix, owner in [("", module), *((f"{each.__name__}.", each) for each in classes)]:
+        for key in sorted(names & read & vars(owner).keys()):
+            held = {key: (value := vars(owner)[key])}
+            if isinstance(value, argparse.Namespace):
+                held = {f"{key}.{option}": given for option, given in vars(value).items() if option in read}
+            for path, value in held.items():
+                with contextlib.suppress(_NotPlain, RecursionError):
+                    variable = _variable(f"{name}:{prefix}{path}", value, _UNKNOWN, frozenset(read))
+                    yield variable._replace(origin="outside")
+
+
 def _variable(name: str, value: Any, in_file: Any, words: frozenset[str]) -> Variable:
     text = _as_text(value)
-    is_changed = in_file is _UNKNOWN or text != _as_text(in_file)
-    entries = tuple(_changed_entries(name, value, in_file, words)) if is_changed else ()
-    return Variable(name, text, isinstance(value, int | float | np.number | None), is_changed, entries)
+    may_be_secret = type(value) is int and not _SHORT_NUMBER.fullmatch(text) and _is_in_environment(text)
+    is_public = isinstance(value, int | float | np.number | None) and not may_be_secret
+    if in_file is not _UNKNOWN and text == _as_text(in_file):
+        return Variable(name, text, is_public, "file")
+    entries = tuple(_changed_entries(name, value, in_file, words))
+    return Variable(name, text, is_public, "computed" if in_file is _UNKNOWN else "program", entries)
 
 
 def _changed_entries(name: str, value: Any, in_file: Any, words: frozenset[str]) -> Iterator[Variable]:
@@ -138,13 +176,14 @@ def _words(source: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", source))
 
 
+def _is_in_environment(number: str) -> bool:
+    return any(value.strip().lstrip("0") == number for value in os.environ.values())
+
+
 @functools.cache
 def _digest(variable: str, text: str) -> str:
     """A slow hash, since the text may be a password, and run folders get shared."""
-    return (
-        "a value with the digest "
-        + hashlib.scrypt(text.encode(), salt=variable.encode(), n=2**14, r=8, p=1, dklen=6).hex()
-    )
+    return _DIGEST + hashlib.scrypt(text.encode(), salt=variable.encode(), n=2**14, r=8, p=1, dklen=6).hex()
 
 
 def _as_text(value: Any) -> str:

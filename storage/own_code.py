@@ -6,10 +6,12 @@ import functools
 import importlib.util
 import inspect
 import marshal
+import os
 import re
 import sys
+import textwrap
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -23,7 +25,8 @@ from ..core import user_code
 from ..core.errors import InputError
 from ..envs.config import EnvConfig
 from ..envs.simulators.gymnasium_ids import is_stock_id
-from . import changed_variables, code_capture, variable_use
+from . import changed_variables, code_capture, outside_values, variable_use
+from .changed_variables import Variable
 from .code_capture import Source, UserCode
 from .variables import Value, values_of
 
@@ -37,7 +40,9 @@ class OwnCode:
         """`captures_script` is for processes that import the running script. Workers get its objects by value."""
         self.texts: dict[str, bytes] = {}  # by module; also what has no file, such as a notebook's function
         self.packages: set[str] = set()  # installed ones, which have a version instead
-        self.variables: dict[str, changed_variables.Variable] = {}
+        self._variables: dict[str, Variable] = {}
+        self._environ: dict[str, str | None] = {}  # as it was when each reader was added, since that may set some
+        self._notebook_code: list[ast.stmt] = []
         self._entry_points: set[str] = set()
         self._sources: dict[str, Source] = {}
         self._modules: dict[str, ModuleType] = {}  # those of the sources that have been imported
@@ -50,17 +55,26 @@ class OwnCode:
     def imports_by_name(self) -> bool:
         return any(_IMPORT_BY_NAME.search(text) for text in self.texts.values())
 
-    def set_by_program(self) -> dict[str, str]:
-        """The records of the variables with which the program has set the run up."""
-        without_file = b" ".join(text for name, text in self.texts.items() if name not in self._sources)
-        entry_points = self._entry_points | set(re.findall(r"\w+", without_file.decode()))
-        sources = {name: source.text for name, source in self._sources.items()}
-        ignored = variable_use.ignored_names(sources, entry_points)
-        return {
-            name: variable.record
-            for name, variable in self.variables.items()
-            if variable.is_changed and variable.identifier not in ignored.get(name.partition(":")[0], ())
+    def variables(self) -> tuple[dict[str, Variable], set[str]]:
+        """All of them, and the names of those with which the program, or something outside it, has set the run up."""
+        without_file = [text for name, text in self.texts.items() if name not in self._sources]
+        entry_points = self._entry_points | set(re.findall(r"\w+", b" ".join(without_file).decode()))
+        reach = variable_use.Reach({name: source.text for name, source in self._sources.items()}, entry_points)
+        ignored = functools.cache(reach.ignored_names)
+        settings = {
+            name
+            for name, variable in self._variables.items()
+            if variable.is_changed and variable.identifier not in ignored(name.partition(":")[0])
         }
+        outside = {variable.name: variable for variable in self._from_outside(reach)}
+        return self._variables | outside, settings | outside.keys()
+
+    def _from_outside(self, reach: variable_use.Reach) -> Iterator[Variable]:
+        for name in sorted(outside_values.environment_variables([*reach.needed, *self._notebook_code])):
+            yield changed_variables.of_environment(name, self._environ[name])
+        dependent = outside_values.dependent_names(reach.needed) - reach.state
+        for name, module in self._modules.items():
+            yield from changed_variables.from_outside(name, module, dependent, reach.needed_names)
 
     def hold_environment(self, name: str) -> None:
         """Call it before the environment is first made, which may leave state that is true of this process only."""
@@ -120,6 +134,11 @@ class OwnCode:
         imported |= modules.keys() - self._imported_before
         for name in sorted(imported & modules.keys()):
             self._add_module(name, modules[name])
+        if self.imports_by_name:  # it may import any module that the program has set up
+            for name, module in modules.items():
+                variables = changed_variables.of_module(name, module, code_capture.source_of(module).text)
+                if any(variable.origin == "program" for variable in variables.values()):
+                    self._add_module(name, module)
 
     def captured(self) -> UserCode:
         for name, module in self._modules.items():
@@ -166,15 +185,20 @@ class OwnCode:
         if name not in self.texts and (user_code.source_file(module) or code_capture.captured_source(name)):
             source = code_capture.source_of(module)
             self._modules[name] = module
-            self.variables |= changed_variables.of_module(name, module, source.text)
+            self._variables |= changed_variables.of_module(name, module, source.text)
             self._add_source(name, source)
 
     def _add_source(self, name: str, source: Source) -> None:
         self._sources[name] = source
         self.texts[name] = source.text
+        self._note_environment(variable_use.statements(source.text))
         package = name if Path(source.file).stem == "__init__" else name.rpartition(".")[0]
         for imported in _imported_names(source.text, package):
             self.add_if_own(imported)
+
+    def _note_environment(self, trees: Iterable[ast.stmt]) -> None:
+        for name in outside_values.environment_variables(trees):
+            self._environ.setdefault(name, os.environ.get(name))
 
     def _add_from_notebook(self, code: Any, scope: Mapping[str, Any]) -> None:
         if (key := f"__main__.{code.__qualname__}") in self.texts:
@@ -183,7 +207,13 @@ class OwnCode:
         functions = {member: _source_if_known(member) for member in members if isinstance(member, FunctionType)}
         text = "\n".join(functions.values())
         self.texts[key] = text.encode()
-        self.variables |= changed_variables.of_notebook(code, functions)
+        # A lambda's lines may be part of a statement, and then give none.
+        trees = [
+            tree for each in functions.values() for tree in variable_use.statements(textwrap.dedent(each).encode())
+        ]
+        self._variables |= changed_variables.of_notebook(code, functions, trees)
+        self._notebook_code += trees
+        self._note_environment(trees)
         for used in [*getattr(code, "__bases__", ()), *map(scope.get, re.findall(r"\w+", text))]:
             if isinstance(used, ModuleType):
                 self.add_if_own(used.__name__)

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..config.schema import Config
+from ..core.errors import InputError
 from ..core.files import write_atomically
-from . import migrate
+from . import migrate, outside_values
 from .changed_variables import Variable
 
 if TYPE_CHECKING:
@@ -32,6 +33,10 @@ class Provenance:
     variables: dict[str, str] | None = None  # the records of those that the program had changed, if that is known
     held: dict[str, Variable] = field(default_factory=dict)  # every variable, changed or not; empty once stored
     entries: dict[str, str] | None = None  # once stored: `variables`, with each table as its changed entries
+
+    @property
+    def modules_with_variables(self) -> set[str]:
+        return {name.partition(":")[0] for name in self.variables or ()} - {"environ"}
 
     @staticmethod
     def changes_since(folder: Path, config: Config) -> list[str]:
@@ -55,8 +60,11 @@ class Provenance:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
         digests = {name: hashlib.sha256(text).hexdigest() for name, text in sorted(code.texts.items())}
-        changed = code.set_by_program()
-        return Provenance(digests, versions, dict(code.texts), variables=changed, held=dict(code.variables))
+        variables, settings = code.variables()
+        ignored = outside_values.ignored()
+        held = {name: variable for name, variable in variables.items() if _dotted(name) not in ignored}
+        records = {name: variable.record for name, variable in held.items() if name in settings}
+        return Provenance(digests, versions, dict(code.texts), variables=records, held=held)
 
     @staticmethod
     def stored_in(folder: Path) -> "Provenance | None":
@@ -105,25 +113,36 @@ class Provenance:
         """The changed modules and variables."""
         if stored is None or stored.variables is None:
             return self.changed_modules(stored)
-        names = stored.variables.keys() | (self.variables or {}).keys()
-        ever_set = [each for each in self.held.values() if each.name in names]
-        changed = [_dotted(each.name) for each in ever_set if each.record != stored.variables.get(each.name)]
+        # Earlier releases did not record what comes from outside.
+        set_now = {name for name in self.variables or () if self.held[name].origin != "outside"}
+        ever_set = [each for each in self.held.values() if each.name in set_now or each.name in stored.variables]
+        changed = [_dotted(each.name) for each in ever_set if not each.matches(stored.variables.get(each.name))]
         return [*self.changed_modules(stored), *changed]
 
-    def unset_variables(self, stored: "Provenance | None") -> str:
-        """Says which variables the run's program had changed, and are now as their files give them. Empty if none."""
+    def missing_values(self, stored: "Provenance | None") -> dict[str, str]:
+        """The run's records of the variables that differ now, though nobody can be seen to have chosen that: those
+        that are as their files give them, and those that come from outside."""
         if stored is None or not stored.variables:
-            return ""
-        unset = []
+            return {}
+        missing = {}
         for name, record in stored.variables.items():
             module = name.partition(":")[0]
             if variable := self.held.get(name):
-                is_unset = not variable.is_changed and variable.record != record
+                is_missing = variable.origin in ("file", "outside") and not variable.matches(record)
             else:  # an edit has removed it, or its module has yet to be imported
-                is_unset = module in self.code and self.code[module] == stored.code.get(module)
-            if is_unset:
-                unset.append(f"{_dotted(name)} = {record}")
-        return ", ".join(unset)
+                is_missing = module in self.code and module not in self.changed_modules(stored)
+            if is_missing and _dotted(name) not in outside_values.ignored():
+                missing[_dotted(name)] = record
+        return missing
+
+    def require_values_of(self, stored: "Provenance | None", what: str) -> None:
+        """`what` is as in "runs/a was trained"."""
+        if missing := self.missing_values(stored):
+            values = ", ".join(f"{name} = {record}" for name, record in missing.items())
+            raise InputError(
+                f"{what} by a program that had set {values}. Set the same first. To go on without that, "
+                f"set the environment variable {outside_values.IGNORED}={','.join(missing)}"
+            )
 
     def changed_modules(self, stored: "Provenance | None") -> list[str]:
         """Of the modules that both have."""

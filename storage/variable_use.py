@@ -6,7 +6,7 @@ never reaches, such as `main` or a setter.
 
 import ast
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 
 _MUTATING_METHODS = {
     *("add", "append", "clear", "discard", "extend", "fill", "insert", "pop", "popitem"),
@@ -14,18 +14,26 @@ _MUTATING_METHODS = {
 }
 
 
-def ignored_names(sources: Mapping[str, bytes], entry_points: Iterable[str]) -> dict[str, set[str]]:
-    """By module. `entry_points` are the names that Joyride calls."""
-    bodies = {module: statements(source) for module, source in sources.items()}
-    reached, read = _reached([statement for body in bodies.values() for statement in body], entry_points)
-    # A function may change another file's variable. What an import changes there, the next import changes too.
-    changed = changed_names(each for each in reached if isinstance(each, ast.FunctionDef | ast.ClassDef))
-    ignored = {}
-    for module, body in bodies.items():
-        program = [node for statement in body if statement not in reached for node in ast.walk(statement)]
-        only_of_program = {node.id for node in program if isinstance(node, ast.Name)} - read
-        ignored[module] = changed | changed_names(reached.intersection(body)) | only_of_program
-    return ignored
+class Reach:
+    """What a run may execute of its files. `entry_points` are the names that Joyride calls."""
+
+    def __init__(self, sources: Mapping[str, bytes], entry_points: Set[str]) -> None:
+        self._bodies = {module: statements(source) for module, source in sources.items()}
+        everything = [statement for body in self._bodies.values() for statement in body]
+        self._statements, self._read = _reached(everything, entry_points, _may_run)
+        # Fewer: `SEED = os.getenv("SEED")` runs on import, but may serve only the main block.
+        self.needed, self.needed_names = _reached(everything, entry_points, _is_needed)
+        # A function may change another file's variable. What an import changes there, the next import changes too.
+        self.state = changed_names(
+            each for each in self._statements if isinstance(each, ast.FunctionDef | ast.ClassDef)
+        )
+
+    def ignored_names(self, module: str) -> set[str]:
+        if (body := self._bodies.get(module)) is None:
+            return set()
+        program = [node for statement in body if statement not in self._statements for node in ast.walk(statement)]
+        only_of_program = {node.id for node in program if isinstance(node, ast.Name)} - self._read
+        return self.state | changed_names(self._statements.intersection(body)) | only_of_program
 
 
 @functools.cache
@@ -44,20 +52,35 @@ def changed_names(trees: Iterable[ast.AST]) -> set[str]:
     return {name for tree in trees for node in ast.walk(tree) for name in _changed_by(node)}
 
 
-def _reached(body: Iterable[ast.stmt], entry_points: Iterable[str]) -> tuple[set[ast.stmt], set[str]]:
+def read_names(tree: ast.AST) -> set[str]:
+    return {_read_by(node) for node in ast.walk(tree)}
+
+
+def _reached(
+    body: Iterable[ast.stmt], entry_points: Set[str], counts: Callable[[ast.stmt, set[str]], bool]
+) -> tuple[set[ast.stmt], set[str]]:
     """The statements that a run may execute, and the names that they read."""
     left = {statement for statement in body if not is_main_block(statement)}
     reached: set[ast.stmt] = set()
     read = set(entry_points)
-    while found := {each for each in left if _may_run(each, read)}:
+    while found := {each for each in left if counts(each, read)}:
         reached |= found
         left -= found
-        read |= {_read_by(node) for statement in found for node in ast.walk(statement)}
+        read = read.union(*map(read_names, found))
     return reached, read
 
 
 def _may_run(statement: ast.stmt, read: set[str]) -> bool:
     return not isinstance(statement, ast.FunctionDef) or statement.name in read
+
+
+def _is_needed(statement: ast.stmt, read: set[str]) -> bool:
+    match statement:
+        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+            return name in read
+        case ast.FunctionDef(name, decorator_list=[]) | ast.ClassDef(name, decorator_list=[]):  # one may register it
+            return name in read
+    return True
 
 
 def _read_by(node: ast.AST) -> str:

@@ -159,11 +159,7 @@ def _code_notes(out: Path, config: Config, record: State) -> tuple[str, ...]:
         return ()
     planned = Provenance(record["code"], {}, variables=record["variables"])
     now = _provenance(config)
-    if unset := now.unset_variables(planned):
-        raise InputError(
-            f"{out} was planned by a program that had set {unset}. Run that program again, or set the same "
-            "before you call joyride.resume"
-        )
+    now.require_values_of(planned, f"{out} was planned")
     changed = ", ".join(now.changes(planned))
     return (f"the code of {changed} has changed since {out} was planned",) if changed else ()
 

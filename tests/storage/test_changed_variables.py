@@ -9,7 +9,9 @@ from types import ModuleType
 import pytest
 
 import joyride
+from joyride.app.api import run_request
 from joyride.core import user_code
+from joyride.runtime import request
 from joyride.storage.own_code import OwnCode
 from joyride.storage.provenance import Provenance
 from tests.making import QUIET, resume, train
@@ -30,6 +32,11 @@ class Task(Counter):
 """
 IMPORTS = "import enum, math, random, numpy as np, time\nfrom dataclasses import dataclass, field\n"
 SMALL = {"env.count": 2, "algo.rollout_steps": 8, "net.hidden": 8}
+USES = (
+    lambda: resume("run", steps=64),
+    lambda: joyride.evaluate("run"),
+    lambda: joyride.evaluate("run/final.safetensors", allow_import=True),
+)
 
 
 @pytest.fixture
@@ -77,6 +84,8 @@ def sweep(**flags):
         ("LEVELS = [1, 2]\nrandom.Random(1).shuffle(LEVELS)", "", []),
         ("SEED = 1\nif __name__ == '__main__': print(SEED)", "SEED = 5", []),
         ("T = time.time()\nU = [T]", "", []),
+        ("import os\nS = os.getenv('S')\nD = f'{S}'\nif __name__ == '__main__': print(D)", "", []),
+        ("import os\nS = os.getenv('S')\nD = f'{S}'\ndef Task(): D", "", ["environ:S"]),
         ("T = None\nif True: T = time.time()", "", []),
         ("C = {}\nC['started'] = time.time()", "", []),
         ("SEEN = []\ndef f(): SEEN.append(1)\ndef Task(): f()", "f()", []),
@@ -107,7 +116,7 @@ def test_a_model_loads_without_the_factory_that_read_a_variable(imported):
     run()
     code = OwnCode()
     code.add("task:Enc")
-    assert Provenance.of_code(code).unset_variables(Provenance.stored_in(Path("run"))) == ""
+    assert Provenance.of_code(code).missing_values(Provenance.stored_in(Path("run"))) == {}
 
 
 def test_a_finished_run_is_not_the_result_of_another_value(imported):
@@ -140,11 +149,9 @@ def test_a_run_neither_goes_on_nor_plays_without_its_values(imported, capsys):
     imported().PAY = 5
     run()
     imported()
-    for use in (lambda: resume("run", steps=64), lambda: joyride.evaluate("run")):
+    for use in USES:
         with pytest.raises(joyride.InputError, match=r"had set task\.PAY = 5\."):
             use()
-    assert joyride.evaluate("run/final.safetensors", allow_import=True)["mean"] == 2
-    assert "task.PAY has changed" in capsys.readouterr().err
 
     imported().PAY = 5
     assert resume("run", steps=64).score_last20 == joyride.evaluate("run")["mean"] == 10
@@ -153,15 +160,99 @@ def test_a_run_neither_goes_on_nor_plays_without_its_values(imported, capsys):
     assert resume("run", steps=96).score_last20 == 10
 
 
-def test_a_model_that_has_left_its_folder_knows_its_values(imported, capsys):
+def test_a_model_that_has_left_its_folder_knows_its_values(imported, capsys, monkeypatch):
     imported().PAY = 5
     run()
     Path("run/final.safetensors").rename("model.safetensors")
     assert joyride.evaluate("model.safetensors", allow_import=True)["mean"] == 10
     assert capsys.readouterr().err == ""
     imported()
-    joyride.evaluate("model.safetensors", allow_import=True)
-    assert "other values of task.PAY" in capsys.readouterr().err
+    with pytest.raises(joyride.InputError, match=r"JOYRIDE_IGNORED_VARIABLES=task\.PAY$"):
+        joyride.evaluate("model.safetensors", allow_import=True)
+    monkeypatch.setenv("JOYRIDE_IGNORED_VARIABLES", "task.PAY")
+    assert joyride.evaluate("model.safetensors", allow_import=True)["mean"] == 2
+
+
+def paying(expression, before=""):
+    return f"import argparse, os, sys\n{before}\n" + TASK.replace("observation, PAY", f"observation, {expression}")
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        (paying("GIVEN", "GIVEN = int(os.getenv('GIVEN', 1))"), "environ.GIVEN = 5"),
+        (paying("int(os.environ.get('GIVEN', 1))"), "environ.GIVEN = 5"),
+        (paying("R", "R = 1\nif 'GIVEN' in os.environ: R = 5"), "environ.GIVEN = 5"),
+        (paying("R", "def number(name): return int(os.getenv(name, 1))\nR = number('GIVEN')"), "task.R = 5"),
+        (paying("C.r", "class C: r = int(sys.argv[2]) if sys.argv[2:] else 1"), "task.C.r = 5"),
+        (
+            paying("A.pay", "p = argparse.ArgumentParser()\np.add_argument('--pay', type=int)\nA = p.parse_args()"),
+            "task.A.pay = 5",
+        ),
+    ],
+)
+def test_a_run_neither_goes_on_nor_plays_without_what_it_read_from_outside(imported, monkeypatch, text, named):
+    monkeypatch.setattr(sys, "argv", ["task.py"])
+    with monkeypatch.context() as given:
+        given.setenv("GIVEN", "5")
+        given.setattr(sys, "argv", ["task.py", "--pay", "5"])
+        imported(text)
+        run()
+        imported(text)
+        assert joyride.evaluate("run")["mean"] == 10
+    imported(text)
+    for use in USES:
+        with pytest.raises(joyride.InputError, match=f"had set {named}\\."):
+            use()
+
+
+def test_another_value_from_outside_is_another_run_unless_it_is_ignored(imported, monkeypatch):
+    def folder_for(value):
+        monkeypatch.setenv("GIVEN", value)
+        imported(paying("int(os.environ['GIVEN']) * bool(os.getenv('HOME'))"))
+        monkeypatch.setenv("HOME", str(Path(value).absolute()))
+        return request.to_train("task:Task", None, [], QUIET | SMALL, {"steps": 64, "actors": 0})
+
+    first = run_request(folder_for("5"), quiet=True).run_dir
+    status = first / "status.json"
+    status.write_text(status.read_text().replace('"finished"', '"interrupted"'))
+    assert folder_for("5").folder.name == first != folder_for("7").folder.name
+    monkeypatch.setenv("JOYRIDE_IGNORED_VARIABLES", "environ.GIVEN")
+    assert folder_for("7").folder.name == first
+
+
+def test_no_secret_from_the_environment_is_stored(imported, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    monkeypatch.setenv("PIN", "080472619")
+    before = "TOKEN, KEY = os.getenv('TOKEN'), 0\nPIN = int(os.getenv('P' + 'IN'))"
+    imported(paying("bool(TOKEN and PIN and KEY)", before)).KEY = 80472619
+    run()
+    assert Provenance.stored_in(Path("run")).variables.keys() == {"environ:TOKEN", "task:PIN", "task:KEY"}
+    stored = b"".join(file.read_bytes() for file in Path("run").rglob("*") if file.is_file())
+    assert (b"hunter2" in stored, b"80472619" in stored) == (False, False)
+
+
+def test_a_number_from_a_data_file_is_recorded(imported):
+    text = paying("R", "import pathlib\nR = int(pathlib.Path('pay').read_text())")
+    Path("pay").write_text("5")
+    imported(text)
+    run()
+    Path("pay").write_text("7")
+    imported(text)
+    with pytest.raises(joyride.InputError, match=r"task\.R has changed"):
+        run()
+
+
+def test_a_variable_counts_in_a_module_that_the_program_imported_and_the_run_imports_by_name(imported):
+    Path("level.py").write_text("R = 1")
+    text = paying("__import__('le' + 'vel').R")
+    imported(text)
+    importlib.import_module("level").R = 5
+    assert run().score_last20 == joyride.evaluate("run")["mean"] == 10
+    sys.modules.pop("level")
+    for use in USES:
+        with pytest.raises(joyride.InputError, match=r"level\.R = 5"):
+            use()
 
 
 def test_each_run_of_a_program_records_a_module_imported_by_a_computed_name(imported):

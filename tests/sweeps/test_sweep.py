@@ -129,7 +129,7 @@ def test_a_failure_ends_no_other_run_and_a_rerun_does_only_what_is_left(tmp_path
     assert "1 of 2 runs to do" in launcher.run(*command, env=env).stdout
     assert (done / "status.json").stat().st_mtime_ns == written
     assert "algo.lr is 0.001, not 0.5" in launcher.run(*command, "--set", "algo.lr=0.5", expected=2).stderr
-    assert "2 waiting, 2 finished" in launcher.run(*command, "--seeds", "0,1", "--dry-run").stdout
+    assert "2 waiting, 2 finished" in launcher.run(*command, "--seeds", "0,1", "--dry-run", env=env).stdout
 
 
 @pytest.mark.slow
