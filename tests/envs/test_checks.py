@@ -78,7 +78,7 @@ class Levels(Counter):
 
 
 class Curriculum(Levels):
-    is_curriculum = True
+    carries_state = True
 
 
 class Rounding(Levels):

@@ -136,7 +136,8 @@ class Checks:
     config: EnvConfig
     factory: Callable[[], Env]
     adapter: Adapter
-    is_curriculum: bool = False  # as the environment says of itself
+    carries_state: bool = False  # on purpose, as the environment says of itself
+    has_installed_step: bool = False  # or else the innermost environment's is the user's own
     seeds_globals: bool = False
 
     def repeats_itself(self) -> bool:
@@ -178,10 +179,11 @@ class Checks:
         )
 
     def _own_memory(self, series: list[_Episode], pairs: Sequence[_Pair]) -> str | None:
-        if self.is_curriculum:
+        if self.carries_state:
             return None
-        # Box2D's first step depends on the world's past, but settles once one episode is played several times in a row.
-        changes_task = any(_are_other_tasks(*pair, frames=1) for pair in pairs) or _are_other_tasks(*pairs[-1])
+        # In a physics engine such as Box2D, even the first step depends a little on the world's past.
+        frames = 1 if self.has_installed_step else _FIRST_FRAMES
+        changes_task = any(_are_other_tasks(a, b, frames) for a, b in pairs)
         if not changes_task and not self._new_environment_gives(series, seed_offset=len(series)):
             return None
         if self._only_drifts(max((episode.plan for episode in series), key=lambda plan: plan.steps)):
@@ -190,8 +192,8 @@ class Checks:
             f"an episode of {self.config.id} depends on the earlier ones, and not only on its seed. Each evaluation "
             "episode gets a new copy, so it would score the first episode's task over and over. Seed nothing in the "
             "constructor: call super().reset(seed=seed) in reset, and draw all that varies, such as the level, from "
-            "self.np_random. Replace running statistics by net.normalize_vectors. If it is a curriculum that is to be "
-            "evaluated at its first stage, give it or a wrapper the attribute is_curriculum = True"
+            "self.np_random. Replace running statistics by net.normalize_vectors. If a new copy is what should be "
+            "evaluated, as with a curriculum's first stage, give it or a wrapper the attribute carries_state = True"
         )
 
     def _only_drifts(self, plan: _Plan) -> bool:
@@ -229,8 +231,8 @@ class Checks:
         return contextlib.closing(_Player(self.config, self.factory, self.adapter, self.seeds_globals))
 
 
-def _are_other_tasks(a: _Episode, b: _Episode, frames: int = _FIRST_FRAMES) -> bool:
-    """A physics engine's rounding may depend on earlier episodes too, and its errors grow, but they begin small."""
+def _are_other_tasks(a: _Episode, b: _Episode, frames: int) -> bool:
+    """By their first frames only, since a rounding error grows."""
     if a.frames == b.frames:
         return a.inner_rewards != b.inner_rewards
     pairs = zip(a.first_frames[:frames], b.first_frames, strict=False)

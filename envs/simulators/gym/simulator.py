@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -42,9 +43,9 @@ class GymSimulator(Simulator):
         with wrap_errors(factory.name):
             gym_spaces = env.observation_space, env.action_space
             self._normalizer = _normalizer(env)
-            self._is_curriculum = any(
-                getattr(each, "is_curriculum", False) for each in (*wrappers_of(env), env.unwrapped)
-            )
+            layers = [*wrappers_of(env), env.unwrapped]
+            self._carries_state = any(getattr(layer, "carries_state", False) is True for layer in layers)
+            self._has_installed_step = user_code.is_installed(inspect.getmodule(env.unwrapped.step) or gymnasium)
             env.close()
         self._raw_spaces = describe(*gym_spaces)
         kind = reading.kind_of(self._raw_spaces["observation"], "uint8_image")
@@ -105,7 +106,7 @@ class GymSimulator(Simulator):
                 "environment and are no part of a model, so the model would not play as it trained. Remove it, with "
                 "any wrapper that clips its output, and set net.normalize_vectors, or for images net.normalize_pixels"
             )
-        return Checks(config, self.factory, adapter, self._is_curriculum).problem()
+        return Checks(config, self.factory, adapter, self._carries_state, self._has_installed_step).problem()
 
     def repeats_itself(self, config: EnvConfig, adapter: Adapter) -> bool:
         return Checks(config, self.factory, adapter).repeats_itself()
