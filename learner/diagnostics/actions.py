@@ -25,7 +25,7 @@ class ActionShares:
     def count(self) -> None:
         if not self._waiting:
             return
-        actions = np.concatenate(self._waiting)
+        actions = np.concatenate(self._waiting, axis=1)  # groups may differ in size
         self._waiting = []
         self._steps += actions.shape[0] * actions.shape[1]
         if self._spaces.continuous:

@@ -72,7 +72,7 @@ def test_play_explains_any_policy_beside_what_is_rendered_or_observed(tmp_path, 
 
 
 def test_what_cannot_be_recorded_is_refused_and_no_file_is_left(tmp_path):
-    with pytest.raises(joyride.InputError, match=r"cannot record tests\.envs:Counter"):
+    with pytest.raises(joyride.InputError, match=r"cannot record tests\.toys:Counter"):
         train(tmp_path / "run", "tests.toys:Counter", None, {"eval.every_steps": 100, "eval.clip_steps": 5})
     train(tmp_path / "run", "tests.toys:Counter", "a2c", steps=1)
     for name, message in (("a.gif", "cannot record"), ("a.avi", "should end in .mp4 or .gif")):
