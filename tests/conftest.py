@@ -10,6 +10,8 @@ from tests.processes import Launcher
 
 # Tests run side by side, where learner threads that spin while they wait would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# They only say where a fault strikes, so a run may go on without them.
+os.environ["JOYRIDE_IGNORED_VARIABLES"] = "environ.FAULT_FILE,environ.VICTIM,environ.MARKS,environ.ELSEWHERE"
 # Where `joyride` and `ray` are, and what `make tools` fetched.
 os.environ["PATH"] = os.pathsep.join([f"{sys.prefix}/bin", os.environ["PATH"], f"{sys.prefix}/tools/bin"])
 

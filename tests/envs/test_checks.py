@@ -1,5 +1,7 @@
 """A new run refuses an environment on which it would give a wrong result, and no ordinary one."""
 
+import contextlib
+
 import gymnasium
 import numpy as np
 import pytest
@@ -8,6 +10,9 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from joyride import InputError
 from joyride.envs.catalog import EnvironmentMaker
+from joyride.runtime.environment_check import refuse_unfit_environment
+from joyride.runtime.stepping.env_workers import EnvWorkers
+from joyride.runtime.stepping.step_timing import step_timer
 from tests.envs.grids import Piece
 from tests.making import config_for, resume, train
 from tests.toys import Counter
@@ -220,6 +225,18 @@ def test_a_new_run_is_refused_before_it_writes_anything(tmp_path, env_workers):
     with pytest.raises(InputError, match="over and over"):
         train(tmp_path / "run", SeededOnce, "a2c", steps=1, env_workers=env_workers)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_start_checks_and_times_an_environment_in_one_process():
+    environments = maker(SeededByReset)
+    config = config_for(f"{__name__}:SeededByReset", None, {"layout.actors": 1})
+    with contextlib.closing(EnvWorkers(environments, 1)) as probe:
+        refuse_unfit_environment(config, environments, probe)
+        checked_in = probe.pids
+        with step_timer(config, environments, False, probe) as step_seconds:
+            assert step_seconds() > 0
+            assert probe.pids == checked_in != []
+        assert probe.pids == []
 
 
 def test_a_run_that_exists_goes_on(tmp_path, monkeypatch):
