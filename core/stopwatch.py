@@ -39,9 +39,14 @@ class Stopwatch:
             self.on_switch(part)
         self.part = part
 
-    def skip(self) -> None:
-        """Drops the time since the last switch."""
-        self._switched_at = time.perf_counter()
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """The body counts for nothing. It must not time anything itself."""
+        self.switch(self.part)
+        try:
+            yield
+        finally:
+            self._switched_at = time.perf_counter()
 
     def read(self) -> Seconds:
         self.switch(self.part)

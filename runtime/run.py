@@ -15,7 +15,7 @@ from ..core.errors import InputError, StateLost, collected_warnings
 from ..core.experience import GroupResult, State, Weights
 from ..core.protocols import Progress
 from ..core.spaces import Spaces
-from ..core.stopwatch import timing
+from ..core.stopwatch import stopwatch, timing
 from ..envs.catalog import EnvironmentMaker
 from ..learner.metrics import check_names
 from ..learner.rollout_learner import RolloutLearner
@@ -127,7 +127,8 @@ class Run:
                     enter(self._learning_phase)
 
             profile.finish()
-            self.pool.stop()
+            with stopwatch().paused():  # like their start, the actors' end is no part of the time split
+                self.pool.stop()
             self.evaluations.offer_last(self.pool.weights)
             self._finish_evaluations(enter)
             self.evaluations.confirm_best()

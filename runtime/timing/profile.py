@@ -61,10 +61,10 @@ class Profile:
                 self.finish()
         elif self._is_wanted and index == self._first_round < self._config.rounds:
             self._actor = next(iter(self._pool.remote_actors), None)
-            self._answer(self._call("start_profile"))
-            self._profiler = Profiler("learner", self._cuda)
+            with stopwatch().paused():  # starting and writing a profile say nothing of the run's speed
+                self._answer(self._call("start_profile"))
+                self._profiler = Profiler("learner", self._cuda)
             self._started_at = time.monotonic()
-            stopwatch().skip()  # starting and writing a profile say nothing of the run's speed
 
     def finish(self) -> None:
         profiler = self._profiler
@@ -72,22 +72,25 @@ class Profile:
         if profiler is None:
             return
         self._is_wanted = False
-        stopping = self._call("stop_profile")
         try:
-            trace = profiler.stop()
-            if of_actor := self._answer(stopping):
-                trace["traceEvents"] += _on_clock_of(trace, of_actor)
-            write_atomically(self._folder.profile, json.dumps(trace).encode())
+            with stopwatch().paused():
+                self._write(profiler)
         except OSError as error:
             warn(f"could not write the profile: {error.strerror or error}")
             return
-        stopwatch().skip()
         if not self._quiet:
             say(f"profile: {self._folder.name / self._folder.profile.name} holds {self._extent()}")
 
     def warn_if_missing(self) -> None:
         if self._is_wanted:
             warn("there is no profile, as the run ended before the rounds to be traced, or had none left")
+
+    def _write(self, profiler: Profiler) -> None:
+        stopping = self._call("stop_profile")
+        trace = profiler.stop()
+        if of_actor := self._answer(stopping):
+            trace["traceEvents"] += _on_clock_of(trace, of_actor)
+        write_atomically(self._folder.profile, json.dumps(trace).encode())
 
     def _extent(self) -> str:
         rounds = {0: "part of a round", 1: "1 round"}.get(self._rounds, f"{self._rounds} rounds")
