@@ -15,9 +15,9 @@ from ..monitor.status import ScoreKind
 from ..reader.bands import band_at, published_curves
 from ..reader.curves import SCORE, Axis, Curve
 from ..reader.equal_steps import EqualSteps, at_equal_steps
+from ..reader.redaction import Redaction
 from ..reader.saved_run import SavedRun
 from ..reader.variants import grouped
-from .redaction import Redaction
 from .served_runs import ServedRuns, id_of
 
 _EVALUATION_SCORE = "eval/score"

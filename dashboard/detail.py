@@ -8,12 +8,12 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 
 from ..core.errors import InputError
+from ..reader.redaction import Redaction
 from ..reader.saved_run import SavedRun
 from ..storage.checkpoints import steps_of
 from ..storage.run_folder import RunFolder
 from ..storage.saved_logs import finite
 from .charts import metric_names, rounded
-from .redaction import Redaction
 from .served_runs import ServedRuns
 
 _CLIP = "clip.gif"

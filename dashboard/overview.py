@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..reader.redaction import Redaction
 from ..reader.saved_run import SavedRun
 from ..reader.variants import own_settings
 from ..storage.saved_logs import finite
 from .charts import metric_names, rounded
-from .redaction import Redaction
 from .served_runs import ServedRuns, id_of
 
 _RESUMABLE = ("interrupted", "killed", "failed")

@@ -10,8 +10,9 @@ from rich.cells import cell_len
 
 from ..core.errors import printable
 from .folders import Reader
+from .redaction import Redaction
 from .saved_run import SavedRun
-from .variants import own_settings, text
+from .variants import own_settings
 
 _HEADS = ("run", "state", "steps", "score", "steps/s", "left", "health", "settings")
 _NUMBERS = ("steps", "score", "steps/s", "left")
@@ -122,9 +123,10 @@ def _settings(runs: Sequence[SavedRun]) -> dict[SavedRun, list[str]]:
     envs, methods, seeds = ({getattr(run, name) for run in settings} for name in ("env", "method", "seed"))
     result = {}
     for run, own in settings.items():
+        redacted = Redaction([run])
         parts = [run.env] if len(envs) > 1 else []
         parts += [run.method] if len(methods) > 1 else []
-        parts += [f"{key}={_shortened(text(value))}" for key, value in own.items()]
+        parts += [f"{key}={_shortened(redacted(value))}" for key, value in own.items()]
         parts += [f"seed={run.seed}"] if len(seeds) > 1 and not _is_named(run, f"seed{run.seed}") else []
         result[run] = [part for part in parts if not _is_named(run, part)]
     return result
@@ -142,4 +144,4 @@ def _notes(run: SavedRun) -> list[str]:
     notes = verdict_notes(run, str(run.path))
     if run.problem and not any(run.problem in note for note in notes):
         notes.append(f"{run.path}: {run.state}: {' '.join(run.problem.split())}")
-    return notes
+    return list(map(Redaction([run]), notes))

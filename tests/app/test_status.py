@@ -113,3 +113,15 @@ assert not sys.modules.keys() & {{"torch", "ray", "gymnasium", "matplotlib", "te
 """
     printed = subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE, text=True).stdout
     assert printed.count(" finished ") == len(list(ROOT.glob("tests/runtime/released/*/*/run.json")))
+
+
+def test_the_table_hides_passwords(tmp_path):
+    for name in ("a", "b"):
+        given = {"env.kwargs.sutton_barto_reward": f"hunter-{name}"}
+        folder = saved(tmp_path / name, [1], given, "CartPole-v1", state="failed")
+        config = folder / "config.toml"
+        config.write_text(config.read_text().replace("sutton_barto_reward", "api_key"))
+        with_status(folder, error=f"hunter-{name} was refused")
+    text = output(tmp_path)
+    assert "hunter" not in text
+    assert text.count("(hidden ") == 4

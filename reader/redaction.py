@@ -1,4 +1,4 @@
-"""Keeps passwords and keys in a run's settings off the page, which every user of the machine can read."""
+"""Keeps passwords and keys in a run's settings out of `joyride status` and the page, which others may get to see."""
 
 import hmac
 import re
@@ -6,8 +6,8 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..reader.saved_run import SavedRun
-from ..reader.variants import text
+from .saved_run import SavedRun
+from .variants import text
 
 _SECRET_NAME = re.compile(
     r"(token|secret|passw(or)?d|passphrase|credential|authorization|(api|access|private|licen[sc]e)[-_]?key)s?(?![a-z])",
