@@ -60,9 +60,22 @@ def live_status(folder: Path) -> dict[str, Any]:
         status = stored_status(folder)
     if status and is_alive and is_starting:
         return status | {"state": "running", "phase": "starting", "error": None}
-    if status.get("state") == "running" and not is_alive:
+    if status.get("state") != "running":
+        return status
+    if not is_alive:
         return status | {"state": "killed", "phase": "stopped"}
+    if heartbeat and heartbeat.id and heartbeat.is_here and not heartbeat.is_recent:
+        return status | {"steps_per_second": 0.0, "health": [_silence(heartbeat)]}
     return status
+
+
+def _silence(heartbeat: Heartbeat) -> dict[str, str]:
+    """The verdict of a run that holds its lock, but cannot judge itself."""
+    message = (
+        "Its process has given no sign of life for over a minute. "
+        f"If it is suspended, as after Ctrl-Z, `kill -CONT {heartbeat.pid}` continues it."
+    )
+    return {"code": "stalled", "message": message}
 
 
 def stored_status(folder: Path) -> dict[str, Any]:
@@ -86,9 +99,12 @@ def read_heartbeat(folder: Path) -> Heartbeat | None:
 
 
 def beats_elsewhere(folder: Path) -> bool:
-    """Whether another host is at work in a folder whose lock this one got, as happens if they do not share locks."""
+    """Whether another host is at work in a folder whose lock this one got, as happens if they do not share locks.
+
+    It listens whatever the heartbeat's age, so that a wrong clock never lets two runs write to one folder.
+    """
     before = read_heartbeat(folder)
-    if before is None or before.is_here or not before.is_recent:
+    if before is None or before.is_here:
         return False
     time.sleep(_LISTEN_SECONDS)
     return read_heartbeat(folder) not in (before, None)
@@ -108,7 +124,7 @@ def beating(folder: Path, on_beat: Callable[[str], None]) -> Iterator[str]:
     def beat() -> None:
         while not done.wait(_BEAT_SECONDS):
             with contextlib.suppress(OSError):  # the run's own writes report a lost folder
-                os.utime(path)
+                os.utime(path, (time.time(),) * 2)  # by this host's clock, and not the file server's
             on_beat(own_id)
 
     write_atomically(path, json.dumps(stored).encode())

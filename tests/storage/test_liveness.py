@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import socket
 import time
 
 import pytest
@@ -61,8 +62,16 @@ def test_a_sweep_is_alive_while_it_has_its_folder(tmp_path):
     assert not liveness.is_live(tmp_path)
 
 
-def test_a_host_that_shares_no_locks_cannot_take_a_live_run_but_a_killed_one(tmp_path, monkeypatch):
-    left_running(tmp_path, "there", 1, "heartbeat.json")
+def test_a_suspended_run_is_stalled(tmp_path):
+    left_running(tmp_path, socket.gethostname(), 61, "heartbeat.json")
+    with RunFolder(tmp_path).claimed():
+        status = read_status(tmp_path)
+    assert (status["state"], status["steps_per_second"], status["health"][0]["code"]) == ("running", 0, "stalled")
+
+
+@pytest.mark.parametrize("clock_behind", [1, 3600])
+def test_a_host_that_shares_no_locks_cannot_take_a_live_run_but_a_killed_one(tmp_path, monkeypatch, clock_behind):
+    left_running(tmp_path, "there", clock_behind, "heartbeat.json")
     monkeypatch.setattr("time.sleep", lambda _: (tmp_path / "heartbeat.json").touch())
     with pytest.raises(InputError, match="in use by another run"), RunFolder(tmp_path).claimed():
         pass
