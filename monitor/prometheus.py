@@ -4,11 +4,14 @@ Counters start at 0 in each process, since Prometheus would read a resume that g
 """
 
 import contextlib
+import hashlib
 import json
+import os
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import get_args
+from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
@@ -46,13 +49,9 @@ _NOT_TERMS = {*_STATISTICS, "replay_size", "replay_bytes", "replay_lost"}
 
 @contextlib.contextmanager
 def serving(
-    host: str,
-    port: int,
-    collect: Callable[[], Iterable[Metric]],
-    labels: Mapping[str, str] | None = None,
-    targets: Path | None = None,
+    host: str, port: int, collect: Callable[[], Iterable[Metric]], labels: Mapping[str, str] | None = None
 ) -> Iterator[str]:
-    """Serves metrics over HTTP, each with the `labels`, and yields the URL. Lists it in the folder `targets`."""
+    """Serves metrics over HTTP, each with the `labels`, and yields the URL."""
     registry = CollectorRegistry()
     registry.register(_Collector(collect, labels or {}))
     try:
@@ -60,19 +59,22 @@ def serving(
     except (OSError, OverflowError, UnicodeError) as error:
         raise InputError(f"cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}") from None
     try:
-        with _listed(targets, host.strip("[]"), server.server_port) if targets else contextlib.nullcontext():
-            yield f"http://{host}:{server.server_port}/metrics"
+        yield f"http://{_address(host.strip('[]'), server.server_port)}/metrics"
     finally:
         server.shutdown()
         server.server_close()
 
 
 @contextlib.contextmanager
-def _listed(targets: Path, host: str, port: int) -> Iterator[None]:
-    """For `file_sd_configs`. The file is named after the port, so the next run there replaces that of a killed one."""
-    file = targets / f"{socket.gethostname()}-{port}.json"
-    name = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
-    address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+def listed(url: str, run: Path, sweep: Path | None) -> Iterator[None]:
+    """For `file_sd_configs`. The file is named after the run, so a resume replaces the one that a kill has left."""
+    # Prometheus takes no wildcard in a folder's name, so all runs and sweeps beside each other share one.
+    targets = (sweep or run).parent / ".prometheus"
+    digest = hashlib.sha256(os.fsencode(run.relative_to(targets.parent))).hexdigest()
+    file = targets / f"{run.name[:50]}-{digest[:8]}.json"
+    served = urlsplit(url)
+    host = served.hostname or "::"
+    address = _address(socket.gethostname() if host in ("0.0.0.0", "::") else host, served.port)
     try:
         targets.mkdir(parents=True, exist_ok=True)
         write_atomically(file, json.dumps([{"targets": [address]}]).encode())
@@ -83,6 +85,11 @@ def _listed(targets: Path, host: str, port: int) -> Iterator[None]:
     finally:
         with contextlib.suppress(OSError):
             file.unlink()
+            targets.rmdir()  # unless other runs are listed
+
+
+def _address(host: str, port: int | None) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:

@@ -124,7 +124,7 @@ class _Attempt:
 
     def run(self, claim_folder: Callable[[], str]) -> Status:
         request = self._request
-        with self._ending_when_stopped(), self._reporting_failed_start(), self._serving_metrics():
+        with self._ending_when_stopped(), self._reporting_failed_start(), self._serving_metrics(claim_folder):
             claimed_id = claim_folder()
             if not request.overwrite and self._folder.stored_config() != request.stored:
                 raise FolderTaken(f"{self._folder.name} was just taken by another run; choose another --run-dir")
@@ -349,7 +349,7 @@ class _Attempt:
             raise
 
     @contextlib.contextmanager
-    def _serving_metrics(self) -> Iterator[None]:
+    def _serving_metrics(self, claim_folder: Callable[[], str]) -> Iterator[None]:
         run = self._run
         layout = run.config.layout
         if layout.metrics_port is None:
@@ -362,11 +362,11 @@ class _Attempt:
             layout.metrics_port,
             lambda: prometheus.run_metrics(run.info, stats_of(run, self._status())),
             labels={"run": folder.name} | ({"sweep": sweep.name} if sweep else {}),
-            # Prometheus takes no wildcard in a folder's name, so all runs and sweeps beside each other share one.
-            targets=(sweep or folder).parent / ".prometheus",
         ) as address:
             self._display.say(f"metrics at {address}")
-            yield
+            claim_folder()  # not before the port is had, and not after it has replaced a live run's listing
+            with prometheus.listed(address, folder, sweep):
+                yield
 
     @contextlib.contextmanager
     def _mirroring(self, instance_id: str) -> Iterator[WandbMirror | None]:
