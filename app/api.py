@@ -172,12 +172,13 @@ def _run_sweep(runs: Sequence["PlannedRun"], out: Path, jobs: int | None, quiet:
     for path in (path for run in runs if run.config for path in run.config.import_paths):
         if path.startswith("__main__:"):
             raise InputError(f"a sweep's runs are processes of their own, so {path} has to be defined in a file")
-    exit_status, problems = run_sweep(runs, out, jobs, dry_run=False, quiet=quiet)
+    exit_status, problems, out = run_sweep(runs, out, jobs, dry_run=False, quiet=quiet)
     if problems:
         raise RunError(f"{len(problems)} of {len(runs)} runs did not finish:\n" + "\n".join(problems))
     if exit_status:
         raise KeyboardInterrupt if exit_status == 128 + signal.SIGINT else SystemExit(exit_status)
-    return [Result.of(run.folder, read_status(run.folder) or _NOT_STARTED) for run in runs]
+    folders = [out / run.name for run in runs]
+    return [Result.of(folder, read_status(folder) or _NOT_STARTED) for folder in folders]
 
 
 def _flags(layout: Layout, **others: Any) -> dict[str, Any]:

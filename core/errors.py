@@ -4,9 +4,11 @@ import contextlib
 import difflib
 import importlib
 import logging
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from pathlib import Path
 from types import ModuleType
 
 _MIN_LIKENESS = 0.65  # two letters of three
@@ -70,6 +72,12 @@ def collected_warnings() -> Iterator[list[str]]:
 def printable(text: str) -> str:
     """With an escape for each character that a terminal would obey, or not show."""
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def command_for(verb: str, folder: Path, *options: str) -> str:
+    """A command to paste into a shell. A leading dash would make the folder an option."""
+    name = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    return shlex.join(["joyride", verb, name, *options])
 
 
 def listing(names: list[str]) -> str:

@@ -61,6 +61,17 @@ def probed_lock(path: Path) -> Iterator[bool | None]:
 
 
 @contextlib.contextmanager
+def followed(folder: Path) -> Iterator[Path | None]:
+    """Yields a path that leads to the folder even during a rename, since it holds no name. Only Linux has one."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        handle = Path(f"/proc/self/fd/{descriptor}")
+        yield handle if handle.is_dir() else None
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
 def output_file(path: Path) -> Iterator[Path]:
     """Yields a temporary path for a file that the user named, and renames it to `path` once it is complete."""
     partial = path.with_name(f".{path.name}{PARTIAL}")

@@ -1,5 +1,6 @@
 """Finds the runs and the sweeps under some folders."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -77,7 +78,14 @@ def _run_folders(top: Path, seen: set[object], admits: Callable[[Path], bool]) -
 
 
 def _holds_run(folder: Path) -> bool:
-    return os.access(folder / liveness.RUN_FILE, os.F_OK)
+    """Other tools write a run.json too. Ours is empty for a moment, and may be damaged."""
+    marker = folder / liveness.RUN_FILE
+    if not os.access(marker, os.F_OK):
+        return False
+    with contextlib.suppress(OSError):
+        if not (folder / "config.toml").exists() and (text := marker.read_bytes()):
+            return b"joyride_format" in text
+    return True
 
 
 def _identity(folder: Path) -> object:

@@ -15,6 +15,7 @@ from ..monitor.episode_stats import WINDOW
 from ..monitor.status import INFO, RunInfo, RunState, ScoreKind, Verdict, VerdictCode
 from ..storage import liveness, migrate
 from ..storage.saved_logs import Log, Sample, finite
+from ..storage.sweep_folder import error_of
 from . import description
 from .curves import SCORE, Curve, EpisodeOrder, Scored
 from .description import Description
@@ -35,7 +36,7 @@ class SavedRun:
 
     `state` is that of status.json, `killed` for a dead run, or one of these:
 
-    - `waiting`: a sweep has planned the run, and it has no folder yet;
+    - `waiting`: a sweep has planned the run, and it has not started;
     - `starting`: it is alive, and has no status yet;
     - `damaged`: its settings or its status cannot be read. `problem` says why, and also why a run has `failed`.
     """
@@ -81,9 +82,7 @@ class SavedRun:
         has_marker, has_config, *_ = self._stamps
         has_status, _ = self._status_stamps
         state: Any = self.status.get("state")
-        if not (has_marker or has_status):
-            return "waiting", ""
-        if not self.status and liveness.is_live(self.path):
+        if has_marker and not self.status and liveness.is_live(self.path):
             return "starting", ""
         if self._settings_damage and (has_config or has_status):
             return "damaged", self._settings_damage
@@ -91,6 +90,10 @@ class SavedRun:
             return state, str(self.status.get("error") or "")
         if has_status:
             return "damaged", f"{self.path / 'status.json'} cannot be read"
+        if self.sweep and stamp_of(error := error_of(self.path)):  # its text may hold a password
+            return "failed", f"it ended before its first step; {error} says why"
+        if self.sweep or not has_marker:
+            return "waiting", ""
         return "failed", "it ended before its first step"
 
     # What it is

@@ -73,9 +73,10 @@ def load_runs(
     warnings: list[str] = []
     for saved in reader.runs:
         if not saved.settings:
-            is_damaged = saved.state == "damaged"
-            reason = f"cannot be read ({saved.problem})" if is_damaged else "is missing: it has not started"
-            warnings.append(f"{saved.path} {reason}.")
+            if saved.state == "damaged":
+                warnings.append(f"{saved.path} cannot be read ({saved.problem}).")
+            else:
+                warnings.append(f"{saved.path} is missing: {saved.problem or 'it has not started'}.")
             continue
         try:
             runs.append(_scored(saved, kind, metrics, smooth))

@@ -6,7 +6,6 @@ import itertools
 import json
 import math
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from ..config import layers
 from ..config.keys import is_hyperparameter
 from ..config.layers import Layer
 from ..config.schema import Config
-from ..core.errors import InputError
+from ..core.errors import InputError, command_for
 from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
@@ -156,7 +155,7 @@ def _named_settings(config: Config) -> tuple[str, int]:
 
 
 def _how_to_resume(folder: RunFolder) -> str:
-    command = shlex.join(["joyride", "resume", str(folder.name)])
+    command = command_for("resume", folder.name)
     return f"this is a new run; a like one is unfinished, and goes on with: {command}"
 
 

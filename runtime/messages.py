@@ -1,7 +1,6 @@
 """What a run says at its start and its end: how it sees its environment, doubtful settings, and its result."""
 
 import os
-import shlex
 from collections.abc import Iterator
 
 import torch
@@ -11,6 +10,7 @@ from ..cluster.cores import learner_cores
 from ..config.schema import Config
 from ..core import machine
 from ..core.algorithm import SequenceSpec
+from ..core.errors import command_for
 from ..core.sections import NetConfig
 from ..envs.catalog import EnvironmentMaker
 from ..networks.torso import Torso
@@ -99,7 +99,7 @@ def closing_lines(run: Run) -> str:
     model = folder.best_model if has_best else folder.final_model
     if settings.every_steps and fresh_score is not None:
         score += f", {fresh_score:,.2f} for the best model on fresh episodes"
-    command = shlex.join(["joyride", "eval", str(folder.name)]) if run.is_trained else resume_command(run)
+    command = command_for("eval", folder.name) if run.is_trained else resume_command(run)
     lines = [
         f"result: {score}, after {run.agent_steps:,} steps",
         *(f"health: {verdict.code}: {verdict.message}" for verdict in run.judge.verdicts),
@@ -113,8 +113,8 @@ def closing_lines(run: Run) -> str:
 
 def resume_command(run: Run) -> str:
     """With the layout that was given, since a run folder does not remember it."""
-    words = ["joyride", "resume", str(run.folder.name)]
+    options = []
     for name, value in run.config.layout.model_dump(exclude_defaults=True).items():
         text = ",".join(value) if isinstance(value, tuple) else value
-        words += ["--set", f"layout.{name}={text}"]
-    return shlex.join(words)
+        options += ["--set", f"layout.{name}={text}"]
+    return command_for("resume", run.folder.name, *options)

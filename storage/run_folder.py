@@ -17,7 +17,7 @@ from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError, collected_warnings, warn
 from ..core.experience import State
-from ..core.files import write_atomically
+from ..core.files import followed, write_atomically
 from . import known_folders, liveness, migrate
 from .checkpoints import Checkpoints, Owner
 
@@ -239,18 +239,15 @@ class RunFolder:
 
     @contextlib.contextmanager
     def _followed(self) -> Iterator[None]:
-        """A path through a descriptor holds no name, so there is no moment at which a rename could outdate it."""
-        handle = Path(f"/proc/self/fd/{(descriptor := os.open(self.path, os.O_RDONLY))}")
-        self._handle = handle if handle.is_dir() else None
-        try:
-            yield
-        except OSError as error:
-            resolve_paths(error)
-            raise
-        finally:
-            self._absolute = self.location
-            self._handle = None
-            os.close(descriptor)
+        with followed(self.path) as self._handle:
+            try:
+                yield
+            except OSError as error:
+                resolve_paths(error)
+                raise
+            finally:
+                self._absolute = self.location
+                self._handle = None
 
     def clear(self, run_id: str) -> None:
         """Deletes a claimed folder's run, but no file that the user put there, and gives the folder to `run_id`."""

@@ -5,14 +5,13 @@ A request holds the id of the heartbeat that it is meant for, so it never stops 
 
 import contextlib
 import os
-import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.errors import InputError, say, warn
+from ..core.errors import InputError, command_for, say, warn
 from . import liveness
 from .liveness import Heartbeat
 from .sweep_folder import holds_sweep, log_of, planned_folders, sweep_of
@@ -49,10 +48,10 @@ def stop(folder: str | Path, *, quiet: bool = False) -> bool:
     """Saves and ends a run or a sweep, and returns when it has ended. False if neither it nor its sweep ran."""
     folder = Path(folder)
     requests = _ask(folder)
+    if any(_is_this_thread(request.heartbeat) for request in requests):
+        return True  # called by the run's own code, so it can only end once this has returned
     note_at = time.monotonic() + _FIRST_NOTE_SECONDS
     for request in requests:
-        if _is_this_thread(request.heartbeat):  # from a callback, so it can only end once this has returned
-            return True
         while request.is_open:
             if time.monotonic() > note_at:
                 warn(_waiting_note(request))
@@ -162,17 +161,16 @@ def _run_outcome(folder: Path, was_asked: bool) -> str:
     }.get(str(state), "has stopped" if was_asked else "is not running: it was stopped")
     saved = status.get("checkpoint_steps")
     where = "" if saved is None else f", and is saved at step {saved:,}"
-    return f"{folder} {what}{where}; {_how_to_continue(folder)}"
+    return f"{folder} {what}{where}; continue with: {command_for('resume', folder)}"
 
 
 def _sweep_outcome(folder: Path, was_asked: bool) -> str:
     states = [liveness.live_status(run).get("state") for run in planned_folders(folder)]
     finished = states.count("finished")
+    what = "has stopped" if was_asked else "is not running"
+    if not states:
+        return f"{folder} {what}, and lists no runs"
     if finished == len(states):
         return f"{folder} has finished"
-    what = "has stopped" if was_asked else "is not running"
-    return f"{folder} {what}, with {finished} of {len(states)} runs finished; {_how_to_continue(folder)}"
-
-
-def _how_to_continue(folder: Path) -> str:
-    return f"continue with: {shlex.join(['joyride', 'resume', str(folder)])}"
+    command = command_for("resume", folder)
+    return f"{folder} {what}, with {finished} of {len(states)} runs finished; continue with: {command}"

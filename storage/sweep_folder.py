@@ -1,28 +1,32 @@
-"""A sweep's folder: its lock, and its list of runs."""
+"""A sweep's folder: its lock, its list of runs, and their logs."""
 
 import contextlib
 import json
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import filelock
 
 from ..core.errors import InputError
-from ..core.files import write_atomically
+from ..core.files import followed, write_atomically
 from . import liveness
 
 SWEEP_FILE = "sweep.json"
+_ERROR = ".run-error"
 _LOCK_WAIT_SECONDS = 0.2  # whoever looks whether the sweep is alive holds the lock while they look
 
 
 def holds_sweep(folder: Path) -> bool:
-    return (folder / SWEEP_FILE).is_file() and not (folder / liveness.RUN_FILE).exists()
+    return os.access(folder / SWEEP_FILE, os.F_OK) and not (folder / liveness.RUN_FILE).exists()
 
 
 def planned_folders(sweep: Path) -> list[Path]:
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        return [sweep / Path(name).name for name in json.loads((sweep / SWEEP_FILE).read_bytes())["runs"]]
-    return []
+    """Also those that the last command could not plan, which have only an error."""
+    if not holds_sweep(sweep):
+        return []
+    names = {*_listed(sweep), *(error.stem for error in _errors(sweep))}
+    return [sweep / name for name in sorted(names - {"", ".", ".."}) if "/" not in name]
 
 
 def sweep_of(run: Path) -> Path | None:
@@ -36,9 +40,14 @@ def log_of(run: Path) -> Path:
     return run.parent / "logs" / f"{run.name}.log"
 
 
+def error_of(run: Path) -> Path:
+    """Says why a run failed in the sweep's last command, since it may have no folder to say so."""
+    return log_of(run).with_suffix(_ERROR)
+
+
 @contextlib.contextmanager
-def claimed(out: Path, runs: Iterable[Path]) -> Iterator[None]:
-    """Locks the folder and records the planned runs, so that a report can tell which are missing."""
+def claimed(out: Path, runs: Iterable[Path]) -> Iterator[Path]:
+    """Locks the folder and lists the planned runs. Yields a path to it, which on Linux outlasts a rename."""
     if (out / liveness.RUN_FILE).exists():
         raise InputError(f"{out} is a run folder; choose another --out")
     in_use = InputError(f"{out} is in use by another sweep")
@@ -48,10 +57,24 @@ def claimed(out: Path, runs: Iterable[Path]) -> Iterator[None]:
             stack.enter_context(filelock.FileLock(out / liveness.SWEEP_LOCK, timeout=_LOCK_WAIT_SECONDS))
             if liveness.beats_elsewhere(out):
                 raise in_use
-            names = sorted({path.name for path in [*planned_folders(out), *runs]})
+            for earlier in _errors(out):
+                earlier.unlink()
+            names = sorted({*_listed(out), *(run.name for run in runs)})
             write_atomically(out / SWEEP_FILE, json.dumps({"runs": names}, indent=2).encode())
         except filelock.Timeout:
             raise in_use from None
         except OSError as error:
             raise InputError(f"cannot write to {out}: {error.strerror}") from None
-        yield
+        yield stack.enter_context(followed(out)) or out.absolute()
+
+
+def _listed(sweep: Path) -> list[str]:
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+        names = json.loads((sweep / SWEEP_FILE).read_bytes())["runs"]
+        if isinstance(names, list):
+            return [name for name in names if isinstance(name, str)]
+    return []
+
+
+def _errors(sweep: Path) -> list[Path]:
+    return list((sweep / "logs").glob(f"*{_ERROR}"))

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -46,9 +47,21 @@ class PlannedRun:
     code: UserCode = field(default_factory=UserCode, compare=False)
 
     @property
+    def name(self) -> str:
+        return self.folder.name
+
+    def moved_to(self, out: Path) -> "PlannedRun":
+        return replace(self, folder=out / self.name)
+
+    @property
     def within(self) -> Path:
         """Where its process runs, and its relative paths begin."""
-        return self.working_folder or Path.cwd()
+        return usable_or_current(self.working_folder)
+
+
+def usable_or_current(working_folder: Path | None) -> Path:
+    """The folder where a sweep began may have been moved since, or be another user's."""
+    return working_folder if working_folder and os.access(working_folder, os.X_OK) else Path.cwd()
 
 
 def plan(

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import operator
-import shlex
+import signal
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,14 @@ from ..cluster.command import Command, NodeLost, RunProcess
 from ..config import layers
 from ..config.schema import Config
 from ..core import user_code
-from ..core.errors import InputError, warn
+from ..core.errors import InputError, command_for, warn
 from ..reader.saved_run import SavedRun
 from ..runtime.signals import Interrupted, Stopped, StopRequest
 from ..storage import stopping, sweep_folder
 from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
-from ..storage.sweep_folder import log_of
+from ..storage.sweep_folder import error_of, log_of
 from . import saved_plan
 from .machine import ThisMachine
 from .plan import PlannedRun
@@ -30,40 +30,42 @@ from .table import Row, SweepTable
 _MAX_LOST_NODES = 5  # for one run
 _LOCK_SECONDS = 180
 _TICK_SECONDS = 0.5
+_TERMINATED = (128 + signal.SIGTERM, -signal.SIGTERM)  # after saving, and before it could
 
 
 class Outcome(NamedTuple):
     exit_status: int
     problems: list[str]
+    out: Path  # where the sweep's folder is now
 
 
 def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool, quiet: bool = False) -> Outcome:
     """Executes the runs that are not finished."""
-    rows = {run.folder: _row(run) for run in runs}
-    waiting = [run for run in runs if rows[run.folder].state == "waiting"]
+    rows = {run.name: _row(run) for run in runs}
+    waiting = [run for run in runs if rows[run.name].state == "waiting"]
     table = SweepTable(list(rows.values()), quiet)
     for note in dict.fromkeys(note for run in runs for note in run.notes):
         warn(note)
     if dry_run:
         table.close()
-        return Outcome(0, [])
+        return Outcome(0, [], out)
     stop = StopRequest()
     with (
-        sweep_folder.claimed(out, [run.folder for run in runs if run.config]),
-        stopping.taking_requests(out.absolute()) as own_id,
+        sweep_folder.claimed(out, [run.folder for run in runs if run.config]) as handle,
+        stopping.taking_requests(handle) as own_id,
         _machines(waiting, jobs, out) as machines,
         stop.listening(),
         contextlib.closing(table),
     ):
         saved_plan.store(out, runs)
         table.say(f"{len(waiting)} of {len(runs)} runs to do, {machines.jobs} at a time, in {out}")
-        queue = _Queue(waiting, rows, machines, table)
+        queue = _Queue(out, handle, waiting, rows, machines, table)
         try:
             while queue.waiting or queue.running:
-                if stopping.is_asked(out, own_id):  # now, or it could start a run in place of one that has stopped
+                if stopping.is_asked(handle, own_id):  # now, or it could start a run in place of one that has stopped
                     stop.ask()
                 stop.check()
-                queue.stop_runs(stopping.runs_to_stop(out, own_id))
+                queue.stop_runs(stopping.runs_to_stop(handle, own_id))
                 queue.start_more()
                 queue.poll()
             ending = None
@@ -73,38 +75,54 @@ def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool
     if ending is None:
         table.show_means()
     if ending or any(row.state == "stopped" for row in rows.values()):
-        table.say(f"next: {saved_plan.resume_command(out, runs, jobs)}")
+        table.say(f"next: {saved_plan.resume_command(queue.out, runs, jobs)}")
     else:
-        table.say(f"next: joyride report {shlex.quote(str(out))}")
+        table.say(f"next: {command_for('report', queue.out)}")
     if ending:
-        return Outcome(128 + ending.signal_number if isinstance(ending, Interrupted) else 0, [])
-    unfinished = [row for folder, row in rows.items() if row.state != "finished" and folder not in queue.stopped]
+        return Outcome(128 + ending.signal_number if isinstance(ending, Interrupted) else 0, [], queue.out)
+    unfinished = [row for name, row in rows.items() if row.state != "finished" and name not in queue.stopped]
     problems = [f"{row.name}: {row.problem or row.state}" for row in unfinished]
-    return Outcome(int(bool(problems)), problems)
+    return Outcome(int(bool(problems)), problems, queue.out)
 
 
 class _Queue:
     def __init__(
-        self, waiting: Sequence[PlannedRun], rows: dict[Path, Row], machines: ThisMachine, table: SweepTable
+        self,
+        out: Path,
+        handle: Path,
+        waiting: Sequence[PlannedRun],
+        rows: dict[str, Row],
+        machines: ThisMachine,
+        table: SweepTable,
     ) -> None:
+        self.out = out
+        self._handle = handle  # leads to the folder also after a rename
         self.waiting = list(waiting)
         self._rows = rows
         self._machines = machines
         self._table = table
         self.running: dict[int, tuple[PlannedRun, RunProcess]] = {}  # by slot
-        self.stopped: set[Path] = set()  # by `joyride stop`, which is no failure
-        self._lost_at: dict[Path, list[float]] = defaultdict(list)
+        self.stopped: set[str] = set()  # by `joyride stop`, which is no failure
+        self._lost_at: dict[str, list[float]] = defaultdict(list)
+        for name, row in rows.items():
+            if row.state == "failed":
+                self._fail(name, row.problem)
 
     def start_more(self) -> None:
         while len(self.running) < self._machines.jobs and (run := next(filter(self._is_free, self.waiting), None)):
             assert run.config is not None
             if problem := _other_initial_weights(run):
-                self._rows[run.folder].state = "failed"
-                self._rows[run.folder].problem = problem
+                self._fail(run.name, problem)
                 self.waiting.remove(run)
                 continue
             slot = next(slot for slot in itertools.count() if slot not in self.running)
-            process = self._machines.start(_command(run, slot), run.config, [each for _, each in self.running.values()])
+            others = [process for _, process in self.running.values()]
+            try:
+                process = self._machines.start(_command(run, slot), run.config, others)
+            except OSError as error:
+                self._fail(run.name, f"it cannot be started: {error}")
+                self.waiting.remove(run)
+                continue
             if process is None:
                 return
             self.waiting.remove(run)
@@ -114,31 +132,31 @@ class _Queue:
         for slot, (run, process) in list(self.running.items()):
             try:
                 exit_status = process.poll()
-                _update(self._rows[run.folder], run, exit_status)
+                self._update(run.name, exit_status)
                 if exit_status is None:
                     continue
-                if exit_status == 0 and self._rows[run.folder].state == "stopped":
-                    self.stopped.add(run.folder)
             except NodeLost:
                 self._lost(run)
             del self.running[slot]
             process.communicate()
         self._table.show()
         time.sleep(_TICK_SECONDS if self.running or self._lost_at else 0)
+        self._follow_folder()
 
     def stop_runs(self, folders: Sequence[Path]) -> None:
         """Ends these runs, or leaves them out. It takes a second call to confirm that a running one has ended."""
-        processes = {run.folder: process for run, process in self.running.values()}
+        processes = {run.name: process for run, process in self.running.values()}
         for folder in folders:
-            if folder in processes:
-                if folder not in self.stopped:
-                    processes[folder].terminate()  # it may not have its folder yet, and so no request of its own
-                self.stopped.add(folder)
+            name = folder.name
+            if name in processes:
+                if name not in self.stopped:
+                    processes[name].terminate()  # it may not have its folder yet, and so no request of its own
+                self.stopped.add(name)
                 continue
-            for run in [run for run in self.waiting if run.folder == folder]:
+            for run in [run for run in self.waiting if run.name == name]:
                 self.waiting.remove(run)
-                self._rows[folder].state = "stopped"
-                self.stopped.add(folder)
+                self._rows[name].state = "stopped"
+                self.stopped.add(name)
             stopping.confirm_stop(folder)
 
     def stop(self) -> None:
@@ -147,13 +165,45 @@ class _Queue:
         while self.running:
             self.poll()
 
+    def _follow_folder(self) -> None:
+        """A run follows its folder when that is moved, and so does the sweep."""
+        location = self._handle.resolve()
+        if location == self.out.resolve() or not location.is_dir():
+            return
+        self.out = location
+        self.waiting = [run.moved_to(location) for run in self.waiting]
+        self.running = {slot: (run.moved_to(location), process) for slot, (run, process) in self.running.items()}
+        for name, row in self._rows.items():
+            row.saved = SavedRun(location / name)
+
+    def _update(self, name: str, exit_status: int | None) -> None:
+        """Refreshes a run's row from its folder and its process."""
+        row = self._rows[name]
+        row.saved.refresh()
+        if exit_status is None:
+            row.state = "running"
+        elif exit_status in _TERMINATED:
+            row.state = "stopped"
+        elif exit_status:
+            self._fail(name, _why_failed(row.saved, exit_status))
+        elif row.saved.state != "finished" and row.saved.agent_steps <= row.budget:
+            row.state = "stopped"
+            self.stopped.add(name)
+        else:
+            row.state = "finished"
+
+    def _fail(self, name: str, problem: str) -> None:
+        self._rows[name].state = "failed"
+        self._rows[name].problem = problem
+        with contextlib.suppress(OSError):  # the table says it all the same
+            error_of(self._handle / name).write_text(problem + "\n", "utf-8", "backslashreplace")
+
     def _lost(self, run: PlannedRun) -> None:
-        row = self._rows[run.folder]
-        times = self._lost_at[run.folder]
+        row = self._rows[run.name]
+        times = self._lost_at[run.name]
         times.append(time.monotonic())
         if len(times) > _MAX_LOST_NODES:
-            row.state = "failed"
-            row.problem = f"its node was lost {len(times)} times (see {log_of(run.folder)})"
+            self._fail(run.name, f"its node was lost {len(times)} times (see {log_of(run.folder)})")
             return
         warn(f"{row.name} lost its node; it will go on from its last checkpoint")
         row.state = "waiting"
@@ -161,7 +211,7 @@ class _Queue:
 
     def _is_free(self, run: PlannedRun) -> bool:
         """A run whose node was lost may still be saving, and a network file system is slow to free its lock."""
-        times = self._lost_at.get(run.folder)
+        times = self._lost_at.get(run.name)
         return not times or time.monotonic() - times[-1] > _LOCK_SECONDS or not RunFolder(run.folder).is_claimed
 
 
@@ -207,19 +257,13 @@ def _other_initial_weights(run: PlannedRun) -> str | None:
     return None
 
 
-def _update(row: Row, run: PlannedRun, exit_status: int | None) -> None:
-    """Refreshes the run's row from its folder."""
-    saved = row.saved
-    saved.refresh()
-    row.state = {None: "running", 0: "finished", 143: "stopped", -15: "stopped"}.get(exit_status, "failed")
-    if exit_status == 0 and saved.state != "finished" and saved.agent_steps <= row.budget:
-        row.state = "stopped"
-    if row.state == "failed":
-        last_lines = log_of(run.folder).read_text(errors="replace").splitlines()[-1:]
-        cause = " ".join((saved.status.get("error") or "").split()) or "".join(last_lines)
-        if exit_status and exit_status < 0:
-            cause = f"killed by signal {-exit_status}"
-        row.problem = f"{cause.removeprefix('joyride: ')} (see {log_of(run.folder)})"
+def _why_failed(saved: SavedRun, exit_status: int) -> str:
+    log = log_of(saved.path)
+    if exit_status < 0:
+        return f"killed by signal {-exit_status} (see {log})"
+    last_lines = log.read_text(errors="replace").splitlines()[-1:] if log.exists() else []
+    cause = " ".join((saved.status.get("error") or "").split()) or "".join(last_lines)
+    return f"{cause.removeprefix('joyride: ') or f'exit status {exit_status}'} (see {log})"
 
 
 def _command(run: PlannedRun, slot: int) -> Command:

@@ -2,17 +2,18 @@
 
 import contextlib
 import json
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from ..config import layers, presets
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
-from ..core.errors import InputError, RunError, warn
+from ..core.errors import InputError, RunError, command_for, warn
 from ..core.experience import State
 from ..core.files import write_atomically
 from ..runtime import request
@@ -21,9 +22,23 @@ from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from ..storage.sweep_folder import planned_folders
-from .plan import PlannedRun, layout_defaults, strict_in
+from .plan import PlannedRun, layout_defaults, strict_in, usable_or_current
 
 _FILE = "plan.json"
+
+
+class _Record(BaseModel):
+    """Of one run."""
+
+    format: int
+    env: str
+    settings: dict[str, Any]
+    grid: tuple[str, ...]
+    working_folder: str
+    import_folders: list[str]
+    initial_weights: str | None
+    code: dict[str, str]
+    variables: dict[str, str] | None
 
 
 def store(out: Path, runs: Sequence[PlannedRun]) -> None:
@@ -35,17 +50,18 @@ def store(out: Path, runs: Sequence[PlannedRun]) -> None:
             continue
         if (code := (run.config.env.id, *run.config.import_paths)) not in provenances:
             provenances[code] = _provenance(run.config)
-        records[run.folder.name] = {
-            "format": migrate.FORMAT_VERSION,
-            "env": run.env,
-            "settings": layers.to_values(run.config),
-            "grid": list(run.grid),
-            "working_folder": str(run.working_folder),
-            "import_folders": user_code.folders_of(run.config.import_paths),
-            "initial_weights": run.initial_weights,
-            "code": provenances[code].code,
-            "variables": provenances[code].variables,
-        }
+        record = _Record(
+            format=migrate.FORMAT_VERSION,
+            env=run.env,
+            settings=layers.to_values(run.config),
+            grid=run.grid,
+            working_folder=str(run.working_folder),
+            import_folders=user_code.folders_of(run.config.import_paths),
+            initial_weights=run.initial_weights,
+            code=provenances[code].code,
+            variables=provenances[code].variables,
+        )
+        records[run.name] = dict(record)
     write_atomically(out / _FILE, json.dumps(records).encode())
 
 
@@ -56,10 +72,10 @@ def replan(out: Path, assignments: Mapping[str, Any], flags: Mapping[str, Any]) 
     code = OwnCode(captures_script=True)
     if not (folders := planned_folders(out)):
         raise InputError(f"{out} lists no runs; repeat its `joyride sweep` command")
-    runs = [
-        _recorded(folder, records[folder.name], code) if folder.name in records else _unrecorded(folder, code)
-        for folder in folders
-    ]
+    runs = []
+    for folder in folders:
+        record = _checked(records.get(folder.name), out)
+        runs.append(_recorded(folder, record, code) if record else _unrecorded(folder, code))
     runs.sort(key=lambda run: run.config.seed if run.config else 0)  # as in a new plan
     used: set[str] = set()
     for index, run in enumerate(runs):
@@ -86,10 +102,10 @@ def resume_command(out: Path, runs: Sequence[PlannedRun], jobs: int | None) -> s
             for key in (values.keys() - run.grid) & set(presets.OF_THE_MACHINE):
                 if values[key] != defaults.get(key):
                     given[key] = values[key]
-    words = ["joyride", "resume", str(out), *(["--jobs", str(jobs)] if jobs else [])]
+    options = ["--jobs", str(jobs)] if jobs else []
     for key, value in sorted(given.items()):
-        words += ["--set", f"{key}={value}"]
-    return shlex.join(words)
+        options += ["--set", f"{key}={value}"]
+    return command_for("resume", out, *options)
 
 
 def _records(out: Path) -> dict[str, State]:
@@ -103,28 +119,33 @@ def _records(out: Path) -> dict[str, State]:
         return {}
 
 
-def _recorded(folder: Path, record: State, code: OwnCode) -> PlannedRun:
-    """The user's code is imported in the folder where the sweep began, as long as that exists."""
-    migrate.refuse_newer(record["format"], folder.parent)
-    working_folder = Path(record["working_folder"])
-    if not working_folder.is_dir():
-        working_folder = Path.cwd()
-    settings = migrate.config(record["settings"], record["format"])
+def _checked(stored: Any, out: Path) -> _Record | None:
+    """None if it is missing or damaged."""
+    with contextlib.suppress(KeyError, TypeError, ValidationError):
+        migrate.refuse_newer(stored["format"], out)
+        return _Record.model_validate(stored)
+    return None
+
+
+def _recorded(folder: Path, record: _Record, code: OwnCode) -> PlannedRun:
+    """The user's code is imported in the folder where the sweep began."""
+    working_folder = usable_or_current(Path(record.working_folder))
+    settings = migrate.config(record.settings, record.format)
     try:
         with contextlib.chdir(working_folder):
-            user_code.look_in(record["import_folders"])
+            user_code.look_in(record.import_folders)
             config = layers.build([Layer(str(folder.parent / _FILE), settings, from_user=False)])
             _hold(code, config)
         RunFolder(folder).stored_config()
     except (InputError, RunError) as problem:
-        return PlannedRun(folder, record["env"], None, str(problem))
+        return PlannedRun(folder, record.env, None, str(problem))
     return PlannedRun(
         folder,
-        record["env"],
+        record.env,
         config,
         notes=_code_notes(folder.parent, config, record),
-        initial_weights=record["initial_weights"],
-        grid=tuple(record["grid"]),
+        initial_weights=record.initial_weights,
+        grid=record.grid,
         working_folder=working_folder,
     )
 
@@ -153,11 +174,11 @@ def _provenance(config: Config) -> Provenance:
     return Provenance.of_code(code)
 
 
-def _code_notes(out: Path, config: Config, record: State) -> tuple[str, ...]:
+def _code_notes(out: Path, config: Config, record: _Record) -> tuple[str, ...]:
     """A run that has yet to start has no record of its own, by which it would notice other code."""
-    if not record["code"]:
+    if not record.code:
         return ()
-    planned = Provenance(record["code"], {}, variables=record["variables"])
+    planned = Provenance(record.code, {}, variables=record.variables)
     now = _provenance(config)
     now.require_values_of(planned, f"{out} was planned")
     changed = ", ".join(now.changes(planned))

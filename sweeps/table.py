@@ -39,6 +39,10 @@ class Row:
         return self.saved.path.name
 
     @property
+    def variant(self) -> str:
+        return self.name.rpartition("-seed")[0]
+
+    @property
     def health(self) -> str:
         return ", ".join(verdict.code for verdict in self.saved.health)
 
@@ -99,10 +103,11 @@ class SweepTable:
         """The scores over the seeds of each variant, at equal steps if some runs have not finished."""
         if self._quiet:
             return
+        envs = {row.variant: row.saved.env for row in self._rows if row.saved.env}  # a seed may have no folder
         by_env = defaultdict(list)
         for row in self._rows:
             if row.state == "finished" or row.saved.state != "finished":  # or it is an earlier run, which was refused
-                by_env[row.saved.env].append(row)
+                by_env[envs.get(row.variant)].append(row)
         if means := [cells for rows in by_env.values() for cells in _means(rows)]:
             self.say("")
             self._print(_new_table(means))
@@ -122,7 +127,7 @@ def _means(rows: Sequence[Row]) -> Iterator[Cells]:
     """Of the variants on one environment."""
     variants = defaultdict[str, dict[SavedRun, Curve]](dict)
     for row in rows:
-        variants[row.name.rpartition("-seed")[0]][row.saved] = row.saved.curve("score_last20")
+        variants[row.variant][row.saved] = row.saved.curve("score_last20")
         row.saved.forget_logs()
     equal = at_equal_steps(variants)
     for name, runs in variants.items():

@@ -88,6 +88,22 @@ def test_a_run_is_found_once_by_whatever_path(tmp_path):
     assert [each.path for each in read(run, tmp_path, tmp_path / "absent").runs] == [run]
 
 
+def test_files_of_other_tools_make_no_runs(tmp_path):
+    (tmp_path / "run.json").write_text('{"status": "COMPLETED"}')
+    for name, runs in {"a": "text", "b": ["..", "", "../c", 1]}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "sweep.json").write_text(json.dumps({"runs": runs}))
+    run = saved(tmp_path / "c", [1])
+    assert [(each.path, each.sweep) for each in read(tmp_path).runs] == [(run, None)]
+
+
+def test_a_run_that_its_sweep_stopped_as_it_started_has_not_failed(tmp_path):
+    (tmp_path / "sweep.json").write_text('{"runs": ["a"]}')
+    with RunFolder(tmp_path / "a").claimed():
+        pass
+    assert read(tmp_path).runs[0].state == "waiting"
+
+
 def test_released_folders_have_the_settings_that_their_configs_have():
     runs = read(RELEASED).runs
     assert len(runs) == len(list(RELEASED.glob("*/*/run.json")))

@@ -76,6 +76,19 @@ def test_a_sweep_without_a_plan_resumes_the_runs_that_have_started(tmp_path):
     assert "repeat the `joyride sweep` command" in unknown.problem
 
 
+def test_a_damaged_record_costs_only_its_run_and_a_newer_one_is_refused(tmp_path):
+    runs = stored(tmp_path, ["CartPole-v1"], seeds="1-4")
+    records = json.loads((tmp_path / "plan.json").read_text())
+    records[runs[0].name] = None
+    del records[runs[1].name]["code"]
+    records[runs[2].name]["working_folder"] = 3
+    (tmp_path / "plan.json").write_text(json.dumps(records))
+    assert [run.name for run in saved_plan.replan(tmp_path, {}, {}) if run.config] == [runs[3].name]
+    (tmp_path / "plan.json").write_text(json.dumps({runs[0].name: {"format": 99}}))
+    with pytest.raises(InputError, match="upgrade Joyride"):
+        joyride.resume(tmp_path)
+
+
 def test_runs_that_have_yet_to_start_get_no_other_code_unawares(project):
     import_task = lambda: joyride.core.user_code.import_module("swept_task")  # noqa: E731
     import_task().SCALE = 5

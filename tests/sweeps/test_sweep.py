@@ -1,11 +1,15 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import joyride
 from joyride import InputError
 from joyride.config.files import read_assignments
-from joyride.sweeps.plan import plan, read_grid, read_seeds, split
+from joyride.storage.sweep_folder import claimed, log_of
+from joyride.sweeps import queue, saved_plan
+from joyride.sweeps.plan import PlannedRun, plan, read_grid, read_seeds, split
 from tests.making import status_of, train
 from tests.processes import wait_until
 
@@ -143,3 +147,22 @@ def test_its_runs_save_and_stop_with_a_sweep(tmp_path, launcher, how, status):
     assert sweep.finish(status).leaves_no_process()
     assert status_of(run)["state"] == "interrupted"
     assert not (tmp_path / "out/CartPole-v1-ppo-vector-seed2").exists()
+
+
+def test_a_run_that_fails_before_it_has_a_folder_has_failed_until_the_next_command(tmp_path, monkeypatch):
+    def states():
+        return {Path(run["folder"]).name: run["state"] for run in joyride.status(tmp_path)}
+
+    dies, unstarted = planned(tmp_path, ["CartPole-v1"], seeds="1,2")
+    unplanned = PlannedRun(tmp_path / "broken-seed1", "broken", None, "the simulator broke")
+    log_of(unstarted.folder).mkdir(parents=True)
+    monkeypatch.setattr(sys, "executable", "false")
+    outcome = queue.sweep([dies, unstarted, unplanned], tmp_path, 1, dry_run=False, quiet=True)
+    assert (outcome.exit_status, len(outcome.problems)) == (1, 3)
+    assert states() == dict.fromkeys([dies.name, unstarted.name, unplanned.name], "failed")
+    error = tmp_path / "logs/broken-seed1.run-error"
+    assert error.read_text() == "the simulator broke\n"
+    assert str(error) in joyride.status(tmp_path)[-1]["error"]
+    assert [run.name for run in saved_plan.replan(tmp_path, {}, {}) if run.problem] == [unplanned.name]
+    with claimed(tmp_path, []):
+        assert states() == dict.fromkeys([dies.name, unstarted.name], "waiting")

@@ -59,9 +59,10 @@ def test_the_means_are_at_equal_steps_and_count_a_seed_that_diverged(tmp_path, c
         row(tmp_path / "a-seed1", {60: 6, 100: 10}),
         row(tmp_path / "a-seed2", {60: 8}, "interrupted"),
         row(tmp_path / "a-seed3", {5: 0}, "failed"),
+        Row(SavedRun(tmp_path / "a-seed4"), "failed", 100),
         row(tmp_path / "b-seed1", {60: 9, 100: 20}),
         row(tmp_path / "b-seed2", {5: 1}, "failed", health=[{"code": "diverged", "message": ""}]),
     ]
     SweepTable(rows, quiet=False).show_means()
     *_, a, b = (" ".join(line.split()) for line in capsys.readouterr().out.splitlines())
-    assert (a, b) == ("a 2 of 3 7.00 6.00 8.00 60", "b 2 5.00 1.00 9.00 60 diverged")
+    assert (a, b) == ("a 2 of 4 7.00 6.00 8.00 60", "b 2 5.00 1.00 9.00 60 diverged")
