@@ -68,8 +68,8 @@ def rounded(values: Array, digits: int = 5) -> list[float | None]:
 
 
 def of(served: ServedRuns, query: Query) -> dict[str, Any]:
-    runs = [run for run in served.find(query.runs.split(",")) if run.settings]
-    if len({run.env for run in runs}) > 1:
+    runs = served.find(query.runs.split(","))
+    if len({run.env for run in runs if run.env}) > 1:
         raise InputError("Runs of different environments share no chart.")
     lines = _lines(runs, query)
     shown = {name: seeds for name, seeds in lines.items() if name not in query.hidden.split("\n")}
@@ -191,15 +191,19 @@ def _published(runs: Sequence[SavedRun], metric: str, window: _Window, steps: fl
     for run in runs:
         with contextlib.suppress(InputError):  # a setting that this release refuses
             curves |= published_curves(run, kinds[metric])
+    x = np.linspace(window.start, window.end, 2 * _FEW_POINTS)  # for all, so that the page can draw one band
     found = []
     for name, curve in curves.items():
-        start, end = max(window.start, curve.steps[0]), min(window.end, curve.steps[-1])
-        if start > end:
-            continue
-        x = np.unique(np.linspace(start, end, _FEW_POINTS))
-        columns = {"mean": curve.mean, "low": curve.lowest, "high": curve.highest}
-        line = {key: rounded(np.interp(x, curve.steps, values)) for key, values in columns.items()}
-        there = {key: rounded(np.interp([steps], curve.steps, values, math.nan))[0] for key, values in columns.items()}
-        about = {"name": name, "credit": curve.source.credit, "seeds": curve.seeds, "at_equal": there}
-        found.append({**about, "x": x.tolist(), **line})
+        line = _published_at(curve, x)
+        there = {key: value for key, (value,) in _published_at(curve, np.array([steps])).items()}
+        if any(value is not None for value in line["mean"]):
+            about = {"name": name, "credit": curve.source.credit, "seeds": curve.seeds, "at_equal": there}
+            found.append({**about, "x": x.tolist(), **line})
     return found
+
+
+def _published_at(curve: PublishedCurve, steps: Array) -> dict[str, list[float | None]]:
+    is_covered = (steps >= curve.steps[0]) & (steps <= 1.01 * curve.steps[-1])  # a run ends a little past its budget
+    columns = {"mean": curve.mean, "low": curve.lowest, "high": curve.highest}
+    interpolated = {key: np.interp(steps, curve.steps, values) for key, values in columns.items()}
+    return {key: rounded(np.where(is_covered, values, np.nan)) for key, values in interpolated.items()}

@@ -6,6 +6,7 @@ The page names them by id, so no request holds a path.
 import contextlib
 import hashlib
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ..reader.folders import Reader, SavedSweep
 from ..reader.saved_run import SavedRun
 from ..storage import liveness, stopping
 
+_KEEP_SECONDS = 600  # the logs of a run that nobody looks at
 _READ_FILES = (".json", ".jsonl", ".toml", ".gif")
 
 
@@ -30,6 +32,7 @@ class ServedRuns:
         self._roots: list[Path] = []
         self._reader = Reader(folders, self._admits)
         self._asked_to_stop: dict[Path, str | None] = {}  # the id of each one's heartbeat at that time
+        self._used_at: dict[SavedRun, float] = {}
 
     def refresh(self) -> None:
         self._roots = [Path(os.path.realpath(folder)) for folder in self.folders]
@@ -37,6 +40,10 @@ class ServedRuns:
         self._reader.refresh()
         self.runs = {id_of(run.path): run for run in self._reader.runs}
         self.sweeps = {id_of(sweep.path): sweep for sweep in self._reader.sweeps}
+        for run, used_at in list(self._used_at.items()):
+            if time.monotonic() - used_at > _KEEP_SECONDS:
+                run.forget_logs()
+                del self._used_at[run]
 
     def find(self, ids: Sequence[str]) -> list[SavedRun]:
         """Those of the runs that are still there, as they are now."""
@@ -45,6 +52,7 @@ class ServedRuns:
         found = [run for each in dict.fromkeys(ids) if (run := self.runs.get(each)) and self._admits(run.path)]
         for run in found:
             run.refresh()
+            self._used_at[run] = time.monotonic()
         return found
 
     def holds(self, path: Path) -> bool:

@@ -51,6 +51,6 @@ class Description:
     @property
     def scored_envs(self) -> range | None:
         """None for all. In a folder without info.json, only one setting can have left some out."""
-        if (self.path / run_info.FILE).exists() or self.settings.get("algo.per_actor_epsilon"):
+        if (self.settings and (self.path / run_info.FILE).exists()) or self.settings.get("algo.per_actor_epsilon"):
             return self.info.scored_envs
         return None

@@ -28,8 +28,7 @@ function confirmation(target, kind) {
       await api.post("stop", { id: target.id });
       dialog.close();
     } catch (error) {
-      const reason = error instanceof api.Refusal ? error.message : "The server does not answer.";
-      show(`The ${kind} was not stopped`, target, [h("p", { role: "alert" }, reason), buttons("Close")]);
+      show(`The ${kind} was not stopped`, target, [h("p", { role: "alert" }, error.message), buttons("Close")]);
     }
   }
   const confirm = h("button.danger", { onclick: stop }, "Save and stop");

@@ -10,11 +10,16 @@ if (given) {
   history.replaceState(null, "", location.pathname + location.hash);
 }
 
-export class Refusal extends Error {
-  constructor(status, reason) {
-    super(reason);
-    this.status = status;
+/** The server's reason for a refusal, or without one, that it cannot be reached. */
+export class Failure extends Error {
+  constructor(reason) {
+    super(reason || "The server does not answer. Check that joyride dashboard and your SSH tunnel are running.");
+    this.isRefusal = Boolean(reason);
   }
+}
+
+function unreachable() {
+  throw new Failure();
 }
 
 async function request(method, path, parameters = {}) {
@@ -24,11 +29,11 @@ async function request(method, path, parameters = {}) {
     method,
     headers: token ? { Authorization: `Bearer ${encodeURIComponent(token)}` } : {},
     signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS),
-  });
-  if (!response.ok) throw new Refusal(response.status, await response.text());
+  }).catch(unreachable);
+  if (!response.ok) throw new Failure(await response.text().catch(unreachable));
   return response;
 }
 
-export const get = async (path, parameters) => (await request("GET", path, parameters)).json();
-export const getFile = async (path, parameters) => (await request("GET", path, parameters)).blob();
+export const get = async (path, parameters) => (await request("GET", path, parameters)).json().catch(unreachable);
+export const getFile = async (path, parameters) => (await request("GET", path, parameters)).blob().catch(unreachable);
 export const post = (path, parameters) => request("POST", path, parameters);

@@ -13,7 +13,7 @@ export function count(value) {
 export function number(value) {
   if (value == null) return MISSING;
   const size = Math.abs(value);
-  if (size >= 1e7 || (size > 0 && size < 1e-3)) return value.toExponential(2);
+  if (size >= 1e7 || (size > 0 && size < 1e-3)) return Number(value.toPrecision(3)).toExponential();
   return (size >= 100 ? whole : precise).format(value);
 }
 

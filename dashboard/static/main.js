@@ -61,7 +61,8 @@ function content() {
 }
 
 function noRuns() {
-  const text = `Runs in ${listing.folders.join(" and ")} appear here as soon as they start. To start one:`;
+  const folders = listing.folders.map((folder) => `“${folder}”`).join(" or ");
+  const text = `A run appears here as soon as it starts in ${folders}. To start one:`;
   return notice("No runs yet", h("p", {}, text), command(listing.example_command));
 }
 
@@ -95,9 +96,8 @@ function topBar() {
 }
 
 function failureBar() {
-  const lost = "The server does not answer. Check that joyride dashboard and your SSH tunnel are running.";
   const since = updatedAt ? ` This is how things stood at ${new Date(updatedAt).toLocaleTimeString()}.` : "";
-  return h("p.failure", {}, failure instanceof api.Refusal ? failure.message : lost, since, " The page keeps trying.");
+  return h("p.failure", {}, failure.message, since, " The page keeps trying.");
 }
 
 function navigate({ oldURL }) {

@@ -60,7 +60,8 @@ function section(group, runs, nameWidth, mayAct) {
     h("a.button", { href: view.link({ page: "curves", folder: group.id, pick: null }) }, "Curves"),
   );
   const titles = h("tr", {}, h("th.pick", {}, pickBox(runs, picked, `all of ${group.folder}`)), COLUMNS.map(title));
-  const rows = runs.map((run) => row(run, picked));
+  const scales = sparklineScales(runs);
+  const rows = runs.map((run) => row(run, picked, scales.get(run.env)));
   const table = h("table.runs", { style: { "--name-width": nameWidth } }, h("thead", {}, titles), h("tbody", {}, rows));
   return h("section.card.group", { key: group.id, "aria-label": group.folder }, heading, table);
 }
@@ -74,8 +75,8 @@ function title(column) {
   return h("th", { class: column.name, "aria-sort": order }, button);
 }
 
-function row(run, picked) {
-  const cells = COLUMNS.map((column) => h("td", { class: column.name }, column.cell(run)));
+function row(run, picked, scale) {
+  const cells = COLUMNS.map((column) => h("td", { class: column.name }, column.cell(run, scale)));
   const props = { key: run.id, class: picked.has(run.id) && "picked" };
   return h("tr", props, h("td.pick", {}, pickBox([run], picked, run.name)), cells);
 }
@@ -113,10 +114,20 @@ function settings(run) {
   return h("div", {}, pairs);
 }
 
-function sparkline({ sparkline: scores, health: verdicts }) {
+/** The lowest and highest score on each environment. On its own scale, a flat curve's noise would look like progress. */
+function sparklineScales(runs) {
+  const scales = new Map();
+  for (const { env, sparkline: scores } of runs) {
+    const both = [...(scales.get(env) ?? []), ...scores];
+    if (both.length) scales.set(env, [Math.min(...both), Math.max(...both)]);
+  }
+  return scales;
+}
+
+function sparkline({ sparkline: scores, health: verdicts }, scale) {
   if (scores.length < 2) return null;
   const { width, height, margin } = SPARKLINE;
-  const [low, high] = [Math.min(...scores), Math.max(...scores)];
+  const [low, high] = scale;
   const points = scores.map((score, index) => {
     const x = margin + ((width - 2 * margin) * index) / (scores.length - 1);
     const y = margin + (height - 2 * margin) * (high > low ? (high - score) / (high - low) : 0.5);

@@ -53,7 +53,7 @@ export function runPage({ runs, may_act: mayAct }, detail) {
     const back = h("a.button", { href: view.runsLink() }, "Show all runs");
     return notice("This run is not here", h("p", {}, "Its folder was moved or deleted."), back);
   }
-  const hasBegun = run.steps > 0 && run.env;
+  const hasBegun = run.steps > 0 || run.sparkline.length > 0;
   const showsCurves = hasBegun && view.get("part") !== "config";
   const main = showsCurves ? charts(run, detail?.metrics ?? []) : detail && configCard(run, runs, detail);
   const side = detail && CARDS.map((card) => card(run, detail));

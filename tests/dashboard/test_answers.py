@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from joyride import InputError
-from joyride.dashboard import charts, detail, overview
+from joyride.dashboard import charts, detail, overview, served_runs
 from joyride.dashboard.served_runs import ServedRuns, id_of
 from tests.dashboard.serving import append, saved
 
@@ -66,6 +66,16 @@ def test_episodes_are_read_only_for_detail_that_the_metrics_lack(tmp_path):
     assert set(chart(run, start=100, end=900)["series"][0]["mean"]) == {7}
 
 
+def test_a_log_is_kept_only_while_somebody_looks_at_its_run(tmp_path, monkeypatch):
+    served = ServedRuns([saved(tmp_path / "a", [1, 2])])
+    (run,) = served.find([id_of(tmp_path / "a")])
+    log = run.logs["metrics"]
+    for seconds, is_kept in ((math.inf, True), (-1, False)):
+        monkeypatch.setattr(served_runs, "_KEEP_SECONDS", seconds)
+        served.refresh()
+        assert (run.logs["metrics"] is log) == is_kept
+
+
 def test_environments_share_no_chart_and_only_atari_has_a_published_band(tmp_path):
     pole = saved(tmp_path / "pole", [1, 2])
     pong = saved(tmp_path / "pong", [-21, -20], env="pong", preset="ppo", agent_steps=2_000_000)
@@ -73,9 +83,19 @@ def test_environments_share_no_chart_and_only_atari_has_a_published_band(tmp_pat
         chart(pole, pong)
     assert chart(pole)["published"] == chart(pong, metric="loss")["published"] == []
     assert chart(pong, axis="seconds")["published"] == []
+    assert chart(pong, start=2e7, end=3e7)["published"] == []
     line = chart(pong)["published"][0]
     assert line["x"][-1] == 2_000_000
     assert -21 <= line["low"][-1] <= line["mean"][-1] <= line["high"][-1] <= 21
+
+
+@pytest.mark.parametrize("name", ["config.toml", "status.json", "run.json", "info.json", "metrics.jsonl"])
+def test_a_run_with_a_damaged_file_still_has_its_curves(tmp_path, name):
+    run = saved(tmp_path / "a", [1, 2], env="pong", preset="ppo")
+    with (run / name).open("a") as file:
+        file.write("[\n")
+    everything(tmp_path)
+    assert chart(run, lines="runs")["series"][0]["mean"] == [1, 2]
 
 
 def test_a_row_has_only_the_settings_that_differ_within_its_folder(tmp_path):

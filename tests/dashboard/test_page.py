@@ -126,6 +126,7 @@ def test_the_zoom_and_the_selection_outlast_updates_and_a_reload(page, launcher,
 
     box = pole.locator("plot-area").bounding_box()
     page.mouse.move(box["x"] + 0.3 * box["width"], box["y"] + 100)
+    expect(pole.locator("th.value")).to_have_text(re.compile(r"At 2[\d.]*k steps"))
     page.mouse.down()
     page.mouse.move(box["x"] + 0.6 * box["width"], box["y"] + 100, steps=3)
     page.mouse.up()
@@ -145,13 +146,15 @@ def test_the_zoom_and_the_selection_outlast_updates_and_a_reload(page, launcher,
     page.reload()
     assert_kept()
 
-    pole.locator("plot-area").press("0")
+    pole.get_by_role("button", name="Reset zoom").click()
     plotted(page, "layout.xaxis.range[1] == 11000")
     pole.locator("plot-area").press("+")
     plotted(page, "layout.xaxis.range[1] == 8250")
     page.get_by_label("Metric").select_option("loss")
     page.get_by_role("button", name="Time").click()
     plotted(page, "data[0].y.at(-1) == 7.7 && layout.xaxis.title.text == 'minutes'")
+    pole.get_by_role("button", name="Show ppo-vector algo.lr=0.1").click()
+    plotted(page, "data.length == 1 && data[0].y.at(-1) == 0.5")
 
 
 def test_the_keyboard_a_narrow_screen_and_hostile_text(page, launcher, tmp_path):

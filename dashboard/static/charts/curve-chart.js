@@ -6,7 +6,7 @@ import { h, render } from "../dom.js";
 import * as format from "../format.js";
 import * as view from "../view.js";
 import { legend, position, valueAt } from "./legend.js";
-import { lineStyle, loadPlotly, plot } from "./plot.js";
+import { lineStyle, loadPlotly, plot, publishedStyle } from "./plot.js";
 
 const TIME_UNITS = [
   [3600, "hours"],
@@ -73,7 +73,8 @@ class CurveChart extends HTMLElement {
       this.#problem = null;
       if (this.#isVisible && !this.#isDragged) await this.#draw(spec);
     } catch (error) {
-      this.#problem = error instanceof api.Refusal ? error.message : null; // the page reports a lost server
+      if (!(error instanceof api.Failure)) throw error;
+      this.#problem = error.isRefusal ? error.message : null; // the page reports a lost server
     } finally {
       this.#isBusy = false;
     }
@@ -92,6 +93,7 @@ class CurveChart extends HTMLElement {
     const wanted = JSON.stringify([this.#fetched, looks, this.clientWidth]);
     const { series, published, range, equal_steps: equalSteps } = this.#data;
     this.#assignStyles(series);
+    published.forEach((line, index) => (line.style = publishedStyle(index)));
     if (wanted === this.#drawn) return;
     const [seconds, timeTitle] = TIME_UNITS.find(([each]) => range[1] >= 3 * each) ?? TIME_UNITS.at(-1);
     const [unit, xTitle] = query.axis === "seconds" ? [seconds, timeTitle] : [1, isLarge ? "steps" : ""];
@@ -101,6 +103,7 @@ class CurveChart extends HTMLElement {
       equalAt: series.length > 1 && query.axis === "steps" && equalSteps < range[1] ? equalSteps : null,
       range,
       isLog: Boolean(view.get("log")),
+      isLarge,
       xTitle,
       unit,
     });
@@ -121,7 +124,7 @@ class CurveChart extends HTMLElement {
 
   #listen(area, unit) {
     const handlers = {
-      plotly_hover: ({ xvals: [x] }) => this.#hover(x * unit),
+      plotly_hover: ({ points: [{ x }] }) => this.#hover(x * unit),
       plotly_unhover: () => this.#hover(null),
       plotly_doubleclick: () => this.#zoom(null),
       plotly_relayout: (change) => {
@@ -193,7 +196,7 @@ class CurveChart extends HTMLElement {
   }
 
   #readout(line) {
-    if (this.#hovered == null) return h("span.readout", {}, format.number(line.latest));
+    if (this.#hovered == null) return !this.#spec.isLarge && h("span.readout", {}, format.number(line.latest));
     const where = h("span.muted", {}, ` at ${position(this.#hovered, this.#spec.query.axis)}`);
     return h("span.readout", {}, format.number(valueAt(line, "mean", this.#hovered)), where);
   }

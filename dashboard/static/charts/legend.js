@@ -5,9 +5,12 @@ import * as format from "../format.js";
 import { verdictTag } from "../parts.js";
 import * as view from "../view.js";
 
+const ROUNDING = 1e-6; // of seconds that were drawn as minutes or hours
+
 /** A line's value at the last point up to `x`, or null outside the line. */
 export function valueAt(line, column, x) {
-  return x > line.x.at(-1) ? null : (line[column]?.[line.x.findLastIndex((each) => each <= x)] ?? null);
+  const index = line.x.findLastIndex((each) => each <= x + ROUNDING);
+  return x > line.x.at(-1) + ROUNDING ? null : (line[column]?.[index] ?? null);
 }
 
 export function position(x, axis) {
@@ -22,7 +25,7 @@ export function legend({ series, published, equal_steps: equalSteps }, axis, hov
     [
       "label",
       series.length > 1 ? "Highest first" : "Line",
-      (line) => (line.style ? lineName(line) : publishedName(line)),
+      (line) => (line.credit ? publishedName(line) : lineName(line)),
     ],
     hasBands && ["seeds", "Seeds", seeds],
     ["value", hovered == null ? atEqual : `At ${position(hovered, axis)}`, (line) => format.number(read(line, "mean"))],
@@ -47,11 +50,13 @@ function spread(low, high) {
   return low == null || low === high ? "–" : `${format.number(low)} to ${format.number(high)}`;
 }
 
-function lineName(line) {
-  const { color, dash } = line.style;
+function swatch({ style: { color, dash } }) {
   const stroke = { solid: "solid", dot: "dotted" }[dash] ?? "dashed";
-  const swatch = h("span.swatch", { style: { color, "border-top-style": stroke } });
-  if (view.get("run")) return [h("span.key", {}, swatch), "This run"];
+  return h("span.swatch", { style: { color, "border-top-style": stroke } });
+}
+
+function lineName(line) {
+  if (view.get("run")) return [h("span.key", {}, swatch(line)), "This run"];
   const toggle = {
     title: "Show or hide this line",
     "aria-label": `Show ${line.name}`,
@@ -59,10 +64,10 @@ function lineName(line) {
     onclick: () => view.toggle("hide", line.name),
   };
   const name = line.run ? h("a", { href: view.runLink(line.run) }, line.name) : h("span", {}, line.name);
-  return [h("button.key", toggle, swatch), name, line.health.map((verdict) => [" ", verdictTag(verdict)])];
+  return [h("button.key", toggle, swatch(line)), name, line.health.map((verdict) => [" ", verdictTag(verdict)])];
 }
 
 function publishedName(line) {
   const name = h("span.muted", { title: line.credit }, `Published: ${line.name}`);
-  return [h("span.key", {}, h("span.swatch.published")), name];
+  return [h("span.key", {}, swatch(line)), name];
 }

@@ -1,8 +1,11 @@
 // Draws curves with Plotly. It gets only numbers and colours, since it would read a name as markup.
 
+import { Failure } from "../api.js";
+
 const COLORS = 10; // --series-0 and so on, in the stylesheet
 const DASHES = ["solid", "dash", "dot", "dashdot"];
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "autosize", showAxisRangeEntryBoxes: false };
+const TOUCH = matchMedia("(pointer: coarse)");
 
 let loading;
 
@@ -13,7 +16,7 @@ export function loadPlotly() {
     script.onerror = () => {
       loading = null;
       script.remove();
-      reject(new Error("Plotly did not load"));
+      reject(new Failure());
     };
     document.head.append(script);
   });
@@ -24,12 +27,16 @@ export function lineStyle(index) {
   return { color: themed(`series-${index % COLORS}`), dash: DASHES[Math.floor(index / COLORS) % DASHES.length] };
 }
 
+export function publishedStyle(index) {
+  return { color: themed("muted"), dash: DASHES[(index + 1) % DASHES.length] };
+}
+
 function themed(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 }
 
-/** Each of `series` has a `style`. `unit` divides the x axis. */
-export function plot(element, { series, published, equalAt, range, isLog, xTitle, unit }) {
+/** Each of `series` and `published` has a `style`. `unit` divides the x axis. */
+export function plot(element, { series, published, equalAt, range, isLog, isLarge, xTitle, unit }) {
   const line = (x, y, style, others) => ({
     x: x.map((each) => each && each / unit),
     y,
@@ -42,10 +49,8 @@ export function plot(element, { series, published, equalAt, range, isLog, xTitle
   const band = (each, color) => line(...outline(each), { width: 0 }, { fill: "toself", fillcolor: `${color}22` });
   const grey = themed("muted");
   const traces = [
-    ...published.flatMap((each) => [
-      band(each, grey),
-      line(each.x, each.mean, { color: grey, dash: "dot", width: 1.2 }),
-    ]),
+    ...(published.length ? [band(envelope(published), grey)] : []),
+    ...published.map(({ x, mean, style }) => line(x, mean, { ...style, width: 1.1 })),
     ...series.filter((each) => each.low).map((each) => band(each, each.style.color)),
     ...series.flatMap(({ x, ahead, style }) => ahead.map((y) => line(x, y, { ...style, width: 1 }, { opacity: 0.55 }))),
     ...series.map(({ x, mean, style }) => line(x, mean, { ...style, width: 1.8 }, { hoverinfo: "none" })),
@@ -59,6 +64,7 @@ export function plot(element, { series, published, equalAt, range, isLog, xTitle
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     showlegend: false,
+    dragmode: (isLarge || !TOUCH.matches) && "zoom", // or a finger could not scroll past the small charts
     hovermode: "x",
     hoverdistance: -1,
     shapes: equalAt == null ? [] : [marker(equalAt / unit, grey)],
@@ -79,9 +85,26 @@ export function plot(element, { series, published, equalAt, range, isLog, xTitle
       spikethickness: -1,
       spikecolor: grey,
     },
-    yaxis: { ...axis, type: isLog ? "log" : "linear", fixedrange: true, nticks: 7, ticklabelstandoff: 4 },
+    yaxis: {
+      ...axis,
+      range: isLog ? undefined : constantRange(traces),
+      type: isLog ? "log" : "linear",
+      fixedrange: true,
+      nticks: 7,
+      ticklabelstandoff: 4,
+    },
   };
   return Plotly.react(element, traces, layout, CONFIG);
+}
+
+/** From the lowest to the highest of some bands that have the same `x`. */
+function envelope(bands) {
+  const extreme = (column, pick) =>
+    bands[0].x.map((_, index) => {
+      const values = bands.map((band) => band[column][index]).filter((value) => value != null);
+      return values.length ? pick(...values) : null;
+    });
+  return { x: bands[0].x, low: extreme("low", Math.min), high: extreme("high", Math.max) };
 }
 
 /** The way along the lows and back along the highs, for each stretch between gaps. */
@@ -95,6 +118,13 @@ function outline({ x, low, high }) {
       null,
     ]);
   return [around(x, x), around(low, high)];
+}
+
+/** Plotly would show a constant, such as a learning rate of 0.0001, between -1 and 1. */
+function constantRange(traces) {
+  const values = new Set(traces.flatMap((trace) => trace.y));
+  const [value] = values;
+  return values.size === 1 && value ? [Math.min(0, 2 * value), Math.max(0, 2 * value)] : undefined;
 }
 
 function marker(x, color) {
