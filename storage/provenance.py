@@ -58,7 +58,7 @@ class Provenance:
         versions = {"python": platform.python_version()}
         for name in [*_LIBRARIES, *(owner for package in sorted(packages) for owner in owners.get(package, []))]:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                versions[name] = importlib.metadata.version(name)
+                versions[name] = _version(name)
         digests = {name: hashlib.sha256(text).hexdigest() for name, text in sorted(code.texts.items())}
         variables, settings = code.variables()
         ignored = outside_values.ignored()
@@ -161,6 +161,12 @@ class Provenance:
         return [
             f"{name} {before[name]} to {now}" for name, now in self.versions.items() if before.get(name, now) != now
         ]
+
+
+@functools.cache
+def _version(distribution: str) -> str:
+    """Read once, since an upgrade changes nothing in a process that has imported the library."""
+    return importlib.metadata.version(distribution)
 
 
 @functools.cache

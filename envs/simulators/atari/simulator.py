@@ -51,9 +51,8 @@ class AtariSimulator(Simulator):
 
     def raw_spaces(self, config: EnvConfig) -> State:
         self.check_settings(config)
-        game = Atari(config, np.random.default_rng(0))
-        shape = (*game.ale.getScreenDims(), 3) if config.has_images else (game.ale.getRAMSize(),)
-        return describe(gymnasium.spaces.Box(0, 255, shape, np.uint8), gymnasium.spaces.Discrete(len(game.actions)))
+        shape, action_count = _shape_and_action_count(config.id, config.has_images, config.full_action_set)
+        return describe(gymnasium.spaces.Box(0, 255, shape, np.uint8), gymnasium.spaces.Discrete(action_count))
 
     def reading_for(self, given: Mapping[str, Any]) -> dict[str, object]:
         """`image` and `auto` both mean the screen."""
@@ -89,6 +88,15 @@ class AtariSimulator(Simulator):
 
 def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name)).lower()
+
+
+@functools.cache
+def _shape_and_action_count(game: str, has_images: bool, full_action_set: bool) -> tuple[tuple[int, ...], int]:
+    """Loading a game takes a tenth of a second."""
+    ale = Emulator(game, seed=0).ale
+    shape = (*ale.getScreenDims(), 3) if has_images else (ale.getRAMSize(),)
+    actions = ale.getLegalActionSet() if full_action_set else ale.getMinimalActionSet()
+    return shape, len(actions)
 
 
 @functools.cache
