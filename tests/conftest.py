@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 import sys
@@ -15,6 +16,9 @@ os.environ["JOYRIDE_IGNORED_VARIABLES"] = "environ.FAULT_FILE,environ.VICTIM,env
 # Where `joyride` and `ray` are, and what `make tools` fetched.
 os.environ["PATH"] = os.pathsep.join([f"{sys.prefix}/bin", os.environ["PATH"], f"{sys.prefix}/tools/bin"])
 
+_TOYS = ("Catch", "Counter", "Mirror", "QuickCatch", "SlidingCatch")
+_FIXED_ENVIRONMENTS = {"CartPole-v1", "Pendulum-v1", *(f"tests.toys:{name}" for name in _TOYS)}
+
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run only the tests marked gpu, and let them see it")
@@ -25,6 +29,16 @@ def pytest_configure(config):
     # once in a process, so the GPU's own tests get a process of their own.
     if not config.getoption("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make lasting objects, which the garbage collector would walk in vain."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -49,6 +63,37 @@ def whole_environment_checks(request, monkeypatch):
     if not request.node.get_closest_marker("slow"):  # some of which have environments that need the limits
         for limit in ("_REPEAT_SECONDS", "_MEMORY_SECONDS", "_CYCLE_SECONDS"):
             monkeypatch.setattr(f"joyride.envs.simulators.gym.checks.{limit}", math.inf)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_check_for_each_environment():
+    """The checks take a third of a tiny run. What they find in these environments follows from the settings."""
+    from joyride.envs.simulators.gym.simulator import GymSimulator
+
+    def remembered(check):
+        findings = {}
+
+        def find(simulator, config, adapter):
+            if config.id not in _FIXED_ENVIRONMENTS or config.wrappers:
+                return check(simulator, config, adapter)
+            if repr(config) not in findings:
+                findings[repr(config)] = check(simulator, config, adapter)
+            return findings[repr(config)]
+
+        return find
+
+    checks = {name: remembered(getattr(GymSimulator, name)) for name in ("problem", "repeats_itself")}
+    with mock.patch.multiple(GymSimulator, **checks):
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_garbage_collections():
+    """Each full collection would otherwise walk all that has been imported, for half a second."""
+    gc.collect()
+    gc.freeze()
+    with mock.patch("gc.get_freeze_count", return_value=1):  # each run asks if any are frozen, and counting walks them
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,6 @@
 """Runs `python -m MODULE` in a fork of a server that has imported torch, which saves seconds on each command."""
 
+import gc
 import multiprocessing
 import multiprocessing.forkserver
 import os
@@ -9,7 +10,10 @@ import subprocess
 import sys
 
 # Neither Joyride nor Ray: what they do as they are imported is part of what the tests check.
-_PRELOADED = ["torch._dynamo", "gymnasium", "pydantic.main", "typer", "psutil"]
+_PRELOADED = [
+    *("torch._dynamo", "gymnasium", "ale_py", "cv2", "pydantic.main", "pydantic.types"),
+    *("typer", "rich.live", "rich.table", "prometheus_client", "psutil", "yaml"),
+]
 _PATH_AT_START = list(sys.path)
 _CONTEXT = multiprocessing.get_context("forkserver")
 
@@ -50,6 +54,7 @@ class Fork:
 
 
 def _run(module, arguments, cwd, env, path, stdout, stderr):
+    gc.freeze()  # or a collection would walk, and so copy, all of the server's memory
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()

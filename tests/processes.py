@@ -19,6 +19,7 @@ from tests.forking import Fork
 
 ROOT = Path(__file__).parent.parent
 TIMEOUT_SECONDS = 240
+FREQUENT_STATUS = "tests.frequent_status"
 # Above Ray's own ports and below the ephemeral ones, with a hundred for each test process.
 _FIRST_PORT = 20_000 + 100 * (os.getpid() % 127)
 _PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 100))

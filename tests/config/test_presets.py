@@ -29,6 +29,8 @@ TINY = {
     "icm.batch_size": 4,
     "icm.steps_per_update": 12,
 }
+# Drawing its LSTM's first weights takes a second, so it has its full size only on Pong.
+NARROW_R2D2 = {"net.recurrent_size": 64, "net.stream_hidden": 64}
 
 
 def refusal(env, preset):
@@ -53,6 +55,8 @@ def test_every_preset_survives_toml_and_trains_on_every_kind_of_environment_or_i
     assert layers.build([layers.Layer.of("file", tomllib.loads(layers.to_toml(config)))]) == config
 
     given = reading | {key: TINY[key] for key in layers.to_values(config) if key in TINY}
+    if preset == "r2d2" and env != "pong":
+        given |= NARROW_R2D2
     assert train(tmp_path, env, preset, given, steps=24).updates > 0
     model = Model.load(tmp_path / "final.safetensors")
     untrained = build_network(model.config, model.spaces, initialize=True)

@@ -15,7 +15,7 @@ from joyride.runtime import limits
 from joyride.storage.checkpoints import Checkpoint
 from joyride.storage.run_folder import RunFolder
 from tests.making import QUIET, SMALL_Q, as_flags, resume, status_of, train
-from tests.processes import ROOT, wait_until
+from tests.processes import FREQUENT_STATUS, ROOT, wait_until
 
 TINY = QUIET | {"env.count": 2, "algo.rollout_steps": 25, "net.hidden": 8}
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and prlimit")
@@ -25,7 +25,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and p
 def start(launcher, tmp_path):
     def start(actors, preset="a2c", given=TINY, steps="100M", **options):
         flags = "--preset", preset, "--steps", steps, "--actors", actors, "--run-dir", tmp_path / "run"
-        return launcher.start("train", "CartPole-v1", *flags, *as_flags(given), **options)
+        return launcher.start("train", "CartPole-v1", *flags, *as_flags(given), module=FREQUENT_STATUS, **options)
 
     return start
 

@@ -6,7 +6,7 @@ import pytest
 
 from joyride.core.experience import Rollout
 from tests.making import QUIET, SMALL_Q, always, as_flags, config_for, group_of, lines, resume, status_of, train
-from tests.processes import free_port, metric
+from tests.processes import FREQUENT_STATUS, free_port, metric
 
 ASYNCHRONOUS = QUIET | {"env.count": 4, "env.group_size": 2, "algo.batch_envs": 4}
 ASYNCHRONOUS |= {"net.hidden": 16, "algo.rollout_steps": 10}
@@ -16,7 +16,7 @@ APEX = ASYNCHRONOUS | SMALL_Q | {"algo.minibatch_size": 16}
 def test_two_ray_actors_keep_the_replay_ratio_and_lose_nothing(launcher, tmp_path):
     port, given = free_port(), APEX | {"algo.batch_envs": 2, "algo.policy_lag": 1}
     flags = "--preset", "apex", "--actors", 2, "--metrics-port", port, "--run-dir", tmp_path / "run"
-    run = launcher.start("train", "tests.toys:Counter", *flags, *as_flags(given))
+    run = launcher.start("train", "tests.toys:Counter", *flags, *as_flags(given), module=FREQUENT_STATUS)
     run.wait_for(lambda status: status["updates"] and min(metric(port, "joyride_actor_steps_total")) > 500)
     run.process.terminate()
     status = run.finish(143).status()

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.making import QUIET, SMALL_Q, as_flags, lines, status_of, train
-from tests.processes import wait_until
+from tests.processes import FREQUENT_STATUS, wait_until
 from tests.runtime import kernel_watch
 
 CARTPOLE = QUIET | {
@@ -35,7 +35,9 @@ def start(launcher, tmp_path):
     def start(env="CartPole-v1", preset="a2c", given=CARTPOLE, steps=ENDLESS, actors=2, **options):
         flags = "--preset", preset, "--steps", steps, "--actors", actors, "--run-dir", tmp_path / "run"
         environment = {"FAULT_FILE": str(tmp_path / "fault")} | options.pop("variables", {})
-        return launcher.start("train", env, *flags, *as_flags(given), env=environment, **options)
+        return launcher.start(
+            "train", env, *flags, *as_flags(given), module=FREQUENT_STATUS, env=environment, **options
+        )
 
     return start
 
@@ -188,8 +190,8 @@ def test_a_second_ctrl_c_stops_at_once(start, tmp_path):
     (tmp_path / "fault").write_text("hang once")
     wait_until(lambda: not (tmp_path / "fault").exists(), "the hang")
     run.process.send_signal(signal.SIGINT)
-    for _ in range(2):  # it has gone on for a second since it got the signal, so the next is no duplicate
-        seconds = run.status()["seconds"]
+    for pause in (0, 1):  # it has gone on for a second since it got the signal, so the next is no duplicate
+        seconds = run.status()["seconds"] + pause
         run.wait_for(lambda status, seconds=seconds: status["seconds"] > seconds)
     run.process.send_signal(signal.SIGINT)
     assert run.finish(130).status()["state"] == "interrupted"
