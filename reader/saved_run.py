@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, cast, get_args
@@ -90,6 +91,8 @@ class SavedRun:
             return state, str(self.status.get("error") or "")
         if has_status:
             return "damaged", f"{self.path / 'status.json'} cannot be read"
+        if stamp_of(self.path) and not os.access(self.path, os.X_OK):
+            return "damaged", f"{self.path} is no folder that you may read"
         if self.sweep and stamp_of(error := error_of(self.path)):  # its text may hold a password
             return "failed", f"it ended before its first step; {error} says why"
         if self.sweep or not has_marker:

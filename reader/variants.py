@@ -10,7 +10,7 @@ from ..config.keys import is_hyperparameter
 from .saved_run import SavedRun
 
 _NOT_COMPARED = ("seed", "preset", "env.id", "env.kind", "env.actions")
-_NOT_LISTED = ("steps", "layout.metrics_port")  # one has a column, and a sweep gives each run its own of the other
+_NOT_LISTED = ("steps", "layout.metrics_port", "layout.metrics_host")  # the budget has a column of its own
 _NUMBER = re.compile(r"(?<==)(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 
 

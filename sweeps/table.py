@@ -51,7 +51,7 @@ class Row:
         return {
             "run": self.name,
             "state": self.state,
-            "steps": f"{saved.agent_steps:,} of {self.budget:,}",
+            "steps": f"{saved.agent_steps:,} of {self.budget:,}" if self.budget else "",
             "score": "" if saved.score is None else f"{saved.score:,.2f}",
             "steps/s": f"{saved.speed:,.0f}" if saved.speed else "",
             "health": self.health,

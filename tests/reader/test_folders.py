@@ -104,6 +104,12 @@ def test_a_run_that_its_sweep_stopped_as_it_started_has_not_failed(tmp_path):
     assert read(tmp_path).runs[0].state == "waiting"
 
 
+def test_a_planned_run_whose_folder_cannot_be_entered_is_not_waiting(tmp_path):
+    (tmp_path / "sweep.json").write_text('{"runs": ["a"]}')
+    (tmp_path / "a").touch()  # since a test may run as root, who enters any folder
+    assert read(tmp_path).runs[0].state == "damaged"
+
+
 def test_released_folders_have_the_settings_that_their_configs_have():
     runs = read(RELEASED).runs
     assert len(runs) == len(list(RELEASED.glob("*/*/run.json")))
