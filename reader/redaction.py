@@ -1,8 +1,8 @@
-"""Keeps passwords and keys in a run's settings out of `joyride status` and the page, which others may get to see."""
+"""Keeps passwords and keys in a run's settings out of `status`, reports and the page, which others get to see."""
 
-import hmac
+import functools
+import hashlib
 import re
-import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,7 +15,6 @@ _SECRET_NAME = re.compile(
 )
 _IN_URL = re.compile(r"://[^/@:\s]*:([^/\s]+)@|[?&](?:\w*token|\w*key|sig|signature|password)=([^&\s]+)", re.IGNORECASE)
 _MIN_LENGTH = 4  # a shorter one would be found in any text
-_KEY = secrets.token_bytes()
 
 
 class Redaction:
@@ -28,10 +27,17 @@ class Redaction:
     def __call__(self, value: Any) -> str:
         shown = text(value)
         for secret in self._secrets:
-            mark = f"(hidden {hmac.digest(_KEY, secret.encode(errors='replace'), 'sha256').hex()[:4]})"
             for form in (secret, text([secret])[2:-2], repr(secret)[1:-1]):  # as it is, in JSON, and in an error
-                shown = shown.replace(form, mark)
+                if form in shown:
+                    shown = shown.replace(form, _mark(secret))
         return shown
+
+
+@functools.cache
+def _mark(secret: str) -> str:
+    """The same each time, so that `--label` can name a variant. The hash is slow and short, to help no guess."""
+    digest = hashlib.scrypt(secret.encode(errors="replace"), salt=b"joyride", n=2**14, r=8, p=1, dklen=2)
+    return f"(hidden {digest.hex()})"
 
 
 def _secrets_in(value: Any, is_secret: bool) -> Iterator[str]:

@@ -7,6 +7,7 @@ from ..core.errors import collected_warnings
 from ..reader.bands import Band, band
 from ..reader.curves import SCORE, Axis, Curve
 from ..reader.equal_steps import at_equal_steps
+from ..reader.redaction import Redaction
 from ..reader.variants import differing, distinct, grouped, taken_for_seeds
 from . import protocol
 from .labels import abbreviated, labelled
@@ -19,7 +20,8 @@ class Comparison:
     def __init__(self, runs: Sequence[ScoredRun], labels: Labels = ()) -> None:
         self.warnings: list[str] = []
         scored = {run.saved: run for run in runs}
-        groups = {name: [scored[each] for each in members] for name, members in grouped(scored).items()}
+        self._redacted = Redaction(scored)
+        groups = {self._redacted(name): [scored[each] for each in members] for name, members in grouped(scored).items()}
         self.labels = labelled(list(groups), labels)
         self.variants = {label: self._without_repeats(groups[name]) for name, label in self.labels.items()}
         self.runs = [run for members in self.variants.values() for run in members]
@@ -57,7 +59,7 @@ class Comparison:
         """For each setting that is not the same in all runs, its values in each variant."""
         variants = [[run.saved for run in members] for members in self.variants.values()]
         keys = differing(run.saved for run in self.runs)
-        return {key: [" / ".join(distinct(members, key)) for members in variants] for key in keys}
+        return {key: [self._redacted(" / ".join(distinct(members, key))) for members in variants] for key in keys}
 
     def _compare_on(self, game: str) -> None:
         members = {name: self.runs_of(name, game) for name in self.variants}

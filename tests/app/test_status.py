@@ -13,7 +13,7 @@ from joyride.reader.status_table import status_lines
 from joyride.storage.run_folder import RunFolder
 from joyride.storage.run_info import run_info, store_info
 from tests.processes import ROOT
-from tests.reports.test_report import saved
+from tests.reports.test_report import compared, saved
 
 SICK = {"code": "entropy_collapsed", "message": "Entropy is 0.03 [/bold] \x1b[2J. " + "Try more of it. " * 8}
 
@@ -115,7 +115,7 @@ assert not sys.modules.keys() & {{"torch", "ray", "gymnasium", "matplotlib", "te
     assert printed.count(" finished ") == len(list(ROOT.glob("tests/runtime/released/*/*/run.json")))
 
 
-def test_the_table_hides_passwords(tmp_path):
+def test_the_table_and_a_report_hide_passwords(tmp_path):
     for name in ("a", "b"):
         given = {"env.kwargs.sutton_barto_reward": f"hunter-{name}"}
         folder = saved(tmp_path / name, [1], given, "CartPole-v1", state="failed")
@@ -125,3 +125,6 @@ def test_the_table_hides_passwords(tmp_path):
     text = output(tmp_path)
     assert "hunter" not in text
     assert text.count("(hidden ") == 4
+    comparison = compared(tmp_path)
+    assert len(comparison.variants) == 2
+    assert "hunter" not in str([list(comparison.variants), comparison.differing_settings(), comparison.warnings])
