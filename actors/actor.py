@@ -29,7 +29,7 @@ from .gpu import GpuNetwork
 from .group import Group
 from .inference import Inference, Inputs
 from .profiling import Profiler
-from .tracing import trace_of
+from .summarizing import summary_of
 from .video import observed_images
 
 _Result = TypeVar("_Result")
@@ -282,7 +282,7 @@ class Actor:
                 "TransitionSpec(..., drops_policy_state=True)"
             )
         rollout, episodes = yield from self._roll_out(state.group, inference)
-        trace = trace_of(rollout, round_index, envs, context.env_count)
+        summary = summary_of(rollout, round_index, envs, context.env_count)
         if rollout.next_states and not state.writers:
             rollout = _with_bootstrap_states(rollout)
         state.policy_state = inference.state_arrays()
@@ -298,7 +298,7 @@ class Actor:
             round_index=round_index,
             weights_version=version,
             actions=rollout.actions,
-            trace=trace,
+            summary=summary,
             episodes=episodes,
             rollout=None if state.writers else _packed(rollout) if self._compresses else rollout,
             inserted=sum(map(len, chunks)),

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import zstandard
 
+from .rollout_summary import RolloutSummary
 from .spaces import Array
 from .stopwatch import Seconds
-from .traces import Trace
 
 # A tree of dicts, lists, numbers, text, bytes and arrays: what `codec` can store.
 State: TypeAlias = dict[str, Any]
@@ -172,7 +172,7 @@ class GroupResult:
     round_index: int  # in asynchronous mode, counted per group
     weights_version: int
     actions: Array
-    trace: Trace
+    summary: RolloutSummary
     episodes: list[Episode]
     rollout: Rollout | PackedRollout | None  # None where the experience went to replay, or was returned apart
     inserted: int  # transitions or sequences sent to replay

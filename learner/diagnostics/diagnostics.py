@@ -8,9 +8,9 @@ import numpy as np
 
 from ...core.algorithm import TransitionSpec
 from ...core.experience import GroupResult, State, Weights
+from ...core.rollout_summary import PROBE_STATES, Visits, is_between_windows
 from ...core.sections import IcmConfig
 from ...core.spaces import Spaces
-from ...core.traces import PROBE_STATES, Visits, is_between_windows
 from ...networks.normalization import RewardScaler
 from ...networks.weights import to_numpy
 from ..context import Context
@@ -60,13 +60,13 @@ class Diagnostics:
         self._weights = new
         self._curiosity = metrics.get("icm_bonus", self._curiosity)
         for result in results:
-            trace = result.trace
-            if trace.sampled and not self._context.updates:
-                trace = trace._replace(sampled=None)
+            summary = result.summary
+            if summary.sampled and not self._context.updates:
+                summary = summary._replace(sampled=None)
             self._actions.add(result.actions)
-            self._returns.add(result.group, trace)
-            if trace.sampled:
-                self._visits.append(trace.sampled.visits)
+            self._returns.add(result.group, summary)
+            if summary.sampled:
+                self._visits.append(summary.sampled.visits)
         if self._visits:
             self._use_visits()
         if self._steps % _MOST_WAITING_STEPS < self._round_steps:

@@ -14,8 +14,8 @@ from torch import nn
 from ...core.errors import warn
 from ...core.experience import Weights
 from ...core.protocols import PolicyContext, TimeStep
+from ...core.rollout_summary import Visits
 from ...core.spaces import Spaces
-from ...core.traces import Visits
 from ...networks.observations import named_parts
 from ...networks.torch_state import acting, torch_seeded
 from ...networks.weights import Agent, load_weights

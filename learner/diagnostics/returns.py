@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.experience import State
+from ...core.rollout_summary import RolloutSummary
 from ...core.spaces import Array
-from ...core.traces import Trace
 
 _SMALLEST_DISCOUNT = 0.01
 
@@ -42,12 +42,12 @@ class Returns:
         self._parts = [Followed.new(0, np.zeros(0, np.int64), np.zeros(0, np.int64))]
         self.largest_reward = -math.inf
 
-    def add(self, group: int, trace: Trace) -> None:
-        if trace.sampled:
-            times, columns, _ = trace.sampled
+    def add(self, group: int, summary: RolloutSummary) -> None:
+        if summary.sampled:
+            times, columns, _ = summary.sampled
             self._parts.append(Followed.new(group, columns, self._waiting_rows[group] + times))
-        self._waiting[group].append(trace[:3])
-        self._waiting_rows[group] += len(trace.rewards)
+        self._waiting[group].append(summary[:3])
+        self._waiting_rows[group] += len(summary.rewards)
 
     def follow(self, limit: float) -> None:
         """Works through the waiting rollouts, with rewards clamped to ±`limit`."""

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from joyride.core.experience import Weights
-from joyride.core.traces import Visits
+from joyride.core.rollout_summary import Visits
 from joyride.learner.diagnostics.dormancy import HiddenLayers, dormant_ratios
 from joyride.networks.weights import export_weights
 from joyride.runtime.roles import build_agent, build_diagnostics, build_learner

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from joyride.core import codec
+from joyride.core.rollout_summary import RolloutSummary, Sampled, sampled_steps
 from joyride.core.spaces import Spaces
-from joyride.core.traces import Sampled, Trace, sampled_steps
 from joyride.learner.diagnostics.actions import ActionShares
 from joyride.learner.diagnostics.returns import Returns
 
@@ -35,7 +35,7 @@ def test_returns_across_rollouts_lost_lives_time_limits_and_checkpoints(gamma):
         for group in range(2):
             times, columns = rng.integers([7, 3], size=(4 if start < 140 else 0, 2)).T
             arrays = (each[group, start : start + 7] for each in (rewards, terminated, first))
-            returns.add(group, Trace(*arrays, Sampled(times, columns, None)))
+            returns.add(group, RolloutSummary(*arrays, Sampled(times, columns, None)))
             for time, column in zip(times, columns, strict=True):
                 lines = (each[group, :, column] for each in (rewards, terminated, over))
                 expected.append(return_after(start + time, *lines, gamma))

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from joyride.actors import tracing
+from joyride.actors import summarizing
 from joyride.storage.model_file import Model
 from tests.making import DIAGNOSTICS, lines, resume, train
 from tests.simulated_gpu.simulation import simulated_gpu
@@ -107,8 +107,8 @@ def test_a_recurrent_value_is_the_one_that_the_actor_had_at_that_step(tmp_path):
         values.extend(rollout.extras["values"][times, columns])
         return original(rollout, times, columns)
 
-    original = tracing._visits
-    with mock.patch.object(tracing, "_visits", visits):
+    original = summarizing._visits
+    with mock.patch.object(summarizing, "_visits", visits):
         line = last_line(tmp_path, "ppo", LSTM | FROZEN)
     assert line["predicted_value"] == pytest.approx(np.mean(values), rel=1e-5)
 
@@ -215,7 +215,7 @@ def test_probes_change_no_bit(tmp_path):
 
     probed = weights("probed")
     assert "dormant_ratio" in lines(tmp_path / "probed/metrics.jsonl")[0]
-    with mock.patch.object(tracing, "sampled_steps", return_value=[]):
+    with mock.patch.object(summarizing, "sampled_steps", return_value=[]):
         assert weights("unprobed") == probed
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..core.experience import Rollout
+from ..core.rollout_summary import RolloutSummary, Sampled, Visits, sampled_steps
 from ..core.spaces import Array
-from ..core.traces import Sampled, Trace, Visits, sampled_steps
 
 
-def trace_of(rollout: Rollout, round_index: int, envs: range, env_count: int) -> Trace:
+def summary_of(rollout: Rollout, round_index: int, envs: range, env_count: int) -> RolloutSummary:
     round_steps = len(rollout.rewards) * env_count
     start = round_index * round_steps
     steps = [step - start for step in sampled_steps(start, start + round_steps) if step % env_count in envs]
@@ -15,7 +15,7 @@ def trace_of(rollout: Rollout, round_index: int, envs: range, env_count: int) ->
     if steps:
         times, columns = np.divmod(np.array(steps) - envs.start, env_count)
         sampled = Sampled(times, columns, _visits(rollout, times, columns))
-    return Trace(rollout.rewards, rollout.terminated, rollout.first, sampled)
+    return RolloutSummary(rollout.rewards, rollout.terminated, rollout.first, sampled)
 
 
 def _visits(rollout: Rollout, times: Array, columns: Array) -> Visits:

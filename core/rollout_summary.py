@@ -37,7 +37,7 @@ class Sampled(NamedTuple):
     visits: Visits
 
 
-class Trace(NamedTuple):
+class RolloutSummary(NamedTuple):
     """Its arrays are a rollout's, [T, B]."""
 
     rewards: Array
