@@ -4,7 +4,10 @@ Each generator is derived from (seed, purpose, position), where the position is,
 update. So there is little random state to save, and the order of work does not matter.
 """
 
+import contextlib
 import enum
+import random
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -37,3 +40,17 @@ def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:
 def draw_seed(rng: np.random.Generator) -> int:
     """A seed for a library that keeps its own generator."""
     return int(rng.integers(2**31 - 1))
+
+
+@contextlib.contextmanager
+def globals_seeded(seed: int) -> Iterator[None]:
+    """Seeds `random` and `np.random`, from which a user's environment or network may draw, and puts them back."""
+    of_python = random.getstate()
+    of_numpy = np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)

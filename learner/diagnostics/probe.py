@@ -1,10 +1,8 @@
 """Runs a copy of the network on states that actors visited. On the CPU, so every device and layout measures alike."""
 
-import contextlib
 import copy
 import functools
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +13,7 @@ from ...core.errors import warn
 from ...core.experience import Weights
 from ...core.protocols import PolicyContext, TimeStep
 from ...core.rollout_summary import Visits
+from ...core.seeds import globals_seeded
 from ...core.spaces import Spaces
 from ...networks.observations import named_parts
 from ...networks.torch_state import acting, torch_seeded
@@ -40,7 +39,7 @@ class Probe:
 
     def __call__(self, weights: Weights, visits: Visits) -> Probed:
         try:
-            with _generators_restored():
+            with globals_seeded(0):
                 return self._run(weights, visits)
         except Exception as error:  # a user's network may do anything, and the run does not need the result
             if not self._has_warned:
@@ -71,15 +70,3 @@ class Probe:
     def _kept(self, name: str) -> nn.Module:
         with self._context.device.computing():
             return copy.deepcopy(self._context.kept[name]).cpu().eval()
-
-
-@contextlib.contextmanager
-def _generators_restored() -> Iterator[None]:
-    """A user's network may draw from NumPy's or Python's global generator."""
-    of_numpy = np.random.get_state()
-    of_python = random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(of_numpy)
-        random.setstate(of_python)

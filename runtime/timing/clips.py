@@ -11,15 +11,19 @@ import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from ...actors.video import OBSERVED_STEPS, observed_gif
 from ...config.schema import Config
 from ...core.errors import RunError, collected_warnings
 from ...core.experience import GroupResult, Weights
 from ...core.files import write_atomically
 from ...core.machine import variables_set
+from ...core.seeds import globals_seeded
 from ...core.spaces import Array
 from ...core.stopwatch import Seconds, between, stopwatch, timing
 from ...envs.catalog import EnvironmentMaker
+from ...networks.torch_state import torch_seeded
 from ...storage.run_folder import RunFolder
 from ..roles import build_evaluator, clips_observations
 
@@ -31,6 +35,7 @@ _SHORTEST_SECONDS = 0.5  # for making a clip, which is cut where its time is up
 _LONGEST_SECONDS = 4.0
 _PAUSE_SECONDS = 30  # between clips, at the least
 _NO_WINDOW = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+_PYGAME_MODULES = ("pygame.display", "pygame.font", "pygame.freetype", "pygame.joystick", "pygame.mixer")
 
 
 class Clips:
@@ -94,7 +99,12 @@ class Clips:
         config = self._config
         # On the CPU, and without kernels, which may first have to be compiled.
         plain = config.model_copy(update={"net": config.net.model_copy(update={"kernels": False})})
-        with _silent_and_unseen(), contextlib.closing(build_evaluator(plain, self._environments, final=True)) as player:
+        with (
+            _silent_and_unseen(),
+            globals_seeded(0),
+            torch_seeded(np.random.default_rng(0)),
+            contextlib.closing(build_evaluator(plain, self._environments, final=True)) as player,
+        ):
             return player.clip(weights, _PLAYED_STEPS, not config.has_custom_algorithm, deadline)
 
 
@@ -105,7 +115,7 @@ def _since(reading: Seconds) -> float:
 @contextlib.contextmanager
 def _silent_and_unseen() -> Iterator[None]:
     """Gymnasium's environments start and quit pygame, of which a process has only one."""
-    if (pygame := sys.modules.get("pygame")) and pygame.display.get_init():
+    if any(module and module.get_init() for module in map(sys.modules.get, _PYGAME_MODULES)):
         raise RunError("this program uses pygame itself")
     with variables_set(_NO_WINDOW), collected_warnings(), warnings.catch_warnings(action="ignore"):
         try:

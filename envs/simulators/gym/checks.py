@@ -7,15 +7,15 @@ import contextlib
 import itertools
 import math
 import pickle
-import random
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....core.seeds import globals_seeded
 from ....core.spaces import Array
 from ...config import EnvConfig
 from ...environment import EnvironmentFailure, as_reward, random_action
@@ -94,7 +94,7 @@ class _Player:
         deadline = time.monotonic() + seconds
         episodes = []
         for plan in plans:
-            with _globals_seeded(plan.seed) if self._seeds_globals else contextlib.nullcontext():
+            with globals_seeded(plan.seed) if self._seeds_globals else contextlib.nullcontext():
                 episodes.append(self._episode(plan, deadline))
             if len(episodes) >= _FEWEST_EPISODES and time.monotonic() > deadline:
                 break
@@ -242,16 +242,3 @@ def _are_other_tasks(a: _Episode, b: _Episode, frames: int) -> bool:
 def _outcome(episode: _Episode) -> tuple[int, list[float]]:
     """Wrappers may shape rewards by what they remember, since a trained model needs none."""
     return episode.frames, episode.inner_rewards
-
-
-@contextlib.contextmanager
-def _globals_seeded(seed: int) -> Iterator[None]:
-    """The generators of `random` and `np.random`, which many environments use in place of their own."""
-    states = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])

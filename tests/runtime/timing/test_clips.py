@@ -1,13 +1,16 @@
 """The clips that a run records by itself."""
 
+import importlib
 import itertools
 import os
+import random
 import sys
 import types
 
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageSequence
 
 from joyride.actors import video
@@ -41,6 +44,14 @@ class Fading(gymnasium.Env):
         return self.image.copy(), 0.0, self.image[0, 0, 0] == 100, False, {}
 
 
+class Noisy(torch.nn.Linear):
+    def __init__(self, shape):
+        super().__init__(shape[0], 8)
+
+    def forward(self, inputs):
+        return super().forward(inputs) + torch.rand(1) + np.random.rand() + random.random()
+
+
 @pytest.fixture(autouse=True)
 def whole_short_clips(monkeypatch, clock):
     """However slow the machine is."""
@@ -72,6 +83,32 @@ def test_a_long_run_gets_a_clip_that_changes_no_bit(tmp_path, capfd, env, settin
     assert not (off.run_dir / "clip.gif").exists()
     assert capfd.readouterr() == ("", "")
     assert os.environ.get("SDL_VIDEODRIVER") == variables.get("SDL_VIDEODRIVER")
+
+
+def test_a_clip_leaves_the_global_generators_as_they_were(tmp_path):
+    def outcome(on):
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(0)
+        settings = SMALL | {"log.clips": on, "net.encoder": "tests.runtime.timing.test_clips:Noisy"}
+        run = train(tmp_path / str(on), "CartPole-v1", "a2c", settings, steps=24, callback=each_round_takes(60))
+        assert (run.run_dir / "clip.gif").exists() == on
+        return run.weights_sha256, random.random(), np.random.rand(), torch.rand(1).item()
+
+    assert outcome(True) == outcome(False)
+
+
+@pytest.mark.parametrize("name", ["display", "font", "freetype", "joystick", "mixer"])
+def test_a_part_of_pygame_that_the_program_has_started_stays_so(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
+    part = importlib.import_module(f"pygame.{name}")
+    part.init()
+    try:
+        train(tmp_path, "CartPole-v1", "a2c", SMALL, steps=24, callback=each_round_takes(60))
+        assert part.get_init()
+    finally:
+        part.quit()
+    assert status_of(tmp_path)["why_no_clip"] == "this program uses pygame itself"
 
 
 @pytest.mark.parametrize(("rounds", "count"), [(2, 0), (3, 1), (100, 5)])
