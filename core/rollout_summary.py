@@ -36,6 +36,9 @@ class Sampled(NamedTuple):
     columns: Array
     visits: Visits
 
+    def copy(self) -> "Sampled":
+        return Sampled(self.times.copy(), self.columns.copy(), Visits.concatenate([self.visits]))
+
 
 class RolloutSummary(NamedTuple):
     """Its arrays are a rollout's, [T, B]."""
@@ -44,6 +47,10 @@ class RolloutSummary(NamedTuple):
     terminated: Array
     first: Array
     sampled: Sampled | None
+
+    def copy(self) -> "RolloutSummary":
+        sampled = self.sampled.copy() if self.sampled else None
+        return RolloutSummary(self.rewards.copy(), self.terminated.copy(), self.first.copy(), sampled)
 
 
 def is_between_windows(step: int) -> bool:

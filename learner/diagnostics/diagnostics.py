@@ -43,7 +43,8 @@ class Diagnostics:
         self._icm = icm
         self._round_steps = round_steps
         parameters = dict(context.agent.network.named_parameters())
-        self._parameter_names = [name for name in context.agent.state_dict() if name in parameters]
+        state = context.agent.state_dict()
+        self._parameter_names = [name for name in state if name in parameters and state[name].is_floating_point()]
         self._norm_steps = sum(each.numel() for each in parameters.values()) // _PARAMETERS_PER_STEP
         self._actions = ActionShares(spaces)
         self._returns = Returns(self._algo.gamma)
@@ -60,10 +61,10 @@ class Diagnostics:
         self._weights = new
         self._curiosity = metrics.get("icm_bonus", self._curiosity)
         for result in results:
-            summary = result.summary
+            summary = result.summary.copy()  # a view would pin the whole result in Ray's object store
             if summary.sampled and not self._context.updates:
                 summary = summary._replace(sampled=None)
-            self._actions.add(result.actions)
+            self._actions.add(result.actions.copy())
             self._returns.add(result.group, summary)
             if summary.sampled:
                 self._visits.append(summary.sampled.visits)

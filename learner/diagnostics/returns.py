@@ -115,7 +115,7 @@ class Returns:
         is_over[1:] |= terminates[:-1]
         is_over = np.logical_or.accumulate(is_over)
         counts = has_begun & ~is_over
-        discounts = (self._gamma ** np.arange(before.max() + len(rewards))).take(ages, mode="clip")
+        discounts = self._gamma**before * (self._gamma**times).take(times - starts, mode="clip")
         is_terminated = (terminates & counts).any(0)
 
         followed.totals[rows] += (discounts * rewards).sum(0, where=counts)

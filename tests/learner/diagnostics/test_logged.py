@@ -2,6 +2,7 @@
 
 import math
 import random
+import weakref
 from unittest import mock
 
 import gymnasium
@@ -11,6 +12,10 @@ import torch
 from torch import nn
 
 from joyride.actors import summarizing
+from joyride.algorithms.dqn import DQN
+from joyride.algorithms.policies import EpsilonGreedy
+from joyride.core.algorithm import TransitionSpec
+from joyride.learner.diagnostics.diagnostics import Diagnostics
 from joyride.storage.model_file import Model
 from tests.making import DIAGNOSTICS, lines, resume, train
 from tests.simulated_gpu.simulation import simulated_gpu
@@ -62,6 +67,31 @@ class Fussy(nn.Linear):
         if torch.overrides.has_torch_function_unary(inputs):
             raise RuntimeError("not while watched")
         return super().forward(inputs)
+
+
+class Indexed(nn.Linear):
+    def __init__(self, shape):
+        super().__init__(shape[0], 8)
+        self.order = nn.Parameter(torch.arange(8).flip(0), requires_grad=False)
+        self.mask = nn.Parameter(torch.ones(8, dtype=torch.bool), requires_grad=False)
+
+    def forward(self, inputs):
+        return super().forward(inputs)[:, self.order] * self.mask
+
+
+class Counting(EpsilonGreedy):
+    def initial_state(self, batch_size):
+        return {"steps": torch.zeros(1)}
+
+
+class CountingDQN(DQN):
+    """Its policy's state is one number for a whole group."""
+
+    def experience(self):
+        return TransitionSpec(8, 32, drops_policy_state=True)
+
+    def policy(self, network, context):
+        return Counting(network, lambda _: 0.5, context)
 
 
 def own_weight_norm(batch):
@@ -227,3 +257,43 @@ def test_a_network_that_cannot_be_probed_trains_on(tmp_path, capsys):
 
 def test_a_users_term_keeps_its_name(tmp_path):
     assert last_line(tmp_path, "a2c", {"algo.custom_loss": f"{HERE}:own_weight_norm"})["weight_norm"] == -7
+
+
+def test_parameters_that_are_no_real_numbers_have_no_part_in_the_norms(tmp_path):
+    line = last_line(tmp_path, "a2c", {"net.encoder": f"{HERE}:Indexed", "net.normalize_vectors": False})
+    trained = [array for name, array in arrays_of(tmp_path).items() if name.endswith(("weight", "bias"))]
+    assert line["weight_norm"] == pytest.approx(math.hypot(*map(np.linalg.norm, trained)))
+
+
+def test_a_policy_whose_state_has_no_row_for_each_environment_trains_on(tmp_path):
+    line = last_line(tmp_path, "dqn", REPLAY | {"algo.name": f"{HERE}:CountingDQN"})
+    assert line["discounted_return"] == pytest.approx(6)
+
+
+def test_no_array_of_a_result_is_kept(tmp_path):
+    """With Ray, each would pin its result's whole rollout in the object store."""
+    references = []
+    alive = []
+
+    def add(diagnostics, results, *rest):
+        alive.extend(reference() is not None for reference in references)
+        references.clear()
+        original(diagnostics, results, *rest)
+        for result in results:
+            rewards, terminated, _, (_, columns, visits) = result.summary
+            references.extend(map(weakref.ref, (result.actions, rewards, terminated, columns, visits.observations)))
+
+    original = Diagnostics.add
+    with mock.patch.object(Diagnostics, "add", add):
+        last_line(tmp_path, "dqn", REPLAY | {"replay.warmup_steps": 8, "algo.rollout_steps": 32}, steps=512)
+    assert alive
+    assert not any(alive)
+
+
+def test_a_round_of_many_windows_is_probed_on_its_last_64_states(tmp_path):
+    settings = {"env.count": 512, "env.group_size": 256, "algo.rollout_steps": 16}
+    with mock.patch.object(summarizing, "_visits", wraps=summarizing._visits) as visits:
+        line = last_line(tmp_path, "a2c", settings, steps=8192)
+    times = np.concatenate([call.args[1] for call in visits.call_args_list])
+    assert (len(times), times.min()) == (64, 12)
+    assert line["discounted_return"] == pytest.approx(6)
