@@ -10,7 +10,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -208,9 +208,9 @@ def write_status(folder: Path, status: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def reporting(
-    folder: Callable[[], Path], display: Display, status: Callable[[], Status]
+    folder: Callable[[], Path], display: Display, status: Callable[[], Status], kept: Mapping[str, Any] = {}
 ) -> Iterator[Callable[[], None]]:
-    """Yields a function that reports at once."""
+    """Yields a function that reports at once. In the file, `kept` takes the place of the status's own entries."""
     done = threading.Event()
     lock = threading.Lock()
 
@@ -219,7 +219,7 @@ def reporting(
             now = status()
             stored = asdict(now)
             del stored["losses"]  # which metrics.jsonl has
-            write_status(folder(), stored)
+            write_status(folder(), {**stored, **kept})
             display.show(now)
 
     def keep_reporting() -> None:

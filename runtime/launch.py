@@ -36,7 +36,7 @@ from .messages import closing_lines, idle_hardware, notes, resume_command, start
 from .pools.supervisor import Supervisor, shortest_timeout
 from .request import RunRequest
 from .run import Run
-from .run_status import stats_of, status_of
+from .run_status import of_training, stats_of, status_of
 from .signals import Callback, Interrupted, Stopped, StopRequest
 from .stepping.env_workers import EnvWorkers
 from .timing.profile import Profile
@@ -159,7 +159,7 @@ class _Attempt:
                 self._delete_earlier_run(run_id)
             self._store()
             run.open_logs(mirror)
-            with self._reporting() as report:
+            with reporting(lambda: self._folder.path, self._display, self._status) as report:
                 self._train_or_save(report)
         self._display.say(closing_lines(run))
 
@@ -296,7 +296,8 @@ class _Attempt:
             warn(f"{name} is already finished, so the change of {', '.join(unused)} has no effect")
         self._folder.store_config(stored)
         run.save_best_model()
-        with self._reporting():
+        kept = of_training(stored_status(self._folder.path))
+        with reporting(lambda: self._folder.path, self._display, self._status, kept):
             self._finish()
         self._display.say(closing_lines(run))
 
@@ -330,9 +331,6 @@ class _Attempt:
             raise
 
     # Status, metrics and W&B
-
-    def _reporting(self) -> contextlib.AbstractContextManager[Callable[[], None]]:
-        return reporting(lambda: self._folder.path, self._display, self._status)
 
     @contextlib.contextmanager
     def _reporting_failed_start(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """What is shown of a run in progress: in status.json, in the display, and to Prometheus."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from ..cluster.workers import this_process
@@ -8,6 +9,22 @@ from ..core.machine import usable_cpus
 from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
 from .run import Run
 from .timing.advice import Situation, advice, has_gpu_for
+
+_OF_TRAINING = (
+    "device",
+    "processes",
+    "evaluators",
+    "actor_restarts",
+    "shard_restarts",
+    "rollbacks",
+    "replay_size",
+    "replay_bytes",
+    "replay_lost",
+    "time_shares",
+    "time_split",
+    "advice",
+    "why_no_clip",
+)
 
 
 def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Status:
@@ -46,6 +63,11 @@ def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Sta
         processes=processes,
         **of_replay,
     )
+
+
+def of_training(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of status.json that only a command that trains can measure."""
+    return {key: stored[key] for key in _OF_TRAINING if key in stored}
 
 
 def advice_for(run: Run) -> str | None:

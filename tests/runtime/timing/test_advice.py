@@ -1,5 +1,6 @@
 """The advice names a flag that applies to the run, or says that none would help."""
 
+import json
 import re
 
 import pytest
@@ -8,7 +9,7 @@ from joyride.config.files import read_assignments
 from joyride.config.keys import is_hyperparameter
 from joyride.core.stopwatch import PARTS
 from joyride.runtime.timing.advice import Situation, advice
-from tests.making import config_for, status_of, train
+from tests.making import config_for, resume, status_of, train
 from tests.runtime.timing.costly import ENV, spend
 
 NOTHING = "no setting is likely to make this run faster here"
@@ -68,3 +69,21 @@ def test_a_long_run_closes_with_its_advice_and_a_short_one_does_not(tmp_path, ca
     assert "speed:  the simulator and inference take 100%" in capsys.readouterr().out
     train(tmp_path / "short", "CartPole-v1", "a2c", steps=200, quiet=False, callback=lambda _: spend(1))
     assert "speed: " not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("steps", [20, 10])
+def test_a_command_that_trains_nothing_keeps_what_the_status_says_of_the_training(tmp_path, clock, steps):
+    """The run is finished already, or by the lower limit."""
+
+    def stop(event):
+        if event.agent_steps == steps:
+            event.stop()
+
+    train(tmp_path, ENV, "a2c", {"env.count": 1, "log.every_steps": 1}, steps=20, callback=stop)
+    trained = status_of(tmp_path) | {"device": "cuda:0", "actor_restarts": 2}
+    trained["processes"].append({"role": "actor", "host": "far", "pid": 1, "index": 0, "restarts": 2})
+    (tmp_path / "status.json").write_text(json.dumps(trained))
+    resume(tmp_path, steps=steps)
+    status = status_of(tmp_path)
+    assert all(trained[key] for key in ("time_split", "time_shares", "advice"))
+    assert status == trained | {"state": "finished", "resumed_at_steps": steps, "seconds": status["seconds"]}
