@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,10 @@ class Description:
         """Only a folder without info.json needs its whole config for this, and so torch."""
         stored = run_info.stored_info(self.path, self.settings)
         return stored or run_info.run_info(RunFolder(self.path).read_config(import_algorithm=False))
+
+    def exact(self) -> "Description":
+        """Without the settings that a migration has added to no effect. That needs the config, and so torch."""
+        return replace(self, settings=self.info.settings, unstated=frozenset()) if self.unstated else self
 
     @property
     def scored_envs(self) -> range | None:

@@ -91,6 +91,7 @@ def load_runs(
 
 
 def _scored(saved: SavedRun, kind: ScoreKind, names: Sequence[str], smooth: int | None) -> ScoredRun:
+    saved.description = saved.description.exact()
     smoothed = {name: saved.curve(name, kind, smooth) for name in (SCORE, *names)}
     scored = saved.scored(kind)
     terms = {name for name in saved.metric_names() if not name.startswith(INFO)}

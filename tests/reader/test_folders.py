@@ -12,7 +12,7 @@ from joyride.storage.run_folder import RunFolder
 from joyride.storage.run_info import run_info, store_info, stored_info
 from tests.making import config_for
 from tests.processes import ROOT
-from tests.reports.test_report import saved
+from tests.reports.test_report import compared, saved
 
 RELEASED = ROOT / "tests/runtime/released"
 
@@ -128,6 +128,15 @@ def test_a_seed_of_an_earlier_release_joins_its_variant(tmp_path):
     runs = read(tmp_path).runs
     assert [len(members) for members in grouped(runs).values()] == [2]
     assert not [key for key in differing(runs) if key.startswith(("algo.", "net.", "icm."))]
+
+
+def test_in_a_report_it_does_so_beside_a_variant_that_uses_a_later_setting(tmp_path):
+    old = shutil.copytree(RELEASED / "format-1/a2c-cartpole", tmp_path / "old")
+    config = RunFolder(old).read_config()
+    with (new := RunFolder(tmp_path / "new")).claimed():
+        new.store_config(config.model_copy(update={"seed": config.seed + 1}))
+    saved(tmp_path / "adam", [1], {"algo.optimizer": "adam"}, "CartPole-v1", "a2c")
+    assert sorted(map(len, compared(tmp_path).variants.values())) == [1, 2]
 
 
 @pytest.mark.parametrize(
