@@ -8,7 +8,7 @@ from ..cluster.workers import this_process
 from ..core.machine import usable_cpus
 from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
 from .run import Run
-from .timing.advice import Situation, advice, has_gpu_for
+from .timing.advice import Situation, advice
 
 _OF_TRAINING = (
     "device",
@@ -77,7 +77,6 @@ def advice_for(run: Run) -> str | None:
     speed = throughput.steps_per_second
     if not (shares and speed) or run.agent_steps <= max(run.warmup_steps, run.resumed_at_steps):
         return None
-    cuda = run.training.context.device.is_cuda
     situation = Situation(
         config=run.config,
         shares=shares,
@@ -87,8 +86,7 @@ def advice_for(run: Run) -> str | None:
         env_workers=run.pool.env_workers,
         cpus=usable_cpus(),
         idle_cpus=run.idle_cores.count,
-        cuda=cuda,
-        has_spare_gpu=not cuda and has_gpu_for(run.training.context.network, run.environments.spaces),
+        cuda=run.training.context.device.is_cuda,
     )
     return advice(situation)
 

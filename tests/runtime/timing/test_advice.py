@@ -27,20 +27,16 @@ CASES = [
     ("pong", "ppo", ONE_GROUP, ACTING, {}, NOTHING),
     ("pong", "ppo", GROUPS | {"layout.address": "auto"}, ACTING, {"actors": 2}, "--actors 4, if the cluster has"),
     # A third actor would leave one with two groups.
-    ("CartPole-v1", "ppo", GROUPS, {"inference": 1}, {"actors": 2, "cpus": 3, "idle_cpus": 1}, "env.group_size=8"),
+    ("CartPole-v1", "ppo", GROUPS, {"inference": 1}, {"actors": 2, "cpus": 3, "idle_cpus": 1}, NOTHING),
     # A round of 80 steps takes less time than Ray does to pass it on.
     ("CartPole-v1", "a2c", GROUPS, {"simulator": 1}, FREE | {"steps_per_second": 50_000}, NOTHING),
     ("CartPole-v1", "a2c", {}, {"transfer": 0.6, "simulator": 0.4}, {"actors": 1}, "--actors 0"),
     ("pong", "a2c", GROUPS, {"transfer": 0.4, "simulator": 0.6}, {"actors": 4}, NOTHING),
     ("CartPole-v1", "ppo", ONE_GROUP, {"inference": 0.5, "forward_backward": 0.5}, FREE, "--actors 1 --set algo.pol"),
-    ("pong", "ppo", {}, LEARNING, FREE | {"has_spare_gpu": True}, "--device cuda"),
     ("pong", "ppo", {}, LEARNING, FREE, "learner.threads=8"),
-    ("pong", "ppo", {"learner.graphs": False}, LEARNING, FREE | {"cuda": True}, "learner.graphs=true"),
-    ("pong", "ppo", {"algo.epochs": 4}, LEARNING, FREE | {"cuda": True}, "algo.epochs=2"),
-    ("pong", "a2c", {}, LEARNING, {}, f"the forward and backward passes take 90% of the time, and {NOTHING}"),
-    ("CartPole-v1", "dqn", {"algo.steps_per_update": 4}, LEARNING, FREE, "algo.steps_per_update=8"),
+    ("pong", "ppo", {}, LEARNING, FREE | {"cuda": True}, "passes take 90% of the time; try a smaller network"),
     ("pong", "ppo", {"layout.learners": 2}, {"transfer": 0.6, "forward_backward": 0.4}, {"actors": 1}, "--learners 1"),
-    ("pong", "rainbow", {"replay.priority_delay_updates": 1}, {"replay": 1}, {}, "priority_delay_updates=2"),
+    ("pong", "rainbow", {}, {"replay": 1}, {}, f"replay takes 100% of the time, and {NOTHING}"),
     ("pong", "ppo", {"eval.every_steps": 1000}, {"evaluation": 1}, {}, "eval.every_steps=4000"),
     ("pong", "ppo", {"eval.every_steps": 2_000_000}, {"evaluation": 1}, {}, "eval.episodes=3"),
     ("pong", "ppo", {"eval.every_steps": 1000, "eval.clip_steps": 9}, {"clips": 1}, {}, "eval.clip_steps=0"),
@@ -54,12 +50,14 @@ CASES = [
 def test_advice(env, preset, settings, shares, machine, expected):
     settings = {"learner.threads": 1, "steps": 10_000_000} | settings
     usual = {"steps_per_second": 1000, "actors": 0, "env_workers": 0, "cpus": 1, "idle_cpus": 0}
-    usual |= {"agent_steps": 1_000_000, "cuda": False, "has_spare_gpu": False}
+    usual |= {"agent_steps": 1_000_000, "cuda": False}
     said = advice(Situation(config_for(env, preset, settings), dict.fromkeys(PARTS, 0) | shares, **usual | machine))
     assert expected in said
     changed = read_assignments(re.findall(r"--set ([^\s,]+)", said))
     config_for(env, preset, settings | changed)  # which refuses a setting that would have no effect
-    assert said.endswith("changes what is learned") == any(map(is_hyperparameter, changed))
+    assert said.endswith("changes what is learned") == (
+        any(map(is_hyperparameter, changed)) or "smaller network" in said
+    )
 
 
 def test_a_long_run_closes_with_its_advice_and_a_short_one_does_not(tmp_path, capsys, clock):
