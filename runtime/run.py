@@ -107,35 +107,11 @@ class Run:
 
     def train(self, enter: Callable[[Phase], None], profile: Profile) -> None:
         """Trains to the end, and saves. `enter` is told of each phase."""
-        with self._noting_lost_state(), profile.watching(self.pool, self.training.context.device.is_cuda):
-            while not self._is_over:
-                collected = self._collect()
-                self.can_be_saved = False
-                enter(self._learning_phase)
-                learned = self._learn(collected)
-                profile.before_round(collected.round_index + 1)
-                old_weights = self.pool.weights
-                self._publish()
-                self.diagnostics.add(collected.results, learned.metrics, old_weights, self.pool.weights)
-                is_logged = self._record(collected, learned)
-                self.can_be_saved = True
-
-                self.clips.after_round(collected.results, self.pool.weights)
-                self._between_rounds(is_logged)
-                if self._is_checkpoint_due and not self._is_over:
-                    self._checkpoint(enter)
-                    enter(self._learning_phase)
-
-            profile.finish()
-            with stopwatch().paused():  # like their start, the actors' end is no part of the time split
-                self.pool.stop()
-            self.evaluations.offer_last(self.pool.weights)
-            self._finish_evaluations(enter)
-            self.evaluations.confirm_best()
-            self._finish_evaluations(enter)
-            self._checkpoint(enter)
-            self.clips.after_training(self.pool.weights)
-            self.recorder.throughput.split.lap()
+        with self._noting_lost_state():
+            with profile.watching(self.pool, self.training.context.device.is_cuda):
+                while not self._is_over:
+                    self._take_round(enter, profile)
+            self._end_training(enter)
 
     def try_an_update(self) -> None:
         """Takes rounds until the algorithm's update has run, and writes nothing. The run is of no use afterwards."""
@@ -191,6 +167,24 @@ class Run:
 
     # The steps of a round
 
+    def _take_round(self, enter: Callable[[Phase], None], profile: Profile) -> None:
+        collected = self._collect()
+        self.can_be_saved = False
+        enter(self._learning_phase)
+        learned = self._learn(collected)
+        profile.before_round(collected.round_index + 1)
+        old_weights = self.pool.weights
+        self._publish()
+        self.diagnostics.add(collected.results, learned.metrics, old_weights, self.pool.weights)
+        is_logged = self._record(collected, learned)
+        self.can_be_saved = True
+
+        self.clips.after_round(collected.results, self.pool.weights)
+        self._between_rounds(is_logged)
+        if self._is_checkpoint_due and not self._is_over:
+            self._checkpoint(enter)
+            enter(self._learning_phase)
+
     def _collect(self) -> _Collected:
         return _Collected(self.pool.weights.version, self.pool.gather())
 
@@ -237,6 +231,17 @@ class Run:
             self._call_back("progress", self.agent_steps, self.recorder.last_line)
         self.pool.use_new_nodes()
         self._apply_evaluations(self.evaluations.max_backlog)
+
+    def _end_training(self, enter: Callable[[Phase], None]) -> None:
+        with stopwatch().paused():  # like their start, the actors' end is no part of the time split
+            self.pool.stop()
+        self.evaluations.offer_last(self.pool.weights)
+        self._finish_evaluations(enter)
+        self.evaluations.confirm_best()
+        self._finish_evaluations(enter)
+        self._checkpoint(enter)
+        self.clips.after_training(self.pool.weights)
+        self.recorder.throughput.split.lap()  # so that the time split holds all this too
 
     def _checkpoint(self, enter: Callable[[Phase], None]) -> None:
         enter("saving")

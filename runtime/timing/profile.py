@@ -49,16 +49,18 @@ class Profile:
         try:
             self.before_round(next_round)
             yield
-        finally:
+        except BaseException:
             self._actor = None  # which may be what has failed
-            self.finish()
+            raise
+        finally:
+            self._finish()
 
     def before_round(self, index: int) -> None:
         """Call it before the actors are asked for that round."""
         if self._profiler:
             self._rounds += 1
             if self._rounds == _ROUNDS or time.monotonic() - self._started_at > _ENOUGH_SECONDS:
-                self.finish()
+                self._finish()
         elif self._is_wanted and index == self._first_round < self._config.rounds:
             self._actor = next(iter(self._pool.remote_actors), None)
             with stopwatch().paused():  # starting and writing a profile say nothing of the run's speed
@@ -66,7 +68,7 @@ class Profile:
                 self._profiler = Profiler("learner", self._cuda)
             self._started_at = time.monotonic()
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         profiler = self._profiler
         self._profiler = None
         if profiler is None:
