@@ -34,7 +34,7 @@ class _Prediction(NamedTuple):
 
 
 class Diagnostics:
-    """All that it does follows from the steps, so a resumed run and any layout log the same."""
+    """It goes by the steps, so a resumed run and any layout log the same, unless probes are too slow to run all."""
 
     def __init__(self, context: Context, spaces: Spaces, probe: Probe, icm: IcmConfig, round_steps: int) -> None:
         self._context = context
@@ -115,9 +115,10 @@ class Diagnostics:
     def _use_visits(self) -> None:
         """Too few are dropped, or they would be stale by the next window. Asynchronous groups have their own pace."""
         count = sum(len(visits.first) for visits in self._visits)
-        if count >= PROBE_STATES:
+        is_complete = count >= PROBE_STATES
+        if is_complete and self._probe.is_affordable:
             self._run_probe()
-        elif is_between_windows(self._steps) and not self._algo.is_asynchronous:
+        elif is_complete or (is_between_windows(self._steps) and not self._algo.is_asynchronous):
             self._returns.drop_newest(count)
             self._visits = []
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -21,6 +22,10 @@ from ...networks.weights import Agent, load_weights
 from ..context import Context
 from .dormancy import HiddenLayers, dormant_ratios
 
+# One core may need as long for a probe of a large network as a GPU needs for thousands of steps.
+_FREE_SECONDS = 3.0
+_SHARE_OF_TIME = 0.01
+
 
 class Probed(NamedTuple):
     dormancy: dict[str, float]
@@ -36,8 +41,15 @@ class Probe:
         self._env_count = env_count
         self._agent = functools.cache(build_agent)
         self._has_warned = False
+        self._started_at = time.monotonic()
+        self._cpu_seconds = 0.0
+
+    @property
+    def is_affordable(self) -> bool:
+        return self._cpu_seconds <= _FREE_SECONDS + _SHARE_OF_TIME * (time.monotonic() - self._started_at)
 
     def __call__(self, weights: Weights, visits: Visits) -> Probed:
+        began = time.thread_time()
         try:
             with globals_seeded(0):
                 return self._run(weights, visits)
@@ -46,6 +58,8 @@ class Probe:
                 warn(f"dormant_ratio and predicted_value are not logged, as probing the network raised {error!r}")
             self._has_warned = True
             return Probed({})
+        finally:
+            self._cpu_seconds += time.thread_time() - began
 
     def _run(self, weights: Weights, visits: Visits) -> Probed:
         algo = self._context.algo

@@ -2,6 +2,7 @@
 
 import math
 import random
+import types
 import weakref
 from unittest import mock
 
@@ -15,6 +16,7 @@ from joyride.actors import summarizing
 from joyride.algorithms.dqn import DQN
 from joyride.algorithms.policies import EpsilonGreedy
 from joyride.core.algorithm import TransitionSpec
+from joyride.learner.diagnostics import probe
 from joyride.learner.diagnostics.diagnostics import Diagnostics
 from joyride.storage.model_file import Model
 from tests.making import DIAGNOSTICS, lines, resume, train
@@ -297,3 +299,26 @@ def test_a_round_of_many_windows_is_probed_on_its_last_64_states(tmp_path):
     times = np.concatenate([call.args[1] for call in visits.call_args_list])
     assert (len(times), times.min()) == (64, 12)
     assert line["discounted_return"] == pytest.approx(6)
+
+
+def test_slow_probes_are_left_out_until_the_run_has_paid_for_them(tmp_path, monkeypatch):
+    """A probe takes 4 seconds, and a window of 2,048 steps takes 120."""
+    probed_at = []
+    steps = 0
+
+    def run(*arguments):
+        probed_at.append(steps // 2048)
+        return original(*arguments)
+
+    def note(event):
+        nonlocal steps
+        steps = event.agent_steps
+
+    original = probe.Probe._run
+    monkeypatch.setattr(probe.Probe, "_run", run)
+    clock = types.SimpleNamespace(monotonic=lambda: 120 * steps / 2048, thread_time=lambda: 4.0 * len(probed_at))
+    monkeypatch.setattr(probe, "time", clock)
+    settings = SMALL | {"env.count": 32, "env.group_size": 32, "log.every_steps": 1}
+    train(tmp_path, f"{HERE}:Stairs", "a2c", settings, steps=6 * 2048, callback=note)
+    assert probed_at == [0, 1, 4]
+    assert lines(tmp_path / "metrics.jsonl")[-1]["discounted_return"] == pytest.approx(6)
