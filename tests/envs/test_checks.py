@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
+from gymnasium.envs.box2d import BipedalWalker
 from gymnasium.envs.classic_control import CartPoleEnv
 
 from joyride import InputError
@@ -103,6 +104,50 @@ class NormalizesItself(CartPoleEnv):
         return observation - self.mean, *rest
 
 
+class PolesInTurn(CartPoleEnv):
+    episodes = 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        self.length = (0.25, 0.5, 1.0)[self.episodes % 3]
+        return super().reset(**options)
+
+
+class Deals(Counter):
+    """Shows a random card, and keeps its deck between episodes."""
+
+    def __init__(self, draw):
+        self.draw = getattr(self, draw)
+        self.deck = list(range(20))
+        self.left = []
+        self.card = 0
+        self.dealt = 0
+
+    def reset(self, **options):
+        observation, info = super().reset(**options)
+        self.card = self.draw()
+        self.dealt += 1
+        return observation + self.card, info
+
+    def shuffled_in_place(self):
+        self.np_random.shuffle(self.deck)
+        return self.deck[0]
+
+    def in_epochs(self):
+        self.left = self.left or self.np_random.permutation(self.deck).tolist()
+        return self.left.pop()
+
+    def never_twice(self):
+        return int(self.np_random.choice([card for card in range(5) if card != self.card]))
+
+    def ever_higher(self):
+        return self.np_random.uniform(0, 1 + self.dealt / 100)
+
+
+def own_walker(hardcore):
+    return type("Walker", (BipedalWalker,), {})(hardcore=hardcore)
+
+
 class FadingBonus(Counter):
     visits = 0
 
@@ -180,6 +225,7 @@ def maker(env, settings=None):
         (Levels, {"env.kwargs.each": 20}, "such as the level"),
         (Levels, {"env.kwargs.levels": 50, "env.kwargs.shown": False}, "such as the level"),
         (Levels, {"env.kwargs.noise": "global"}, "such as the level"),
+        (PolesInTurn, {}, "such as the level"),
         (NormalizesItself, {}, "net.normalize_vectors"),
         (SeededOnce, {"env.wrappers": [wrappers.NormalizeReward]}, "self.np_random"),
         ("CartPole-v1", {"env.wrappers": [RunningMean]}, "net.normalize_vectors"),
@@ -203,6 +249,10 @@ def test_it_is_refused_with_the_way_on(env, settings, said):
         (NeverSeeded, {}),
         (Staged, {}),
         (Curriculum, {}),
+        *(
+            (Deals, {"env.kwargs.draw": how})
+            for how in ("shuffled_in_place", "in_epochs", "never_twice", "ever_higher")
+        ),
         (Rounding, {"env.kwargs.shown": False}),
         (Levels, {"env.kwargs.levels": 1, "env.kwargs.noise": "global"}),
         (FadingBonus, {}),
@@ -213,6 +263,10 @@ def test_it_is_refused_with_the_way_on(env, settings, said):
 )
 def test_an_ordinary_one_is_not(env, settings):
     assert maker(env, settings).problem() is None
+
+
+def test_box2d_may_remember_its_world():
+    assert maker(own_walker, {"env.kwargs.hardcore": True}).problem() is None
 
 
 def test_an_episodes_last_step_has_to_repeat_too():

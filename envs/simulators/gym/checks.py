@@ -32,7 +32,7 @@ _FEWEST_EPISODES = 2  # however slow the environment is
 _DRIFT_EPISODES = 10  # too many to show a trend by chance
 _CYCLE_EPISODES = 300
 _CYCLE_SECONDS = 1.0
-_FIRST_FRAMES = 3
+FIRST_FRAMES = 3
 _ROUNDING = 1e-3
 _DARK = 16  # grey levels
 _DARK_STEPS = 200  # a game may begin with a black screen
@@ -109,7 +109,7 @@ class _Player:
         for _ in range(plan.steps):
             # A last frame is left out, since frame-skipping wrappers leave an earlier episode's there.
             checksum = zlib.crc32(frame.tobytes(), checksum)
-            if len(first_frames) < _FIRST_FRAMES:
+            if len(first_frames) < FIRST_FRAMES:
                 first_frames.append(frame)
             brightest = max(brightest, int(frame.ravel()[: self._spaces.image_bytes].max(initial=0)))
             step = self._environment.step(random_action(rng, self._spaces, frame))
@@ -137,7 +137,7 @@ class Checks:
     factory: Callable[[], Env]
     adapter: Adapter
     carries_state: bool = False  # on purpose, as the environment says of itself
-    has_installed_step: bool = False  # or else the innermost environment's is the user's own
+    steady_frames: int = FIRST_FRAMES  # how many of an episode's are free of a physics engine's past
     seeds_globals: bool = False
 
     def repeats_itself(self) -> bool:
@@ -179,14 +179,7 @@ class Checks:
         )
 
     def _own_memory(self, series: list[_Episode], pairs: Sequence[_Pair]) -> str | None:
-        if self.carries_state:
-            return None
-        # In a physics engine such as Box2D, even the first step depends a little on the world's past.
-        frames = 1 if self.has_installed_step else _FIRST_FRAMES
-        changes_task = any(_are_other_tasks(a, b, frames) for a, b in pairs)
-        if not changes_task and not self._new_environment_gives(series, seed_offset=len(series)):
-            return None
-        if self._only_drifts(max((episode.plan for episode in series), key=lambda plan: plan.steps)):
+        if self.carries_state or not self._misleads_evaluation(series, pairs):
             return None
         return (
             f"an episode of {self.config.id} depends on the earlier ones, and not only on its seed. Each evaluation "
@@ -196,16 +189,41 @@ class Checks:
             "evaluated, as with a curriculum's first stage, give it or a wrapper the attribute carries_state = True"
         )
 
+    def _misleads_evaluation(self, series: list[_Episode], pairs: Sequence[_Pair]) -> bool:
+        longest = max((episode.plan for episode in series), key=lambda plan: plan.steps)
+        if self._new_environment_gives(series, seed_offset=len(series)):
+            return not self._only_drifts(longest)
+        if not self.steady_frames or not any(_are_other_tasks(a, b, self.steady_frames) for a, b in pairs):
+            return False
+        if self._only_counts(series):
+            return not self._only_drifts(longest)
+        # What it keeps is random too, as a shuffled deck is, so a new copy's first episode is as good as any.
+        return self._keeps_statistics(series[0].plan)
+
+    def _only_counts(self, series: list[_Episode]) -> bool:
+        """Whether every second episode stays the same when the others get new seeds."""
+        plans = [episode.plan for episode in series]
+        plans[::2] = [plan._replace(seed=plan.seed + len(series)) for plan in plans[::2]]
+        return list(map(_outcome, self._play(plans)[1::2])) == list(map(_outcome, series[1::2]))
+
+    def _keeps_statistics(self, plan: _Plan) -> bool:
+        """Running statistics settle on an episode that is played again and again."""
+        distances = np.abs(_changes(self._play([plan] * _DRIFT_EPISODES))).max(axis=1)
+        return bool((np.diff(distances) < 0).all())
+
     def _only_drifts(self, plan: _Plan) -> bool:
-        """A curriculum stays at its first stage for a while, and a bonus fades. Unlike levels, neither comes back."""
+        """A curriculum stays or moves one way, and a bonus fades. Unlike levels, neither comes back."""
         with self._player() as player:
             episodes = player.play([plan] * _DRIFT_EPISODES)[1:]
             later = player.play([plan] * _CYCLE_EPISODES, _CYCLE_SECONDS)[:-_FEWEST_EPISODES]  # which may be cut short
         returns = [sum(episode.inner_rewards) for episode in episodes]
         has_same_frames = len({episode.frames for episode in episodes}) == 1
+        changes = _changes(episodes)
+        moves_one_way = changes.any() and ((changes >= 0).all(axis=0) | (changes <= 0).all(axis=0)).all()
+        is_gradual = bool(has_same_frames or moves_one_way)
         stages = [outcome for outcome, _ in itertools.groupby(map(_outcome, episodes + later))]
         comes_back = stages[0] in stages[1:]
-        return has_same_frames and returns in (sorted(returns), sorted(returns, reverse=True)) and not comes_back
+        return is_gradual and returns in (sorted(returns), sorted(returns, reverse=True)) and not comes_back
 
     def _darkness(self, episodes: list[_Episode]) -> str | None:
         """Boards of small codes are often declared as 0 to 255, so only their frames tell them from images."""
@@ -237,6 +255,13 @@ def _are_other_tasks(a: _Episode, b: _Episode, frames: int) -> bool:
         return a.inner_rewards != b.inner_rewards
     pairs = zip(a.first_frames[:frames], b.first_frames, strict=False)
     return not all(np.allclose(one, other, rtol=_ROUNDING, atol=_ROUNDING) for one, other in pairs)
+
+
+def _changes(episodes: Sequence[_Episode]) -> Array:
+    """Of the first frames, with a row for each episode but the first."""
+    count = min(len(episode.first_frames) for episode in episodes)
+    rows = [np.ravel(episode.first_frames[:count]) for episode in episodes]
+    return np.diff(np.array(rows, np.float64), axis=0)
 
 
 def _outcome(episode: _Episode) -> tuple[int, list[float]]:

@@ -23,7 +23,7 @@ from ...spaces.raw_spaces import describe
 from ..base import Simulator
 from ..gymnasium_ids import find_spec
 from .batch import GymBatch
-from .checks import Checks
+from .checks import FIRST_FRAMES, Checks
 from .environment import GymEnvironment, wrap_errors
 from .factory import Factory, RecordedGym
 from .scores import Env, is_named, wrappers_of
@@ -45,7 +45,7 @@ class GymSimulator(Simulator):
             self._normalizer = _normalizer(env)
             layers = [*wrappers_of(env), env.unwrapped]
             self._carries_state = any(getattr(layer, "carries_state", False) is True for layer in layers)
-            self._has_installed_step = user_code.is_installed(inspect.getmodule(env.unwrapped.step) or gymnasium)
+            self._steady_frames = _steady_frames(env.unwrapped)
             env.close()
         self._raw_spaces = describe(*gym_spaces)
         kind = reading.kind_of(self._raw_spaces["observation"], "uint8_image")
@@ -106,7 +106,7 @@ class GymSimulator(Simulator):
                 "environment and are no part of a model, so the model would not play as it trained. Remove it, with "
                 "any wrapper that clips its output, and set net.normalize_vectors, or for images net.normalize_pixels"
             )
-        return Checks(config, self.factory, adapter, self._carries_state, self._has_installed_step).problem()
+        return Checks(config, self.factory, adapter, self._carries_state, self._steady_frames).problem()
 
     def repeats_itself(self, config: EnvConfig, adapter: Adapter) -> bool:
         return Checks(config, self.factory, adapter).repeats_itself()
@@ -142,6 +142,13 @@ def _first_instance(factory: Factory) -> Env:
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
             missing = " ".join(str(error).split())
     raise InputError(f"cannot make {factory.name}: {missing}")
+
+
+def _steady_frames(env: Env) -> int:
+    """A physics engine's first step may depend on its world's past, and Box2D's environments step in their reset."""
+    if any(type(held).__module__.startswith("Box2D") for held in vars(env).values()):
+        return 0
+    return 1 if user_code.is_installed(inspect.getmodule(type(env)) or gymnasium) else FIRST_FRAMES
 
 
 def _normalizer(env: Env) -> str | None:
