@@ -7,6 +7,7 @@ import os
 import re
 import struct
 import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from .wandb_mirror import WandbMirror
 
 _JSON_LOGS = ("metrics.jsonl", "episodes.jsonl", "evaluations.jsonl")
 _LAST_STEP = "last step of "  # beside a log's size, a checkpoint has the step of its last line
+_FIRST_LINE = "first line of "  # and a checksum of its first
 _TAG_GROUPS = {
     "episode": ("score", "score_last20", "length"),
     "time": ("steps_per_second", "acting", "learning", "waiting", "seconds_left"),
@@ -48,7 +50,7 @@ class Logs:
         self._mirror = mirror
         self._last_steps = {name: sizes.get(_LAST_STEP + name, agent_steps) for name in _JSON_LOGS}
         folder = self._folder.resolve()
-        kept = {name: _size_to_keep(folder / name, sizes.get(name, 0), last) for name, last in self._last_steps.items()}
+        kept = {name: _size_to_keep(folder / name, sizes, last) for name, last in self._last_steps.items()}
         sizes = {**sizes, **kept}
         (self._folder / "tensorboard").mkdir(exist_ok=True)
         for name in self._names():
@@ -98,6 +100,8 @@ class Logs:
             with (self._folder / name).open("ab") as file:
                 os.fsync(file.fileno())
                 sizes[name] = file.tell()
+        for name in _JSON_LOGS:
+            sizes[_FIRST_LINE + name] = _first_line_checksum(self._folder / name)
         return sizes
 
     @property
@@ -140,12 +144,14 @@ def _tag(name: str) -> str:
     return name if name.startswith((INFO, TIME_SPLIT, "action_share/")) else _TAGS.get(name, f"train/{name}")
 
 
-def _size_to_keep(path: Path, size: int, last_step: int) -> int:
+def _size_to_keep(path: Path, sizes: Mapping[str, int], last_step: int) -> int:
     """Cutting a changed log to the size that it had at the checkpoint would lose lines, or splice two."""
-    if not size:
+    if not (size := sizes.get(path.name)):
         return 0
     found = path.read_bytes() if path.exists() else b""
-    if not found or _begins_after(found, last_step):
+    # Episodes that were held back at the target may begin a new log at the very step at which the old one ended.
+    has_other_start = found and sizes.get(_FIRST_LINE + path.name) not in (None, _first_line_checksum(path))
+    if not found or _begins_after(found, last_step - 1 if has_other_start else last_step):
         warn(f"{path} is missing the lines from before the checkpoint, and begins anew")
         return 0
     if found[size - 1 : size] != b"\n" or b"\r" in found:
@@ -154,6 +160,11 @@ def _size_to_keep(path: Path, size: int, last_step: int) -> int:
             "Restore it, or move it out of the folder to go on with a new log"
         )
     return size
+
+
+def _first_line_checksum(path: Path) -> int:
+    with path.open("rb") as file:
+        return zlib.crc32(file.readline().rstrip())
 
 
 def _begins_after(log: bytes, step: int) -> bool:

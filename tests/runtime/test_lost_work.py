@@ -129,6 +129,18 @@ def test_a_log_that_was_begun_anew_by_a_killed_run_is_begun_anew_again(run, tmp_
     assert len(lines(run / "metrics.jsonl")) == len(lines(expected / "metrics.jsonl"))
 
 
+def test_a_new_log_may_begin_with_episodes_that_were_held_back_at_the_old_ones_last_step(tmp_path):
+    given = {"env.count": 8, "algo.rollout_steps": 8, "net.hidden": 8}
+    run = train(tmp_path / "run", "tests.toys:Counter", "a2c", given, steps=128, stop_at_score=2).run_dir
+    last_step = scores_logged(run)[-1][0]
+    (run / "episodes.jsonl").unlink()
+    killed = resume(shutil.copytree(run, tmp_path / "killed"), stop_at_score=3).run_dir
+    assert scores_logged(killed)[0][0] == last_step
+    log = (killed / "episodes.jsonl").read_bytes()
+    (run / "episodes.jsonl").write_bytes(log[: log.index(b"\n") + 1])
+    assert scores_logged(resume(run, stop_at_score=3).run_dir) == scores_logged(killed)
+
+
 @pytest.mark.parametrize("name", ["config.toml", "run.json"])
 @pytest.mark.parametrize("content", [None, b"", b"\0\0\xff junk", b'preset = "a2c"\n'])
 def test_a_damaged_file_is_named_and_restored(run, tmp_path, capsys, name, content):
