@@ -123,8 +123,8 @@ class DefaultFolder:
         config = self._config
         if folder.started_from_other_weights(self._command.get("initial_weights")):
             return f"started from other weights than {config.init_from} holds now"
-        if missing := self._provenance.missing_values(Provenance.stored_in(folder.path)):
-            return f"was trained with other values of {', '.join(missing)}"
+        if others := self._provenance.other_values(Provenance.stored_in(folder.path)):
+            return f"was trained with other values of {', '.join(others)}"
         if (taken := _steps_taken(folder)) > config.rounds * config.round_steps:
             return f"has taken {taken:,} steps, more than the {config.steps:,} asked for"
         stored = _stored_config(folder) if _is_finished(folder) else None

@@ -48,7 +48,8 @@ class _NotPlain(Exception):
 
 
 # "computed" is for a value of which it cannot be told whether the program has changed it.
-_Origin = Literal["file", "program", "computed", "outside"]
+# "outside" is for one from outside the program, and "environment" for an environment variable that is set.
+_Origin = Literal["file", "program", "computed", "outside", "environment"]
 
 
 class Variable(NamedTuple):
@@ -62,6 +63,10 @@ class Variable(NamedTuple):
     def is_changed(self) -> bool:
         """Whether it may hold something else than its file gives it."""
         return self.origin != "file"
+
+    @property
+    def is_from_outside(self) -> bool:
+        return self.origin in ("outside", "environment")
 
     @property
     def identifier(self) -> str:
@@ -117,14 +122,15 @@ def of_notebook(code: Any, functions: Mapping[FunctionType, str], trees: list[as
 
 def of_environment(name: str, value: str | None) -> Variable:
     is_public = value is None or bool(_SHORT_NUMBER.fullmatch(value))
-    return Variable(f"environ:{name}", str(value) if is_public else repr(value), is_public, "outside")
+    origin: _Origin = "outside" if value is None else "environment"
+    return Variable(f"environ:{name}", str(value) if is_public else repr(value), is_public, origin)
 
 
 def from_outside(name: str, module: ModuleType, names: Set[str], read: Set[str]) -> Iterator[Variable]:
-    """Those of `names` that the run reads. Each parsed argument is one, since most are only the program's."""
+    """Of parsed arguments, each option in `read` is a variable, since most are only the program's."""
     classes = [each for each in vars(module).values() if type(each) is type and each.__module__ == module.__name__]
     for prefix, owner in [("", module), *((f"{each.__name__}.", each) for each in classes)]:
-        for key in sorted(names & read & vars(owner).keys()):
+        for key in sorted(names & vars(owner).keys()):
             held = {key: (value := vars(owner)[key])}
             if isinstance(value, argparse.Namespace):
                 held = {f"{key}.{option}": given for option, given in vars(value).items() if option in read}

@@ -72,9 +72,11 @@ class OwnCode:
     def _from_outside(self, reach: variable_use.Reach) -> Iterator[Variable]:
         for name in sorted(outside_values.environment_variables([*reach.needed, *self._notebook_code])):
             yield changed_variables.of_environment(name, self._environ[name])
-        dependent = outside_values.dependent_names(reach.needed) - reach.state
+        dependent = (outside_values.dependent_names(reach.needed) & reach.needed_names) - reach.state
+        names = set(filter(outside_values.may_set_the_task, dependent))
+        options = outside_values.option_names(reach.needed)
         for name, module in self._modules.items():
-            yield from changed_variables.from_outside(name, module, dependent, reach.needed_names)
+            yield from changed_variables.from_outside(name, module, names, options)
 
     def hold_environment(self, name: str) -> None:
         """Call it before the environment is first made, which may leave state that is true of this process only."""

@@ -114,14 +114,21 @@ class Provenance:
         if stored is None or stored.variables is None:
             return self.changed_modules(stored)
         # Earlier releases did not record what comes from outside.
-        set_now = {name for name in self.variables or () if self.held[name].origin != "outside"}
+        set_now = {name for name in self.variables or () if not self.held[name].is_from_outside}
         ever_set = [each for each in self.held.values() if each.name in set_now or each.name in stored.variables]
         changed = [_dotted(each.name) for each in ever_set if not each.matches(stored.variables.get(each.name))]
         return [*self.changed_modules(stored), *changed]
 
+    def other_values(self, stored: "Provenance | None") -> list[str]:
+        """The variables by which a command differs from the stored run's, though its files are the same."""
+        records = (stored and stored.variables) or {}
+        given = [each for each in self.held.values() if each.origin == "environment" and each.name in records]
+        others = [_dotted(each.name) for each in given if not each.matches(records[each.name])]
+        return [*self.missing_values(stored), *others]
+
     def missing_values(self, stored: "Provenance | None") -> dict[str, str]:
         """The run's records of the variables that differ now, though nobody can be seen to have chosen that: those
-        that are as their files give them, and those that come from outside."""
+        that are as their files give them, that are not set, or that follow from the command line."""
         if stored is None or not stored.variables:
             return {}
         missing = {}

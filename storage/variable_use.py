@@ -22,7 +22,8 @@ class Reach:
         everything = [statement for body in self._bodies.values() for statement in body]
         self._statements, self._read = _reached(everything, entry_points, _may_run)
         # Fewer: `SEED = os.getenv("SEED")` runs on import, but may serve only the main block.
-        self.needed, self.needed_names = _reached(everything, entry_points, _is_needed)
+        functions = {node.name for each in everything for node in ast.walk(each) if isinstance(node, ast.FunctionDef)}
+        self.needed, self.needed_names = _reached(everything, entry_points, functools.partial(_is_needed, functions))
         # A function may change another file's variable. What an import changes there, the next import changes too.
         self.state = changed_names(
             each for each in self._statements if isinstance(each, ast.FunctionDef | ast.ClassDef)
@@ -52,6 +53,13 @@ def changed_names(trees: Iterable[ast.AST]) -> set[str]:
     return {name for tree in trees for node in ast.walk(tree) for name in _changed_by(node)}
 
 
+def set_names(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)} | changed_names([statement])
+
+
 def read_names(tree: ast.AST) -> set[str]:
     return {_read_by(node) for node in ast.walk(tree)}
 
@@ -74,13 +82,18 @@ def _may_run(statement: ast.stmt, read: set[str]) -> bool:
     return not isinstance(statement, ast.FunctionDef) or statement.name in read
 
 
-def _is_needed(statement: ast.stmt, read: set[str]) -> bool:
+def _is_needed(functions: Set[str], statement: ast.stmt, read: set[str]) -> bool:
+    """Whether it sets what the run reads, or may do so by registering something or through one of `functions`."""
+    if set_names(statement) & read:
+        return True
     match statement:
-        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
-            return name in read
-        case ast.FunctionDef(name, decorator_list=[]) | ast.ClassDef(name, decorator_list=[]):  # one may register it
-            return name in read
-    return True
+        case ast.Import() | ast.ImportFrom():
+            return True
+        case ast.Assign([ast.Name()]) | ast.AnnAssign(ast.Name()):
+            return False
+        case ast.FunctionDef() | ast.ClassDef():
+            return any("register" in ast.unparse(decorator) for decorator in statement.decorator_list)
+    return any(name in functions or "register" in name for name in read_names(statement))
 
 
 def _read_by(node: ast.AST) -> str:

@@ -206,6 +206,56 @@ def test_a_run_neither_goes_on_nor_plays_without_what_it_read_from_outside(impor
             use()
 
 
+PARSED = """
+p = argparse.ArgumentParser()
+for flag in ('--seed', '--out', '--port'): p.add_argument(flag)
+A = p.parse_known_args()[0]
+"""
+MACHINE = ("RANK", "SLURM_RESTART_COUNT", "SCRATCH", "XDG_CACHE_HOME", "HF_TOKEN", "LOG_LEVEL", "SIM_PORT")
+
+
+@pytest.mark.parametrize(
+    ("before", "expression", "names"),
+    [
+        (PARSED + "print(A.out, A.seed)", "1", []),
+        (PARSED + "seed = 1", "A.out, A.port, seed, random.seed(1)", ["task:A.out"]),
+        (PARSED, "dict(**vars(A)).get('seed')", ["task:A.seed"]),
+        (PARSED + "gymnasium.register('Given-v0', Counter, kwargs={'level': A.out})", "1", ["task:A.out"]),
+        ("C = {}\ndef set_up(): C['r'] = os.getenv('R')\nset_up()", "C", ["environ:R"]),
+        ("class C:\n def set_up(r): C.r = r\nC.set_up(os.getenv('R'))", "C.r", ["environ:R"]),
+        ("STEPS_GIVEN = sys.argv[1:]\nprint(len(STEPS_GIVEN))", "1", []),
+        ("HERE = os.path.dirname(sys.argv[0])", "HERE", []),
+        ("@functools.cache\ndef main(): os.getenv('JOB')", "1", []),
+        ("HOOK = os.getenv('HOOK')\nif not HOOK: print()", "1", []),
+        ("CHILD = os.environ.copy()", "CHILD", []),
+        ("", ", ".join(f"os.getenv('{name}')" for name in MACHINE), []),
+        ("", "os.getenv('SLURM_ARRAY_TASK_ID')", ["environ:SLURM_ARRAY_TASK_ID"]),
+    ],
+)
+def test_only_what_may_set_the_task_is_recorded_from_outside(imported, monkeypatch, before, expression, names):
+    monkeypatch.setattr(sys, "argv", ["task.py"])
+    monkeypatch.setattr("gymnasium.register", lambda *_, **__: None)
+    imported(
+        paying(f"({expression})", f"import functools, gymnasium, random\nfrom tests.toys import Counter\n{before}")
+    )
+    code = OwnCode()
+    code.add("task:Task")
+    provenance = Provenance.of_code(code)
+    assert [name for name in provenance.variables if provenance.held[name].is_from_outside] == names
+
+
+def test_an_environment_variable_that_is_set_anew_is_a_choice(imported, monkeypatch, capsys):
+    imported(paying("int(os.getenv('GIVEN', 1))"))
+    monkeypatch.setenv("GIVEN", "5")
+    run()
+    monkeypatch.setenv("GIVEN", "7")
+    with pytest.raises(joyride.InputError, match=r"environ\.GIVEN has changed"):
+        run()
+    assert joyride.evaluate("run")["mean"] == 14
+    assert resume("run", steps=64).agent_steps == 64
+    assert capsys.readouterr().err.count("environ.GIVEN has changed") == 2
+
+
 def test_another_value_from_outside_is_another_run_unless_it_is_ignored(imported, monkeypatch):
     def folder_for(value):
         monkeypatch.setenv("GIVEN", value)
@@ -222,12 +272,12 @@ def test_another_value_from_outside_is_another_run_unless_it_is_ignored(imported
 
 
 def test_no_secret_from_the_environment_is_stored(imported, monkeypatch):
-    monkeypatch.setenv("TOKEN", "hunter2")
+    monkeypatch.setenv("LOGIN", "hunter2")
     monkeypatch.setenv("PIN", "080472619")
-    before = "TOKEN, KEY = os.getenv('TOKEN'), 0\nPIN = int(os.getenv('P' + 'IN'))"
+    before = "TOKEN, KEY = os.getenv('LOGIN'), 0\nPIN = int(os.getenv('P' + 'IN'))"
     imported(paying("bool(TOKEN and PIN and KEY)", before)).KEY = 80472619
     run()
-    assert Provenance.stored_in(Path("run")).variables.keys() == {"environ:TOKEN", "task:PIN", "task:KEY"}
+    assert Provenance.stored_in(Path("run")).variables.keys() == {"environ:LOGIN", "task:PIN", "task:KEY"}
     stored = b"".join(file.read_bytes() for file in Path("run").rglob("*") if file.is_file())
     assert (b"hunter2" in stored, b"80472619" in stored) == (False, False)
 
