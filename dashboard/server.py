@@ -1,12 +1,13 @@
 """Listens, prints the page's address, and routes each request."""
 
+import asyncio
 import errno
 import ipaddress
 import json
 import socket
 import sys
-import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -75,14 +76,13 @@ def _listen(host: str, port: int | None) -> socket.socket:
 
 
 def application(served: ServedRuns, access: Access) -> ASGIApp:
-    lock = threading.Lock()  # requests have threads of their own, and the reader is for one at a time
+    reading = ThreadPoolExecutor(1)  # the reader is not for several threads, and each would keep its own freed memory
     plotly_files = StaticFiles(packages=[("plotly", "package_data")])
 
     def api(name: str, answer: Callable[[Request], Any], method: str = "GET") -> Route:
-        def endpoint(request: Request) -> Response:
+        async def endpoint(request: Request) -> Response:
             try:
-                with lock:
-                    content = answer(request)
+                content = await asyncio.wrap_future(reading.submit(answer, request))
             except pydantic.ValidationError as error:
                 first = error.errors()[0]
                 raise HTTPException(400, f"{first['loc'][0]}: {first['msg']}") from None

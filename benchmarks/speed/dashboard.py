@@ -1,6 +1,6 @@
 """Measures `joyride dashboard` on 200 made-up runs, of which one has 500,000 episodes and eight are running.
 
-python -m benchmarks.speed.dashboard [--refreshes 300]
+python -m benchmarks.speed.dashboard [--refreshes 150]
 
 It needs Playwright, and Chromium on the PATH. The browser is open before the command starts.
 """
@@ -151,7 +151,7 @@ def measure(page: Page, folder: Path, runs: list[MadeUpRun], refreshes: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--refreshes", type=int, default=300, help="of each view")
+    parser.add_argument("--refreshes", type=int, default=150, help="of each view")
     refreshes = parser.parse_args().refreshes
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -31,7 +31,7 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, launcher):  # after the launcher, so that it closes before its server does
     """Fails a test in which the page logs an error, opens an alert, or asks any server but its own."""
     page = browser.new_page(viewport={"width": 1400, "height": 700}, color_scheme="light")
     page.set_default_timeout(1000 * TIMEOUT_SECONDS)
