@@ -24,7 +24,7 @@ import numpy as np
 
 import joyride
 from benchmarks.learning.baselines import CURVES, QUEUE
-from benchmarks.learning.health_runs import HEALTHY, SICK, Case
+from benchmarks.learning.health_runs import HEALTHY, OTHER_TASKS, SICK, Case
 from benchmarks.peers.versus import config_of
 from joyride.core.reference_scores import reference_scores
 from joyride.monitor.health.judge import Judge
@@ -34,7 +34,7 @@ from joyride.storage.run_folder import RunFolder
 from joyride.storage.run_info import run_info
 from joyride.storage.saved_logs import Log
 
-CASES = SICK | HEALTHY
+CASES = SICK | HEALTHY | OTHER_TASKS
 _PRESETS = {"dqn-dueling-per": "dqn", "c51": "rainbow", "rainbow-lite": "rainbow"}
 _LINE_STEPS = 50_000
 

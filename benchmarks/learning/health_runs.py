@@ -48,6 +48,7 @@ _R2D2 = {
     "algo.steps_per_update": 32,
     "algo.target_every_updates": 25,
 }
+_PQN = {"net.hidden": [64, 64], "algo.lr": 2e-3, "algo.rollout_steps": 32, "algo.minibatch_size": 64}
 _SAC = {"net.hidden": [64, 64], "algo.minibatch_size": 64, "algo.lr": 1e-3, "algo.steps_per_update": 2}
 
 HEALTHY = {
@@ -63,7 +64,7 @@ HEALTHY = {
     "ppo-lstm": Case(_CUE, "ppo-lstm", 40_000, _LSTM | {"algo.rollout_steps": 32, "algo.lr": 3e-3, "algo.clip": 0.2}),
     "a2c": Case(_CARTPOLE, "a2c", 80_000, _A2C),
     "impala": Case(_CARTPOLE, "impala", 80_000, _A2C | _ASYNCHRONOUS),
-    "pqn": Case(_CARTPOLE, "pqn", 80_000, {"net.hidden": [64, 64], "algo.lr": 1e-3, "algo.rollout_steps": 32}),
+    "pqn": Case(_CARTPOLE, "pqn", 60_000, _PQN),
     "dqn": Case(_CARTPOLE, "dqn", 60_000, _DQN | {"algo.target_every_steps": 200}),
     "dqn-fast": Case(_CARTPOLE, "dqn-fast", 60_000, {}),
     "dqn-negative": Case("Acrobot-v1", "dqn-fast", 40_000, _DQN),
@@ -76,6 +77,9 @@ HEALTHY = {
     "sac": Case(_PENDULUM, "sac", 14_000, _SAC),
     "pong-ppo": Case("pong", "ppo-fast", 250_000, {}),
     "pong-dqn": Case("pong", "dqn-fast", 200_000, {}),
+    # The Nature network loses many units in its first updates.
+    "pong-nature-dqn": Case("pong", "dqn", 24_000, {"replay.warmup_steps": 4000}),
+    "pong-nature-a2c": Case("pong", "a2c", 30_000, {}),
 }
 
 _NO_TARGET = {"algo.lr": 3e-3, "algo.steps_per_update": 4, "algo.target_every_steps": 20}
@@ -96,4 +100,21 @@ SICK = {
     "dead-filters": Case(_CHASE, None, 16_000, _SMALL_CHASE | {"algo.lr": 0.05}, "dormant"),
     "long-warm-up": Case(_CARTPOLE, "dqn", 20_000, {}, "few_updates"),
     "large-rounds": Case(_CARTPOLE, "a2c", 30_000, {"algo.rollout_steps": 128}, "few_updates"),
+}
+
+_LANDER = "LunarLander-v3"
+_MINATAR = "minatar:MinAtar/Breakout-v1"
+OTHER_TASKS = {
+    "lander-ppo": Case(_LANDER, None, 80_000, {}),
+    "lander-dqn": Case(_LANDER, "dqn", 30_000, _DQN),
+    "minatar": Case(_MINATAR, None, 50_000, {}),
+    "taxi": Case("Taxi-v4", "dqn-fast", 40_000, {}),
+    "lander-one-action": Case(_LANDER, None, 20_000, {"algo.lr": 0.1}, "entropy_collapsed"),
+    "lander-tiny-rate": Case(_LANDER, None, 20_000, {"algo.lr": 1e-7}, "not_learning"),
+    "minatar-dead-filters": Case(_MINATAR, None, 16_000, {"algo.lr": 0.1}, "dormant"),
+    "minatar-tiny-rate": Case(_MINATAR, None, 16_000, {"algo.lr": 1e-8}, "not_learning"),
+    # No rule was tuned on these.
+    "blackjack": Case("Blackjack-v1", None, 30_000, {}),
+    "cliff": Case("CliffWalking-v1", None, 40_000, {"env.max_episode_frames": 200}),
+    "blackjack-tiny-rate": Case("Blackjack-v1", None, 20_000, {"algo.lr": 1e-7}, "not_learning"),
 }

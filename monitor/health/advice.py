@@ -21,6 +21,10 @@ class Advice:
             self._changes.append(f"{key}={str(value).lower()}")
         return self
 
+    def slower_target(self) -> "Advice":
+        in_updates = self._settings.get("algo.target_every_updates")
+        return self.higher("algo.target_every_updates" if in_updates else "algo.target_every_steps")
+
     def other(self, change: str) -> "Advice":
         self._changes.append(change)
         return self

@@ -25,7 +25,8 @@ class Scores(NamedTuple):
     earlier: float  # in the quarter of the lines before the last
     now: float  # in the last quarter
     noise: float  # the standard deviation there, of the mean of 20 episodes
-    best: float
+    lowest: float  # of the lines there
+    best: float  # of the whole run
 
 
 class History:
@@ -67,13 +68,14 @@ class History:
             earlier=fmean(before[-quarter:]),
             now=fmean(scores[-quarter:]),
             noise=float(np.std(smoothed[-max(len(smoothed) // 4, _FEWEST_LINES + 1) :], ddof=1)),
+            lowest=min(scores[-quarter:]),
             best=max(smoothed),
         )
 
     def _first_line_count(self) -> int:
         """As few as hold the first episodes, since an easy task is soon learned."""
         lengths = self._values["length"]
-        most = min(math.ceil(len(lengths) / 5), _MOST_FIRST_LINES)
+        most = min(math.ceil(len(lengths) / 3), _MOST_FIRST_LINES)
         for index, length in enumerate(lengths[:most]):
             if self._steps["length"][index] >= _FIRST_EPISODES * length:
                 return index + 1

@@ -21,7 +21,7 @@ _MIN_ENTROPY = 0.1
 _MIN_ACTIVE_UNITS = 0.03  # as a share of any one layer
 _MIN_UPDATES = 100
 _USUAL_STEPS_PER_UPDATE = 100  # a run that is merely short gets no verdict
-_MIN_GAIN = 0.02  # of the way from the first score to the one that solves the task
+_MIN_GAIN = 0.04  # of the way from the first score to the one that solves the task
 
 
 class _Patience(NamedTuple):
@@ -69,10 +69,12 @@ class Rules:
         limit = _MAX_GRAD_NORM * reward_size
         grad_norm = history.recent("grad_norm")
         if grad_norm is not None and grad_norm > limit / slack:
-            advice.use("algo.loss", "huber").use("algo.normalize_rewards")
+            if self._gamma == 1:
+                advice.lower("algo.gamma")
+            advice.slower_target().use("algo.loss", "huber").use("algo.normalize_rewards")
             if self._info.env.kind in ("vector", "mixed"):
                 advice.use("net.normalize_vectors")
-            return f"The gradient norm is {_number(grad_norm)}, where {_number(limit / 10)} would be high. {advice}"
+            return f"The gradient norm is {_number(grad_norm)}, where a healthy one is under {limit / 2:,.0f}. {advice}"
         kl = history.recent("kl")
         if kl is not None and kl > _MAX_KL / slack:
             advice.lower("algo.epochs")
@@ -87,11 +89,7 @@ class Rules:
         most = max(reward, 0) / (1 - self._gamma)
         if q_value <= most + max(_Q_MARGIN * most, _LEAST_Q_MARGIN) / slack:
             return None
-        advice = Advice(self._info).lower("algo.lr")
-        if self._info.settings.get("algo.target_every_updates"):
-            advice.higher("algo.target_every_updates")
-        else:
-            advice.higher("algo.target_every_steps")
+        advice = Advice(self._info).lower("algo.lr").slower_target()
         advice.use("algo.double").use("net.layer_norm")
         return (
             f"The mean Q-value is {_number(q_value)}, but rewards of at most {_number(reward)} allow only "
@@ -104,22 +102,20 @@ class Rules:
         if worst is None or overall is None or 1 - worst >= _MIN_ACTIVE_UNITS * slack:
             return None
         advice = Advice(self._info).lower("algo.lr").use("net.layer_norm")
-        return f"{worst:.0%} of one layer's units are dormant, and {overall:.0%} of all hidden units. {advice}"
+        if worst == 1:
+            return f"All of one layer's units are dormant ({overall:.0%} of all), so it passes nothing on. {advice}"
+        if not (shortfall := self._shortfall(slack)):
+            return None
+        return f"{worst:.0%} of one layer's units are dormant ({overall:.0%} of all), and {shortfall}. {advice}"
 
     def _entropy_collapsed(self, slack: float) -> str | None:
         if self._info.env.actions != "discrete":  # a Gaussian's entropy has no floor
             return None
         entropy = self._history.recent("entropy")
-        if entropy is None or entropy >= _MIN_ENTROPY * slack or not (scores := self._history.scores()):
-            return None
-        if self._is_flat(scores, slack):
-            outcome = _course(scores)
-        elif self._has_stopped_short(scores, slack):
-            outcome = f"has stopped at {_number(scores.now)}, where {self._info.solved_score:g} solves the task"
-        else:
+        if entropy is None or entropy >= _MIN_ENTROPY * slack or not (shortfall := self._shortfall(slack)):
             return None
         advice = Advice(self._info).lower("algo.lr").higher("algo.entropy_weight")
-        return f"The policy no longer explores: its entropy is {entropy:.3f}, and the score {outcome}. {advice}"
+        return f"The policy no longer explores: its entropy is {entropy:.3f}, and {shortfall}. {advice}"
 
     def _few_updates(self, slack: float) -> str | None:
         info = self._info
@@ -151,7 +147,7 @@ class Rules:
         scores = history.scores()
         if not scores or not self._is_flat(scores, slack):
             return None
-        evidence = f"After {history.steps:,} steps, the score {_course(scores)}."
+        evidence = f"After {history.steps:,} steps, {_course(scores)}."
         advice = Advice(info)
         if (epsilon := history.last("epsilon") or 0) > 0.5:
             evidence += f" {epsilon:.0%} of the actions are still random."
@@ -181,15 +177,26 @@ class Rules:
             "published runs. Try another --seed, and compare the curves with `joyride report --published`."
         )
 
+    def _shortfall(self, slack: float) -> str | None:
+        """Says how the score falls short, if it does. An agent that does well needs neither entropy nor many units."""
+        scores = self._history.scores()
+        if scores and self._is_flat(scores, slack):
+            return _course(scores)
+        if scores and self._has_stopped_short(scores, slack):
+            return f"the score has stopped at {_number(scores.now)}, where {self._info.solved_score:g} solves the task"
+        return None
+
     def _is_flat(self, scores: Scores, slack: float) -> bool:
         """Whether the score is no better than at the start, in a task where it could be."""
         gain = scores.now - scores.first
         solved = self._info.solved_score
         if solved is not None:
-            return scores.now < solved and gain <= slack * max(scores.noise, _MIN_GAIN * (solved - scores.first))
+            return scores.now < solved and gain <= slack * _MIN_GAIN * (solved - scores.first)
         if self._info.settings.get("init_from"):  # which may have been at its best already, so only a fall counts
             return gain < -2 * scores.noise / slack
         if _never_varies(scores) and scores.now > 0:  # whatever the agent does is rewarded
+            return False
+        if slack == 1 and scores.lowest > scores.first:  # an unsteady agent's noise may well exceed its gain
             return False
         return gain <= slack * scores.noise
 
@@ -206,7 +213,7 @@ def _never_varies(scores: Scores) -> bool:
 
 
 def _course(scores: Scores) -> str:
-    return f"is {_number(scores.now)}, against {_number(scores.first)} at the start"
+    return f"the score is {_number(scores.now)}, against {_number(scores.first)} at the start"
 
 
 def _number(value: float) -> str:

@@ -61,7 +61,8 @@ RISING = np.linspace(20, 500, 50)
         (None, {}, {"entropy": 0.03, "score": [20] + [150] * 19}, "entropy_collapsed", "at 150, where 475 solves"),
         ("dqn", Q, {"q_value": 147, "max_reward": 1}, "q_too_high", "is 147, but rewards of at most 1 allow only 100"),
         ("dqn", Q, {"q_value": 8, "max_reward": -1}, "q_too_high", "allow only 0 "),
-        ("dqn", Q, {"dormant_ratio": 0.7, "dormant_ratio_worst": 0.984}, "dormant", "98% of one layer's"),
+        ("dqn", Q, {"dormant_ratio": 0.7, "dormant_ratio_worst": 0.984, "score": 9}, "dormant", "98% of one layer's"),
+        ("dqn", Q, {"dormant_ratio": 0.7, "dormant_ratio_worst": 1}, "dormant", "All of one layer's"),
         ("a2c", {}, {"steps_per_update": 2000}, "few_updates", "only 50 updates"),
         ("dqn", Q | {"algo.steps_per_update": 3000}, {}, "few_updates", "only 33 updates"),
         ("dqn", {"replay.warmup_steps": "100k"}, {}, "few_updates", "within its warm-up"),
@@ -77,11 +78,16 @@ def test_a_verdict_gives_its_evidence(preset, given, columns, code, evidence):
     ("env", "preset", "given", "columns"),
     [
         pytest.param(CARTPOLE, None, {}, {"score": [30] + [500] * 49, "entropy": 0.001}, id="solved, with no entropy"),
+        pytest.param(CARTPOLE, "dqn", Q, {"score": 500, "dormant_ratio": 0.9, "dormant_ratio_worst": 0.98}, id="lean"),
         pytest.param(CARTPOLE, None, {}, {"score": 500, "entropy": 0.001}, id="solved from the start"),
-        pytest.param(CARTPOLE, None, {}, {"score": RISING / 2, "entropy": 0.01}, id="rising, with no entropy"),
+        pytest.param(
+            CARTPOLE, None, {}, {"score": [20, *range(60, 256, 4)], "entropy": 0.01}, id="rising, with no entropy"
+        ),
         pytest.param(PENDULUM, None, {}, {"score": -200 + noisy(0, 9) - 300 * (RISING == 20)}, id="solved at once"),
         pytest.param(PENDULUM, None, {}, {"score": RISING - 700, "entropy": -2}, id="a narrow Gaussian"),
         pytest.param(PENDULUM, None, {"init_from": "model"}, {"score": noisy(-200, 9)}, id="trained before"),
+        pytest.param(PENDULUM, None, {}, {"score": [20] * 5 + [40, 40, 40, 500, 40] * 9}, id="unsteady"),
+        pytest.param(CARTPOLE, None, {}, {"score": [20] * 5 + [10, 10, 10, 500, 10] * 9}, id="unsteady CartPole"),
         pytest.param(PENDULUM, None, {}, {"score": 10}, id="always rewarded"),
         pytest.param(PENDULUM, None, {}, {"score": [0] * 20 + [1] * 30}, id="a slow start"),
         pytest.param("pong", "ppo", {}, {"score": noisy(-20.5, 0.2)}, id="Atari's slow start"),
