@@ -154,9 +154,10 @@ class Rules:
             advice.other("an algo.epsilon that falls sooner")
         elif _never_varies(scores):
             evidence += " It has never varied, so the agent cannot tell good actions from bad ones."
-            advice.use("icm.enabled").use("algo.normalize_rewards").other("a reward for progress")
+            advice.other("another --preset").use("icm.enabled").other("a reward for progress")
         else:
-            advice.other("ten times or a tenth of algo.lr").use("algo.normalize_rewards").other("more --steps")
+            advice.other("ten times or a tenth of algo.lr").use("algo.normalize_rewards")
+            advice.other("another --preset").other("more --steps")
         return f"{evidence} {advice}"
 
     def _below_published(self, slack: float) -> str | None:
