@@ -30,7 +30,7 @@ RUNS = {
     "cartpole-a2c": ("CartPole-v1", "a2c", 100_000, {"net.hidden": 64}),
     "cartpole-dqn": ("CartPole-v1", "dqn", 32_000, {"net.hidden": 64, "replay.warmup_steps": 1000}),
 }
-PARTS = [(actor, "trace_of"), (Diagnostics, "add"), (Diagnostics, "line")]
+PARTS = [(actor, "summary_of"), (Diagnostics, "add"), (Diagnostics, "line")]
 
 
 def cpu_seconds(env: str, preset: str, steps: int, settings: dict[str, Any]) -> Counter[str]:

@@ -61,10 +61,14 @@ class Diagnostics:
         self._weights = new
         self._curiosity = metrics.get("icm_bonus", self._curiosity)
         for result in results:
-            summary = result.summary.copy()  # a view would pin the whole result in Ray's object store
+            actions = result.actions
+            summary = result.summary
+            if not actions.flags.writeable:  # views into Ray's object store, which would pin the whole result there
+                actions = actions.copy()
+                summary = summary.copy()
             if summary.sampled and not self._context.updates:
                 summary = summary._replace(sampled=None)
-            self._actions.add(result.actions.copy())
+            self._actions.add(actions)
             self._returns.add(result.group, summary)
             if summary.sampled:
                 self._visits.append(summary.sampled.visits)

@@ -272,8 +272,9 @@ def test_a_policy_whose_state_has_no_row_for_each_environment_trains_on(tmp_path
     assert line["discounted_return"] == pytest.approx(6)
 
 
-def test_no_array_of_a_result_is_kept(tmp_path):
-    """With Ray, each would pin its result's whole rollout in the object store."""
+@pytest.mark.slow
+def test_no_array_of_a_result_from_ray_is_kept(tmp_path):
+    """Each would pin its result's whole rollout in the object store."""
     references = []
     alive = []
 
@@ -287,7 +288,7 @@ def test_no_array_of_a_result_is_kept(tmp_path):
 
     original = Diagnostics.add
     with mock.patch.object(Diagnostics, "add", add):
-        last_line(tmp_path, "dqn", REPLAY | {"replay.warmup_steps": 8, "algo.rollout_steps": 32}, steps=512)
+        train(tmp_path, f"{HERE}:Stairs", "a2c", SMALL | {"algo.rollout_steps": 32}, steps=512, actors=1)
     assert alive
     assert not any(alive)
 

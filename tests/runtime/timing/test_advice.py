@@ -55,9 +55,8 @@ def test_advice(env, preset, settings, shares, machine, expected):
     assert expected in said
     changed = read_assignments(re.findall(r"--set ([^\s,]+)", said))
     config_for(env, preset, settings | changed)  # which refuses a setting that would have no effect
-    assert said.endswith("changes what is learned") == (
-        any(map(is_hyperparameter, changed)) or "smaller network" in said
-    )
+    changes_learning = any(map(is_hyperparameter, changed)) or "smaller network" in said
+    assert said.endswith("changes what is learned") == changes_learning
 
 
 def test_a_long_run_closes_with_its_advice_and_a_short_one_does_not(tmp_path, capsys, clock):
