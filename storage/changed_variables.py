@@ -9,6 +9,7 @@ import argparse
 import ast
 import contextlib
 import dataclasses
+import dis
 import enum
 import functools
 import hashlib
@@ -24,6 +25,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ..core import user_code
 from . import variable_use
 
 _PURE_FUNCTIONS = (
@@ -58,6 +60,7 @@ class Variable(NamedTuple):
     is_public: bool  # whether its text is sure to be no secret
     origin: _Origin
     entries: tuple["Variable", ...] = ()  # of a table: the changed ones, as in `task:CFG.seed`
+    is_object: bool = False  # which only stands for plain data, as parsed arguments or a function do
 
     @property
     def is_changed(self) -> bool:
@@ -91,16 +94,18 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
             if isinstance(owner, enum.EnumType):  # its members are not what its body assigns
                 continue
             scope = vars(owner)
-            value = scope[assignment.name]
+            value = held = scope[assignment.name]
             try:
                 in_file = _evaluate(assignment.value, vars(module), scope)
+                value, in_file = _as_data(held, in_file)
                 _as_text(in_file)  # which has to be plain data too
             except _NotPlain:
                 if not (_is_collection(value) or variable_use.read_names(assignment.value) & _FILE_READERS):
                     continue
                 in_file = _UNKNOWN
             path = ".".join([*assignment.classes, assignment.name])
-            variables.append(_variable(f"{name}:{path}", value, in_file, words))
+            variable = _variable(f"{name}:{path}", value, in_file, words)
+            variables.append(variable._replace(is_object=value is not held))
     return {variable.name: variable for variable in variables}
 
 
@@ -168,6 +173,36 @@ def _changed_entries(name: str, value: Any, in_file: Any, words: frozenset[str])
         yield others
 
 
+def _as_data(value: Any, in_file: Any) -> tuple[Any, Any]:
+    """Functions and classes stand for their names, and holders of settings for their plain attributes."""
+    if isinstance(value, FunctionType | type) and isinstance(in_file, FunctionType | type):
+        return value.__qualname__, in_file.__qualname__
+    return _attributes(value), _attributes(in_file)
+
+
+def _attributes(value: Any) -> Any:
+    if not (isinstance(value, argparse.Namespace) or _holds_settings(type(value))):
+        return value
+    plain = {}
+    for name, held in vars(value).items():
+        with contextlib.suppress(_NotPlain):
+            _as_text(held)
+            plain[name] = held
+    return plain
+
+
+def _holds_settings(kind: Any) -> bool:
+    """Whether it is a class of the user's whose only code, if any, is a constructor that just sets attributes."""
+    if type(kind) is not type or kind.__bases__ != (object,) or dataclasses.is_dataclass(kind):
+        return False
+    if user_code.is_installed(inspect.getmodule(kind) or inspect):
+        return False
+    methods = {name for name, member in vars(kind).items() if hasattr(member, "__get__")}
+    steps = dis.get_instructions(vars(kind)["__init__"]) if "__init__" in methods else ()
+    does_more = any(re.search("CALL|IMPORT|GLOBAL", step.opname) for step in steps)
+    return methods <= {"__init__", "__dict__", "__weakref__"} and not does_more
+
+
 def _table(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, dict):
         return value
@@ -225,7 +260,8 @@ def _is_given(field: dataclasses.Field[Any]) -> bool:
 
 
 def _is_pure(function: Any) -> bool:
-    return function in _PURE_FUNCTIONS or isinstance(function, np.ufunc) or dataclasses.is_dataclass(function)
+    only_holds_data = dataclasses.is_dataclass(function) or _holds_settings(function)
+    return function in _PURE_FUNCTIONS or isinstance(function, np.ufunc) or only_holds_data
 
 
 def _evaluate(expression: ast.expr, module_scope: dict[str, Any], scope: Mapping[str, Any]) -> Any:

@@ -33,6 +33,7 @@ class Provenance:
     variables: dict[str, str] | None = None  # the records of those that the program had changed, if that is known
     held: dict[str, Variable] = field(default_factory=dict)  # every variable, changed or not; empty once stored
     entries: dict[str, str] | None = None  # once stored: `variables`, with each table as its changed entries
+    has_objects: bool = True  # whether `variables` would list a changed object
 
     @property
     def modules_with_variables(self) -> set[str]:
@@ -76,6 +77,7 @@ class Provenance:
                 dict(latest["code"]),
                 dict(latest["versions"]),
                 is_complete=latest["complete"],
+                has_objects=latest["objects"],
                 variables=dict(latest["variables"]) if "variables" in latest else None,
                 entries=dict(latest["entries"]) if "entries" in latest else None,
             )
@@ -95,6 +97,7 @@ class Provenance:
             "agent_steps": agent_steps,
             "code": self.code,
             "complete": True,
+            "objects": True,
             "variables": self.variables,
             "entries": self._entries(),
             "versions": self.versions,
@@ -115,6 +118,8 @@ class Provenance:
             return self.changed_modules(stored)
         # Earlier releases did not record what comes from outside.
         set_now = {name for name in self.variables or () if not self.held[name].is_from_outside}
+        if not stored.has_objects:
+            set_now = {name for name in set_now if not self.held[name].is_object}
         ever_set = [each for each in self.held.values() if each.name in set_now or each.name in stored.variables]
         changed = [_dotted(each.name) for each in ever_set if not each.matches(stored.variables.get(each.name))]
         return [*self.changed_modules(stored), *changed]

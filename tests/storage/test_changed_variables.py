@@ -2,6 +2,7 @@
 
 import csv
 import importlib
+import json
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -80,6 +81,16 @@ def sweep(**flags):
         ("R = float(math.sqrt(2))\nW = np.deg2rad(np.arange(3))", "R = W = 5", ["task:R", "task:W"]),
         ("@dataclass\nclass A: r: list = field(default_factory=lambda: [1])\nC = A()", "C.r = [5]", ["task:C"]),
         ("@dataclass\nclass A: t: float = field(default_factory=lambda: random.random())\nC = A()", "", []),
+        ("class A: r = 1\nC = A()", "C.r = 5", ["task:C"]),
+        ("class A:\n def __init__(self): self.r = 1\nC = A()", "C.r = 5", ["task:C"]),
+        ("class A:\n def __init__(self): self.r = 1\nC = A()", "", []),
+        ("class A:\n def __init__(self): self.t = time.time()\nC = A()", "", []),
+        ("class A:\n def count(self): self.n = 1\nC = A()", "C.count()", []),
+        ("import argparse\nA = None", "A = argparse.Namespace(r=5, device=object())", ["task:A"]),
+        ("def f(): pass\ndef g(): pass\nREWARD = f", "REWARD = g", ["task:REWARD"]),
+        ("def f(): pass\nREWARD = f", "", []),
+        ("def f(): pass\nCALLBACK = None", "CALLBACK = f", []),
+        ("class A:\n def __init__(self, f): self.t = f()\nC = A(time.time)", "", []),
         ("class Mode(enum.IntEnum): EASY = 1", "", []),
         ("LEVELS = [1, 2]\nrandom.Random(1).shuffle(LEVELS)", "", []),
         ("SEED = 1\nif __name__ == '__main__': print(SEED)", "SEED = 5", []),
@@ -158,6 +169,22 @@ def test_a_run_neither_goes_on_nor_plays_without_its_values(imported, capsys):
     assert capsys.readouterr().err == ""
     imported(TASK.replace("PASSWORD = 1", "PASSWORD = 5"))
     assert resume("run", steps=96).score_last20 == 10
+
+
+def test_a_changed_object_is_needed_again_unless_an_earlier_release_wrote_the_run(imported):
+    text = paying("C.pay", "class Settings: pay = 1\nC = Settings()")
+    imported(text).C.pay = 5
+    first = run()
+    imported(text)
+    for use in USES:
+        with pytest.raises(joyride.InputError, match=r"had set task\.C = "):
+            use()
+
+    (record,) = json.loads(Path("run/provenance.json").read_text())
+    del record["objects"]
+    Path("run/provenance.json").write_text(json.dumps([record | {"format": 3, "variables": {}}]))
+    imported(text).C.pay = 5
+    assert run().weights_sha256 == first.weights_sha256
 
 
 def test_a_model_that_has_left_its_folder_knows_its_values(imported, capsys, monkeypatch):
