@@ -92,7 +92,7 @@ def test_a_run_made_sick_gets_its_verdict(tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ppo-low-entropy", "ppo-negative", "ppo-solved-early", "dqn-fast", "rainbow"])
+@pytest.mark.parametrize("name", ["ppo-low-entropy", "ppo-negative", "ppo-solved-early", "dqn-fast", "qr-dqn"])
 def test_a_healthy_run_never_gets_one(tmp_path, name):
     health.train(health.HEALTHY[name], 1, tmp_path)
     assert health.judged_run(tmp_path) == ({}, set())
