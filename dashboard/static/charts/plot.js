@@ -2,7 +2,7 @@
 
 import { Failure } from "../api.js";
 
-const COLORS = 10; // --series-0 and so on, in the stylesheet
+const COLORS = 10; // --series-0 and so on, in theme.css
 const DASHES = ["solid", "dash", "dot", "dashdot"];
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "autosize", showAxisRangeEntryBoxes: false };
 const TOUCH = matchMedia("(pointer: coarse)");
