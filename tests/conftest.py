@@ -65,6 +65,12 @@ def whole_environment_checks(request, monkeypatch):
             monkeypatch.setattr(f"joyride.envs.simulators.gym.checks.{limit}", math.inf)
 
 
+@pytest.fixture(autouse=True)
+def every_probe(monkeypatch):
+    """Or a slow machine would log fewer diagnostics."""
+    monkeypatch.setattr("joyride.learner.diagnostics.probe._FREE_SECONDS", math.inf)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def one_check_for_each_environment():
     """The checks take a third of a tiny run. What they find in these environments follows from the settings."""

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import types
 
 import pytest
 from typer.testing import CliRunner
@@ -86,7 +87,7 @@ def test_odd_names_and_values_stay_text(tmp_path):
 def test_a_watch_prints_again_after_each_change(tmp_path, monkeypatch):
     folder = saved(tmp_path / "a", [1])
     changes = iter([lambda: None, lambda: with_status(folder, agent_steps=12_345), sys.exit])
-    monkeypatch.setattr(status.time, "sleep", lambda _: next(changes)())
+    monkeypatch.setattr(status, "time", types.SimpleNamespace(sleep=lambda _: next(changes)()))
     lists = map(json.loads, output(tmp_path, "--watch", "--json").splitlines())
     assert [run["agent_steps"] for (run,) in lists] == [100, 12_345]
 

@@ -3,6 +3,7 @@ import json
 import os
 import socket
 import time
+import types
 
 import pytest
 
@@ -72,9 +73,10 @@ def test_a_suspended_run_is_stalled(tmp_path):
 @pytest.mark.parametrize("clock_behind", [1, 3600])
 def test_a_host_that_shares_no_locks_cannot_take_a_live_run_but_a_killed_one(tmp_path, monkeypatch, clock_behind):
     left_running(tmp_path, "there", clock_behind, "heartbeat.json")
-    monkeypatch.setattr("time.sleep", lambda _: (tmp_path / "heartbeat.json").touch())
+    clock = types.SimpleNamespace(time=time.time, sleep=lambda _: (tmp_path / "heartbeat.json").touch())
+    monkeypatch.setattr(liveness, "time", clock)  # and not `time.sleep`, which any thread may call
     with pytest.raises(InputError, match="in use by another run"), RunFolder(tmp_path).claimed():
         pass
-    monkeypatch.setattr("time.sleep", lambda _: None)
+    clock.sleep = lambda _: None
     with RunFolder(tmp_path).claimed() as run_id:
         assert run_id

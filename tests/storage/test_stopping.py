@@ -10,7 +10,7 @@ import pytest
 import joyride
 from joyride.runtime.run import Run
 from joyride.storage import liveness, stopping
-from joyride.storage.run_folder import RunFolder, read_status
+from joyride.storage.run_folder import RunFolder
 from tests.making import resume, status_of, train
 from tests.processes import wait_until
 
@@ -72,17 +72,22 @@ def test_a_run_stops_while_it_starts(tmp_path, monkeypatch, capsys):
 
 
 def test_stop_returns_once_the_run_is_saved_and_says_so_while_it_waits(tmp_path, monkeypatch, capsys):
+    is_training = threading.Event()
     noted = threading.Event()
     monkeypatch.setattr(stopping, "_FIRST_NOTE_SECONDS", 0)
     monkeypatch.setattr(stopping, "warn", lambda note: "kill -9" in note and noted.set())
 
     def stop():
-        wait_until(lambda: read_status(tmp_path), "the run")
+        wait_until(is_training.is_set, "the run")
         return joyride.stop(tmp_path), liveness.is_live(tmp_path), status_of(tmp_path)["checkpoint_steps"]
+
+    def wait_for_the_note(_):
+        is_training.set()
+        wait_until(noted.is_set, "the note")
 
     with ThreadPoolExecutor() as pool:
         stopper = pool.submit(stop)
-        result = tiny_run(tmp_path, steps="1B", callback=lambda _: wait_until(noted.is_set, "the note"))
+        result = tiny_run(tmp_path, steps="1B", callback=wait_for_the_note)
     assert stopper.result() == (True, False, result.agent_steps)
     assert f"has stopped, and is saved at step {result.agent_steps:,}; continue with" in capsys.readouterr().out
 

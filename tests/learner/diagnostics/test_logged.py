@@ -319,6 +319,7 @@ def test_slow_probes_are_left_out_until_the_run_has_paid_for_them(tmp_path, monk
     monkeypatch.setattr(probe.Probe, "_run", run)
     clock = types.SimpleNamespace(monotonic=lambda: 120 * steps / 2048, thread_time=lambda: 4.0 * len(probed_at))
     monkeypatch.setattr(probe, "time", clock)
+    monkeypatch.setattr(probe, "_FREE_SECONDS", 3)
     settings = SMALL | {"env.count": 32, "env.group_size": 32, "log.every_steps": 1}
     train(tmp_path, f"{HERE}:Stairs", "a2c", settings, steps=6 * 2048, callback=note)
     assert probed_at == [0, 1, 4]

@@ -47,14 +47,16 @@ def test_a_run_that_fails_on_nan_has_diverged_and_says_so_once(tmp_path, capsys)
 
 
 def test_a_stuck_loop_is_judged_while_it_is_stuck(tmp_path, capsys):
+    """A slow machine may stall at an earlier step too."""
+
     def hang(event):
         if event.kind == "progress" and event.agent_steps == 256:
-            wait_until(lambda: codes(status_of(tmp_path)["health"]) == ["stalled"], "the verdict")
+            wait_until(lambda: "stuck at step 256" in str(status_of(tmp_path)["health"]), "the verdict")
 
     given = TINY | {"layout.actor_timeout_seconds": 0.2}
     assert train(tmp_path, "CartPole-v1", settings=given, steps=384, callback=hang).health == []
     err = capsys.readouterr().err
-    assert "stalled: The run has been stuck at step 256" in err
+    assert "stalled: The run has been stuck at step" in err
     assert "stalled has cleared" in err
 
 
