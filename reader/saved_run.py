@@ -16,7 +16,7 @@ from ..monitor.episode_stats import WINDOW
 from ..monitor.status import INFO, RunInfo, RunState, ScoreKind, Verdict, VerdictCode
 from ..storage import liveness, migrate
 from ..storage.saved_logs import Log, Sample, finite
-from ..storage.sweep_folder import error_of
+from ..storage.sweep_folder import error_of, launch_mark_of
 from . import description
 from .curves import SCORE, Curve, EpisodeOrder, Scored
 from .description import Description
@@ -38,7 +38,7 @@ class SavedRun:
     `state` is that of status.json, `killed` for a dead run, or one of these:
 
     - `waiting`: a sweep has planned the run, and it has not started;
-    - `starting`: it is alive, and has no status yet;
+    - `starting`: it is alive, or its sweep has launched it, and it has no status yet;
     - `damaged`: its settings or its status cannot be read. `problem` says why, and also why a run has `failed`.
     """
 
@@ -75,7 +75,7 @@ class SavedRun:
             with collected_warnings():
                 self.description = Description.of(self.path)
             self._settings_damage = ""
-        except (InputError, OSError, LookupError, TypeError, ValueError) as error:
+        except (InputError, OSError, LookupError, TypeError, ValueError, RecursionError) as error:
             self.description = Description(self.path)
             self._settings_damage = str(error)
 
@@ -95,6 +95,8 @@ class SavedRun:
             return "damaged", f"{self.path} is no folder that you may read"
         if self.sweep and stamp_of(error := error_of(self.path)):  # its text may hold a password
             return "failed", f"it ended before its first step; {error} says why"
+        if self.sweep and stamp_of(launch_mark_of(self.path)) and liveness.is_live(self.sweep):
+            return "starting", ""
         if self.sweep or not has_marker:
             return "waiting", ""
         return "failed", "it ended before its first step"

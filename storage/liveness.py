@@ -80,17 +80,17 @@ def _silence(heartbeat: Heartbeat) -> dict[str, str]:
 
 def stored_status(folder: Path) -> dict[str, Any]:
     """The content of status.json, or an empty dict."""
-    with contextlib.suppress(OSError, ValueError, TypeError):
+    with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
         return dict(json.loads((folder / "status.json").read_bytes()))
     return {}
 
 
 def read_heartbeat(folder: Path) -> Heartbeat | None:
     """A run without a heartbeat file, such as one of an earlier release, still rewrites its status every second."""
-    with contextlib.suppress(OSError, ValueError, TypeError):
+    with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
         stored, beat_at = _read_dated(folder / HEARTBEAT_FILE)
         return Heartbeat(**stored | {"beat_at": beat_at})
-    with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError, RecursionError):
         status, beat_at = _read_dated(folder / "status.json")
         if status["state"] == "running":
             learner = status["processes"][0]

@@ -293,7 +293,8 @@ class RunFolder:
 
     def _marker(self) -> State:
         """Empty if it is missing or damaged."""
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        damage = (ValueError, KeyError, TypeError, RecursionError)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, *damage):
             marker = json.loads((self.path / _MARKER).read_bytes())
             return migrate.marker(marker | {"joyride_format": int(marker["joyride_format"]), "id": marker["id"]})
         return {}

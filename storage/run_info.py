@@ -64,7 +64,7 @@ def store_info(folder: Path, info: RunInfo) -> None:
 
 def stored_info(folder: Path, settings: Mapping[str, Any]) -> RunInfo | None:
     """From the folder's file and its stored settings. None if the file is missing, or either is damaged."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         stored = json.loads((folder / FILE).read_bytes())
         sections = layers.nested(settings)
         return RunInfo(

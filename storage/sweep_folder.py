@@ -14,6 +14,7 @@ from . import liveness
 
 SWEEP_FILE = "sweep.json"
 _ERROR = ".run-error"
+_LAUNCHED = ".run-launched"
 _LOCK_WAIT_SECONDS = 0.2  # whoever looks whether the sweep is alive holds the lock while they look
 
 
@@ -26,7 +27,7 @@ def planned_folders(sweep: Path) -> list[Path]:
     if not holds_sweep(sweep):
         return []
     names = {*_listed(sweep), *(error.stem for error in _errors(sweep))}
-    return [sweep / name for name in sorted(names - {"", ".", ".."}) if "/" not in name]
+    return [sweep / name for name in sorted(filter(_is_name, names))]
 
 
 def sweep_of(run: Path) -> Path | None:
@@ -45,6 +46,11 @@ def error_of(run: Path) -> Path:
     return log_of(run).with_suffix(_ERROR)
 
 
+def launch_mark_of(run: Path) -> Path:
+    """Is there while the sweep has a process for the run, which makes its folder only after its imports."""
+    return log_of(run).with_suffix(_LAUNCHED)
+
+
 @contextlib.contextmanager
 def claimed(out: Path, runs: Iterable[Path]) -> Iterator[Path]:
     """Locks the folder and lists the planned runs. Yields a path to it, which on Linux outlasts a rename."""
@@ -57,7 +63,7 @@ def claimed(out: Path, runs: Iterable[Path]) -> Iterator[Path]:
             stack.enter_context(filelock.FileLock(out / liveness.SWEEP_LOCK, timeout=_LOCK_WAIT_SECONDS))
             if liveness.beats_elsewhere(out):
                 raise in_use
-            for earlier in _errors(out):
+            for earlier in [*_errors(out), *(out / "logs").glob(f"*{_LAUNCHED}")]:
                 earlier.unlink()
             names = sorted({*_listed(out), *(run.name for run in runs)})
             write_atomically(out / SWEEP_FILE, json.dumps({"runs": names}, indent=2).encode())
@@ -69,11 +75,18 @@ def claimed(out: Path, runs: Iterable[Path]) -> Iterator[Path]:
 
 
 def _listed(sweep: Path) -> list[str]:
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
         names = json.loads((sweep / SWEEP_FILE).read_bytes())["runs"]
         if isinstance(names, list):
             return [name for name in names if isinstance(name, str)]
     return []
+
+
+def _is_name(text: str) -> bool:
+    """Whether it can name a folder directly within another."""
+    with contextlib.suppress(UnicodeError):
+        return os.fsencode(text) not in (b"", b".", b"..") and not {"/", "\0"} & set(text)
+    return False
 
 
 def _errors(sweep: Path) -> list[Path]:

@@ -21,7 +21,7 @@ from ..storage import stopping, sweep_folder
 from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
-from ..storage.sweep_folder import error_of, log_of
+from ..storage.sweep_folder import error_of, launch_mark_of, log_of
 from . import saved_plan
 from .machine import ThisMachine
 from .plan import PlannedRun
@@ -127,6 +127,8 @@ class _Queue:
                 return
             self.waiting.remove(run)
             self.running[slot] = run, process
+            with contextlib.suppress(OSError):  # it only tells readers
+                launch_mark_of(self._handle / run.name).touch()
 
     def poll(self) -> None:
         for slot, (run, process) in list(self.running.items()):
@@ -138,6 +140,8 @@ class _Queue:
             except NodeLost:
                 self._lost(run)
             del self.running[slot]
+            with contextlib.suppress(OSError):
+                launch_mark_of(self._handle / run.name).unlink()
             process.communicate()
         self._table.show()
         time.sleep(_TICK_SECONDS if self.running or self._lost_at else 0)

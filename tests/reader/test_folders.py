@@ -7,7 +7,7 @@ from joyride.config import layers
 from joyride.reader.folders import Reader
 from joyride.reader.saved_run import SavedRun
 from joyride.reader.variants import differing, grouped
-from joyride.storage import liveness
+from joyride.storage import liveness, sweep_folder
 from joyride.storage.run_folder import RunFolder
 from joyride.storage.run_info import run_info, store_info, stored_info
 from tests.making import config_for
@@ -95,6 +95,15 @@ def test_files_of_other_tools_make_no_runs(tmp_path):
         (tmp_path / name / "sweep.json").write_text(json.dumps({"runs": runs}))
     run = saved(tmp_path / "c", [1])
     assert [(each.path, each.sweep) for each in read(tmp_path).runs] == [(run, None)]
+
+
+def test_a_launched_run_is_starting_only_while_that_sweep_lives(tmp_path):
+    with sweep_folder.claimed(tmp_path, [tmp_path / "a", tmp_path / "b"]):
+        sweep_folder.launch_mark_of(tmp_path / "a").touch()
+        assert [run.state for run in read(tmp_path).runs] == ["starting", "waiting"]
+    assert read(tmp_path).runs[0].state == "waiting"
+    with sweep_folder.claimed(tmp_path, []):
+        assert read(tmp_path).runs[0].state == "waiting"
 
 
 def test_a_run_that_its_sweep_stopped_as_it_started_has_not_failed(tmp_path):

@@ -14,6 +14,10 @@ def test_a_run_of_a_moved_sweep_is_stopped_alone_and_then_the_whole_sweep(tmp_pa
     assert read_status(first)["state"] == "interrupted"
     assert joyride.stop(third)  # which is most likely importing torch
     wait_until(lambda: "seed4 | running" in sweep.stdout, "the fourth run")
+    *_, of_third, of_fourth, of_fifth = (run["state"] for run in joyride.status(tmp_path / "out"))
+    assert of_third != "starting"
+    assert of_fourth in ("starting", "running")
+    assert of_fifth == "waiting"
     assert joyride.stop(tmp_path / "out")
     assert not any(map(liveness.is_live, [tmp_path / "out", first, third, fourth]))
     assert "has stopped, with 0 of 5 runs finished" in capsys.readouterr().out
