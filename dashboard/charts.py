@@ -18,6 +18,7 @@ from ..reader.equal_steps import EqualSteps, at_equal_steps
 from ..reader.redaction import Redaction
 from ..reader.saved_run import SavedRun
 from ..reader.variants import grouped
+from ..storage.saved_logs import finite
 from .served_runs import ServedRuns, id_of
 
 _EVALUATION_SCORE = "eval/score"
@@ -62,9 +63,9 @@ def metric_names(run: SavedRun, logged: Iterable[str] | None = None) -> list[str
     return sorted(names)
 
 
-def rounded(values: Array, digits: int = 5) -> list[float | None]:
+def rounded(values: Array) -> list[float | None]:
     """Fit for JSON, in which None is a gap."""
-    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in values.tolist()]
+    return [finite(float(f"{value:.5g}")) for value in values.tolist()]
 
 
 def of(served: ServedRuns, query: Query) -> dict[str, Any]:
@@ -76,7 +77,7 @@ def of(served: ServedRuns, query: Query) -> dict[str, Any]:
     furthest = max((curve.along(query.axis)[1] for seeds in shown.values() for curve in seeds.values()), default=1)
     points = min(_POINTS, max(_CHART_POINTS // max(len(runs), 1), _FEW_POINTS))
     window = _Window(query.axis, query.start, furthest if query.end is None else query.end, points)
-    equal = at_equal_steps(shown)
+    equal = at_equal_steps(shown, across_budgets=False)
     series = [
         {"name": name, "is_hidden": name not in shown} | _about(seeds, equal) | _line(seeds, window)
         for name, seeds in lines.items()
@@ -195,7 +196,7 @@ def _published(runs: Sequence[SavedRun], metric: str, window: _Window, steps: fl
     found = []
     for name, curve in curves.items():
         line = _published_at(curve, x)
-        there = {key: value for key, (value,) in _published_at(curve, np.array([steps])).items()}
+        there = {key: value for key, (value,) in _published_at(curve, np.array([steps], float)).items()}
         if any(value is not None for value in line["mean"]):
             about = {"name": name, "credit": curve.source.credit, "seeds": curve.seeds, "at_equal": there}
             found.append({**about, "x": x.tolist(), **line})

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -46,7 +45,6 @@ def of(served: ServedRuns, run_id: str, beside: str) -> dict[str, Any] | None:
     return {
         "id": run_id,
         "device": str(status.get("device") or ""),
-        "seconds": run.seconds,
         "best_eval_score": finite(status.get("best_eval_score")),
         "metrics": [name for name in names if name not in actions],
         "action_shares": {
@@ -59,8 +57,8 @@ def of(served: ServedRuns, run_id: str, beside: str) -> dict[str, Any] | None:
         "advice": str(status.get("advice") or ""),
         "processes": [process.model_dump() for process in processes],
         "checkpoints": _checkpoints(served, run),
-        "config": _config(run, others),
-        "beside": {"id": beside, "config": _config(others[0], found)} if others else None,
+        "config": _config(run),
+        "beside": {"id": beside, "config": _config(others[0])} if others else None,
     }
 
 
@@ -98,10 +96,6 @@ def _checkpoints(served: ServedRuns, run: SavedRun) -> list[dict[str, Any]]:
     return found
 
 
-def _config(run: SavedRun, beside: Sequence[SavedRun]) -> dict[str, str]:
-    """A setting that is newer than the run may have no effect, so it is shown only if the other run states it."""
-    unstated = run.description.unstated
-    for other in beside:
-        unstated -= other.settings.keys() - other.description.unstated
+def _config(run: SavedRun) -> dict[str, str]:
     redacted = Redaction([run])
-    return {key: redacted(value) for key, value in run.compared.items() if key not in unstated}
+    return {key: redacted(value) for key, value in run.compared.items()}

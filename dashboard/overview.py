@@ -58,6 +58,7 @@ def _row(served: ServedRuns, run: SavedRun, settings: Mapping[str, Any]) -> dict
         "health": [{"code": verdict.code, "message": redacted(verdict.message)} for verdict in run.health],
         "is_judged": run.is_judged,
         "steps": run.agent_steps,
+        "seconds": run.seconds,
         "budget": run.budget,
         "checkpoint_steps": finite(run.status.get("checkpoint_steps")),
         "score": run.score,
@@ -76,7 +77,8 @@ def _target(folder: Path) -> dict[str, Any]:
 
 
 def _differing_settings(runs: Sequence[SavedRun]) -> dict[SavedRun, dict[str, Any]]:
+    """The preset comes first, since the settings after it are compared only among its runs."""
     settings = own_settings(runs)
     names = {run: {"env": run.env, "preset": run.method, "seed": run.seed} for run in settings}
     varied = [key for key in ("env", "preset", "seed") if len({each[key] for each in names.values()}) > 1]
-    return {run: own | {key: names[run][key] for key in varied} for run, own in settings.items()}
+    return {run: {key: names[run][key] for key in varied} | own for run, own in settings.items()}

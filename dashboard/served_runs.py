@@ -10,13 +10,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..core.errors import InputError
+from ..core.errors import InputError, collected_warnings
 from ..reader.folders import Reader, SavedSweep
 from ..reader.saved_run import SavedRun
 from ..storage import liveness, stopping
 
 _KEEP_SECONDS = 600  # the logs of a run that nobody looks at
-_READ_FILES = (".json", ".jsonl", ".toml", ".gif")
+_READ_FILES = (".json", ".jsonl", ".toml", ".gif", "state.safetensors")
 
 
 def id_of(path: Path) -> str:
@@ -38,7 +38,7 @@ class ServedRuns:
         self._roots = [Path(os.path.realpath(folder)) for folder in self.folders]
         self.has_links_out = False
         self._reader.refresh()
-        self.runs = {id_of(run.path): run for run in self._reader.runs}
+        self.runs = {id_of(run.path): run for run in self._reader.runs if self._has_own_settings(run)}
         self.sweeps = {id_of(sweep.path): sweep for sweep in self._reader.sweeps}
         for run, used_at in list(self._used_at.items()):
             if time.monotonic() - used_at > _KEEP_SECONDS:
@@ -53,7 +53,9 @@ class ServedRuns:
         for run in found:
             run.refresh()
             self._used_at[run] = time.monotonic()
-        return found
+            with contextlib.suppress(InputError, OSError), collected_warnings():  # such as a wrong setting
+                run.description = run.description.exact()
+        return list(filter(self._has_own_settings, found))
 
     def holds(self, path: Path) -> bool:
         """Whether the path, with its links followed, lies within the given folders."""
@@ -91,6 +93,11 @@ class ServedRuns:
         is_within = all(map(self.holds, paths))
         self.has_links_out |= not is_within
         return is_within
+
+    def _has_own_settings(self, run: SavedRun) -> bool:
+        """Where config.toml is damaged they come from a checkpoint, which may lie elsewhere."""
+        checkpoint = run.description.checkpoint
+        return checkpoint is None or self._admits(checkpoint)
 
 
 def _heartbeat_id(folder: Path) -> str | None:

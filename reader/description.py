@@ -22,6 +22,7 @@ class Description:
     unstated: frozenset[str] = frozenset()  # the settings that a migration has added, which may have no effect
     code: Mapping[str, str] = field(default_factory=dict)  # digests of the user's modules and the initial weights
     variables: Mapping[str, str] = field(default_factory=dict)  # those that the user's program had set
+    checkpoint: Path | None = None  # whose copy of the settings stands in for a damaged config.toml
 
     @staticmethod
     def of(path: Path) -> "Description":
@@ -32,7 +33,9 @@ class Description:
         code = {f"code of {name}": digest[:8] for name, digest in provenance.code.items()}
         if weights := folder.command(stored.values.get("env.kind")).get("initial_weights"):
             code["initial weights"] = str(weights)[:8]
-        return Description(path, stored.values, unstated, code, provenance.entries or provenance.variables or {})
+        variables = provenance.entries or provenance.variables or {}
+        origin = Path(stored.origin)
+        return Description(path, stored.values, unstated, code, variables, origin if origin.is_dir() else None)
 
     @functools.cached_property
     def compared(self) -> Mapping[str, Any]:

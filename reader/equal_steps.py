@@ -14,17 +14,19 @@ class EqualSteps(NamedTuple):
     scores: dict[SavedRun, float]  # without the runs that have no score at that step
 
 
-def at_equal_steps(variants: Variants) -> EqualSteps:
+def at_equal_steps(variants: Variants, *, across_budgets: bool = True) -> EqualSteps:
     """The step is the furthest that every variant has reached with some seed. A run that has failed does not count.
 
     Seeds that are at least half as far hold it back to their own step, and the others are left out. A run that has
     diverged, or has finished before its budget, keeps its last score from then on.
+    Once all have ended, their final scores count: also those of different budgets, if `across_budgets`.
     """
     curves = {run: curve for runs in variants.values() for run, curve in runs.items() if len(curve.values)}
     reached = {run: curve.end_steps for run, curve in curves.items()}
     counted = {run: steps for run, steps in reached.items() if run.state != "failed" or _has_diverged(run)}
     counted = counted or reached  # all have failed, so there is nothing else to go by
-    if all(run.state == "finished" or _has_diverged(run) for run in counted):
+    have_ended = all(run.state == "finished" or _has_diverged(run) for run in counted)
+    if have_ended and (across_budgets or len({run.budget for run in counted}) <= 1):
         return EqualSteps(None, {run: float(curves[run].values[-1]) for run in counted})
     steps = _common_step(variants, counted)
     scores = {run: curve.at(steps) for run, curve in curves.items() if reached[run] >= steps or _has_ended_early(run)}

@@ -10,7 +10,8 @@ from ..config.keys import is_hyperparameter
 from .saved_run import SavedRun
 
 _NOT_COMPARED = ("seed", "preset", "env.id", "env.kind", "env.actions")
-_NOT_LISTED = ("steps", "layout.metrics_port", "layout.metrics_host")  # the budget has a column of its own
+# The budget has a column of its own, and no run of an earlier release has log.clips.
+_NOT_LISTED = ("steps", "layout.metrics_port", "layout.metrics_host", "log.clips")
 _NUMBER = re.compile(r"(?<==)(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 
 

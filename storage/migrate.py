@@ -74,7 +74,7 @@ def _old_values(stored: Mapping[str, Any]) -> dict[str, Any]:
     Such a run stores every setting of its time that had an effect, but for those that were None by default.
     """
     values: dict[str, Any] = {
-        "env.action_range": [-1, 1],
+        "env.action_range": [-1.0, 1.0],
         "net.relative_floor": False,
         "algo.clamp_rewards": True,
         "icm.balance": False,

@@ -108,7 +108,7 @@ function facts(run, detail) {
     fact("Score", format.number(run.score)),
     fact("Steps", format.count(run.steps), h("small", {}, ofBudget(run)), progressBar(run)),
     fact("Steps a second", format.number(run.speed)),
-    fact(isLive(run) ? "Time so far" : "Time taken", format.duration(detail?.seconds)),
+    fact(isLive(run) ? "Time so far" : "Time taken", format.duration(run.seconds)),
     run.seconds_left != null && fact("Time left", format.duration(run.seconds_left)),
     detail?.best_eval_score != null && fact("Best evaluation", format.number(detail.best_eval_score)),
   );

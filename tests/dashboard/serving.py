@@ -5,6 +5,7 @@ import json
 from urllib.parse import parse_qs, urlsplit
 
 from joyride.config import layers
+from joyride.core.files import write_atomically
 from joyride.storage.migrate import FORMAT_VERSION
 from joyride.storage.run_info import run_info, store_info
 from tests.making import config_for
@@ -35,7 +36,8 @@ def go_on(folder, scores, **status):
         for n, score in enumerate(scores, first)
     ]
     append(log, rows)
-    (folder / "status.json").write_text(json.dumps(rows[-1] | {"state": "finished", "health": []} | status))
+    status = rows[-1] | {"state": "finished", "health": []} | status
+    write_atomically(folder / "status.json", json.dumps(status).encode())  # as a run does, since the server is reading
 
 
 class Dashboard:

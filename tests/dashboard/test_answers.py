@@ -3,13 +3,17 @@
 import json
 import math
 import shutil
+import sys
 
 import pytest
 
 from joyride import InputError
+from joyride.config import layers
 from joyride.dashboard import charts, detail, overview, served_runs
 from joyride.dashboard.served_runs import ServedRuns, id_of
+from joyride.storage.run_folder import RunFolder
 from tests.dashboard.serving import append, saved
+from tests.processes import ROOT
 
 
 def chart(*folders, **query):
@@ -43,6 +47,28 @@ def test_variants_are_compared_where_all_their_seeds_have_got_to(tmp_path):
     assert (slow["latest"], fast["latest"], chart(*runs, hidden=slow["name"])["equal_steps"]) == (50, 500, None)
     assert chart(*runs, axis="seconds", metric="loss")["series"][0]["x"] == [2, 4, 6, 8]
     assert [line["name"] for line in chart(*runs, lines="runs")["series"]] == ["a1", "a2", "b1"]
+
+
+def test_finished_variants_are_compared_at_the_smaller_budget(tmp_path):
+    short = saved(tmp_path / "short", [10, 20], {"steps": 200})
+    long = saved(tmp_path / "long", [1, 2, 3, 40], {"steps": 400, "algo.lr": 0.5})
+    answer = chart(short, long)
+    assert answer["equal_steps"] == 200
+    assert [(line["at_equal"]["mean"], line["latest"]) for line in answer["series"]] == [(20, 20), (2, 40)]
+
+
+@pytest.mark.parametrize("name", ["format-1/a2c-cartpole", "format-2/sac-box", "format-3/sac-box"])
+def test_a_seed_of_an_earlier_release_joins_its_variant(tmp_path, name):
+    old = shutil.copytree(ROOT / "tests/runtime/released" / name, tmp_path / "old")
+    config = RunFolder(old).read_config()
+    new = saved(tmp_path / "new", [1])
+    (new / "config.toml").write_text(layers.to_toml(config.model_copy(update={"seed": config.seed + 1})))
+    if config.preset == "a2c":
+        adam = saved(tmp_path / "adam", [1], {"algo.optimizer": "adam"}, preset="a2c")  # which has a later setting
+        assert sorted(line["seeds"] for line in chart(old, new, adam)["series"]) == [1, 2]
+    assert [line["seeds"] for line in chart(old, new)["series"]] == [2]
+    listed = {key for run in overview.of(ServedRuns([old, new]))["runs"] for key in run["settings"]}
+    assert not listed & {"env.action_range", "log.clips"}
 
 
 def test_a_long_curve_is_reduced_without_losing_a_spike_or_a_gap_and_a_zoom_shows_all(tmp_path):
@@ -147,6 +173,38 @@ def test_checkpoints_on_another_disk_are_not_listed(tmp_path):
     (run / "checkpoints").symlink_to(tmp_path / "disk")
     (checkpoint,) = detail.of(ServedRuns([run]), id_of(run), "")["checkpoints"]
     assert (checkpoint["name"], checkpoint["steps"]) == ("In a linked folder", 200)
+
+
+def test_a_damaged_config_is_not_taken_from_a_checkpoint_outside(tmp_path):
+    run = shutil.copytree(ROOT / "tests/runtime/released/format-3/sac-box", tmp_path / "runs/a")
+    (run / "config.toml").write_text("[")
+    assert detail.of(ServedRuns([run.parent]), id_of(run), "")["config"]["preset"] == "sac"
+    (run / "checkpoints").symlink_to((run / "checkpoints").rename(tmp_path / "outside"))
+    served = ServedRuns([run.parent])
+    assert (detail.of(served, id_of(run), ""), overview.of(served)["has_links_out"]) == (None, True)
+
+
+def test_no_name_in_a_sweeps_list_breaks_the_page_or_leads_out(tmp_path):
+    saved(tmp_path / "outside", [1])
+    saved(tmp_path / "runs/a", [1])
+    names = ["a", "../outside", str(tmp_path / "outside"), "..", "a\0b", "\ud800"]
+    (tmp_path / "runs/sweep.json").write_text(json.dumps({"runs": names}))
+    assert [run["name"] for run in json.loads(everything(tmp_path / "runs"))[0]["runs"]] == ["a"]
+
+
+def test_no_file_that_is_nested_too_deeply_breaks_the_page(tmp_path):
+    for name in ("status", "heartbeat", "info", "run", "provenance", "command", "sweep"):
+        run = saved(tmp_path / name, [1], env="pong", preset="ppo", agent_steps=2_000_000)
+        (tmp_path / "sweep.json" if name == "sweep" else run / f"{name}.json").write_text("[" * 100_000)
+    listing, *_ = json.loads(everything(tmp_path))
+    assert len(listing["runs"]) == 7
+    assert chart(tmp_path / "info")["published"]
+
+
+def test_the_largest_numbers_break_no_chart(tmp_path):
+    largest = sys.float_info.max
+    run = saved(tmp_path / "a", [1, largest], env="pong", preset="ppo", state="interrupted", agent_steps=1e300)
+    assert chart(run)["series"][0]["mean"] == [1, None, None]
 
 
 def test_secrets_in_settings_are_hidden_everywhere_and_still_tell_variants_apart(tmp_path):

@@ -60,6 +60,7 @@ def plotted(page, expression):
 def stop(page, kind):
     page.get_by_role("button", name=f"Stop {kind}").click()
     page.get_by_role("button", name="Save and stop").click()
+    expect(page.get_by_role("dialog")).to_be_hidden()  # until then it takes the keys
 
 
 def test_a_real_sweep_is_watched_stopped_and_killed(page, launcher, tmp_path):
@@ -125,8 +126,13 @@ def test_the_zoom_and_the_selection_outlast_updates_and_a_reload(page, launcher,
     expect(pole.locator("tbody tr")).to_contain_text(["algo.lr=0.2", "algo.lr=0.1"])
 
     box = pole.locator("plot-area").bounding_box()
-    page.mouse.move(box["x"] + 0.3 * box["width"], box["y"] + 100)
-    expect(pole.locator("th.value")).to_have_text(re.compile(r"At 2[\d.]*k steps"))
+
+    def hover():
+        """A chart that is being drawn misses a single move."""
+        page.mouse.move(box["x"] + 0.3 * box["width"], box["y"] + 100)
+        return re.fullmatch(r"At 2[\d.]*k steps", pole.locator("th.value").inner_text())
+
+    wait_until(hover, "the values under the pointer", pause=0.2)
     page.mouse.down()
     page.mouse.move(box["x"] + 0.6 * box["width"], box["y"] + 100, steps=3)
     page.mouse.up()
@@ -155,6 +161,12 @@ def test_the_zoom_and_the_selection_outlast_updates_and_a_reload(page, launcher,
     plotted(page, "data[0].y.at(-1) == 7.7 && layout.xaxis.title.text == 'minutes'")
     pole.get_by_role("button", name="Show ppo-vector algo.lr=0.1").click()
     plotted(page, "data.length == 1 && data[0].y.at(-1) == 0.5")
+
+    # As after --overwrite while the tab was hidden: another run has the same folder, state and steps.
+    other = saved(tmp_path / "other", [9] * 110, {"algo.lr": 0.2}, state="interrupted", seconds=221)
+    for name in ("metrics.jsonl", "status.json"):
+        (other / name).replace(tmp_path / "runs/b" / name)
+    plotted(page, "data[0].y.at(-1) == 0.9")
 
 
 def test_the_keyboard_a_narrow_screen_and_hostile_text(page, launcher, tmp_path):
@@ -219,7 +231,8 @@ def test_a_lost_server_is_reported_and_a_new_one_has_a_new_token(page, launcher,
     expect(row(page, "second")).to_be_visible()
     expect(page.get_by_role("alert")).to_be_empty()
 
-    with RunFolder(saved(tmp_path / "runs/live", [1, 2], state="running")).claimed():
+    with RunFolder(saved(tmp_path / "live", [1, 2], state="running")).claimed():
+        (tmp_path / "live").rename(tmp_path / "runs/live")  # only now, since the server takes the lock when it looks
         row(page, "live").locator("a").click()
         page.get_by_role("button", name="Stop run").click()
         expect(page.get_by_role("dialog")).to_contain_text(re.compile("needs the token.*joyride stop "))

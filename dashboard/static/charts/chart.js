@@ -10,9 +10,13 @@ const AXES = [
   ["seconds", "Time"],
 ];
 const SMOOTHING = [["", "As logged"], ...[5, 20, 100, 1000].map((size) => [`${size}`, `Mean of ${size}`])];
+const METRIC_NAMES = new Map([
+  ["score", "Score"],
+  ["eval/score", "Evaluation score"],
+]);
 
 export function metricName(metric) {
-  return { score: "Score", "eval/score": "Evaluation score" }[metric] ?? metric;
+  return METRIC_NAMES.get(metric) ?? metric;
 }
 
 export function chartControls() {
@@ -31,7 +35,8 @@ export function chart(runs, subject, { metric, lines = "runs", ...options }) {
   const [start, end] = view.all(zoomName);
   const hidden = options.compares ? view.all("hide").join("\n") : "";
   const query = { runs: ids, metric, axis, lines, smooth: view.get("smooth"), hidden, start, end };
-  const progress = runs.map((run) => [run.state, run.steps, run.health.length]);
+  // The seconds tell a run from one that has overwritten it, and has got as far.
+  const progress = runs.map((run) => [run.state, run.steps, run.seconds, run.health.length]);
   const looks = [view.get("log"), document.documentElement.dataset.theme];
   return h("curve-chart", { key: metric, spec: { ...options, zoomName, query, progress, looks } });
 }
