@@ -8,7 +8,7 @@ from typing import Any
 
 from ..reader.redaction import Redaction
 from ..reader.saved_run import SavedRun
-from ..reader.variants import own_settings
+from ..reader.variants import listed_settings
 from ..storage.saved_logs import finite
 from .charts import metric_names, rounded
 from .served_runs import ServedRuns, id_of
@@ -21,7 +21,7 @@ def of(served: ServedRuns) -> dict[str, Any]:
     groups = defaultdict(list)
     for run in served.runs.values():
         groups[run.path.parent].append(run)
-    settings = {run: shown for runs in groups.values() for run, shown in _differing_settings(runs).items()}
+    settings = {run: shown for runs in groups.values() for run, shown in listed_settings(runs).items()}
     example = ["joyride", "train", "CartPole-v1", "--run-dir", str(served.folders[0].absolute() / "first")]
     return {
         "folders": [str(folder) for folder in served.folders],
@@ -74,11 +74,3 @@ def _target(folder: Path) -> dict[str, Any]:
     """The commands have the whole path, since the page's user may be in any folder."""
     commands = {f"{verb}_command": shlex.join(["joyride", verb, str(folder.absolute())]) for verb in ("stop", "resume")}
     return {"id": id_of(folder), "folder": str(folder), **commands}
-
-
-def _differing_settings(runs: Sequence[SavedRun]) -> dict[SavedRun, dict[str, Any]]:
-    """The preset comes first, since the settings after it are compared only among its runs."""
-    settings = own_settings(runs)
-    names = {run: {"env": run.env, "preset": run.method, "seed": run.seed} for run in settings}
-    varied = [key for key in ("env", "preset", "seed") if len({each[key] for each in names.values()}) > 1]
-    return {run: {key: names[run][key] for key in varied} | own for run, own in settings.items()}

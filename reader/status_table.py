@@ -12,7 +12,7 @@ from ..core.errors import printable
 from .folders import Reader
 from .redaction import Redaction
 from .saved_run import SavedRun
-from .variants import own_settings
+from .variants import listed_settings
 
 _HEADS = ("run", "state", "steps", "score", "steps/s", "left", "health", "settings")
 _NUMBERS = ("steps", "score", "steps/s", "left")
@@ -119,15 +119,13 @@ def _count(number: float) -> str:
 
 def _settings(runs: Sequence[SavedRun]) -> dict[SavedRun, list[str]]:
     """What sets each run apart from the others, unless its folder's name says so."""
-    settings = own_settings(runs)
-    envs, methods, seeds = ({getattr(run, name) for run in settings} for name in ("env", "method", "seed"))
     result = {}
-    for run, own in settings.items():
+    for run, listed in listed_settings(runs).items():
+        if _is_named(run, f"seed{run.seed}"):
+            listed.pop("seed", None)
         redacted = Redaction([run])
-        parts = [run.env] if len(envs) > 1 else []
-        parts += [run.method] if len(methods) > 1 else []
-        parts += [f"{key}={_shortened(redacted(value))}" for key, value in own.items()]
-        parts += [f"seed={run.seed}"] if len(seeds) > 1 and not _is_named(run, f"seed{run.seed}") else []
+        parts = [listed.pop(key) for key in ("env", "preset") if key in listed]
+        parts += [f"{key}={_shortened(redacted(value))}" for key, value in listed.items()]
         result[run] = [part for part in parts if not _is_named(run, part)]
     return result
 

@@ -22,11 +22,16 @@ def differing(runs: Iterable[SavedRun]) -> list[str]:
     return [key for key in stated if key not in _NOT_COMPARED and _differs(runs, key)]
 
 
-def own_settings(runs: Iterable[SavedRun]) -> dict[SavedRun, dict[str, Any]]:
-    """What a list of runs shows of each one's settings. Runs that have none yet are left out.
+def listed_settings(runs: Iterable[SavedRun]) -> dict[SavedRun, dict[str, Any]]:
+    """What sets apart each run that has settings: `env`, `preset`, its settings and `seed`."""
+    settings = _own_settings(runs)
+    listed = {run: {"env": run.env, "preset": run.method, **own, "seed": run.seed} for run, own in settings.items()}
+    shared = [key for key in ("env", "preset", "seed") if len({each[key] for each in listed.values()}) == 1]
+    return {run: {key: each[key] for key in each if key not in shared} for run, each in listed.items()}
 
-    A preset decides most settings, so they are compared only among runs with the same one, on the same kind of input.
-    """
+
+def _own_settings(runs: Iterable[SavedRun]) -> dict[SavedRun, dict[str, Any]]:
+    """A preset decides most settings, so they are compared only among its runs on the same kind of input."""
     alike = defaultdict(list)
     for run in runs:
         if run.settings:

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { checkbox, menu } from "./parts.js";
+import { checkbox, menu, table } from "./parts.js";
 import * as view from "./view.js";
 
 export function configCard(run, runs, { config, beside }) {
@@ -40,5 +40,5 @@ function comparison(names, ours, theirs) {
     );
   };
   const titles = ["Setting", ...names].map((name) => h("th", {}, name));
-  return h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, keys.map(row)));
+  return table("table", titles, keys.map(row));
 }

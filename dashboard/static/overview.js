@@ -4,7 +4,7 @@ import { stopButton } from "./actions.js";
 import { h } from "./dom.js";
 import { filterBar, filtered, nothingMatches, settingsText } from "./filters.js";
 import * as format from "./format.js";
-import { command, ofBudget, progressBar, stateLabel, verdictTag } from "./parts.js";
+import { command, ofBudget, progressBar, stateLabel, table, verdictTag } from "./parts.js";
 import * as view from "./view.js";
 
 const SPARKLINE = { width: 96, height: 22, margin: 2 };
@@ -59,11 +59,11 @@ function section(group, runs, nameWidth, mayAct) {
     group.can_stop && stopButton(group, "sweep", mayAct),
     h("a.button", { href: view.link({ page: "curves", folder: group.id, pick: null }) }, "Curves"),
   );
-  const titles = h("tr", {}, h("th.pick", {}, pickBox(runs, picked, `all of ${group.folder}`)), COLUMNS.map(title));
+  const titles = [h("th.pick", {}, pickBox(runs, picked, `all of ${group.folder}`)), COLUMNS.map(title)];
   const scales = sparklineScales(runs);
   const rows = runs.map((run) => row(run, picked, scales.get(run.env)));
-  const table = h("table.runs", { style: { "--name-width": nameWidth } }, h("thead", {}, titles), h("tbody", {}, rows));
-  return h("section.card.group", { key: group.id, "aria-label": group.folder }, heading, table);
+  const body = table("table.runs", titles, rows, { style: { "--name-width": nameWidth } });
+  return h("section.card.group", { key: group.id, "aria-label": group.folder }, heading, body);
 }
 
 function title(column) {

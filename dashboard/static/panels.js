@@ -4,7 +4,7 @@ import * as api from "./api.js";
 import { h } from "./dom.js";
 import { isLive } from "./filters.js";
 import * as format from "./format.js";
-import { card } from "./parts.js";
+import { card, table } from "./parts.js";
 import * as view from "./view.js";
 
 const TIME_NAMES = new Map([["forward_backward", "Forward and backward"]]);
@@ -68,15 +68,11 @@ export function actionsCard(run, { action_shares: shares }) {
   return bars.length > 0 && card("Actions taken lately", h("ul.actions", {}, bars));
 }
 
-function table(titles, rows) {
-  const cells = (tag, texts) =>
-    h(
-      "tr",
-      {},
-      texts.map((text) => h(tag, {}, text)),
-    );
-  const body = rows.map((texts) => cells("td", texts));
-  return h("div.scroll", {}, h("table.plain", {}, h("thead", {}, cells("th", titles)), h("tbody", {}, body)));
+function plainTable(titles, rows) {
+  const cell = (text) => h("td", {}, text);
+  const head = titles.map((title) => h("th", {}, title));
+  const body = rows.map((texts) => h("tr", {}, texts.map(cell)));
+  return h("div.scroll", {}, table("table.plain", head, body));
 }
 
 export function processesCard(run, { processes }) {
@@ -87,7 +83,8 @@ export function processesCard(run, { processes }) {
     `${pid}`,
     restarts ? h("span.tag.warning", {}, `${restarts}`) : format.count(restarts),
   ]);
-  return card(isLive(run) ? "Processes" : "Its last processes", table(["Role", "Host", "PID", "Restarts"], rows));
+  const title = isLive(run) ? "Processes" : "Its last processes";
+  return card(title, plainTable(["Role", "Host", "PID", "Restarts"], rows));
 }
 
 export function checkpointsCard(run, { checkpoints }) {
@@ -97,5 +94,6 @@ export function checkpointsCard(run, { checkpoints }) {
     format.count(steps),
     age == null ? "–" : `${format.duration(age)} ago`,
   ]);
-  return card("Checkpoints", rows.length ? table(["Name", "Steps", "Saved"], rows) : h("p.muted", {}, "None yet."));
+  if (!rows.length) return card("Checkpoints", h("p.muted", {}, "None yet."));
+  return card("Checkpoints", plainTable(["Name", "Steps", "Saved"], rows));
 }

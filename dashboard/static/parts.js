@@ -42,6 +42,11 @@ export function card(title, ...body) {
   return h("section.card", { key: title, "aria-label": title }, h("h2", {}, title), body);
 }
 
+/** `titles` are the cells of its head. */
+export function table(selector, titles, rows, props = {}) {
+  return h(selector, props, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, rows));
+}
+
 export function command(text) {
   return h("div.command", {}, h("code", {}, text), h("button", { onclick: copyCommand }, "Copy"));
 }

@@ -132,10 +132,10 @@ def test_a_row_has_only_the_settings_that_differ_within_its_folder(tmp_path):
     alone, *others = overview.of(ServedRuns([tmp_path]))["runs"]
     assert (alone["settings"], alone["state"]) == ({}, "killed")
     assert alone["resume_command"] == f"joyride resume '{tmp_path}/it'\"'\"'s alone'"
-    assert [run["settings"] for run in others] == [
-        {"algo.lr": "0.1", "preset": "ppo-vector"},
-        {"algo.lr": "0.2", "preset": "ppo-vector"},
-        {"preset": "dqn"},
+    assert [list(run["settings"].items()) for run in others] == [
+        [("preset", "ppo-vector"), ("algo.lr", "0.1")],
+        [("preset", "ppo-vector"), ("algo.lr", "0.2")],
+        [("preset", "dqn")],
     ]
 
 

@@ -71,7 +71,7 @@ def test_a_real_sweep_is_watched_stopped_and_killed(page, launcher, tmp_path):
 
     sweep = launcher.start(
         *("sweep", "tests.toys:SlowPole", "--preset", "dqn", "--out", "runs/sweep", "--seeds", "1"),
-        *("--grid", "algo.steps_per_update=64,65536", "--steps", "5M", "--jobs", "2"),
+        *("--grid", "algo.steps_per_update=64,65536", "--steps", "5M", "--jobs", "2", "--actors", "0"),
         *("--set", "log.every_steps=128", "--set", "eval.every_steps=0"),
     )
     sound, sick = (row(page, f"update={steps}.0-seed1") for steps in (64, 65536))

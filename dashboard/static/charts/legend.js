@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { verdictTag } from "../parts.js";
+import { table, verdictTag } from "../parts.js";
 import * as view from "../view.js";
 
 const ROUNDING = 1e-6; // of seconds that were drawn as minutes or hours
@@ -37,7 +37,7 @@ export function legend({ series, published, equal_steps: equalSteps }, axis, hov
   const titles = columns.map(([name, title]) => h("th", { class: name }, title));
   const cells = (line) => columns.map(([name, , cell]) => h("td", { class: name }, cell(line)));
   const rows = lines.map((line) => h("tr", { key: line.name }, cells(line)));
-  return h("div.legend", {}, h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, rows)));
+  return h("div.legend", {}, table("table", titles, rows));
 }
 
 /** Says so if some are too far behind to be compared. */
