@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import InputError, RunError, warn
+from ..core.stopwatch import PARTS
 from ..networks.weights import download
 from .data_parallel import DataParallel
 
@@ -16,6 +17,7 @@ from .data_parallel import DataParallel
 RESERVED_NAMES = frozenset(
     {"agent_steps", "seconds", "updates", "score", "score_last20", "length", "grad_norm", "lr", "policy_lag", "epsilon"}
     | {"steps_per_second", "acting", "learning", "waiting", "seconds_left"}
+    | {f"time_split/{part}" for part in PARTS if part != "actors"}
     | {"replay_size", "replay_bytes", "replay_lost", "icm_bonus", "icm_inverse_loss", "icm_forward_loss"}
 )
 _MUST_BE_FINITE = ("loss", "grad_norm")

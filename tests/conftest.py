@@ -1,6 +1,7 @@
 import gc
 import math
 import os
+import signal
 import sys
 from unittest import mock
 
@@ -15,6 +16,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ["JOYRIDE_IGNORED_VARIABLES"] = "environ.FAULT_FILE,environ.VICTIM,environ.MARKS,environ.ELSEWHERE"
 # Where `joyride` and `ray` are, and what `make tools` fetched.
 os.environ["PATH"] = os.pathsep.join([f"{sys.prefix}/bin", os.environ["PATH"], f"{sys.prefix}/tools/bin"])
+# A shell's background job ignores Ctrl-C, and the commands that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _TOYS = ("Catch", "Counter", "Mirror", "QuickCatch", "SlidingCatch")
 _FIXED_ENVIRONMENTS = {"CartPole-v1", "Pendulum-v1", *(f"tests.toys:{name}" for name in _TOYS)}

@@ -54,7 +54,7 @@ def test_a_loss_that_is_a_module_is_trained_and_checkpointed(tmp_path, capsys, p
     )
     assert errors == resumed
     assert errors[-1] < errors[0] / 5
-    assert not capsys.readouterr().err
+    assert "loss" not in capsys.readouterr().err  # the high learning rate earns a verdict
 
 
 def test_parameters_that_nothing_trains_are_refused(tmp_path):
