@@ -4,7 +4,7 @@ import * as api from "./api.js";
 import { h } from "./dom.js";
 import { isLive } from "./filters.js";
 import * as format from "./format.js";
-import { card, table } from "./parts.js";
+import { card, sentence, table } from "./parts.js";
 import * as view from "./view.js";
 
 const TIME_NAMES = new Map([["forward_backward", "Forward and backward"]]);
@@ -29,7 +29,7 @@ async function loadClip(id, version) {
 }
 
 export function clipCard(run, { clip: version, why_no_clip: reason }) {
-  if (!version) return reason ? card("Newest clip", h("p.muted", {}, `No clip: ${reason}`)) : null;
+  if (!version) return reason ? card("Newest clip", h("p.muted", {}, sentence(`No clip: ${reason}`))) : null;
   if (clip.id !== run.id || clip.version !== version) loadClip(run.id, version);
   return card("Newest clip", clip.address && h("img.clip", { src: clip.address, alt: "The agent at play" }));
 }
@@ -51,7 +51,7 @@ export function timeCard(run, { time_split: split, advice }) {
     "Where the time goes",
     h("div.time-bar", { "aria-hidden": true }, used.map(piece)),
     h("ul.shares", {}, used.map(item)),
-    advice && h("p.advice", {}, advice),
+    advice && h("p.advice", {}, sentence(advice)),
   );
 }
 

@@ -47,6 +47,11 @@ export function table(selector, titles, rows, props = {}) {
   return h(selector, props, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, rows));
 }
 
+/** A sentence whose options stay whole, since a browser would end a line after their dashes. */
+export function sentence(text) {
+  return text.split(/(--[\w-]+)/).map((part, index) => (index % 2 ? h("span.option", {}, part) : part));
+}
+
 export function command(text) {
   return h("div.command", {}, h("code", {}, text), h("button", { onclick: copyCommand }, "Copy"));
 }

@@ -7,7 +7,7 @@ import { h } from "./dom.js";
 import { isLive } from "./filters.js";
 import * as format from "./format.js";
 import { actionsCard, checkpointsCard, clipCard, processesCard, timeCard } from "./panels.js";
-import { choice, command, notice, ofBudget, progressBar, stateLabel, verdictName } from "./parts.js";
+import { choice, command, notice, ofBudget, progressBar, sentence, stateLabel, verdictName } from "./parts.js";
 import * as view from "./view.js";
 
 // The metrics that say most come first, and those of the machine last. The others lie between, by name.
@@ -61,7 +61,7 @@ export function runPage({ runs, may_act: mayAct }, detail) {
   return [
     heading(run, detail, mayAct),
     stateBanner(run),
-    verdicts.map(({ code, message }) => banner("warning", code, verdictName(code), h("p", {}, message))),
+    verdicts.map(({ code, message }) => banner("warning", code, verdictName(code), h("p", {}, sentence(message)))),
     detail?.damage.map((text) => banner("warning", text, "A log is damaged", h("p", {}, text))),
     hasBegun && facts(run, detail),
     hasBegun && h("div.toolbar", { key: "tools" }, choice("part", "Part", PARTS), showsCurves && chartControls()),
