@@ -38,8 +38,11 @@ Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Defaul
 ConfigFile = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A TOML or YAML file of settings; a later one wins.")
 ]
-Jobs = Annotated[int | None, typer.Option(min=1, help="A sweep's runs at once. Default: as many as fit.")]
-Profile = Annotated[bool, typer.Option("--profile", help="Write profile.json, a Chrome trace of a few rounds.")]
+Jobs = Annotated[int | None, typer.Option(min=1, help="How many runs of a sweep go at once. Default: all that fit.")]
+Profile = Annotated[bool, typer.Option("--profile", help="Trace a few rounds to profile.json, which Perfetto opens.")]
+ShownFolders = Annotated[
+    list[Path] | None, typer.Argument(metavar="DIR", help="Runs, or folders with runs. Default: ./runs.")
+]
 InitFrom = Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this model's weights.")]
 
 app = typer.Typer(
@@ -131,7 +134,7 @@ def resume(
     metrics_port: MetricsPort = None,
     profile: Profile = False,
 ) -> None:
-    """Continue a run from its newest checkpoint, or a sweep."""
+    """Continue a run or a sweep from where it was last saved."""
     from ..config import files as config_files
     from ..runtime import request
     from ..storage.sweep_folder import holds_sweep
@@ -155,10 +158,8 @@ def resume(
 
 @app.command()
 def status(
-    folders: Annotated[
-        list[Path] | None, typer.Argument(metavar="[DIR...]", help="Runs, or folders with runs. Default: runs.")
-    ] = None,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
+    folders: ShownFolders = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the list up to date, until Ctrl-C.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each run's folder and status as JSON.")] = False,
 ) -> None:
     """List runs and sweeps, with their progress and health."""
@@ -225,11 +226,13 @@ for command in (cli_results.play, cli_results.record, cli_results.export, cli_re
 
 @app.command()
 def dashboard(
-    folders: Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="Default: runs.")] = None,
+    folders: ShownFolders = None,
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="0 picks a free one. Default: 8470, if it is free.")
     ] = None,
-    host: Annotated[str, typer.Option(help="Beyond loopback, even looking needs the printed token.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="0.0.0.0 lets other machines connect, if they have the printed token.")
+    ] = "127.0.0.1",
 ) -> None:
     """Serve a live web page of the runs in these folders."""
     from ..dashboard.server import serve
