@@ -161,7 +161,8 @@ def test_load_needs_no_ray():
 def test_the_commands_of_getting_started_lead_to_its_files(tmp_path, launcher):
     text = (ROOT / "docs/getting-started.md").read_text()
     commands = re.findall(r"^\$ joyride (.+)$", text.replace("\\\n", " "), re.MULTILINE)
-    assert [command.split()[0] for command in commands] == ["train", "eval", "play", "export", "sweep", "report"]
+    names = [command.split()[0] for command in commands]
+    assert names == ["train", "eval", "play", "export", "status", "sweep", "report"]
     for command in commands:
         launcher.run(*shlex.split(command, comments=True))
     named = re.findall(r"`([\w/-]+\.(?:gif|onnx|html|csv|pdf))`", text)
