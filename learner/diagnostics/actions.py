@@ -1,9 +1,9 @@
-"""How often each action is taken."""
+"""How often each action is taken, and how much choice the masks leave."""
 
 import numpy as np
 
 from ...core.experience import State
-from ...core.spaces import Array, Spaces
+from ...core.spaces import Array, Spaces, masks_of
 
 _MOST_SHARES = 32
 _AT_BOUND = 0.98  # within 1% of the range from -1 to 1
@@ -45,6 +45,13 @@ class ActionShares:
             return dict(zip(self._names, (shares / self._spaces.action_count).tolist(), strict=True))
         named = dict(zip(self._names, shares.tolist(), strict=True)) if self._names else {}
         return named | {"top_action_share": float(np.maximum.reduceat(shares, self._offsets).min())}
+
+    def choice(self, observations: Array) -> dict[str, float]:
+        """The mean entropy of a uniform draw from the allowed actions, if there are masks."""
+        if not self._spaces.masked:
+            return {}
+        counts = np.add.reduceat(masks_of(observations[:, -1], self._spaces), self._offsets, axis=1, dtype=int)
+        return {"max_entropy": float(np.log(np.maximum(counts, 1)).sum(1).mean())}
 
     def state_dict(self) -> State:
         self.count()

@@ -130,7 +130,7 @@ class Diagnostics:
         visits = Visits.concatenate(self._visits)
         self._visits = []
         dormancy, values, self._bonus = self._probe(self._weights, visits)
-        self._newest |= dormancy
+        self._newest |= dormancy | self._actions.choice(visits.observations)
         is_balanced = self._icm.normalize and self._icm.balance  # and so has a mean of 0
         curiosity = 0.0 if is_balanced else self._curiosity_per_step
         self._predictions.append(_Prediction(len(visits.first), values, self._divisor, curiosity, self._bonus))

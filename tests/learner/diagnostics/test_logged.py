@@ -49,6 +49,15 @@ class Ramp(Stairs):
     action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
 
 
+class Corridor(Stairs):
+    """Allows two of its three actions."""
+
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def action_masks(self):
+        return np.array([1, 0, 1])
+
+
 class Restless(nn.Linear):
     """Changes itself and every global generator in each pass."""
 
@@ -117,6 +126,12 @@ def test_every_family_logs_all_and_the_real_return(tmp_path, preset, settings):
     line = last_line(tmp_path, preset, settings)
     assert line.keys() >= DIAGNOSTICS
     assert (line["discounted_return"], line["max_reward"]) == pytest.approx((6, 6))
+
+
+def test_masks_limit_the_entropy(tmp_path):
+    line = last_line(tmp_path, "ppo", {"env.stack": 2}, f"{HERE}:Corridor")
+    assert line["max_entropy"] == pytest.approx(math.log(2))
+    assert line["entropy"] == pytest.approx(math.log(2), abs=0.05)
 
 
 def test_returns_are_clipped_and_go_on_beyond_a_time_limit(tmp_path):
