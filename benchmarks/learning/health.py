@@ -5,7 +5,8 @@
     python -m benchmarks.learning.health curves
 
 `train` skips the runs that it has already. `count` judges their logs again by today's rules, so a threshold can be
-tuned without training. A sick run counts if it ends with its verdict, and a healthy one if it never has any.
+tuned without training. A sick run counts if it ends with its verdict. A run with sound settings is healthy if it
+ends at its task's score in LEARNED_SCORES, and counts if it never has any verdict. The others are counted apart.
 
 `curves` judges the mean and the worst seed of each published curve, and those in benchmarks/curves/, as runs of the
 nearest preset. They start from the game's random score, and are interpolated without noise.
@@ -24,7 +25,7 @@ import numpy as np
 
 import joyride
 from benchmarks.learning.baselines import CURVES, QUEUE
-from benchmarks.learning.health_runs import HEALTHY, OTHER_TASKS, SICK, Case
+from benchmarks.learning.health_runs import HEALTHY, LEARNED_SCORES, OTHER_TASKS, SICK, Case
 from benchmarks.peers.versus import config_of
 from joyride.core.reference_scores import reference_scores
 from joyride.monitor.health.judge import Judge
@@ -37,6 +38,11 @@ from joyride.storage.saved_logs import Log
 CASES = SICK | HEALTHY | OTHER_TASKS
 _PRESETS = {"dqn-dueling-per": "dqn", "c51": "rainbow", "rainbow-lite": "rainbow"}
 _LINE_STEPS = 50_000
+_COUNTS = {
+    "sick": "sick runs end with their verdict",
+    "healthy": "healthy runs never have one",
+    "short": "runs with sound settings that end short of their score never have one",
+}
 
 
 class Curve(NamedTuple):
@@ -79,19 +85,21 @@ def judged_run(folder: Path) -> tuple[dict[str, list[int]], set[str]]:
 
 
 def count(folders: Mapping[str, Path]) -> None:
-    caught = []
-    spared = []
+    counted = defaultdict(list)
     for name, folder in folders.items():
         appeared, at_end = judged_run(folder)
         score = json.loads((folder / "status.json").read_text())["score_last20"]
-        verdict = CASES[name].verdict
-        is_right = verdict in at_end if verdict else not appeared
-        (caught if verdict else spared).append(is_right)
-        print(
-            f"{'' if is_right else 'WRONG':6}{name:22}score {score or 0:<9.4g}{appeared}, at the end {sorted(at_end)}"
-        )
-    print(f"{sum(caught)} of {len(caught)} sick runs end with their verdict")
-    print(f"{sum(spared)} of {len(spared)} healthy runs never have one")
+        case = CASES[name]
+        if case.verdict:
+            kind = "sick"
+        else:
+            kind = "healthy" if score is not None and score >= LEARNED_SCORES[case.env] else "short"
+        is_counted = case.verdict in at_end if case.verdict else not appeared
+        counted[kind].append(is_counted)
+        mark = "" if is_counted or kind == "short" else "WRONG"
+        print(f"{mark:6}{kind:8}{name:22}score {score or 0:<9.4g}{appeared}, at the end {sorted(at_end)}")
+    for kind, words in _COUNTS.items():
+        print(f"{sum(counted[kind])} of {len(counted[kind])} {words}")
 
 
 def published_curves() -> Iterator[Curve]:

@@ -15,8 +15,29 @@ _CARTPOLE = "CartPole-v1"
 _PENDULUM = "Pendulum-v1"
 _CHASE = "examples.chase:Chase"
 _CUE = "examples.memory:Cue"
+_LANDER = "LunarLander-v3"
+_MINATAR = "minatar:MinAtar/Breakout-v1"
 _MINIGRID = {"env.wrappers": ["minigrid.wrappers:ImgObsWrapper"]}
 _SMALL_CHASE = {"env.size": 32, "env.stack": 1, "net.hidden": 64, "net.normalize_pixels": False, "algo.gamma": 0.9}
+# A run has learned if its last 20 episodes reach this score, which is well above random play.
+LEARNED_SCORES = {
+    _CARTPOLE: 50,
+    _PENDULUM: -800,
+    _CHASE: 0.6,
+    _CUE: 0.6,
+    _LANDER: -100,
+    _MINATAR: 2,
+    "Acrobot-v1": -400,
+    "Blackjack-v1": -0.2,
+    "CliffWalking-v1": -150,
+    "FrozenLake-v1": 0.2,
+    "MountainCar-v0": -180,
+    "Taxi-v4": -100,
+    "examples.dials:Dials": 9,
+    "minigrid:MiniGrid-Empty-5x5-v0": 0.8,
+    "pong": -18,
+}
+
 _A2C = {
     "net.hidden": [64, 64],
     "net.shared": False,
@@ -102,8 +123,6 @@ SICK = {
     "large-rounds": Case(_CARTPOLE, "a2c", 30_000, {"algo.rollout_steps": 128}, "few_updates"),
 }
 
-_LANDER = "LunarLander-v3"
-_MINATAR = "minatar:MinAtar/Breakout-v1"
 OTHER_TASKS = {
     "lander-ppo": Case(_LANDER, None, 80_000, {}),
     "lander-dqn": Case(_LANDER, "dqn", 30_000, _DQN),
@@ -113,7 +132,6 @@ OTHER_TASKS = {
     "lander-tiny-rate": Case(_LANDER, None, 20_000, {"algo.lr": 1e-7}, "not_learning"),
     "minatar-dead-filters": Case(_MINATAR, None, 16_000, {"algo.lr": 0.1}, "dormant"),
     "minatar-tiny-rate": Case(_MINATAR, None, 16_000, {"algo.lr": 1e-8}, "not_learning"),
-    # No rule was tuned on these.
     "blackjack": Case("Blackjack-v1", None, 30_000, {}),
     "cliff": Case("CliffWalking-v1", None, 40_000, {"env.max_episode_frames": 200}),
     "blackjack-tiny-rate": Case("Blackjack-v1", None, 20_000, {"algo.lr": 1e-7}, "not_learning"),
