@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean, median
@@ -9,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.spaces import Array
+
 _KEPT = (
-    *("score", "score_last20", "length", "max_reward", "discounted_return"),
-    *("grad_norm", "entropy", "kl", "q_value", "epsilon", "dormant_ratio", "dormant_ratio_worst"),
+    *("score", "score_last20", "length", "max_reward", "discounted_return", "q_value"),
+    *("grad_norm", "entropy", "max_entropy", "kl", "epsilon", "dormant_ratio", "dormant_ratio_worst"),
 )
 _FEWEST_LINES = 3  # so that no single line decides
 _FIRST_EPISODES = 40
@@ -27,22 +30,40 @@ class Scores(NamedTuple):
     noise: float  # the standard deviation there, of the mean of 20 episodes
     lowest: float  # of the lines there
     best: float  # of the whole run
+    newest: float  # in the last line
+    best_before: float  # of the lines before the last quarter
+    noise_before: float  # their standard deviation
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, scored_share: float) -> None:
+        """`scored_share` is the share of the environments whose episodes count towards the score."""
         self.steps = 0
         self.updates = 0
-        self._steps: dict[str, list[float]] = defaultdict(list)
-        self._values: dict[str, list[float]] = defaultdict(list)
+        self._scored_share = scored_share
+        self._first_line_steps: list[int] = []
+        self._steps: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._values: dict[str, array[float]] = defaultdict(lambda: array("d"))
 
     def add(self, line: Mapping[str, float]) -> None:
         self.steps = int(line["agent_steps"])
         self.updates = int(line["updates"])
+        if len(self._first_line_steps) < 2:
+            self._first_line_steps.append(self.steps)
         for name in _KEPT:
             if math.isfinite(value := line.get(name, math.nan)):
                 self._steps[name].append(self.steps)
                 self._values[name].append(value)
+
+    @property
+    def lacks_start(self) -> bool:
+        """Whether the log begins lines into the run, since it was deleted before a resume."""
+        steps = self._first_line_steps
+        return len(steps) == 2 and steps[0] > _FEWEST_LINES * (steps[1] - steps[0])
+
+    def course(self, name: str) -> tuple[Array, Array]:
+        """The steps and the values."""
+        return np.array(self._steps[name]), np.array(self._values[name])
 
     def last(self, name: str) -> float | None:
         return self._values[name][-1] if self._values[name] else None
@@ -70,6 +91,9 @@ class History:
             noise=float(np.std(smoothed[-max(len(smoothed) // 4, _FEWEST_LINES + 1) :], ddof=1)),
             lowest=min(scores[-quarter:]),
             best=max(smoothed),
+            newest=scores[-1],
+            best_before=max(before),
+            noise_before=float(np.std(before)),
         )
 
     def _first_line_count(self) -> int:
@@ -77,6 +101,6 @@ class History:
         lengths = self._values["length"]
         most = min(math.ceil(len(lengths) / 3), _MOST_FIRST_LINES)
         for index, length in enumerate(lengths[:most]):
-            if self._steps["length"][index] >= _FIRST_EPISODES * length:
+            if self._steps["length"][index] * self._scored_share >= _FIRST_EPISODES * length:
                 return index + 1
         return max(most, 1)

@@ -12,7 +12,7 @@ _GROWTH = 1.01  # of the steps between judgements, since one takes longer as the
 
 class Judge:
     def __init__(self, info: RunInfo) -> None:
-        self._history = History()
+        self._history = History(len(info.scored_envs) / info.env.count)
         self._rules = Rules(info, self._history).by_code()
         self._judged_steps = 0
         self.verdicts: list[Verdict] = []

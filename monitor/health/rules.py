@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from ..published import PublishedRange
 from ..status import RunInfo, VerdictCode
 from .advice import Advice
@@ -17,7 +19,7 @@ _MAX_GRAD_NORM = 1000  # with rewards of size 1 or less
 _MAX_KL = 10
 _Q_MARGIN = 0.2
 _LEAST_Q_MARGIN = 5  # for the errors of an untrained network, where rewards allow little or nothing
-_MIN_ENTROPY = 0.1
+_MIN_ENTROPY = 0.1  # with a choice of two actions or more
 _MIN_ACTIVE_UNITS = 0.03  # as a share of any one layer
 _MIN_UPDATES = 100
 _USUAL_STEPS_PER_UPDATE = 100  # a run that is merely short gets no verdict
@@ -48,6 +50,9 @@ class Rules:
         self._published = PublishedRange.of(info)
         self._gamma: float = info.settings["algo.gamma"]
         self._warmup_steps = info.replay.warmup_steps if info.replay else 0
+        self._is_from_model = bool(info.settings.get("init_from"))
+        # Another algorithm may log anything as `entropy` or `kl`.
+        self._is_policy_gradient = "algo.entropy_weight" in info.settings
 
     def by_code(self) -> dict[VerdictCode, Callable[[float], str | None]]:
         """Causes come before their effects."""
@@ -64,7 +69,8 @@ class Rules:
     def _diverged(self, slack: float) -> str | None:
         history = self._history
         advice = Advice(self._info).lower("algo.lr")
-        mean_reward = (history.last("discounted_return") or 0) * (1 - self._gamma)
+        per_step = max(1 - self._gamma, 1 / (history.last("length") or math.inf))  # an episode ends the horizon
+        mean_reward = (history.last("discounted_return") or 0) * per_step
         reward_size = max(1, abs(history.last("max_reward") or 0), abs(mean_reward))
         limit = _MAX_GRAD_NORM * reward_size
         grad_norm = history.recent("grad_norm")
@@ -76,7 +82,7 @@ class Rules:
                 advice.use("net.normalize_vectors")
             return f"The gradient norm is {_number(grad_norm)}, where a healthy one is under {limit / 2:,.0f}. {advice}"
         kl = history.recent("kl")
-        if kl is not None and kl > _MAX_KL / slack:
+        if self._is_policy_gradient and kl is not None and kl > _MAX_KL / slack:
             advice.lower("algo.epochs")
             return f"A round moves the policy by a KL divergence of {_number(kl)}, where 0.01 is usual. {advice}"
         return None
@@ -87,14 +93,23 @@ class Rules:
         if q_value is None or reward is None or self._gamma == 1:
             return None
         most = max(reward, 0) / (1 - self._gamma)
-        if q_value <= most + max(_Q_MARGIN * most, _LEAST_Q_MARGIN) / slack:
+        allowed = max(most, self._highest_allowed_q())
+        if q_value <= allowed + max(_Q_MARGIN * allowed, _LEAST_Q_MARGIN) / slack:
             return None
         advice = Advice(self._info).lower("algo.lr").slower_target()
         advice.use("algo.double").use("net.layer_norm")
         return (
-            f"The mean Q-value is {_number(q_value)}, but rewards of at most {_number(reward)} allow only "
+            f"The mean Q-value is {_number(q_value)}, but the rewards so far, of at most {_number(reward)}, allow only "
             f"{_number(most)} at a discount of {self._gamma:g}. {advice}"
         )
+
+    def _highest_allowed_q(self) -> float:
+        """That the run has had. Q-values lag behind a bonus that shrinks, and may come from rewards in no log."""
+        steps, q_values = self._history.course("q_value")
+        rewards = np.interp(steps, *self._history.course("max_reward"), left=math.inf)
+        if self._is_from_model:
+            rewards[0] = math.inf
+        return float(np.minimum(q_values, rewards / (1 - self._gamma)).max())
 
     def _dormant(self, slack: float) -> str | None:
         worst = self._history.recent("dormant_ratio_worst")
@@ -109,10 +124,13 @@ class Rules:
         return f"{worst:.0%} of one layer's units are dormant ({overall:.0%} of all), and {shortfall}. {advice}"
 
     def _entropy_collapsed(self, slack: float) -> str | None:
-        if self._info.env.actions != "discrete":  # a Gaussian's entropy has no floor
+        if not self._is_policy_gradient or self._info.env.actions != "discrete":  # a Gaussian's entropy has no floor
             return None
+        limit = _MIN_ENTROPY * slack
+        if (most := self._history.last("max_entropy")) is not None:  # masks may leave little choice
+            limit *= min(most / math.log(2), 1)
         entropy = self._history.recent("entropy")
-        if entropy is None or entropy >= _MIN_ENTROPY * slack or not (shortfall := self._shortfall(slack)):
+        if entropy is None or entropy >= limit or not (shortfall := self._shortfall(slack)):
             return None
         advice = Advice(self._info).lower("algo.lr").higher("algo.entropy_weight")
         return f"The policy no longer explores: its entropy is {entropy:.3f}, and {shortfall}. {advice}"
@@ -189,11 +207,13 @@ class Rules:
 
     def _is_flat(self, scores: Scores, slack: float) -> bool:
         """Whether the score is no better than at the start, in a task where it could be."""
+        if _is_rising(scores, slack):
+            return False
         gain = scores.now - scores.first
         solved = self._info.solved_score
         if solved is not None:
             return scores.now < solved and gain <= slack * _MIN_GAIN * (solved - scores.first)
-        if self._info.settings.get("init_from"):  # which may have been at its best already, so only a fall counts
+        if self._is_from_model or self._history.lacks_start:  # it may have been at its best, so only a fall counts
             return gain < -2 * scores.noise / slack
         if _never_varies(scores) and scores.now > 0:  # whatever the agent does is rewarded
             return False
@@ -207,6 +227,13 @@ class Rules:
         if solved is None or scores.now - scores.earlier > slack * scores.noise:
             return False
         return solved - scores.now > abs(solved - scores.first) / 2 / slack
+
+
+def _is_rising(scores: Scores, slack: float) -> bool:
+    """A rise that has only begun hardly moves the last quarter's mean, so a record counts too."""
+    if slack > 1:
+        return scores.newest - scores.best_before > slack * scores.noise_before
+    return scores.newest > scores.best_before or scores.now - scores.earlier > 2 * scores.noise
 
 
 def _never_varies(scores: Scores) -> bool:

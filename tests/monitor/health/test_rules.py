@@ -50,6 +50,7 @@ def noisy(mean, std, count=50, seed=0):
 
 
 RISING = np.linspace(20, 500, 50)
+UNDISCOUNTED = {"grad_norm": 5149, "discounted_return": -1200, "length": 200}
 
 
 @pytest.mark.parametrize(
@@ -59,8 +60,9 @@ RISING = np.linspace(20, 500, 50)
         (None, {}, {"kl": 58.9}, "diverged", "KL divergence of 58.9"),
         (None, {}, {"entropy": 0.03, "score": 9.3}, "entropy_collapsed", "entropy is 0.030, and the score is 9.3"),
         (None, {}, {"entropy": 0.03, "score": [20] + [150] * 19}, "entropy_collapsed", "at 150, where 475 solves"),
-        ("dqn", Q, {"q_value": 147, "max_reward": 1}, "q_too_high", "is 147, but rewards of at most 1 allow only 100"),
+        ("dqn", Q, {"q_value": 147, "max_reward": 1}, "q_too_high", "is 147, but the rewards so far, of at most 1,"),
         ("dqn", Q, {"q_value": 8, "max_reward": -1}, "q_too_high", "allow only 0 "),
+        (None, {}, {"entropy": 0.001, "max_entropy": 0.07, "score": 9}, "entropy_collapsed", "entropy is 0.001"),
         ("dqn", Q, {"dormant_ratio": 0.7, "dormant_ratio_worst": 0.984, "score": 9}, "dormant", "98% of one layer's"),
         ("dqn", Q, {"dormant_ratio": 0.7, "dormant_ratio_worst": 1}, "dormant", "All of one layer's"),
         ("a2c", {}, {"steps_per_update": 2000}, "few_updates", "only 50 updates"),
@@ -90,6 +92,8 @@ def test_a_verdict_gives_its_evidence(preset, given, columns, code, evidence):
         pytest.param(CARTPOLE, None, {}, {"score": [20] * 5 + [10, 10, 10, 500, 10] * 9}, id="unsteady CartPole"),
         pytest.param(PENDULUM, None, {}, {"score": 10}, id="always rewarded"),
         pytest.param(PENDULUM, None, {}, {"score": [0] * 20 + [1] * 30}, id="a slow start"),
+        pytest.param(CARTPOLE, None, {}, {"score": [21, 23] * 12 + [40] + [45] * 25}, id="taking off when judged"),
+        pytest.param(PENDULUM, None, {}, {"score": [9] + [0] * 18 + list(range(5, 36))}, id="a lucky start"),
         pytest.param("pong", "ppo", {}, {"score": noisy(-20.5, 0.2)}, id="Atari's slow start"),
         pytest.param(CARTPOLE, None, {}, {"grad_norm": [1] * 20 + [1e9] + [1] * 29}, id="one spike"),
         pytest.param(CARTPOLE, "ppo", {}, {"grad_norm": 5149, "max_reward": 100}, id="large rewards"),
@@ -97,11 +101,35 @@ def test_a_verdict_gives_its_evidence(preset, given, columns, code, evidence):
         pytest.param(CARTPOLE, "dqn", Q, {"q_value": 110, "max_reward": 1}, id="Q a little high"),
         pytest.param(CARTPOLE, "dqn", Q, {"q_value": 0.8, "max_reward": 0}, id="Q before any reward"),
         pytest.param(CARTPOLE, "dqn", Q | {"algo.gamma": 1}, {"q_value": 400, "max_reward": 1}, id="no discount"),
+        pytest.param(CARTPOLE, "ppo", {"algo.gamma": 1}, UNDISCOUNTED, id="large penalties, with no discount"),
+        pytest.param(CARTPOLE, "dqn", Q | {"init_from": "model"}, {"q_value": 80, "max_reward": 0}, id="a model's Q"),
+        pytest.param(CARTPOLE, "dqn", Q, {"q_value": 80, "max_reward": [np.nan] * 9 + [0] * 41}, id="an old log"),
+        pytest.param(PENDULUM, "sac", Q, {"q_value": 40, "max_reward": [1] + [0] * 49}, id="a bonus that shrinks"),
+        pytest.param("pong", "ppo", {}, {"score": 0, "entropy": 0.06, "max_entropy": 0.07}, id="masks"),
+        pytest.param("pong", "ppo", {}, {"score": 0, "entropy": 0, "max_entropy": 0}, id="no choice at all"),
+        pytest.param("pong", "dqn", Q, {"score": 0, "entropy": 0, "kl": 50}, id="terms of another meaning"),
         pytest.param(CARTPOLE, None, {}, {"score": np.nan, "grad_norm": np.nan}, id="gaps in the log"),
     ],
 )
 def test_a_healthy_log_never_has_a_verdict(env, preset, given, columns):
     assert not any(course(info_for(env, preset, given), log(50, **columns)))
+
+
+def test_a_q_value_that_was_allowed_may_not_grow_beyond_it():
+    info = info_for(CARTPOLE, "dqn", Q | {"init_from": "model"})
+    assert "q_too_high" in course(info, log(20, q_value=[80] + [130] * 19, max_reward=0))[-1]
+
+
+def test_a_log_that_was_deleted_before_a_resume_tells_nothing_of_the_first_score():
+    lines = list(log(100, score=noisy(-200, 9, 100), score_last20=noisy(-200, 18, 100, seed=1)))
+    assert any(course(info_for(PENDULUM), lines))
+    assert not any(course(info_for(PENDULUM), lines[50:]))
+
+
+def test_the_first_score_takes_more_lines_if_few_environments_are_scored():
+    info = info_for(CARTPOLE, "apex", Q)
+    found = course(info, log(50, score=[30] + [10] * 49, length=2000 * len(info.scored_envs) / info.env.count / 20))
+    assert "against 20 at the start" in found[-1]["not_learning"]
 
 
 def test_a_run_that_is_merely_short_has_enough_updates():
