@@ -3,6 +3,7 @@
     python -m benchmarks.learning.health train --seed 1 [CASE ...]
     python -m benchmarks.learning.health count --seed 1
     python -m benchmarks.learning.health curves
+    python -m benchmarks.learning.health joystick --seed 1
 
 `train` skips the runs that it has already. `count` judges their logs again by today's rules, so a threshold can be
 tuned without training. A sick run counts if it ends with its verdict. A run with sound settings is healthy if it
@@ -10,6 +11,8 @@ ends at its task's score in LEARNED_SCORES, and counts if it never has any verdi
 
 `curves` judges the mean and the worst seed of each published curve, and those in benchmarks/curves/, as runs of the
 nearest preset. They start from the game's random score, and are interpolated without noise.
+
+`joystick` trains an unchanged preset on a game that ignores the agent's actions, until `below_published` can be judged.
 """
 
 import argparse
@@ -20,6 +23,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -28,6 +32,7 @@ from benchmarks.learning.baselines import CURVES, QUEUE
 from benchmarks.learning.health_runs import HEALTHY, LEARNED_SCORES, OTHER_TASKS, SICK, Case
 from benchmarks.peers.versus import config_of
 from joyride.core.reference_scores import reference_scores
+from joyride.envs.simulators.atari.environment import Atari
 from joyride.monitor.health.judge import Judge
 from joyride.monitor.published import all_curves
 from joyride.monitor.status import RunInfo
@@ -38,6 +43,7 @@ from joyride.storage.saved_logs import Log
 CASES = SICK | HEALTHY | OTHER_TASKS
 _PRESETS = {"dqn-dueling-per": "dqn", "c51": "rainbow", "rainbow-lite": "rainbow"}
 _LINE_STEPS = 50_000
+_JOYSTICK_STEPS = 202_000  # of all presets and games, `ppo` on Seaquest is judged soonest, from 200k
 _COUNTS = {
     "sick": "sick runs end with their verdict",
     "healthy": "healthy runs never have one",
@@ -58,6 +64,24 @@ def train(case: Case, seed: int, folder: Path) -> None:
     with contextlib.suppress(joyride.RunError):  # status.json has it
         joyride.train(
             case.env, case.preset, settings=settings, steps=case.steps, seed=seed, run_dir=folder, actors=0, quiet=True
+        )
+
+
+def train_with_broken_joystick(seed: int, folder: Path) -> None:
+    rng = np.random.default_rng(seed)
+    step = Atari.step
+
+    def step_at_random(game: Atari, action: int) -> object:
+        return step(game, int(rng.integers(len(game.actions))))
+
+    def stop_when_judged(event: joyride.Event) -> None:
+        if event.agent_steps >= _JOYSTICK_STEPS:
+            event.stop()
+
+    settings = {"env.sticky": 0, "learner.threads": 1, "layout.env_workers": 0}  # the patch holds in this process only
+    with mock.patch.object(Atari, "step", step_at_random):
+        joyride.train(
+            "seaquest", "ppo", settings=settings, seed=seed, run_dir=folder, actors=0, callback=stop_when_judged
         )
 
 
@@ -142,7 +166,7 @@ def count_curves() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=["train", "count", "curves"])
+    parser.add_argument("command", choices=["train", "count", "curves", "joystick"])
     parser.add_argument("cases", metavar="CASE", nargs="*")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--runs", type=Path, default=Path("runs/health"))
@@ -154,8 +178,10 @@ def main() -> None:
                 train(CASES[name], options.seed, folder)
     elif options.command == "count":
         count({name: folder for name, folder in folders.items() if (folder / "status.json").exists()})
-    else:
+    elif options.command == "curves":
         count_curves()
+    else:
+        train_with_broken_joystick(options.seed, options.runs / f"joystick-seed{options.seed}")
 
 
 if __name__ == "__main__":
