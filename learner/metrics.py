@@ -40,6 +40,16 @@ def check_names(names: Iterable[object]) -> None:
             raise InputError(f"a logged term is named {name!r}, which is a built-in metric; rename it")
 
 
+def as_numbers(values: Mapping[str, float]) -> dict[str, float]:
+    numbers = {}
+    for name, value in values.items():
+        try:
+            numbers[name] = float(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(f"the logged term {name!r} is {value!r}, but has to be one number") from None
+    return numbers
+
+
 class Means(NamedTuple):
     """Named numbers in one tensor."""
 
@@ -66,8 +76,8 @@ class Metrics:
         self._tensors.append(values if self._parallel.size == 1 else values.mul_(self._parallel.share(batch_size)))
 
     def add_values(self, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            self._values[name].append(float(value))
+        for name, value in as_numbers(values).items():
+            self._values[name].append(value)
 
     def take(self, updates: int) -> dict[str, float]:
         """Means over the ranks, since the last call. All ranks have to call it together."""

@@ -17,7 +17,7 @@ from ..core.protocols import Progress
 from ..core.spaces import Spaces
 from ..core.stopwatch import stopwatch, timing
 from ..envs.catalog import EnvironmentMaker
-from ..learner.metrics import check_names
+from ..learner.metrics import as_numbers, check_names
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.health.judge import Judge
 from ..monitor.recorder import Recorder
@@ -214,7 +214,7 @@ class Run:
         if self.is_trained:  # queued at once, so that a checkpoint on the way out holds it
             self.evaluations.offer_last(self.pool.weights)
 
-        scheduled = self.config.algo.metrics(Progress(steps_before, self.config.steps))
+        scheduled = as_numbers(self.config.algo.metrics(Progress(steps_before, self.config.steps)))
         check_names(scheduled.keys() - {"epsilon"})
         lag = round_index - sum(result.weights_version for result in results) / len(results)
         metrics = learned.metrics | scheduled | {"policy_lag": lag}

@@ -78,6 +78,13 @@ def test_a_term_cannot_take_a_built_in_metrics_name(tmp_path, monkeypatch, name)
         train(tmp_path, "CartPole-v1", "a2c", PRESETS["a2c"] | {"algo.custom_loss": f"{HERE}:named"}, steps=80)
 
 
+@pytest.mark.parametrize("value", ["warm", None, torch.zeros(2)])
+def test_a_metric_that_is_no_number_is_refused_by_name(tmp_path, monkeypatch, value):
+    monkeypatch.setattr("joyride.Algorithm.metrics", lambda self, at: {"stage": value})
+    with pytest.raises(InputError, match=r"'stage' is .*, but has to be one number"):
+        train(tmp_path, "CartPole-v1", "a2c", PRESETS["a2c"], steps=80)
+
+
 def test_all_that_a_run_logs_beside_the_algorithms_terms_and_the_diagnostics_is_reserved(tmp_path):
     train(tmp_path, "CartPole-v1", "dqn", PRESETS["dqn"] | {"icm.enabled": True}, steps=640)
     terms = {"loss", "q_value", "td_error"}
