@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeAlia
 import numpy as np
 
 from .schedules import Schedule
-from .sections import DrqConfig, EvalConfig
+from .sections import DrqConfig, EvalConfig, NetConfig
 from .spaces import Array, Spaces
 
 if TYPE_CHECKING:
@@ -203,6 +203,9 @@ class SequenceBatch:
 class LearnerContext(Protocol):
     """Trains and checkpoints for an algorithm. Only it knows of devices and of other learners."""
 
+    spaces: Spaces
+    net: NetConfig  # the `net.*` settings, for modules that are built like the network
+    env_count: int
     drq: DrqConfig
 
     @property

@@ -15,8 +15,8 @@ from ..core.algorithm import Algorithm
 from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
 from ..core.protocols import Arguments, Module, Observation, Progress, Result, Stepped
-from ..core.sections import DrqConfig
-from ..core.spaces import Array
+from ..core.sections import DrqConfig, NetConfig
+from ..core.spaces import Array, Spaces
 from ..networks import trees
 from ..networks.normalization import AllReduce, RunningMeanStd
 from ..networks.torch_state import torch_seeded
@@ -39,6 +39,9 @@ class Context:
         agent: Agent,
         device: Device,
         parallel: DataParallel,
+        spaces: Spaces,
+        net: NetConfig,
+        env_count: int,
         drq: DrqConfig,
         seed: int,
         looks_ahead: bool = False,
@@ -47,6 +50,9 @@ class Context:
         self.algo = algo
         self.device = device
         self.parallel = parallel
+        self.spaces = spaces
+        self.net = net
+        self.env_count = env_count
         self.drq = drq
         self.seed = seed
         with device.computing():  # so that the memory belongs to the stream that uses it

@@ -1,6 +1,6 @@
 """Moves weights between a network and NumPy arrays, with copies that do not hold up the host."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +44,32 @@ class Agent:
             names = [name for name in state if name.startswith(_SCALER_PREFIX)]
             self.reward_scaler.load_state_dict({name.removeprefix(_SCALER_PREFIX): rest.pop(name) for name in names})
         self.network.load_state_dict(rest)
+
+
+def with_prefixes(names: Collection[str], prefixes: Iterable[str], setting: str) -> list[str]:
+    """The names that start with one of the prefixes, in whole dotted parts: `encoder.1` leaves out `encoder.10.bias`.
+
+    A prefix that matches none is an error of `setting`.
+    """
+    chosen: set[str] = set()
+    for prefix in prefixes:
+        if not (matches := _under(prefix, names)):
+            raise InputError(f"{setting}: no weights lie under {prefix!r}. Choose from {_choices(prefix, names)}")
+        chosen.update(matches)
+    return [name for name in names if name in chosen]
+
+
+def _under(prefix: str, names: Iterable[str]) -> list[str]:
+    return [name for name in names if f"{name}.".startswith(f"{prefix}.")]
+
+
+def _choices(prefix: str, names: Collection[str]) -> str:
+    """The real prefixes, at the depth where this one goes wrong."""
+    while prefix and not _under(prefix, names):
+        prefix = prefix.rpartition(".")[0]
+    depth = prefix.count(".") + 2 if prefix else 1
+    near = _under(prefix, names) if prefix else names
+    return ", ".join(dict.fromkeys(".".join(name.split(".")[:depth]) for name in near))
 
 
 def download(tensor: Tensor) -> Callable[[], Tensor]:

@@ -142,7 +142,9 @@ def build_learner(config: Config, spaces: Spaces, rank: int = 0) -> RolloutLearn
     device = Device(config.learner, gpu if wants_gpu(config.layout.device, agent.network, spaces) else None)
     parallel = DataParallel(rank, config.layout.learners)
     looks_ahead = config.can_look_ahead and config.learner.threads == 1 and not device.is_cuda
-    context = Context(config.algo, agent, device, parallel, config.drq, config.seed, looks_ahead)
+    context = Context(
+        config.algo, agent, device, parallel, spaces, config.net, config.env.count, config.drq, config.seed, looks_ahead
+    )
     curiosity = _build_curiosity(config, spaces, context) if config.icm.enabled else None
     if (replay := config.algo.replay_spec) is None:
         rewards = RolloutRewards(context, spaces, curiosity, config.env.count, config.round_steps)
