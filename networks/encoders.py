@@ -12,6 +12,7 @@ from ..core import user_code
 from ..core.errors import InputError
 from ..core.fields import with_keywords
 from ..core.sections import Convolution, NetConfig
+from .flattening import FlattenChannelsLast
 from .resnet import AdaptiveMaxPool, Stage
 
 # (channels, kernel, stride)
@@ -26,13 +27,6 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": lambda: nn.ReLU(inpla
 Norm: TypeAlias = Callable[[list[int]], nn.Module]
 # Of one input, or of each key's.
 Shape: TypeAlias = tuple[int, ...] | dict[str, tuple[int, ...]]
-
-
-class FlattenChannelsLast(nn.Module):
-    """Flattens in the order in which the features already lie in memory, which saves a copy each way."""
-
-    def forward(self, features: Tensor) -> Tensor:
-        return features.permute(0, 2, 3, 1).flatten(1) if features.ndim == 4 else features
 
 
 def build_encoder(config: NetConfig, shape: Shape, norm: Norm | None) -> tuple[nn.Module, int]:
@@ -78,7 +72,7 @@ def _resnet(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tup
     if config.resnet_pool:
         layers.append(AdaptiveMaxPool(config.resnet_pool))
         sides = [min(side, config.resnet_pool) for side in sides]
-    return nn.Sequential(*layers, FlattenChannelsLast()), channels * math.prod(sides)
+    return nn.Sequential(*layers, FlattenChannelsLast(channels, math.prod(sides))), channels * math.prod(sides)
 
 
 def _built_in(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tuple[nn.Module, int]:
@@ -105,7 +99,7 @@ def _built_in(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> t
             layers.append(norm([layer.channels, *sides]))
         layers.append(ACTIVATIONS[config.activation]())
         channels = layer.channels
-    return nn.Sequential(*layers, FlattenChannelsLast()), channels * math.prod(sides)
+    return nn.Sequential(*layers, FlattenChannelsLast(channels, math.prod(sides))), channels * math.prod(sides)
 
 
 def _convolutions(config: NetConfig, side: int) -> list[Convolution]:

@@ -23,6 +23,7 @@ from ..monitor.health.judge import Judge
 from ..monitor.recorder import Recorder
 from ..monitor.status import Phase
 from ..monitor.wandb_mirror import WandbMirror
+from ..networks.flattening import FeatureOrder
 from ..networks.kernels import release_torch_threads
 from ..storage.checkpoints import Checkpoint
 from ..storage.model_file import Model
@@ -31,6 +32,7 @@ from ..storage.run_folder import RunFolder
 from ..storage.run_info import run_info
 from ..storage.saved_logs import Log
 from .evaluations import Evaluations
+from .feature_order import feature_order
 from .initial_weights import load_initial_weights
 from .pools.pacing import AsynchronousPool, SynchronousPool
 from .pools.replay_buffer import ReplayBuffer
@@ -372,7 +374,12 @@ class Run:
         raw_spaces = self.environments.adapter.raw_spaces
         run_id = self.folder.run_id
         variables = self._variables
-        return Model(self.config, self.environments.spaces, raw_spaces, weights, run_id=run_id, variables=variables)
+        spaces = self.environments.spaces
+        return Model(self.config, spaces, raw_spaces, weights, run_id=run_id, variables=variables, order=self._order)
+
+    @functools.cached_property
+    def _order(self) -> FeatureOrder:
+        return feature_order(self.config, self.environments.spaces)
 
     @functools.cached_property
     def _variables(self) -> dict[str, str] | None:

@@ -24,7 +24,7 @@ def refuse_unsaved_constants(config: Config, spaces: Spaces) -> None:
     """For a new run only: models and runs that already have such a network still open."""
     if not _has_user_code(config):
         return
-    learner, actor = _Replica(config, spaces), _Replica(config, spaces)
+    learner, actor = Replica(config, spaces), Replica(config, spaces)
     _refuse_unregistered_layers(learner.network)
     if not learner.carries_over_to(actor):
         raise InputError(
@@ -48,7 +48,7 @@ def acts_alike(config: Config, seed: int, spaces: Spaces) -> bool:
     """Whether the network, built anew from `seed` and given the same weights, has the same outputs."""
     if not _has_user_code(config):
         return True
-    return _Replica(config, spaces).carries_over_to(_Replica(config.model_copy(update={"seed": seed}), spaces))
+    return Replica(config, spaces).carries_over_to(Replica(config.model_copy(update={"seed": seed}), spaces))
 
 
 def network_source(config: Config) -> str:
@@ -62,7 +62,7 @@ def _has_user_code(config: Config) -> bool:
     return config.net.has_custom_encoder or config.has_custom_algorithm
 
 
-class _Replica:
+class Replica:
     """A newly built network, and its outputs for made-up observations."""
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -77,7 +77,7 @@ class _Replica:
                 if parameter.requires_grad and not parameter.any():
                     parameter.normal_(std=0.1)
 
-    def carries_over_to(self, other: "_Replica") -> bool:
+    def carries_over_to(self, other: "Replica") -> bool:
         """Whether the weights give `other` the same outputs. Nothing can be told of a network with its own noise."""
         other.network.load_state_dict(self.network.state_dict())
         return _are_close(self._outputs(self._step), other._outputs(self._step)) or self.is_noisy()
@@ -90,14 +90,17 @@ class _Replica:
         self._outputs(self._training_step)
         self.network.eval()
 
+    def policy_outputs(self) -> list[Tensor]:
+        return self._outputs(self._step, with_features=False)
+
     @torch.no_grad()
-    def _outputs(self, step: TimeStep) -> list[Tensor]:
+    def _outputs(self, step: TimeStep, with_features: bool = True) -> list[Tensor]:
         """The encoders' features, and all that the policy gives."""
         config = self._config
         context = PolicyContext(self._spaces, np.random.default_rng(0), range(_ROWS), _ROWS, config.eval)
         torsos = [torso for torso in torsos_of(self.network) if torso.spaces == self._spaces]
         with user_code.wrap_errors(network_source(config)), torch_seeded(np.random.default_rng(0)):
-            features = [torso.encode(step.observation) for torso in torsos]
+            features = [torso.encode(step.observation) for torso in torsos if with_features]
             policy = config.algo.policy(self.network, context)
             return features + trees.tensors(policy.outputs(step, policy.initial_state(_ROWS)))
 

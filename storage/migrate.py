@@ -213,6 +213,7 @@ def _learner_to_3(learner: State, settings: Mapping[str, Any]) -> None:
 
 def model(description: State) -> State:
     """The description in a model file."""
+    description = {"feature_order": {}} | description  # earlier files have their tensors in the run's own order
     if (version := description["format"]) == FORMAT_VERSION:
         return description
     return description | {

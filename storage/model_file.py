@@ -1,7 +1,7 @@
 """A model file: weights as safetensors, with everything needed to act with them in the metadata."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import safetensors
@@ -13,6 +13,7 @@ from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
 from ..core.files import write_atomically
 from ..core.spaces import Spaces
+from ..networks.flattening import FeatureOrder
 from . import migrate
 from .checkpoints import Checkpoint, Damaged, steps_of
 from .run_folder import RunFolder
@@ -31,6 +32,7 @@ class Model:
     source: Path | None = field(default=None, compare=False)  # the file or checkpoint that it was read from
     run_id: str | None = field(default=None, compare=False)
     variables: dict[str, str] | None = field(default=None, compare=False)  # as its run's `Provenance` has them
+    order: FeatureOrder = field(default=FeatureOrder(), compare=False)  # from `weights` to the tensors in its file
 
     @property
     def agent_steps(self) -> int:
@@ -50,8 +52,10 @@ class Model:
             "raw_spaces": self.raw_spaces,
             "weights_version": self.weights.version,
             "weights_sha256": self.weights.sha256(),
+            "feature_order": asdict(self.order),
         }
-        write_atomically(path, safetensors.numpy.save(self.weights.arrays, {"joyride": json.dumps(description)}))
+        arrays = self.order.to_torch(self.weights.arrays)
+        write_atomically(path, safetensors.numpy.save(arrays, {"joyride": json.dumps(description)}))
 
     @staticmethod
     def load(path: Path) -> "Model":
@@ -139,10 +143,11 @@ def _read(path: Path) -> Model:
         description = json.loads(file.metadata()["joyride"])
     migrate.refuse_newer(description["format"], path)
     description = migrate.model(description)
-    weights = Weights(description["weights_version"], safetensors.numpy.load_file(path))
+    order = FeatureOrder(**description["feature_order"])
+    weights = Weights(description["weights_version"], order.from_torch(safetensors.numpy.load_file(path)))
     if weights.sha256() != description["weights_sha256"]:
         raise ValueError("its weights do not match their checksum")
     config = layers.build([layers.Layer.of(str(path), description["config"], from_user=False)], import_algorithm=False)
     spaces = Spaces.from_dict(description["spaces"])
     variables = dict(description["variables"]) if description.get("variables") is not None else None
-    return Model(config, spaces, description["raw_spaces"], weights, path, description.get("run_id"), variables)
+    return Model(config, spaces, description["raw_spaces"], weights, path, description.get("run_id"), variables, order)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 import joyride
 from joyride.storage.migrate import FORMAT_VERSION
+from joyride.storage.model_file import Model
 from tests.runtime.released import behaviour
 
 RELEASED = Path(behaviour.__file__).parent
@@ -87,7 +87,7 @@ def test_a_resume_makes_the_same_updates(tmp_path, run):
     for name in ("episodes.jsonl", "metrics.jsonl"):
         assert (folder / name).read_text().startswith((run / name).read_text())
 
-    start = {f"weights/{name}": array for name, array in load_file(run / "final.safetensors").items()}
+    start = {f"weights/{name}": array for name, array in Model.load(run / "final.safetensors").weights.arrays.items()}
     if normalizes_inputs_on_policy(run):
         unaffected = ("updates", "episodes/", "weights/inputs.", "weights/vector_inputs.")
         assert_close(actual, {name: array for name, array in target.items() if name.startswith(unaffected)})

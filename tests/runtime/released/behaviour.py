@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file
 from torch import Tensor
 
 import joyride
+from joyride.storage.model_file import Model
 
 Arrays = dict[str, NDArray[Any]]
 _seen: list[dict[str, Tensor]] = []
@@ -80,7 +80,8 @@ def continuation(run: Path, scratch: Path) -> Arrays:
     config = config_of(run)
     steps = config["steps"] + (48 if "replay" in config else 1)
     result = joyride.resume(scratch, steps=steps, actors=0, device="cpu", quiet=True)
-    arrays = {f"weights/{name}": array for name, array in load_file(scratch / "final.safetensors").items()}
+    weights = Model.load(scratch / "final.safetensors").weights
+    arrays = {f"weights/{name}": array for name, array in weights.arrays.items()}
     arrays["updates"] = np.array(result.updates)
     for log, keys in (("episodes", ("score", "length")), ("metrics", ("loss", "icm_forward_loss", "replay_size"))):
         added = (scratch / f"{log}.jsonl").read_text().removeprefix((run / f"{log}.jsonl").read_text())
