@@ -21,6 +21,7 @@ Tensors: TypeAlias = dict[str, "Tensor"]
 # A grid is an `image` too, and float32 if its values do not fit in bytes. Under `env.observation = "dict"` each key
 # is a part instead, `observation/KEY`. Under `env.action_mask` there is also `action_mask`, bool [B, actions].
 Observation: TypeAlias = Mapping[str, "Tensor"]
+Columns: TypeAlias = Mapping[str, Array | Observation]  # each [T, B, ...], or a rollout's `next_observations()`
 Module = TypeVar("Module", bound="nn.Module")
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -159,15 +160,19 @@ class RolloutBatch(Protocol):
         rollout and at time limits. Each learner calls it on its own share of them, so it must not draw for each row."""
 
     def minibatches(
-        self, columns: Mapping[str, Array], epochs: int, size: int, standardize: Collection[str] = ()
-    ) -> Iterator[tuple[Observation, Tensors]]:
+        self, columns: Columns, epochs: int, size: int, standardize: Collection[str] = ()
+    ) -> Iterator[tuple[Observation, dict[str, Any]]]:
         """Shuffled steps or sequences, with their rows of each column [T, B, ...]. The columns named in `standardize`
         get a mean of 0 and a std of 1 in each minibatch."""
 
     def observations(self) -> Observation:
         """This learner's share of all steps, for an algorithm that makes one update a round."""
 
-    def tensors(self, columns: Mapping[str, Array], standardize: Collection[str] = ()) -> Tensors:
+    def next_observations(self) -> Observation:
+        """What each row of `observations()` led to. Where an episode ended, that is its final observation. It has no
+        recurrent state. Give it to `minibatches` as a column, and each minibatch has its rows under that name."""
+
+    def tensors(self, columns: Columns, standardize: Collection[str] = ()) -> dict[str, Any]:
         """Columns [T, B, ...], with the rows of `observations()`."""
 
     def arrays(self, *tensors: Tensor) -> Sequence[Array]:

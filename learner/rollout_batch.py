@@ -1,6 +1,8 @@
 """The `RolloutBatch` that algorithms are given: a round's arrays, and this rank's shard of each batch."""
 
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,13 +11,17 @@ from torch import Tensor
 from ..core import seeds
 from ..core.errors import InputError
 from ..core.experience import Rollout
-from ..core.protocols import Observation, Tensors, TimeStep
+from ..core.protocols import Columns, Observation, Tensors, TimeStep
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
 from ..networks.torch_state import eval_mode
 from ..networks.weights import to_numpy
 from .context import Context
 from .rollout_frames import AllFrames, Positions, ShardedFrames, stacks
+
+
+class _NextObservations(dict[str, Tensor]):
+    """As a column, it stands for each batch's own rows, which are taken from the frames anew."""
 
 
 class DeviceRollout:
@@ -39,7 +45,7 @@ class DeviceRollout:
         self._spaces = spaces
         self._context = context
         self._rng = seeds.generator(context.seed, seeds.Stream.MINIBATCHES, round_index)
-        index = self._index_by_unit()
+        index = self._index_by_unit(rollout.index)
         self._units = len(index)
         if ranks is None:
             self.frames = AllFrames(rollout.frames, index, context)
@@ -59,29 +65,40 @@ class DeviceRollout:
         return next_values
 
     def minibatches(
-        self, columns: Mapping[str, Array], epochs: int, size: int, standardize: Collection[str] = ()
-    ) -> Iterator[tuple[Observation, Tensors]]:
+        self, columns: Columns, epochs: int, size: int, standardize: Collection[str] = ()
+    ) -> Iterator[tuple[Observation, dict[str, Any]]]:
         count = self._minibatch_count(size)
-        uploaded = self._uploaded(columns)
+        arrays, following = _split(columns)
+        uploaded = self._uploaded(arrays)
         orders = [self._rng.permutation(self._units) for _ in range(epochs)]
-        for units, own, observations in self.frames.minibatches(orders, count):
+        for units, own, stacks_of in self.frames.minibatches(orders, count):
             minibatch = {name: column[units] for name, column in uploaded.items()}
-            yield self._observation(observations, own, units), self._sharded(minibatch, standardize, own)
+            next_parts = {name: named_parts(stacks_of(self._next_index), self._spaces) for name in following}
+            observation = self._observation(stacks_of(None), own, units)
+            yield observation, self._sharded(minibatch, standardize, own) | next_parts
 
     def observations(self) -> Observation:
         return self._observation(self.frames.own_stacks(), self.frames.own_units())
 
-    def tensors(self, columns: Mapping[str, Array], standardize: Collection[str] = ()) -> Tensors:
-        return self._sharded(self._uploaded(columns), standardize, self.frames.own_units())
+    def next_observations(self) -> Observation:
+        return _NextObservations(named_parts(self.frames.own_stacks(self._next_index), self._spaces))
+
+    def tensors(self, columns: Columns, standardize: Collection[str] = ()) -> dict[str, Any]:
+        arrays, following = _split(columns)
+        return self._sharded(self._uploaded(arrays), standardize, self.frames.own_units()) | following
 
     def arrays(self, *tensors: Tensor) -> list[Array]:
         return list(self._gathered(torch.stack(tensors, 1)).T.reshape(len(tensors), *self.rewards.shape))
 
+    @functools.cached_property
+    def _next_index(self) -> Tensor:
+        return self._context.device.upload(self._index_by_unit(self._rollout.next_index))
+
     def _gathered(self, own: Tensor) -> Array:
         return to_numpy(self.frames.gathered(own))
 
-    def _index_by_unit(self) -> Array:
-        return self._rollout.index.reshape(self.rewards.size, 1, -1)
+    def _index_by_unit(self, index: Array) -> Array:
+        return index.reshape(self.rewards.size, 1, -1)
 
     def _minibatch_count(self, size: int) -> int:
         return -(-self._units // size)
@@ -121,6 +138,15 @@ class DeviceRollout:
         return units
 
 
+def _split(columns: Columns) -> tuple[dict[str, Array], dict[str, Observation]]:
+    """The arrays, and the next observations."""
+    following = {name: column for name, column in columns.items() if isinstance(column, Mapping)}
+    for name, column in following.items():
+        if not isinstance(column, _NextObservations):
+            raise InputError(f"the column {name!r} is a dict; a column is an array, or rollout.next_observations()")
+    return {name: column for name, column in columns.items() if not isinstance(column, Mapping)}, following
+
+
 def standardized(values: Tensor) -> Tensor:
     return values if len(values) < 2 else (values - values.mean()) / (values.std() + 1e-8)
 
@@ -140,8 +166,8 @@ class SequenceRollout(DeviceRollout):
     def arrays(self, *tensors: Tensor) -> list[Array]:
         return list(self._gathered(torch.stack(tensors, 1).unflatten(0, (-1, self._steps))).T)
 
-    def _index_by_unit(self) -> Array:
-        return self._rollout.index.swapaxes(0, 1)
+    def _index_by_unit(self, index: Array) -> Array:
+        return index.swapaxes(0, 1)
 
     def _minibatch_count(self, size: int) -> int:
         if size < self._steps:

@@ -3,6 +3,7 @@
 Batches are made of units. A unit is a step or, for a recurrent algorithm, an environment's sequence of steps.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ from .context import Context
 from .data_parallel import Rows
 
 Positions: TypeAlias = Tensor | slice  # of this rank's units in a batch
+Stacks: TypeAlias = Callable[[Tensor | None], Tensor]
 
 
 class AllFrames:
@@ -30,19 +32,20 @@ class AllFrames:
         """In the batch of all units."""
         return self._start_batch(len(self._index))
 
-    def own_stacks(self) -> Tensor:
-        return self._stacks(self.own_units()).flatten(0, 1)
+    def own_stacks(self, index: Tensor | None = None) -> Tensor:
+        """`index` names other frames than the observations' for each unit."""
+        return self._rows_of(self.own_units(), index)
 
     def gathered(self, own: Tensor) -> Tensor:
         """Takes a value for each of `own_units`, and gives those of all units. The current batch stays as it is."""
         return self._context.parallel.all_gather(own, len(self._index))
 
-    def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Tensor]]:
-        """Splits each order of the units. Gives a minibatch's units, this rank's among them, and their stacks."""
+    def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Stacks]]:
+        """Splits each order of the units. Gives a minibatch's units, this rank's among them, and their `own_stacks`."""
         for order in self._context.device.upload_all(orders):
             for units in order.tensor_split(count):
                 own = self._start_batch(len(units))
-                yield units, own, self._stacks(units[own]).flatten(0, 1)
+                yield units, own, functools.partial(self._rows_of, units[own])
 
     def values(self, envs: Array, values_of: Callable[[Array | slice], Tensor]) -> Tensor:
         """One for each entry of `envs`. `values_of` is asked for the entries whose frames this rank holds."""
@@ -55,8 +58,11 @@ class AllFrames:
         self.rows = self._context.parallel.rows(size)
         return self._context.parallel.shard(size)
 
-    def _stacks(self, units: Tensor | slice) -> Tensor:
-        return stacks(self.tensor, self._index[units])
+    def _stacks(self, units: Tensor | slice, index: Tensor | None) -> Tensor:
+        return stacks(self.tensor, (self._index if index is None else index)[units])
+
+    def _rows_of(self, units: Tensor | slice, index: Tensor | None) -> Tensor:
+        return self._stacks(units, index).flatten(0, 1)
 
 
 class ShardedFrames(AllFrames):
@@ -78,19 +84,19 @@ class ShardedFrames(AllFrames):
         self.rows = self._all_rows
         return self._own
 
-    def own_stacks(self) -> Tensor:
+    def own_stacks(self, index: Tensor | None = None) -> Tensor:
         self.own_units()
-        return self._rebalanced(np.arange(len(self._holders)))
+        return self._rebalanced(np.arange(len(self._holders)), index)
 
     def gathered(self, own: Tensor) -> Tensor:
         return self._context.parallel.all_gather(own, len(self._holders), self._own)
 
-    def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Tensor]]:
+    def minibatches(self, orders: Sequence[Array], count: int) -> Iterator[tuple[Tensor, Positions, Stacks]]:
         for order in orders:
             for units in np.array_split(order, count):
                 uploaded = self._context.device.upload(units)
                 own = self._positions(self._holders[units])
-                yield uploaded, own, self._rebalanced(units)
+                yield uploaded, own, functools.partial(self._rebalanced, units)
 
     def values(self, envs: Array, values_of: Callable[[Array | slice], Tensor]) -> Tensor:
         parallel = self._context.parallel
@@ -106,10 +112,10 @@ class ShardedFrames(AllFrames):
         self.rows = Rows(len(holders), own)
         return self._context.device.upload(own)
 
-    def _rebalanced(self, units: Array) -> Tensor:
+    def _rebalanced(self, units: Array, index: Tensor | None) -> Tensor:
         parallel = self._context.parallel
         holders = self._holders[units]
-        held = self._stacks(self._context.device.upload(units[holders == parallel.rank]))
+        held = self._stacks(self._context.device.upload(units[holders == parallel.rank]), index)
         return parallel.rebalance(held, np.bincount(holders, minlength=parallel.size).tolist()).flatten(0, 1)
 
 
