@@ -89,7 +89,7 @@ class Evaluator:
         self, weights: Weights, explained: bool, max_steps: int | None, zoom: int
     ) -> Iterator[tuple[Recording, Iterator[Array]]]:
         """A recording of the first episode, and its video frames."""
-        recording = Recording(self._environments, self._config.max_episode_frames, self._environment_rng(0))
+        recording = Recording(self._environments, None, self._environment_rng(0))
         with torch_threads(1), contextlib.closing(recording):
             self._network.load(weights)
             yield recording, recording.frames(self._inference(range(1), weights.version), explained, max_steps, zoom)
@@ -144,7 +144,7 @@ class Evaluator:
         maker = self._environments
         inference = self._inference(numbers, version)
         rngs = [self._environment_rng(number) for number in numbers]
-        batch = self._batches.batch(rngs, self._config.max_episode_frames, single_episode=True)
+        batch = self._batches.batch(rngs, single_episode=True)
         with contextlib.closing(batch):
             group = Group(maker.config, maker.spaces, numbers, batch)
             while True:

@@ -48,6 +48,7 @@ def play(
     seed: int = 0,
     explain: bool = False,
     max_steps: int | None = None,
+    settings: Mapping[str, Any] | None = None,
     allow_import: bool = False,
 ) -> Path:
     """Records an episode as a video, and returns the file."""
@@ -55,7 +56,7 @@ def play(
 
     if max_steps is not None and max_steps < 1:
         raise InputError(f"max_steps should be at least 1, not {max_steps}")
-    record_video(Evaluation.of(Path(path), allow_import, seed), Path(out), explain, max_steps)
+    record_video(Evaluation.of(Path(path), allow_import, seed, settings=settings), Path(out), explain, max_steps)
     return Path(out)
 
 

@@ -47,10 +47,8 @@ def evaluate(
             summary = evaluation.summary(evaluators or usable_cpus())
         print_document(json.dumps(summary) + "\n")
         return
-    print(
-        f"model: {evaluation.model.source}, from step {evaluation.model.agent_steps:,}, on {evaluation.config.env.id}",
-        flush=True,
-    )
+    where = " with ".join(filter(None, [evaluation.config.env.id, evaluation.conditions]))
+    print(f"model: {evaluation.model.source}, from step {evaluation.model.agent_steps:,}, on {where}", flush=True)
     _print_summary(evaluation.summary(evaluators or usable_cpus()))
 
 
@@ -91,12 +89,15 @@ def play(
     seed: int = 0,
     explain: Annotated[bool, typer.Option("--explain", help="Show the action scores and the value.")] = False,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the whole episode.")] = None,
+    assignments: Assignments = None,
     allow_import: AllowImport = False,
 ) -> None:
     """Record an episode as a video."""
+    from ..config.files import read_assignments
     from ..models.evaluate import Evaluation, record_video
 
-    print(f"wrote {out}: {record_video(Evaluation.of(path, allow_import, seed), out, explain, max_steps)}")
+    evaluation = Evaluation.of(path, allow_import, seed, settings=read_assignments(assignments or []))
+    print(f"wrote {out}: {record_video(evaluation, out, explain, max_steps)}")
 
 
 def export(

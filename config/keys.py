@@ -40,6 +40,7 @@ RENAMED_KEYS = {
     "net.deviation_start": "net.std_start",
     "net.deviation_floor": "net.std_floor",
     "algo.epsilon_ladder": "algo.per_actor_epsilon",
+    "eval.max_episode_frames": "eval.env.max_episode_frames",
     "icm.bonus_weight": "icm.weight",
     "icm.normalized_weight": "icm.weight",
 }
@@ -75,6 +76,9 @@ def is_within(key: str, outer: str) -> bool:
 
 def entries(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     """A setting as flat keys. An empty table stays a value, which replaces the entries from earlier layers."""
+    if key.startswith("eval.env."):
+        yield from ((f"eval.{inner}", item) for inner, item in entries(key.removeprefix("eval."), value))
+        return
     is_table = table_of(key) and isinstance(value, Mapping) and value
     # Below a keyword's name, a dot is part of the user's own key.
     if is_table and all(isinstance(name, str) and (key in TABLES or (name and "." not in name)) for name in value):

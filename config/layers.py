@@ -1,6 +1,7 @@
 """Builds a config from layers of flat `section.key` settings, and writes one back."""
 
 import functools
+import json
 import pprint
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,7 +16,7 @@ from ..core.algorithm import Algorithm
 from ..core.errors import InputError, listing, unknown
 from ..core.schedules import RateSchedule, Schedule
 from ..core.sections import Convolution
-from ..envs.config import Wrapper
+from ..envs.config import Wrapper, about_evaluation
 from .keys import (
     TABLES,
     current_settings,
@@ -32,6 +33,9 @@ from .other_tools import counterpart
 from .schema import SECTIONS, Config
 
 TOML_NONE = {"none": True}  # TOML has no null
+# The settings of `env` that evaluation cannot have of its own.
+_OF_THE_AGENT = ("kind", "actions", "observation", "stack", "size", "action_mask", "action_heads", "action_range")
+_OF_TRAINING = ("count", "group_size", "clip_rewards", "life_loss")
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,7 @@ def build(layers: Sequence[Layer], import_algorithm: bool = True) -> Config:
     outside the package stay plain data."""
     source = {key: layer for layer in layers for key in layer.values}
     values = merged(layers)
+    of_evaluation = {key: values.pop(key) for key in list(values) if table_of(key) == "eval.env"}
     algorithm = registry.find(values.get("algo.name"), import_algorithm)
     foreign = [key for key in values if (table_of(key) or key) not in fields_of(algorithm)]
     if algorithm is not registry.Unimported:
@@ -104,7 +109,42 @@ def build(layers: Sequence[Layer], import_algorithm: bool = True) -> Config:
     # Built again without the inactive settings, so that a config equals what is read back from its file.
     config = _validated(algorithm, {key: values[key] for key in values if not unmet_condition(config, key)}, source)
     _require_storable(config)
-    return config
+    given = [layer for key, value in of_evaluation.items() for layer in _as_env_layer(key, value, source[key])]
+    return _with_evaluation_env(config, given, import_algorithm) if given else config
+
+
+def _as_env_layer(key: str, value: Any, source: Layer) -> Iterator[Layer]:
+    """What `eval.env.KEY` says, as `env.KEY`. Nothing if it only takes back what earlier layers have said."""
+    if key == "eval.env" and value != {}:
+        raise InputError(f"{source.origin}: eval.env is a table; set its keys, as in eval.env.sticky")
+    if key == "eval.env" or (key == "eval.env.max_episode_frames" and value is None):
+        return
+    name = key.split(".")[2]
+    if name in _OF_THE_AGENT:
+        raise InputError(f"{source.origin}: {key} cannot be set: the agent has to observe and act as it was trained to")
+    if name in _OF_TRAINING:
+        raise InputError(f"{source.origin}: {key} would be ignored: env.{name} matters only in training")
+    with about_evaluation([name]):
+        yield Layer.of(source.origin, {key.removeprefix("eval."): value}, source.from_user)
+
+
+def _with_evaluation_env(config: Config, given: Sequence[Layer], import_algorithm: bool) -> Config:
+    """`eval.env` is checked and read as the `env` of a run like this one."""
+    with about_evaluation():
+        other = build([Layer("the run", to_values(config), from_user=False), *given], import_algorithm)
+    keys = merged(given)
+    values = Layer.of("config", {"env": other.env.model_dump(mode="json")}).values
+    kept = {key: value for key, value in values.items() if overlapping(key, keys) and not unmet_condition(other, key)}
+    return config.model_copy(update={"eval": config.eval.model_copy(update=nested(kept))})
+
+
+def evaluation_conditions(values: Mapping[str, Any]) -> str:
+    """The `eval.env` among flat settings, as in `sticky=0.25, kwargs.num_levels=0`."""
+    return ", ".join(
+        f"{key.removeprefix('eval.env.')}={value if isinstance(value, str) else json.dumps(value, default=str)}"
+        for key, value in values.items()
+        if key.startswith("eval.env.")
+    )
 
 
 def _require_storable(config: Config) -> None:

@@ -49,6 +49,10 @@ class Config(Section):
     layout: LayoutConfig = LayoutConfig()
 
     @property
+    def eval_env(self) -> EnvConfig:
+        return self.env.changed_by(self.eval.env)
+
+    @property
     def round_envs(self) -> int:
         """How many environments' rollouts make a round."""
         return (self.algo.is_asynchronous and self.algo.batch_envs) or self.env.count
@@ -127,8 +131,15 @@ class Config(Section):
     @property
     def import_paths(self) -> list[str]:
         """The user's code that the run names."""
-        names = self.env.id, self.net.encoder, self.algo.name, self.algo.optimizer, self.algo.custom_loss or ""
-        return [name for name in names if ":" in name] + [wrapper.name for wrapper in self.env.wrappers]
+        envs = [self.env, self.eval_env] if self.eval.env else [self.env]
+        names = (
+            *(env.id for env in envs),
+            self.net.encoder,
+            self.algo.name,
+            self.algo.optimizer,
+            self.algo.custom_loss or "",
+        )
+        return [name for name in names if ":" in name] + [wrapper.name for env in envs for wrapper in env.wrappers]
 
     def progress_at(self, weights_version: int) -> Progress:
         return Progress(weights_version * self.round_steps, self.steps)
@@ -152,8 +163,7 @@ class Config(Section):
             )
         if env.actions == "discrete" and not self.algo.takes_discrete_actions:
             raise ValueError(f"{type(self.algo).__name__} needs Box actions, but {env.id} has discrete ones")
-        env.check_episode_cap("env.max_episode_frames", env.max_episode_frames)
-        env.check_episode_cap("eval.max_episode_frames", self.eval.max_episode_frames)
+        env.check_episode_cap()
         return self
 
     @model_validator(mode="after")

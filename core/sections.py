@@ -201,8 +201,9 @@ class EvalConfig(Section):
     """The number of episodes in an evaluation."""
     seed: Count | None = None
     """Decides the episodes of evaluations, which never share a random stream with training. Default: `seed`"""
-    max_episode_frames: PositiveCount | None = None
-    """An evaluation's episode is truncated after this many frames. Default: `env.max_episode_frames`"""
+    env: Keywords = Field(default_factory=dict)
+    """`eval.env.KEY` is `env.KEY` for evaluation only, as in `eval.env.sticky`, `eval.env.max_episode_frames` or
+    `eval.env.kwargs.num_levels`."""
     clip_steps: Annotated[Count, EVALUATED] = 0
     """Log this many first steps of each evaluation as a video clip."""
     best_by: Literal["evaluation", "training"] = "evaluation"

@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import pydantic
 
+from ..config.layers import evaluation_conditions
 from ..core.errors import InputError
 from ..reader.redaction import Redaction
 from ..reader.saved_run import SavedRun
@@ -46,6 +47,7 @@ def of(served: ServedRuns, run_id: str, beside: str) -> dict[str, Any] | None:
         "id": run_id,
         "device": str(status.get("device") or ""),
         "best_eval_score": finite(status.get("best_eval_score")),
+        "eval_conditions": evaluation_conditions(_config(run)),
         "metrics": [name for name in names if name not in actions],
         "action_shares": {
             name.removeprefix(_ACTION_SHARE): rounded(run.curve(name).values[-1:])[0] for name in actions

@@ -5,14 +5,15 @@ import importlib.util
 import re
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 
 from ..core.errors import InputError, unknown
 from .batch import EnvBatch
-from .config import EnvConfig
+from .config import EnvConfig, about_evaluation
 from .environment import Environment, Screens, random_action
 from .simulators.atari.simulator import AtariSimulator
 from .simulators.base import Simulator
@@ -50,6 +51,22 @@ class EnvironmentMaker:
         self.adapter = Adapter(config, self.simulator.raw_spaces(config))
         self.spaces = self.adapter.spaces
         self.traits = self.simulator.traits
+
+    def for_evaluation(self, changes: Mapping[str, Any]) -> "EnvironmentMaker":
+        """The environments under `eval.env`, which have to fit the same agent."""
+        if not changes:
+            return self
+        config = self.config.changed_by(changes)
+        with about_evaluation():
+            simulator = look_up(config.id, config) if changes.keys() & {"id", "kwargs", "wrappers"} else self.simulator
+            simulator.check_stands_in_for(self.config, config.id)
+            other = EnvironmentMaker(config, simulator)
+        if other.spaces != self.spaces:
+            raise InputError(
+                f"eval.env has to keep the spaces, but training has ({self.adapter.summary()}) "
+                f"and evaluation ({other.adapter.summary()})"
+            )
+        return other
 
     def batch(
         self, rngs: Sequence[np.random.Generator], max_frames: int | None = None, single_episode: bool = False

@@ -1,10 +1,14 @@
 """The `env` section of the settings."""
 
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
 from ..core import user_code
+from ..core.errors import InputError
 from ..core.fields import Condition, Count, Keywords, PositiveCount, Real, Section, import_path, listed, option
 from ..core.sections import CONTINUOUS, DISCRETE, IMAGES, ROLLOUTS, Side
 
@@ -159,6 +163,10 @@ class EnvConfig(Section):
         """Whether it belongs to the suite for which presets are written and curves are published."""
         return self.kind == "atari"
 
+    def changed_by(self, changes: Mapping[str, Any]) -> "EnvConfig":
+        """As evaluation has it, where `changes` is `eval.env`."""
+        return EnvConfig.model_validate(_merged(self.model_dump(), changes)) if changes else self
+
     def applies(self, name: str) -> bool:
         """Whether a setting of this section has an effect, as far as the section alone can tell."""
         conditions = [each for each in type(self).model_fields[name].metadata if isinstance(each, Condition)]
@@ -172,6 +180,23 @@ class EnvConfig(Section):
         if self.kind != "atari" and self.observation == "ram":
             raise ValueError(f"env.observation = 'ram' is only for Atari games, and {self.id} is none")
 
-    def check_episode_cap(self, key: str, frames: int | None) -> None:
-        if self.applies("noop_max") and frames and frames <= self.noop_max + 2 * self.frame_skip:
-            raise ValueError(f"{key} leaves no room for a step after env.noop_max no-ops")
+    def check_episode_cap(self) -> None:
+        if self.applies("noop_max") and self.max_episode_frames <= self.noop_max + 2 * self.frame_skip:
+            raise ValueError("env.max_episode_frames leaves no room for a step after env.noop_max no-ops")
+
+
+def _merged(old: Any, new: Any) -> Any:
+    """Tables are merged entry by entry, but an empty one replaces."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping) and new:
+        return {**old, **{name: _merged(old.get(name), value) for name, value in new.items()}}
+    return new
+
+
+@contextlib.contextmanager
+def about_evaluation(given: Iterable[str] = ()) -> Iterator[None]:
+    """Makes an error about `env.KEY` speak of `eval.env.KEY`. `given` holds names that may be no settings."""
+    try:
+        yield
+    except InputError as error:
+        names = "|".join(map(re.escape, [*EnvConfig.model_fields, *given]))
+        raise InputError(re.sub(rf"(?<![\w.])env\.({names})\b", r"eval.\g<0>", str(error))) from None

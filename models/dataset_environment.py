@@ -22,8 +22,8 @@ def spec_json(config: Config, hides_rewards: bool) -> str | None:
     env = config.env
     if any(name.startswith("__main__:") for name in (env.id, *(wrapper.name for wrapper in env.wrappers))):
         return None
-    max_frames = config.eval.max_episode_frames or env.max_episode_frames
-    kwargs: dict[str, Any] = {"settings": env.model_dump(mode="json") | {"max_episode_frames": max_frames}}
+    max_frames = env.max_episode_frames
+    kwargs: dict[str, Any] = {"settings": env.model_dump(mode="json")}
     through_joyride = EnvSpec("joyride/Recorded-v0", f"{__name__}:make")
     if env.counts_emulator_frames:
         return replace(through_joyride, kwargs=kwargs | {"evaluation_seed": config.eval.seed}).to_json()

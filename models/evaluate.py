@@ -27,13 +27,16 @@ _SLICE_SECONDS = 4.0
 _SECONDS_WORTH_SPREADING = 20  # Ray and the evaluators take about 8 to start
 _NOT_FOR_EVALUATION = (
     *("env.id", "env.kind", "env.actions", "env.count", "env.group_size"),
-    *("eval.seed", "eval.every_steps", "eval.best_by", "eval.clip_steps"),
+    *("eval.seed", "eval.every_steps", "eval.best_by", "eval.clip_steps", "eval.env.id"),
 )
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A model, with the config and the environments in which it is evaluated: by default, its run's."""
+    """A model, with the config and the environments in which it is evaluated: by default, as in its run's evaluations.
+
+    `eval.env` has been moved into the config's `env`.
+    """
 
     model: Model
     config: Config
@@ -55,21 +58,34 @@ class Evaluation:
         for key in chosen.values:
             if not key.startswith(("env.", "eval.", "net.kernels")) or key in _NOT_FOR_EVALUATION:
                 raise InputError(f"--set: {key} cannot be changed in an evaluation, which takes env.* and eval.* keys")
-        given = [Layer("the model", layers.to_values(model.config), False), Layer("--seed", {"eval.seed": seed})]
+        of_env = chosen.without(["eval.env"])
+        stored = Layer("the model", layers.to_values(model.config), False)
+        run = layers.build([stored, Layer("--set", {k: v for k, v in chosen.values.items() if k not in of_env.values})])
+        evaluated = Layer.of("the model", layers.to_values(run.model_copy(update={"env": run.eval_env})), False)
+        given = [evaluated.without(["eval.env"]), Layer("--seed", {"eval.seed": seed})]
         if episodes is not None:
             given.append(Layer("--episodes", {"eval.episodes": episodes}))
-        simulator = None if env is None else environment_of(env, [*given, chosen])
+        simulator = None if env is None else environment_of(env, [*given, of_env])
         if simulator:
             simulator.check_stands_in_for(model.config.env, env or simulator.id)
             implied = {key: value for key, value in simulator.implied.items() if key != "env.kind"}
             given.append(Layer("--env", implied | {"env.id": simulator.id}, False))
-        config = layers.build([*given, chosen])
+        config = layers.build([*given, of_env])
         environments = EnvironmentMaker(config.env, simulator)
         if environments.spaces != model.spaces:
             raise InputError(
                 f"{config.env.id} now has {environments.spaces}, but the model was made for {model.spaces}"
             )
         return Evaluation(model, config, environments, greedy)
+
+    @property
+    def conditions(self) -> str:
+        """The settings in which the environment is not that of training, beside its id."""
+        trained = layers.to_values(self.model.config) | {"env.id": self.config.env.id}
+        values = layers.to_values(self.config)
+        return layers.evaluation_conditions(
+            {f"eval.{key}": values[key] for key in values if values[key] != trained.get(key)}
+        )
 
     def evaluator(self) -> "Evaluator":
         from ..runtime.roles import build_evaluator

@@ -39,8 +39,8 @@ def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool
     elif code and not allow_import:
         needs = " and ".join(f"the {what} {name!r}" for what, name in code)
         raise InputError(f"{path} needs {needs}, and importing runs that code; {_CONSENT}")
-    env = model.config.env if to_play and not in_other_env else None
-    _check_code(path, _record_of(model, run), [name for _, name in code], env)
+    envs = [model.config.env, model.config.eval_env] if to_play and not in_other_env else []
+    _check_code(path, _record_of(model, run), [name for _, name in code], envs)
     return replace(model, config=layers.build([Layer(str(path), layers.to_values(model.config), from_user=False)]))
 
 
@@ -57,11 +57,10 @@ def _warn_if_outdated(model: Model, file: Path) -> None:
 def _named_code(config: Config, to_play: bool, in_other_env: bool) -> list[tuple[str, str]]:
     """Each import path, after what it is for."""
     named = [("algorithm", config.algo.name), ("encoder", config.net.encoder)]
-    if to_play and not in_other_env:
-        named.append(("environment", config.env.id))
-    if to_play:
-        named += [("wrapper", wrapper.name) for wrapper in config.env.wrappers]
-    return [(what, name) for what, name in named if ":" in name]
+    for env in (config.env, config.eval_env) if to_play else ():
+        named += [] if in_other_env else [("environment", env.id)]
+        named += [("wrapper", wrapper.name) for wrapper in env.wrappers]
+    return [(what, name) for what, name in dict.fromkeys(named) if ":" in name]
 
 
 def _refuse_untrusted(run: RunFolder, code: Sequence[tuple[str, str]]) -> None:
@@ -77,17 +76,18 @@ def _record_of(model: Model, run: RunFolder | None) -> Provenance:
     return stored if model.variables is None else replace(stored, variables=model.variables)
 
 
-def _check_code(path: Path, stored: Provenance, import_paths: Iterable[str], env: EnvConfig | None) -> None:
+def _check_code(path: Path, stored: Provenance, import_paths: Iterable[str], envs: Sequence[EnvConfig]) -> None:
     """An edit is the user's choice, so the new code plays. A variable that nobody has set again is no choice."""
     if not (stored.code or stored.variables):
         return
     code = OwnCode()
-    if env:
+    for env in envs:
         code.add_environment(env.id)
     for import_path in import_paths:
         code.add(import_path)
-    if env and code.imports_by_name and stored.modules_with_variables:
-        look_up(env.id, env)  # which imports what the environment needs
+    if envs and code.imports_by_name and stored.modules_with_variables:
+        for env in envs:
+            look_up(env.id, env)  # which imports what the environment needs
         for name in stored.modules_with_variables:
             code.add_if_own(name)
     provenance = Provenance.of_code(code)

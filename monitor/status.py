@@ -1,7 +1,7 @@
 """A run's status: the content of status.json, and everything that the display shows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from ..core.sections import EvalConfig
@@ -50,6 +50,13 @@ class RunInfo:
     changed: frozenset[str] | None = None  # the keys in which an Atari run is not its preset; None if not known
     time_limit: int | None = None  # a Gymnasium environment's own cap on an episode, if it is known
     solved_score: float | None = None  # its `reward_threshold`
+
+    def as_scored(self, kind: ScoreKind) -> "RunInfo":
+        """With the `env` in which that kind of score is made. On another id the run is no preset's."""
+        if kind == "training" or not self.eval.env:
+            return self
+        env = self.env.changed_by(self.eval.env)
+        return replace(self, env=env, changed=self.changed if env.id == self.env.id else None)
 
     def in_whole_rounds(self, steps: int) -> int:
         return -(-steps // self.round_steps) * self.round_steps

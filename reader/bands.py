@@ -49,7 +49,8 @@ def published_curves(run: SavedRun, kind: ScoreKind = "training") -> dict[str, P
     """The published curves that belong beside a run, by their labels. Only Atari games have any."""
     if run.settings.get("env.kind") != "atari":
         return {}
-    return {published_label(run.info, curve, kind): curve for curve in curves_for(run.info)}
+    info = run.info.as_scored(kind)
+    return {published_label(info, curve, kind): curve for curve in curves_for(info)}
 
 
 def published_label(info: RunInfo, curve: PublishedCurve, kind: ScoreKind) -> str:
@@ -59,6 +60,8 @@ def published_label(info: RunInfo, curve: PublishedCurve, kind: ScoreKind) -> st
         marks.append(curve.source.episodes)
     if curve.sticky != info.env.sticky:
         marks.append("sticky" if curve.sticky else "not sticky")
+    if kind == "evaluation" and info.eval.env.keys() - {"sticky", "max_episode_frames", "info_keys"}:
+        marks.append("standard conditions")
     return f"{curve.name} ({', '.join(marks)})" if marks else curve.name
 
 

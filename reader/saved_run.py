@@ -9,13 +9,14 @@ from typing import Any, Literal, TypeAlias, cast, get_args
 
 import numpy as np
 
+from ..config.layers import nested
 from ..core.errors import InputError, collected_warnings
 from ..core.files import stamp_of
 from ..core.spaces import Array
 from ..monitor.episode_stats import WINDOW
 from ..monitor.status import INFO, RunInfo, RunState, ScoreKind, Verdict, VerdictCode
 from ..storage import liveness, migrate
-from ..storage.saved_logs import Log, Sample, finite
+from ..storage.saved_logs import Log, Sample, conditions_code, finite
 from ..storage.sweep_folder import error_of, launch_mark_of
 from . import description
 from .curves import SCORE, Curve, EpisodeOrder, Scored
@@ -234,9 +235,12 @@ class SavedRun:
             return self._episodes.scored(self.description.scored_envs)
         metrics = self._metrics()
         table = self.logs["evaluations"].table()
-        steps = table["agent_steps"].values
+        codes = np.nan_to_num(table["conditions"].values) if "conditions" in table else 0 * table["mean"].values
+        changes = nested(self.settings).get("eval", {}).get("env", {})
+        rows = np.flatnonzero(codes == conditions_code(changes))  # a resume may have changed them
+        steps = table["agent_steps"].values[rows]
         seconds = np.interp(steps, np.append(0, metrics.steps), np.append(0, metrics.seconds))
-        return Scored(table, steps, seconds, np.arange(len(steps)))
+        return Scored(table, steps, seconds, rows)
 
     def _metrics(self) -> Scored:
         table = self.logs["metrics"].table()

@@ -89,6 +89,7 @@ def _varied(runs: Sequence[SavedRun]) -> set[str]:
     """The keys that separate the variants of one method on one environment."""
     keys = differing(runs)
     hyperparameters = [key for key in keys if is_hyperparameter(key) and not _follows_seed(runs, key)]
+    hyperparameters += [key for key in keys if key.startswith("eval.env.")]  # whose scores make no common mean
     # The other keys, such as the budget, separate only runs that are otherwise identical.
     duplicates = defaultdict(list)
     for run in runs:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from ..core.reference_scores import has_reference, reference_scores
+from ..core.reference_scores import reference_scores
 from ..monitor.published import FRAME_SKIP
 from ..reader.bands import Band
 from ..reader.curves import SCORE
@@ -72,7 +72,7 @@ def curves(
 
 def human_score(comparison: Comparison, game: str) -> float | None:
     """None unless every run on the game is in the mode that the human tester played."""
-    is_comparable = all(has_reference(run.info.env) for run in comparison.runs if run.info.env.id == game)
+    is_comparable = all(run.has_reference for run in comparison.runs if run.info.env.id == game)
     return reference_scores()[game][1] if is_comparable else None
 
 

@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ..config.layers import evaluation_conditions
 from ..monitor.status import RunInfo
+from ..reader.redaction import Redaction
 from ..reader.variants import text
 from .labels import abbreviated
 from .scored_runs import ScoredRun
 
-_EVALUATION_CAP = "episode cap in evaluation"
+_CONDITIONS = "conditions in evaluation"
+_AS_IN_TRAINING = "as in training"
 
 
 def _cap(info: RunInfo, frames: int) -> str:
@@ -35,7 +38,6 @@ _PROTOCOL: dict[str, Callable[[RunInfo], Any]] = {
     "sticky actions": _env_setting("sticky"),
     "life loss": _env_setting("life_loss"),
     "episode cap": lambda c: _cap(c, c.env.max_episode_frames),
-    _EVALUATION_CAP: lambda c: _cap(c, c.eval.max_episode_frames or c.env.max_episode_frames),
     "budget": lambda c: f"{c.steps:,} steps",
     "stopping score": lambda c: "none" if c.stop_at_score is None else c.stop_at_score,
     "frame skip": _env_setting("frame_skip"),
@@ -43,6 +45,7 @@ _PROTOCOL: dict[str, Callable[[RunInfo], Any]] = {
     "full action set": _env_setting("full_action_set"),
     "game mode": _env_setting("mode", unset="default"),
     "difficulty": _env_setting("difficulty", unset=0),
+    _CONDITIONS: lambda c: evaluation_conditions(c.settings) or _AS_IN_TRAINING,
 }
 
 
@@ -53,8 +56,8 @@ def table(variants: Mapping[str, Sequence[ScoredRun]]) -> dict[str, list[str]]:
         for name, getter in _PROTOCOL.items()
     }
     rows = {name: [_cell(runs, getter) for runs in variants.values()] for name, getter in getters.items()}
-    if rows[_EVALUATION_CAP] == rows["episode cap"]:
-        del rows[_EVALUATION_CAP]
+    if set(rows[_CONDITIONS]) == {_AS_IN_TRAINING}:
+        del rows[_CONDITIONS]
     rows["evaluation"] = [_cell(runs, _evaluation) for runs in variants.values()]
     return {name: cells for name, cells in rows.items() if set(cells) != {text(None)}}
 
@@ -64,10 +67,10 @@ def differences(runs: Sequence[ScoredRun]) -> Iterator[str]:
         holders = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
         for run in runs:
             # Outside Atari, each environment has a cap of its own.
-            is_own = name.startswith("episode cap") and not run.info.env.counts_emulator_frames
+            is_own = name == "episode cap" and not run.info.env.counts_emulator_frames
             among = run.info.env.id if is_own else ""
             if (value := getter(run.info)) is not None:
-                holders[among][text(value)].append(run.path.name)
+                holders[among][Redaction([run.saved])(value)].append(run.path.name)
         for values in holders.values():
             if len(values) > 1:
                 listed = "; ".join(f"{value} in {abbreviated(names)}" for value, names in values.items())
@@ -79,7 +82,7 @@ def _cell(runs: Sequence[ScoredRun], getter: Callable[[ScoredRun], Any]) -> str:
     envs = defaultdict[str, dict[str, None]](dict)
     for run in runs:
         if (value := getter(run)) is not None:
-            envs[text(value)][run.info.env.id] = None
+            envs[Redaction([run.saved])(value)][run.info.env.id] = None
     if len({tuple(names) for names in envs.values()}) > 1:
         return "; ".join(f"{value} on {abbreviated(list(names))}" for value, names in envs.items())
     return " / ".join(sorted(envs)) or text(None)

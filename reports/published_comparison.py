@@ -42,9 +42,10 @@ def matches(comparison: Comparison, kind: ScoreKind) -> list[Match]:
             runs = comparison.runs_of(variant, game)
             if not runs:
                 continue
-            for curve in curves_for(runs[0].info):
-                label = published_label(runs[0].info, curve, kind)
-                differences = {each: None for run in runs for each in _differences(run.info, curve, kind)}
+            infos = [run.info.as_scored(kind) for run in runs]
+            for curve in curves_for(infos[0]):
+                label = published_label(infos[0], curve, kind)
+                differences = {each: None for info in infos for each in _differences(info, curve, kind)}
                 found.append(Match(variant, curve, label, list(differences), _latest(runs, curve)))
     return found
 

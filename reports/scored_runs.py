@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import InputError, closest
-from ..core.reference_scores import human_normalized
+from ..core.reference_scores import has_reference, human_normalized
 from ..monitor.status import INFO, RunInfo, ScoreKind
 from ..reader.curves import SCORE, Curve, Scored
 from ..reader.folders import Reader
@@ -44,8 +44,16 @@ class ScoredRun:
         return self.curve.at(self.scored_at)
 
     @property
+    def has_reference(self) -> bool:
+        """Whether its scores are of the game that it is listed under, as the human tester played it."""
+        env = self.info.as_scored(self.kind).env
+        return env.id == self.info.env.id and has_reference(env)
+
+    @property
     def normalized_score(self) -> float | None:
-        return None if self.score is None else human_normalized(self.info.env, self.score)
+        if self.score is None or not self.has_reference:
+            return None
+        return human_normalized(self.info.as_scored(self.kind).env, self.score)
 
     @property
     def episode_info(self) -> dict[str, float]:

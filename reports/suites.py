@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ..core.errors import warn
-from ..core.reference_scores import has_reference, reference_scores
+from ..core.reference_scores import reference_scores
 from ..core.spaces import Array
 from .aggregates import Estimate, Profile, estimates, performance_profile, probability_of_improvement
 from .scored_runs import ScoredRun
@@ -54,7 +54,7 @@ class Suite:
 
 def suites_of(variants: Variants) -> list[Suite]:
     """The Atari games that have a human score, and apart from them the environments that have none."""
-    atari = _having(variants, lambda run: has_reference(run.info.env))
+    atari = _having(variants, lambda run: run.has_reference)
     others = _having(variants, lambda run: run.info.env.id not in reference_scores())
     suites = []
     for members in (atari, others):

@@ -5,6 +5,7 @@ import contextlib
 from ..config.schema import Config
 from ..core.errors import InputError, RunError
 from ..envs.catalog import EnvironmentMaker
+from .pools.supervisor import shortest_timeout
 from .stepping.env_workers import EnvWorkers
 
 
@@ -17,6 +18,14 @@ def refuse_unfit_environment(config: Config, environments: EnvironmentMaker, pro
         )
     if problem := _problem(config, environments, probe):
         raise InputError(problem)
+
+
+def refuse_unfit_evaluation(config: Config, trained: EnvironmentMaker, evaluated: EnvironmentMaker) -> None:
+    if evaluated.simulator is trained.simulator:
+        return
+    with contextlib.closing(EnvWorkers(evaluated, 1, shortest_timeout(config.layout))) as probe:
+        if problem := _problem(config, evaluated, probe):
+            raise InputError(f"eval.env: {problem}")
 
 
 def _problem(config: Config, environments: EnvironmentMaker, probe: EnvWorkers) -> str | None:

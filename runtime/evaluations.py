@@ -37,7 +37,7 @@ class Evaluation(NamedTuple):
 class Evaluations:
     def __init__(self, config: Config, environments: EnvironmentMaker, supervisor: Supervisor) -> None:
         self._config = config
-        self._environments = environments
+        self.environments = environments.for_evaluation(config.eval.env)
         self._supervisor = supervisor
         self._waiting: deque[Job] = deque()
         self._newest_version = 0
@@ -50,7 +50,7 @@ class Evaluations:
         self.fresh_score: float | None = None  # the best model's, on episodes that had no part in choosing it
         self._best_training_score: float | None = None
         if config.eval.clip_steps:
-            with contextlib.closing(Recording(environments, None, np.random.default_rng(0))):
+            with contextlib.closing(Recording(self.environments, None, np.random.default_rng(0))):
                 pass  # fails early if the environment cannot be recorded
 
     @property
@@ -70,10 +70,10 @@ class Evaluations:
         config = self._config
         chosen = config.layout.evaluators
         timeout = self._supervisor.env_worker_timeout("the evaluator", host)
-        build = functools.partial(build_evaluator, config, self._environments, host.env_workers, timeout)
+        build = functools.partial(build_evaluator, config, self.environments, host.env_workers, timeout)
         most = chosen or (1 if config.acts_on_gpu else host.actors)  # on a GPU, one plays many episodes at once
         gpus = gpu_share(config, host, is_reserved=False)
-        self._pool = EvaluatorPool(host, build, self._supervisor, chosen or 1, most, self._environments.traits, gpus)
+        self._pool = EvaluatorPool(host, build, self._supervisor, chosen or 1, most, self.environments.traits, gpus)
         self.max_backlog = max(_SHORTEST_QUEUE, 2 * most // config.eval.episodes)  # so that all can have work
 
     def offer(self, weights: Weights) -> None:
@@ -123,7 +123,7 @@ class Evaluations:
             if job.failure:
                 self._skip(job.failure)
             elif job.is_over and _is_confirming(job):
-                self.fresh_score = summary(self._config.env, self._waiting.popleft().episodes)["mean"]
+                self.fresh_score = summary(self.environments.config, self._waiting.popleft().episodes)["mean"]
             elif job.is_over and self._is_repeated(job):
                 self._applied(self._waiting.popleft(), None)
             elif job.is_over:
@@ -179,7 +179,9 @@ class Evaluations:
         return is_best and self._config.eval.best_by == "evaluation"
 
     def _applied(self, job: Job, clip: bytes | None) -> Evaluation:
-        result = summary(self._config.env, job.episodes)
+        result = summary(self.environments.config, job.episodes)
+        if changes := self._config.eval.env:
+            result["env"] = changes
         chooses = self._config.eval.best_by == "evaluation"
         # An evaluation that has no rival has chosen nothing.
         self.fresh_score = result["mean"] if chooses and self.best_score is None else None

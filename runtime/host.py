@@ -24,6 +24,7 @@ def host_for(run: Run, probe: EnvWorkers) -> Iterator[Host]:
     from ..cluster import connect  # Ray takes a second to import
 
     connect.check_sendable(config.env.id, run.environments)
+    connect.check_sendable(config.eval_env.id, run.evaluations.environments)
     connect.check_sendable(", ".join(user_code.FROM_MAIN), user_code.FROM_MAIN)
     may_lack_nodes = bool(run.supervisor.rollbacks)
     with contextlib.ExitStack() as stack:

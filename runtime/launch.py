@@ -29,7 +29,7 @@ from ..storage.run_info import store_info
 from ..storage.stopping import taking_requests
 from ..storage.sweep_folder import sweep_of
 from . import limits, resuming
-from .environment_check import refuse_unfit_environment
+from .environment_check import refuse_unfit_environment, refuse_unfit_evaluation
 from .gpu_resources import check_gpu, require_memory_for_actors
 from .host import host_for
 from .messages import closing_lines, idle_hardware, notes, resume_command, start_line
@@ -61,7 +61,10 @@ def launch(
     if config.log.wandb_project:
         import_extra("wandb", "wandb")
     stop_request = StopRequest()
-    supervisor = Supervisor(config.layout, environments.traits, stop_request.check)
+    runs_user_code = environments.traits.runs_user_code or bool(config.eval_env.wrappers)
+    supervisor = Supervisor(
+        config.layout, environments.traits._replace(runs_user_code=runs_user_code), stop_request.check
+    )
     profile = Profile(config, folder, request.profile, quiet)
     probe = EnvWorkers(environments, 1, shortest_timeout(config.layout))  # where a start tries the user's environment
     with stop_request.listening(), limits.explained(folder), contextlib.ExitStack() as claim, contextlib.closing(probe):
@@ -121,6 +124,8 @@ class _Attempt:
             refuse_unfit_environment(config, environments, probe)
             refuse_recurrent_encoder(config.net, self._run.training.context.network)
             refuse_unsaved_constants(config, environments.spaces)
+        if is_new or (request.stored and request.stored.eval.env != config.eval.env):
+            refuse_unfit_evaluation(config, environments, self._run.evaluations.environments)
 
     def run(self, claim_folder: Callable[[], str]) -> Status:
         request = self._request
@@ -174,6 +179,8 @@ class _Attempt:
         self._display.say(f"{what}, learning on {context.device.name}, in {self._folder.name}{at_step}")
         if not self._follows_rollback:
             self._display.say(start_line(run.environments, config.net, context.network))
+            if conditions := layers.evaluation_conditions(run.info.settings):
+                self._display.say(f"evaluation: {conditions}")
             for note in notes(run):
                 warn(note)
             check_gpu(config, run.environments.spaces, context.device)

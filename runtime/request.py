@@ -11,7 +11,8 @@ from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
-from ..envs.catalog import look_up
+from ..envs.catalog import EnvironmentMaker, look_up
+from ..envs.config import about_evaluation
 from ..envs.simulators.base import Simulator
 from ..storage.code_capture import UserCode
 from ..storage.model_file import Model
@@ -72,7 +73,7 @@ def to_train(
         user_code.look_in(folder.import_folders())
     stored = folder.stored_config() if folder and not overwrite else None
     inherited = [Layer(str(run_dir), layers.to_values(stored))] if stored and stored.env.id == env else []
-    code.hold_environment(env)
+    hold_environments(code, env, [*inherited, *chosen])
     simulator = environment_of(env, [*inherited, *chosen])
     initial_model = _initial_model(chosen, within)
     given = _layers(simulator, env, chosen, initial_model)
@@ -112,10 +113,16 @@ def to_resume(
     if (stored := folder.stored_config()) is None:
         raise InputError(f"{run_dir} holds no run to resume")
     config = presets.continued_config(stored, _command_line_layers(assignments, flags), str(run_dir))
-    code.hold_environment(stored.env.id)
+    hold_environments(code, stored.env.id, [Layer(str(run_dir), layers.to_values(config))])
     simulator = look_up(stored.env.id, stored.env)
+    config = _with_checked_evaluation(config, simulator)
     _add_run(code, config, from_python)
     return _continuing(config, stored, simulator, folder, code, within, [])
+
+
+def hold_environments(code: OwnCode, env: str, chosen: Sequence[Layer]) -> None:
+    for name in (env, str(layers.merged(chosen).get("eval.env.id", env))):
+        code.hold_environment(name)
 
 
 def environment_of(env: str, chosen: Sequence[Layer]) -> Simulator:
@@ -138,7 +145,7 @@ def new_config(simulator: Simulator, env: str, chosen: list[Layer], initial_mode
 
 def continued_config(stored: Config, run_dir: Path, simulator: Simulator, env: str, chosen: list[Layer]) -> Config:
     given = _layers(simulator, env, chosen, kept=stored.env.observation)
-    return presets.continued_config(stored, given, str(run_dir))
+    return _with_checked_evaluation(presets.continued_config(stored, given, str(run_dir)), simulator)
 
 
 def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], flags: Mapping[str, Any]) -> list[Layer]:
@@ -151,6 +158,20 @@ def user_layers(config_files: Sequence[Path], assignments: Mapping[str, Any], fl
 def _new_config(simulator: Simulator, given: Sequence[Layer]) -> Config:
     config = presets.new_config(given)
     simulator.check_settings(config.env)
+    return _with_checked_evaluation(config, simulator)
+
+
+def _with_checked_evaluation(config: Config, simulator: Simulator) -> Config:
+    """`eval.env.id` is read as `ENV` is, with the settings that the name stands for."""
+    if name := config.eval.env.get("id"):
+        with about_evaluation():
+            other = look_up(name, config.eval_env)
+            other.check_stands_in_for(config.env, name)
+        implied = {f"eval.{key}": value for key, value in other.implied.items() if key not in _IDENTITY}
+        values = implied | layers.to_values(config) | {"eval.env.id": other.id}
+        config = layers.build([Layer(name, values, from_user=False)])
+    if config.eval.env:
+        EnvironmentMaker(config.env, simulator).for_evaluation(config.eval.env)
     return config
 
 

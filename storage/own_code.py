@@ -87,6 +87,7 @@ class OwnCode:
         for path in config.import_paths:
             self.add(path)
         self.add_environment(config.env.id)
+        self.add_environment(config.eval_env.id)
 
     def add_environment(self, name: str) -> None:
         if ":" in name:

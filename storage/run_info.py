@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 FILE = "info.json"
 # Published curves are matched on the first three, and the others only pick random streams.
 _NOT_CHANGES = {"env.sticky", "env.mode", "env.difficulty", "seed", "env.group_size"}
-_OF_EVALUATION = {"eval.epsilon", "eval.noisy", "eval.greedy", "eval.max_episode_frames"}
+_OF_EVALUATION = {"eval.epsilon", "eval.noisy", "eval.greedy"}
 
 
 def run_info(config: Config) -> RunInfo:
@@ -100,7 +100,9 @@ def _changed(config: Config) -> frozenset[str] | None:
     theirs = layers.to_values(preset)
     keys = {key for key in ours | theirs if is_hyperparameter(key) or key in _OF_EVALUATION} - _NOT_CHANGES
     keys |= {"steps"} if layers.spanning_schedules(config) else set()
-    return frozenset(key for key in keys if ours.get(key) != theirs.get(key))
+    changed = {key for key in keys if ours.get(key) != theirs.get(key)}
+    of_evaluation = {key for key in ours if key.startswith("eval.env.")} - {"eval.env.info_keys"}
+    return frozenset(changed | {key for key in of_evaluation if ours[key] != ours.get(key.removeprefix("eval."))})
 
 
 def _spec(env: EnvConfig) -> "EnvSpec | None":

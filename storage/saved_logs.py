@@ -1,9 +1,11 @@
 """Reads a run's JSON lines logs, also while they are being written. No line is read twice."""
 
 import contextlib
+import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -229,7 +231,15 @@ def _row(line: bytes) -> Row:
         return {}
     if "info" in row and isinstance(info := row.pop("info"), dict):
         row |= {INFO + key: value for key, value in info.items()}
+    if "mean" in row and isinstance(row.get("env"), dict):  # an evaluation
+        row["conditions"] = conditions_code(row.pop("env"))
     return row
+
+
+def conditions_code(changes: Mapping[str, Any]) -> int:
+    """A number that evaluations share if their `eval.env` puts them on one curve. It is 0 for those of training."""
+    told_apart = {key: value for key, value in changes.items() if key not in ("max_episode_frames", "info_keys")}
+    return zlib.crc32(json.dumps(told_apart, sort_keys=True, default=str).encode()) if told_apart else 0
 
 
 def _columns_of(rows: Sequence[Row]) -> dict[str, Column]:

@@ -98,7 +98,7 @@ def plan(
     used: set[str] = set()
     for seed, env, preset, point in itertools.product(seeds, env_names, presets or [""], points):
         chosen = [*shared, point, *request.user_layers([], {}, {"preset": preset or None, "seed": seed})]
-        if (made := repr((env, request.shaping(chosen)))) not in simulators:
+        if (made := repr((env, request.shaping(chosen), point.values.get("eval.env.id")))) not in simulators:
             simulators[made] = _simulator(env, chosen, code)
         init_from = layers.merged(chosen).get("init_from")
         model = load_model(Path(str(init_from))) if init_from else None
@@ -198,7 +198,7 @@ def _notes(folder: Path, stored: Config, continued: Config, new: Config) -> Iter
 
 def _simulator(env: str, chosen: Sequence[Layer], code: OwnCode) -> Simulator | RunError:
     try:
-        code.hold_environment(env)
+        request.hold_environments(code, env, chosen)
         return request.environment_of(env, chosen)
     except RunError as failure:
         return failure

@@ -165,6 +165,7 @@ def _unrecorded(folder: Path, code: OwnCode) -> PlannedRun:
 
 def _hold(code: OwnCode, config: Config) -> None:
     code.hold_environment(config.env.id)
+    code.hold_environment(config.eval_env.id)
     code.add_run(config)
 
 

@@ -55,7 +55,7 @@ export function runPage({ runs, may_act: mayAct }, detail) {
   }
   const hasBegun = run.steps > 0 || run.sparkline.length > 0;
   const showsCurves = hasBegun && view.get("part") !== "config";
-  const main = showsCurves ? charts(run, detail?.metrics ?? []) : detail && configCard(run, runs, detail);
+  const main = showsCurves ? charts(run, detail?.metrics ?? [], detail?.eval_conditions) : detail && configCard(run, runs, detail);
   const side = detail && CARDS.map((card) => card(run, detail));
   const verdicts = run.health.filter(({ message }) => message !== run.error);
   return [
@@ -114,10 +114,12 @@ function facts(run, detail) {
   );
 }
 
-function charts(run, metrics) {
+function charts(run, metrics, conditions) {
   const others = metrics.filter((name) => !FIRST.includes(name) && !LAST.includes(name));
   const ordered = [...FIRST, ...others, ...LAST].filter((name) => metrics.includes(name));
-  const small = ordered.map((metric) => chart([run], run.id, { title: metricName(metric), metric }));
+  const small = ordered.map((metric) =>
+    chart([run], run.id, { title: metricName(metric), subtitle: metric === "eval/score" && conditions, metric }),
+  );
   const score = chart([run], run.id, { title: "Score", metric: "score", isLarge: true });
   return [
     h("section.card", { key: "score", "aria-label": "Score" }, score),
