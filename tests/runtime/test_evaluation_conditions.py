@@ -85,7 +85,7 @@ def test_another_id_and_wrappers_are_the_users_code(tmp_path):
 
 def test_settings_are_read_as_those_of_env_and_stored():
     given = read_assignments(["eval.env.id=ALE/SpaceInvaders-v5", "eval.env.max_episode_frames=2k"])
-    config = config_of("pong", given)
+    config = config_of("pong", given, "ppo")
     assert config.eval.env == {"id": "space_invaders", "sticky": 0.25, "max_episode_frames": 2000}
     assert (config.eval_env.id, config.env.sticky) == ("space_invaders", 0)
     assert layers.build([layers.Layer.of("stored", layers.to_values(config), False)]) == config
@@ -102,7 +102,7 @@ def test_settings_are_read_as_those_of_env_and_stored():
         ("pong", {"eval.env.mode": 7}, "eval.env.mode = 7 is no mode of pong"),
         ("pong", {"eval.env.stack": 2}, "eval.env.stack cannot be set"),
         ("pong", {"eval.env.life_loss": False}, "matters only in training"),
-        ("pong", {"eval.env.id": "breakout"}, "has to keep the spaces.*6 discrete.*4 discrete"),
+        ("pong", {"eval.env.id": "breakout"}, "has to keep the spaces.*one of 6.*one of 4"),
         ("pong", {"eval.env.id": "CartPole-v1"}, "CartPole-v1 is a Gymnasium environment"),
         ("pong", {"eval.env.max_episode_frames": 9}, "eval.env.max_episode_frames leaves no room"),
         ("CartPole-v1", {"eval.env.sticky": 0.1}, "eval.env.sticky would be ignored"),
