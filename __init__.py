@@ -6,9 +6,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .algorithms.a2c import A2C as A2C
+    from .algorithms.actor_critic import Minibatch as Minibatch
     from .algorithms.custom_loss import PolicyBatch as PolicyBatch
     from .algorithms.custom_loss import QBatch as QBatch
+    from .algorithms.dqn import DQN as DQN
+    from .algorithms.extensible import Learner as Learner
     from .algorithms.policies import EpsilonGreedy as EpsilonGreedy
+    from .algorithms.policies import Sampling as Sampling
+    from .algorithms.policy_losses import approximate_kl as approximate_kl
+    from .algorithms.policy_losses import clipped_surrogate as clipped_surrogate
+    from .algorithms.policy_losses import clipped_value_loss as clipped_value_loss
+    from .algorithms.policy_losses import value_loss as value_loss
+    from .algorithms.ppo import PPO as PPO
+    from .algorithms.pqn import PQN as PQN
+    from .algorithms.q_network import CategoricalHead as CategoricalHead
+    from .algorithms.q_network import Head as Head
+    from .algorithms.q_network import QNetwork as QNetwork
+    from .algorithms.q_network import ScalarHead as ScalarHead
+    from .algorithms.qr_dqn import QuantileHead as QuantileHead
+    from .algorithms.returns import generalized_advantages as generalized_advantages
+    from .algorithms.returns import lambda_returns as lambda_returns
+    from .algorithms.returns import vtrace as vtrace
+    from .algorithms.sac import SAC as SAC
+    from .algorithms.sac import squashed_sample as squashed_sample
+    from .algorithms.value_losses import categorical_loss as categorical_loss
+    from .algorithms.value_losses import categorical_projection as categorical_projection
+    from .algorithms.value_losses import quantile_loss as quantile_loss
     from .app.api import Result as Result
     from .app.api import resume as resume
     from .app.api import sweep as sweep
@@ -40,6 +64,11 @@ if TYPE_CHECKING:
     from .core.sections import NetConfig as NetConfig
     from .core.spaces import Spaces as Spaces
     from .models.policy import Policy as Policy
+    from .networks.actor_critic import ActorCritic as ActorCritic
+    from .networks.distributions import Categorical as Categorical
+    from .networks.distributions import Gaussian as Gaussian
+    from .networks.distributions import of_actions as of_actions
+    from .networks.normalization import RunningMeanStd as RunningMeanStd
     from .networks.observations import masked as masked
     from .networks.torso import Torso as Torso
     from .runtime.signals import Event as Event

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from torch import Tensor
 
 from ..core.algorithm import RolloutSpec
 from ..core.fields import Condition, Positive
@@ -12,11 +11,11 @@ from ..core.protocols import LearnerContext, PolicyContext, Progress, RolloutBat
 from ..core.sections import NetConfig
 from ..core.spaces import Array, Spaces
 from ..networks.actor_critic import ActorCritic
-from ..networks.distributions import Distribution
-from .actor_critic import ActorCriticAlgorithm, Minibatch, Objective, Output
+from .actor_critic import ActorCriticAlgorithm, Minibatch, Objective
+from .extensible import Learner
 from .policies import Sampling
 from .policy_losses import approximate_kl, value_loss
-from .returns import explained_variance, generalized_advantages, vtrace
+from .returns import generalized_advantages, vtrace
 
 if TYPE_CHECKING:
     from ..envs.config import EnvConfig
@@ -42,35 +41,25 @@ class A2C(ActorCriticAlgorithm):
     def policy(self, network: ActorCritic, context: PolicyContext) -> Sampling:
         return Sampling(network, context, self.random_env_steps)
 
-    def loss(self, entropy_weight: float, policy: Distribution, values: Tensor, batch: Minibatch) -> Tensors:
-        log_probs = policy.log_prob(batch.actions)
-        policy_loss = -(batch.advantages * log_probs).mean()
-        critic_loss = value_loss(values, batch.returns)
-        entropy = policy.entropy().mean()
-        return {
-            "loss": policy_loss + self.value_weight * critic_loss - entropy_weight * entropy,
-            "policy_loss": policy_loss,
-            "value_loss": critic_loss,
-            "entropy": entropy,
-            "kl": approximate_kl(log_probs - batch.log_probs),
-        }
-
-    def gae_targets(self, network: ActorCritic, rollout: RolloutBatch) -> tuple[Array, Array]:
-        """Returns and advantages, from the values that the actors recorded."""
+    def targets(self, rollout: RolloutBatch, learner: Learner) -> dict[str, Array]:
+        if self.vtrace:
+            return self._vtrace_targets(rollout, learner)
         values = rollout.extras["values"]
-        next_values = rollout.next_values(values, network.values)
+        next_values = rollout.next_values(values, learner.network.values)
         advantages = generalized_advantages(
             values, rollout.rewards, rollout.discounts, next_values, rollout.episode_over, self.gae_lambda
         )
-        return advantages + values, advantages
+        return {"advantages": advantages, "returns": advantages + values}
 
-    def vtrace_targets(self, network: ActorCritic, rollout: RolloutBatch, output: Output) -> tuple[Array, Array]:
-        """Returns and advantages, from the learner's values and probabilities."""
+    def _vtrace_targets(self, rollout: RolloutBatch, learner: Learner) -> dict[str, Array]:
+        """From the learner's values and probabilities, where GAE takes the values that the actors recorded."""
+        assert learner.output is not None
+        output = learner.output()
         actions = rollout.tensors({"actions": rollout.actions})["actions"]
         log_probs, values = rollout.arrays(output.policy.log_prob(actions), output.values)
         ratios = np.exp(np.minimum(log_probs - rollout.extras["log_probs"], _MAX_LOG_RATIO))
-        next_values = rollout.next_values(values, network.values)
-        return vtrace(
+        next_values = rollout.next_values(values, learner.network.values)
+        returns, advantages = vtrace(
             values,
             rollout.rewards,
             rollout.discounts,
@@ -81,22 +70,31 @@ class A2C(ActorCriticAlgorithm):
             self.vtrace_rho,
             self.vtrace_c,
         )
+        return {"advantages": advantages, "returns": returns}
+
+    def losses(self, batch: Minibatch, targets: Tensors, learner: Learner) -> Tensors:
+        entropy_weight = learner.schedules["entropy_weight"]
+        log_probs = batch.policy.log_prob(batch.actions)
+        policy_loss = -(targets["advantages"] * log_probs).mean()
+        critic_loss = value_loss(batch.values, targets["returns"])
+        entropy = batch.policy.entropy().mean()
+        return {
+            "loss": policy_loss + self.value_weight * critic_loss - entropy_weight * entropy,
+            "policy_loss": policy_loss,
+            "value_loss": critic_loss,
+            "entropy": entropy,
+            "kl": approximate_kl(log_probs - batch.actor_log_probs),
+        }
 
     def learner(self, network: ActorCritic, context: LearnerContext) -> Update:
-        objective = Objective(self, self.loss, network, context)
+        objective = Objective(self, network, context)
 
         def update(rollout: RolloutBatch, at: Progress) -> None:
             observation = rollout.observations()
-            if self.vtrace:
-                output = objective.acting_output(observation)
-                returns, advantages = self.vtrace_targets(network, rollout, output)
-            else:
-                output = None
-                returns, advantages = self.gae_targets(network, rollout)
-            context.log(explained_variance=explained_variance(rollout.extras["values"], returns))
-
-            batch = rollout.tensors(Minibatch.columns(rollout, advantages, returns), self.standardized_columns)
-            objective.step([at.value(self.entropy_weight)], observation, batch, at, output)
+            output = objective.acting_output(observation) if self.vtrace else None
+            columns = objective.columns(rollout, at, output)
+            objective.step(observation, rollout.tensors(columns, self.standardized_columns), at, output)
+            self.after_update(network, context, at)
 
         return update
 

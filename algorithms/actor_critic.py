@@ -1,13 +1,13 @@
 """What A2C and PPO share: their common settings, and what a custom loss and DrQ do to their losses."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import Annotated, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.algorithm import Algorithm
 from ..core.fields import Count, Fraction, NonNegative
 from ..core.protocols import LearnerContext, Observation, Progress, RolloutBatch, Tensors
 from ..core.schedules import Schedule, constant
@@ -18,21 +18,20 @@ from ..networks.distributions import Distribution
 from ..networks.observations import packed
 from ..networks.torch_state import eval_mode, has_training_mode
 from .custom_loss import CustomLoss, PolicyBatch, output_and_features
+from .extensible import Extensible
 from .policy_losses import drac_regularizer
+from .returns import explained_variance
 
 
 class Minibatch(NamedTuple):
-    """Actions, behaviour log-probabilities and values, advantages and returns. All [B], but for some actions."""
+    """What the losses of A2C and PPO are given. Each part has one row a step."""
 
-    actions: Tensor
-    log_probs: Tensor
+    observation: Observation
+    policy: Distribution  # the network's output for it, like `values`
     values: Tensor
-    advantages: Tensor
-    returns: Tensor
-
-    @staticmethod
-    def columns(rollout: RolloutBatch, advantages: Array, returns: Array) -> dict[str, Array]:
-        return {"actions": rollout.actions, **rollout.extras, "advantages": advantages, "returns": returns}
+    actions: Tensor
+    actor_log_probs: Tensor
+    actor_values: Tensor
 
 
 class Output(NamedTuple):
@@ -41,10 +40,7 @@ class Output(NamedTuple):
     features: Tensor | None = None  # the encoder's, for a custom loss
 
 
-Loss: TypeAlias = Callable[..., Tensors]  # of its schedules' values, the policy, the values and a `Minibatch`
-
-
-class ActorCriticAlgorithm(Algorithm):
+class ActorCriticAlgorithm(Extensible):
     takes_box_actions = True
 
     gae_lambda: Fraction = 0.95
@@ -77,14 +73,28 @@ class ActorCriticAlgorithm(Algorithm):
 
 
 class Objective:
-    """Takes steps on an algorithm's loss, replaced by `algo.custom_loss` and extended by DrQ where those are set."""
+    """Takes steps on an algorithm's losses, replaced by `algo.custom_loss` and extended by DrQ where those are set."""
 
-    def __init__(self, algo: Algorithm, loss: Loss, network: ActorCritic, context: LearnerContext) -> None:
-        self._loss = context.compiled(loss)
+    def __init__(self, algo: ActorCriticAlgorithm, network: ActorCritic, context: LearnerContext) -> None:
+        self._algo = algo
+        self._losses = context.compiled(algo._checked_losses)
         self._network = network
         self._context = context
         self._custom_loss = CustomLoss(algo, network, context) if algo.custom_loss else None
         self._has_training_mode = has_training_mode(network)  # as with dropout, which actors have off
+        self._learner = algo._set_up(network, context)
+        self._schedules = algo._schedules()
+
+    def columns(self, rollout: RolloutBatch, at: Progress, acting_output: Output | None = None) -> dict[str, Array]:
+        """The algorithm's targets, and the actors' records under names that begin with an underscore."""
+        learner = self._learner._replace(schedules=self._schedules(at), output=lambda: acting_output)
+        with torch.no_grad():
+            targets = self._algo.targets(rollout, learner)
+        values = rollout.extras["values"]
+        self._algo._check_targets(targets, {"advantages": rollout.rewards.shape, "returns": values.shape})
+        first = np.s_[:, :, 0] if values.ndim == 3 else np.s_[:]  # of several value heads
+        self._context.log(explained_variance=explained_variance(values[first], targets["returns"][first]))
+        return {**targets, "_actions": rollout.actions, "_log_probs": rollout.extras["log_probs"], "_values": values}
 
     def acting_output(self, observation: Observation) -> Output:
         """What an actor would get from the network now. Given to `step`, it saves a pass where it can."""
@@ -95,66 +105,59 @@ class Objective:
             return self._output(observation)
 
     def step(
-        self,
-        schedules: Sequence[float],  # the first arguments of the loss
-        observation: Observation,
-        columns: Mapping[str, Tensor],
-        at: Progress,
-        acting_output: Output | None = None,
+        self, observation: Observation, columns: Tensors, at: Progress, acting_output: Output | None = None
     ) -> None:
         context = self._context
         shifted = context.augmented([observation])[0] if context.drq.enabled else None
         agent_steps = at.agent_steps if self._custom_loss else 0  # each new whole number would need a new graph
         output = None if context.uses_graphs or self._has_training_mode else acting_output
-        context.step(self._terms, schedules, observation, shifted, Minibatch(**columns), output, agent_steps)
+        context.step(self._terms, self._schedules(at), observation, shifted, columns, output, agent_steps)
 
     def _terms(
         self,
-        schedules: Sequence[float],
+        schedules: Mapping[str, float],
         observation: Observation,
         shifted: Observation | None,
-        minibatch: Minibatch,
-        output: Output | None,
+        columns: Tensors,
+        acting_output: Output | None,
         agent_steps: int,
     ) -> Tensors:
-        def terms_of(output: Output, minibatch: Minibatch) -> Tensors:
-            policy, values, features = output
-            default = functools.partial(self._loss, *schedules, policy, values, minibatch)
+        learner = self._learner._replace(schedules=schedules)
+        targets = dict(columns)
+        records = targets.pop("_actions"), targets.pop("_log_probs"), targets.pop("_values")
+
+        def terms_of(batch: Minibatch, features: Tensor | None) -> Tensors:
+            default = functools.partial(self._losses, batch, targets, learner)
             if self._custom_loss is None:
                 return default()
             assert features is not None
-            observations = packed(observation)
-            batch = PolicyBatch(self._network, observations, policy, values, *minibatch, agent_steps, default, features)
-            return self._custom_loss.policy_terms(batch)
+            rows = *batch[1:], targets["advantages"], targets["returns"]
+            policy_batch = PolicyBatch(self._network, packed(observation), *rows, agent_steps, default, features)
+            return self._custom_loss.policy_terms(policy_batch)
 
-        adjusted = minibatch
-        if output is None:
-            output, adjusted = self._training_pass(observation, minibatch)
-        terms = terms_of(output, adjusted)
+        batch, features = self._training_pass(observation, *records, acting_output)
+        terms = terms_of(batch, features)
         if shifted is None:
             return terms
 
         drq = self._context.drq
-        augmented, adjusted = self._training_pass(shifted, minibatch)
+        augmented, features = self._training_pass(shifted, *records)
         if drq.mode == "drac":
-            regularizer = drac_regularizer(output.policy, output.values, augmented.policy, augmented.values)
+            regularizer = drac_regularizer(batch.policy, batch.values, augmented.policy, augmented.values)
             return terms | {"loss": terms["loss"] + drq.drac_weight * regularizer, "drac_loss": regularizer}
-        augmented_loss = terms_of(augmented, adjusted)["loss"]
+        augmented_loss = terms_of(augmented, features)["loss"]
         return terms | {"loss": (terms["loss"] + augmented_loss) / 2, "augmented_loss": augmented_loss}
 
-    def _training_pass(self, observation: Observation, minibatch: Minibatch) -> tuple[Output, Minibatch]:
+    def _training_pass(
+        self, observation: Observation, actions: Tensor, log_probs: Tensor, values: Tensor, output: Output | None = None
+    ) -> tuple[Minibatch, Tensor | None]:
         """The actors' records move by as much as dropout moves this pass, so that a ratio measures only learning."""
-        if not self._has_training_mode:
-            return self._output(observation), minibatch
-        acting = self.acting_output(observation)
-        output = self._output(observation)
-        log_probs = output.policy.log_prob(minibatch.actions).detach()
-        log_prob_shift = log_probs - acting.policy.log_prob(minibatch.actions)
-        value_shift = output.values.detach() - acting.values
-        adjusted = minibatch._replace(
-            log_probs=minibatch.log_probs + log_prob_shift, values=minibatch.values + value_shift
-        )
-        return output, adjusted
+        acting = self.acting_output(observation) if self._has_training_mode else None
+        output = output or self._output(observation)
+        if acting:
+            log_probs = log_probs + (output.policy.log_prob(actions).detach() - acting.policy.log_prob(actions))
+            values = values + (output.values.detach() - acting.values)
+        return Minibatch(observation, output.policy, output.values, actions, log_probs, values), output.features
 
     def _output(self, observation: Observation) -> Output:
         if self._custom_loss is None:

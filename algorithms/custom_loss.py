@@ -18,6 +18,7 @@ from ..core.protocols import LearnerContext, Observation, Tensors, TransitionBat
 from ..networks.distributions import Distribution
 from ..networks.observations import named_parts, packed
 from ..networks.torso import Torso
+from .extensible import Learner
 from .value_losses import masked_output, mean_terms
 
 _LOGGED_BY_ACTOR_CRITICS = {"explained_variance", "augmented_loss", "drac_loss"}
@@ -116,8 +117,8 @@ class CustomLoss:
 
     def q_terms(
         self,
-        default_terms: Callable[..., Tensors],  # `BaseDQN.terms`, with its networks bound
-        target: Torso,
+        default_terms: Callable[..., Tensors],  # `BaseDQN.terms`
+        learner: Learner,
         batch: TransitionBatch,
         observations: Sequence[Observation],
         next_observations: Sequence[Observation],
@@ -127,11 +128,12 @@ class CustomLoss:
         each = []
         for observation, next_observation in zip(observations, next_observations, strict=True):
             shared = _SharedPass(self._network, observation)
-            default = functools.partial(default_terms, batch, [observation], next_observations, predict=shared.output)
+            sharing = learner._replace(output=shared.output)
+            default = functools.partial(default_terms, sharing, batch, [observation], next_observations)
             packed_observation = packed(observation)
             q_batch = QBatch(
                 online=self._online(observation, packed_observation, shared),
-                target=functools.partial(_shifted_output, target, next_observation),
+                target=functools.partial(_shifted_output, learner.target, next_observation),
                 observations=packed_observation,
                 actions=batch.actions,
                 returns=batch.returns,
@@ -142,7 +144,7 @@ class CustomLoss:
                 _features=shared.features,
             )
             terms = self._terms(q_batch)
-            self._require_one_per_transition(terms, batch)
+            require_one_per_transition(terms, batch, self._path)
             each.append(terms)
         return mean_terms(each)
 
@@ -166,14 +168,6 @@ class CustomLoss:
             raise InputError(f"the loss that {self._path} returns does not depend on the network's parameters")
         return {name: term.float() for name, term in terms.items()}
 
-    def _require_one_per_transition(self, terms: Tensors, batch: TransitionBatch) -> None:
-        for name in ("loss", "td_error"):
-            if name in terms and terms[name].shape != batch.actions.shape:
-                raise InputError(
-                    f"{self._path} gave {name!r} the shape {tuple(terms[name].shape)}; "
-                    "weights and priorities need one value for each transition"
-                )
-
     def _kept(self, module: nn.Module, context: LearnerContext) -> nn.Module:
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise InputError(
@@ -181,6 +175,15 @@ class CustomLoss:
                 "argument feature_size, and make the layer with that"
             )
         return context.keep("custom_loss", module)
+
+
+def require_one_per_transition(terms: Tensors, batch: TransitionBatch, who: str) -> None:
+    for name in ("loss", "td_error"):
+        if name in terms and terms[name].shape != batch.actions.shape:
+            raise InputError(
+                f"{who} gave {name!r} the shape {tuple(terms[name].shape)}; "
+                "weights and priorities need one value for each transition"
+            )
 
 
 def output_and_features(network: Torso, observation: Observation) -> tuple[Any, Tensor]:

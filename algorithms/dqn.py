@@ -4,10 +4,11 @@ QR-DQN and IQN are the same algorithm with heads of their own.
 """
 
 import abc
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence, Set
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, NoReturn, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -34,7 +35,8 @@ from ..networks.distributions import of_actions
 from ..networks.noisy import draw_noise, set_noise
 from ..networks.normalization import RewardScaler
 from ..networks.observations import masked
-from .custom_loss import CustomLoss
+from .custom_loss import CustomLoss, require_one_per_transition
+from .extensible import Extensible, Learner
 from .policies import EpsilonGreedy
 from .q_learning import QLearning, default_epsilon
 from .q_network import NO_LEVELS, CategoricalHead, Head, Levels, QNetwork, ScalarHead, output_at
@@ -49,7 +51,7 @@ _ATARI_SUPPORT = (-10.0, 10.0)  # for clipped rewards
 _SUPPORT_MARGIN = 2  # a normalised n-step return is about 1, and more for a policy that is improving
 
 
-class BaseDQN(QLearning):
+class BaseDQN(QLearning, Extensible):
     """Q-learning from n-step transitions in replay. A subclass gives it a head."""
 
     noisy: bool = False
@@ -83,78 +85,11 @@ class BaseDQN(QLearning):
     def policy(self, network: QNetwork, context: PolicyContext) -> "NoisyEpsilonGreedy":
         return NoisyEpsilonGreedy(network, self, context)
 
-    def learner(self, network: QNetwork, context: LearnerContext) -> Update:
-        target = context.target_network()
-        assert isinstance(target, QNetwork)
-        noisy_layers = [*network.noisy_layers, *target.noisy_layers]
-        compiled_terms = context.compiled(self.terms)
-        custom_loss = CustomLoss(self, network, context) if self.custom_loss else None
-        copies = context.drq.copies
-
-        def loss(
-            batch: TransitionBatch, shifted: Sequence[Observation], levels: Levels, agent_steps: int
-        ) -> tuple[Tensors, Tensor]:
-            observations = shifted[:copies] or [batch.observation]
-            next_observations = shifted[copies:] or [batch.next_observation]
-            if custom_loss:
-                default = functools.partial(self.terms, network, target)
-                terms = custom_loss.q_terms(default, target, batch, observations, next_observations, agent_steps)
-            else:
-                terms = compiled_terms(network, target, batch, observations, next_observations, levels)
-            priorities = terms.get("td_error", terms["loss"]).detach().abs()
-            return terms | {"loss": batch.weights * terms["loss"]}, priorities
-
-        def update(batch: TransitionBatch, at: Progress) -> Tensor:
-            if self.noisy:
-                set_noise(noisy_layers, draw_noise(noisy_layers, context.rng))
-            shifted = []
-            if context.drq.enabled:
-                shifted = context.augmented([batch.observation] * copies + [batch.next_observation] * copies)
-            levels = network.head.update_levels(context)
-            agent_steps = at.agent_steps if custom_loss else 0  # each new whole number would need a new graph
-            _, priorities = context.step(loss, batch, shifted, levels, agent_steps)
-            self.update_target_if_due(context, at)
-            return priorities
-
-        return update
-
-    def terms(
-        self,
-        online: QNetwork,
-        target: nn.Module,
-        batch: TransitionBatch,
-        observations: Sequence[Observation],
-        next_observations: Sequence[Observation],
-        levels: Levels = NO_LEVELS,
-        predict: Callable[[], Tensor] | None = None,  # stands for the online pass, which a custom loss shares
-    ) -> Tensors:
-        """DrQ (Kostrikov et al. 2020) averages the target over shifted copies of s', and the loss over those of s."""
-        backups = []
-        for observation, next_observation in zip(itertools.cycle(observations), next_observations):
-            backups.append(self.td_target(online, target, batch, observation, next_observation, levels))
-        backup = mean_terms(backups)
-        td_target = backup.pop("target")
-
-        terms = []
-        for observation in observations:
-            output = predict() if predict else output_at(online, observation, levels.prediction)
-            prediction = of_actions(output, batch.actions)
-            losses, errors = online.head.loss(prediction, td_target, levels.prediction)
-            terms.append({"loss": losses, "q_value": online.head.q_values(prediction.detach()), "td_error": errors})
-        return mean_terms(terms) | backup
-
-    @torch.no_grad()
-    def td_target(
-        self,
-        online: QNetwork,
-        target: nn.Module,
-        batch: TransitionBatch,
-        observation: Observation,
-        next_observation: Observation,
-        levels: Levels,
-    ) -> Tensors:
+    def targets(self, batch: TransitionBatch, learner: Learner) -> Tensors:
         """return + discount × Q(s', a'), for the best allowed action a'."""
-        head = online.head
+        online, target, levels = learner.network, learner.target, learner.noise
+        observation, next_observation = batch.observation, batch.next_observation
+        head: Head = online.head
         if self.double:  # the online network chooses a' (van Hasselt et al. 2016)
             next_output = output_at(target, next_observation, levels.target)
             next_q_values = head.q_values(output_at(online, next_observation, levels.policy))
@@ -180,10 +115,90 @@ class BaseDQN(QLearning):
         soft_value = (next_policy * (next_output - next_log_policy)).sum(1)
         return head.backup(batch.returns + bonus, batch.discounts, soft_value) | {"munchausen_bonus": bonus}
 
+    def losses(self, batch: TransitionBatch, targets: Tensors, learner: Learner) -> Tensors:
+        """One value for each transition, before its importance weight. `td_error` becomes its priority."""
+        head: Head = learner.network.head
+        levels = learner.noise.prediction
+        output = learner.output() if learner.output else output_at(learner.network, batch.observation, levels)
+        prediction = of_actions(output, batch.actions)
+        shapes = {"q_values": batch.returns.shape, "probabilities": prediction.shape}
+        logged = {name: targets[name] for name in (*head.logged, "munchausen_bonus") if name in targets}
+        self._check_targets(targets, {head.target: shapes.get(head.target)}, logged)
+        losses, errors = head.loss(prediction, targets[head.target], levels)
+        return {"loss": losses, "q_value": head.q_values(prediction.detach()), "td_error": errors, **logged}
+
+    def learner(self, network: QNetwork, context: LearnerContext) -> Update:
+        target = context.target_network()
+        assert isinstance(target, QNetwork)
+        noisy_layers = [*network.noisy_layers, *target.noisy_layers]
+        compiled_terms = context.compiled(self.terms)
+        custom_loss = CustomLoss(self, network, context) if self.custom_loss else None
+        learner = self._set_up(network, context, target)
+        schedules_at = self._schedules()
+        copies = context.drq.copies
+
+        def loss(
+            batch: TransitionBatch,
+            shifted: Sequence[Observation],
+            levels: Levels,
+            schedules: dict[str, float],
+            agent_steps: int,
+        ) -> tuple[Tensors, Tensor]:
+            now = learner._replace(schedules=schedules, noise=levels)
+            observations = shifted[:copies] or [batch.observation]
+            next_observations = shifted[copies:] or [batch.next_observation]
+            if custom_loss:
+                terms = custom_loss.q_terms(self.terms, now, batch, observations, next_observations, agent_steps)
+            else:
+                terms = compiled_terms(now, batch, observations, next_observations)
+            return terms | {"loss": batch.weights * terms["loss"]}, _priorities(terms)
+
+        def update(batch: TransitionBatch, at: Progress) -> Tensor:
+            if self.noisy:
+                set_noise(noisy_layers, draw_noise(noisy_layers, context.rng))
+            shifted = []
+            if context.drq.enabled:
+                shifted = context.augmented([batch.observation] * copies + [batch.next_observation] * copies)
+            levels = network.head.update_levels(context)
+            agent_steps = at.agent_steps if custom_loss else 0  # each new whole number would need a new graph
+            _, priorities = context.step(loss, batch, shifted, levels, schedules_at(at), agent_steps)
+            self.update_target_if_due(context, at)
+            self.after_update(network, context, at)
+            return priorities
+
+        return update
+
+    def terms(
+        self,
+        learner: Learner,
+        batch: TransitionBatch,
+        observations: Sequence[Observation],
+        next_observations: Sequence[Observation],
+    ) -> Tensors:
+        """DrQ (Kostrikov et al. 2020) averages the target over shifted copies of s', and the loss over those of s."""
+        each = []
+        for observation, next_observation in zip(itertools.cycle(observations), next_observations):
+            copy = dataclasses.replace(batch, observation=observation, next_observation=next_observation)
+            with torch.no_grad():
+                each.append(self.targets(copy, learner))
+            if not isinstance(each[-1], dict):
+                self._check_targets(each[-1], {})
+        targets = mean_terms(each)
+
+        each = []
+        for observation, next_observation in zip(observations, next_observations, strict=False):
+            copy = dataclasses.replace(batch, observation=observation, next_observation=next_observation)
+            each.append(self._checked_losses(copy, targets, learner))
+        terms = mean_terms(each)
+        require_one_per_transition(terms, batch, self.name)
+        return terms
+
     def priorities(self, network: QNetwork, batch: TransitionBatch) -> Tensor:
         """As in Ape-X, the actor's network stands in for the target network."""
         set_noise(network.noisy_layers, None)
-        return self.terms(network, network, batch, [batch.observation], [batch.next_observation])["td_error"]
+        absent: Any = _OnlyOnLearners()
+        learner = Learner(network, network, absent, absent, absent, NO_LEVELS)
+        return _priorities(self.terms(learner, batch, [batch.observation], [batch.next_observation]))
 
     def value_prediction(
         self, step: TimeStep, outputs: Tensors, actions: Tensor, kept: Callable[[str], nn.Module]
@@ -199,7 +214,8 @@ class BaseDQN(QLearning):
     @property
     def has_static_target(self) -> bool:
         """Whether the target network is asked only about s', and gives what follows from its weights alone."""
-        return not (self.noisy or self.munchausen or self.custom_loss)
+        is_changed = self._overrides("network", "head", "setup", "targets", "losses", "after_update", "learner")
+        return not (self.noisy or self.munchausen or self.custom_loss or is_changed)
 
     def options(self) -> set[str]:
         options = super().options() | {"drq.enabled", "drq.copies", "replay.actor_priorities"}
@@ -208,7 +224,23 @@ class BaseDQN(QLearning):
         return options
 
 
+class _OnlyOnLearners:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise InputError(
+            "actors compute priorities with targets and losses, but have no kept modules, schedules or context; "
+            "set replay.actor_priorities=false"
+        )
+
+    __getitem__ = __getattr__
+
+
+def _priorities(terms: Tensors) -> Tensor:
+    return terms.get("td_error", terms["loss"]).detach().abs()
+
+
 class DQN(BaseDQN):
+    default_preset = "dqn-fast"
+
     munchausen: Annotated[bool, _NOT_C51] = False
     loss: Annotated[Literal["huber", "squared"], _NOT_C51] = "huber"
     """The loss of the TD error: `huber` or `squared`. Not with C51."""

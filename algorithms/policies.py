@@ -39,7 +39,8 @@ class Sampling(SplitPolicy):
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
         observation, state = _unrolled(self._torso, step, state)
         policy, values = self._network(observation)
-        return {"action": policy.mode(), **policy.outputs(), "value": values}, state
+        heads = {"value": values} if values.ndim == 1 else {"value": values[:, 0], "values": values}
+        return {"action": policy.mode(), **policy.outputs(), **heads}, state
 
     def draw(self, step: TimeStep, at: Progress) -> Draws:
         return Draws({}, functools.partial(self._sample, step, at))
@@ -52,7 +53,8 @@ class Sampling(SplitPolicy):
         is_greedy = self._context.evaluation and self._context.evaluation.greedy
         actions = policy.mode().numpy() if is_greedy else policy.sample(self._context.rng)
         log_probs = policy.log_prob(torch.from_numpy(actions))
-        return PolicyOutput(actions, {"log_probs": log_probs.numpy(), "values": outputs["value"].numpy()})
+        values = outputs.get("values", outputs["value"])
+        return PolicyOutput(actions, {"log_probs": log_probs.numpy(), "values": values.numpy()})
 
 
 class EpsilonGreedy(SplitPolicy):

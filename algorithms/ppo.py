@@ -3,20 +3,19 @@
 from typing import Annotated
 
 from pydantic import Field
-from torch import Tensor
 
 from ..core.algorithm import RolloutSpec
 from ..core.fields import Positive, PositiveCount
 from ..core.protocols import LearnerContext, PolicyContext, Progress, RolloutBatch, Tensors, Update
 from ..core.schedules import FractionSchedule, constant
 from ..core.sections import NetConfig
-from ..core.spaces import Spaces
+from ..core.spaces import Array, Spaces
 from ..networks.actor_critic import ActorCritic
-from ..networks.distributions import Distribution
 from .actor_critic import ActorCriticAlgorithm, Minibatch, Objective
+from .extensible import Learner
 from .policies import Sampling
 from .policy_losses import approximate_kl, clipped_surrogate, clipped_value_loss, value_loss
-from .returns import explained_variance, generalized_advantages
+from .returns import generalized_advantages
 
 _KL_MARGIN = 1.5  # as in Spinning Up and Stable-Baselines3, so that their values of target_kl carry over
 
@@ -43,16 +42,24 @@ class PPO(ActorCriticAlgorithm):
     def policy(self, network: ActorCritic, context: PolicyContext) -> Sampling:
         return Sampling(network, context, self.random_env_steps)
 
-    def loss(
-        self, clip: float, entropy_weight: float, policy: Distribution, values: Tensor, batch: Minibatch
-    ) -> Tensors:
-        log_ratio = policy.log_prob(batch.actions) - batch.log_probs
-        policy_loss, clip_fraction = clipped_surrogate(log_ratio, batch.advantages, clip)
+    def targets(self, rollout: RolloutBatch, learner: Learner) -> dict[str, Array]:
+        values = rollout.extras["values"]
+        next_values = rollout.next_values(values, learner.network.values)
+        advantages = generalized_advantages(
+            values, rollout.rewards, rollout.discounts, next_values, rollout.episode_over, self.gae_lambda
+        )
+        return {"advantages": advantages, "returns": advantages + values}
+
+    def losses(self, batch: Minibatch, targets: Tensors, learner: Learner) -> Tensors:
+        clip = learner.schedules["clip"]
+        entropy_weight = learner.schedules["entropy_weight"]
+        log_ratio = batch.policy.log_prob(batch.actions) - batch.actor_log_probs
+        policy_loss, clip_fraction = clipped_surrogate(log_ratio, targets["advantages"], clip)
         if self.clip_value:
-            critic_loss = clipped_value_loss(values, batch.values, batch.returns, clip)
+            critic_loss = clipped_value_loss(batch.values, batch.actor_values, targets["returns"], clip)
         else:
-            critic_loss = value_loss(values, batch.returns)
-        entropy = policy.entropy().mean()
+            critic_loss = value_loss(batch.values, targets["returns"])
+        entropy = batch.policy.entropy().mean()
         return {
             "loss": policy_loss + self.value_weight * critic_loss - entropy_weight * entropy,
             "policy_loss": policy_loss,
@@ -63,28 +70,20 @@ class PPO(ActorCriticAlgorithm):
         }
 
     def learner(self, network: ActorCritic, context: LearnerContext) -> Update:
-        objective = Objective(self, self.loss, network, context)
+        objective = Objective(self, network, context)
 
         def update(rollout: RolloutBatch, at: Progress) -> None:
-            values = rollout.extras["values"]
-            next_values = rollout.next_values(values, network.values)
-            advantages = generalized_advantages(
-                values, rollout.rewards, rollout.discounts, next_values, rollout.episode_over, self.gae_lambda
-            )
-            returns = advantages + values
-            context.log(explained_variance=explained_variance(values, returns))
-
-            schedules = at.value(self.clip), at.value(self.entropy_weight)
-            columns = Minibatch.columns(rollout, advantages, returns)
+            columns = objective.columns(rollout, at)
             minibatches = rollout.minibatches(columns, self.epochs, self.minibatch_size, self.standardized_columns)
             for index, (observation, minibatch) in enumerate(minibatches):
                 output = None
                 # The first update is always made, or a round from a stale policy would teach nothing.
                 if self.target_kl and index:
                     output = objective.acting_output(observation)
-                    kl = approximate_kl(output.policy.log_prob(minibatch["actions"]) - minibatch["log_probs"])
+                    kl = approximate_kl(output.policy.log_prob(minibatch["_actions"]) - minibatch["_log_probs"])
                     if context.mean(kl) > _KL_MARGIN * self.target_kl:
                         break
-                objective.step(schedules, observation, minibatch, at, output)
+                objective.step(observation, minibatch, at, output)
+            self.after_update(network, context, at)
 
         return update

@@ -1,12 +1,13 @@
 """PQN (Gallici et al. 2024): Q(λ) on fresh rollouts, with layer norm in place of replay and a target network."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..core.algorithm import Algorithm, RolloutSpec
+from ..core.algorithm import RolloutSpec
 from ..core.fields import Condition, Fraction, Positive, PositiveCount
 from ..core.protocols import (
     Draws,
@@ -22,11 +23,12 @@ from ..core.protocols import (
 )
 from ..core.schedules import FractionSchedule, Schedule
 from ..core.sections import NetConfig
-from ..core.spaces import Spaces
+from ..core.spaces import Array, Spaces
 from ..networks.distributions import of_actions
 from ..networks.initialization import with_init
 from ..networks.observations import masked
 from ..networks.torso import Torso
+from .extensible import Extensible, Learner
 from .policies import EpsilonGreedy
 from .returns import lambda_returns
 
@@ -58,7 +60,12 @@ class EpsilonGreedyWithValues(EpsilonGreedy):
         return Draws({}, choose)
 
 
-class PQN(Algorithm):
+class QMinibatch(NamedTuple):
+    observation: Observation
+    actions: Tensor
+
+
+class PQN(Extensible):
     default_preset = "pqn"
 
     q_lambda: Fraction = 0.65
@@ -84,27 +91,38 @@ class PQN(Algorithm):
     def epsilon_at(self, at: Progress) -> float:
         return self.epsilon.at(at.agent_steps, max(1, round(self.exploration_fraction * at.budget)))
 
-    def loss(self, network: QNetwork, observation: Observation, batch: Tensors) -> Tensors:
-        q_values = of_actions(network(observation), batch["actions"])
-        errors = batch["returns"] - q_values
+    def targets(self, rollout: RolloutBatch, learner: Learner) -> dict[str, Array]:
+        """They are computed once a round, and an exploratory action does not cut the trace."""
+
+        def highest_q_value(observation: Observation) -> Tensor:
+            return masked(learner.network(observation), observation).amax(1)
+
+        next_values = rollout.next_values(rollout.extras["values"], highest_q_value)
+        returns = lambda_returns(rollout.rewards, rollout.discounts, next_values, rollout.episode_over, self.q_lambda)
+        return {"returns": returns}
+
+    def losses(self, batch: QMinibatch, targets: Tensors, learner: Learner) -> Tensors:
+        q_values = of_actions(learner.network(batch.observation), batch.actions)
+        errors = targets["returns"] - q_values
         return {"loss": errors.square(), "q_value": q_values, "td_error": errors.abs()}
 
     def learner(self, network: QNetwork, context: LearnerContext) -> Update:
-        loss = context.compiled(self.loss)
+        learner = self._set_up(network, context)
+        schedules_at = self._schedules()
+        losses = context.compiled(self._checked_losses)
 
-        def highest_q_value(observation: Observation) -> Tensor:
-            return masked(network(observation), observation).amax(1)
+        def terms(batch: QMinibatch, targets: Tensors, schedules: dict[str, float]) -> Tensors:
+            return losses(batch, targets, learner._replace(schedules=schedules))
 
         def update(rollout: RolloutBatch, at: Progress) -> None:
-            # The targets are computed once a round, and an exploratory action does not cut the trace.
-            values = rollout.extras["values"]
-            next_values = rollout.next_values(values, highest_q_value)
-            returns = lambda_returns(
-                rollout.rewards, rollout.discounts, next_values, rollout.episode_over, self.q_lambda
-            )
-            columns = {"actions": rollout.actions, "returns": returns}
-            for observation, batch in rollout.minibatches(columns, self.epochs, self.minibatch_size):
-                context.step(loss, network, observation, batch)
+            schedules = schedules_at(at)
+            with torch.no_grad():
+                targets = self.targets(rollout, learner._replace(schedules=schedules))
+            self._check_targets(targets, {"returns": rollout.rewards.shape})
+            columns = {**targets, "_actions": rollout.actions}
+            for observation, rows in rollout.minibatches(columns, self.epochs, self.minibatch_size):
+                context.step(terms, QMinibatch(observation, rows.pop("_actions")), rows, schedules)
+            self.after_update(network, context, at)
 
         return update
 

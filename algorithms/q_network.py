@@ -31,6 +31,8 @@ class Head(nn.Module, abc.ABC):
     """Makes a network's output from its `size` numbers for each action, and knows how to learn that output."""
 
     size: int
+    target: str  # the name of what `backup` gives, so that code written for one kind of head fails on another
+    logged: tuple[str, ...] = ()  # the names of what else it gives
 
     @abc.abstractmethod
     def q_values(self, output: Tensor) -> Tensor:
@@ -38,7 +40,7 @@ class Head(nn.Module, abc.ABC):
 
     @abc.abstractmethod
     def backup(self, returns: Tensor, discounts: Tensor, next_output: Tensor) -> Tensors:
-        """The `target`, and any terms to log, from the output for the next state and action."""
+        """The target, and any terms to log, from the output for the next state and action."""
 
     @abc.abstractmethod
     def loss(self, prediction: Tensor, target: Tensor, levels: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -61,6 +63,7 @@ class ScalarHead(Head):
     """Gives Q-values [B, actions]."""
 
     size = 1
+    target = "q_values"
 
     def __init__(self, loss: Literal["huber", "squared"]) -> None:
         super().__init__()
@@ -73,7 +76,7 @@ class ScalarHead(Head):
         return output
 
     def backup(self, returns: Tensor, discounts: Tensor, next_output: Tensor) -> Tensors:
-        return {"target": returns + discounts * next_output}
+        return {self.target: returns + discounts * next_output}
 
     def loss(self, prediction: Tensor, target: Tensor, levels: Tensor | None) -> tuple[Tensor, Tensor]:
         return self._distance(prediction, target, reduction="none"), (target - prediction.detach()).abs()
@@ -81,6 +84,9 @@ class ScalarHead(Head):
 
 class CategoricalHead(Head):
     """C51 (Bellemare et al. 2017). Gives log-probabilities [B, actions, atoms] of the returns in `support`."""
+
+    target = "probabilities"
+    logged = ("clamped_mass",)
 
     def __init__(self, atoms: int, lowest: float, highest: float) -> None:
         super().__init__()
@@ -97,7 +103,7 @@ class CategoricalHead(Head):
         probabilities = next_output.exp()
         atoms = returns[:, None] + discounts[:, None] * self.support
         return {
-            "target": categorical_projection(probabilities, atoms, self.support),
+            self.target: categorical_projection(probabilities, atoms, self.support),
             "clamped_mass": clamped_mass(probabilities, atoms, self.support),
         }
 

@@ -17,6 +17,8 @@ QuantileCount: TypeAlias = Annotated[PositiveCount, Field(le=1024)]
 class QuantileHead(Head):
     """Gives quantiles of the return, [B, actions, quantiles]."""
 
+    target = "quantiles"
+
     def __init__(self, size: int, kappa: float) -> None:
         super().__init__()
         self.size = size
@@ -29,7 +31,7 @@ class QuantileHead(Head):
         return output.mean(-1)
 
     def backup(self, returns: Tensor, discounts: Tensor, next_output: Tensor) -> Tensors:
-        return {"target": returns[:, None] + discounts[:, None] * next_output}
+        return {self.target: returns[:, None] + discounts[:, None] * next_output}
 
     def loss(self, prediction: Tensor, target: Tensor, levels: Tensor | None) -> tuple[Tensor, Tensor]:
         if levels is None:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..core.algorithm import Algorithm, TransitionSpec
+from ..core.algorithm import TransitionSpec
 from ..core.fields import Condition, Count, Positive, PositiveCount, Real
 from ..core.protocols import (
     Draws,
@@ -30,6 +30,7 @@ from ..core.spaces import Spaces
 from ..networks.distributions import Gaussian, from_outputs
 from ..networks.initialization import initialize, linear_with_init
 from ..networks.torso import Torso, hidden_layers
+from .extensible import Extensible, Learner
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 _LEARNED = Condition("with algo.learn_temperature on", lambda algo: algo.learn_temperature)
@@ -47,7 +48,6 @@ def squashed_sample(gaussian: Gaussian, noise: Tensor) -> tuple[Tensor, Tensor]:
 class Actor(Torso):
     def __init__(self, net: NetConfig, spaces: Spaces) -> None:
         super().__init__(net, spaces)
-        self.net = net  # for the critics, which only the learner has
         self.mean_head = linear_with_init(self.width, spaces.action_count)
         self.log_std_head = linear_with_init(self.width, spaces.action_count)
 
@@ -120,7 +120,7 @@ class SquashedSampling(SplitPolicy):
         return self._network(step.observation).outputs(), state
 
 
-class SAC(Algorithm):
+class SAC(Extensible):
     default_preset = "sac"
     takes_box_actions = True
     takes_discrete_actions = False
@@ -151,25 +151,26 @@ class SAC(Algorithm):
     def policy(self, network: Actor, context: PolicyContext) -> SquashedSampling:
         return SquashedSampling(network, context, self.random_steps)
 
-    def terms(
-        self,
-        actor: Actor,
-        critics: Critics,
-        target: nn.Module,
-        log_temperature: Tensor,
-        batch: TransitionBatch,
-        noise: Tensor,  # [B, 2, size]
-    ) -> Tensors:
+    def critics(self, net: NetConfig, spaces: Spaces) -> nn.Module:
+        """A module from an observation and actions to Q-values [critics, B]."""
+        return Critics(Critic(net, spaces) for _ in range(2))
+
+    def targets(self, batch: TransitionBatch, learner: Learner) -> Tensors:
+        temperature = learner.kept["temperature"].log.exp()
+        next_actions, next_log_probs = squashed_sample(learner.network(batch.next_observation), learner.noise[:, 0])
+        soft_value = learner.target(batch.next_observation, next_actions).amin(0) - temperature * next_log_probs
+        return {"q_values": batch.returns + batch.discounts * soft_value}
+
+    def losses(self, batch: TransitionBatch, targets: Tensors, learner: Learner) -> Tensors:
         """Each of the three losses reaches only its own parameters, so one step on their sum is a step on each."""
+        critics = learner.kept["critics"]
+        log_temperature = learner.kept["temperature"].log
         temperature = log_temperature.detach().exp()
-        with torch.no_grad():
-            next_actions, next_log_probs = squashed_sample(actor(batch.next_observation), noise[:, 0])
-            soft_value = target(batch.next_observation, next_actions).amin(0) - temperature * next_log_probs
         q_values = critics(batch.observation, batch.actions)
-        errors = batch.returns + batch.discounts * soft_value - q_values
+        errors = targets["q_values"] - q_values
         value_loss = batch.weights * errors.square().sum(0) / 2
 
-        actions, log_probs = squashed_sample(actor(batch.observation), noise[:, 1])
+        actions, log_probs = squashed_sample(learner.network(batch.observation), learner.noise[:, 1])
         detached = {name: parameter.detach() for name, parameter in critics.named_parameters()}
         policy_values = torch.func.functional_call(critics, detached, (batch.observation, actions)).amin(0)
         policy_loss = temperature * log_probs - policy_values
@@ -187,16 +188,25 @@ class SAC(Algorithm):
         }
 
     def learner(self, network: Actor, context: LearnerContext) -> Update:
-        critics = context.keep("critics", Critics(Critic(network.net, network.spaces) for _ in range(2)))
-        temperature = context.keep("temperature", Temperature(self.temperature, self.learn_temperature))
-        target = context.target_network(critics)
-        compiled_terms = context.compiled(self.terms)
+        critics = context.keep("critics", self.critics(context.net, context.spaces))
+        context.keep("temperature", Temperature(self.temperature, self.learn_temperature))
+        learner = self._set_up(network, context, context.target_network(critics))
+        schedules_at = self._schedules()
 
-        def update(batch: TransitionBatch, at: Progress) -> Tensor:
+        @context.compiled
+        def terms(batch: TransitionBatch, noise: Tensor, schedules: dict[str, float]) -> Tensors:
+            now = learner._replace(schedules=schedules, noise=noise)
+            with torch.no_grad():
+                targets = self.targets(batch, now)
+            self._check_targets(targets, {"q_values": batch.returns.shape})
+            return self._checked_losses(batch, targets, now)
+
+        def update(batch: TransitionBatch, at: Progress) -> Any:
             noise = context.draw(lambda rng, rows: rng.standard_normal((rows, 2, batch.actions.shape[1]), np.float32))
-            terms = context.step(compiled_terms, network, critics, target, temperature.log, batch, noise)
+            priorities = context.step(terms, batch, noise, schedules_at(at)).get("td_error")
             context.update_target(self.target_tau)
-            return terms["td_error"]
+            self.after_update(network, context, at)
+            return priorities
 
         return update
 

@@ -212,6 +212,7 @@ class LearnerContext(Protocol):
     net: NetConfig  # the `net.*` settings, for modules that are built like the network
     env_count: int
     drq: DrqConfig
+    kept: dict[str, nn.Module]  # what `keep` was given, by name
 
     @property
     def rng(self) -> np.random.Generator:

@@ -153,9 +153,10 @@ class Context:
         self._check_setting_up("keep")
         if not name or name in self.kept or hasattr(self.network, name):
             raise InputError(f"{self.algo.name} keeps a module as {name!r}, but that name is taken")
-        self.kept[name] = module.to(self.device.torch).train()
+        module.to(self.device.torch).train()
         # A kept module with a target network is a critic, and as much work as the network.
-        return self.device.wrap(module, only_if=lambda: name in self._targets)
+        self.kept[name] = module = self.device.wrap(module, only_if=lambda: name in self._targets)
+        return module
 
     def augmented(self, observations: Sequence[Observation]) -> list[Observation]:
         self._check_between_steps("augmented")

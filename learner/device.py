@@ -17,6 +17,7 @@ from ..core.protocols import Arguments, Module, Result
 from ..core.sections import LearnerConfig
 from ..core.spaces import Array, Spaces
 from ..core.stopwatch import timing
+from ..networks import trees
 from ..networks.graphs import Capturing, Graphs
 from ..networks.torch_state import cuda_switches, torch_defaults, torch_threads
 from .wrapper import wrapped
@@ -100,9 +101,11 @@ class Device:
         """Under `learner.compile`. Floats become tensors, or each value of a schedule would be compiled anew."""
         compiled: Callable[..., Result] = self._compile(function)
 
+        def as_tensor(leaf: Any) -> Any:
+            return torch.full((), leaf, device=self.torch) if isinstance(leaf, float) else leaf
+
         def with_tensors(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-            tensors = (torch.full((), a, device=self.torch) if isinstance(a, float) else a for a in arguments)
-            return compiled(*tensors, **options)
+            return compiled(*trees.map_leaves(as_tensor, arguments), **options)
 
         return with_tensors if self._config.compile else function
 

@@ -18,15 +18,16 @@ _POLICY_GAIN = 0.01  # so that the first policy is close to uniform
 
 
 class ActorCritic(Torso):
-    def __init__(self, net: NetConfig, spaces: Spaces) -> None:
+    def __init__(self, net: NetConfig, spaces: Spaces, value_heads: int = 1) -> None:
+        """The first value head is for the environment's rewards."""
         super().__init__(net, spaces)
         self.policy_head = with_init(nn.Linear(self.width, spaces.action_count), _POLICY_GAIN)
-        self.value_head = with_init(nn.Linear(self.width, 1))
+        self.value_head = with_init(nn.Linear(self.width, value_heads))
         # Models store it under this name.
         self.deviation = LogStd(net, self.width, spaces.action_count) if spaces.continuous else None
 
     def forward(self, observation: Observation | Tensor) -> tuple[Distribution, Tensor]:
-        """The policy, and values [B], in float32."""
+        """The policy, and values [B] or [B, value_heads], in float32."""
         observation = self.parts_of(observation)
         policy_features, value_features = self.towers(observation)
         output = self.policy_head(policy_features).float()

@@ -7,6 +7,7 @@ import numpy as np
 import joyride
 from joyride.actors.group import Group
 from joyride.actors.inference import Inference, Inputs
+from joyride.algorithms.q_network import NO_LEVELS
 from joyride.config import presets
 from joyride.config.layers import Layer
 from joyride.core import seeds
@@ -42,6 +43,11 @@ def group_of(config, seed=0, stream=seeds.Stream.ENVIRONMENT):
     maker, indices = EnvironmentMaker(config.env), config.env.groups[0]
     batch = maker.batch([seeds.generator(seed, stream, index) for index in indices])
     return Group(config.env, maker.spaces, indices, batch)
+
+
+def q_learner(online, target, levels=NO_LEVELS):
+    """For the `targets` and `terms` of DQN."""
+    return joyride.Learner(online, target, {}, {}, None, levels)
 
 
 def always(action):

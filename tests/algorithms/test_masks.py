@@ -9,7 +9,6 @@ from gymnasium import spaces
 import joyride
 from joyride import InputError
 from joyride.actors.video import action_scores
-from joyride.algorithms.q_network import Levels
 from joyride.algorithms.value_losses import masked_output
 from joyride.core.protocols import PolicyOutput, TransitionBatch
 from joyride.envs.catalog import EnvironmentMaker
@@ -21,7 +20,17 @@ from joyride.networks.observations import named_parts, packed
 from joyride.runtime.roles import build_network
 from joyride.storage.model_file import Model
 from tests.algorithms.recall import Recall
-from tests.making import SMALL_IMAGES, config_for, first_inputs, inference_of, lines, resume, spaces_of, train
+from tests.making import (
+    SMALL_IMAGES,
+    config_for,
+    first_inputs,
+    inference_of,
+    lines,
+    q_learner,
+    resume,
+    spaces_of,
+    train,
+)
 
 ENVS = "tests.envs.choosing"
 DOORS = f"{ENVS}:Doors"
@@ -128,12 +137,7 @@ def test_dqn_bootstraps_from_the_best_allowed_action(double, expected):
     config, online = with_outputs("dqn", {"algo.double": double}, [9.0, 1, 2, 5])
     _, target = with_outputs("dqn", {}, [3.0, 4, -2, -6])
     batch = transitions(online, [1, 1, 0, 0], [0, 0, 1, 1])
-    assert (
-        config.algo.td_target(online, target, batch, batch.observation, batch.next_observation, Levels())[
-            "target"
-        ].tolist()
-        == expected
-    )
+    assert config.algo.targets(batch, q_learner(online, target))["q_values"].tolist() == expected
 
 
 def test_c51_bootstraps_from_the_best_allowed_action_and_a_custom_loss_sees_the_others_as_worst():
@@ -142,9 +146,7 @@ def test_c51_bootstraps_from_the_best_allowed_action_and_a_custom_loss_sees_the_
     config, network = with_outputs("dqn", settings, np.log(chances))
     batch = transitions(network, [0, 1, 1, 0])
     # The second action's atoms 0, 2 and 4 move to 1, 2 and 3.
-    target = config.algo.td_target(network, network, batch, batch.observation, batch.next_observation, Levels())[
-        "target"
-    ]
+    target = config.algo.targets(batch, q_learner(network, network))["probabilities"]
     assert target[0].tolist() == pytest.approx([0.25, 0.25 + 0.3 + 0.1, 0.1])
     seen = masked_output(network, batch.next_observation).exp()[0].detach()
     np.testing.assert_allclose(seen, [[1, 0, 0], chances[1], chances[2], [1, 0, 0]], atol=1e-6)

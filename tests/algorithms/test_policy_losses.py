@@ -6,11 +6,13 @@ import torch
 
 from joyride.algorithms.a2c import A2C
 from joyride.algorithms.actor_critic import Minibatch
+from joyride.algorithms.extensible import Learner
 from joyride.algorithms.ppo import PPO
 from joyride.learner.rollout_batch import standardized
 from joyride.networks.distributions import Categorical
 
 VALUE_WEIGHT, ENTROPY_WEIGHT, CLIP = 0.7, 0.05, 0.2
+LEARNER = Learner(None, None, {}, {"clip": CLIP, "entropy_weight": ENTROPY_WEIGHT}, None)
 
 
 def slow_loss(logits, values, samples, algorithm):
@@ -37,12 +39,13 @@ def test_losses_and_their_gradients_agree_with_a_slow_oracle(algorithm):
     samples = list(zip(*columns, strict=True))
 
     tensor = torch.tensor(outputs, requires_grad=True)
-    arguments = Categorical(tensor[:, :3].log_softmax(-1)), tensor[:, 3], Minibatch(*map(torch.tensor, columns))
+    *records, advantages, returns = map(torch.tensor, columns)
+    batch = Minibatch({}, Categorical(tensor[:, :3].log_softmax(-1)), tensor[:, 3], *records)
+    arguments = batch, {"advantages": advantages, "returns": returns}, LEARNER
     if algorithm == "a2c":
-        terms = A2C(name="a2c", value_weight=VALUE_WEIGHT).loss(ENTROPY_WEIGHT, *arguments)
+        terms = A2C(name="a2c", value_weight=VALUE_WEIGHT).losses(*arguments)
     else:
-        ppo = PPO(name="ppo", value_weight=VALUE_WEIGHT, clip_value=algorithm != "ppo")
-        terms = ppo.loss(CLIP, ENTROPY_WEIGHT, *arguments)
+        terms = PPO(name="ppo", value_weight=VALUE_WEIGHT, clip_value=algorithm != "ppo").losses(*arguments)
         assert 0 < terms["clip_fraction"] < 1
     terms["loss"].backward()
 
@@ -58,8 +61,8 @@ def test_losses_and_their_gradients_agree_with_a_slow_oracle(algorithm):
 def test_kl_estimates_the_divergence_from_the_actor():
     actor, learner = torch.tensor([0.25, 0.75]), torch.tensor([0.6, 0.4])
     actions, zeros = torch.tensor([0, 1, 1, 1]), torch.zeros(4)
-    batch = Minibatch(actions, actor.log()[actions], zeros, zeros, zeros)
-    terms = A2C(name="a2c").loss(0, Categorical(learner.log().expand(4, 2)), zeros, batch)
+    batch = Minibatch({}, Categorical(learner.log().expand(4, 2)), zeros, actions, actor.log()[actions], zeros)
+    terms = A2C(name="a2c").losses(batch, {"advantages": zeros, "returns": zeros}, LEARNER)
     assert terms["kl"].item() == pytest.approx((actor * (actor / learner).log()).sum().item())
 
 

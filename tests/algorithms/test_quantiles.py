@@ -16,7 +16,7 @@ from joyride.core.spaces import Spaces
 from joyride.networks.weights import load_weights
 from joyride.runtime.roles import build_agent, build_network
 from joyride.storage.model_file import Model
-from tests.making import config_for, train
+from tests.making import config_for, q_learner, train
 
 SPACES, ROWS = Spaces((4,), 1, 3), 12
 MUNCHAUSEN = {"algo.munchausen": True, "algo.munchausen_temperature": 0.2, "algo.munchausen_clip": 0.25}
@@ -65,7 +65,7 @@ def test_the_losses_agree_with_a_slow_oracle(name, switch):
     levels = Levels(*(torch.tensor(rng.random((ROWS, n), np.float32)) for n in (5, 4, 3) if name == "iqn"))
     columns = torch.tensor(actions), torch.tensor(returns).float(), torch.tensor(discounts).float()
     batch = TransitionBatch(before, *columns, after, torch.ones(ROWS))
-    terms = config.algo.terms(online, target, batch, [before], [after], levels)
+    terms = config.algo.terms(q_learner(online, target, levels), batch, [before], [after])
 
     def values(network, observation, at, row):
         """For each action, a list. IQN is asked about one row and one level at a time."""

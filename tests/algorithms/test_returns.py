@@ -1,4 +1,5 @@
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,10 +17,15 @@ from tests.making import config_for, group_of, inference_of, spaces_of, train
 
 @pytest.fixture
 def minibatches(monkeypatch):
-    """Those that reach the loss of A2C or PPO."""
+    """The values and targets that reach the losses of A2C or PPO."""
     seen = []
     for algorithm in (A2C, PPO):
-        monkeypatch.setattr(algorithm, "loss", lambda *each, loss=algorithm.loss: seen.append(each[-1]) or loss(*each))
+
+        def watched(self, batch, targets, learner, losses=algorithm.losses):
+            seen.append(SimpleNamespace(values=batch.actor_values, **targets))
+            return losses(self, batch, targets, learner)
+
+        monkeypatch.setattr(algorithm, "losses", watched)
     return seen
 
 

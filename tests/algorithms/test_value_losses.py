@@ -8,7 +8,7 @@ from joyride.algorithms.value_losses import categorical_projection
 from joyride.core.protocols import TransitionBatch
 from joyride.core.spaces import Spaces
 from joyride.runtime.roles import build_network
-from tests.making import config_for
+from tests.making import config_for, q_learner
 
 
 def slow_projection(probabilities, atoms, support):
@@ -43,7 +43,7 @@ def test_td_losses_agree_with_a_slow_oracle(loss, double):
     discounts = rng.choice(np.float32([0, 0.81, 0.9]), 40)
     before, after = {"vector": before}, {"vector": after}
     batch = TransitionBatch(before, *map(torch.tensor, (actions, returns, discounts)), after, torch.ones(40))
-    terms = config.algo.terms(online, target, batch, [before], [after])
+    terms = config.algo.terms(q_learner(online, target), batch, [before], [after])
 
     support = np.linspace(-10, 10, 11)
     now, selecting, evaluating = (

@@ -26,6 +26,7 @@ from tests.making import (
     group_of,
     inference_of,
     lines,
+    q_learner,
     resume,
     spaces_of,
     train,
@@ -70,7 +71,7 @@ def test_drq_averages_the_targets_first_and_then_the_losses():
     batch = TransitionBatch({"image": before}, actions, returns, discounts, {"image": after}, torch.ones(6))
     td_target = 0.9 * sum(target(each).max(1).values for each in afters) / 2
     expected = sum((online(each)[:, 0] - td_target) ** 2 for each in befores) / 2
-    losses = config.algo.terms(online, target, batch, befores, afters)["loss"]
+    losses = config.algo.terms(q_learner(online, target), batch, befores, afters)["loss"]
     assert not torch.equal(*map(online, befores))
     torch.testing.assert_close(losses, expected, rtol=1e-4, atol=0)
 
