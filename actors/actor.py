@@ -183,7 +183,7 @@ class Actor:
         for number, journal in journals.items():
             indices = groups[number]
             rngs = [seeds.generator(self._seed, seeds.Stream.ENVIRONMENT, index, *reseed) for index in indices]
-            self._open[number] = self._batches.batch(rngs)
+            self._open[number] = self._batches.batch(rngs, first=indices.start)
             group = Group(maker.config, maker.spaces, indices, self._open[number])
             writers = list(map(self._make_writer, indices)) if self._make_writer else []
             state = _GroupState(group, writers, journal.policy_state)

@@ -104,9 +104,10 @@ class Evaluator:
             self._end_group()
 
     def _group_of(self, number: int) -> range:
-        first = number - number % self._config.episodes  # of its evaluation
+        count = self._config.episodes * len(self._environments.config.tasks)
+        first = number - number % count  # of its evaluation
         start = number - (number - first) % self._group_size
-        return range(start, min(start + self._group_size, first + self._config.episodes))
+        return range(start, min(start + self._group_size, first + count))
 
     def _steps_of(self, number: int, version: int) -> Iterator[list[Episode]]:
         """Begins the episode's group, unless that is under way."""
@@ -144,7 +145,7 @@ class Evaluator:
         maker = self._environments
         inference = self._inference(numbers, version)
         rngs = [self._environment_rng(number) for number in numbers]
-        batch = self._batches.batch(rngs, single_episode=True)
+        batch = self._batches.batch(rngs, single_episode=True, first=numbers.start)
         with contextlib.closing(batch):
             group = Group(maker.config, maker.spaces, numbers, batch)
             while True:
@@ -152,6 +153,9 @@ class Evaluator:
 
 
 def summary(env: EnvConfig, episodes: Sequence[Episode]) -> dict[str, Any]:
+    if (count := len(env.tasks)) > 1:
+        of_tasks = {name: [each for each in episodes if each.env % count == i] for i, name in enumerate(env.tasks)}
+        return {"tasks": {name: summary(env.of_task(name), own) for name, own in of_tasks.items()}}
     scores = [episode.score for episode in episodes]
     mean = sum(scores) / len(scores)
     info = info_means(episode.info for episode in episodes)

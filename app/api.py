@@ -47,6 +47,7 @@ class Result:
     best_eval_score: float | None = None
     state: str = "finished"
     health: list[dict[str, str]] = field(default_factory=list, hash=False)
+    tasks: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
 
     @staticmethod
     def of(run_dir: Path, status: Mapping[str, Any]) -> "Result":
@@ -54,7 +55,7 @@ class Result:
 
 
 def train(
-    env: str | Callable[[], Any],
+    env: Code | Sequence[Code],
     preset: str | None = None,
     *,
     encoder: str | Callable[..., Any] | None = None,
@@ -116,7 +117,7 @@ def resume(
 
 
 def sweep(
-    envs: str | Callable[[], Any] | Sequence[str | Callable[[], Any]],
+    envs: Code | Sequence[Code | Sequence[Code]],
     out: str | Path,
     *,
     seeds: int | str | Iterable[int] = 0,
@@ -141,7 +142,7 @@ def sweep(
     for key, values in (grid or {}).items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise InputError(f"grid[{key!r}] should be a list of values, not {values!r:.80}")
-    envs = [envs] if isinstance(envs, str) or callable(envs) else envs
+    envs = plan.split([envs]) if isinstance(envs, str) else [envs] if callable(envs) else envs
     named = [with_environment(settings, env) for env in envs]
     if named:
         settings = named[0][1]
@@ -230,10 +231,13 @@ def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) 
     return Result.of(run.folder.name, asdict(status))
 
 
-def with_environment(settings: Mapping[str, Any] | None, env: Code) -> tuple[str, dict[str, Any]]:
-    """The environment's name, and the settings with the keywords of a partial."""
-    name, keywords = user_code.path_and_keywords(env, "env")
-    return name, _added(settings, {"env.kwargs": keywords} if keywords else {})
+def with_environment(settings: Mapping[str, Any] | None, env: Code | Sequence[Code]) -> tuple[str, dict[str, Any]]:
+    """The environment's name, and the settings with the keywords of a partial. A list is several tasks."""
+    tasks = env if isinstance(env, list | tuple) and env else [env]
+    names, (keywords, *others) = zip(*(user_code.path_and_keywords(task, "env") for task in tasks), strict=True)
+    if any(other != keywords for other in others):
+        raise InputError("a run's tasks share their keywords; give each task a function or an id of its own")
+    return ",".join(names), _added(settings, {"env.kwargs": keywords} if keywords else {})
 
 
 def with_custom_code(settings: Mapping[str, Any] | None, encoder: Code | None, loss: Code | None) -> dict[str, Any]:

@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..core.errors import InputError, warn
 from ..core.spaces import Array
 from ..models.evaluate import Evaluation
 from ..models.opening import open_model
 from ..monitor.status import ScoreKind
+from ..reader.saved_run import SavedRun
 from ..reports.options import FULL_WIDTH, Axis, BandKind, Labels, ReportOptions
 from ..storage.run_folder import RunFolder
 from ..storage.saved_logs import Log
@@ -46,6 +49,7 @@ def play(
     out: str | Path = "game.mp4",
     *,
     seed: int = 0,
+    env: str | Callable[[], Any] | None = None,
     explain: bool = False,
     max_steps: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -56,7 +60,7 @@ def play(
 
     if max_steps is not None and max_steps < 1:
         raise InputError(f"max_steps should be at least 1, not {max_steps}")
-    record_video(Evaluation.of(Path(path), allow_import, seed, settings=settings), Path(out), explain, max_steps)
+    record_video(_evaluation(path, allow_import, seed, None, env, settings, False), Path(out), explain, max_steps)
     return Path(out)
 
 
@@ -111,6 +115,8 @@ def curves(run_dir: str | Path) -> dict[str, dict[str, Array]]:
         raise InputError(f"{run_dir} holds no run")
     logs = {name: Log(Path(run_dir) / f"{name}.jsonl") for name in ("episodes", "metrics", "evaluations")}
     columns = {name: log.columns() for name, log in logs.items()}
+    if (tasks := list(SavedRun(Path(run_dir)).description.tasks)) and "env" in (episodes := columns["episodes"]):
+        episodes["task"] = np.array(tasks)[episodes["env"].astype(int) % len(tasks)]
     for damage in filter(None, (log.damage for log in logs.values())):
         warn(damage)
     return columns

@@ -78,7 +78,9 @@ def _flags(context: typer.Context) -> dict[str, Any]:
 @app.command()
 def train(
     context: typer.Context,
-    env: Annotated[str, typer.Argument(help="pong, ALE/Pong-v5, CartPole-v1, module:Id-v0 or my_env:make.")],
+    env: Annotated[
+        str, typer.Argument(help="pong, ALE/Pong-v5, CartPole-v1, module:Id-v0, my_env:make or pong,breakout.")
+    ],
     preset: Annotated[str | None, typer.Option(help="See `joyride presets`. Default: a PPO that suits ENV.")] = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
@@ -205,7 +207,8 @@ def sweep(
 ) -> None:
     """Train several environments, presets, settings and seeds.
 
-    Every combination is a run. `joyride resume` continues a sweep, and a repeated command can add to it.
+    Every combination is a run, and pong+breakout is one agent for both games.
+    `joyride resume` continues a sweep, and a repeated command can add to it.
     """
     from ..config.files import read_assignments
     from ..sweeps.plan import plan, read_grid, read_seeds, split

@@ -12,7 +12,9 @@ from .cli_output import print_document, prints_to_stderr
 
 ModelPath = Annotated[Path, typer.Argument(metavar="DIR_OR_MODEL", help="A run folder, a model file or a checkpoint.")]
 Episodes = Annotated[int | None, typer.Option(metavar="N", help="Default: the run's eval.episodes.")]
-OtherEnv = Annotated[str | None, typer.Option("--env", metavar="ENV", help="Another environment with the same spaces.")]
+OtherEnv = Annotated[
+    str | None, typer.Option("--env", metavar="ENV", help="One task, or another with the same spaces.")
+]
 Greedy = Annotated[bool, typer.Option("--greedy", help="Always take the best action.")]
 AllowImport = Annotated[
     bool, typer.Option("--allow-import", help="Let a model file import the code of its environment and encoder.")
@@ -73,6 +75,11 @@ def record(
 
 
 def _print_summary(summary: dict[str, Any]) -> None:
+    if "tasks" in summary:
+        for name, own in summary["tasks"].items():
+            print(f"\ntask: {name}")
+            _print_summary(own)
+        return
     scores = summary["scores"]
     print("scores:", ", ".join(f"{score:g}" for score in scores))
     print(f"mean: {summary['mean']:,.2f} over {len(scores)} episodes, {summary['truncated']} truncated")
@@ -87,6 +94,7 @@ def play(
     path: ModelPath,
     out: Annotated[Path, typer.Option(help="An .mp4 or a .gif.")] = Path("game.mp4"),
     seed: int = 0,
+    env: OtherEnv = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show the action scores and the value.")] = False,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Default: the whole episode.")] = None,
     assignments: Assignments = None,
@@ -96,7 +104,7 @@ def play(
     from ..config.files import read_assignments
     from ..models.evaluate import Evaluation, record_video
 
-    evaluation = Evaluation.of(path, allow_import, seed, settings=read_assignments(assignments or []))
+    evaluation = Evaluation.of(path, allow_import, seed, env=env, settings=read_assignments(assignments or []))
     print(f"wrote {out}: {record_video(evaluation, out, explain, max_steps)}")
 
 

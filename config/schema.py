@@ -76,6 +76,11 @@ class Config(Section):
         return -(-self.steps // self.round_steps)
 
     @property
+    def evaluation_episodes(self) -> int:
+        """Of one evaluation, over all tasks."""
+        return self.eval.episodes * len(self.env.tasks)
+
+    @property
     def acts_while_learning(self) -> bool:
         return self.algo.policy_lag > 0 or self.algo.is_asynchronous
 
@@ -133,7 +138,7 @@ class Config(Section):
         """The user's code that the run names."""
         envs = [self.env, self.eval_env] if self.eval.env else [self.env]
         names = (
-            *(env.id for env in envs),
+            *(task for env in envs for task in env.tasks),
             self.net.encoder,
             self.algo.name,
             self.algo.optimizer,
@@ -164,6 +169,21 @@ class Config(Section):
         if env.actions == "discrete" and not self.algo.takes_discrete_actions:
             raise ValueError(f"{type(self.algo).__name__} needs Box actions, but {env.id} has discrete ones")
         env.check_episode_cap()
+        return self
+
+    @model_validator(mode="after")
+    def _check_tasks(self) -> Self:
+        env = self.env
+        if "id" in self.eval.env and "," in f"{env.id}{self.eval.env['id']}":
+            raise ValueError("eval.env.id is for one task; `joyride eval --env` plays others with a trained model")
+        if (count := len(env.tasks)) == 1:
+            return self
+        if env.count < count:
+            raise ValueError(f"{count} tasks need an env.count of at least {count}, not {env.count}")
+        if env.kind == "atari" and not env.full_action_set:
+            raise ValueError("several games need env.full_action_set, in which an index means the same in each")
+        if self.stop_at_score is not None:
+            raise ValueError("stop_at_score needs one task, since the scores of several share no scale")
         return self
 
     @model_validator(mode="after")

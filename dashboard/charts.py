@@ -11,7 +11,7 @@ import pydantic
 from ..core.errors import InputError
 from ..core.spaces import Array
 from ..monitor.published import PublishedCurve
-from ..monitor.status import ScoreKind
+from ..monitor.status import TASK, ScoreKind
 from ..reader.bands import band_at, published_curves
 from ..reader.curves import SCORE, Axis, Curve
 from ..reader.equal_steps import EqualSteps, at_equal_steps
@@ -31,6 +31,7 @@ _FEW_POINTS = 100
 
 class Query(pydantic.BaseModel):
     runs: str  # their ids, with commas between
+    env: str = ""  # picks one of a run's several tasks
     metric: str = SCORE
     axis: Literal["steps", "seconds"] = "steps"
     lines: Literal["variants", "runs"] = "variants"
@@ -57,6 +58,8 @@ class _Window(NamedTuple):
 def metric_names(run: SavedRun, logged: Iterable[str] | None = None) -> list[str]:
     """What can be drawn beside the score. Without `logged` it goes by the lines that the sparkline has read."""
     names = set(run.sampled_metric_names() if logged is None else logged) - {SCORE, _LOGGED_SCORE}
+    if run.description.tasks:  # which have the rest
+        return sorted(name for name in names if not name.startswith(TASK))
     with contextlib.suppress(OSError):
         if run.logs["evaluations"].path.stat().st_size:
             names.add(_EVALUATION_SCORE)
@@ -70,6 +73,8 @@ def rounded(values: Array) -> list[float | None]:
 
 def of(served: ServedRuns, query: Query) -> dict[str, Any]:
     runs = served.find(query.runs.split(","))
+    if query.env:
+        runs = [task for run in runs for task in run.by_task() if task.env == query.env]
     if len({run.env for run in runs if run.env}) > 1:
         raise InputError("Runs of different environments share no chart.")
     lines = _lines(runs, query)

@@ -46,8 +46,8 @@ def of(served: ServedRuns, run_id: str, beside: str) -> dict[str, Any] | None:
     return {
         "id": run_id,
         "device": str(status.get("device") or ""),
-        "best_eval_score": finite(status.get("best_eval_score")),
         "eval_conditions": evaluation_conditions(_config(run)),
+        "tasks": [_task(task, names) for task in run.by_task()],
         "metrics": [name for name in names if name not in actions],
         "action_shares": {
             name.removeprefix(_ACTION_SHARE): rounded(run.curve(name).values[-1:])[0] for name in actions
@@ -61,6 +61,14 @@ def of(served: ServedRuns, run_id: str, beside: str) -> dict[str, Any] | None:
         "checkpoints": _checkpoints(served, run),
         "config": _config(run),
         "beside": {"id": beside, "config": _config(others[0])} if others else None,
+    }
+
+
+def _task(task: SavedRun, shared: list[str]) -> dict[str, Any]:
+    return {
+        "env": task.env,
+        "best_eval_score": finite(task.status.get("best_eval_score")),
+        "metrics": [name for name in metric_names(task, task.metric_names()) if name not in shared],
     }
 
 

@@ -29,7 +29,9 @@ def of(served: ServedRuns) -> dict[str, Any]:
         "example_command": shlex.join(example),
         "groups": [_group(served, folder, runs) for folder, runs in groups.items()],
         "runs": [_row(served, run, settings.get(run, {})) for run in served.runs.values()],
-        "metrics": sorted({name for run in served.runs.values() for name in metric_names(run)}),
+        "metrics": sorted(
+            {name for run in served.runs.values() for task in run.by_task() for name in metric_names(task)}
+        ),
     }
 
 
@@ -46,7 +48,6 @@ def _group(served: ServedRuns, folder: Path, runs: Sequence[SavedRun]) -> dict[s
 
 def _row(served: ServedRuns, run: SavedRun, settings: Mapping[str, Any]) -> dict[str, Any]:
     redacted = Redaction([run])
-    _, scores = run.sparkline()
     return _target(run.path) | {
         "name": run.path.absolute().name,
         "group": id_of(run.path.parent),
@@ -62,7 +63,9 @@ def _row(served: ServedRuns, run: SavedRun, settings: Mapping[str, Any]) -> dict
         "budget": run.budget,
         "checkpoint_steps": finite(run.status.get("checkpoint_steps")),
         "score": run.score,
-        "sparkline": rounded(scores),
+        "tasks": [
+            {"env": task.env, "score": task.score, "sparkline": rounded(task.sparkline()[1])} for task in run.by_task()
+        ],
         "speed": run.speed or None,
         "seconds_left": run.seconds_left,
         "settings": {key: redacted(value) for key, value in settings.items()},

@@ -66,9 +66,16 @@ class BatchMaker(Protocol):
     def pids(self) -> list[int]: ...
 
     def batch(
-        self, rngs: Sequence[np.random.Generator], max_frames: int | None = None, single_episode: bool = False
+        self,
+        rngs: Sequence[np.random.Generator],
+        max_frames: int | None = None,
+        single_episode: bool = False,
+        first: int = 0,
     ) -> EnvBatch:
-        """One environment for each generator. `max_frames` replaces `env.max_episode_frames`."""
+        """One environment for each generator. `max_frames` replaces `env.max_episode_frames`.
+
+        `first` is the index of the first environment, from which their tasks follow.
+        """
 
     def repeat_themselves(self) -> bool:
         """Whether episodes follow from their seeds and actions, as far as a few short ones show."""

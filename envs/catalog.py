@@ -13,11 +13,12 @@ import numpy as np
 
 from ..core.errors import InputError, unknown
 from .batch import EnvBatch
-from .config import EnvConfig, about_evaluation
+from .config import EnvConfig, about_evaluation, task_names
 from .environment import Environment, Screens, random_action
 from .simulators.atari.simulator import AtariSimulator
 from .simulators.base import Simulator
 from .simulators.gym.simulator import GymSimulator
+from .simulators.tasks import TaskBatch, Tasks
 from .spaces.adapter import Adapter
 
 # The first that knows a name gets it.
@@ -29,6 +30,8 @@ _TIMED_SECONDS = 0.5
 
 def look_up(name: str, config: EnvConfig | None = None) -> Simulator:
     """Of `config`, only the keyword arguments and the wrappers count, since they may change the spaces."""
+    if len(names := task_names(name)) > 1:
+        return Tasks([look_up(each, config) for each in names])
     kwargs = config.kwargs if config else {}
     wrappers = config.wrappers if config else ()
     for candidate in SIMULATORS:
@@ -51,6 +54,8 @@ class EnvironmentMaker:
         self.adapter = Adapter(config, self.simulator.raw_spaces(config))
         self.spaces = self.adapter.spaces
         self.traits = self.simulator.traits
+        parts = self.simulator.parts if isinstance(self.simulator, Tasks) else ()
+        self._tasks = [EnvironmentMaker(config.of_task(part.id), part) for part in parts]
 
     def for_evaluation(self, changes: Mapping[str, Any]) -> "EnvironmentMaker":
         """The environments under `eval.env`, which have to fit the same agent."""
@@ -69,9 +74,15 @@ class EnvironmentMaker:
         return other
 
     def batch(
-        self, rngs: Sequence[np.random.Generator], max_frames: int | None = None, single_episode: bool = False
+        self,
+        rngs: Sequence[np.random.Generator],
+        max_frames: int | None = None,
+        single_episode: bool = False,
+        first: int = 0,
     ) -> EnvBatch:
         """One environment for each generator, stepped in this process."""
+        if self._tasks:
+            return self._task_batch(rngs, max_frames, single_episode, first)
         environments: list[Environment] = []
         with contextlib.ExitStack() as unless_complete:
             for rng in rngs:
@@ -79,6 +90,18 @@ class EnvironmentMaker:
                 unless_complete.callback(environments[-1].close)
             unless_complete.pop_all()
         return self.simulator.batch(environments, self.config, self.adapter, single_episode)
+
+    def _task_batch(
+        self, rngs: Sequence[np.random.Generator], max_frames: int | None, single_episode: bool, first: int
+    ) -> EnvBatch:
+        count = len(self._tasks)
+        batches: list[EnvBatch] = []
+        with contextlib.ExitStack() as unless_complete:
+            for row in range(min(count, len(rngs))):
+                batches.append(self._tasks[(first + row) % count].batch(rngs[row::count], max_frames, single_episode))
+                unless_complete.callback(batches[-1].close)
+            unless_complete.pop_all()
+        return TaskBatch(batches, len(rngs))
 
     def make(self, rng: np.random.Generator, max_frames: int | None = None) -> Environment:
         cv2.setNumThreads(0)

@@ -66,9 +66,18 @@ class Wrapper(Section):
 Wrappers = Annotated[tuple[Wrapper, ...], BeforeValidator(lambda value: () if value is None else listed(value))]
 
 
+def task_names(env_id: str) -> list[str]:
+    return [name.strip() for name in env_id.split(",")]
+
+
+def task_share(tasks: list[str], name: str, env_count: int) -> float:
+    """Of a run's environments, and so of its steps."""
+    return len(range(tasks.index(name), env_count, len(tasks))) / env_count
+
+
 class EnvConfig(Section):
     id: str
-    """The environment's name. The command's `ENV` sets it."""
+    """The environment's name, or several with commas between. The command's `ENV` sets it."""
     kind: Literal["atari", "image", "vector", "mixed"]
     """What the environment gives: `atari`, `image` (images or grids), `vector` or `mixed`. It follows from `ENV`."""
     actions: Literal["discrete", "continuous"] = "discrete"
@@ -128,6 +137,14 @@ class EnvConfig(Section):
     def groups(self) -> list[range]:
         """The global environment indices of each group."""
         return [range(self.count)[first : first + self.group_size] for first in range(0, self.count, self.group_size)]
+
+    @property
+    def tasks(self) -> list[str]:
+        """The games or ids that the agent plays. Of K tasks, environment i plays task i mod K."""
+        return task_names(self.id)
+
+    def of_task(self, name: str) -> "EnvConfig":
+        return self.model_copy(update={"id": name})
 
     @property
     def has_images(self) -> bool:

@@ -36,6 +36,8 @@ _MINARI_NAME = re.compile(r"[-\w]+-v\d+")
 
 def record_dataset(evaluation: Evaluation, out: Path) -> dict[str, Any]:
     """Returns the episodes' summary. The folder appears only once it is complete."""
+    if len(tasks := evaluation.config.env.tasks) > 1:
+        raise InputError(f"a dataset holds one task; choose it, as in --env {tasks[0]}")
     minari = import_extra("minari", "minari")
     import_extra("h5py", "minari")
     if not _MINARI_NAME.fullmatch(out.absolute().name):
@@ -186,7 +188,9 @@ class _LoggingMaker:
         self.spaces = maker.spaces
         self.traits = maker.traits
 
-    def batch(self, rngs: Sequence[np.random.Generator], max_frames: int | None, single_episode: bool) -> EnvBatch:
+    def batch(
+        self, rngs: Sequence[np.random.Generator], max_frames: int | None, single_episode: bool, first: int
+    ) -> EnvBatch:
         episodes = [
             _LoggedEpisode(self._maker, self._done, self._poll, rng, max_frames, next(self._numbers)) for rng in rngs
         ]

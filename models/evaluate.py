@@ -97,7 +97,7 @@ class Evaluation:
         from ..actors.evaluation import summary
         from ..runtime.pools.evaluator_pool import Job
 
-        job = Job(self.model.weights, range(self.config.eval.episodes))
+        job = Job(self.model.weights, range(self.config.evaluation_episodes))
         with contextlib.closing(self.evaluator()) as evaluator:
             while left := job.numbers[len(job.finished) :]:
                 finished = evaluator.advance(job.weights, _SLICE_SECONDS, left).finished
@@ -144,7 +144,9 @@ def record_video(evaluation: Evaluation, out: Path, explain: bool, max_steps: in
         partial.open("wb") as file,
     ):
         write(file, frames, recording.per_second)
+    first, *others = evaluation.config.env.tasks
+    episode = f"an episode on {first}" if others else "an episode"
     if recording.episode is None:
-        return f"the first {recording.steps:,} steps of an episode"
+        return f"the first {recording.steps:,} steps of {episode}"
     ending = ", truncated," if recording.episode.truncated else ""
-    return f"an episode of {recording.steps:,} steps{ending} with a score of {recording.episode.score:g}"
+    return f"{episode} of {recording.steps:,} steps{ending} with a score of {recording.episode.score:g}"

@@ -58,7 +58,7 @@ def _named_code(config: Config, to_play: bool, in_other_env: bool) -> list[tuple
     """Each import path, after what it is for."""
     named = [("algorithm", config.algo.name), ("encoder", config.net.encoder)]
     for env in (config.env, config.eval_env) if to_play else ():
-        named += [] if in_other_env else [("environment", env.id)]
+        named += [] if in_other_env else [("environment", task) for task in env.tasks]
         named += [("wrapper", wrapper.name) for wrapper in env.wrappers]
     return [(what, name) for what, name in dict.fromkeys(named) if ":" in name]
 

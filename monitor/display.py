@@ -125,13 +125,9 @@ class Display:
                 allowed = (info.settings.get("stop_after_seconds") or math.inf) - status.seconds
                 left = min((goal - status.agent_steps) / status.steps_per_second, allowed)
                 rows["speed"] += f", {at_most}{_duration(left)} left"
-        rows["score"] = (
-            "none until each environment has ended an episode"
-            if status.score_last20 is None
-            else f"{status.score_last20:,.2f}"
-        )
-        if status.best_eval_score is not None:
-            rows["best eval"] = f"{status.best_eval_score:,.2f}"
+        rows["score"] = status.score_text("score_last20") or "none until each environment has ended an episode"
+        if best := status.score_text("best_eval_score"):
+            rows["best eval"] = best
         if self._published:
             rows |= self._published.row(status)
         if terms := [f"{name} {status.losses[name]:.3g}" for name in MAIN_TERMS if name in status.losses]:
@@ -219,6 +215,8 @@ def reporting(
             now = status()
             stored = asdict(now)
             del stored["losses"]  # which metrics.jsonl has
+            if not now.tasks:
+                del stored["tasks"]
             write_status(folder(), {**stored, **kept})
             display.show(now)
 

@@ -3,14 +3,22 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
 
 from ..core.experience import Episode, Info, State, info_means
 
+Score: TypeAlias = float | list[float]  # with several tasks, one for each
 _Episode = TypeVar("_Episode")
 # An episode holds later ones back for this many steps at least, and this many times the longest that has ended.
 _LEAST_PATIENCE = 1000
 _PATIENCE_FACTOR = 4
+
+
+def is_no_worse(score: Score, other: Score) -> bool:
+    """Whether it wins on as many tasks as it loses, which does not depend on their scales."""
+    return bool(np.sign(np.subtract(score, other)).sum() >= 0)
 
 
 class StartOrder(Generic[_Episode]):

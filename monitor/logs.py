@@ -19,7 +19,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..core.errors import InputError, warn
 from ..core.experience import Episode, State
-from .status import INFO
+from .status import INFO, TASK, task_prefix
 from .time_split import PREFIX as TIME_SPLIT
 from .wandb_mirror import WandbMirror
 
@@ -67,10 +67,11 @@ class Logs:
         values = {key: _as_hparam(value) for key, value in settings.items()}
         self._event(Event(summary=hparams_pb(values, trial_id="")))
 
-    def episodes(self, episodes: Sequence[Episode], seconds: float) -> None:
+    def episodes(self, episodes: Sequence[Episode], seconds: float, tasks: Sequence[str] = ()) -> None:
         rows = [
             {"agent_steps": e.agent_steps, "env": e.env, "score": e.score, "length": e.length, "truncated": e.truncated}
             | {"seconds": seconds}
+            | ({"task": tasks[e.env % len(tasks)]} if tasks else {})
             | ({"info": e.info} if e.info else {})
             for e in episodes
         ]
@@ -85,8 +86,10 @@ class Logs:
 
     def evaluation(self, agent_steps: int, summary: Mapping[str, Any], clip: bytes | None) -> None:
         self._lines("evaluations.jsonl", [{"agent_steps": agent_steps, **summary}])
-        info = {f"eval/{INFO}{key}": mean for key, mean in summary.get("info", {}).items()}
-        self._scalars(agent_steps, {"eval/score": summary["mean"], **info})
+        by_prefix = {task_prefix(name): own for name, own in summary.get("tasks", {}).items()} or {"": summary}
+        for prefix, own in by_prefix.items():
+            info = {f"{prefix}eval/{INFO}{key}": mean for key, mean in own.get("info", {}).items()}
+            self._scalars(agent_steps, {f"{prefix}eval/score": own["mean"], **info})
         if clip is not None:
             width, height = struct.unpack_from("<HH", clip, len("GIF89a"))
             image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=clip)
@@ -141,7 +144,7 @@ def _as_hparam(value: Any) -> bool | float | str:
 
 
 def _tag(name: str) -> str:
-    return name if name.startswith((INFO, TIME_SPLIT, "action_share/")) else _TAGS.get(name, f"train/{name}")
+    return name if name.startswith((INFO, TASK, TIME_SPLIT, "action_share/")) else _TAGS.get(name, f"train/{name}")
 
 
 def _size_to_keep(path: Path, sizes: Mapping[str, int], last_step: int) -> int:

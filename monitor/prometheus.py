@@ -107,8 +107,12 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     yield _family("budget_steps", "Agent steps at which the run ends.", info.steps)
     yield _family("agent_steps_total", "Agent steps learned from.", status.agent_steps - status.resumed_at_steps)
     yield _family("updates_total", "Optimiser steps.", stats.new_updates)
-    yield _family("score", "Mean raw score of the last 20 episodes.", status.score_last20)
-    yield _family("best_evaluation_score", "Mean evaluation score of the best model.", status.best_eval_score)
+    for name, meaning, part in [
+        ("score", "Mean raw score of the last 20 episodes.", "score_last20"),
+        ("best_evaluation_score", "Mean evaluation score of the best model.", "best_eval_score"),
+    ]:
+        scores = {task: score for task, each in status.tasks.items() if (score := getattr(each, part)) is not None}
+        yield _family(name, meaning, scores, "task") if status.tasks else _family(name, meaning, getattr(status, part))
     yield from _published_metrics(PublishedRange.of(info), status.agent_steps)
     yield _family("episode_info_mean", "Each logged key of info, over the last 20 episodes.", stats.episode_info, "key")
     for key, (name, meaning) in _STATISTICS.items():

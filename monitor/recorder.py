@@ -7,9 +7,9 @@ from pathlib import Path
 from ..core.errors import warn
 from ..core.experience import Episode, State, info_means
 from ..core.stopwatch import Seconds
-from .episode_stats import WINDOW, EpisodeStats
+from .episode_stats import WINDOW, EpisodeStats, Score
 from .logs import Logs
-from .status import INFO, RunInfo
+from .status import INFO, RunInfo, task_prefix
 from .time_split import TimeSplit
 from .wandb_mirror import WandbMirror
 
@@ -87,6 +87,8 @@ class Recorder:
         self._hyperparameters = {key: info.settings[key] for key in sorted(info.hyperparameters)}
         self._every_steps = every_steps
         self.episode_stats = EpisodeStats(info.stop_at_score, info.scored_envs)
+        self.task_stats = {name: EpisodeStats(None, task.scored_envs) for name, task in info.tasks.items()}
+        self._by_prefix = {task_prefix(name): stats for name, stats in self.task_stats.items()}
         self.throughput = Throughput()
         self._means = Means()
         self._gauges: dict[str, float] = {}
@@ -106,13 +108,31 @@ class Recorder:
     def episodes(self, episodes: Sequence[Episode]) -> bool:
         """Returns whether there is a new score."""
         added, counted = self.episode_stats.add(episodes)
-        self.logs.episodes(added, self.throughput.seconds)
-        for episode in counted:
-            info = {INFO + key: value for key, value in info_means([episode.info]).items()}
-            self._means.add({"score": episode.score, "length": episode.length, **info})
+        self.logs.episodes(added, self.throughput.seconds, list(self.task_stats))
+        by_prefix = {"": counted} | {prefix: stats.add(added).counted for prefix, stats in self._by_prefix.items()}
+        for prefix, own in by_prefix.items():
+            for episode in own:
+                info = {prefix + INFO + key: value for key, value in info_means([episode.info]).items()}
+                self._means.add({prefix + "score": episode.score, prefix + "length": episode.length, **info})
         self._unseen_keys = [key for key in self._unseen_keys if not any(key in episode.info for episode in added)]
         self._episode_count += len(added)
-        return bool(counted)
+        return any(by_prefix.values())
+
+    @property
+    def full_score(self) -> Score | None:
+        """The score that may choose a model."""
+        if not self.task_stats:
+            return self.episode_stats.full_score
+        scores = [stats.full_score for stats in self.task_stats.values() if stats.full_score is not None]
+        return scores if len(scores) == len(self.task_stats) else None
+
+    @property
+    def episode_info(self) -> dict[str, float]:
+        """Means over the last episodes. With several tasks, a key starts with its task and a slash."""
+        of_tasks = {
+            f"{name}/{key}": mean for name, stats in self.task_stats.items() for key, mean in stats.info.items()
+        }
+        return of_tasks or self.episode_stats.info
 
     def metrics(
         self,
@@ -134,7 +154,10 @@ class Recorder:
             self._unseen_keys = []
         every = self._every_steps
         if is_due := is_last or agent_steps // every > self._logged_steps // every:
-            score = {} if self.episode_stats.score is None else {"score_last20": self.episode_stats.score}
+            by_prefix = {"": self.episode_stats, **self._by_prefix}
+            score = {
+                prefix + "score_last20": each.score for prefix, each in by_prefix.items() if each.score is not None
+            }
             speed = {"steps_per_second": self.throughput.steps_per_second, **self.throughput.split.metrics}
             if rate := self.throughput.steps_per_second:
                 speed["seconds_left"] = max(0, self._budget - agent_steps) / rate
@@ -147,6 +170,7 @@ class Recorder:
 
     def state_dict(self) -> State:
         return {
+            **{prefix: stats.state_dict() for prefix, stats in self._by_prefix.items()},
             "episode_stats": self.episode_stats.state_dict(),
             "throughput": self.throughput.state_dict(),
             "means": self._means.state_dict(),
@@ -156,6 +180,8 @@ class Recorder:
 
     def load_state_dict(self, state: State) -> None:
         self.episode_stats.load_state_dict(state["episode_stats"])
+        for prefix, stats in self._by_prefix.items():
+            stats.load_state_dict(state[prefix])
         self.throughput.load_state_dict(state["throughput"])
         self._means.load_state_dict(state["means"])
         self._logged_steps = state["logged_steps"]

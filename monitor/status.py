@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from ..core.sections import EvalConfig
 from ..envs.config import EnvConfig
@@ -21,7 +21,25 @@ VerdictCode: TypeAlias = Literal[
     "below_published",
 ]
 INFO = "info/"  # starts the name of each metric that comes from `info`
+TASK = "task/"  # with several tasks, `task/NAME/` starts the name of each metric that comes from episodes
 MAIN_TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "q_value", "td_error")  # on the display
+_T = TypeVar("_T")
+
+
+def task_prefix(task: str) -> str:
+    return f"{TASK}{task}/"
+
+
+def of_task(values: Mapping[str, _T], task: str) -> dict[str, _T]:
+    """Logged values as a run on that task alone would name them."""
+    prefix = task_prefix(task)
+    shared = {name: value for name, value in values.items() if not name.startswith(TASK)}
+    return shared | {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
+
+
+def scores_text(scores: Mapping[str, float | None]) -> str:
+    """Takes them by task. A single task needs no name."""
+    return ", ".join(f"{task} {score:,.2f}".lstrip() for task, score in scores.items() if score is not None)
 
 
 @dataclass(frozen=True)
@@ -43,13 +61,15 @@ class RunInfo:
     stop_at_score: float | None
     env: EnvConfig
     eval: EvalConfig
-    scored_envs: range
+    scored_envs: range  # with several tasks, empty: each has its own
     replay: ReplayInfo | None
     settings: Mapping[str, Any]  # every active setting, as plain data
     hyperparameters: frozenset[str]  # the keys of the settings that affect what is learned
     changed: frozenset[str] | None = None  # the keys in which an Atari run is not its preset; None if not known
     time_limit: int | None = None  # a Gymnasium environment's own cap on an episode, if it is known
     solved_score: float | None = None  # its `reward_threshold`
+    tasks: Mapping[str, "RunInfo"] = field(default_factory=dict)  # if there are several
+    share: float = 1.0  # of the run's steps, that a task takes
 
     def as_scored(self, kind: ScoreKind) -> "RunInfo":
         """With the `env` in which that kind of score is made. On another id the run is no preset's."""
@@ -77,6 +97,13 @@ class Verdict:
 
     code: VerdictCode
     message: str  # the evidence, and what to try
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    score_last20: float | None
+    best_eval_score: float | None
+    health: list[Verdict]
 
 
 @dataclass(frozen=True)
@@ -109,6 +136,12 @@ class Status:
     evaluators: list[Process] = field(default_factory=list)
     rollbacks: int = 0  # in this process
     health: list[Verdict] = field(default_factory=list)  # empty for a healthy run
+    tasks: dict[str, TaskStatus] = field(default_factory=dict)  # if there are several; the run then has no scores
+
+    def score_text(self, name: str) -> str:
+        """`score_last20` or `best_eval_score`. Empty if there is none."""
+        scores = {task: getattr(each, name) for task, each in self.tasks.items()} or {"": getattr(self, name)}
+        return scores_text(scores)
 
 
 @dataclass

@@ -1,11 +1,12 @@
 """One run, as its folder has it."""
 
 import contextlib
+import copy
 import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, cast, get_args
+from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -14,9 +15,9 @@ from ..core.errors import InputError, collected_warnings
 from ..core.files import stamp_of
 from ..core.spaces import Array
 from ..monitor.episode_stats import WINDOW
-from ..monitor.status import INFO, RunInfo, RunState, ScoreKind, Verdict, VerdictCode
+from ..monitor.status import INFO, RunInfo, RunState, ScoreKind, Verdict, VerdictCode, of_task, task_prefix
 from ..storage import liveness, migrate
-from ..storage.saved_logs import Log, Sample, conditions_code, finite
+from ..storage.saved_logs import Column, Log, Sample, conditions_code, finite
 from ..storage.sweep_folder import error_of, launch_mark_of
 from . import description
 from .curves import SCORE, Curve, EpisodeOrder, Scored
@@ -31,6 +32,7 @@ _LOG_KEYS = {
 }
 _TENSORBOARD_GROUPS = ("episode", "train", "curiosity", "replay", "time")
 _SPARKLINE_POINTS = 64
+_T = TypeVar("_T")
 
 
 class SavedRun:
@@ -71,7 +73,6 @@ class SavedRun:
         self.state, self.problem = self._state()
 
     def _describe(self) -> None:
-        self.forget_logs()  # they may be another run's
         try:
             with collected_warnings():
                 self.description = Description.of(self.path)
@@ -79,6 +80,7 @@ class SavedRun:
         except (InputError, OSError, LookupError, TypeError, ValueError, RecursionError) as error:
             self.description = Description(self.path)
             self._settings_damage = str(error)
+        self.forget_logs()  # they may be another run's
 
     def _state(self) -> tuple[State, str]:
         has_marker, has_config, *_ = self._stamps
@@ -102,7 +104,32 @@ class SavedRun:
             return "waiting", ""
         return "failed", "it ended before its first step"
 
+    def by_task(self) -> list["SavedRun"]:
+        """The run itself, or each of its several tasks as if it were a run, as of now.
+
+        A task has its own scores and verdicts, and counts only the steps that were taken in it.
+        """
+        stored = self.status.get("tasks")
+        tasks = []
+        for name, own in self.description.tasks.items():
+            task = copy.copy(self)
+            task.description = own
+            if isinstance(stored, dict) and isinstance(stored.get(name), dict):
+                task.status = self.status | stored[name]
+            tasks.append(task)
+        return tasks or [self]
+
     # What it is
+
+    @property
+    def name(self) -> str:
+        name = self.path.name or self.path.absolute().name
+        return f"{name} ({self.env})" if self.description.whole else name
+
+    @property
+    def share(self) -> float:
+        """Of the run's steps: less than 1 for one of several tasks."""
+        return self.description.share
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -133,13 +160,13 @@ class SavedRun:
 
     @property
     def budget(self) -> int:
-        return int(finite(self.settings.get("steps")) or 0)
+        return int(self.share * (finite(self.settings.get("steps")) or 0))
 
     # How it is doing
 
     @property
     def agent_steps(self) -> int:
-        return int(finite(self.status.get("agent_steps")) or 0)
+        return int(self.share * (finite(self.status.get("agent_steps")) or 0))
 
     @property
     def seconds(self) -> float:
@@ -152,6 +179,7 @@ class SavedRun:
 
     @property
     def score(self) -> float | None:
+        """None for a run of several tasks."""
         return finite(self.status.get("score_last20"))
 
     @property
@@ -189,23 +217,26 @@ class SavedRun:
 
     def forget_logs(self) -> None:
         """Frees the arrays of the logs."""
-        self.logs = {name: Log(self.path / f"{name}.jsonl", keys) for name, keys in _LOG_KEYS.items()}
-        self._episodes = EpisodeOrder(self.logs["episodes"])
-        self._sample = Sample(self.path / "metrics.jsonl", ("agent_steps", "score_last20"), _SPARKLINE_POINTS)
+        tasks = self.description.tasks
+        required = _LOG_KEYS | ({"evaluations": ("agent_steps",)} if tasks else {})
+        self.logs = {name: Log(self.path / f"{name}.jsonl", keys) for name, keys in required.items()}
+        self._episodes = {env: EpisodeOrder(self.logs["episodes"]) for env in (self.env, *tasks)}
+        scores = ["score_last20", *(task_prefix(name) + "score_last20" for name in tasks)]
+        self._sample = Sample(self.path / "metrics.jsonl", ("agent_steps", *scores), _SPARKLINE_POINTS)
 
     def sparkline(self) -> tuple[Array, Array]:
         """The steps and the training scores of up to 64 lines of metrics.jsonl, which are all that it reads."""
-        points = [(row["agent_steps"], row["score_last20"]) for row in self._sample.rows()]
+        points = [(row["agent_steps"], row["score_last20"]) for row in map(self._own, self._sample.rows())]
         steps, scores = np.array([point for point in points if None not in point], float).reshape(-1, 2).T
-        return steps, scores
+        return self.share * steps, scores
 
     def sampled_metric_names(self) -> frozenset[str]:
         """Those of `metric_names` that the sparkline's lines have."""
-        return frozenset(self._sample.names) - set(_LOG_KEYS["metrics"])
+        return frozenset(self._own(dict.fromkeys(self._sample.names))) - set(_LOG_KEYS["metrics"])
 
     def metric_names(self) -> frozenset[str]:
         """The columns of metrics.jsonl."""
-        return frozenset(self.logs["metrics"].table()) - set(_LOG_KEYS["metrics"])
+        return frozenset(self._table("metrics")) - set(_LOG_KEYS["metrics"])
 
     def curve(self, name: str = SCORE, kind: ScoreKind = "training", smooth: int | None = None) -> Curve:
         """A value by its name in metrics.jsonl or in TensorBoard, averaged over the last `smooth` of its lines.
@@ -232,20 +263,30 @@ class SavedRun:
     def scored(self, kind: ScoreKind) -> Scored:
         """The episodes or the evaluations that make the score."""
         if kind == "training":
-            return self._episodes.scored(self.description.scored_envs)
+            scored = self._episodes[self.env].scored(self.description.scored_envs)
+            return scored._replace(steps=self._own_steps(scored.steps))
         metrics = self._metrics()
-        table = self.logs["evaluations"].table()
-        codes = np.nan_to_num(table["conditions"].values) if "conditions" in table else 0 * table["mean"].values
+        table = self._table("evaluations")
+        codes = np.nan_to_num(table["conditions"].values) if "conditions" in table else 0 * table["agent_steps"].values
         changes = nested(self.settings).get("eval", {}).get("env", {})
         rows = np.flatnonzero(codes == conditions_code(changes))  # a resume may have changed them
-        steps = table["agent_steps"].values[rows]
+        steps = self._own_steps(table["agent_steps"].values[rows])
         seconds = np.interp(steps, np.append(0, metrics.steps), np.append(0, metrics.seconds))
         return Scored(table, steps, seconds, rows)
 
     def _metrics(self) -> Scored:
-        table = self.logs["metrics"].table()
-        steps = table["agent_steps"].values
+        table = self._table("metrics")
+        steps = self._own_steps(table["agent_steps"].values)
         return Scored(table, steps, table["seconds"].values, np.arange(len(steps)))
+
+    def _table(self, log: str) -> dict[str, Column]:
+        return self._own(self.logs[log].table())
+
+    def _own(self, values: dict[str, _T]) -> dict[str, _T]:
+        return of_task(values, self.env) if self.description.whole else values
+
+    def _own_steps(self, steps: Array) -> Array:
+        return np.floor(self.share * steps) if self.description.whole else steps
 
 
 def window_of(kind: ScoreKind) -> int:

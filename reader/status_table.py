@@ -26,7 +26,7 @@ def status_lines(reader: Reader, width: int | None = None, only_live: bool = Fal
     """The lines for a terminal of that width. Without one, each run has a single line, however long."""
     shown = [run for run in reader.runs if not only_live or run.state in ("starting", "running")]
     settings = _settings(reader.runs)
-    table = _Table({run: _row(run, settings.get(run, [])) for run in shown}, width)
+    table = _Table({run: [_row(run, settings.get(run, [])), *_task_rows(run)] for run in shown}, width)
     folders = defaultdict(list)
     for run in reader.runs:
         folders[run.path.parent].append(run)
@@ -54,17 +54,18 @@ def wrapped(line: str, width: int | None, indent: str = _GAP) -> list[str]:
 class _Table:
     """Where a row does not fit the terminal, its settings get a line of their own, and then its name too."""
 
-    def __init__(self, rows: Mapping[SavedRun, Row], width: int | None) -> None:
-        self._rows = rows
+    def __init__(self, by_run: Mapping[SavedRun, Sequence[Row]], width: int | None) -> None:
+        self._rows = by_run
         self._width = width
-        used = [head for head in _HEADS if any(row[head] for row in rows.values())]
-        self._widths = {head: max(len(head), *(cell_len(row[head]) for row in rows.values())) for head in used}
+        rows = [row for own in by_run.values() for row in own]
+        used = [head for head in _HEADS if any(row[head] for row in rows)]
+        self._widths = {head: max(len(head), *(cell_len(row[head]) for row in rows)) for head in used}
         for head in ("settings", "run"):
             if width is not None and sum(len(_GAP) + each for each in self._widths.values()) > width:
                 self._widths.pop(head, None)
 
     def lines(self, runs: Sequence[SavedRun]) -> Iterator[str]:
-        rows = [self._rows[run] for run in runs if run in self._rows]
+        rows = [row for run in runs for row in self._rows.get(run, ())]
         if rows:
             yield self._line({head: head for head in _HEADS})
         for row in rows:
@@ -102,6 +103,12 @@ def _row(run: SavedRun, settings: Sequence[str]) -> Row:
         "settings": " ".join([*settings[:_MAX_SETTINGS], *more]),
     }
     return {head: printable(cell) for head, cell in cells.items()}
+
+
+def _task_rows(run: SavedRun) -> list[Row]:
+    of_the_run = dict.fromkeys(("state", "steps/s", "left"), "")
+    tasks = [task for task in run.by_task() if task is not run]
+    return [{**_row(task, []), **of_the_run, "run": _GAP + printable(task.env)} for task in tasks]
 
 
 def _health(run: SavedRun) -> str:

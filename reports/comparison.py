@@ -92,21 +92,21 @@ class Comparison:
                 yield f"{key} differs from seed to seed in {variant}, so it is taken for a part of the seed."
 
     def _unfinished(self) -> Iterator[str]:
-        if names := [f"{run.path.name} ({run.saved.state})" for run in self.runs if run.saved.state != "finished"]:
+        if names := [f"{run.saved.name} ({run.saved.state})" for run in self.runs if run.saved.state != "finished"]:
             yield f"Not finished: {abbreviated(names)}."
         if games := [f"{game} at {steps:,} steps" for game, steps in self.steps.items() if steps is not None]:
             yield f"Scores are compared at equal steps: {abbreviated(games)}."
         compared = {run.saved for members in self.compared.values() for run in members}
-        if names := [run.path.name for run in self.runs if run.score is not None and run.saved not in compared]:
+        if names := [run.saved.name for run in self.runs if run.score is not None and run.saved not in compared]:
             yield f"Left out of the scores, since they have none at the step of the others: {abbreviated(names)}."
-        if names := [run.path.name for run in self.runs if run.score is None]:
+        if names := [run.saved.name for run in self.runs if run.score is None]:
             yield f"No score yet: {abbreviated(names)}."
 
     def _verdicts(self) -> Iterator[str]:
         names = defaultdict(list)
         for run in self.runs:
             for verdict in run.saved.health:
-                names[verdict.code].append(run.path.name)
+                names[verdict.code].append(run.saved.name)
         for code, each in names.items():
             yield f"Health says {code}: {abbreviated(each)}."
 

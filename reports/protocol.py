@@ -38,7 +38,7 @@ _PROTOCOL: dict[str, Callable[[RunInfo], Any]] = {
     "sticky actions": _env_setting("sticky"),
     "life loss": _env_setting("life_loss"),
     "episode cap": lambda c: _cap(c, c.env.max_episode_frames),
-    "budget": lambda c: f"{c.steps:,} steps",
+    "budget": lambda c: f"{int(c.share * c.steps):,} steps",
     "stopping score": lambda c: "none" if c.stop_at_score is None else c.stop_at_score,
     "frame skip": _env_setting("frame_skip"),
     "no-op starts": _env_setting("noop_max"),
@@ -70,7 +70,7 @@ def differences(runs: Sequence[ScoredRun]) -> Iterator[str]:
             is_own = name == "episode cap" and not run.info.env.counts_emulator_frames
             among = run.info.env.id if is_own else ""
             if (value := getter(run.info)) is not None:
-                holders[among][Redaction([run.saved])(value)].append(run.path.name)
+                holders[among][Redaction([run.saved])(value)].append(run.saved.name)
         for values in holders.values():
             if len(values) > 1:
                 listed = "; ".join(f"{value} in {abbreviated(names)}" for value, names in values.items())
@@ -92,8 +92,9 @@ def _evaluation(run: ScoredRun) -> str:
     info = run.info
     if not info.eval.every_steps:
         return "off"
-    if run.agent_steps < info.eval.every_steps:
-        return f"none yet: the first is due at {info.eval.every_steps:,} steps"
+    every = int(info.share * info.eval.every_steps)
+    if run.agent_steps < every:
+        return f"none yet: the first is due at {every:,} steps"
     if "eval.epsilon" in info.settings:
         acting = f"ε = {info.eval.epsilon:g}"
         if info.eval.noisy:
@@ -102,4 +103,4 @@ def _evaluation(run: ScoredRun) -> str:
         acting = "greedy" if info.eval.greedy else "sampled actions"
     else:
         acting = "as the algorithm's policy acts"
-    return f"{info.eval.episodes} episodes every {info.eval.every_steps:,} steps, {acting}"
+    return f"{info.eval.episodes} episodes every {every:,} steps, {acting}"

@@ -109,7 +109,7 @@ def _unmet(comparison: Comparison, options: ReportOptions, matches: Sequence[Mat
     if options.human and (games := [g for g in comparison.games if figures.human_score(comparison, g) is None]):
         yield f"There is no human score for {abbreviated(games)}."
     for metric in dict.fromkeys(options.metrics):
-        if names := [run.path.name for run in comparison.runs if metric not in run.plotted]:
+        if names := [run.saved.name for run in comparison.runs if metric not in run.plotted]:
             yield f"{metric} was not logged by {abbreviated(names)}."
 
 

@@ -87,7 +87,7 @@ def load_runs(
                 warnings.append(f"{saved.path} is missing: {saved.problem or 'it has not started'}.")
             continue
         try:
-            runs.append(_scored(saved, kind, metrics, smooth))
+            runs += [_scored(task, kind, metrics, smooth) for task in saved.by_task()]
         except (InputError, OSError) as error:  # such as a wrong setting
             warnings.append(f"{saved.path} cannot be read ({error}).")
         warnings += filter(None, (log.damage for log in saved.logs.values()))
@@ -105,7 +105,7 @@ def _scored(saved: SavedRun, kind: ScoreKind, names: Sequence[str], smooth: int 
     terms = {name for name in saved.metric_names() if not name.startswith(INFO)}
     info_names = {name for name in scored.table if name.startswith(INFO)}
     metrics = saved.logs["metrics"].columns()
-    intervals = np.diff(metrics["seconds"], prepend=0)
+    intervals = saved.share * np.diff(metrics["seconds"], prepend=0)
     return ScoredRun(
         saved=saved,
         info=saved.info,

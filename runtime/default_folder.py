@@ -19,6 +19,7 @@ from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
 
+_LONGEST_ID = 150  # in a folder's name, since a list of games may be too long for one
 _SPARE_FOLDERS = 64  # for as many copies of a program that start at the same moment
 
 
@@ -58,7 +59,7 @@ class DefaultFolder:
         self._command = command
         self._provenance = provenance
         self._within = within
-        name = "-".join([config.env.id, config.preset, *algorithm_in_name(config), f"seed{config.seed}"])
+        name = "-".join([config.env.id[:_LONGEST_ID], config.preset, *algorithm_in_name(config), f"seed{config.seed}"])
         self._plain = Path("runs") / re.sub(r"[^\w.-]+", "-", name)
 
     def choose(self, overwrite: bool) -> Choice:

@@ -19,6 +19,7 @@ from ..core.sections import EvalConfig
 from ..core.stopwatch import timing
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import EnvironmentFailure
+from ..monitor.episode_stats import Score, is_no_worse
 from ..monitor.status import Process
 from .gpu_resources import gpu_share
 from .pools.evaluator_pool import EvaluatorPool, Job
@@ -46,9 +47,9 @@ class Evaluations:
         self.max_backlog = _SHORTEST_QUEUE
         self.wait_seconds = 0.0
         self.best: Weights | None = None
-        self.best_score: float | None = None  # the highest of the evaluations, and so partly luck
-        self.fresh_score: float | None = None  # the best model's, on episodes that had no part in choosing it
-        self._best_training_score: float | None = None
+        self.best_score: Score | None = None  # the highest of the evaluations, and so partly luck
+        self.fresh_score: Score | None = None  # the best model's, on episodes that had no part in choosing it
+        self._best_training_score: Score | None = None
         if config.eval.clip_steps:
             with contextlib.closing(Recording(self.environments, None, np.random.default_rng(0))):
                 pass  # fails early if the environment cannot be recorded
@@ -58,7 +59,7 @@ class Evaluations:
         return len(self._waiting)
 
     @property
-    def score(self) -> float | None:
+    def score(self) -> Score | None:
         """The best model's: on fresh episodes where it has played them, as it has at a run's end."""
         return self.best_score if self.fresh_score is None else self.fresh_score
 
@@ -74,7 +75,7 @@ class Evaluations:
         most = chosen or (1 if config.acts_on_gpu else host.actors)  # on a GPU, one plays many episodes at once
         gpus = gpu_share(config, host, is_reserved=False)
         self._pool = EvaluatorPool(host, build, self._supervisor, chosen or 1, most, self.environments.traits, gpus)
-        self.max_backlog = max(_SHORTEST_QUEUE, 2 * most // config.eval.episodes)  # so that all can have work
+        self.max_backlog = max(_SHORTEST_QUEUE, 2 * most // config.evaluation_episodes)  # so that all can have work
 
     def offer(self, weights: Weights) -> None:
         """Queues the weights if an evaluation is due."""
@@ -102,9 +103,9 @@ class Evaluations:
             others = [job for job in self._waiting if job.weights.version != self.best.version]
             self._waiting = deque([self._job(self.best), *others])
 
-    def offer_training_score(self, weights: Weights, score: float) -> None:
+    def offer_training_score(self, weights: Weights, score: Score) -> None:
         best = self._best_training_score
-        if self._config.eval.best_by == "training" and (best is None or score >= best):
+        if self._config.eval.best_by == "training" and (best is None or is_no_worse(score, best)):
             self.best = weights
             self._best_training_score = score
             self.fresh_score = None
@@ -123,7 +124,7 @@ class Evaluations:
             if job.failure:
                 self._skip(job.failure)
             elif job.is_over and _is_confirming(job):
-                self.fresh_score = summary(self.environments.config, self._waiting.popleft().episodes)["mean"]
+                self.fresh_score = _score_of(summary(self.environments.config, self._waiting.popleft().episodes))
             elif job.is_over and self._is_repeated(job):
                 self._applied(self._waiting.popleft(), None)
             elif job.is_over:
@@ -166,11 +167,11 @@ class Evaluations:
             self._newest_version = weights.version
 
     def _job(self, weights: Weights) -> Job:
-        return Job(weights, range(self._config.eval.episodes))
+        return Job(weights, range(self._config.evaluation_episodes))
 
     def _confirming_job(self) -> Job:
         assert self.best is not None
-        count = self._config.eval.episodes
+        count = self._config.evaluation_episodes
         return Job(self.best, range(count, 2 * count))
 
     def _is_repeated(self, job: Job) -> bool:
@@ -182,11 +183,12 @@ class Evaluations:
         result = summary(self.environments.config, job.episodes)
         if changes := self._config.eval.env:
             result["env"] = changes
+        score = _score_of(result)
         chooses = self._config.eval.best_by == "evaluation"
         # An evaluation that has no rival has chosen nothing.
-        self.fresh_score = result["mean"] if chooses and self.best_score is None else None
-        if self.best_score is None or result["mean"] >= self.best_score:
-            self.best_score = result["mean"]
+        self.fresh_score = score if chooses and self.best_score is None else None
+        if self.best_score is None or is_no_worse(score, self.best_score):
+            self.best_score = score
             self.best = job.weights if chooses else self.best
         return Evaluation(job.weights, result, clip)
 
@@ -196,6 +198,10 @@ class Evaluations:
         cause = "an environment failed in evaluation" if isinstance(failure, EnvironmentFailure) else failure
         warn(f"{cause}; training goes on without that result")
         self._waiting.popleft()
+
+
+def _score_of(result: dict[str, Any]) -> Score:
+    return [each["mean"] for each in result["tasks"].values()] if "tasks" in result else float(result["mean"])
 
 
 def _affecting_scores(settings: EvalConfig) -> dict[str, Any]:

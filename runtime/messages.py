@@ -13,6 +13,7 @@ from ..core.algorithm import SequenceSpec
 from ..core.errors import command_for
 from ..core.sections import NetConfig
 from ..envs.catalog import EnvironmentMaker
+from ..monitor.status import scores_text
 from ..networks.torso import Torso
 from ..storage.liveness import stored_status
 from .run import Run
@@ -92,13 +93,15 @@ def _has_unusable_gpu() -> bool:
 def closing_lines(run: Run) -> str:
     folder = run.folder
     settings = run.config.eval
-    training_score = run.recorder.episode_stats.score
+    by_task = run.recorder.task_stats or {"": run.recorder.episode_stats}
+    training_score = scores_text({task: stats.score for task, stats in by_task.items()})
     fresh_score = run.evaluations.fresh_score
-    score = "no training score" if training_score is None else f"{training_score:,.2f} in the last episodes"
+    score = f"{training_score} in the last episodes" if training_score else "no training score"
     has_best = folder.best_model.exists() and (settings.every_steps or settings.best_by == "training")
     model = folder.best_model if has_best else folder.final_model
     if settings.every_steps and fresh_score is not None:
-        score += f", {fresh_score:,.2f} for the best model on fresh episodes"
+        fresh_scores = fresh_score if isinstance(fresh_score, list) else [fresh_score]
+        score += f", {scores_text(dict(zip(by_task, fresh_scores, strict=True)))} for the best model on fresh episodes"
     command = command_for("eval", folder.name) if run.is_trained else resume_command(run)
     lines = [
         f"result: {score}, after {run.agent_steps:,} steps",

@@ -210,7 +210,7 @@ class Run:
         self._trained_seconds = self.recorder.throughput.seconds
 
         episodes = [episode for result in results for episode in result.episodes]
-        if self.recorder.episodes(episodes) and (score := self.recorder.episode_stats.full_score) is not None:
+        if self.recorder.episodes(episodes) and (score := self.recorder.full_score) is not None:
             self.evaluations.offer_training_score(self.pool.weights, score)
         self.evaluations.offer(self.pool.weights)
         if self.is_trained:  # queued at once, so that a checkpoint on the way out holds it

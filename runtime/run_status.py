@@ -6,7 +6,7 @@ from typing import Any
 
 from ..cluster.workers import this_process
 from ..core.machine import usable_cpus
-from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status
+from ..monitor.status import MAIN_TERMS, Phase, Process, RunState, RunStats, Status, TaskStatus
 from .run import Run
 from .timing.advice import Situation, advice
 
@@ -36,6 +36,11 @@ def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Sta
     if run.replay:
         processes += run.replay.processes
         of_replay = run.replay.sizes | {"shard_restarts": run.replay.restarts}
+    best = run.evaluations.score
+    tasks = {
+        name: TaskStatus(stats.score, best[index] if isinstance(best, list) else None, run.judge.tasks[name].verdicts)
+        for index, (name, stats) in enumerate(run.recorder.task_stats.items())
+    }
     return Status(
         state=state,
         phase=phase,
@@ -46,7 +51,8 @@ def status_of(run: Run, state: RunState, phase: Phase, error: str | None) -> Sta
         seconds=throughput.seconds,
         steps_per_second=round(throughput.steps_per_second, 1),
         score_last20=run.recorder.episode_stats.score,
-        best_eval_score=run.evaluations.score,
+        best_eval_score=None if isinstance(best, list) else best,
+        tasks=tasks,
         weights_sha256=None if state == "running" else run.pool.weights.sha256(),
         resumed_at_steps=run.resumed_at_steps,
         actor_restarts=run.pool.restarts,
@@ -105,6 +111,6 @@ def stats_of(run: Run, status: Status) -> RunStats:
         evaluation_backlog=run.evaluations.backlog,
         evaluation_wait_seconds=run.evaluations.wait_seconds,
         gpu_memory_bytes=run.training.context.device.memory_bytes,
-        episode_info=run.recorder.episode_stats.info,
+        episode_info=run.recorder.episode_info,
         diagnostics=run.recorder.diagnostics,
     )

@@ -23,7 +23,7 @@ import psutil
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
-from ..envs.config import EnvConfig
+from ..envs.config import EnvConfig, task_names
 from ..envs.simulators.gymnasium_ids import is_stock_id
 from . import changed_variables, code_capture, outside_values, variable_use
 from .changed_variables import Variable
@@ -43,6 +43,7 @@ class OwnCode:
         self._variables: dict[str, Variable] = {}
         self._environ: dict[str, str | None] = {}  # as it was when each reader was added, since that may set some
         self._notebook_code: list[ast.stmt] = []
+        self._registrations: dict[str, str] = {}
         self._entry_points: set[str] = set()
         self._sources: dict[str, Source] = {}
         self._modules: dict[str, ModuleType] = {}  # those of the sources that have been imported
@@ -89,7 +90,11 @@ class OwnCode:
         self.add_environment(config.env.id)
         self.add_environment(config.eval_env.id)
 
-    def add_environment(self, name: str) -> None:
+    def add_environment(self, env_id: str) -> None:
+        for name in task_names(env_id):
+            self._add_task(name)
+
+    def _add_task(self, name: str) -> None:
         if ":" in name:
             self.add(name)
         if user_code.is_from_main(name) or (spec := gymnasium.registry.get(name.rpartition(":")[2])) is None:
@@ -103,7 +108,8 @@ class OwnCode:
         elif hasattr(creator, "__qualname__"):
             self._add_object(user_code.module_name(creator), creator)
         if ":" not in name and not is_stock_id(name):
-            self.texts["registration"] = _as_text(vars(spec)).encode()
+            self._registrations[name] = _as_text(vars(spec))
+            self.texts["registration"] = "".join(self._registrations.values()).encode()
 
     def add(self, path: str) -> None:
         name, _, member = path.partition(":")

@@ -6,7 +6,7 @@ Building a config imports its algorithm, and so torch. A run therefore stores wh
 import contextlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.files import write_atomically
 from ..core.sections import EvalConfig
-from ..envs.config import EnvConfig
+from ..envs.config import EnvConfig, task_share
 from ..monitor.status import ReplayInfo, RunInfo
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _OF_EVALUATION = {"eval.epsilon", "eval.noisy", "eval.greedy"}
 def run_info(config: Config) -> RunInfo:
     values = layers.to_values(config)
     replay = config.algo.replay_spec
-    return RunInfo(
+    info = RunInfo(
         preset=config.preset,
         method=presets.method_name(values),
         seed=config.seed,
@@ -48,17 +48,39 @@ def run_info(config: Config) -> RunInfo:
         time_limit=_time_limit(config.env),
         solved_score=_solved_score(config.env),
     )
+    names = config.env.tasks
+    if len(names) == 1:
+        return info
+    scored = info.scored_envs
+    if len(scored) < len(names):  # every task needs one
+        scored = range(max(scored.stop, len(names)))[-len(names) :]
+    facts = {}
+    for index, name in enumerate(names):
+        env = config.env.of_task(name)
+        own = range(index, scored.stop, len(names))
+        own = own[len(range(index, scored.start, len(names))) :]
+        facts[name] = {"scored_envs": _ends(own), "time_limit": _time_limit(env), "solved_score": _solved_score(env)}
+    return _with_tasks(replace(info, scored_envs=range(0), time_limit=None, solved_score=None), facts)
 
 
 def store_info(folder: Path, info: RunInfo) -> None:
     stored = {
         "round_steps": info.round_steps,
-        "scored_envs": [info.scored_envs.start, info.scored_envs.stop, info.scored_envs.step],
+        "scored_envs": _ends(info.scored_envs),
         "replay": info.replay and asdict(info.replay),
         "changed": None if info.changed is None else sorted(info.changed),
         "time_limit": info.time_limit,
         "solved_score": info.solved_score,
     }
+    if info.tasks:
+        stored["tasks"] = {
+            name: {
+                "scored_envs": _ends(task.scored_envs),
+                "time_limit": task.time_limit,
+                "solved_score": task.solved_score,
+            }
+            for name, task in info.tasks.items()
+        }
     write_atomically(folder / FILE, json.dumps(stored, indent=2).encode())
 
 
@@ -67,7 +89,7 @@ def stored_info(folder: Path, settings: Mapping[str, Any]) -> RunInfo | None:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         stored = json.loads((folder / FILE).read_bytes())
         sections = layers.nested(settings)
-        return RunInfo(
+        info = RunInfo(
             preset=settings["preset"],
             method=presets.method_name(settings),
             seed=int(settings["seed"]),
@@ -84,12 +106,32 @@ def stored_info(folder: Path, settings: Mapping[str, Any]) -> RunInfo | None:
             time_limit=stored["time_limit"],
             solved_score=stored["solved_score"],
         )
+        return _with_tasks(info, stored.get("tasks", {}))
     return None
+
+
+def _with_tasks(info: RunInfo, facts: Mapping[str, Mapping[str, Any]]) -> RunInfo:
+    tasks = {
+        name: replace(
+            info,
+            env=info.env.of_task(name),
+            scored_envs=range(*own["scored_envs"]),
+            time_limit=own["time_limit"],
+            solved_score=own["solved_score"],
+            share=task_share(info.env.tasks, name, info.env.count),
+        )
+        for name, own in facts.items()
+    }
+    return replace(info, tasks=tasks)
+
+
+def _ends(envs: range) -> list[int]:
+    return [envs.start, envs.stop, envs.step]
 
 
 def _changed(config: Config) -> frozenset[str] | None:
     """The settings in which a run is not its preset. The budget counts only if a schedule spans it."""
-    if not config.env.is_benchmark:
+    if not config.env.is_benchmark or len(config.env.tasks) > 1:
         return None
     given = {"env.id": config.env.id, "env.kind": config.env.kind, "preset": config.preset}
     try:

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from ..core.files import stamp_of
 from ..core.spaces import Array
-from ..monitor.status import INFO
+from ..monitor.status import INFO, task_prefix
 
 ACTIVITIES = ("acting", "learning", "waiting")
 _CHUNK_BYTES = 2**18  # parsed at once, so that a long log is never in memory as dicts
@@ -66,7 +66,7 @@ class _Followed:
 
 
 class Log(_Followed):
-    """The numbers of a log, by column. Those under `info` are called `info/KEY`.
+    """The numbers of a log, by column. Those under `info` are called `info/KEY`, and a task's `task/NAME/KEY`.
 
     A line is damaged, and left out, unless it has a finite number under each of `keys`. A half-written one has to wait.
     """
@@ -229,10 +229,18 @@ def _row(line: bytes) -> Row:
         return {}
     if not isinstance(row, dict):
         return {}
-    if "info" in row and isinstance(info := row.pop("info"), dict):
-        row |= {INFO + key: value for key, value in info.items()}
-    if "mean" in row and isinstance(row.get("env"), dict):  # an evaluation
+    if isinstance(row.get("env"), dict):  # an evaluation
         row["conditions"] = conditions_code(row.pop("env"))
+    if "tasks" in row and isinstance(tasks := row.pop("tasks"), dict):
+        for task, own in tasks.items():
+            if isinstance(own, dict):
+                row |= {task_prefix(task) + key: value for key, value in _with_flat_info(own).items()}
+    return _with_flat_info(row) if "info" in row else row
+
+
+def _with_flat_info(row: Row) -> Row:
+    if isinstance(info := row.pop("info", None), dict):
+        row |= {INFO + key: value for key, value in info.items()}
     return row
 
 

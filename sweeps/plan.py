@@ -75,7 +75,7 @@ def plan(
     flags: Mapping[str, Any],
 ) -> list[PlannedRun]:
     """The sweep's runs, ordered by seed, so that a sweep that is cut short has covered every combination."""
-    env_names = [name for env in envs for name in suites().get(env.lower().replace("-", ""), [env])]
+    env_names = [name for env in envs for name in suites().get(env.lower().replace("-", ""), [env.replace("+", ",")])]
     seeds = _bounded(seeds)
     axes = [_bounded(values) for values in grid.values()]
     if math.prod(map(len, [env_names, presets or [""], seeds, *axes])) > _MAX_RUNS:

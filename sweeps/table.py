@@ -14,6 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..core import errors
+from ..monitor.status import scores_text
 from ..reader.curves import Curve
 from ..reader.equal_steps import at_equal_steps
 from ..reader.saved_run import SavedRun
@@ -23,6 +24,7 @@ _LINE_EVERY_SECONDS = 60.0
 _ORDER = ("running", "failed", "stopped", "waiting", "finished")  # priority of rows on a small screen
 _FOLDED = ("run", "variant", "health")  # in a narrow terminal these go on in the next line, and the others stay whole
 Cells = dict[str, str]  # by their columns' heads
+Variants = dict[str, dict[SavedRun, Curve]]
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Row:
             "run": self.name,
             "state": self.state,
             "steps": f"{saved.agent_steps:,} of {self.budget:,}" if self.budget else "",
-            "score": "" if saved.score is None else f"{saved.score:,.2f}",
+            "score": scores_text({"" if task is saved else task.env: task.score for task in saved.by_task()}),
             "steps/s": f"{saved.speed:,.0f}" if saved.speed else "",
             "health": self.health,
         }
@@ -103,12 +105,18 @@ class SweepTable:
         """The scores over the seeds of each variant, at equal steps if some runs have not finished."""
         if self._quiet:
             return
-        envs = {row.variant: row.saved.env for row in self._rows if row.saved.env}  # a seed may have no folder
-        by_env = defaultdict(list)
+        # A seed may have no folder.
+        envs = {row.variant: [task.env for task in row.saved.by_task()] for row in self._rows if row.saved.env}
+        by_env = defaultdict[str, Variants](lambda: defaultdict(dict))
         for row in self._rows:
             if row.state == "finished" or row.saved.state != "finished":  # or it is an earlier run, which was refused
-                by_env[envs.get(row.variant)].append(row)
-        if means := [cells for rows in by_env.values() for cells in _means(rows)]:
+                tasks = {task.env: task for task in row.saved.by_task()}
+                for env in (names := envs.get(row.variant, [])):
+                    task = tasks.get(env, row.saved)
+                    name = f"{row.variant} ({env})" if len(names) > 1 else row.variant
+                    by_env[env][name][task] = task.curve("score_last20")
+                row.saved.forget_logs()
+        if means := [cells for variants in by_env.values() for cells in _means(variants)]:
             self.say("")
             self._print(_new_table(means))
 
@@ -123,12 +131,8 @@ class SweepTable:
         return _new_table([row.cells() for row in rows], caption)
 
 
-def _means(rows: Sequence[Row]) -> Iterator[Cells]:
+def _means(variants: Variants) -> Iterator[Cells]:
     """Of the variants on one environment."""
-    variants = defaultdict[str, dict[SavedRun, Curve]](dict)
-    for row in rows:
-        variants[row.variant][row.saved] = row.saved.curve("score_last20")
-        row.saved.forget_logs()
     equal = at_equal_steps(variants)
     for name, runs in variants.items():
         if scores := [equal.scores[run] for run in runs if run in equal.scores]:
@@ -146,7 +150,8 @@ def _means(rows: Sequence[Row]) -> Iterator[Cells]:
 def _new_table(rows: Sequence[Cells], caption: str | None = None) -> Table:
     """Without the columns that are empty in every row."""
     heads = [head for head in (rows[0] if rows else ()) if any(row[head] for row in rows)]
-    columns = [Column(head, overflow="fold") if head in _FOLDED else Column(head, no_wrap=True) for head in heads]
+    folded = [*_FOLDED, *("score" for row in rows if " " in row.get("score", ""))]  # those of several tasks
+    columns = [Column(head, overflow="fold") if head in folded else Column(head, no_wrap=True) for head in heads]
     table = Table(*columns, box=None, caption=caption, caption_justify="left")
     for row in rows:
         table.add_row(*(Text(errors.printable(row[head])) for head in heads))

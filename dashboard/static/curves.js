@@ -4,7 +4,7 @@ import { chart, chartControls, metricName } from "./charts/chart.js";
 import { h } from "./dom.js";
 import { filterBar, filtered, nothingMatches, selected } from "./filters.js";
 import * as format from "./format.js";
-import { choice, menu, notice } from "./parts.js";
+import { choice, hasSeveralTasks, menu, notice } from "./parts.js";
 import * as view from "./view.js";
 
 const LINES = [
@@ -20,9 +20,11 @@ export function curves({ runs, groups, metrics }) {
   const lines = view.get("lines", "variants");
   const options = [...new Set(["score", ...metrics, metric])].map((name) => [name, metricName(name)]);
   const begun = shown.filter((run) => run.env && run.steps > 0);
-  const byEnv = [...Map.groupBy(begun, (run) => run.env)].sort(([a], [b]) => format.compareNames(a, b));
-  const panels = byEnv.map(([env, members]) => {
-    const spec = { metric, lines, title: env, subtitle: metricName(metric), isLarge: true, compares: true };
+  const envs = [...new Set(begun.flatMap((run) => run.tasks.map((task) => task.env)))].sort(format.compareNames);
+  const panels = envs.map((env) => {
+    const members = begun.filter((run) => run.tasks.some((task) => task.env === env));
+    const subtitle = metricName(metric) + (members.some(hasSeveralTasks) ? ", by the steps taken in this task" : "");
+    const spec = { metric, env, lines, title: env, subtitle, isLarge: true, compares: true };
     return h("section.card", { key: env, "aria-label": env }, chart(members, env, spec));
   });
   return [

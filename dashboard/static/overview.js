@@ -4,7 +4,7 @@ import { stopButton } from "./actions.js";
 import { h } from "./dom.js";
 import { filterBar, filtered, nothingMatches, settingsText } from "./filters.js";
 import * as format from "./format.js";
-import { command, ofBudget, progressBar, stateLabel, table, verdictTag } from "./parts.js";
+import { command, hasSeveralTasks, ofBudget, progressBar, stateLabel, table, verdictTag } from "./parts.js";
 import * as view from "./view.js";
 
 const SPARKLINE = { width: 96, height: 22, margin: 2 };
@@ -14,8 +14,8 @@ const COLUMNS = [
   { name: "status", title: "State", key: (run) => run.state, cell: stateLabel },
   { name: "health", title: "Health", key: (run) => run.health[0]?.code, cell: health },
   { name: "steps", title: "Steps", key: (run) => run.steps, cell: steps },
-  { name: "score", title: "Score", key: (run) => run.score, cell: (run) => format.number(run.score) },
-  { name: "trend", title: "Trend", cell: sparkline },
+  { name: "score", title: "Score", key: (run) => run.score, cell: scores },
+  { name: "trend", title: "Trend", cell: sparklines },
   { name: "speed", title: "Steps/s", key: (run) => run.speed, cell: (run) => format.number(run.speed) },
   {
     name: "left",
@@ -30,8 +30,12 @@ export function overview({ runs, groups, may_act: mayAct }) {
   const byGroup = Map.groupBy(sorted(filtered(runs)), (run) => run.group);
   const shown = groups.filter((group) => byGroup.has(group.id));
   const longest = Math.max(...runs.map((run) => run.name.length));
-  const nameWidth = `${Math.min(Math.max(longest, 12), 52) + 2}ch`; // in all tables, so that their columns line up
-  const sections = shown.map((group) => section(group, byGroup.get(group.id), nameWidth, mayAct));
+  // In all tables, so that their columns line up.
+  const widths = {
+    "--name-width": `${Math.min(Math.max(longest, 12), 52) + 2}ch`,
+    "--score-width": runs.some(hasSeveralTasks) ? "150px" : "74px",
+  };
+  const sections = shown.map((group) => section(group, byGroup.get(group.id), widths, mayAct));
   return [filterBar(runs, groups), sections.length ? sections : nothingMatches()];
 }
 
@@ -46,7 +50,7 @@ function sorted(runs) {
   });
 }
 
-function section(group, runs, nameWidth, mayAct) {
+function section(group, runs, widths, mayAct) {
   const picked = new Set(view.all("pick"));
   const states = [...Map.groupBy(runs, (run) => run.state)].sort().map(([state, each]) => `${each.length} ${state}`);
   const about = [...group.shared, states.join(", ")].join(" · ");
@@ -61,8 +65,8 @@ function section(group, runs, nameWidth, mayAct) {
   );
   const titles = [h("th.pick", {}, pickBox(runs, picked, `all of ${group.folder}`)), COLUMNS.map(title)];
   const scales = sparklineScales(runs);
-  const rows = runs.map((run) => row(run, picked, scales.get(run.env)));
-  const body = table("table.runs", titles, rows, { style: { "--name-width": nameWidth } });
+  const rows = runs.map((run) => row(run, picked, scales));
+  const body = table("table.runs", titles, rows, { style: widths });
   return h("section.card.group", { key: group.id, "aria-label": group.folder }, heading, body);
 }
 
@@ -75,8 +79,8 @@ function title(column) {
   return h("th", { class: column.name, "aria-sort": order }, button);
 }
 
-function row(run, picked, scale) {
-  const cells = COLUMNS.map((column) => h("td", { class: column.name }, column.cell(run, scale)));
+function row(run, picked, scales) {
+  const cells = COLUMNS.map((column) => h("td", { class: column.name }, column.cell(run, scales)));
   const props = { key: run.id, class: picked.has(run.id) && "picked" };
   return h("tr", props, h("td.pick", {}, pickBox([run], picked, run.name)), cells);
 }
@@ -108,6 +112,11 @@ function steps(run) {
   return [format.count(run.steps), h("span.muted", {}, ofBudget(run)), progressBar(run)];
 }
 
+function scores(run) {
+  if (!hasSeveralTasks(run)) return format.number(run.score);
+  return run.tasks.map(({ env, score }) => h("div.task", { title: env }, h("span.muted", {}, env), format.number(score)));
+}
+
 function settings(run) {
   const pair = ([key, value]) => [h("span.muted", {}, `${key} `), h("span.value", {}, value)];
   const pairs = Object.entries(run.settings).map((each) => h("span.setting", { title: each.join("=") }, pair(each)));
@@ -117,15 +126,19 @@ function settings(run) {
 /** The lowest and highest score on each environment. On its own scale, a flat curve's noise would look like progress. */
 function sparklineScales(runs) {
   const scales = new Map();
-  for (const { env, sparkline: scores } of runs) {
+  for (const { env, sparkline: scores } of runs.flatMap((run) => run.tasks)) {
     const both = [...(scales.get(env) ?? []), ...scores];
     if (both.length) scales.set(env, [Math.min(...both), Math.max(...both)]);
   }
   return scales;
 }
 
-function sparkline({ sparkline: scores, health: verdicts }, scale) {
-  if (scores.length < 2) return null;
+function sparklines({ tasks, health: verdicts }, scales) {
+  return tasks.map((task) => sparkline(task.sparkline, verdicts, scales.get(task.env)));
+}
+
+function sparkline(scores, verdicts, scale) {
+  if (scores.length < 2) return h("div.sparkline", {});
   const { width, height, margin } = SPARKLINE;
   const [low, high] = scale;
   const points = scores.map((score, index) => {

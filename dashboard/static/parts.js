@@ -19,6 +19,10 @@ export function verdictTag({ code, message }) {
   return h("span.tag.warning", { title: message }, verdictName(code));
 }
 
+export function hasSeveralTasks(run) {
+  return run.tasks.length > 1;
+}
+
 export function stateLabel(run) {
   return h("span.state", { "data-state": run.state }, format.words(run.state));
 }

@@ -7,7 +7,7 @@ import { h } from "./dom.js";
 import { isLive } from "./filters.js";
 import * as format from "./format.js";
 import { actionsCard, checkpointsCard, clipCard, processesCard, timeCard } from "./panels.js";
-import { choice, command, notice, ofBudget, progressBar, sentence, stateLabel, verdictName } from "./parts.js";
+import { choice, command, hasSeveralTasks, notice, ofBudget, progressBar, sentence, stateLabel, verdictName } from "./parts.js";
 import * as view from "./view.js";
 
 // The metrics that say most come first, and those of the machine last. The others lie between, by name.
@@ -53,9 +53,9 @@ export function runPage({ runs, may_act: mayAct }, detail) {
     const back = h("a.button", { href: view.runsLink() }, "Show all runs");
     return notice("This run is not here", h("p", {}, "Its folder was moved or deleted."), back);
   }
-  const hasBegun = run.steps > 0 || run.sparkline.length > 0;
+  const hasBegun = run.steps > 0 || run.tasks.some((task) => task.sparkline.length > 0);
   const showsCurves = hasBegun && view.get("part") !== "config";
-  const main = showsCurves ? charts(run, detail?.metrics ?? [], detail?.eval_conditions) : detail && configCard(run, runs, detail);
+  const main = showsCurves ? charts(run, detail) : detail && configCard(run, runs, detail);
   const side = detail && CARDS.map((card) => card(run, detail));
   const verdicts = run.health.filter(({ message }) => message !== run.error);
   return [
@@ -105,24 +105,42 @@ function facts(run, detail) {
   return h(
     "dl.card.facts",
     {},
-    fact("Score", format.number(run.score)),
+    run.tasks.map(({ env, score }) => fact(titled("Score", run, env), format.number(score))),
     fact("Steps", format.count(run.steps), h("small", {}, ofBudget(run)), progressBar(run)),
     fact("Steps a second", format.number(run.speed)),
     fact(isLive(run) ? "Time so far" : "Time taken", format.duration(run.seconds)),
     run.seconds_left != null && fact("Time left", format.duration(run.seconds_left)),
-    detail?.best_eval_score != null && fact("Best evaluation", format.number(detail.best_eval_score)),
+    detail?.tasks.map(
+      ({ env, best_eval_score: best }) => best != null && fact(titled("Best evaluation", run, env), format.number(best)),
+    ),
   );
 }
 
-function charts(run, metrics, conditions) {
+function titled(title, run, env) {
+  return env && hasSeveralTasks(run) ? `${title} on ${env}` : title;
+}
+
+function ordered(metrics) {
   const others = metrics.filter((name) => !FIRST.includes(name) && !LAST.includes(name));
-  const ordered = [...FIRST, ...others, ...LAST].filter((name) => metrics.includes(name));
-  const small = ordered.map((metric) =>
-    chart([run], run.id, { title: metricName(metric), subtitle: metric === "eval/score" && conditions, metric }),
-  );
-  const score = chart([run], run.id, { title: "Score", metric: "score", isLarge: true });
-  return [
-    h("section.card", { key: "score", "aria-label": "Score" }, score),
-    small.length > 0 && h("section.card.multiples", { "aria-label": "Metrics" }, small),
+  return [...FIRST, ...others, ...LAST].filter((name) => metrics.includes(name));
+}
+
+function charts(run, detail) {
+  /** Without `env` it is a chart of the whole run. A task counts only its own steps, so it has its own zoom. */
+  function draw(metric, env, options) {
+    const subject = env && hasSeveralTasks(run) ? `${run.id}.${env}` : run.id;
+    const title = titled(metricName(metric), run, env);
+    const subtitle = metric === "eval/score" && detail.eval_conditions;
+    return chart([run], subject, { title, subtitle, metric, env, ...options });
+  }
+  const subtitle = hasSeveralTasks(run) && "by the steps taken in this task";
+  const scores = run.tasks.map(({ env }) => {
+    const title = titled("Score", run, env);
+    return h("section.card", { key: title, "aria-label": title }, draw("score", env, { subtitle, isLarge: true }));
+  });
+  const small = [
+    ...(detail?.tasks ?? []).flatMap(({ env, metrics }) => ordered(metrics).map((metric) => draw(metric, env))),
+    ...ordered(detail?.metrics ?? []).map((metric) => draw(metric)),
   ];
+  return [scores, small.length > 0 && h("section.card.multiples", { "aria-label": "Metrics" }, small)];
 }

@@ -33,7 +33,7 @@ class _Patience(NamedTuple):
     least: int
     most: int
 
-    def steps(self, budget: int) -> float:
+    def steps(self, budget: float) -> float:
         """Half of the budget, within the limits. A short run is judged near its end."""
         within_limits = min(max(budget / 2, self.least), self.most)
         return max(min(within_limits, 0.9 * budget), self.shortest_run)
@@ -159,7 +159,8 @@ class Rules:
         info = self._info
         history = self._history
         patience = _ATARI_PATIENCE if info.env.kind == "atari" else _PATIENCE
-        is_early = history.steps - self._warmup_steps < patience.steps(info.steps - self._warmup_steps)
+        taken, budget = (info.share * (steps - self._warmup_steps) for steps in (history.steps, info.steps))
+        is_early = taken < patience.steps(budget)
         if is_early and slack == 1:  # a resume with a larger budget clears nothing
             return None
         scores = history.scores()

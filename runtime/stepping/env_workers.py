@@ -49,10 +49,14 @@ class EnvWorkers:
         return [worker.process.pid for worker in self._workers]
 
     def batch(
-        self, rngs: Sequence[np.random.Generator], max_frames: int | None = None, single_episode: bool = False
+        self,
+        rngs: Sequence[np.random.Generator],
+        max_frames: int | None = None,
+        single_episode: bool = False,
+        first: int = 0,
     ) -> EnvBatch:
         if not self._count:
-            return self._maker.batch(rngs, max_frames, single_episode)
+            return self._maker.batch(rngs, max_frames, single_episode, first)
         self._wait_until_started()
         number = next(self._numbers)
         size = len(rngs)
@@ -62,7 +66,10 @@ class EnvWorkers:
             unless_complete.callback(batch.close)
             options = max_frames, single_episode
             answers = [
-                (worker, worker.request("make", number, size, rows, rngs[rows], *options, file=file))
+                (
+                    worker,
+                    worker.request("make", number, size, rows, rngs[rows], *options, first + rows.start, file=file),
+                )
                 for worker, rows in parts
             ]
             _results(answers)

@@ -11,7 +11,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from joyride.storage.run_folder import RunFolder
-from tests.dashboard.serving import Dashboard, go_on, saved
+from tests.dashboard.serving import Dashboard, append, go_on, saved
 from tests.making import status_of
 from tests.processes import TIMEOUT_SECONDS, free_port, wait_until
 
@@ -237,3 +237,25 @@ def test_a_lost_server_is_reported_and_a_new_one_has_a_new_token(page, launcher,
         page.get_by_role("button", name="Stop run").click()
         expect(page.get_by_role("dialog")).to_contain_text(re.compile("needs the token.*joyride stop "))
     page.errors = [error for error in page.errors if "Failed to load resource" not in error]
+
+
+def test_a_run_of_two_games_is_shown_under_each(page, launcher, tmp_path):
+    saved(tmp_path / "runs/alone", [-21, -19], env="pong", preset="ppo-fast")
+    tasks = {"pong": {"score_last20": -17}, "breakout": {"score_last20": 3}}
+    both = saved(tmp_path / "runs/both", [0], env="pong,breakout", agent_steps=400, score_last20=None, tasks=tasks)
+    (both / "metrics.jsonl").unlink()
+    scores = [{"task/pong/score_last20": n - 21, "task/breakout/score_last20": n - 1} for n in range(1, 5)]
+    append(both / "metrics.jsonl", [{"agent_steps": 100 * n, "seconds": n} | s for n, s in enumerate(scores, 1)])
+    page.goto(Dashboard(launcher).address)
+    expect(row(page, "both").locator("td.score .task")).to_have_text(["pong-17", "breakout3"])
+    expect(row(page, "both").locator("svg.sparkline")).to_have_count(2)
+
+    page.get_by_role("navigation").get_by_text("Curves").click()
+    expect(page.locator("curve-chart h2")).to_have_text(["breakout", "pong"])
+    legend = page.get_by_role("region", name="pong").locator("tbody tr")
+    expect(legend).to_contain_text([re.compile("ppo-fast on 2 tasks.*-17"), re.compile("ppo-fast.*-19")])
+
+    legend.first.get_by_role("link").click()
+    expect(page.locator("curve-chart h2")).to_have_text(["Score on pong", "Score on breakout"])
+    expect(page.locator(".facts")).to_contain_text(re.compile("Score on pong-17Score on breakout3Steps400"))
+    plotted(page, "data[0].x.at(-1) == 200 && data[0].y.at(-1) == -17")

@@ -27,16 +27,19 @@ export function chartControls() {
   ];
 }
 
-/** Charts of one `subject` share their zoom. The other options are `title`, `subtitle`, `isLarge` and `compares`. */
-export function chart(runs, subject, { metric, lines = "runs", ...options }) {
+/**
+ * Charts of one `subject` share their zoom, and `env` picks one of a run's tasks.
+ * The other options are `title`, `subtitle`, `isLarge` and `compares`.
+ */
+export function chart(runs, subject, { metric, env, lines = "runs", ...options }) {
   const axis = view.get("axis") === "seconds" ? "seconds" : "steps";
   const zoomName = `zoom.${axis}.${subject}`;
   const ids = runs.map((run) => run.id).join();
   const [start, end] = view.all(zoomName);
   const hidden = options.compares ? view.all("hide").join("\n") : "";
-  const query = { runs: ids, metric, axis, lines, smooth: view.get("smooth"), hidden, start, end };
+  const query = { runs: ids, env, metric, axis, lines, smooth: view.get("smooth"), hidden, start, end };
   // The seconds tell a run from one that has overwritten it, and has got as far.
   const progress = runs.map((run) => [run.state, run.steps, run.seconds, run.health.length]);
   const looks = [view.get("log"), document.documentElement.dataset.theme];
-  return h("curve-chart", { key: metric, spec: { ...options, zoomName, query, progress, looks } });
+  return h("curve-chart", { key: [metric, env].join(), spec: { ...options, zoomName, query, progress, looks } });
 }
