@@ -132,6 +132,8 @@ def _with_evaluation_env(config: Config, given: Sequence[Layer], import_algorith
     """`eval.env` is checked and read as the `env` of a run like this one."""
     with about_evaluation():
         other = build([Layer("the run", to_values(config), from_user=False), *given], import_algorithm)
+    if other.env.id != config.env.id and len(config.env.tasks + other.env.tasks) > 2:
+        raise InputError("eval.env.id is for one task; `joyride eval --env` plays others with a trained model")
     keys = merged(given)
     values = Layer.of("config", {"env": other.env.model_dump(mode="json")}).values
     kept = {key: value for key, value in values.items() if overlapping(key, keys) and not unmet_condition(other, key)}

@@ -174,8 +174,6 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_tasks(self) -> Self:
         env = self.env
-        if "id" in self.eval.env and "," in f"{env.id}{self.eval.env['id']}":
-            raise ValueError("eval.env.id is for one task; `joyride eval --env` plays others with a trained model")
         if (count := len(env.tasks)) == 1:
             return self
         if env.count < count:

@@ -28,7 +28,7 @@ LOGGED = UNEVEN | {
     "eval.every_steps": 1600,
     "eval.episodes": 3,
     "env.info_keys": "steps",
-    "eval.env.clip_rewards": True,
+    "eval.env.kwargs.first_cue": 1,
 }
 
 

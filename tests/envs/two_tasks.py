@@ -15,18 +15,21 @@ class Copy(gymnasium.Env):
     action_space = spaces.Discrete(2)
     inverts, length = 0, 2
 
+    def __init__(self, first_cue=None):
+        self.first_cue = first_cue
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.steps = 0
-        return self._new_cue(), {}
+        return self._new_cue(self.first_cue), {}
 
     def step(self, action):
         self.steps += 1
         reward = self.inverts + float(action == self.cue ^ self.inverts)
         return self._new_cue(), reward, self.steps == self.length, False, {"steps": self.steps}
 
-    def _new_cue(self):
-        self.cue = int(self.np_random.integers(2))
+    def _new_cue(self, cue=None):
+        self.cue = int(self.np_random.integers(2)) if cue is None else cue
         return np.float32([self.cue, self.inverts])
 
 
