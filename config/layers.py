@@ -200,7 +200,7 @@ def spanning_schedules(config: Config) -> list[str]:
     return [
         key
         for key, value in schedules.items()
-        if value["start"] != value.get("end") and not value.keys() & {"over_steps", "over_updates"}
+        if value["start"] != value.get("end") and not value.keys() & {"over_steps", "over_updates", "every_steps"}
     ]
 
 

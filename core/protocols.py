@@ -22,6 +22,8 @@ Tensors: TypeAlias = dict[str, "Tensor"]
 # is a part instead, `observation/KEY`. Under `env.action_mask` there is also `action_mask`, bool [B, actions].
 Observation: TypeAlias = Mapping[str, "Tensor"]
 Columns: TypeAlias = Mapping[str, Array | Observation]  # each [T, B, ...], or a rollout's `next_observations()`
+# Some of what a learner trains: a module, or a prefix of the tensors' names, such as `encoder` or `critics.0`.
+Part: TypeAlias = "nn.Module | str"
 Module = TypeVar("Module", bound="nn.Module")
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -253,8 +255,16 @@ class LearnerContext(Protocol):
     def update_target(self, tau: float = 1.0) -> None:
         """Moves each target network's parameters by `tau` of the way to the trained ones, and copies the buffers."""
 
-    def keep(self, name: str, module: Module) -> Module:
-        """Has a module trained and checkpointed with the network. Actors and model files do not get it."""
+    def keep(self, name: str, module: Module, lr: float | Schedule | None = None) -> Module:
+        """Has a module trained and checkpointed with the network. Actors and model files do not get it. `lr` is as in
+        `set_lr`."""
+
+    def set_lr(self, part: Part, lr: float | Schedule) -> None:
+        """Gives a part a learning rate of its own. A number falls in proportion as `algo.lr` falls from its highest."""
+
+    def reset(self, *parts: Part, share: float = 1.0) -> None:
+        """Moves the parts' parameters, by default the network's, `share` of the way to fresh initial values, and starts
+        their optimiser state anew. Frozen parameters, buffers and target networks stay as they are."""
 
     def augmented(self, observations: Sequence[Observation]) -> list[Observation]:
         """Each with DrQ's random shifts. Call it once for each optimiser step."""

@@ -114,6 +114,8 @@ class NetConfig(Section):
     """The fixed or initial standard deviation, where 1 is half the action's range."""
     std_floor: Annotated[Positive, CONTINUOUS, STD, TRAINED_STD] = 1e-6
     """The lowest standard deviation."""
+    freeze: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
+    """Prefixes of the parameters that are not trained, such as `encoder` or `encoder,hidden.0`."""
     kernels: bool | None = None
     """Use Joyride's CPU kernels, which change only rounding. Their convolutions have no second derivative.
     Default: on; off with `algo.custom_loss`"""

@@ -31,6 +31,7 @@ class Stream(enum.IntEnum):
     USER_CODE = 13
     LEARNER_WEIGHTS = 14
     ACTOR_TORCH = 15
+    RESETS = 16
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

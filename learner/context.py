@@ -3,8 +3,8 @@
 import contextlib
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -14,10 +14,12 @@ from ..core import seeds
 from ..core.algorithm import Algorithm
 from ..core.errors import InputError, warn
 from ..core.experience import State, Weights
-from ..core.protocols import Arguments, Module, Observation, Progress, Result, Stepped
+from ..core.protocols import Arguments, LearnerContext, Module, Observation, Part, Progress, Result, Stepped
+from ..core.schedules import RateSchedule, Schedule, highest
 from ..core.sections import DrqConfig, NetConfig
 from ..core.spaces import Array, Spaces
 from ..networks import trees
+from ..networks.initialization import initialize
 from ..networks.normalization import AllReduce, RunningMeanStd
 from ..networks.torch_state import torch_seeded
 from ..networks.torso import update_input_statistics
@@ -27,7 +29,10 @@ from .device import Device
 from .lookahead import Lookahead
 from .metrics import Diverged, Means, Metrics, check_names
 from .optimizers import Optimizers, build_optimizers
+from .parts import FreshModules, freeze, parameters_of, trained_in
 from .wrapper import is_same_network
+
+_Rates: TypeAlias = Sequence[float | Tensor]
 
 
 class Context:
@@ -74,10 +79,16 @@ class Context:
         self.after_step: Callable[[], None] = lambda: None  # work for the host, while a GPU is busy with the step
         self._targets: dict[str, nn.Module] = {}  # by the kept module's name; the network's has an empty one
         self.kept: dict[str, nn.Module] = {}
+        self._own_rates: list[tuple[Part, float | Schedule]] = []
 
         with device.computing(), torch_seeded(seeds.generator(seed, seeds.Stream.LEARNER_WEIGHTS)):
             self._update: Callable[[Any, Progress], Any] = algo.learner(self.network, self)
-        self._optimizers = build_optimizers(algo, self._trained)
+        if net.freeze:
+            freeze(net.freeze, self._trained)
+        own_rates = [
+            (trained_in(part, self._trained, "context.set_lr").keys(), highest(lr)) for part, lr in self._own_rates
+        ]
+        self._optimizers = build_optimizers(algo, self._trained, own_rates)
         if self._graphs is not None:
             self._obstacle = _obstacle_to_graphs(algo, parallel) or self._optimizers.make_capturable()
         self.watch(*self._trained.values(), *self._targets.values())
@@ -103,13 +114,13 @@ class Context:
     def step(self, function: Callable[..., Stepped], *arguments: Any) -> Stepped:
         self._check_between_steps("step")
         result: Stepped
-        result, means = self.call(self._step, function, self._next_lr(), *arguments)
+        result, means = self.call(self._step, function, self._next_rates(), *arguments)
         self._count_step(means)
         return result
 
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
         self._check_between_steps("minimize")
-        self._count_step(self._descend(terms, self._next_lr()))
+        self._count_step(self._descend(terms, self._next_rates()))
 
     def mean(self, values: Tensor) -> Tensor:
         mean = values.detach().float().mean()
@@ -149,14 +160,41 @@ class Context:
                 state.update({key: parameter.lerp(state[key], tau) for key, parameter in parameters})
             target.load_state_dict(state)
 
-    def keep(self, name: str, module: Module) -> Module:
+    def keep(self, name: str, module: Module, lr: float | Schedule | None = None) -> Module:
         self._check_setting_up("keep")
         if not name or name in self.kept or hasattr(self.network, name):
             raise InputError(f"{self.algo.name} keeps a module as {name!r}, but that name is taken")
         module.to(self.device.torch).train()
+        if lr is not None:
+            self.set_lr(name, lr)
         # A kept module with a target network is a critic, and as much work as the network.
         self.kept[name] = module = self.device.wrap(module, only_if=lambda: name in self._targets)
         return module
+
+    def set_lr(self, part: Part, lr: float | Schedule) -> None:
+        self._check_setting_up("set_lr")
+        if not (isinstance(lr, Schedule) or (isinstance(lr, int | float) and 0 <= lr < math.inf)):
+            raise InputError(f"{self.algo.name} sets a learning rate of {lr!r}; give a number from 0, or a Schedule")
+        self._own_rates.append((part, lr))
+
+    def reset(self, *parts: Part, share: float = 1.0) -> None:
+        self._check_between_steps("reset")
+        if not hasattr(self, "_optimizers"):
+            raise InputError(f"{self.algo.name} calls context.reset in learner(); call it in the update instead")
+        if not 0 <= share <= 1:
+            raise InputError(f"{self.algo.name} calls context.reset with a share of {share}, not between 0 and 1")
+        chosen: dict[nn.Parameter, str] = {}
+        for part in parts or [self.network]:
+            chosen |= trained_in(part, self._trained, "context.reset")
+        fresh = self._fresh_parameters(chosen.values())
+        for parameter, name in chosen.items():
+            if name not in fresh or fresh[name] is parameter:
+                raise InputError(f"context.reset has no fresh values for {name}: network() or learner() has to make it")
+            values = fresh[name].detach().to(parameter.device).contiguous()
+            # From rank 0 alone, since another kind of CPU may round an orthogonal matrix differently.
+            values = self.parallel.all_reduce(values * (self.parallel.rank == 0))
+            parameter.detach().lerp_(values, share)
+        self._optimizers.reset(chosen.keys())
 
     def augmented(self, observations: Sequence[Observation]) -> list[Observation]:
         self._check_between_steps("augmented")
@@ -270,11 +308,31 @@ class Context:
     def _trained(self) -> dict[str, nn.Module]:
         return {"": self.agent.network, **self.kept}
 
-    def _next_lr(self) -> float:
-        self._lr = self.algo.lr.at_update(self.updates, self._at.agent_steps, self._at.budget)
-        return self._lr
+    def _fresh_parameters(self, needed: Iterable[str]) -> dict[str, nn.Parameter]:
+        """By name, as a new run makes them."""
+        rng = seeds.generator(self.seed, seeds.Stream.RESETS, self.updates)
+        with torch_seeded(rng):
+            network = self.algo.network(self.net, self.spaces)
+            initialize(network, self.net.init)
+            fresh = FreshModules(network, self)
+            if any(name.partition(".")[0] in self.kept for name in needed):
+                self.algo.learner(network, cast(LearnerContext, fresh))
+        return parameters_of({"": network, **fresh.kept})
 
-    def _step(self, function: Callable[..., Stepped], lr: float | Tensor, *arguments: Any) -> tuple[Stepped, Means]:
+    def _next_rates(self) -> tuple[float, ...]:
+        """`algo.lr`, and then those of `set_lr`."""
+        self._lr = self._rate_of(self.algo.lr)
+        return self._lr, *(self._rate_of(lr) for _, lr in self._own_rates)
+
+    def _rate_of(self, lr: float | Schedule) -> float:
+        if isinstance(lr, RateSchedule):
+            return lr.at_update(self.updates, self._at.agent_steps, self._at.budget)
+        if isinstance(lr, Schedule):
+            return self._at.value(lr)
+        peak = self.algo.lr.highest
+        return lr * (self._rate_of(self.algo.lr) / peak if peak else 1.0)
+
+    def _step(self, function: Callable[..., Stepped], rates: _Rates, *arguments: Any) -> tuple[Stepped, Means]:
         """All that a graph holds."""
         self._is_in_step = True
         try:
@@ -282,9 +340,9 @@ class Context:
         finally:
             self._is_in_step = False
         terms = result[0] if isinstance(result, tuple) else result
-        return trees.map_tensors(Tensor.detach, result), self._descend(terms, lr)
+        return trees.map_tensors(Tensor.detach, result), self._descend(terms, rates)
 
-    def _descend(self, terms: Mapping[str, Tensor], lr: float | Tensor) -> Means:
+    def _descend(self, terms: Mapping[str, Tensor], rates: _Rates) -> Means:
         if not isinstance(terms, Mapping) or "loss" not in terms:
             raise InputError(f"a step of {self.algo.name} needs a dict of tensors, with one named 'loss'")
         check_names(terms)
@@ -295,7 +353,7 @@ class Context:
         norm = nn.utils.get_total_norm(_gradients(parameters))
         if self.algo.max_grad_norm:
             nn.utils.clip_grads_with_norm_(parameters, self.algo.max_grad_norm, norm)
-        self._optimizers.step(lr)
+        self._optimizers.step(*rates)
         return Means.of(means | {"grad_norm": norm})
 
     def _count_step(self, means: Means) -> None:

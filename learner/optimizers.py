@@ -1,9 +1,10 @@
 """The optimisers that `algo.optimizer` names, and their state as it is stored: by parameter name."""
 
+import copy
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -113,22 +114,63 @@ def orthogonalized(matrix: Tensor) -> Tensor:
     return product.to(matrix.dtype) @ matrix
 
 
+class _Driven:
+    """An optimiser that follows one of the rates, and what it was like when it was made with `lr`."""
+
+    def __init__(self, optimizer: Optimizer, lr: float, rate_index: int) -> None:
+        self.optimizer = optimizer
+        self.rate_index = rate_index
+        self._first_lr = lr
+        self._ratios = [group.get("lr", lr) / lr if lr else 1 for group in optimizer.param_groups]
+        self._obeys_rate = _obeys_rate(optimizer)
+        self._first_groups = [copy.deepcopy(_without_parameters(group)) for group in optimizer.param_groups]
+        self._first_states = {parameter: copy.deepcopy(state) for parameter, state in optimizer.state.items()}
+
+    def step(self, lr: float | Tensor) -> None:
+        rate = lr if self._obeys_rate else self._first_lr
+        for group, ratio in zip(self.optimizer.param_groups, self._ratios, strict=True):
+            group["lr"] = rate if ratio == 1 else rate * ratio
+        if self._obeys_rate:
+            self.optimizer.step()
+        else:
+            _take_share_of_step(self.optimizer, lr / rate if rate else 0.0)
+
+    def reset(self, parameters: Set[Tensor]) -> None:
+        states = self.optimizer.state
+        for group, first in zip(self.optimizer.param_groups, self._first_groups, strict=True):
+            chosen = [parameter for parameter in group["params"] if parameter in parameters]
+            if _has_capturable_form(self.optimizer):  # in place, since a CUDA graph is tied to the address
+                for parameter in chosen:
+                    for key, tensor in states.get(parameter, {}).items():
+                        tensor.fill_(_first_value(key, first))
+                continue
+            for parameter in chosen:
+                states[parameter] = copy.deepcopy(self._first_states.get(parameter, {}))
+            if all(parameter in parameters for parameter in group["params"] if parameter.requires_grad):
+                members = group["params"]
+                group.clear()
+                group.update(copy.deepcopy(first), params=members)
+
+
 class Optimizers:
     """torch optimisers that share out the parameters of some modules."""
 
     def __init__(self, parameters: Mapping[str, Tensor], optimizers: Sequence[Optimizer], lr: float) -> None:
         """They were made with `lr`. A parameter group that chose another rate keeps its ratio to the schedule."""
         self._parameters = parameters
-        self._optimizers = optimizers
-        self._first_lr = lr
-        self._ratios = [[group.get("lr", lr) / lr if lr else 1 for group in each.param_groups] for each in optimizers]
-        self._obeys_rate = [_obeys_rate(each) for each in optimizers]
+        self._driven = [_Driven(optimizer, lr, 0) for optimizer in optimizers]
+        self._rate_count = 1
         self._is_capturable = False
+
+    def add_rate(self, optimizers: Sequence[Optimizer], lr: float) -> None:
+        """From now on `step` takes one more rate, for these optimisers."""
+        self._driven += [_Driven(optimizer, lr, self._rate_count) for optimizer in optimizers]
+        self._rate_count += 1
 
     def make_capturable(self) -> str | None:
         """Lets a CUDA graph hold `step`, with a tensor for the rate. Otherwise it says what stands in the way."""
         for optimizer in self._optimizers:
-            if not (type(optimizer) in (TensorFlowRMSProp, Muon) or _has_capturable_form(optimizer)):
+            if not _has_capturable_form(optimizer):
                 return f"the optimiser {type(optimizer).__name__} has no form that a graph can hold"
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")  # of the warm-up
         self._is_capturable = True
@@ -143,15 +185,15 @@ class Optimizers:
         loss.backward()
         return [parameter for parameter in self._parameters.values() if parameter.grad is not None]
 
-    def step(self, lr: float | Tensor) -> None:
-        for optimizer, ratios, obeys_rate in zip(self._optimizers, self._ratios, self._obeys_rate, strict=True):
-            rate = lr if obeys_rate else self._first_lr
-            for group, ratio in zip(optimizer.param_groups, ratios, strict=True):
-                group["lr"] = rate if ratio == 1 else rate * ratio
-            if obeys_rate:
-                optimizer.step()
-            else:
-                _take_share_of_step(optimizer, lr / rate if rate else 0.0)
+    def step(self, lr: float | Tensor, *own_rates: float | Tensor) -> None:
+        rates = lr, *own_rates
+        for each in self._driven:
+            each.step(rates[each.rate_index])
+
+    def reset(self, parameters: Set[Tensor]) -> None:
+        """Their next steps are those of a new optimiser. What a group shares starts anew only with all of the group."""
+        for each in self._driven:
+            each.reset(parameters)
 
     def state_dict(self) -> State:
         states = {parameter: state for optimizer in self._optimizers for parameter, state in optimizer.state.items()}
@@ -175,6 +217,10 @@ class Optimizers:
             self._mark(loaded["param_groups"])
             optimizer.load_state_dict(loaded)
 
+    @property
+    def _optimizers(self) -> list[Optimizer]:
+        return [each.optimizer for each in self._driven]
+
     def _mark(self, groups: Iterable[dict[str, Any]]) -> None:
         """Whether a group is capturable follows the device, and not the checkpoint."""
         for group in groups:
@@ -182,27 +228,49 @@ class Optimizers:
                 group["capturable"] = self._is_capturable
 
 
-def build_optimizers(algo: Algorithm, modules: Mapping[str, nn.Module]) -> Optimizers:
-    """For the modules' parameters, whose stored names get each module's key as a prefix."""
+def build_optimizers(
+    algo: Algorithm, modules: Mapping[str, nn.Module], own_rates: Sequence[tuple[Set[Tensor], float]] = ()
+) -> Optimizers:
+    """For the modules' parameters, whose stored names get each module's key as a prefix.
+
+    `own_rates` has some of the parameters and their highest rate, for each further rate that `step` is to take. Where
+    they overlap, the last counts.
+    """
     named = {name: p for prefix, module in modules.items() for name, p in module.named_parameters(prefix)}
-    parameters = list(dict.fromkeys(named.values()))
-    lr = algo.lr.highest
+    rate_of = dict.fromkeys(named.values(), 0)
+    for index, (parameters, _) in enumerate(own_rates, 1):
+        rate_of |= dict.fromkeys(parameters, index)  # type: ignore[arg-type]
+
+    def optimizers_for(index: int, lr: float) -> list[Optimizer]:
+        parameters: list[Tensor] = [parameter for parameter in rate_of if rate_of[parameter] == index]
+        return _made_by_name(algo, parameters, lr, modules.values()) if parameters else []
+
+    optimizers = Optimizers(named, optimizers_for(0, algo.lr.highest), algo.lr.highest)
+    for index, (_, lr) in enumerate(own_rates, 1):
+        optimizers.add_rate(optimizers_for(index, lr), lr)
+    return optimizers
+
+
+def _made_by_name(
+    algo: Algorithm, parameters: list[Tensor], lr: float, modules: Iterable[nn.Module]
+) -> list[Optimizer]:
     betas = algo.adam_betas
     eps = algo.optimizer_eps
     match algo.optimizer:
         case "adam":
-            optimizers: list[Optimizer] = [_of_torch("Adam", parameters, algo, betas=betas, eps=eps, fused=True)]
+            optimizers: list[Optimizer] = [_of_torch("Adam", parameters, lr, algo, betas=betas, eps=eps, fused=True)]
         case "radam":
-            optimizers = [_of_torch("RAdam", parameters, algo, betas=betas, eps=eps, foreach=True)]
+            optimizers = [_of_torch("RAdam", parameters, lr, algo, betas=betas, eps=eps, foreach=True)]
         case "rmsprop":
             optimizers = [TensorFlowRMSProp(parameters, lr, eps, algo.rmsprop_start)]
         case "muon":
-            hidden = _hidden_weights(modules.values())
-            optimizers = [torch.optim.Adam([p for p in parameters if p not in hidden], lr, betas, eps, fused=True)]
-            if hidden:
-                optimizers.append(Muon(list(hidden), lr, betas[0], algo.muon_scale))
+            hidden = _hidden_weights(modules)
+            others = [parameter for parameter in parameters if parameter not in hidden]
+            optimizers = [torch.optim.Adam(others, lr, betas, eps, fused=True)] if others else []
+            if matrices := [parameter for parameter in parameters if parameter in hidden]:
+                optimizers.append(Muon(matrices, lr, betas[0], algo.muon_scale))
         case name if name in TORCH_OPTIMIZERS:
-            optimizers = [_of_torch(TORCH_OPTIMIZERS[name], parameters, algo)]
+            optimizers = [_of_torch(TORCH_OPTIMIZERS[name], parameters, lr, algo)]
         case path:
             make = with_keywords(user_code.find(path), algo.optimizer_kwargs, "algo.optimizer_kwargs")
             with user_code.wrap_errors(f"the optimiser {path}"):
@@ -211,21 +279,34 @@ def build_optimizers(algo: Algorithm, modules: Mapping[str, nn.Module]) -> Optim
                 raise InputError(f"algo.optimizer: {path} gave a {type(optimizers[0]).__name__}, not a torch optimiser")
             if isinstance(optimizers[0], torch.optim.LBFGS | torch.optim.SparseAdam):
                 raise InputError(f"algo.optimizer: {path} needs a closure or sparse gradients, and gets neither")
-    _spare_from_decay(optimizers[0], _undecayed(modules.values()))
-    return Optimizers(named, optimizers, lr)
+    _spare_from_decay(optimizers[0], _undecayed(modules))
+    return optimizers
 
 
-def _of_torch(name: str, parameters: Sequence[Tensor], algo: Algorithm, **defaults: Any) -> Optimizer:
+def _of_torch(name: str, parameters: Sequence[Tensor], lr: float, algo: Algorithm, **defaults: Any) -> Optimizer:
     make = with_keywords(getattr(torch.optim, name), defaults | algo.optimizer_kwargs, "algo.optimizer_kwargs")
     try:
-        return make(parameters, lr=algo.lr.highest)  # type: ignore[no-any-return]
+        return make(parameters, lr=lr)  # type: ignore[no-any-return]
     except (ValueError, TypeError, LookupError, RuntimeError) as error:
         raise InputError(f"algo.optimizer_kwargs = {algo.optimizer_kwargs}: torch's {name} says: {error}") from None
 
 
 def _has_capturable_form(optimizer: Optimizer) -> bool:
     """A user's subclass may count or branch in Python."""
-    return type(optimizer).__module__.startswith("torch.optim.") and "capturable" in optimizer.defaults
+    is_torchs = type(optimizer).__module__.startswith("torch.optim.")
+    return type(optimizer) in (TensorFlowRMSProp, Muon) or (is_torchs and "capturable" in optimizer.defaults)
+
+
+def _first_value(key: str, group: Mapping[str, Any]) -> float:
+    """What an optimiser with a capturable form fills that tensor of its state with, before its first step."""
+    match key:
+        case "mean_square":  # TensorFlow's RMSProp
+            return float(group["start"])
+        case "eta" | "step_size":  # ASGD and Rprop
+            return float(group["lr"])
+        case "mu" | "mu_product":  # ASGD and NAdam
+            return 1
+    return 0
 
 
 def _obeys_rate(optimizer: Optimizer) -> bool:
@@ -259,9 +340,9 @@ def _spare_from_decay(optimizer: Optimizer, spared: set[Tensor]) -> None:
             optimizer.add_param_group(group | {"params": moved, "weight_decay": 0})
 
 
-def _hidden_weights(modules: Iterable[nn.Module]) -> dict[Tensor, None]:
+def _hidden_weights(modules: Iterable[nn.Module]) -> set[Tensor]:
     return {
-        parameter: None
+        parameter
         for module in modules
         for name, layer in module.named_modules()
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d) and not is_head(name)

@@ -25,6 +25,7 @@ class RunningMeanStd(nn.Module):
     count: Tensor
     mean: Tensor
     variance: Tensor
+    is_frozen = False  # by `net.freeze`
 
     def __init__(self, shape: tuple[int, ...], first_variance: float = 1.0) -> None:
         super().__init__()
@@ -34,6 +35,8 @@ class RunningMeanStd(nn.Module):
 
     def update(self, samples: Tensor, all_reduce: AllReduce | None = None) -> None:
         """Merges in a batch of samples [N, *shape]. With `all_reduce`, each learner has a part of that batch."""
+        if self.is_frozen:
+            return
         copy = samples.to(torch.float32, copy=True)
         count = all_reduce(copy.new_full((1,), len(copy))) if all_reduce else len(copy)
 

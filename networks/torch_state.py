@@ -127,11 +127,14 @@ def cuda_seeded(seed: int) -> Iterator[None]:
 def eval_mode(network: nn.Module) -> Iterator[None]:
     """As actors run it: with no dropout, and a batch norm's running statistics."""
     was_training = network.training
+    frozen = [layer for layer in network.modules() if not layer.training]
     network.eval()
     try:
         yield
     finally:
         network.train(was_training)
+        for layer in frozen:
+            layer.training = False
 
 
 def has_training_mode(network: nn.Module) -> bool:

@@ -25,6 +25,11 @@ class Advice:
         in_updates = self._settings.get("algo.target_every_updates")
         return self.higher("algo.target_every_updates" if in_updates else "algo.target_every_steps")
 
+    def unfreeze(self) -> "Advice":
+        if frozen := self._settings.get("net.freeze"):
+            self._changes.append(f"less in net.freeze (now {','.join(frozen)})")
+        return self
+
     def other(self, change: str) -> "Advice":
         self._changes.append(change)
         return self

@@ -116,7 +116,7 @@ class Rules:
         overall = self._history.recent("dormant_ratio")
         if worst is None or overall is None or 1 - worst >= _MIN_ACTIVE_UNITS * slack:
             return None
-        advice = Advice(self._info).lower("algo.lr").use("net.layer_norm")
+        advice = Advice(self._info).unfreeze().lower("algo.lr").use("net.layer_norm")
         if worst == 1:
             return f"All of one layer's units are dormant ({overall:.0%} of all), so it passes nothing on. {advice}"
         if not (shortfall := self._shortfall(slack)):
@@ -175,7 +175,7 @@ class Rules:
             evidence += " It has never varied, so the agent cannot tell good actions from bad ones."
             advice.other("another --preset").use("icm.enabled").other("a reward for progress")
         else:
-            advice.other("ten times or a tenth of algo.lr").use("algo.normalize_rewards")
+            advice.unfreeze().other("ten times or a tenth of algo.lr").use("algo.normalize_rewards")
             advice.other("another --preset").other("more --steps")
         return f"{evidence} {advice}"
 

@@ -24,7 +24,7 @@ def test_a_linear_schedule_is_stored_without_a_shape():
 
 
 def test_an_unknown_shape_is_refused():
-    with pytest.raises(InputError, match="shape should be 'linear' or 'cosine'"):
+    with pytest.raises(InputError, match="shape should be 'linear', 'cosine' or 'exponential'"):
         config_for("pong", "ppo", {"algo.lr": COSINE | {"shape": "cos"}})
 
 
