@@ -84,6 +84,7 @@ class Temperature(nn.Module):
     def __init__(self, start: float, is_learned: bool) -> None:
         super().__init__()
         self.log = nn.Parameter(torch.full((1,), math.log(start)), requires_grad=is_learned)
+        self.is_setting = not is_learned  # so that initial weights leave it as it is
 
 
 class SquashedSampling(SplitPolicy):

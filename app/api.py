@@ -67,6 +67,7 @@ def train(
     stop_at_score: float | None = None,
     stop_after_seconds: float | None = None,
     init_from: str | Path | None = None,
+    init_only: str | Sequence[str] | None = None,
     run_dir: str | Path | None = None,
     overwrite: bool = False,
     profile: bool = False,
@@ -76,7 +77,7 @@ def train(
 ) -> Result:
     """Trains as `joyride train` does, and resumes if `run_dir` holds the run. `settings` is its `--set`."""
     flags = _flags(layout, steps=steps, stop_at_score=stop_at_score, stop_after_seconds=stop_after_seconds)
-    flags |= {"preset": preset, "seed": seed, "init_from": init_from}
+    flags |= {"preset": preset, "seed": seed, "init_from": init_from, "init_only": init_only or None}
     folder = None if run_dir is None else Path(run_dir)
     files = _as_files(config)
     name, assignments = with_environment(with_custom_code(settings, encoder, loss), env)
@@ -131,6 +132,7 @@ def sweep(
     stop_at_score: float | None = None,
     stop_after_seconds: float | None = None,
     init_from: str | Path | None = None,
+    init_only: str | Sequence[str] | None = None,
     jobs: int | None = None,
     quiet: bool = False,
     **layout: Unpack[Layout],
@@ -151,7 +153,7 @@ def sweep(
             "a sweep's environments share their keywords; to vary one, use grid={'env.kwargs.NAME': [...]}"
         )
     flags = _flags(layout, steps=steps, stop_at_score=stop_at_score, stop_after_seconds=stop_after_seconds)
-    flags["init_from"] = init_from
+    flags |= {"init_from": init_from, "init_only": init_only or None}
     runs = plan.plan(
         [name for name, _ in named],
         plan.split([preset] if isinstance(preset, str) else preset),

@@ -43,7 +43,10 @@ Profile = Annotated[bool, typer.Option("--profile", help="Trace a few rounds to 
 ShownFolders = Annotated[
     list[Path] | None, typer.Argument(metavar="DIR", help="Runs, or folders with runs. Default: ./runs.")
 ]
-InitFrom = Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this model's weights.")]
+InitFrom = Annotated[Path | None, typer.Option(metavar="FILE", help="Start from a run, a model or a state dict.")]
+InitOnly = Annotated[
+    list[str] | None, typer.Option(metavar="PREFIX", help="Load only these tensors, such as encoder; repeatable.")
+]
 
 app = typer.Typer(
     help="Train reinforcement-learning agents on Atari and Gymnasium environments.",
@@ -72,7 +75,7 @@ def _flags(context: typer.Context) -> dict[str, Any]:
     from ..runtime.request import Layout
 
     names = ["preset", "seed", "init_from", "steps", "stop_at_score", "stop_after_seconds", *Layout.__annotations__]
-    return {name: context.params.get(name) for name in names}
+    return {name: context.params.get(name) for name in names} | {"init_only": context.params.get("init_only") or None}
 
 
 @app.command()
@@ -89,6 +92,7 @@ def train(
     stop_at_score: StopAtScore = None,
     stop_after_seconds: StopAfterSeconds = None,
     init_from: InitFrom = None,
+    init_only: InitOnly = None,
     run_dir: Annotated[Path | None, typer.Option(help="Default: runs/ENV-PRESET-seedN, one for each command.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Delete the folder's run, and start again.")] = False,
     actors: Actors = None,
@@ -192,6 +196,7 @@ def sweep(
     stop_at_score: StopAtScore = None,
     stop_after_seconds: StopAfterSeconds = None,
     init_from: InitFrom = None,
+    init_only: InitOnly = None,
     jobs: Jobs = None,
     actors: Annotated[int | None, typer.Option(help="For each run. Default: 0, or 1 on a cluster.")] = None,
     env_workers: EnvWorkers = None,

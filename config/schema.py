@@ -1,12 +1,12 @@
 """The whole config, and the checks that span its sections."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import SerializeAsAny, model_validator
+from pydantic import BeforeValidator, SerializeAsAny, model_validator
 
 from ..algorithms import registry
 from ..core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpec
-from ..core.fields import Count, Positive, PositiveCount, Real, Section
+from ..core.fields import Condition, Count, Positive, PositiveCount, Real, Section, listed
 from ..core.protocols import Progress
 from ..core.sections import (
     CheckpointConfig,
@@ -20,6 +20,8 @@ from ..core.sections import (
     ReplayConfig,
 )
 from ..envs.config import EnvConfig
+
+_FROM_WEIGHTS = Condition("with --init-from", bool, "init_from")
 
 
 class Config(Section):
@@ -35,7 +37,9 @@ class Config(Section):
     stop_after_seconds: Positive | None = None
     """Stop after this much wall time, counted over all resumes."""
     init_from: str | None = None
-    """A model file or run folder whose weights a new run starts from. The networks must match."""
+    """A run folder, model file or torch state dict whose weights a new run starts from."""
+    init_only: Annotated[tuple[str, ...], BeforeValidator(listed), _FROM_WEIGHTS] = ()
+    """Load only the tensors with these prefixes, such as `encoder`. Default: all, and the networks must match"""
     env: EnvConfig
     net: NetConfig = NetConfig()
     algo: SerializeAsAny[Algorithm]

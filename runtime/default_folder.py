@@ -15,7 +15,7 @@ from ..config.keys import is_hyperparameter
 from ..config.layers import Layer
 from ..config.schema import Config
 from ..core.errors import InputError, command_for
-from ..storage.model_file import Model
+from ..storage.initial_weights import InitialWeights
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
 
@@ -30,7 +30,7 @@ class Choice(NamedTuple):
 
 
 def command_of(
-    config: Config, given: Sequence[Layer], initial_model: Model | None, is_own_program: bool = False
+    config: Config, given: Sequence[Layer], initial_weights: InitialWeights | None, is_own_program: bool = False
 ) -> dict[str, Any]:
     """What the user chose of all that decides what is learned. It stays the same if a release retunes the preset."""
     values = layers.to_values(config)
@@ -39,8 +39,8 @@ def command_of(
         chosen |= {key for key in values if key.startswith("algo.")}
     keys = sorted(filter(is_hyperparameter, chosen - {"env.kind", "env.actions", "preset", "seed"}))
     command: dict[str, Any] = {"settings": {key: values.get(key) for key in keys}}
-    if initial_model:
-        command["initial_weights"] = initial_model.weights.sha256()
+    if initial_weights:
+        command["initial_weights"] = initial_weights.sha256()
     if is_own_program:
         command["own_program"] = True
     return command

@@ -32,6 +32,7 @@ from . import limits, resuming
 from .environment_check import refuse_unfit_environment, refuse_unfit_evaluation
 from .gpu_resources import check_gpu, require_memory_for_actors
 from .host import host_for
+from .initial_weights import scaling_doubts
 from .messages import closing_lines, idle_hardware, notes, resume_command, start_line
 from .pools.supervisor import Supervisor, shortest_timeout
 from .request import RunRequest
@@ -116,8 +117,8 @@ class _Attempt:
 
         config = request.config
         is_new = request.overwrite or not self._folder.checkpoints().paths()
-        initial_model = request.initial_model if is_new else None
-        self._run = Run(config, environments, self._folder, supervisor, stop_request, initial_model, callback)
+        initial_weights = request.initial_weights if is_new else None
+        self._run = Run(config, environments, self._folder, supervisor, stop_request, initial_weights, callback)
         self._display = Display(self._run.info, quiet)
         self._stall_watch = StallWatch(self._run.info)
         if is_new:
@@ -181,7 +182,9 @@ class _Attempt:
             self._display.say(start_line(run.environments, config.net, context.network))
             if conditions := layers.evaluation_conditions(run.info.settings):
                 self._display.say(f"evaluation: {conditions}")
-            for note in notes(run):
+            if run.loaded_line:
+                self._display.say(run.loaded_line)
+            for note in (*scaling_doubts(self._request.initial_weights, config), *notes(run)):
                 warn(note)
             check_gpu(config, run.environments.spaces, context.device)
 
@@ -196,8 +199,8 @@ class _Attempt:
     def _try_an_update(self, host: Host, instance_id: str) -> None:
         """On a throwaway run, so that one that cannot act or learn has not cost the run that it was to overwrite."""
         config = _with_short_warmup(self._run.config)
-        initial_model = self._request.initial_model
-        trial = Run(config, self._run.environments, self._folder, self._supervisor, self._stop_request, initial_model)
+        initial_weights = self._request.initial_weights
+        trial = Run(config, self._run.environments, self._folder, self._supervisor, self._stop_request, initial_weights)
         try:
             trial.start(host, instance_id)
             trial.try_an_update()

@@ -11,15 +11,17 @@ from ..config.layers import Layer
 from ..config.schema import Config
 from ..core import user_code
 from ..core.errors import InputError
+from ..core.fields import listed
 from ..envs.catalog import EnvironmentMaker, look_up
 from ..envs.config import about_evaluation
 from ..envs.simulators.base import Simulator
 from ..storage.code_capture import UserCode
-from ..storage.model_file import Model
+from ..storage.initial_weights import InitialWeights
 from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from .default_folder import Choice, DefaultFolder, command_of
+from .initial_weights import takes_statistics
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class RunRequest:
     folder: RunFolder
     provenance: Provenance
     code: UserCode
-    initial_model: Model | None  # read once, so that a rollback to step 0 gets the same weights
+    initial_weights: InitialWeights | None  # read once, so that a rollback to step 0 gets the same weights
     warnings: tuple[str, ...] = ()
     overwrite: bool = False
     profile: bool = False
@@ -75,31 +77,32 @@ def to_train(
     inherited = [Layer(str(run_dir), layers.to_values(stored))] if stored and stored.env.id == env else []
     hold_environments(code, env, [*inherited, *chosen])
     simulator = environment_of(env, [*inherited, *chosen])
-    initial_model = _initial_model(chosen, within)
-    given = _layers(simulator, env, chosen, initial_model)
+    initial_weights = _initial_weights(chosen, within)
+    given = _layers(simulator, env, chosen, initial_weights)
     if folder and stored:
         config = continued_config(stored, folder.name, simulator, env, chosen)
-        refuse_other_initial_weights(folder, config, initial_model)
+        refuse_other_initial_weights(folder, config, initial_weights)
         _add_run(code, config, from_python)
-        return _continuing(config, stored, simulator, folder, code, within, _inherited(config, given, folder))
+        notes = _inherited(config, given, folder)
+        return _continuing(config, stored, simulator, folder, code, within, notes, initial_weights)
 
     config = _new_config(simulator, given)
     _add_run(code, config, from_python)
     provenance = Provenance.of_code(code)
-    command = command_of(config, given, initial_model, is_own_program=from_python and bool(provenance.code))
+    command = command_of(config, given, initial_weights, is_own_program=from_python and bool(provenance.code))
     choice = Choice(folder) if folder else DefaultFolder(config, command, provenance, within).choose(overwrite)
     folder = choice.folder
     if not overwrite and (stored := folder.stored_config()):
         config = presets.repeated_config(stored, config, given, str(folder.name))
-        return _continuing(config, stored, simulator, folder, code, within, [])
+        return _continuing(config, stored, simulator, folder, code, within, [], initial_weights)
     if config.init_from:
-        initial_model = initial_model or Model.load(within / config.init_from)  # which says why it cannot
+        initial_weights = initial_weights or InitialWeights.load(within / config.init_from)  # which says why it cannot
         if overwrite and (within / config.init_from).resolve().is_relative_to(folder.path.resolve()):
             raise InputError(
                 f"--overwrite would delete {config.init_from}, which the run starts from; copy it out first"
             )
     warnings = (*choice.warnings, *code.edit_warnings())
-    request = RunRequest(config, None, simulator, folder, provenance, code.captured(), initial_model, warnings)
+    request = RunRequest(config, None, simulator, folder, provenance, code.captured(), initial_weights, warnings)
     return replace(request, overwrite=overwrite, command=command, spare_folders=() if overwrite else choice.spares)
 
 
@@ -139,8 +142,10 @@ def shaping(chosen: Sequence[Layer]) -> list[Layer]:
     ]
 
 
-def new_config(simulator: Simulator, env: str, chosen: list[Layer], initial_model: Model | None = None) -> Config:
-    return _new_config(simulator, _layers(simulator, env, chosen, initial_model))
+def new_config(
+    simulator: Simulator, env: str, chosen: list[Layer], initial_weights: InitialWeights | None = None
+) -> Config:
+    return _new_config(simulator, _layers(simulator, env, chosen, initial_weights))
 
 
 def continued_config(stored: Config, run_dir: Path, simulator: Simulator, env: str, chosen: list[Layer]) -> Config:
@@ -176,9 +181,9 @@ def _with_checked_evaluation(config: Config, simulator: Simulator) -> Config:
 
 
 def refuse_other_initial_weights(
-    folder: RunFolder, config: Config, model: Model | None, flag: str = "--run-dir"
+    folder: RunFolder, config: Config, weights: InitialWeights | None, flag: str = "--run-dir"
 ) -> None:
-    if model and folder.started_from_other_weights(model.weights.sha256()):
+    if weights and folder.started_from_other_weights(weights.sha256()):
         raise InputError(
             f"{folder.name} started from other weights than {config.init_from} holds now. Put those back, or choose "
             f"another {flag}. `joyride resume` goes on from a checkpoint without them"
@@ -199,24 +204,25 @@ def _continuing(
     code: OwnCode,
     within: Path,
     warnings: Sequence[str],
+    already_read: InitialWeights | None = None,
 ) -> RunRequest:
-    initial_model = None
+    initial_weights = None
     if config.init_from and not (folder.checkpoints().paths() or folder.final_model.exists()):  # it starts again
-        initial_model = Model.load(within / config.init_from)
-        refuse_other_initial_weights(folder, config, initial_model)
+        initial_weights = already_read or InitialWeights.load(within / config.init_from)
+        refuse_other_initial_weights(folder, config, initial_weights)
     if code.imports_by_name and (recorded := Provenance.stored_in(folder.path)):
         for name in recorded.modules_with_variables:  # which it may import only later
             code.add_if_own(name)
     provenance = Provenance.of_code(code)
     warnings = (*warnings, *code.edit_warnings())
-    return RunRequest(config, stored, simulator, folder, provenance, code.captured(), initial_model, warnings)
+    return RunRequest(config, stored, simulator, folder, provenance, code.captured(), initial_weights, warnings)
 
 
-def _initial_model(chosen: Sequence[Layer], within: Path) -> Model | None:
+def _initial_weights(chosen: Sequence[Layer], within: Path) -> InitialWeights | None:
     """None also if it is gone: a run that has a checkpoint does not need it."""
     name = layers.merged(chosen).get("init_from")
     if name and (path := within / str(name)).exists():
-        return Model.load(path)
+        return InitialWeights.load(path)
     return None
 
 
@@ -233,23 +239,29 @@ def _inherited(config: Config, given: Sequence[Layer], folder: RunFolder) -> lis
 
 
 def _layers(
-    simulator: Simulator, env: str, chosen: list[Layer], initial_model: Model | None = None, kept: str | None = None
+    simulator: Simulator,
+    env: str,
+    chosen: list[Layer],
+    initial_weights: InitialWeights | None = None,
+    kept: str | None = None,
 ) -> list[Layer]:
     """`kept` is the `env.observation` of a run that exists, which gets no new defaults."""
     values = {"env.observation": kept} | layers.merged(chosen)
     found = {"env.id": simulator.id, "env.actions": "discrete"} | simulator.implied
     fixed = {key: found[key] for key in _IDENTITY} | simulator.reading_for(values)
-    defaults = [Layer("defaults", _defaults(simulator, initial_model), False)] if kept is None else []
+    defaults = [Layer("defaults", _defaults(simulator, initial_weights, values), False)] if kept is None else []
     return [*defaults, Layer(env, simulator.implied), *chosen, Layer(env, fixed)]
 
 
-def _defaults(simulator: Simulator, initial_model: Model | None) -> dict[str, object]:
-    """Like a preset's settings, these are no part of the command. Initial weights bring their own heads and floor."""
+def _defaults(simulator: Simulator, weights: InitialWeights | None, chosen: Mapping[str, Any]) -> dict[str, object]:
+    """Like a preset's settings, these are no part of the command. A model's heads and statistics bring their kind."""
     defaults = simulator.defaults()
-    if initial_model:
-        defaults["net.relative_floor"] = initial_model.config.net.relative_floor
-        if "env.action_heads" in defaults:
-            defaults["env.action_heads"] = initial_model.config.env.action_heads
+    if weights and weights.model:
+        prefixes = [str(prefix) for prefix in listed(chosen.get("init_only", ()))]
+        if takes_statistics(weights, prefixes):
+            defaults["net.relative_floor"] = weights.model.config.net.relative_floor
+        if "env.action_heads" in defaults and not prefixes:
+            defaults["env.action_heads"] = weights.model.config.env.action_heads
     return defaults
 
 

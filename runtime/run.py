@@ -26,6 +26,7 @@ from ..monitor.wandb_mirror import WandbMirror
 from ..networks.flattening import FeatureOrder
 from ..networks.kernels import release_torch_threads
 from ..storage.checkpoints import Checkpoint
+from ..storage.initial_weights import InitialWeights
 from ..storage.model_file import Model
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
@@ -62,7 +63,7 @@ class Run:
         folder: RunFolder,
         supervisor: Supervisor,
         stop_request: StopRequest,
-        initial_model: Model | None,
+        initial_weights: InitialWeights | None,
         callback: Callback | None = None,
     ) -> None:
         self.config = config
@@ -86,8 +87,7 @@ class Run:
             sequences = sequence_layout(config, spaces, learner.context.network)
             self.replay = ReplayBuffer(config, spaces, sequences, self.checkpoints, supervisor)
             self.training = ReplayTraining(config, spaces, learner, self.replay, supervisor)
-        if initial_model:
-            load_initial_weights(learner.context.agent, initial_model, config, spaces)
+        self.loaded_line = initial_weights and load_initial_weights(learner.context, initial_weights, config)
         pool = AsynchronousPool if config.algo.is_asynchronous else SynchronousPool
         self.pool = pool(config, environments, supervisor, learner.context.weights(version=0))
         self.evaluations = Evaluations(config, environments, supervisor)

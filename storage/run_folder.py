@@ -200,7 +200,8 @@ class RunFolder:
 
     def started_from_other_weights(self, sha256: str | None) -> bool:
         """False if either is unknown."""
-        return sha256 is not None and self.command().get("initial_weights", sha256) != sha256
+        # Only the end, the network's digest, is recorded by a run that took no kept modules.
+        return sha256 is not None and not sha256.endswith(str(self.command().get("initial_weights", "")))
 
     def import_folders(self) -> list[str]:
         """The folders where custom code was last found. Only a hint, so an unreadable file gives an empty list."""

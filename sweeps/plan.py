@@ -23,7 +23,7 @@ from ..reader.variants import text as as_text
 from ..runtime import request
 from ..runtime.default_folder import algorithm_in_name
 from ..storage.code_capture import UserCode
-from ..storage.model_file import Model
+from ..storage.initial_weights import InitialWeights
 from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
@@ -91,7 +91,7 @@ def plan(
     shared = request.user_layers(config_files, assignments, flags)
     working_folder = Path.cwd()  # before the user's code runs, which may change it
     code = OwnCode(captures_script=True)
-    load_model = functools.cache(Model.load)
+    load_weights = functools.cache(InitialWeights.load)
 
     simulators: dict[str, Simulator | RunError] = {}
     runs: dict[Path, PlannedRun] = {}
@@ -101,19 +101,19 @@ def plan(
         if (made := repr((env, request.shaping(chosen), point.values.get("eval.env.id")))) not in simulators:
             simulators[made] = _simulator(env, chosen, code)
         init_from = layers.merged(chosen).get("init_from")
-        model = load_model(Path(str(init_from))) if init_from else None
+        weights = load_weights(Path(str(init_from))) if init_from else None
         given = [_ONE_THREAD, layout_defaults(chosen), *strict_in(chosen, set())]
-        run = _planned(env, simulators[made], point, out, given, model)
+        run = _planned(env, simulators[made], point, out, given, weights)
         if run.config:
             code.add_run(run.config)
-        if run.config and model:
-            request.refuse_other_initial_weights(RunFolder(run.folder), run.config, model, "--out")
-            run = replace(run, initial_weights=model.weights.sha256())
+        if run.config and weights:
+            request.refuse_other_initial_weights(RunFolder(run.folder), run.config, weights, "--out")
+            run = replace(run, initial_weights=weights.sha256())
         if runs.setdefault(run.folder, run).config != run.config:
             raise InputError(f"two different runs would share {run.folder}; sweep them into separate folders")
         used |= (layers.to_values(run.config) if run.config else layers.merged(chosen)).keys()
     if unused := layers.merged(chosen).keys() - used:  # the last run says why it has no use for them
-        _planned(env, simulators[made], point, out, strict_in(chosen, unused), model)
+        _planned(env, simulators[made], point, out, strict_in(chosen, unused), weights)
     for warning in code.edit_warnings():
         warn(warning)
     captured = code.captured()
@@ -156,13 +156,18 @@ def layout_defaults(chosen: Sequence[Layer]) -> Layer:
 
 
 def _planned(
-    env: str, simulator: Simulator | RunError, point: Layer, out: Path, chosen: list[Layer], model: Model | None
+    env: str,
+    simulator: Simulator | RunError,
+    point: Layer,
+    out: Path,
+    chosen: list[Layer],
+    weights: InitialWeights | None,
 ) -> PlannedRun:
     if isinstance(simulator, RunError):
         given = layers.merged(chosen)
         name = _name(env, given.get("preset", ""), _labels(point, point.values), given["seed"])
         return PlannedRun(out / name, env, None, str(simulator))
-    new = request.new_config(simulator, env, chosen, model)
+    new = request.new_config(simulator, env, chosen, weights)
     sticky = [f"sticky={simulator.implied['env.sticky']}"] if simulator.implied.get("env.sticky") else []
     named = _labels(point, layers.to_values(new))  # so that 4e-4 and 0.0004 are one run
     algorithm = [] if "algo.name" in point.values else algorithm_in_name(new)

@@ -18,7 +18,7 @@ from ..core.errors import InputError, command_for, warn
 from ..reader.saved_run import SavedRun
 from ..runtime.signals import Interrupted, Stopped, StopRequest
 from ..storage import stopping, sweep_folder
-from ..storage.model_file import Model
+from ..storage.initial_weights import InitialWeights
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from ..storage.sweep_folder import error_of, launch_mark_of, log_of
@@ -253,10 +253,10 @@ def _other_initial_weights(run: PlannedRun) -> str | None:
     if not (run.config and run.config.init_from and run.initial_weights) or RunFolder(run.folder).checkpoints().paths():
         return None
     try:
-        weights = Model.load(run.within / run.config.init_from).weights.sha256()
+        weights = InitialWeights.load(run.within / run.config.init_from).sha256()
     except InputError as error:
         return str(error)
-    if weights != run.initial_weights:
+    if not weights.endswith(run.initial_weights):
         return f"{run.config.init_from} has changed since the sweep began; start from a copy that stays as it is"
     return None
 
