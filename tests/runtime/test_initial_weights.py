@@ -12,6 +12,7 @@ from joyride.storage.checkpoints import Checkpoint
 from joyride.storage.model_file import Model
 from joyride.storage.run_folder import RunFolder
 from joyride.sweeps.plan import plan
+from tests.learning.test_learning import PPO
 from tests.making import SMALL_Q, as_flags, resume, train
 from tests.runtime.test_feature_order import CATCH, SMALL, assert_same_values, plain_model
 from tests.simulated_gpu.simulation import simulated_gpu
@@ -207,3 +208,13 @@ def test_remote_actors_get_the_same_weights(tmp_path, source, launcher):
     launcher.run("train", SLIDING, "--preset", "ppo-fast", *as_flags(settings), *flags, "--run-dir", tmp_path / "ray")
     train(tmp_path / "here", SLIDING, "ppo-fast", settings, steps=32, init_from=source, init_only="encoder,hidden.0")
     np.testing.assert_equal(weights_of(tmp_path / "ray"), weights_of(tmp_path / "here"))
+
+
+@pytest.mark.slow
+def test_layers_from_another_task_make_learning_faster(tmp_path):
+    def score(name, **flags):
+        train(tmp_path / name, SLIDING, "ppo-fast", PPO | {"algo.lr": 1e-3}, steps=1000, seed=5, **flags)
+        return joyride.evaluate(tmp_path / name, episodes=60, allow_import=True)["mean"]
+
+    train(tmp_path / "source", QUICK, "ppo-fast", PPO, steps=3000)
+    assert score("tuned", init_from=tmp_path / "source", init_only=["encoder", "hidden"]) >= 0.9 > score("fresh")
