@@ -16,14 +16,15 @@ from ..core.algorithm import TransitionSpec
 from ..core.errors import InputError
 from ..core.experience import Episode, GroupResult, PackedRollout, PackedSnapshot, Rollout, State, Weights
 from ..core.journal import Journal
-from ..core.protocols import PolicyContext, PolicyOutput, TransitionBatch
+from ..core.protocols import PolicyContext, PolicyOutput, Progress, TransitionBatch
 from ..core.spaces import Array, Spaces
 from ..core.stopwatch import between, stopwatch, timing
 from ..envs.batch import BatchMaker, EnvBatch
 from ..envs.catalog import EnvironmentMaker
 from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream, torch_threads
-from ..replay.records.chunks import Chunk, RecordWriter, Sink, decode_chunk
+from ..replay.records.chunks import Chunk, RecordWriter, Sink
+from ..replay.records.trajectories import ReturnSettings
 from .acting_network import ActingNetwork
 from .gpu import GpuNetwork
 from .group import Group
@@ -85,7 +86,7 @@ class RoundRobin(Generic[_Result]):
         self._seconds[number] += time.perf_counter() - started
 
 
-def with_priorities(network: ActingNetwork, spaces: Spaces, n_step: int, chunk: Chunk) -> Chunk:
+def with_priorities(network: ActingNetwork, spaces: Spaces, chunk: Chunk, at: Progress) -> Chunk:
     def priorities(before: Tensor, actions: Tensor, returns: Tensor, discounts: Tensor, after: Tensor) -> Tensor:
         if scaler := network.agent.reward_scaler:
             returns = scaler(returns)
@@ -94,7 +95,8 @@ def with_priorities(network: ActingNetwork, spaces: Spaces, n_step: int, chunk: 
         batch = TransitionBatch(observation, actions, returns, discounts, next_observation, torch.ones_like(returns))
         return network.algo.priorities(network.agent.network, batch).abs()
 
-    transitions = map(torch.tensor, decode_chunk(chunk, spaces, n_step))
+    settings = ReturnSettings.of(network.algo)
+    transitions = map(torch.tensor, settings.transitions(settings.reader(spaces).whole(chunk), at))
     return replace(chunk, priorities=network.compute(priorities, *transitions).numpy())
 
 
@@ -133,7 +135,7 @@ class Actor:
         seed: int,
         budget: int,
         make_writer: Callable[[int], RecordWriter] | None = None,
-        prioritize: Callable[[Chunk], Chunk] = lambda chunk: chunk,
+        prioritize: Callable[[Chunk, Progress], Chunk] = lambda chunk, _: chunk,
         compresses: bool = False,
         keeps_states: bool = False,
         interleaves: bool = True,
@@ -289,7 +291,8 @@ class Actor:
         chunks = []
         if state.writers:
             with timing("replay"):
-                chunks = list(map(self._prioritize, state.truncated_chunks + state.write_chunks(rollout)))
+                at = Progress(round_index * self._algo.rollout_steps * context.env_count, self._budget)
+                chunks = [self._prioritize(each, at) for each in state.truncated_chunks + state.write_chunks(rollout)]
         episodes = state.truncated_episodes + episodes
         state.truncated_episodes = []
         state.truncated_chunks = []

@@ -28,7 +28,7 @@ from ..core.protocols import (
     Update,
     ValuePrediction,
 )
-from ..core.schedules import FractionSchedule
+from ..core.schedules import FractionSchedule, highest, lowest
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from ..networks.distributions import of_actions
@@ -267,13 +267,13 @@ class DQN(BaseDQN):
             return {}
         if {"algo.value_min", "algo.value_max"} & chosen:
             return {"algo.normalize_rewards": False}
-        discount = self.gamma**self.n_step
-        if discount == 1 or ("algo.normalize_rewards" in chosen and not self.normalize_rewards):
+        if highest(self.gamma) == 1 or ("algo.normalize_rewards" in chosen and not self.normalize_rewards):
             raise InputError(
                 "C51's support cannot follow from rewards that are neither clipped nor normalised, or with algo.gamma "
                 "= 1; set algo.value_min and algo.value_max to the range of the discounted return"
             )
-        limit = max(round(_SUPPORT_MARGIN / (1 - discount)), RewardScaler.LIMIT)
+        least_return = sum(lowest(self.gamma) ** step for step in range(round(lowest(self.n_step))))  # of rewards of 1
+        limit = max(round(_SUPPORT_MARGIN / (1 - highest(self.gamma)) / least_return), RewardScaler.LIMIT)
         return {"algo.normalize_rewards": True, "algo.value_min": -limit, "algo.value_max": limit}
 
     @model_validator(mode="after")

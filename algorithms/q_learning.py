@@ -9,7 +9,7 @@ from pydantic import Field
 from ..core.algorithm import Algorithm
 from ..core.fields import Condition, Count, NonNegative, Positive, PositiveCount
 from ..core.protocols import LearnerContext, PolicyContext, Progress
-from ..core.schedules import FractionSchedule, Schedule, constant
+from ..core.schedules import FractionSchedule, ReturnSteps, Schedule, constant
 from ..core.spaces import Array
 
 _BY_STEPS = Condition("where algo.target_every_updates is 0", lambda algo: not algo.target_every_updates)
@@ -21,8 +21,8 @@ class QLearning(Algorithm):
     """The number of transitions in an update, or of R2D2's sequences."""
     steps_per_update: Positive = 4.0
     """The number of steps between updates. 0.5 makes two updates a step."""
-    n_step: Annotated[PositiveCount, Field(le=64)] = 1
-    """The number of steps in a return."""
+    n_step: ReturnSteps = 1
+    """The number of steps in a return. It may be a schedule."""
     double: bool = False
     """Use double Q-learning. Not with Munchausen."""
     dueling: bool = False

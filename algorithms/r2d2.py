@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..core.algorithm import SequenceSpec
 from ..core.fields import Condition, Count, Fraction, PositiveCount
 from ..core.protocols import LearnerContext, Observation, PolicyContext, Progress, SequenceBatch, Tensors, Update
-from ..core.schedules import FractionSchedule
+from ..core.schedules import FractionSchedule, Schedule, highest
 from ..core.sections import NetConfig
 from ..core.spaces import Spaces
 from ..networks.distributions import of_actions
@@ -36,11 +36,15 @@ def unscaled(values: Tensor) -> Tensor:
     return values.sign() * (root.square() - 1)
 
 
-def n_step_returns(batch: SequenceBatch, values: Tensor, n_step: int) -> Tensor:
-    """[B, T], from the rows' values [B, T + 1]. A return ends early at the end of its episode or its sequence."""
+def n_step_returns(batch: SequenceBatch, values: Tensor, most: int, n_step: Tensor | float | None = None) -> Tensor:
+    """[B, T], from the rows' values [B, T + 1]. A return ends early at the end of its episode or its sequence.
+
+    An `n_step` below `most` only masks the first passes, so that one CUDA graph serves a whole schedule.
+    """
     returns = values
-    for _ in range(n_step):
-        longer = torch.where(batch.is_step, batch.rewards + batch.discounts * returns[:, 1:], values[:, :-1])
+    for left in reversed(range(most)):
+        is_step = batch.is_step if n_step is None else batch.is_step & (left < n_step)
+        longer = torch.where(is_step, batch.rewards + batch.discounts * returns[:, 1:], values[:, :-1])
         returns = torch.cat([longer, values[:, -1:]], 1)
     return returns[:, :-1]
 
@@ -99,14 +103,16 @@ class R2D2(QLearning):
         output = masked(network(batch.steps.with_state(state)), batch.steps.observation)
         return output.view(len(batch.weights), -1, output.shape[1])
 
-    def terms(self, online: QNetwork, target: nn.Module, batch: SequenceBatch) -> tuple[Tensors, Tensor]:
+    def terms(
+        self, online: QNetwork, target: nn.Module, batch: SequenceBatch, n_step: Tensor | float | None = None
+    ) -> tuple[Tensors, Tensor]:
         """The loss terms, and the priorities."""
         output = self.unrolled(online, batch)
         with torch.no_grad():
             target_output = self.unrolled(target, batch)
             best = (output if self.double else target_output).argmax(2, keepdim=True)
             values = self._unscaled(target_output.gather(2, best).squeeze(2))
-            returns = n_step_returns(batch, values, self.n_step)
+            returns = n_step_returns(batch, values, round(highest(self.n_step)), n_step)
             td_target = rescaled(returns) if self.value_rescaling else returns
         prediction = of_actions(output[:, :-1], batch.actions)
         errors = torch.where(batch.is_step, td_target - prediction, 0)
@@ -124,7 +130,8 @@ class R2D2(QLearning):
         compiled_terms = context.compiled(self.terms)
 
         def update(batch: SequenceBatch, at: Progress) -> Tensor:
-            _, priorities = context.step(compiled_terms, network, target, batch)
+            n_step = at.value(self.n_step) if isinstance(self.n_step, Schedule) else None
+            _, priorities = context.step(compiled_terms, network, target, batch, n_step)
             self.update_target_if_due(context, at)
             return priorities
 

@@ -12,7 +12,6 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from .fields import (
     Condition,
     Count,
-    Fraction,
     Keywords,
     NonNegative,
     Positive,
@@ -35,7 +34,7 @@ from .protocols import (
     Update,
     ValuePrediction,
 )
-from .schedules import RateSchedule
+from .schedules import Discount, RateSchedule, Schedule, lowest
 from .sections import NetConfig
 from .spaces import Spaces
 
@@ -98,10 +97,14 @@ class TransitionSpec:
 
     batch_size: int
     steps_per_update: float
-    n_step: int = 1
+    n_step: int | Schedule = 1
     drops_policy_state: bool = False  # allows a policy with a state that the update does not need, as for exploration
     # The update gives `next_observation` to the target network, and changes that network only by `update_target`.
     static_target: bool = False
+
+    def __post_init__(self) -> None:
+        if lowest(self.n_step) < 1:
+            raise ValueError(f"transitions need an n_step from 1, not {lowest(self.n_step):g}")
 
 
 @dataclass(frozen=True)
@@ -135,8 +138,8 @@ class Algorithm(Section):
     name: str
     """The algorithm: `a2c`, `ppo`, `dqn`, `qr-dqn`, `iqn`, `r2d2`, `pqn`, `sac`, or `my_file:MyAlgorithm`.
     Default: the preset's"""
-    gamma: Fraction = 0.99
-    """The discount factor."""
+    gamma: Discount = 0.99
+    """The discount factor. It may be a schedule."""
     rollout_steps: Annotated[PositiveCount, Field(le=1_000_000)] = 128
     """How many steps each environment takes in a round."""
     pacing: _Pacing = "synchronous"

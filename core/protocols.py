@@ -40,8 +40,9 @@ class Progress:
     index: int = 0  # in a learner, how many calls of its update came before this one
     previous_steps: int = 0  # and `agent_steps` at the last of them
 
-    def value(self, schedule: Schedule) -> float:
-        return schedule.at(self.agent_steps, self.budget)
+    def value(self, schedule: Schedule | float) -> float:
+        """It also takes a number, which `algo.gamma` and `algo.n_step` are unless they change."""
+        return schedule.at(self.agent_steps, self.budget) if isinstance(schedule, Schedule) else schedule
 
     def is_due(self, every_steps: int) -> bool:
         """Whether a period of that many agent steps has ended since the previous update."""

@@ -122,6 +122,13 @@ class DiscountSchedule(Schedule):
     _limit: ClassVar[float] = 1.0
 
 
+class StepsSchedule(Schedule):
+    """Its values are rounded."""
+
+    def at(self, step: int, run_steps: int) -> float:
+        return float(round(super().at(step, run_steps)))
+
+
 def highest(setting: float | Schedule) -> float:
     return setting.highest if isinstance(setting, Schedule) else setting
 
@@ -144,8 +151,8 @@ FractionSchedule = Annotated[Schedule, AfterValidator(_at_most_one)]
 
 
 def _whole_steps(schedule: Schedule) -> Schedule:
-    if not all(1 <= value <= _MOST_STEPS and value == int(value) for value in (schedule.lowest, schedule.highest)):
-        raise ValueError(f"should stay between whole numbers from 1 to {_MOST_STEPS}")
+    if schedule.lowest < 1 or schedule.highest > _MOST_STEPS:
+        raise ValueError(f"should stay between 1 and {_MOST_STEPS}")
     return schedule
 
 
@@ -171,7 +178,7 @@ Discount = Annotated[
 ]
 ReturnSteps = Annotated[
     Annotated[PositiveCount, Field(le=_MOST_STEPS), Tag("number")]
-    | Annotated[Schedule, AfterValidator(_whole_steps), Tag("schedule")],
+    | Annotated[StepsSchedule, AfterValidator(_whole_steps), Tag("schedule")],
     Discriminator(_form),
     BeforeValidator(_number_if_constant),
 ]

@@ -69,7 +69,7 @@ class Context:
         self.updates = 0
         self.fits_statistics = True  # of inputs and rewards, in this round
         self._rows: Callable[[], Rows] = _no_batch
-        self._at = Progress(0, 1)
+        self.at = Progress(0, 1)  # of the batch that is being made or learned from
         self._rng: np.random.Generator | None = None
         self._lr: float | None = None  # of the last step since the metrics were taken
         self._is_in_step = False
@@ -96,12 +96,16 @@ class Context:
     @property
     def rng(self) -> np.random.Generator:
         self._check_between_steps("rng or context.draw")
-        self._rng = self._rng or seeds.generator(self.seed, seeds.Stream.LEARNER_NOISE, self._at.index)
+        self._rng = self._rng or seeds.generator(self.seed, seeds.Stream.LEARNER_NOISE, self.at.index)
         return self._rng
 
     @property
     def uses_graphs(self) -> bool:
         return self._graphs is not None and self._obstacle is None
+
+    @property
+    def gamma(self) -> float:
+        return self.at.value(self.algo.gamma)
 
     @property
     def target(self) -> nn.Module | None:
@@ -234,13 +238,14 @@ class Context:
 
     def begin_round(self, at: Progress) -> None:
         """Once the learning rate has ended, the network could not follow its statistics, so they stand still too."""
+        self.at = at
         self.fits_statistics = not self.algo.lr.has_ended(self.updates, at.agent_steps, at.budget)
 
     def update(self, batch: object, at: Progress, rows: Callable[[], Rows]) -> Any:
         """Calls the algorithm's update. `rows` gives those of the batch, or of the minibatch that it last took."""
         if self.updates == 0 and self._targets:  # now the network has any initial model and statistics
             self.update_target()
-        self._at = at
+        self.at = at
         self._rng = None
         self._rows = rows
         try:
@@ -326,9 +331,9 @@ class Context:
 
     def _rate_of(self, lr: float | Schedule) -> float:
         if isinstance(lr, RateSchedule):
-            return lr.at_update(self.updates, self._at.agent_steps, self._at.budget)
+            return lr.at_update(self.updates, self.at.agent_steps, self.at.budget)
         if isinstance(lr, Schedule):
-            return self._at.value(lr)
+            return self.at.value(lr)
         peak = self.algo.lr.highest
         return lr * (self._rate_of(self.algo.lr) / peak if peak else 1.0)
 

@@ -9,6 +9,7 @@ import zstandard
 from torch import Tensor, nn
 
 from ..core.experience import Rollout, State
+from ..core.schedules import highest
 from ..core.sections import IcmConfig, NetConfig
 from ..core.spaces import Array, Spaces
 from ..networks.distributions import categorical, one_hot
@@ -132,7 +133,7 @@ class Curiosity:
             context.watch(self.network)
         # The root mean square and not the std, which is near 0 where all transitions are about as hard to predict.
         self._scaler = RewardScaler(around_zero=True, clamps=True).to(context.device.torch)
-        self._unit = BonusUnit(context.algo.gamma).to(context.device.torch)
+        self._unit = BonusUnit(highest(context.algo.gamma)).to(context.device.torch)
 
     @torch.no_grad()
     def errors(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:

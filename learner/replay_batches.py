@@ -7,8 +7,8 @@ from torch import Tensor
 from ..core.protocols import Observation, SequenceBatch, TimeStep, TransitionBatch
 from ..core.spaces import Array, Spaces
 from ..networks.observations import named_parts
-from ..replay.records.chunks import ChunkReader
 from ..replay.records.sequences import SequenceLayout, SequenceReader, stack_indices
+from ..replay.records.trajectories import ReturnSettings
 from ..replay.records.transitions import Sample, Sequences, Transitions
 from .context import Context
 from .curiosity import Curiosity
@@ -17,11 +17,12 @@ from .rollout_frames import stacks
 
 
 class TransitionBatches:
-    def __init__(self, context: Context, spaces: Spaces, n_step: int, curiosity: Curiosity | None) -> None:
+    def __init__(self, context: Context, spaces: Spaces, curiosity: Curiosity | None) -> None:
         self._context = context
         self._spaces = spaces
         self._curiosity = curiosity
-        self.reader = ChunkReader(spaces, n_step)
+        self.returns = ReturnSettings.of(context.algo)
+        self.reader = self.returns.reader(spaces)
 
     def frames(self, sample: Sample[Transitions]) -> Array:
         """Some of the sample's frames, for the input statistics."""
@@ -67,7 +68,7 @@ class SequenceBatches:
             columns |= {name: columns[name].astype(np.int64) for name in ("action", "previous_action")}
         offsets = frames.shape[1] * np.arange(len(frames))[:, None, None]
         columns["index"] = offsets + stack_indices(rows["first"], spaces.stack)
-        columns["discount"] = np.float32(context.algo.gamma) * ~rows["terminated"]
+        columns["discount"] = np.float32(context.gamma) * ~rows["terminated"]
         state = {name: states[name].copy() for name in states.dtype.names or ()}
         arrays = [frames.reshape(-1, *spaces.frame_shape), sample.weights[shard], *columns.values(), *state.values()]
         pixels, weights, *uploaded = context.device.upload_all(arrays)

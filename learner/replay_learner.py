@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -69,7 +69,7 @@ class ReplayLearner:
         self.context.begin_round(at)
         beta = at.value(self._replay.beta)
         samples = source.samples(updates, self._batch_size, beta)
-        pairs = self._with_next_observations(samples)
+        pairs = self._with_next_observations(self._with_returns(samples, updates))
         watch = stopwatch()
         with self.context.learning(), timing("replay"), contextlib.closing(samples), contextlib.closing(pairs):
             for offset, (sample, next_observation) in enumerate(pairs):
@@ -77,8 +77,9 @@ class ReplayLearner:
                 if offset == 0:
                     self._update_input_statistics(sample)
                 rows = functools.partial(self.context.parallel.rows, len(sample.weights))
+                self.context.at = at = self.schedule.progress(updates[offset])
                 batch = self._batches.batch(sample, next_observation)
-                priorities = self.context.update(batch, self.schedule.progress(updates[offset]), rows)
+                priorities = self.context.update(batch, at, rows)
                 self.calls += 1
                 if self._replay.prioritized:
                     source.update_priorities(sample, self._gathered(priorities, len(sample.weights)))
@@ -95,6 +96,16 @@ class ReplayLearner:
         self.context.load_state_dict(state)
         if self._curiosity:
             self._curiosity.load_state_dict(state["curiosity"])
+
+    def _with_returns(self, samples: Iterator[Sample[Any]], updates: range) -> Iterator[Sample[Any]]:
+        """Sums them with each update's own γ and n, where those change."""
+        if not (isinstance(self._batches, TransitionBatches) and self._batches.returns.are_scheduled):
+            return samples
+        transitions = self._batches.returns.transitions
+        return (
+            replace(sample, records=transitions(sample.records, self.schedule.progress(updates[offset])))
+            for offset, sample in enumerate(samples)
+        )
 
     def _with_next_observations(
         self, samples: Iterator[Sample[Any]]

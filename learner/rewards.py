@@ -53,7 +53,7 @@ class RolloutRewards:
 
     def _running_returns(self, rollout: Rollout, rewards: Array) -> Array:
         returns = np.empty(rewards.shape)
-        gamma = self._context.algo.gamma
+        gamma = self._context.gamma
         continues = ~(rollout.episode_over | rollout.terminated)
         left = np.arange(len(rollout.envs))
         # In asynchronous mode an environment can fill several columns, which follow each other in time.

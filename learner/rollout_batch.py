@@ -34,7 +34,7 @@ class DeviceRollout:
         self.actions = rollout.actions
         self.rewards = rollout.rewards
         self.episode_over = rollout.episode_over
-        self.discounts = np.float32(context.algo.gamma) * ~rollout.terminated
+        self.discounts = np.float32(context.gamma) * ~rollout.terminated
         self.first = rollout.first
         self.extras = rollout.extras
         self.policy_state = rollout.policy_state

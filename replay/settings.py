@@ -6,6 +6,7 @@ from typing import Literal
 from ..core.spaces import Spaces, frame_bytes
 from .records.chunks import ChunkReader
 from .records.sequences import SequenceLayout, SequenceReader
+from .records.trajectories import TrajectoryReader
 
 _INDEX_BYTES = 16  # a transition's slot and its share of a chunk's overhead
 _PRIORITY_BYTES = 8
@@ -25,14 +26,17 @@ class ReplaySettings:
     normalize: Literal["batch", "memory"]  # whose largest importance weight becomes 1
     priority_delay_updates: int  # batch k sees the priorities from batches up to k minus this
     sequences: SequenceLayout | None = None  # None for transitions
+    trajectories: bool = False  # in place of transitions, where γ or n changes
 
     @property
     def record_steps(self) -> int:
         """How many agent steps a record stands for."""
         return self.sequences.length if self.sequences else 1
 
-    def reader(self) -> ChunkReader | SequenceReader:
-        return SequenceReader(self.sequences) if self.sequences else ChunkReader(self.spaces, self.n_step)
+    def reader(self) -> ChunkReader | TrajectoryReader | SequenceReader:
+        if self.sequences:
+            return SequenceReader(self.sequences)
+        return (TrajectoryReader if self.trajectories else ChunkReader)(self.spaces, self.n_step)
 
 
 def estimate_bytes(settings: ReplaySettings) -> int:

@@ -36,8 +36,8 @@ from ..networks.kernels import accelerate
 from ..networks.normalization import RewardScaler
 from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
 from ..networks.weights import Agent
-from ..replay.records.chunk_writer import ChunkWriter
 from ..replay.records.sequences import SequenceLayout, SequenceWriter, state_dtype
+from ..replay.records.trajectories import ReturnSettings
 from .stepping.env_workers import EnvWorkers
 
 _GPU_EVALUATION_GROUP = 64  # episodes. On a CPU it is one, since a batch's other rows change the last bit of a pass.
@@ -95,11 +95,11 @@ def build_actor(
     )
     if layout := sequence_layout(config, spaces, network.agent.network):
         return actor(functools.partial(SequenceWriter, layout=layout), keeps_states=True)
-    if not isinstance(replay := algo.replay_spec, TransitionSpec):
+    if not isinstance(algo.replay_spec, TransitionSpec):
         return actor(keeps_states=config.learns_from_sequences)
-    make_writer = functools.partial(ChunkWriter, spaces=spaces, n_step=replay.n_step, gamma=algo.gamma)
+    make_writer = functools.partial(ReturnSettings.of(algo).writer, spaces)
     if config.replay.actor_priorities:
-        return actor(make_writer, functools.partial(with_priorities, network, spaces, replay.n_step))
+        return actor(make_writer, functools.partial(with_priorities, network, spaces))
     return actor(make_writer)
 
 
@@ -152,14 +152,13 @@ def build_learner(config: Config, spaces: Spaces, rank: int = 0) -> RolloutLearn
     steps_per_update = Fraction(str(replay.steps_per_update))
     schedule = UpdateSchedule(steps_per_update, config.replay.warmup_steps, config.round_steps, config.steps)
     layout = sequence_layout(config, spaces, agent.network)
-    n_step = replay.n_step if isinstance(replay, TransitionSpec) else 1
-    batches = SequenceBatches(context, layout) if layout else TransitionBatches(context, spaces, n_step, curiosity)
+    batches = SequenceBatches(context, layout) if layout else TransitionBatches(context, spaces, curiosity)
     return ReplayLearner(context, batches, config.replay, replay.batch_size, schedule, curiosity)
 
 
 def build_diagnostics(config: Config, spaces: Spaces, context: Context) -> Diagnostics:
     probe = Probe(context, spaces, config.env.count, functools.partial(build_agent, config, spaces, kernels=False))
-    return Diagnostics(context, spaces, probe, config.icm, config.round_steps)
+    return Diagnostics(context, spaces, probe, config.icm, config.round_steps, config.steps)
 
 
 def _build_curiosity(config: Config, spaces: Spaces, context: Context) -> Curiosity:

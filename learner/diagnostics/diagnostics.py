@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.algorithm import TransitionSpec
 from ...core.experience import GroupResult, State, Weights
+from ...core.protocols import Progress
 from ...core.rollout_summary import PROBE_STATES, Visits, is_between_windows
+from ...core.schedules import Schedule
 from ...core.sections import IcmConfig
 from ...core.spaces import Spaces
 from ...networks.normalization import RewardScaler
 from ...networks.weights import to_numpy
+from ...replay.records.trajectories import ReturnSettings
 from ..context import Context
 from .actions import ActionShares
 from .norms import weight_norms
@@ -36,18 +38,21 @@ class _Prediction(NamedTuple):
 class Diagnostics:
     """It goes by the steps, so a resumed run and any layout log the same, unless probes are too slow to run all."""
 
-    def __init__(self, context: Context, spaces: Spaces, probe: Probe, icm: IcmConfig, round_steps: int) -> None:
+    def __init__(
+        self, context: Context, spaces: Spaces, probe: Probe, icm: IcmConfig, round_steps: int, budget: int
+    ) -> None:
         self._context = context
         self._algo = context.algo
         self._probe = probe
         self._icm = icm
         self._round_steps = round_steps
+        self._budget = budget
         parameters = dict(context.agent.network.named_parameters())
         state = context.agent.state_dict()
         self._parameter_names = [name for name in state if name in parameters and state[name].is_floating_point()]
         self._norm_steps = sum(each.numel() for each in parameters.values()) // _PARAMETERS_PER_STEP
         self._actions = ActionShares(spaces)
-        self._returns = Returns(self._algo.gamma)
+        self._returns = Returns()
         self._visits: list[Visits] = []
         self._predictions: list[_Prediction] = []
         self._newest: dict[str, float] = {}
@@ -60,6 +65,7 @@ class Diagnostics:
         self._old = old
         self._weights = new
         self._curiosity = metrics.get("icm_bonus", self._curiosity)
+        gamma = self._now(self._algo.gamma)
         for result in results:
             actions = result.actions
             summary = result.summary
@@ -69,7 +75,7 @@ class Diagnostics:
             if summary.sampled and not self._context.updates:
                 summary = summary._replace(sampled=None)
             self._actions.add(actions)
-            self._returns.add(result.group, summary)
+            self._returns.add(result.group, summary, gamma)
             if summary.sampled:
                 self._visits.append(summary.sampled.visits)
         if self._visits:
@@ -88,6 +94,9 @@ class Diagnostics:
             self._newest |= weight_norms(self._parameter_names, self._old, self._weights)
             self._norms_due = self._steps + self._norm_steps
         values = self._newest | {"max_reward": self._max_reward()} | self._actions.take()
+        for name in ("gamma", "n_step"):
+            if isinstance(setting := getattr(self._algo, name, None), Schedule):
+                values[name] = self._now(setting)
         return {name: value for name, value in values.items() if math.isfinite(value)}
 
     def state_dict(self) -> State:
@@ -115,6 +124,9 @@ class Diagnostics:
     @property
     def _steps(self) -> int:
         return self._weights.version * self._round_steps
+
+    def _now(self, setting: Schedule | float) -> float:
+        return Progress(self._steps, self._budget).value(setting)
 
     def _use_visits(self) -> None:
         """Too few are dropped, or they would be stale by the next window. Asynchronous groups have their own pace."""
@@ -157,8 +169,7 @@ class Diagnostics:
     @property
     def _curiosity_per_step(self) -> float:
         """With replay, a transition of n steps gets one bonus."""
-        spec = self._algo.replay_spec
-        return self._curiosity / (spec.n_step if isinstance(spec, TransitionSpec) else 1)
+        return self._curiosity / round(self._now(ReturnSettings.of(self._algo).n_step))
 
     @property
     def _divisor(self) -> float:

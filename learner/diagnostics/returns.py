@@ -19,6 +19,7 @@ class Followed(NamedTuple):
 
     groups: Array
     columns: Array
+    gammas: Array  # as each step was sampled
     starts: Array  # each one's row among its group's waiting steps, or 0 if it came before them
     steps: Array  # how many rewards the total has
     totals: Array
@@ -26,26 +27,25 @@ class Followed(NamedTuple):
     is_terminated: Array
 
     @staticmethod
-    def new(group: int, columns: Array, starts: Array) -> "Followed":
+    def new(group: int, columns: Array, gamma: float, starts: Array) -> "Followed":
         zeros = np.zeros(len(columns), np.int64)
-        return Followed(zeros + group, columns, starts, zeros, zeros.astype(float), zeros == 0, zeros != 0)
+        gammas = np.full(len(columns), gamma, float)
+        return Followed(zeros + group, columns, gammas, starts, zeros, zeros.astype(float), zeros == 0, zeros != 0)
 
 
 class Returns:
     """`add` only keeps a rollout, since a round of a tiny network is too short for more. `follow` does the work."""
 
-    def __init__(self, gamma: float) -> None:
-        self._gamma = gamma
-        self._horizon = math.inf if gamma == 1 else math.log(_SMALLEST_DISCOUNT, max(gamma, _SMALLEST_DISCOUNT))
+    def __init__(self) -> None:
         self._waiting: dict[int, list[Sequence[Array]]] = defaultdict(list)
         self._waiting_rows: dict[int, int] = defaultdict(int)
-        self._parts = [Followed.new(0, np.zeros(0, np.int64), np.zeros(0, np.int64))]
+        self._parts = [Followed.new(0, np.zeros(0, np.int64), 0, np.zeros(0, np.int64))]
         self.largest_reward = -math.inf
 
-    def add(self, group: int, summary: RolloutSummary) -> None:
+    def add(self, group: int, summary: RolloutSummary, gamma: float) -> None:
         if summary.sampled:
             times, columns, _ = summary.sampled
-            self._parts.append(Followed.new(group, columns, self._waiting_rows[group] + times))
+            self._parts.append(Followed.new(group, columns, gamma, self._waiting_rows[group] + times))
         self._waiting[group].append(summary[:3])
         self._waiting_rows[group] += len(summary.rewards)
 
@@ -75,11 +75,11 @@ class Returns:
         followed = self._followed()
         self._parts = [Followed._make(column[count:] for column in followed)]
         taken = Followed._make(column[:count] for column in followed)
-        if self._gamma == 1:
-            return taken.totals, taken.steps
-        covered = 1 - self._gamma**taken.steps
+        is_discounted = taken.gammas < 1
+        gammas = np.where(is_discounted, taken.gammas, 0)
+        covered = 1 - gammas**taken.steps
         weights = np.where(taken.is_terminated, covered, 1)
-        return taken.totals * weights / covered, weights / (1 - self._gamma)
+        return taken.totals * weights / covered, np.where(is_discounted, weights / (1 - gammas), taken.steps)
 
     def drop_newest(self, count: int) -> None:
         self._parts = [Followed._make(column[:-count] for column in self._followed())]
@@ -111,11 +111,11 @@ class Returns:
         ages = before + times - starts
         has_begun = ages >= 0
         terminates = terminated & has_begun
-        is_over = (first & (ages > 0)) | (ages >= self._horizon)
+        discounts = followed.gammas[rows] ** ages.clip(0)
+        is_over = (ages > 0) & (first | (discounts <= _SMALLEST_DISCOUNT))
         is_over[1:] |= terminates[:-1]
         is_over = np.logical_or.accumulate(is_over)
         counts = has_begun & ~is_over
-        discounts = self._gamma**before * (self._gamma**times).take(times - starts, mode="clip")
         is_terminated = (terminates & counts).any(0)
 
         followed.totals[rows] += (discounts * rewards).sum(0, where=counts)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.schedules import Schedule
 from ..published import PublishedRange
 from ..status import RunInfo, VerdictCode
 from .advice import Advice
@@ -48,7 +49,8 @@ class Rules:
         self._info = info
         self._history = history
         self._published = PublishedRange.of(info)
-        self._gamma: float = info.settings["algo.gamma"]
+        # Of a schedule its highest, which bounds the values at any time.
+        self._gamma = Schedule.model_validate(info.settings["algo.gamma"]).highest
         self._warmup_steps = info.replay.warmup_steps if info.replay else 0
         self._is_from_model = bool(info.settings.get("init_from"))
         # Another algorithm may log anything as `entropy` or `kl`.

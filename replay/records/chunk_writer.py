@@ -105,7 +105,7 @@ class ChunkWriter:
         del self._steps[:length], self._frames[:length]
         return chunk
 
-    def _transition(self, start: int) -> tuple[int | list[float], int, float, float]:
+    def _transition(self, start: int) -> tuple[int | list[float], int, float, Any]:
         """The action, steps, return and discount of up to n steps from `start`."""
         steps, n_step_return, discount = 0, 0.0, 1.0
         for step in self._steps[start : start + self._n_step]:

@@ -35,7 +35,7 @@ CHUNK_STEPS = 8
 _LEVEL = -1  # no entropy coding of literals: a little larger than level 1, and faster to decompress
 _BYTES_IN_A_CALL = 4 << 20  # decompressed; 32 chunks of Atari fit
 _KERNEL_STACK_BYTES = 16 << 10  # smaller observations are copied too quickly to be worth loading numba
-_LENGTH = struct.Struct("<I")
+LENGTH = struct.Struct("<I")
 # For one record at a time, struct is faster than NumPy.
 _DISCRETE_RECORD = struct.Struct("<IIff")
 _STEPS = struct.Struct("<I8x")  # the end of any record
@@ -112,7 +112,7 @@ def compressed_chunk(env: int, sequence: int, length: int, parts: Sequence[bytes
 
 def encode_chunk(env: int, sequence: int, records: Array, frames: Sequence[bytes]) -> Chunk:
     """`records` has the `transition_dtype`."""
-    return compressed_chunk(env, sequence, len(records), [_LENGTH.pack(len(records)), records.tobytes(), *frames])
+    return compressed_chunk(env, sequence, len(records), [LENGTH.pack(len(records)), records.tobytes(), *frames])
 
 
 def split_frames(frames: Array) -> list[bytes]:
@@ -215,7 +215,7 @@ class ChunkReader(RecordReader):
         width, size = self._spaces.stack * self._frame_bytes, self._dtype.itemsize
         records = bytearray()
         for row, (plain, offset) in enumerate(zip(plain_chunks, offsets, strict=True)):
-            (length,), end = _LENGTH.unpack_from(plain), _LENGTH.size + (offset + 1) * size
+            (length,), end = LENGTH.unpack_from(plain), LENGTH.size + (offset + 1) * size
             start = self._frame_start(length, offset)
             next_start = start + _STEPS.unpack_from(plain, end - _STEPS.size)[0] * self._frame_bytes
             out[row * width : (row + 1) * width] = plain[start : start + width]
@@ -242,11 +242,11 @@ class ChunkReader(RecordReader):
         """Raise MalformedChunk unless `gather` can read `length` sound transitions of discrete actions from `data`."""
         self.check_envelope(data, length)
         plain = self._decompress(data)
-        if len(plain) < self._frame_start(length, 0) or _LENGTH.unpack_from(plain) != (length,):
+        if len(plain) < self._frame_start(length, 0) or LENGTH.unpack_from(plain) != (length,):
             raise MalformedChunk(f"a chunk does not hold the {length} transitions that it claims")
         frame_count = 0
         for offset, record in enumerate(
-            _DISCRETE_RECORD.iter_unpack(plain[_LENGTH.size : self._frame_start(length, 0)])
+            _DISCRETE_RECORD.iter_unpack(plain[LENGTH.size : self._frame_start(length, 0)])
         ):
             action, steps, n_step_return, discount = record
             if action >= self._spaces.action_count or not 1 <= steps <= self._n_step:
@@ -258,7 +258,7 @@ class ChunkReader(RecordReader):
             raise MalformedChunk(f"a chunk does not hold {frame_count} frames of shape {self._spaces.frame_shape}")
 
     def _frame_start(self, length: int, frame: int) -> int:
-        return _LENGTH.size + length * self._dtype.itemsize + frame * self._frame_bytes
+        return LENGTH.size + length * self._dtype.itemsize + frame * self._frame_bytes
 
 
 def _unpack_records(table: Array, batch: Transitions) -> None:

@@ -20,6 +20,13 @@ class Transitions(NamedTuple):
     next_observations: Array  # [B, stack, *frame_shape]
 
 
+class Trajectories(NamedTuple):
+    """Transitions whose returns are not summed yet, laid out as `trajectories.py` says."""
+
+    frames: Array  # [B, stack + n, *frame_shape]; unset after a trajectory's last step
+    records: Array  # [B], with named fields
+
+
 class Sequences(NamedTuple):
     """Laid out as `sequences.py` says."""
 
@@ -28,7 +35,7 @@ class Sequences(NamedTuple):
     states: Array  # [B], with named fields
 
 
-Records = TypeVar("Records", Transitions, Sequences)
+Records = TypeVar("Records", Transitions, Trajectories, Sequences)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from ...cluster.workers import Host
 from ...config.schema import Config
-from ...core.algorithm import TransitionSpec
 from ...core.errors import InputError, RunError, StateLost, warn
 from ...core.experience import GroupResult, State
 from ...core.machine import format_bytes, usable_memory
@@ -17,6 +16,7 @@ from ...replay.client import Replay
 from ...replay.connection import ShardLost
 from ...replay.records.chunks import Sink
 from ...replay.records.sequences import SequenceLayout
+from ...replay.records.trajectories import ReturnSettings
 from ...replay.settings import ReplaySettings, estimate_bytes
 from ...storage.checkpoints import Checkpoints, NoneIntact, Writer
 from ...storage.saved_replay import ReplaySaver, saved_shards
@@ -242,18 +242,19 @@ class ReplayBuffer:
 
 def _replay_settings(config: Config, spaces: Spaces, sequences: SequenceLayout | None) -> ReplaySettings:
     replay = config.replay
-    spec = config.algo.replay_spec
+    returns = ReturnSettings.of(config.algo)
     settings = ReplaySettings(
         run_id="",
         seed=config.seed,
         spaces=spaces,
-        n_step=spec.n_step if isinstance(spec, TransitionSpec) else 1,
+        n_step=returns.most_steps,
         capacity=-(-replay.capacity // sequences.length) if sequences else replay.capacity,
         prioritized=replay.prioritized,
         alpha=replay.alpha,
         normalize=replay.normalize,
         priority_delay_updates=replay.priority_delay_updates,
         sequences=sequences,
+        trajectories=returns.are_scheduled,
     )
     _require_memory(config, estimate_bytes(settings))
     return settings

@@ -82,9 +82,10 @@ def test_the_stored_state_is_the_one_that_the_steps_before_led_to():
     assert compared > 5
 
 
-@pytest.mark.parametrize(("double", "rescales"), [(True, True), (False, False)])
-def test_loss_and_priorities_are_the_slow_ones(double, rescales):
-    context, _, records, batch = sequences({"algo.double": double, "algo.value_rescaling": rescales})
+@pytest.mark.parametrize(("double", "rescales", "anneals"), [(True, True, False), (False, False, True)])
+def test_loss_and_priorities_are_the_slow_ones(double, rescales, anneals):
+    given = {"algo.n_step": {"start": 5, "end": 1}} if anneals else {}
+    context, _, records, batch = sequences(given | {"algo.double": double, "algo.value_rescaling": rescales})
     torch.manual_seed(0)
     for parameter in [*context.target.parameters(), *context.network.parameters()]:
         parameter.data.normal_()
@@ -111,7 +112,7 @@ def test_loss_and_priorities_are_the_slow_ones(double, rescales):
         losses.append(weight * sum(error**2 for error in errors) / 2)
         priorities.append(0.9 * max(errors) + 0.1 * sum(errors) / len(errors))
 
-    terms, ours = context.algo.terms(context.network, context.target, batch)
+    terms, ours = context.algo.terms(context.network, context.target, batch, N_STEP if anneals else None)
     assert terms["loss"].tolist() == pytest.approx(losses, rel=1e-4)
     assert ours.tolist() == pytest.approx(priorities, rel=1e-4)
 

@@ -27,7 +27,10 @@ def test_settings_prints_every_key_as_plain_text():
 
 @pytest.mark.parametrize("word", ["gamma", "DISCOUNT"])
 def test_settings_looks_in_keys_and_meanings(word):
-    assert output("settings", word) == "Every algorithm\n  algo.gamma (default: 0.99)\n      The discount factor.\n"
+    assert (
+        output("settings", word)
+        == "Every algorithm\n  algo.gamma (default: 0.99)\n      The discount factor. It may be a schedule.\n"
+    )
 
 
 def test_settings_knows_other_tools_names_and_misspellings():

@@ -88,6 +88,8 @@ def test_ppo_mujoco_clamps_as_its_source_does():
     [
         ("pong", "rainbow", {}, (False, -10, 10)),
         ("CartPole-v1", "rainbow", {}, (True, -67, 67)),  # 2 / (1 - 0.99³)
+        ("CartPole-v1", "rainbow", {"algo.n_step": [[0, 9], [5, 3]]}, (True, -67, 67)),
+        ("CartPole-v1", "rainbow", {"algo.gamma": [[0, 0.5], [5, 0.99]]}, (True, -114, 114)),  # 2 × 100 / 1.75
         ("CartPole-v1", "rainbow", {"algo.gamma": 0}, (True, -10, 10)),
         ("CartPole-v1", "dqn-fast", {"algo.distributional": True, "algo.value_max": 100}, (False, -10, 100)),
     ],

@@ -29,20 +29,20 @@ def test_returns_across_rollouts_lost_lives_time_limits_and_checkpoints(gamma):
     terminated, over = rng.random((2, 2, 210, 3)) < 0.04
     over[:, -2] = True
     first = np.roll(over, 1, 1)
-    returns = Returns(gamma)
+    returns = Returns()
     expected = []
     for start in range(0, 210, 7):
         for group in range(2):
             times, columns = rng.integers([7, 3], size=(4 if start < 140 else 0, 2)).T
             arrays = (each[group, start : start + 7] for each in (rewards, terminated, first))
-            returns.add(group, RolloutSummary(*arrays, Sampled(times, columns, None)))
+            returns.add(group, RolloutSummary(*arrays, Sampled(times, columns, None)), gamma)
             for time, column in zip(times, columns, strict=True):
                 lines = (each[group, :, column] for each in (rewards, terminated, over))
                 expected.append(return_after(start + time, *lines, gamma))
         if start % 3 == 0:
             returns.follow(limit=2)
         saved = codec.encode(returns.state_dict())
-        returns = Returns(gamma)
+        returns = Returns()
         returns.load_state_dict(codec.decode(saved))
     returns.follow(limit=2)
     assert returns.are_known(len(expected)).all()

@@ -61,6 +61,8 @@ UNDISCOUNTED = {"grad_norm": 5149, "discounted_return": -1200, "length": 200}
         (None, {}, {"entropy": 0.03, "score": 9.3}, "entropy_collapsed", "entropy is 0.030, and the score is 9.3"),
         (None, {}, {"entropy": 0.03, "score": [20] + [150] * 19}, "entropy_collapsed", "at 150, where 475 solves"),
         ("dqn", Q, {"q_value": 147, "max_reward": 1}, "q_too_high", "is 147, but the rewards so far, of at most 1,"),
+        ("dqn", Q | {"algo.gamma": [[0, 0.5], [9, 0.9]]}, {"q_value": 47, "max_reward": 1}, "q_too_high", "only 10 at"),
+        ("dqn", Q | {"net.freeze": "hidden"}, {"dormant_ratio": 1, "dormant_ratio_worst": 1}, "dormant", "net.freeze"),
         ("dqn", Q, {"q_value": 8, "max_reward": -1}, "q_too_high", "allow only 0 "),
         (None, {}, {"entropy": 0.001, "max_entropy": 0.07, "score": 9}, "entropy_collapsed", "entropy is 0.001"),
         ("dqn", Q, {"dormant_ratio": 0.7, "dormant_ratio_worst": 0.984, "score": 9}, "dormant", "98% of one layer's"),
