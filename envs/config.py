@@ -126,8 +126,9 @@ class EnvConfig(Section):
     """Atari: a lost life cuts the bootstrap."""
     fire_on_reset: Annotated[bool, ATARI] = True
     """Atari: press FIRE as an episode starts, in games that have it."""
-    full_action_set: Annotated[bool, ATARI] = False
-    """Atari: use all 18 actions instead of the game's own."""
+    full_action_set: Annotated[bool | Literal["shared"], ATARI] = False
+    """Atari: use the 18 actions instead of the game's own. A few games, such as Skiing, then get only the 9 without
+    FIRE, unless it is `shared`. Default: off; `shared` for several games"""
     mode: Annotated[Count | None, ATARI] = None
     """Atari: the game's mode, as ale-py numbers them. Default: the game's"""
     difficulty: Annotated[Count | None, ATARI] = None

@@ -29,7 +29,7 @@ class Tasks(Simulator):
         self._shared("kind of environment", lambda part: part.description)
         implied = self._shared("settings that follow from their names and spaces", lambda part: part.implied)
         if implied["env.kind"] == "atari":  # in the games' own sets, an index means different actions
-            implied = implied | {"env.full_action_set": True}
+            implied = implied | {"env.full_action_set": "shared"}
         super().__init__(",".join(names), implied)
         self.traits = self._shared("way of stepping", lambda part: part.traits)  # type: ignore[misc]
 

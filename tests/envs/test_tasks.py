@@ -127,8 +127,8 @@ def test_replay_and_remote_actors_give_the_same_weights(tmp_path):
 
 
 def test_games_play_and_restore_as_they_do_alone():
-    config = config_for("pong,Breakout", "ppo-fast", {"env.max_episode_frames": 80})
-    assert config.env.id == "pong,breakout"
+    config = config_for("skiing,Breakout", "ppo-fast", {"env.max_episode_frames": 80})
+    assert config.env.id == "skiing,breakout"  # ALE gives Skiing only 9 of the 18 actions
 
     def rngs():
         return [np.random.default_rng(seed) for seed in range(3)]
@@ -146,7 +146,7 @@ def test_games_play_and_restore_as_they_do_alone():
     snapshots = mixed.snapshots()
     steps = play(mixed, actions)
     assert sum(len(step.first_frames) for step in steps) >= 3
-    for row, (game, rng) in enumerate(zip(["breakout", "pong", "breakout"], rngs(), strict=True)):
+    for row, (game, rng) in enumerate(zip(["breakout", "skiing", "breakout"], rngs(), strict=True)):
         alone = EnvironmentMaker(config.env.of_task(game)).batch([rng])
         alone.reset([0])
         for ours, theirs in zip(steps, play(alone, actions[:, [row]]), strict=True):

@@ -38,6 +38,12 @@ class Emulator:
         self._history.append(action.value)
         return self.ale.act(action)
 
+    def actions(self, full: bool | str) -> list[Action]:
+        """Takes `env.full_action_set`."""
+        if full == "shared":  # ALE turns an action that the game forbids into a no-op
+            return list(Action.__members__.values())
+        return list(self.ale.getLegalActionSet() if full else self.ale.getMinimalActionSet())
+
     def reset(self) -> None:
         if self._game in _SCORE_NOT_SAVED and _is_between_frames(state := self._state()):
             self._begin_history(state)

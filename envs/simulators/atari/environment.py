@@ -22,7 +22,7 @@ class Atari:
         self.ale = self._emulator.ale
         self._pools = config.max_pool and config.has_images
         minimal = self.ale.getMinimalActionSet()
-        self.actions = self.ale.getLegalActionSet() if config.full_action_set else minimal
+        self.actions = self._emulator.actions(config.full_action_set)
         self._fires_on_reset = config.fire_on_reset and Action.FIRE in minimal
         self._last_action = Action.NOOP
         self._frames = 0

@@ -91,12 +91,12 @@ def _letters(name: str) -> str:
 
 
 @functools.cache
-def _shape_and_action_count(game: str, has_images: bool, full_action_set: bool) -> tuple[tuple[int, ...], int]:
+def _shape_and_action_count(game: str, has_images: bool, full_action_set: bool | str) -> tuple[tuple[int, ...], int]:
     """Loading a game takes a tenth of a second."""
-    ale = Emulator(game, seed=0).ale
+    emulator = Emulator(game, seed=0)
+    ale = emulator.ale
     shape = (*ale.getScreenDims(), 3) if has_images else (ale.getRAMSize(),)
-    actions = ale.getLegalActionSet() if full_action_set else ale.getMinimalActionSet()
-    return shape, len(actions)
+    return shape, len(emulator.actions(full_action_set))
 
 
 @functools.cache
