@@ -15,6 +15,7 @@ from .inference import Inputs
 class Group:
     def __init__(self, config: EnvConfig, spaces: Spaces, indices: range, batch: EnvBatch) -> None:
         self._config = config
+        self._clips_rewards = config.clips_after_wrappers
         self.indices = indices
         self._batch = batch
         size = len(indices)
@@ -56,7 +57,7 @@ class Group:
             if batch.steps_in_background:
                 yield
             results = batch.finish_step()
-            buffer.add_results(t, results, self._config.clip_rewards)
+            buffer.add_results(t, results, self._clips_rewards)
             buffer.observe(t + 1, out=self._observations)
             episodes += self._count(results)
         self._previous_actions[:] = buffer.previous_actions[steps]

@@ -16,6 +16,10 @@ class Appended:
     rows: Array
 
 
+class Unchanged:
+    """Replaces a part of a snapshot that is as in the previous one."""
+
+
 class _Pieces(list[Array]):
     """An array that is concatenated only when it is needed."""
 
@@ -56,6 +60,8 @@ class Journal:
 
 def _continued(previous: Any, new: Any) -> Any:
     """`new`, with each `Appended` joined to what `previous` has in its place."""
+    if isinstance(new, Unchanged):
+        return previous
     if isinstance(new, Appended):
         pieces = previous if isinstance(previous, _Pieces) else _Pieces([previous.copy()])
         pieces.append(new.rows.copy())

@@ -14,8 +14,7 @@ from ..core.sections import CONTINUOUS, DISCRETE, IMAGES, ROLLOUTS, Side
 
 ATARI = Condition("to Atari games", lambda env: env.kind == "atari", "env")
 GYMNASIUM = Condition(
-    "to Gymnasium environments; an Atari game has settings of its own, such as env.mode, and ale_py.env:AtariEnv "
-    "with env.kwargs.game runs one as a Gymnasium environment",
+    "to Gymnasium environments; an Atari game has settings of its own, such as env.mode, and takes env.wrappers",
     lambda env: env.kind != "atari",
 )
 RESIZED = Condition("to images, and not to a grid, unless env.observation = 'image'", lambda env: not env.is_grid)
@@ -87,8 +86,8 @@ class EnvConfig(Section):
     A run stores what `auto` chose."""
     kwargs: Annotated[Keywords, GYMNASIUM]
     """A keyword table of arguments for the environment. Not for Atari."""
-    wrappers: Annotated[Wrappers, GYMNASIUM] = ()
-    """A list of `module:Wrapper` or `{name = "module:Wrapper", kwargs = {...}}`, innermost first. Not for Atari."""
+    wrappers: Wrappers = ()
+    """A list of `module:Wrapper` or `{name = "module:Wrapper", kwargs = {...}}`, innermost first."""
     action_mask: Annotated[bool, DISCRETE, GYMNASIUM] = False
     """Obey the environment's action mask. Default: on if its `reset` offers one"""
     action_heads: Annotated[
@@ -105,7 +104,8 @@ class EnvConfig(Section):
     stack: Annotated[PositiveCount, Field(le=64)] = 4
     """The number of frames in an observation. Default: 4; 1 for grids, vectors and RAM"""
     clip_rewards: bool = True
-    """Learn from rewards clipped to [-1, 1]. Scores stay raw. Default: on for Atari"""
+    """Learn from rewards clipped to [-1, 1]. Scores stay raw. An Atari game's are clipped inside `env.wrappers`.
+    Default: on for Atari"""
     max_episode_frames: PositiveCount = 108_000
     """An episode is truncated after this many frames. Outside Atari a frame is a step."""
     info_keys: InfoKeys = ()
@@ -155,7 +155,13 @@ class EnvConfig(Section):
     @property
     def reading(self) -> str:
         """`observation`, in which an Atari game has `auto` for its screen."""
-        return "uint8_image" if self.kind == "atari" and self.has_images else self.observation
+        if self.kind == "atari" and self.has_images:
+            return "image" if self.wrappers else "uint8_image"
+        return self.observation
+
+    @property
+    def clips_after_wrappers(self) -> bool:
+        return self.clip_rewards and not (self.wrappers and self.kind == "atari")
 
     @property
     def is_grid(self) -> bool:

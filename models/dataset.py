@@ -24,6 +24,7 @@ from ..envs.batch import EnvBatch
 from ..envs.catalog import EnvironmentMaker
 from ..envs.environment import Environment, Step
 from ..envs.serial_batch import SerialBatch
+from ..envs.simulators.atari.wrapped import WrappedAtari
 from ..envs.simulators.gym.environment import GymEnvironment
 from ..envs.simulators.gym.scores import EpisodeRecord
 from ..envs.simulators.gym.simulator import GymSimulator
@@ -97,13 +98,13 @@ class _RawLog(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Any:
         self.action = copy.deepcopy(action)
         observation, reward, *rest = self.env.step(action)
-        self.observation = copy.deepcopy(observation)
+        self.observation = self.first_observation = copy.deepcopy(observation)  # a lost life may need no reset
         self.reward = self.record.take_reward(reward)
         return observation, reward, *rest
 
 
 class _LoggedEpisode:
-    """An environment that hands over its first episode. For Atari, the observations are the agent's frames."""
+    """An environment that hands over its first episode. A game without wrappers gives the agent's frames."""
 
     def __init__(
         self,
@@ -133,7 +134,7 @@ class _LoggedEpisode:
         _require_storable_keys(self.observation_space)
         _require_storable_keys(self.action_space)
         frame = self._environment.reset()
-        if self._raw:
+        if self._raw and not isinstance(self._environment, WrappedAtari):
             self.seed = self._raw.seed
         self.observations.append(self._observation(frame, is_first=True))
         return frame
@@ -160,14 +161,16 @@ class _LoggedEpisode:
 
     def _make(self, maker: EnvironmentMaker, rng: np.random.Generator, max_frames: int | None) -> Environment:
         simulator = maker.simulator
-        if not isinstance(simulator, GymSimulator):
-            return maker.make(rng, max_frames)
 
-        def logged() -> _RawLog:
-            self._raw = _RawLog(simulator.factory())
+        def logged(env: gymnasium.Env[Any, Any]) -> _RawLog:
+            self._raw = _RawLog(env)
             return self._raw
 
-        return GymEnvironment(maker.capped(max_frames), logged, maker.adapter, rng)
+        if isinstance(simulator, GymSimulator):
+            return GymEnvironment(maker.capped(max_frames), lambda: logged(simulator.factory()), maker.adapter, rng)
+        if maker.config.kind == "atari" and maker.config.wrappers:
+            return WrappedAtari(maker.capped(max_frames), maker.adapter, rng, around=logged)
+        return maker.make(rng, max_frames)
 
     def _observation(self, frame: Array, is_first: bool) -> Any:
         """`is_first` of an episode, or of a life."""

@@ -8,10 +8,12 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ..config.schema import Config
-from ..core.seeds import Stream, generator
+from ..core.seeds import Stream, draw_seed, generator
 from ..core.spaces import Array
 from ..envs.catalog import EnvironmentMaker, look_up
 from ..envs.config import EnvConfig
+from ..envs.simulators.atari.environment import Atari
+from ..envs.simulators.atari.wrapped import Game, factory_of, seeds_for_wrappers
 from ..envs.simulators.gym.factory import Factory
 from ..envs.simulators.gym.scores import EpisodeRecord
 from ..envs.simulators.gym.simulator import GymSimulator
@@ -62,7 +64,7 @@ def make(settings: dict[str, Any], registered: str | None = None, evaluation_see
     simulator = look_up(config.id, config)
     if isinstance(simulator, GymSimulator):
         return _GameRewards(simulator.factory())
-    return _AtariFrames(config, evaluation_seed)
+    return (_WrappedGame if config.wrappers else _AtariFrames)(config, evaluation_seed)
 
 
 class _GameRewards(gymnasium.RewardWrapper[Any, Any]):
@@ -74,6 +76,25 @@ class _GameRewards(gymnasium.RewardWrapper[Any, Any]):
 
     def reward(self, reward: Any) -> float:
         return self._record.take_reward(reward)
+
+
+class _WrappedGame(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A game under `env.wrappers`, with raw rewards. It is seeded as `_AtariFrames` is."""
+
+    def __init__(self, config: EnvConfig, evaluation_seed: int) -> None:
+        self._config = config
+        self._evaluation_seed = evaluation_seed
+        super().__init__(self._made(np.random.default_rng()))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            rng = generator(self._evaluation_seed, Stream.FINAL_EVALUATION_ENVIRONMENT, seed)
+            seed = draw_seed(seeds_for_wrappers(rng))
+            self.env = self._made(rng)
+        return self.env.reset(seed=seed)
+
+    def _made(self, rng: np.random.Generator) -> gymnasium.Env[Any, Any]:
+        return _GameRewards(factory_of(self._config, lambda: Game(self._config, Atari(self._config, rng)))())
 
 
 class _AtariFrames(gymnasium.Env[Array, int]):

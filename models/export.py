@@ -32,7 +32,7 @@ class _Greedy(nn.Module):
         load_weights(agent, model.weights.arrays)
         self.network = agent.network
         self._policy = greedy_policy(model, self.network)
-        self._clips_rewards = model.config.env.clip_rewards
+        self._clips_rewards = model.config.env.clips_after_wrappers
         self._action = action = Adapter(model.config.env, model.raw_spaces).action
         self._dtype = getattr(torch, action.dtype.name)
         if isinstance(action, BoxActions):

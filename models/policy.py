@@ -129,7 +129,9 @@ class Policy:
         rewards = np.asarray(given)
         if rewards.shape != first.shape or rewards.dtype.kind not in "biuf" or not np.isfinite(rewards).all():
             raise InputError(f"reward should be one finite number for each observation, but is {given!r:.80}")
-        return np.where(first, 0, rewards.clip(-1, 1) if self._config.env.clip_rewards else rewards).astype(np.float32)
+        return np.where(first, 0, rewards.clip(-1, 1) if self._config.env.clips_after_wrappers else rewards).astype(
+            np.float32
+        )
 
     def _begin(self, count: int) -> None:
         context = PolicyContext(self._spaces, self._rng, range(count), count, self._config.eval)
@@ -151,7 +153,7 @@ class Policy:
             raise InputError("this policy was trained with env.action_mask, so it needs the argument action_mask")
         if not env.action_mask and action_mask is not None:
             raise InputError("this policy was trained without env.action_mask, so it takes no action_mask")
-        takes_stacks = env.has_standard_preprocessing
+        takes_stacks = env.has_standard_preprocessing and self._spaces.frame_shape == (1, *env.size)
         if takes_stacks and np.shape(observation) == (env.stack, *env.size):
             if np.asarray(observation).dtype != np.uint8:
                 raise InputError("a stack of frames should be uint8, from 0 to 255")

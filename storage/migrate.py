@@ -18,14 +18,13 @@ from ..core.experience import State
 FORMAT_VERSION = 4  # of run folders, checkpoints and model files
 
 # What runs of formats 1 to 3 had, where that is not today's default.
-_BEFORE_4: dict[str, Any] = {}
+_BEFORE_4: dict[str, Any] = {"env.wrappers": []}
 
 # What the first release did, for the settings that came after it.
 _FIRST_RELEASE = {
     "env.actions": "discrete",
     "env.action_heads": "joint",
     "env.action_mask": False,
-    "env.wrappers": [],
     "env.observation": "auto",
     "env.resize": "area",
     "net.normalize_vectors": False,

@@ -21,7 +21,8 @@ class JoinedFrames:
     def __init__(self, config: EnvConfig, space: State) -> None:
         self._config = config
         self._plane_leaves = plane_leaves(space, config.reading) if config.has_images else []
-        reader = AtariScreen if config.kind == "atari" else Planes if config.is_grid else Image
+        is_screen = config.kind == "atari" and not space.get("from_wrappers")
+        reader = AtariScreen if is_screen else Planes if config.is_grid else Image
         self.planes = [reader(leaf, config) for leaf in self._plane_leaves]
         self._vector_leaves = [leaf for leaf in leaves(space) if leaf not in self._plane_leaves]
         self._vectors = list(map(Vector, self._vector_leaves))
@@ -34,7 +35,9 @@ class JoinedFrames:
         self._blank = np.zeros(shape, np.float32 if is_float else np.uint8)
         if grids:  # a grid that is smaller than another is padded with its lowest value
             self._blank[:] = np.array(bounds)[:, :1, None]
-        self._is_packed = config.kind == "mixed" or is_float or (config.kind == "image" and config.action_mask)
+        self._is_packed = (
+            bool(self.planes and self._vectors) or is_float or (config.kind == "image" and config.action_mask)
+        )
         vector = np.zeros(sum(each.size for each in self._vectors), np.float32)
         self.spaces = Spaces(
             frame_shape=self._joined(self._blank, vector).shape,

@@ -142,7 +142,7 @@ class Image(Planes):
 
 
 class AtariScreen(Image):
-    """A colour or grey screen, as one grey plane."""
+    """A colour or grey screen, or a frame that is already resized, as one grey plane."""
 
     def __init__(self, leaf: Leaf, config: EnvConfig) -> None:
         super().__init__(leaf, config)
@@ -150,6 +150,11 @@ class AtariScreen(Image):
         self._grey = Image(Leaf((), leaf.space | {"shape": leaf.space["shape"][:2]}), config)
 
     def __call__(self, observation: Any) -> Array:
+        if isinstance(observation, np.ndarray) and (observation.shape, observation.dtype) == (
+            self._config.size,
+            np.uint8,
+        ):
+            return observation[None]
         if np.ndim(observation) != 2:
             observation = cv2.cvtColor(self.pixels(observation).transpose(1, 2, 0), cv2.COLOR_RGB2GRAY)
         return self._grey(observation)

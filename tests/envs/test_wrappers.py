@@ -68,7 +68,7 @@ def test_every_form_gives_the_same_wrappers_and_is_stored(tmp_path):
         ("CartPole-v1", ['env.wrappers=[{name="a:b", kwarg={}}]'], "did you mean 'kwargs'"),
         ("CartPole-v1", ["env.wrappers=builtins:repr"], "the wrapper builtins:repr returned a str"),
         ("pong", ["env.kwargs.mode=1"], "such as env.mode"),
-        ("ALE/Pong-v5", [f"env.wrappers={STATISTICS}"], "only to Gymnasium environments"),
+        ("ALE/Pong-v5", ["env.wrappers=gymnasium.wrappers:TimeLimit"], "'max_episode_steps'; check env.wrappers"),
     ],
 )
 def test_bad_input_names_its_cause(tmp_path, env, flags, message):

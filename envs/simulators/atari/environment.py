@@ -11,7 +11,7 @@ from ...environment import Step, logged_info
 from ...resizing import ScreenResizer
 from .emulator import Emulator
 
-_FRAMES_PER_SECOND = 60
+FRAMES_PER_SECOND = 60
 
 
 class Atari:
@@ -61,8 +61,11 @@ class Atari:
         life_lost = config.life_loss and 0 < ale.lives() < lives
         info = None
         if terminated or truncated:
-            info = logged_info({"lives": ale.lives(), "episode_frame_number": self._frames}, config.info_keys)
+            info = logged_info(self.info(), config.info_keys)
         return Step(self._observe(pooled), float(reward), terminated, truncated, life_lost, info=info)
+
+    def info(self) -> dict[str, int]:
+        return {"lives": self.ale.lives(), "episode_frame_number": self._frames}
 
     def state_dict(self) -> State:
         return {
@@ -110,7 +113,7 @@ class RecordedAtari(Atari):
     def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
         super().__init__(config, rng)
         self.action_names = [action.name for action in self.actions]
-        self.per_second = _FRAMES_PER_SECOND / config.frame_skip
+        self.per_second = FRAMES_PER_SECOND / config.frame_skip
         self.screens: list[Array] = []
 
     def reset(self) -> Array:

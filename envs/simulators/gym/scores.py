@@ -11,7 +11,7 @@ from ...environment import as_reward
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Wrapper: TypeAlias = gymnasium.Wrapper[Any, Any, Any, Any]
 # Known by name, since Stable-Baselines3 need not be installed, and many programs hold copies of its wrappers.
-_RECORDERS = {"RecordEpisodeStatistics", "Monitor"}
+_RECORDERS = {"RecordEpisodeStatistics", "Monitor", "GameScore"}  # the last is around an Atari game
 _LEARNING_AIDS = {"NormalizeReward", "ClipReward", "ClipRewardEnv", "EpisodicLifeEnv"}
 
 
