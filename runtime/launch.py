@@ -305,6 +305,7 @@ class _Attempt:
         elif unused := _changed_limits_and_evaluation(stored, run.config):
             warn(f"{name} is already finished, so the change of {', '.join(unused)} has no effect")
         self._folder.store_config(stored)
+        run.keep_evaluation_of(stored)
         run.save_best_model()
         kept = of_training(stored_status(self._folder.path))
         with reporting(lambda: self._folder.path, self._display, self._status, kept):
@@ -401,4 +402,4 @@ def _with_short_warmup(config: Config) -> Config:
 def _changed_limits_and_evaluation(stored: Config, asked: Config) -> list[str]:
     before = layers.to_values(stored)
     now = layers.to_values(asked)
-    return [key for key in now if key.startswith(("eval.", "stop_")) and now[key] != before.get(key)]
+    return [key for key in now | before if key.startswith(("eval.", "stop_")) and now.get(key) != before.get(key)]

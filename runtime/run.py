@@ -358,6 +358,10 @@ class Run:
         self.saved_at = time.monotonic()
         self.saving_seconds += self.saved_at - started
 
+    def keep_evaluation_of(self, stored: Config) -> None:
+        """For a run that takes no more steps, so that its models state how they were evaluated."""
+        self.config = self.config.model_copy(update={"eval": stored.eval})
+
     def save_best_model(self) -> None:
         if self.evaluations.best:
             self._model(self.evaluations.best).save(self.folder.best_model)

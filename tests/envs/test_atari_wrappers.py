@@ -83,9 +83,9 @@ def test_wrappers_that_change_the_spaces_are_evaluated_filmed_recorded_and_loade
     run = train(tmp_path / "run", "breakout", None, settings, steps=32).run_dir
     scores = joyride.evaluate(run, episodes=2)["scores"]
     assert joyride.play(run, tmp_path / "game.gif", max_steps=3, explain=True).stat().st_size
-    assert joyride.record(run, tmp_path / "data", episodes=2)["scores"] == scores
+    assert joyride.record(run, tmp_path / "data-v0", episodes=2)["scores"] == scores
 
-    dataset = minari.MinariDataset(str(tmp_path / "data/data"))
+    dataset = minari.MinariDataset(str(tmp_path / "data-v0/data"))
     episode = dataset[1]
     assert episode.rewards.sum() == scores[1]
     env = dataset.recover_environment()

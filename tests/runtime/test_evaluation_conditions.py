@@ -65,6 +65,8 @@ def test_a_model_is_evaluated_as_in_its_run_unless_the_command_says_otherwise(ru
 def test_a_resume_with_other_conditions_chooses_anew_and_begins_a_new_curve(run, tmp_path):
     shutil.copytree(run.run_dir, tmp_path / "before")
     folder = shutil.copytree(run.run_dir, tmp_path / "after")
+    resume(folder, settings={"eval.env": None})  # which is finished, and so stays as it is
+    assert joyride.evaluate(folder)["mean"] == 9
     assert resume(folder, steps=192, settings={"eval.env.kwargs.length": 2}).best_eval_score == 2
     assert [mean for mean, _ in means(folder)] == [9, 9, 2]
     runs, _ = load_runs([tmp_path], "evaluation")
