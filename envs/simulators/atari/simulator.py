@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from ale_py import Action
 
-from ....core.errors import InputError, RunError
+from ....core.errors import InputError
 from ....core.experience import State
 from ...batch import Traits
 from ...config import EnvConfig, Wrapper
@@ -101,7 +101,7 @@ class WrappedAtariSimulator(AtariSimulator):
         plain = EnvConfig(id=game, kind="atari", wrappers=tuple(wrappers))
         self.check_settings(plain)
         # The kind of action decides the preset, so it has to be known before the preset's `env.size` is.
-        with contextlib.suppress(InputError, RunError):
+        with contextlib.suppress(EnvironmentFailure):
             self.implied["env.actions"] = _as_gym(plain).implied["env.actions"]
 
     def raw_spaces(self, config: EnvConfig) -> State:
