@@ -16,6 +16,7 @@ from joyride.reports import protocol
 from joyride.reports.scored_runs import load_runs
 from joyride.runtime import request
 from joyride.storage.run_info import run_info
+from joyride.sweeps.plan import plan
 from tests.envs.configurable import affine
 from tests.making import SMALL_IMAGES, lines, resume, train
 
@@ -132,3 +133,12 @@ def test_other_conditions_are_not_held_against_published_scores(tmp_path):
     for kind, is_standard in (("training", True), ("evaluation", False)):
         (run,), _ = load_runs([tmp_path], kind)
         assert run.has_reference == bool(published_curves(run.saved, kind)) == is_standard
+
+
+def test_a_sweep_has_a_run_for_each_condition_where_it_applies(tmp_path):
+    runs = plan(["pong", "CartPole-v1"], ["ppo"], {"eval.env.sticky": [0, 0.5]}, [0], tmp_path, [], {}, {})
+    assert {run.name: run.config.eval.env for run in runs} == {
+        "pong-ppo-eval.env.sticky=0.0-seed0": {"sticky": 0},
+        "pong-ppo-eval.env.sticky=0.5-seed0": {"sticky": 0.5},
+        "CartPole-v1-ppo-seed0": {},
+    }
