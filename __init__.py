@@ -65,6 +65,7 @@ if TYPE_CHECKING:
     from .core.spaces import Spaces as Spaces
     from .models.policy import Policy as Policy
     from .networks.actor_critic import ActorCritic as ActorCritic
+    from .networks.bonus import Bonus as Bonus
     from .networks.distributions import Categorical as Categorical
     from .networks.distributions import Gaussian as Gaussian
     from .networks.distributions import of_actions as of_actions

@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from pydantic import ConfigDict
@@ -22,6 +23,7 @@ BUILT_IN = {
     "r2d2": "joyride.algorithms.r2d2:R2D2",
     "sac": "joyride.algorithms.sac:SAC",
 }
+_BONUSES = {"icm": "joyride.algorithms.icm:ICM"}
 
 
 class Unimported(Algorithm):
@@ -29,6 +31,7 @@ class Unimported(Algorithm):
 
     model_config = ConfigDict(extra="allow")
     takes_box_actions = True
+    bonus: Any = None
 
     def experience(self) -> RolloutSpec:
         return RolloutSpec()
@@ -54,6 +57,16 @@ def find(name: object, may_import: bool = True) -> type[Algorithm]:
     if inspect.isabstract(algorithm):
         raise InputError(f"algo.name: {name} lacks the methods {', '.join(sorted(algorithm.__abstractmethods__))}")
     return algorithm
+
+
+def find_bonus(name: str) -> Callable[..., Any]:
+    return user_code.find(_BONUSES.get(name, name))
+
+
+def bonus_defaults(name: object, env_kind: str) -> dict[str, object]:
+    """A built-in bonus's arguments are stored with the run, as any other default is."""
+    keywords = {"features": 6 if env_kind == "vector" else 64, "forward_weight": 0.2} if name == "icm" else {}
+    return {f"algo.bonus_kwargs.{key}": value for key, value in keywords.items()}
 
 
 def own_defaults(name: object) -> set[str]:

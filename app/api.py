@@ -60,6 +60,7 @@ def train(
     *,
     encoder: str | Callable[..., Any] | None = None,
     loss: str | Callable[..., Any] | None = None,
+    bonus: str | Callable[..., Any] | None = None,
     config: str | Path | Sequence[str | Path] | None = None,
     settings: Mapping[str, Any] | None = None,
     steps: int | float | str | None = None,
@@ -80,7 +81,7 @@ def train(
     flags |= {"preset": preset, "seed": seed, "init_from": init_from, "init_only": init_only or None}
     folder = None if run_dir is None else Path(run_dir)
     files = _as_files(config)
-    name, assignments = with_environment(with_custom_code(settings, encoder, loss), env)
+    name, assignments = with_environment(with_custom_code(settings, encoder, loss, bonus), env)
     with _TURN:
         run = request.to_train(name, folder, files, assignments, flags, overwrite, from_python=True)
         return run_request(replace(run, profile=profile), quiet, callback)
@@ -126,6 +127,7 @@ def sweep(
     grid: Mapping[str, Iterable[Any]] | None = None,
     encoder: str | Callable[..., Any] | None = None,
     loss: str | Callable[..., Any] | None = None,
+    bonus: str | Callable[..., Any] | None = None,
     config: str | Path | Sequence[str | Path] | None = None,
     settings: Mapping[str, Any] | None = None,
     steps: int | float | str | None = None,
@@ -161,7 +163,7 @@ def sweep(
         plan.read_seeds(str(seeds)) if isinstance(seeds, int | str) else seeds,
         Path(out),
         _as_files(config),
-        with_custom_code(settings, encoder, loss),
+        with_custom_code(settings, encoder, loss, bonus),
         flags,
     )
     return _run_sweep(runs, Path(out), jobs, quiet)
@@ -242,11 +244,14 @@ def with_environment(settings: Mapping[str, Any] | None, env: Code | Sequence[Co
     return ",".join(names), _added(settings, {"env.kwargs": keywords} if keywords else {})
 
 
-def with_custom_code(settings: Mapping[str, Any] | None, encoder: Code | None, loss: Code | None) -> dict[str, Any]:
+def with_custom_code(
+    settings: Mapping[str, Any] | None, encoder: Code | None, loss: Code | None, bonus: Code | None
+) -> dict[str, Any]:
     custom: dict[str, Any] = {}
     for key, table, what, code in (
         ("net.encoder", "net.encoder_kwargs", "encoder", encoder),
         ("algo.custom_loss", "algo.loss_kwargs", "loss", loss),
+        ("algo.bonus", "algo.bonus_kwargs", "bonus", bonus),
     ):
         if code is not None:
             custom[key], keywords = user_code.path_and_keywords(code, what)

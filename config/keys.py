@@ -4,11 +4,12 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from ..algorithms.registry import Unimported
 from ..core.algorithm import Algorithm
-from ..core.errors import closest, unknown
+from ..core.errors import InputError, closest, unknown
 from ..core.fields import Condition, Keywords
 from .other_tools import counterpart
 from .schema import SECTIONS, Config
@@ -41,27 +42,41 @@ RENAMED_KEYS = {
     "net.deviation_floor": "net.std_floor",
     "algo.epsilon_ladder": "algo.per_actor_epsilon",
     "eval.max_episode_frames": "eval.env.max_episode_frames",
-    "icm.bonus_weight": "icm.weight",
-    "icm.normalized_weight": "icm.weight",
+    "icm.bonus_weight": "bonus.weight",
+    "icm.normalized_weight": "bonus.weight",
+    "icm.features": "algo.bonus_kwargs.features",
+    "icm.forward_weight": "algo.bonus_kwargs.forward_weight",
 }
+RENAMED_SECTIONS = {"icm": "bonus"}
 _RENAMED_VALUES = {
     "env.kind": {"picture": "image"},
     "algo.pacing": {"lockstep": "synchronous", "free": "asynchronous"},
 }
 # These names said two things at once.
 _IMPLIED = {
-    "icm.bonus_weight": {"icm.normalize": False},
-    "icm.normalized_weight": {"icm.normalize": True, "icm.balance": False},
+    "icm.bonus_weight": {"bonus.normalize": False},
+    "icm.normalized_weight": {"bonus.normalize": True, "bonus.balance": False},
 }
 
 
 def current_settings(key: str, value: Any) -> dict[str, Any]:
     """What `key = value` says, in today's names."""
     if key == "icm.bonus_weight" and value is None:
-        return {"icm.normalize": True}
+        return {"bonus.normalize": True}
+    if key == "icm.enabled":
+        return {"algo.bonus": "icm" if _is_on(key, value) else None}
+    section, dot, name = key.partition(".")
+    moved = RENAMED_SECTIONS.get(section, section) + dot + name
     if key in _RENAMED_VALUES and isinstance(value, str):
         value = _RENAMED_VALUES[key].get(value, value)
-    return {RENAMED_KEYS.get(key, key): value} | _IMPLIED.get(key, {})
+    return {RENAMED_KEYS.get(key, moved): value} | _IMPLIED.get(key, {})
+
+
+def _is_on(key: str, value: Any) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise InputError(f"{key} = {value!r:.80}: should be true or false") from None
 
 
 @functools.cache
@@ -144,7 +159,7 @@ def unknown_key(key: str, value: Any, known: Iterable[str]) -> str:
     known = list(known)
     parts = key.split(".")
     if other := next(filter(None, map(counterpart, parts)), None):
-        in_section = f"{parts[0]}.{other.key.rpartition('.')[2]}"  # as for icm.learning_rate
+        in_section = f"{parts[0]}.{other.key.rpartition('.')[2]}"  # as for bonus.learning_rate
         meant = in_section if in_section in known else other.key
         if meant not in known:
             return f"unknown key {key!r}; Joyride calls that {meant!r}, which this algorithm does not have"

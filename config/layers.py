@@ -18,6 +18,7 @@ from ..core.schedules import RateSchedule, Schedule
 from ..core.sections import Convolution
 from ..envs.config import Wrapper, about_evaluation
 from .keys import (
+    RENAMED_SECTIONS,
     TABLES,
     current_settings,
     entries,
@@ -36,6 +37,7 @@ TOML_NONE = {"none": True}  # TOML has no null
 # The settings of `env` that evaluation cannot have of its own.
 _OF_THE_AGENT = ("kind", "actions", "observation", "stack", "size", "action_mask", "action_heads", "action_range")
 _OF_TRAINING = ("count", "group_size", "clip_rewards", "life_loss")
+_SECTION_NAMES = {*SECTIONS, *RENAMED_SECTIONS}
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,16 @@ class Layer:
         """Takes sections as nested tables, as dotted keys, or as a mix of both."""
         values: dict[str, Any] = {}
         for name, content in tree.items():
-            if name in SECTIONS and not isinstance(content, Mapping | None):
-                raise InputError(f"{origin}: {name} is a section; set its keys, as in {name}.KEY")
+            if name in _SECTION_NAMES and not isinstance(content, Mapping | None):
+                hint = f"; did you mean 'algo.{name}'?" if name in Algorithm.model_fields else ""
+                raise InputError(f"{origin}: {name} is a section; set its keys, as in {name}.KEY{hint}")
             for key, value in _flat_settings(name, content):
                 # Which `algo` keys exist is known only once all layers are.
                 if (table_of(key) or key) not in fields_of(Algorithm) and not key.startswith("algo."):
                     raise InputError(f"{origin}: {unknown_key(key, value, built_in_keys())}")
                 if table_of(key) and "" in key.split("."):
                     raise InputError(f"{origin}: {key!r} lacks a name, as in {table_of(key)}.NAME")
-                is_implied_twice = key == "icm.normalize" and values.get(key) is value  # by its two earlier names
+                is_implied_twice = key == "bonus.normalize" and values.get(key) is value  # by its two earlier names
                 if overlapping(key, values) and not is_implied_twice:
                     raise InputError(f"{origin}: duplicate key {key}")
                 values[key] = value
@@ -72,7 +75,7 @@ class Layer:
 
 def _flat_settings(name: str, content: Any) -> Iterator[tuple[str, Any]]:
     """What a top-level entry holds, as flat keys in today's names."""
-    if name in SECTIONS:
+    if name in _SECTION_NAMES:
         given = {f"{name}.{key}": value for key, value in (content or {}).items()}
     else:
         given = {str(name): content}

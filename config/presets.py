@@ -24,7 +24,7 @@ _GROUPS = {
 _ADAPTATIONS: dict[str, dict[str, object]] = {
     "image": {"env.clip_rewards": False},
     "mixed": {"env.clip_rewards": False},
-    "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp", "icm.features": 6},
+    "vector": {"env.clip_rewards": False, "env.stack": 1, "net.encoder": "mlp"},
 }
 _FOR_RAM = {"env.stack": 1, "net.encoder": "mlp", "net.normalize_vectors": True}
 _FOR_GRIDS = {"env.stack": 1, "net.encoder": "grid"}
@@ -81,14 +81,13 @@ def preset_text(name: str) -> str:
 
 
 def method_name(settings: Mapping[str, Any]) -> str:
-    """The preset's name, followed by the algorithm and the loss if they are not the preset's. Takes flat settings."""
+    """The preset's name, followed by another algorithm and the user's loss and bonus. Takes flat settings."""
     preset = str(settings["preset"])
     algorithm = str(settings["algo.name"])
     parts = [preset]
     if not _is_presets_algorithm(preset, algorithm):
         parts.append(f"algo.name={algorithm}")
-    if loss := settings.get("algo.custom_loss"):
-        parts.append(f"algo.custom_loss={loss}")
+    parts += [f"{key}={settings[key]}" for key in ("algo.custom_loss", "algo.bonus") if ":" in str(settings.get(key))]
     return " ".join(parts)
 
 
@@ -120,6 +119,8 @@ def new_config(given: Sequence[Layer]) -> Config:
         base.append(Layer("defaults", _FOR_GRIDS | ({"net.encoder": "mlp"} if is_flat else {}), False))
     if is_ours := names[0] in _OWN_PRESETS:
         base.append(Layer("defaults", _NORMALIZED, False).without(own))
+    bonus = layers.merged([*base, *given]).get("algo.bonus")
+    base.append(Layer("defaults", registry.bonus_defaults(bonus, values["env.kind"]), False))
     config = layers.build([*base, *given])
     if not config.env.clip_rewards:
         base.append(Layer("defaults", config.algo.unclipped_defaults(own | values.keys()), False).without(own))

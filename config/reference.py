@@ -26,7 +26,7 @@ _TOPICS = {
     "net": "The network",
     "algo": "Every algorithm",
     "replay": "Replay",
-    "icm": "ICM",
+    "bonus": "A reward bonus",
     "drq": "DrQ",
     "learner": "The learner",
     "eval": "Evaluation",

@@ -1,6 +1,7 @@
 """The whole config, and the checks that span its sections."""
 
-from typing import Annotated, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, SerializeAsAny, model_validator
 
@@ -9,10 +10,10 @@ from ..core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpe
 from ..core.fields import Condition, Count, Positive, PositiveCount, Real, Section, listed
 from ..core.protocols import Progress
 from ..core.sections import (
+    BonusConfig,
     CheckpointConfig,
     DrqConfig,
     EvalConfig,
-    IcmConfig,
     LayoutConfig,
     LearnerConfig,
     LogConfig,
@@ -44,7 +45,7 @@ class Config(Section):
     net: NetConfig = NetConfig()
     algo: SerializeAsAny[Algorithm]
     replay: ReplayConfig = ReplayConfig()
-    icm: IcmConfig = IcmConfig()
+    bonus: BonusConfig = BonusConfig()
     drq: DrqConfig = DrqConfig()
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
@@ -115,9 +116,9 @@ class Config(Section):
 
     @property
     def shards_rollouts(self) -> bool:
-        """Whether each learner gets the frames of only some groups. ICM's buffer needs them all."""
+        """Whether each learner gets the frames of only some groups. A bonus needs them all."""
         groups = -(-self.round_envs // self.env.group_size)
-        return 1 < self.layout.learners <= groups and not (self.algo.replay_spec or self.icm.enabled)
+        return 1 < self.layout.learners <= groups and not (self.algo.replay_spec or self.algo.has_bonus)
 
     @property
     def can_look_ahead(self) -> bool:
@@ -147,8 +148,13 @@ class Config(Section):
             self.algo.name,
             self.algo.optimizer,
             self.algo.custom_loss or "",
+            str(self.algo.bonus),
         )
         return [name for name in names if ":" in name] + [wrapper.name for env in envs for wrapper in env.wrappers]
+
+    def bonus_class(self) -> Callable[..., Any]:
+        """It imports the user's code, which only a learner needs."""
+        return registry.find_bonus(str(self.algo.bonus))
 
     def progress_at(self, weights_version: int) -> Progress:
         return Progress(weights_version * self.round_steps, self.steps)
@@ -201,8 +207,8 @@ class Config(Section):
             )
         if (spec := self.algo.replay_spec) and spec.steps_per_update < 1e-6:
             raise ValueError("algo.steps_per_update asks for over a million updates in each step")
-        if isinstance(spec, SequenceSpec) and (self.icm.enabled or replay.actor_priorities):
-            key = "icm.enabled" if self.icm.enabled else "replay.actor_priorities"
+        if isinstance(spec, SequenceSpec) and (self.algo.has_bonus or replay.actor_priorities):
+            key = "algo.bonus" if self.algo.has_bonus else "replay.actor_priorities"
             raise ValueError(f"{key} does not work with sequences in replay")
         if self.algo.is_asynchronous and (self.env.count % size or self.round_envs % size):
             raise ValueError("in asynchronous mode, env.group_size has to divide both env.count and algo.batch_envs")

@@ -61,6 +61,7 @@ _TAKES_KEYWORDS = Condition(
     lambda algo: algo.optimizer not in ("rmsprop", "muon"),
 )
 _CUSTOM_LOSS = Condition("with algo.custom_loss", lambda algo: algo.custom_loss is not None)
+_BONUS = Condition("with algo.bonus", lambda algo: algo.has_bonus)
 _NORMALIZED = Condition("with algo.normalize_rewards on", lambda algo: algo.normalize_rewards)
 _ADAM = Condition("to Adam, RAdam and Muon", lambda algo: algo.optimizer in ("adam", "radam", "muon"))
 _MUON = Condition("to Muon", lambda algo: algo.optimizer == "muon")
@@ -176,6 +177,11 @@ class Algorithm(Section):
     """Your own loss for A2C, PPO or DQN, as `my_file:loss`."""
     loss_kwargs: Annotated[Keywords, _CUSTOM_LOSS]
     """A keyword table of arguments for the custom loss."""
+    bonus: Annotated[str, name_or_path("bonus", ("icm",), "my_file:MyBonus")] | None = None
+    """A module that adds to the rewards that are learned from: `icm` for curiosity, or `my_file:MyBonus`."""
+    bonus_kwargs: Annotated[Keywords, _BONUS]
+    """A keyword table of arguments for the bonus. ICM takes `features`, the size of its encoded state (64; 6 for
+    vectors), and `forward_weight`, the forward loss's share β of its own loss (0.2)."""
 
     @abc.abstractmethod
     def experience(self) -> RolloutSpec | TransitionSpec | SequenceSpec: ...
@@ -227,6 +233,10 @@ class Algorithm(Section):
     def priorities(self, network: Any, batch: TransitionBatch) -> Tensor:
         """An actor's priorities for new transitions, under the option `replay.actor_priorities`."""
         raise NotImplementedError(f"{self.name} lists replay.actor_priorities among its options, but has no priorities")
+
+    @property
+    def has_bonus(self) -> bool:
+        return isinstance(self.bonus, str)  # a user's algorithm may have a number of that name
 
     @property
     def is_asynchronous(self) -> bool:

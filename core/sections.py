@@ -39,8 +39,8 @@ NORMALIZED = Condition(
     "with net.normalize_vectors or net.normalize_pixels on", lambda net: net.normalize_vectors or net.normalize_pixels
 )
 PRIORITIZED = Condition("with replay.prioritized on", lambda replay: replay.prioritized)
-ICM = Condition("with icm.enabled on", lambda icm: icm.enabled)
-NORMALIZED_BONUS = Condition("with icm.normalize on", lambda icm: icm.normalize)
+BONUS = Condition("with algo.bonus", lambda algo: algo.has_bonus, "algo")
+NORMALIZED_BONUS = Condition("with bonus.normalize on", lambda bonus: bonus.normalize)
 DRQ = Condition("with drq.enabled on", lambda drq: drq.enabled)
 DRAC = Condition("with drq.mode = 'drac'", lambda drq: drq.mode == "drac")
 EVALUATED = Condition("with eval.every_steps above 0", lambda evaluation: evaluation.every_steps > 0)
@@ -146,27 +146,26 @@ class ReplayConfig(Section):
     """How many updates later a batch's new priorities take effect."""
 
 
-class IcmConfig(Section):
-    enabled: bool = False
-    """Add ICM's curiosity bonus to the rewards that are learned from."""
-    features: Annotated[Width, ICM] = 64
-    """The size of ICM's encoded state. Default: 64; 6 for vectors"""
-    weight: Annotated[NonNegative, ICM] = 1.0
-    """The bonus is this weight, η, times the forward model's loss."""
-    normalize: Annotated[bool, ICM] = True
+def bonus_prefix(name: object) -> str:
+    """Starts the names of a bonus's metrics, as in `icm_bonus`, or `counts_bonus` for `my_file:Counts`."""
+    return f"{str(name).rpartition(':')[2].lower()}_"
+
+
+class BonusConfig(Section):
+    weight: Annotated[NonNegative, BONUS] = 1.0
+    """The bonus of `algo.bonus` is multiplied by this."""
+    normalize: Annotated[bool, BONUS] = True
     """Divide the bonus by its running root mean square."""
-    balance: Annotated[bool, ICM, NORMALIZED_BONUS] = True
+    balance: Annotated[bool, BONUS, NORMALIZED_BONUS] = True
     """Give the normalised bonus a mean of 0 and the scale of the task's returns."""
-    forward_weight: Annotated[Fraction, ICM] = 0.2
-    """The forward loss's share, β, of ICM's own loss."""
-    lr: Annotated[Positive, ICM] = 1e-3
-    """The learning rate of ICM's own Adam."""
-    batch_size: Annotated[Width, ICM, ROLLOUTS] = 256
-    """The number of samples in an update of ICM. Only without replay."""
-    capacity: Annotated[PositiveCount, ICM, ROLLOUTS] = 100_000
-    """How many transitions ICM's buffer holds. Only without replay."""
-    steps_per_update: Annotated[PositiveCount, ICM, ROLLOUTS] = 256
-    """The number of steps between ICM's updates. Only without replay."""
+    lr: Annotated[Positive, BONUS] = 1e-3
+    """The learning rate of the Adam that trains a bonus's parameters."""
+    batch_size: Annotated[Width, BONUS, ROLLOUTS] = 256
+    """How many transitions the bonus is given at a time. Only without replay."""
+    capacity: Annotated[PositiveCount, BONUS, ROLLOUTS] = 100_000
+    """How many recent transitions its parameters are trained on. Only without replay."""
+    steps_per_update: Annotated[PositiveCount, BONUS, ROLLOUTS] = 256
+    """The number of steps between their updates. Only without replay."""
 
 
 class DrqConfig(Section):

@@ -1,4 +1,4 @@
-"""Finds a user's environment, encoder, loss, optimiser or algorithm by its import path, `module:name`."""
+"""Finds a user's environment, encoder, loss, bonus, optimiser or algorithm by its import path, `module:name`."""
 
 import contextlib
 import functools

@@ -18,9 +18,8 @@ RESERVED_NAMES = frozenset(
     {"agent_steps", "seconds", "updates", "score", "score_last20", "length", "grad_norm", "lr", "policy_lag", "epsilon"}
     | {"steps_per_second", "acting", "learning", "waiting", "seconds_left"}
     | {f"time_split/{part}" for part in PARTS if part != "actors"}
-    | {"replay_size", "replay_bytes", "replay_lost", "icm_bonus", "icm_inverse_loss", "icm_forward_loss"}
+    | {"replay_size", "replay_bytes", "replay_lost"}
 )
-_MUST_BE_FINITE = ("loss", "grad_norm")
 
 
 class Diverged(RunError):
@@ -64,6 +63,7 @@ class Means(NamedTuple):
 class Metrics:
     def __init__(self, parallel: DataParallel) -> None:
         self._parallel = parallel
+        self.must_be_finite = {"loss", "grad_norm"}
         self._names: list[str] = []
         self._tensors: list[Tensor] = []
         self._values: dict[str, list[float]] = defaultdict(list)
@@ -95,7 +95,7 @@ class Metrics:
         self._values = defaultdict(list)
 
         not_finite = [name for name, each in values.items() if not np.isfinite(each).all()]
-        if diverged := [name for name in not_finite if name in _MUST_BE_FINITE]:
+        if diverged := [name for name in not_finite if name in self.must_be_finite]:
             raise Diverged(", ".join(diverged), updates)
         for name in not_finite:
             values[name] = values[name][np.isfinite(values[name])]

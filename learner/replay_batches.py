@@ -10,17 +10,16 @@ from ..networks.observations import named_parts
 from ..replay.records.sequences import SequenceLayout, SequenceReader, stack_indices
 from ..replay.records.trajectories import ReturnSettings
 from ..replay.records.transitions import Sample, Sequences, Transitions
+from .bonus import BonusLearner
 from .context import Context
-from .curiosity import Curiosity
-from .metrics import Means
 from .rollout_frames import stacks
 
 
 class TransitionBatches:
-    def __init__(self, context: Context, spaces: Spaces, curiosity: Curiosity | None) -> None:
+    def __init__(self, context: Context, spaces: Spaces, bonus: BonusLearner | None) -> None:
         self._context = context
         self._spaces = spaces
-        self._curiosity = curiosity
+        self._bonus = bonus
         self.returns = ReturnSettings.of(context.algo)
         self.reader = self.returns.reader(spaces)
 
@@ -32,16 +31,18 @@ class TransitionBatches:
         return named_parts(self._context.device.upload(sample.records.next_observations), self._spaces)
 
     def batch(self, sample: Sample[Transitions], next_observation: Observation | None) -> TransitionBatch:
-        """With the curiosity bonus in its returns, and those normalised."""
+        """With any bonus in its returns, and those normalised."""
         context = self._context
         count = len(sample.weights)
         shard = [*sample.records, sample.weights[context.parallel.shard(count)]]
         before, actions, returns, discounts, after, weights = context.device.upload_all(shard)
-        if self._curiosity:
-            errors = self._curiosity.train(before, actions, after, count)
-            bonuses = self._curiosity.bonuses(errors, returns, discounts == 0, count)
-            context.metrics.add_means(Means.of({"icm_bonus": bonuses.abs().mean()}), count)
-            returns = returns + bonuses
+        if bonus := self._bonus:
+            own = before, actions, after
+            unscaled = bonus.train(own, count) if bonus.is_trained else bonus.unscaled([own], count)
+            if bonus.has_update:
+                gather = context.parallel.all_gather
+                bonus.update((gather(before, count), gather(actions, count), gather(after, count)))
+            returns = returns + bonus.scaled(unscaled, returns, discounts == 0, count)
         observation = named_parts(before, self._spaces)
         returns = _normalized(context, returns, count)
         next_observation = next_observation or named_parts(after, self._spaces)

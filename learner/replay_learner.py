@@ -20,8 +20,8 @@ from ..core.stopwatch import stopwatch, timing
 from ..networks.torso import update_input_statistics
 from ..networks.weights import download
 from ..replay.records.transitions import Priorities, Sample, Source
+from .bonus import BonusLearner
 from .context import Context
-from .curiosity import Curiosity
 from .metrics import Diverged
 from .replay_batches import SequenceBatches, TransitionBatches
 from .shared_source import ReadChunks, ReceivingSource
@@ -54,14 +54,14 @@ class ReplayLearner:
         replay: ReplayConfig,
         batch_size: int,
         schedule: UpdateSchedule,
-        curiosity: Curiosity | None,
+        bonus: BonusLearner | None,
     ) -> None:
         self.context = context
         self.schedule = schedule
         self._batches = batches
         self._replay = replay
         self._batch_size = batch_size
-        self._curiosity = curiosity
+        self._bonus = bonus
         self.calls = 0  # of the update, in this process; one may make any number of optimiser steps
 
     def learn(self, source: Source, updates: range) -> None:
@@ -90,12 +90,12 @@ class ReplayLearner:
         self.learn(ReceivingSource(read, self._batches.reader.gather, self.context.parallel), updates)
 
     def state_dict(self) -> State:
-        return self.context.state_dict() | ({"curiosity": self._curiosity.state_dict()} if self._curiosity else {})
+        return self.context.state_dict() | ({"bonus": self._bonus.state_dict()} if self._bonus else {})
 
     def load_state_dict(self, state: State) -> None:
         self.context.load_state_dict(state)
-        if self._curiosity:
-            self._curiosity.load_state_dict(state["curiosity"])
+        if self._bonus:
+            self._bonus.load_state_dict(state["bonus"])
 
     def _with_returns(self, samples: Iterator[Sample[Any]], updates: range) -> Iterator[Sample[Any]]:
         """Sums them with each update's own γ and n, where those change."""
@@ -117,13 +117,13 @@ class ReplayLearner:
         return ((sample, None) for sample in samples)
 
     def _update_input_statistics(self, sample: Sample[Any]) -> None:
-        if not (self.context.has_input_statistics or self._curiosity):
+        if not (self.context.has_input_statistics or self._bonus):
             return
         own = self.context.device.upload(self._batches.frames(sample))
         frames = self.context.parallel.all_gather(own, len(sample.weights))
         self.context.update_input_statistics(frames)
-        if self._curiosity:
-            update_input_statistics(self._curiosity.network, frames)
+        if self._bonus:
+            update_input_statistics(self._bonus.module, frames)
 
     def _gathered(self, priorities: object, batch_size: int) -> Priorities:
         context = self.context

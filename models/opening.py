@@ -24,7 +24,7 @@ _CONSENT = "pass --allow-import, or in Python allow_import=True, to agree"
 def open_model(path: Path, allow_import: bool, to_play: bool, in_other_env: bool = False) -> Model:
     """Loads a model. Without consent, a file may name no code, and a run folder only what `trust` allows.
 
-    Wrappers are needed only `to_play`, and the environment only if it plays in its own. A custom loss never is.
+    Wrappers are needed only `to_play`, and the environment only if it plays in its own. A loss or bonus never is.
     """
     model = Model.load(path)
     if path.is_file():

@@ -19,6 +19,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..core.errors import InputError, warn
 from ..core.experience import Episode, State
+from ..core.sections import bonus_prefix
 from .status import INFO, TASK, task_prefix
 from .time_split import PREFIX as TIME_SPLIT
 from .wandb_mirror import WandbMirror
@@ -29,7 +30,6 @@ _FIRST_LINE = "first line of "  # and a checksum of its first
 _TAG_GROUPS = {
     "episode": ("score", "score_last20", "length"),
     "time": ("steps_per_second", "acting", "learning", "waiting", "seconds_left"),
-    "curiosity": ("icm_bonus", "icm_inverse_loss", "icm_forward_loss"),
     "replay": ("replay_size", "replay_bytes", "replay_lost", "epsilon"),
     "value": ("predicted_value", "discounted_return", "max_reward"),
     "action_share": ("top_action_share",),
@@ -44,8 +44,10 @@ class Logs:
         agent_steps: int,
         sizes: Mapping[str, int],
         mirror: WandbMirror | None,
+        bonus: object = None,
     ) -> None:
         """Truncates each log to its size at the checkpoint, since the later steps are about to be taken again."""
+        self._bonus_prefix = bonus_prefix(bonus) if bonus else ""
         self._locate = locate
         self._mirror = mirror
         self._last_steps = {name: sizes.get(_LAST_STEP + name, agent_steps) for name in _JSON_LOGS}
@@ -81,7 +83,7 @@ class Logs:
         """Returns the line."""
         line = {"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}
         self._lines("metrics.jsonl", [line])
-        self._scalars(agent_steps, {_tag(name): value for name, value in values.items()})
+        self._scalars(agent_steps, {_tag(name, self._bonus_prefix): value for name, value in values.items()})
         return line
 
     def evaluation(self, agent_steps: int, summary: Mapping[str, Any], clip: bytes | None) -> None:
@@ -143,7 +145,9 @@ def _as_hparam(value: Any) -> bool | float | str:
     return value if is_plain else json.dumps(value)
 
 
-def _tag(name: str) -> str:
+def _tag(name: str, of_bonus: str) -> str:
+    if of_bonus and name.startswith(of_bonus):
+        return f"curiosity/{name}"
     return name if name.startswith((INFO, TASK, TIME_SPLIT, "action_share/")) else _TAGS.get(name, f"train/{name}")
 
 

@@ -18,6 +18,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from ..core.errors import InputError, warn
 from ..core.files import write_atomically
+from ..core.sections import bonus_prefix
 from .published import PublishedRange
 from .status import Phase, ReplayInfo, RunInfo, RunStats, VerdictCode
 
@@ -30,7 +31,6 @@ _STATISTICS = {
     "q_value": ("q_value", "Mean value of the actions taken."),
     "clamped_mass": ("clamped_mass_ratio", "Share of C51's target mass that lies outside its support."),
     "epsilon": ("exploration_ratio", "Chance of a random action."),
-    "icm_bonus": ("curiosity_bonus", "Mean size of the curiosity bonus."),
     "grad_norm": ("gradient_norm", "Norm of the gradient before clipping."),
     "lr": ("learning_rate", "Learning rate."),
     "policy_lag": ("policy_lag_rounds", "Age of the weights that collected the last round."),
@@ -118,6 +118,8 @@ def run_metrics(info: RunInfo, stats: RunStats) -> Iterator[Metric]:
     for key, (name, meaning) in _STATISTICS.items():
         yield _family(name, meaning, stats.latest.get(key))
     losses = {key: value for key, value in stats.latest.items() if key not in _NOT_TERMS}
+    bonus = losses.pop(f"{bonus_prefix(info.settings.get('algo.bonus'))}bonus", None)
+    yield _family("curiosity_bonus", "Mean size of the reward bonus.", bonus)
     yield _family("loss", "Each term of the loss, in the last round.", losses, "term")
     yield from _diagnostic_metrics(stats.diagnostics)
     yield _family("time_split_ratio", "Each part's share of the run's recent time.", status.time_split, "part")

@@ -101,7 +101,7 @@ class Recorder:
         self._episode_count = 0
 
     def open(self, locate: Callable[[], Path], agent_steps: int, mirror: WandbMirror | None) -> None:
-        self.logs = Logs(locate, agent_steps, self._log_sizes, mirror)
+        self.logs = Logs(locate, agent_steps, self._log_sizes, mirror, self._hyperparameters.get("algo.bonus"))
         self.logs.hyperparameters(self._hyperparameters)
         self.episodes([])
 

@@ -4,6 +4,7 @@ Workers call these too.
 """
 
 import functools
+import inspect
 from fractions import Fraction
 
 import numpy as np
@@ -15,14 +16,15 @@ from ..actors.evaluation import Evaluator
 from ..actors.gpu import GpuNetwork, runs_on_gpu
 from ..actors.inference import Inference
 from ..config.schema import Config
-from ..core import seeds
+from ..core import seeds, user_code
 from ..core.algorithm import SequenceSpec, TransitionSpec
 from ..core.errors import InputError
+from ..core.fields import with_keywords
 from ..core.protocols import ActingPolicy, PolicyContext
 from ..core.spaces import Spaces
 from ..envs.catalog import EnvironmentMaker
+from ..learner.bonus import BonusLearner
 from ..learner.context import Context
-from ..learner.curiosity import Curiosity, CuriosityNetwork
 from ..learner.data_parallel import DataParallel
 from ..learner.device import Device, wants_gpu
 from ..learner.diagnostics.diagnostics import Diagnostics
@@ -32,6 +34,7 @@ from ..learner.replay_learner import ReplayLearner, UpdateSchedule
 from ..learner.rewards import RolloutRewards
 from ..learner.rollout_learner import RolloutLearner
 from ..networks import initialization
+from ..networks.bonus import Bonus
 from ..networks.kernels import accelerate
 from ..networks.normalization import RewardScaler
 from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
@@ -145,25 +148,35 @@ def build_learner(config: Config, spaces: Spaces, rank: int = 0) -> RolloutLearn
     context = Context(
         config.algo, agent, device, parallel, spaces, config.net, config.env.count, config.drq, config.seed, looks_ahead
     )
-    curiosity = _build_curiosity(config, spaces, context) if config.icm.enabled else None
+    bonus = _build_bonus(config, spaces, context) if config.algo.has_bonus else None
     if (replay := config.algo.replay_spec) is None:
-        rewards = RolloutRewards(context, spaces, curiosity, config.env.count, config.round_steps)
+        rewards = RolloutRewards(context, spaces, bonus, config.env.count, config.round_steps)
         return RolloutLearner(context, spaces, rewards, config.steps, config.learns_from_sequences)
     steps_per_update = Fraction(str(replay.steps_per_update))
     schedule = UpdateSchedule(steps_per_update, config.replay.warmup_steps, config.round_steps, config.steps)
     layout = sequence_layout(config, spaces, agent.network)
-    batches = SequenceBatches(context, layout) if layout else TransitionBatches(context, spaces, curiosity)
-    return ReplayLearner(context, batches, config.replay, replay.batch_size, schedule, curiosity)
+    batches = SequenceBatches(context, layout) if layout else TransitionBatches(context, spaces, bonus)
+    return ReplayLearner(context, batches, config.replay, replay.batch_size, schedule, bonus)
 
 
 def build_diagnostics(config: Config, spaces: Spaces, context: Context) -> Diagnostics:
     probe = Probe(context, spaces, config.env.count, functools.partial(build_agent, config, spaces, kernels=False))
-    return Diagnostics(context, spaces, probe, config.icm, config.round_steps, config.steps)
+    return Diagnostics(context, spaces, probe, config.bonus, config.round_steps, config.steps)
 
 
-def _build_curiosity(config: Config, spaces: Spaces, context: Context) -> Curiosity:
-    with torch_seeded(seeds.generator(config.seed, seeds.Stream.CURIOSITY_WEIGHTS)):
-        network = CuriosityNetwork(config.net.model_copy(update={"recurrent": None}), spaces, config.icm.features)
+def _build_bonus(config: Config, spaces: Spaces, context: Context) -> BonusLearner:
+    name = config.algo.bonus
+    code = config.bonus_class()
+    if not (isinstance(code, type) and issubclass(code, Bonus)):
+        raise InputError(f"algo.bonus: {name} is not a subclass of joyride.Bonus")
+    if inspect.isabstract(code):
+        raise InputError(f"algo.bonus: {name} lacks the method forward")
+    available = {"net": config.net.model_copy(update={"recurrent": None}), "spaces": spaces}
+    asked = {key: value for key, value in available.items() if key in inspect.signature(code).parameters}
+    make = with_keywords(code, asked | config.algo.bonus_kwargs, "algo.bonus_kwargs")
+    rng = seeds.generator(config.seed, seeds.Stream.BONUS_WEIGHTS)
+    with torch_seeded(rng), user_code.wrap_errors(f"making the bonus {name}"):
+        module = make()
     if config.uses_kernels:
-        accelerate(network)
-    return Curiosity(config.icm, network, context)
+        accelerate(module)
+    return BonusLearner(config.bonus, module, context, spaces)

@@ -37,7 +37,6 @@ _FIRST_RELEASE = {
     "algo.rmsprop_start": 1.0,
     "algo.target_tau": 1.0,
     "algo.vtrace": False,
-    "icm.enabled": False,
     "drq.enabled": False,
     "eval.best_by": "evaluation",
 }
@@ -55,6 +54,8 @@ def config(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in stored.items():
         values |= current_settings(key, value)
+    if values.get("algo.bonus") is None:  # from `icm.enabled`, which every run stored
+        values.pop("algo.bonus", None)
     if version < 3:
         values = _with_explicit_reading(_old_values(values) | values, values.get("env.kind"))
     return _BEFORE_4 | values
@@ -76,7 +77,7 @@ def _old_values(stored: Mapping[str, Any]) -> dict[str, Any]:
         "env.action_range": [-1.0, 1.0],
         "net.relative_floor": False,
         "algo.clamp_rewards": True,
-        "icm.balance": False,
+        "bonus.balance": False,
     }
     if "env.observation" not in stored:
         values |= _FIRST_RELEASE
@@ -147,6 +148,8 @@ def state(stored: State, version: int) -> State:
     state["config"] = config(state["config"], version)
     if version < 3:
         _state_to_3(state)
+    _rename(state["training"]["learner"], "curiosity", "bonus")
+    _rename(state["training"]["learner"], "curiosity_buffer", "bonus_buffer")
     state["diagnostics"] = None
     state["judge"] = {"verdicts": []}
     episode_stats = state["recorder"]["episode_stats"]

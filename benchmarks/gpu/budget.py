@@ -33,7 +33,7 @@ FAMILIES = {
     "ppo-lstm": Family("ppo-lstm", {}),
     "r2d2": Family("r2d2", {**_REPLAY, **_R2D2}),
     "impala": Family("impala", {"algo.batch_envs": 4}, repeats_its_bits=False),
-    "drq-icm": Family("ppo", {"drq.enabled": True, "icm.enabled": True}),
+    "drq-icm": Family("ppo", {"drq.enabled": True, "algo.bonus": "icm"}),
     "masked": Family("ppo-vector", {"env.action_mask": True}, "Taxi-v4"),
     "gaussian": Family("ppo-continuous", {"algo.rollout_steps": 64}, "Pendulum-v1"),
     "sac": Family("sac", _REPLAY, "Pendulum-v1"),

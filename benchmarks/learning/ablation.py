@@ -17,7 +17,7 @@ from typing import Any
 import joyride
 
 SHARED = {"eval.every_steps": 0, "learner.threads": 1}
-ICM = {"icm.enabled": True}
+ICM = {"algo.bonus": "icm"}
 DRQ = {"drq.enabled": True}
 PPO_CHASE = {"env": "examples.chase:Chase", "config": "examples/chase.toml", "steps": "20k"}
 Q_CHASE = {"env.size": 32, "env.stack": 1, "net.normalize_pixels": False, "algo.gamma": 0.9, "algo.n_step": 1}

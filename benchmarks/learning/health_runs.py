@@ -80,7 +80,7 @@ HEALTHY = {
     "ppo-continuous": Case(_PENDULUM, None, 80_000, {}),
     "ppo-solved-early": Case("minigrid:MiniGrid-Empty-5x5-v0", None, 30_000, _MINIGRID),
     "ppo-dials": Case("examples.dials:Dials", None, 50_000, {"algo.gamma": 0}),
-    "ppo-sparse": Case("MountainCar-v0", None, 80_000, {"icm.enabled": True}),
+    "ppo-sparse": Case("MountainCar-v0", None, 80_000, {"algo.bonus": "icm"}),
     "ppo-images": Case(_CHASE, None, 30_000, _SMALL_CHASE | {"algo.rollout_steps": 32, "algo.lr": 1e-3}),
     "ppo-lstm": Case(_CUE, "ppo-lstm", 40_000, _LSTM | {"algo.rollout_steps": 32, "algo.lr": 3e-3, "algo.clip": 0.2}),
     "a2c": Case(_CARTPOLE, "a2c", 80_000, _A2C),

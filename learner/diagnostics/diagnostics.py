@@ -10,7 +10,7 @@ from ...core.experience import GroupResult, State, Weights
 from ...core.protocols import Progress
 from ...core.rollout_summary import PROBE_STATES, Visits, is_between_windows
 from ...core.schedules import Schedule
-from ...core.sections import IcmConfig
+from ...core.sections import BonusConfig, bonus_prefix
 from ...core.spaces import Spaces
 from ...networks.normalization import RewardScaler
 from ...networks.weights import to_numpy
@@ -31,7 +31,7 @@ class _Prediction(NamedTuple):
     states: int
     values: list[float] | None
     divisor: float
-    curiosity: float
+    intrinsic: float
     bonus: float
 
 
@@ -39,12 +39,13 @@ class Diagnostics:
     """It goes by the steps, so a resumed run and any layout log the same, unless probes are too slow to run all."""
 
     def __init__(
-        self, context: Context, spaces: Spaces, probe: Probe, icm: IcmConfig, round_steps: int, budget: int
+        self, context: Context, spaces: Spaces, probe: Probe, bonus: BonusConfig, round_steps: int, budget: int
     ) -> None:
         self._context = context
         self._algo = context.algo
         self._probe = probe
-        self._icm = icm
+        self._bonus_metric = f"{bonus_prefix(context.algo.bonus)}bonus"
+        self._is_balanced = bonus.normalize and bonus.balance  # and so has a mean of 0
         self._round_steps = round_steps
         self._budget = budget
         parameters = dict(context.agent.network.named_parameters())
@@ -56,7 +57,7 @@ class Diagnostics:
         self._visits: list[Visits] = []
         self._predictions: list[_Prediction] = []
         self._newest: dict[str, float] = {}
-        self._curiosity = 0.0  # the mean size of ICM's bonus
+        self._intrinsic = 0.0  # the mean size of the bonus of `algo.bonus`
         self._bonus = 0.0
         self._norms_due = 0
 
@@ -64,7 +65,7 @@ class Diagnostics:
         """Takes a round, its metrics, and the weights before and after it."""
         self._old = old
         self._weights = new
-        self._curiosity = metrics.get("icm_bonus", self._curiosity)
+        self._intrinsic = metrics.get(self._bonus_metric, self._intrinsic)
         gamma = self._now(self._algo.gamma)
         for result in results:
             actions = result.actions
@@ -106,7 +107,7 @@ class Diagnostics:
             "visits": [visits._asdict() for visits in self._visits],
             "predictions": [prediction._asdict() for prediction in self._predictions],
             "newest": dict(self._newest),
-            "curiosity": self._curiosity,
+            "intrinsic": self._intrinsic,
             "bonus": self._bonus,
             "norms_due": self._norms_due,
         }
@@ -117,7 +118,7 @@ class Diagnostics:
         self._visits = [Visits(**visits) for visits in state["visits"]]
         self._predictions = [_Prediction(**prediction) for prediction in state["predictions"]]
         self._newest = dict(state["newest"])
-        self._curiosity = state["curiosity"]
+        self._intrinsic = state["intrinsic"]
         self._bonus = state["bonus"]
         self._norms_due = state["norms_due"]
 
@@ -143,33 +144,32 @@ class Diagnostics:
         self._visits = []
         dormancy, values, self._bonus = self._probe(self._weights, visits)
         self._newest |= dormancy | self._actions.choice(visits.observations)
-        is_balanced = self._icm.normalize and self._icm.balance  # and so has a mean of 0
-        curiosity = 0.0 if is_balanced else self._curiosity_per_step
-        self._predictions.append(_Prediction(len(visits.first), values, self._divisor, curiosity, self._bonus))
+        intrinsic = 0.0 if self._is_balanced else self._intrinsic_per_step
+        self._predictions.append(_Prediction(len(visits.first), values, self._divisor, intrinsic, self._bonus))
 
     def _follow_returns(self, takes_part: bool = False) -> None:
         """Waits for all of a probe's returns, since those that end first are no fair sample."""
         self._returns.follow(self._limit * self._divisor if self._algo.clamp_rewards else math.inf)
         while self._predictions:
-            states, values, divisor, curiosity, bonus = self._predictions[0]
+            states, values, divisor, intrinsic, bonus = self._predictions[0]
             known = self._returns.are_known(states)
             if not (known.all() or (takes_part and known.any())):
                 return
             del self._predictions[0]
             returns, discounts = self._returns.take(states)
-            returns = (returns + curiosity * discounts) / divisor + bonus * (discounts - 1)
+            returns = (returns + intrinsic * discounts) / divisor + bonus * (discounts - 1)
             self._newest["discounted_return"] = float(returns[known].mean())
             if values is not None:
                 self._newest["predicted_value"] = float(np.array(values)[known].mean())
 
     def _max_reward(self) -> float:
-        scaled = (self._returns.largest_reward + self._curiosity_per_step) / self._divisor
+        scaled = (self._returns.largest_reward + self._intrinsic_per_step) / self._divisor
         return min(max(scaled, -self._limit), self._limit) + max(self._bonus, 0)
 
     @property
-    def _curiosity_per_step(self) -> float:
+    def _intrinsic_per_step(self) -> float:
         """With replay, a transition of n steps gets one bonus."""
-        return self._curiosity / round(self._now(ReturnSettings.of(self._algo).n_step))
+        return self._intrinsic / round(self._now(ReturnSettings.of(self._algo).n_step))
 
     @property
     def _divisor(self) -> float:

@@ -175,7 +175,10 @@ class Rules:
             advice.other("an algo.epsilon that falls sooner")
         elif _never_varies(scores):
             evidence += " It has never varied, so the agent cannot tell good actions from bad ones."
-            advice.other("another --preset").use("icm.enabled").other("a reward for progress")
+            advice.other("another --preset")
+            if not info.settings.get("algo.bonus"):
+                advice.other("algo.bonus=icm")
+            advice.other("a reward for progress")
         else:
             advice.unfreeze().other("ten times or a tenth of algo.lr").use("algo.normalize_rewards")
             advice.other("another --preset").other("more --steps")

@@ -53,7 +53,7 @@ DRQ = SMALL_IMAGES | {"drq.enabled": True}
         ("wrapped_doors", "rainbow", RAINBOW),
         ("ImageDoors", "ppo", DRQ | PPO | {"drq.mode": "drac", "algo.custom_loss": "tests.plugins:standard"}),
         ("ImageDoors", "dqn", DRQ | MUNCHAUSEN),
-        ("Corridors", "ppo", PPO | {"algo.random_env_steps": 10, "icm.enabled": True, "icm.steps_per_update": 32}),
+        ("Corridors", "ppo", PPO | {"algo.random_env_steps": 10, "algo.bonus": "icm", "bonus.steps_per_update": 32}),
         ("Corridors", "dqn", QUANTILES),
         ("Switches", "a2c", SMALL),
     ],

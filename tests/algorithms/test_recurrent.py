@@ -79,7 +79,7 @@ def test_a_gradient_flows_back_through_time_but_not_into_the_episode_before():
 @pytest.mark.parametrize(
     ("env", "preset", "given"),
     [
-        ("Pendulum-v1", "ppo-lstm", {"icm.enabled": True, "algo.custom_loss": "tests.plugins:standard"}),
+        ("Pendulum-v1", "ppo-lstm", {"algo.bonus": "icm", "algo.custom_loss": "tests.plugins:standard"}),
         ("tests.toys:Mirror", "a2c", SMALL_IMAGES | {"drq.enabled": True, "drq.mode": "drac", "env.stack": 2}),
         ("CartPole-v1", "impala", {"algo.pacing": "synchronous"}),
     ],
@@ -96,7 +96,7 @@ def test_the_learner_reproduces_the_actors_probabilities(tmp_path, env, preset, 
         ("ppo", {"algo.minibatch_size": 8}, r"algo.minibatch_size \(8\) cannot be below algo.rollout_steps"),
         ("ppo", {"algo.minibatch_size": 24, "layout.learners": 2}, "each of the 2 learners, and a minibatch has 1"),
         ("ppo", {"net.encoder": "tests.networks.test_resnet:Remembering", "net.encoder_kwargs.layer": "GRU"}, "GRU"),
-        ("r2d2", R2D2 | {"icm.enabled": True}, "icm.enabled does not work with sequences"),
+        ("r2d2", R2D2 | {"algo.bonus": "icm"}, "algo.bonus does not work with sequences"),
     ],
 )
 def test_what_cannot_work_is_refused(tmp_path, preset, given, message):

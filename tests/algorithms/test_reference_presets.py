@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from joyride.learner.curiosity import CuriosityNetwork
+from joyride.algorithms.icm import ICM
 from joyride.runtime.roles import build_network
 from tests.learner.target_refreshes import schedule_of, target_refreshes
 from tests.making import config_for, spaces_of
@@ -79,7 +79,7 @@ def test_the_driving_studys_ppo():
     policy, _ = network_of("ppo-icm", env="Pendulum-v1")(torch.rand(2, 1, 3))
     assert policy.log_std.exp().flatten().tolist() == pytest.approx([0.5, 0.5])
     assert not policy.log_std.requires_grad
-    assert CuriosityNetwork(config.net, spaces_of(config), config.icm.features).state[-1].out_features == 6
-    assert (config.icm.batch_size, config.icm.capacity) == (256, 100_000)
+    assert ICM(config.net, spaces_of(config), **config.algo.bonus_kwargs).state[-1].out_features == 6
+    assert (config.bonus.batch_size, config.bonus.capacity) == (256, 100_000)
     assert config_for("tests.toys:SlidingCatch", "ppo-drq").drq.pad == 2
     assert config_for("Pendulum-v1").preset == "ppo-continuous"

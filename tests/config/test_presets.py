@@ -26,8 +26,8 @@ TINY = {
     "algo.burn_in": 2,
     "replay.capacity": 100,
     "replay.warmup_steps": 12,
-    "icm.batch_size": 4,
-    "icm.steps_per_update": 12,
+    "bonus.batch_size": 4,
+    "bonus.steps_per_update": 12,
 }
 # Drawing its LSTM's first weights takes a second, so it has its full size only on Pong.
 NARROW_R2D2 = {"net.recurrent_size": 64, "net.stream_hidden": 64}

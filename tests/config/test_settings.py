@@ -78,7 +78,7 @@ def test_set_reads_booleans_numbers_lists_and_schedules():
         ("pong", "ppo", {"net.std": "fixed"}, "only to Box actions"),
         ("pong", "a2c-yarlp", {"eval.clip_steps": 9}, "only with eval.every_steps above 0"),
         ("pong", "dqn-parl", {"algo.dueling": True, "net.shared": False}, "only where net.hidden has a layer"),
-        ("pong", "ppo", {"icm.lr": 0.1}, "only with icm.enabled on"),
+        ("pong", "ppo", {"bonus.lr": 0.1}, "only with algo.bonus"),
         ("pong", "ppo", {"algo.vtrace": True}, "only to A2C"),
         ("pong", "impala", {"algo.batch_envs": 12}, "env.group_size has to divide"),
         ("pong", "dqn", {"layout.learners": 33}, "above the 32 samples of a batch"),

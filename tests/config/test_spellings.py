@@ -56,8 +56,17 @@ def flat(toml):
 )
 def test_the_earlier_names_of_the_icm_weight_also_say_whether_it_is_normalized(preset, earlier, weight, normalize):
     for given in (earlier, read_assignments(f"{key}={value}" for key, value in earlier.items())):
-        icm = resolve("Pendulum-v1", preset, None, given | {"icm.enabled": True}).icm
-        assert (icm.weight, icm.normalize) == (weight, normalize)
+        bonus = resolve("Pendulum-v1", preset, None, given | {"icm.enabled": True}).bonus
+        assert (bonus.weight, bonus.normalize) == (weight, normalize)
+
+
+def test_the_earlier_icm_section_sets_the_bonus():
+    today = {"algo.bonus": "icm", "algo.bonus_kwargs": {"features": 3, "forward_weight": 0.5}, "bonus.lr": 0.1}
+    table = {"icm": {"enabled": True, "features": 3, "forward_weight": 0.5, "lr": 0.1}}
+    flags = read_assignments(["icm.enabled=yes", "icm.features=3", "icm.forward_weight=0.5", "icm.lr=0.1"])
+    for earlier in (table, flags):
+        assert resolve("Pendulum-v1", None, None, earlier) == resolve("Pendulum-v1", None, None, today)
+    assert resolve("Pendulum-v1", "ppo-icm", None, read_assignments(["icm.enabled=False"])).algo.bonus is None
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -24,7 +24,7 @@ def error_for(preset, key):
         ("ppo", "num_env_runners", "layout.actors"),
         ("ppo", "batch_size", "algo.minibatch_size"),
         ("ppo", "policy_kwargs.net_arch", "net.hidden"),
-        ("ppo", "icm.learning_rate", "icm.lr"),
+        ("ppo", "bonus.learning_rate", "bonus.lr"),
         ("dqn", "algo.buffer_size", "replay.capacity"),
         ("dqn", "algo.exploration_fraction", "algo.epsilon"),
         ("ppo", "algo.entropy", "algo.entropy_weight"),

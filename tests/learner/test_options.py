@@ -12,11 +12,11 @@ from joyride.algorithms.policy_losses import drac_regularizer
 from joyride.core.experience import Rollout
 from joyride.core.protocols import PolicyOutput, TransitionBatch
 from joyride.core.spaces import Spaces
-from joyride.learner.curiosity import CuriosityBuffer
+from joyride.learner.bonus_buffer import BonusBuffer
 from joyride.learner.rewards import RolloutRewards
 from joyride.networks.observations import shifted
 from joyride.networks.torso import update_input_statistics
-from joyride.runtime.roles import _build_curiosity, build_learner, build_network
+from joyride.runtime.roles import _build_bonus, build_learner, build_network
 from joyride.storage.model_file import Model
 from tests.making import (
     SMALL_IMAGES,
@@ -33,7 +33,7 @@ from tests.making import (
 )
 
 IMAGES = Spaces((1, 10, 10), 1, 3)
-EVERYTHING = {"icm.enabled": True, "drq.enabled": True, "algo.normalize_rewards": True, "net.normalize_pixels": True}
+EVERYTHING = {"algo.bonus": "icm", "drq.enabled": True, "algo.normalize_rewards": True, "net.normalize_pixels": True}
 
 
 def context_of(config):
@@ -128,21 +128,20 @@ def test_curiosity_learns_what_actions_do_and_stays_surprised_by_what_they_do_no
 
     rollout, context = group_of(config).collect(act, 64)[0], context_of(config)
     before, after = (torch.tensor(rollout.frames[index]).flatten(0, 1) for index in (rollout.index, rollout.next_index))
-    actions, curiosity = torch.tensor(rollout.actions).flatten(0, 1), _build_curiosity(config, spaces, context)
-    update_input_statistics(curiosity.network, before[:, 0])
+    actions, curiosity = torch.tensor(rollout.actions).flatten(0, 1), _build_bonus(config, spaces, context)
+    update_input_statistics(curiosity.module, before[:, 0])
     inverse_losses = []
     for _ in range(300):
-        curiosity.train(before, actions, after, 256)
+        curiosity.train((before, actions, after), 256)
         inverse_losses.append(context.take_metrics()["icm_inverse_loss"])
     assert inverse_losses[-1] < inverse_losses[0] / 3
-    assert (
-        curiosity.errors(before, actions, after.flip(0)).mean() > 10 * curiosity.errors(before, actions, after).mean()
-    )
+    wrong, right = (curiosity.unscaled([(before, actions, each)], 256).mean() for each in (after.flip(0), after))
+    assert wrong > 10 * right
 
 
 def test_the_curiosity_buffer_returns_what_was_seen_and_forgets_the_oldest_round():
     config = config_for("tests.toys:Mirror", "ppo-continuous", {"env.size": 6})
-    group, buffer, seen = group_of(config), CuriosityBuffer(spaces_of(config), rounds=2), []
+    group, buffer, seen = group_of(config), BonusBuffer(spaces_of(config), rounds=2), []
     for action in range(3):
         rollout = group.collect(always(action), 5)[0]
         buffer.add(rollout, rollout.actions.ravel())
@@ -155,7 +154,13 @@ def test_the_curiosity_buffer_returns_what_was_seen_and_forgets_the_oldest_round
 def test_the_bonus_is_learned_from_and_logged_apart_from_the_score(tmp_path):
     given = {"algo.rollout_steps": 16, "log.every_steps": 1}
     results = [
-        train(tmp_path / str(w), "tests.toys:Counter", "ppo-icm", given | {"icm.bonus_weight": w}, steps=256)
+        train(
+            tmp_path / str(w),
+            "tests.toys:Counter",
+            "ppo-icm",
+            given | {"bonus.weight": w, "bonus.normalize": False},
+            steps=256,
+        )
         for w in (0, 50)
     ]
     plain = train(tmp_path / "plain", "tests.toys:Counter", None, given, steps=256)
@@ -178,9 +183,9 @@ def test_bootstrap_values_do_not_move_a_batch_norm():
         (
             "SlidingCatch",
             "ppo-continuous",
-            {"algo.rollout_steps": 16, "icm.batch_size": 16, "icm.steps_per_update": 50},
+            {"algo.rollout_steps": 16, "bonus.batch_size": 16, "bonus.steps_per_update": 50},
         ),
-        ("Mirror", "a2c", {"algo.vtrace": True, "drq.mode": "drac", "icm.capacity": 100, "icm.batch_size": 16}),
+        ("Mirror", "a2c", {"algo.vtrace": True, "drq.mode": "drac", "bonus.capacity": 100, "bonus.batch_size": 16}),
         ("Mirror", "rainbow", SMALL_Q | {"net.normalize_vectors": True, "replay.actor_priorities": True}),
     ],
 )

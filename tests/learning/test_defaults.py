@@ -105,10 +105,10 @@ def test_c51_is_refused_where_no_support_follows(given):
         config_for("CartPole-v1", "rainbow", given)
 
 
-@pytest.mark.parametrize("option", ["icm", "drq"])
+@pytest.mark.parametrize(("option", "given"), [("icm", {"algo.bonus": "icm"}), ("drq", {"drq.enabled": True})])
 @pytest.mark.parametrize("env", ["pong", "tests.toys:SlidingCatch"])
-def test_ppo_icm_and_ppo_drq_are_the_default_preset_with_their_option(env, option):
-    named, default = config_for(env, f"ppo-{option}"), config_for(env, None, {f"{option}.enabled": True})
+def test_ppo_icm_and_ppo_drq_are_the_default_preset_with_their_option(env, option, given):
+    named, default = config_for(env, f"ppo-{option}"), config_for(env, None, given)
     assert layers.to_values(named) | {"preset": default.preset} == layers.to_values(default)
 
 
@@ -132,7 +132,7 @@ def test_the_action_range_scales_a_dimension_that_lacks_a_bound():
 
 def test_an_earlier_run_keeps_its_actions_its_clamp_and_its_bonus():
     values = migrate.config({"env.observation": "auto"}, version=2)
-    assert (values["env.action_range"], values["algo.clamp_rewards"], values["icm.balance"]) == ([-1, 1], True, False)
+    assert (values["env.action_range"], values["algo.clamp_rewards"], values["bonus.balance"]) == ([-1, 1], True, False)
 
 
 @pytest.mark.slow

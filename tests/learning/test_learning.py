@@ -77,7 +77,7 @@ Q_SWITCHES = {
     "actor priorities": {"replay.prioritized": True, "replay.actor_priorities": True, "replay.normalize": "memory"},
     "c51": C51,
     "per-actor epsilon": {"algo.per_actor_epsilon": 7, "algo.epsilon": 0.4},
-    "drq and icm": {"env.size": 20, "drq.enabled": True, "drq.pad": 1, "icm.enabled": True},
+    "drq and icm": {"env.size": 20, "drq.enabled": True, "drq.pad": 1, "algo.bonus": "icm"},
 }
 CATCH = {
     "ppo-fast": Task("Catch", "ppo-fast", PPO, 6000),

@@ -52,7 +52,7 @@ def test_ppo_continuous_learns_pendulum(tmp_path, seed):
 
 
 def test_ppo_continuous_trains_on_car_racings_images_with_icm_and_drq(tmp_path):
-    given = {"icm.enabled": True, "drq.enabled": True, "env.count": 2, "algo.rollout_steps": 128, "algo.epochs": 1}
+    given = {"algo.bonus": "icm", "drq.enabled": True, "env.count": 2, "algo.rollout_steps": 128, "algo.epochs": 1}
     train(tmp_path, "CarRacing-v3", None, given, steps=256)
     (row,) = lines(tmp_path / "metrics.jsonl")
     assert min(row["icm_bonus"], row["grad_norm"], abs(row["augmented_loss"])) > 0

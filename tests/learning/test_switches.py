@@ -14,7 +14,7 @@ Q = ROUNDS | {"replay.capacity": 500, "replay.warmup_steps": 32, "algo.steps_per
 Q |= {"algo.epsilon": 0.4, "algo.target_every_steps": 100}
 PRIORITIZED = Q | {"replay.prioritized": True}
 C51 = Q | {"algo.distributional": True}
-ON_POLICY_ICM = {"icm.enabled": True, "icm.batch_size": 8, "icm.steps_per_update": 32}
+ON_POLICY_ICM = {"algo.bonus": "icm", "bonus.batch_size": 8, "bonus.steps_per_update": 32}
 VTRACE = ROUNDS | {"algo.vtrace": True, "algo.policy_lag": 1, "algo.optimizer": "adam"}
 # A preset, the settings of the run to compare with, and a switch.
 SWITCHES = [
@@ -32,7 +32,7 @@ SWITCHES = [
     ("dqn", PRIORITIZED, {"replay.actor_priorities": True}),
     ("dqn", PRIORITIZED, {"replay.normalize": "memory"}),
     ("dqn", Q, {"drq.enabled": True}),
-    ("dqn", Q, {"icm.enabled": True, "icm.bonus_weight": 1}),
+    ("dqn", Q, {"algo.bonus": "icm", "bonus.weight": 1, "bonus.normalize": False}),
     ("dqn", Q, {"algo.normalize_rewards": True}),
     ("ppo", ROUNDS, {"algo.clip": 0.01}),
     ("ppo", ROUNDS, {"algo.clip_value": False}),
@@ -44,7 +44,7 @@ SWITCHES = [
     ("ppo", ROUNDS, {"net.shared": False}),
     ("ppo", ROUNDS, {"drq.enabled": True}),
     ("ppo", ROUNDS | {"drq.enabled": True}, {"drq.mode": "drac"}),
-    ("ppo", ROUNDS, ON_POLICY_ICM | {"icm.bonus_weight": 1}),
+    ("ppo", ROUNDS, ON_POLICY_ICM | {"bonus.weight": 1, "bonus.normalize": False}),
     ("a2c", VTRACE, {"algo.vtrace": False}),
     ("a2c", VTRACE, {"algo.vtrace_rho": 0.5}),
     ("a2c", VTRACE, {"algo.vtrace_c": 0.5}),

@@ -136,7 +136,7 @@ def test_a_seed_of_an_earlier_release_joins_its_variant(tmp_path):
         new.store_config(config.model_copy(update={"seed": config.seed + 1}))
     runs = read(tmp_path).runs
     assert [len(members) for members in grouped(runs).values()] == [2]
-    assert not [key for key in differing(runs) if key.startswith(("algo.", "net.", "icm."))]
+    assert not [key for key in differing(runs) if key.startswith(("algo.", "net.", "bonus."))]
 
 
 def test_in_a_report_it_does_so_beside_a_variant_that_uses_a_later_setting(tmp_path):

@@ -37,8 +37,8 @@ SAC = {"replay.capacity": 500, "replay.warmup_steps": 32, "algo.steps_per_update
 R2D2 = SAC | {"algo.pacing": "synchronous", "algo.sequence_length": 4, "algo.burn_in": 2, "net.stream_hidden": 8}
 
 PRIORITIZED = {"replay.prioritized": True, "replay.beta": 0.5}
-ICM = {"icm.enabled": True}
-ICM_BATCHES = {"icm.batch_size": 16, "icm.steps_per_update": 32}
+ICM = {"algo.bonus": "icm"}
+ICM_BATCHES = {"bonus.batch_size": 16, "bonus.steps_per_update": 32}
 DRQ, DRAC = {"drq.enabled": True}, {"drq.enabled": True, "drq.mode": "drac"}
 REWARDS, PIXELS = {"algo.normalize_rewards": True}, {"net.normalize_pixels": True}
 VECTORS = {"net.normalize_vectors": True}

@@ -54,7 +54,7 @@ def test_a_grid_takes_either_spelling_of_a_key_or_a_value_and_gives_the_same_run
         ({"envs": ["pong", "brekout"]}, "did you mean 'breakout'"),
         ({"envs": ["Pendulum-v1"], "presets": ["ppo", "dqn"]}, "DQN needs discrete actions"),
         ({"presets": ["a2c", "dqn"], "grid": ["algo.clip=0.1,0.2"]}, "algo.clip would be ignored"),
-        ({"grid": ["algo.lr=1,2"], "assignments": ["icm.weight=1"]}, "icm.weight would be ignored"),
+        ({"grid": ["algo.lr=1,2"], "assignments": ["bonus.weight=1"]}, "bonus.weight would be ignored"),
         ({"presets": ["ppo", "a2c"], "shards": 2}, "--shards: layout.shards would be ignored"),
         ({"assignments": ["algo.lrr=1"]}, "did you mean 'algo.lr'"),
         ({"grid": ["algo.lr"]}, "write KEY=VALUE,VALUE"),
@@ -73,7 +73,7 @@ def test_bad_input_is_refused_before_any_run(tmp_path, arguments, message):
 
 def test_a_setting_has_to_be_used_by_only_one_of_the_runs(tmp_path):
     off, on = planned(tmp_path, ["pong"], grid=["icm.enabled=false,true"], assignments=["icm.bonus_weight=3"])
-    assert (on.config.icm.weight, off.config) == (
+    assert (on.config.bonus.weight, off.config) == (
         3,
         planned(tmp_path, ["pong"], grid=["icm.enabled=false"])[0].config,
     )

@@ -179,7 +179,7 @@ def as_released(folder):
 @pytest.mark.parametrize(
     ("name", "chosen", "as_before"),
     [
-        ("Flags", {"icm.enabled": True}, {"net.encoder": "mlp", "icm.bonus_weight": 0.01}),
+        ("Flags", {"algo.bonus": "icm"}, {"net.encoder": "mlp", "bonus.weight": 0.01, "bonus.normalize": False}),
         ("Codes", {}, {"env.size": 42}),
     ],
 )

@@ -205,7 +205,7 @@ def test_sacs_critics_learn_the_logged_return_with_its_entropy(tmp_path, tempera
 
 
 def test_an_unbalanced_curiosity_bonus_is_part_of_the_return(tmp_path):
-    settings = {"icm.enabled": True, "icm.balance": False, "env.max_episode_frames": 3, "log.every_steps": 1}
+    settings = {"algo.bonus": "icm", "bonus.balance": False, "env.max_episode_frames": 3, "log.every_steps": 1}
     line = last_line(tmp_path, "a2c", settings)
     assert line["discounted_return"] - 6 == pytest.approx(2 * line["icm_bonus"]) != 0
     assert line["max_reward"] - 3 == pytest.approx(line["icm_bonus"])

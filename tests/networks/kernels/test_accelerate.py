@@ -153,7 +153,7 @@ def test_a_custom_encoder_is_left_alone(kernels_run):
 @pytest.mark.parametrize("is_on", [True, False])
 def test_the_setting_reaches_actors_the_learner_and_icm(tmp_path, kernels_run, is_on):
     given = {"env.count": 8, "env.group_size": 8, "algo.rollout_steps": 2, "algo.epochs": 1, "net.kernels": is_on}
-    curiosity = {"icm.enabled": True, "icm.batch_size": 16, "icm.steps_per_update": 16, "eval.episodes": 1}
+    curiosity = {"algo.bonus": "icm", "bonus.batch_size": 16, "bonus.steps_per_update": 16, "eval.episodes": 1}
     train(tmp_path, "pong", "ppo", given | curiosity, steps=16)
     assert kernels_run == (CONVOLUTION | LINEAR if is_on else set())
 

@@ -20,16 +20,16 @@ from tests.making import QUIET, SMALL_IMAGES, SMALL_Q, as_flags, config_for, lin
 
 # Unlike Adam's, RMSProp's first steps are in proportion to the gradient, so a wrong scale would show.
 SHARED = SMALL_IMAGES | {"algo.optimizer": "rmsprop", "algo.lr": 0.01, "algo.max_grad_norm": 0, "env.count": 3}
-OPTIONS = {"drq.enabled": True, "icm.enabled": True, "algo.normalize_rewards": True, "net.normalize_pixels": True}
+OPTIONS = {"drq.enabled": True, "algo.bonus": "icm", "algo.normalize_rewards": True, "net.normalize_pixels": True}
 SETTINGS = {
     # 15 samples in a batch, which two cannot share evenly.
     "ppo": SHARED
     | OPTIONS
-    | {"algo.rollout_steps": 10, "algo.minibatch_size": 15, "icm.batch_size": 9, "icm.steps_per_update": 30},
+    | {"algo.rollout_steps": 10, "algo.minibatch_size": 15, "bonus.batch_size": 9, "bonus.steps_per_update": 30},
     # Groups of two and one, so that the first learner holds more rows than it computes.
     "ppo-drq": SHARED
     | OPTIONS
-    | {"icm.enabled": False, "env.group_size": 2, "algo.rollout_steps": 10, "algo.minibatch_size": 7, "algo.lr": 1e-3},
+    | {"algo.bonus": None, "env.group_size": 2, "algo.rollout_steps": 10, "algo.minibatch_size": 7, "algo.lr": 1e-3},
     "a2c": SHARED | {"env.group_size": 1, "algo.vtrace": True, "algo.policy_lag": 1},
     "rainbow": SHARED | OPTIONS | SMALL_Q | {"algo.minibatch_size": 15, "replay.warmup_steps": 32},
 }

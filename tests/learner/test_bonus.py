@@ -1,4 +1,4 @@
-"""The scale of ICM's bonus."""
+"""The scale of a reward bonus, and what ICM achieves."""
 
 import copy
 
@@ -7,22 +7,22 @@ import numpy as np
 import pytest
 import torch
 
-from joyride.runtime.roles import _build_curiosity, build_learner
+from joyride.runtime.roles import _build_bonus, build_learner
 from joyride.storage.run_folder import RunFolder
 from tests.making import SMALL_Q, config_for, lines, spaces_of, train
 
-ICM = {"icm.enabled": True}
+ICM = {"algo.bonus": "icm"}
 
 
-def curiosity_of(settings, preset="ppo"):
+def bonus_of(settings, preset="ppo"):
     config = config_for("CartPole-v1", preset, ICM | {"layout.device": "cpu"} | settings)
     spaces = spaces_of(config)
-    return _build_curiosity(config, spaces, build_learner(config, spaces).context)
+    return _build_bonus(config, spaces, build_learner(config, spaces).context)
 
 
-def bonuses(curiosity, *errors, rewards=None, terminated=None):
+def bonuses(bonus, *errors, rewards=None, terminated=None):
     zeros = [0.0] * len(errors)
-    return curiosity.bonuses(*map(torch.tensor, (errors, rewards or zeros, terminated or zeros)), len(errors)).tolist()
+    return bonus.scaled(*map(torch.tensor, (errors, rewards or zeros, terminated or zeros)), len(errors)).tolist()
 
 
 @pytest.mark.parametrize(
@@ -38,12 +38,12 @@ def bonuses(curiosity, *errors, rewards=None, terminated=None):
 )
 def test_a_balanced_bonus_has_a_mean_of_0_and_the_scale_of_the_return(rewards, terminated, task_return):
     unit = 2 * 0.01 * task_return
-    actual = bonuses(curiosity_of({}), 1.0, 7.0, rewards=rewards, terminated=terminated)
+    actual = bonuses(bonus_of({}), 1.0, 7.0, rewards=rewards, terminated=terminated)
     assert actual == pytest.approx([-3 / 5 * unit, 3 / 5 * unit], rel=1e-4)
 
 
 def test_a_checkpoint_keeps_the_scale_of_the_return():
-    first, restored = curiosity_of({}), curiosity_of({})
+    first, restored = bonus_of({}), bonus_of({})
     bonuses(first, 1.0, 7.0, rewards=[50.0, 0.0])
     restored.load_state_dict(copy.deepcopy(first.state_dict()))
     assert bonuses(restored, 1.0, 7.0) == bonuses(first, 1.0, 7.0)
@@ -51,20 +51,20 @@ def test_a_checkpoint_keeps_the_scale_of_the_return():
 
 @pytest.mark.parametrize("unit", [0.01, 1000.0])
 def test_errors_are_divided_by_the_root_mean_square_of_all_so_far_also_after_a_checkpoint(unit):
-    first, restored = (curiosity_of({"icm.weight": 2, "icm.balance": False}) for _ in range(2))
+    first, restored = (bonus_of({"bonus.weight": 2, "bonus.balance": False}) for _ in range(2))
     assert bonuses(first, unit, 7 * unit) == pytest.approx([2 / 5, 14 / 5], rel=1e-4)
     restored.load_state_dict(copy.deepcopy(first.state_dict()))
     assert bonuses(restored, 2 * unit) == pytest.approx([4 / 18**0.5], rel=1e-4)  # (1 + 49 + 4) / 3 = 18
 
 
 def test_without_normalising_the_weight_multiplies_the_plain_error():
-    assert bonuses(curiosity_of({"icm.normalize": False, "icm.weight": 10}), 1.0, 7.0) == pytest.approx([10, 70])
+    assert bonuses(bonus_of({"bonus.normalize": False, "bonus.weight": 10}), 1.0, 7.0) == pytest.approx([10, 70])
 
 
 @pytest.mark.parametrize(
     ("preset", "given", "draws"),
     [
-        ("a2c", {"algo.rollout_steps": 4, "icm.steps_per_update": 16, "icm.batch_size": 8}, 192),
+        ("a2c", {"algo.rollout_steps": 4, "bonus.steps_per_update": 16, "bonus.batch_size": 8}, 192),
         ("dqn", SMALL_Q, 4 * 32),
     ],
 )
@@ -72,7 +72,7 @@ def test_the_statistics_count_each_bonus_once_and_nothing_else(tmp_path, preset,
     train(tmp_path, "CartPole-v1", preset, ICM | given | {"env.count": 2}, steps=192)
     assert 0 < lines(tmp_path / "metrics.jsonl")[-1]["icm_bonus"] < 4
     state = RunFolder(tmp_path).checkpoints().newest().state()
-    assert state["training"]["learner"]["curiosity"]["scaler"]["count"] == draws
+    assert state["training"]["learner"]["bonus"]["scaler"]["count"] == draws
 
 
 @pytest.mark.slow
