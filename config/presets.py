@@ -119,9 +119,8 @@ def new_config(given: Sequence[Layer]) -> Config:
         base.append(Layer("defaults", _FOR_GRIDS | ({"net.encoder": "mlp"} if is_flat else {}), False))
     if is_ours := names[0] in _OWN_PRESETS:
         base.append(Layer("defaults", _NORMALIZED, False).without(own))
-    bonus = layers.merged([*base, *given]).get("algo.bonus")
-    base.append(Layer("defaults", registry.bonus_defaults(bonus, values["env.kind"]), False))
     config = layers.build([*base, *given])
+    base.append(Layer("defaults", registry.bonus_defaults(config.algo.bonus, config.env.kind), False))
     if not config.env.clip_rewards:
         base.append(Layer("defaults", config.algo.unclipped_defaults(own | values.keys()), False).without(own))
     elif is_ours:

@@ -11,6 +11,7 @@ from torch import nn
 import joyride
 from examples.count_bonus import Counts
 from joyride.core.errors import InputError, RunError
+from joyride.reader.saved_run import SavedRun
 from joyride.storage.provenance import Provenance
 from joyride.storage.run_folder import RunFolder
 from tests.making import SMALL_Q, lines, resume, train
@@ -98,7 +99,18 @@ def test_the_run_records_the_code_but_its_model_does_not_need_it(tmp_path, monke
     del sys.modules["gone_bonus"]
     assert joyride.load(tmp_path / "run" / "final.safetensors").act(0) in range(4)
     assert "gone_bonus" not in sys.modules
-    assert "ppo algo.bonus=gone_bonus:Mine" in (tmp_path / "run" / "info.json").read_text()
+    assert SavedRun(tmp_path / "run").method == "ppo algo.bonus=gone_bonus:Mine"
+
+
+class OwnBonus(joyride.PPO):
+    bonus: float = 0.5
+
+
+def test_an_algorithms_own_number_may_be_named_bonus(tmp_path):
+    train(
+        tmp_path, LAKE, "ppo", {"algo.name": f"{__name__}:OwnBonus", "algo.bonus": 2, "algo.rollout_steps": 2}, steps=1
+    )
+    assert joyride.load(tmp_path, allow_import=True).act(0) in range(4)
 
 
 class Faulty(joyride.Bonus):

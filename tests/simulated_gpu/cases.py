@@ -17,7 +17,7 @@ def falling(start):
 _COMMON = _ROUNDS | {"net.hidden": 16, "algo.lr": falling(2**-10)}
 
 IMAGE, IMAGE_BOX, MIXED = "tests.toys:QuickCatch", "tests.toys:SlidingCatch", "tests.toys:Mirror"
-VECTOR, VECTOR_BOX = "CartPole-v1", "Pendulum-v1"
+VECTOR, VECTOR_BOX, LAKE = "CartPole-v1", "Pendulum-v1", "FrozenLake-v1"
 FLOAT_GRID = "tests.envs.grids:Heights"
 DOORS, HOUSE = "tests.envs.choosing:Corridors", "tests.envs.choosing:House"
 
@@ -45,6 +45,7 @@ VECTORS = {"net.normalize_vectors": True}
 MUON, RMSPROP = {"algo.optimizer": "muon"}, {"algo.optimizer": "rmsprop"}
 COMPILED, BFLOAT16 = {"learner.compile": True}, {"learner.bfloat16": True}
 OWN_CODE = {"net.encoder": "tests.plugins:Unruly", "algo.custom_loss": "tests.plugins:standard"}
+OWN_BONUS = {"algo.bonus": "tests.learner.test_custom_bonus:Distillation"}
 MASKED = {"env.action_mask": True}
 BY_KEY = {"env.observation": "dict", "net.encoder": "tests.envs.choosing:ByKey"}
 
@@ -64,7 +65,7 @@ class Case(NamedTuple):
 
     @property
     def settings(self):
-        images = {} if self.env in (VECTOR, VECTOR_BOX, FLOAT_GRID, DOORS, HOUSE) else SMALL_IMAGES
+        images = {} if self.env in (VECTOR, VECTOR_BOX, FLOAT_GRID, DOORS, HOUSE, LAKE) else SMALL_IMAGES
         return images | _COMMON | self.options
 
 
@@ -80,10 +81,12 @@ CASES = {
     "ppo-keys-masked-parts-icm": Case(
         HOUSE, "ppo-icm", PPO | ICM_BATCHES | MASKED | BY_KEY | PIXELS, waits=2, uploads=2
     ),
+    "ppo-vector-own-bonus": Case(LAKE, "ppo", PPO | ICM_BATCHES | OWN_BONUS, waits=2, uploads=2),
     "impala-image": Case(IMAGE, "impala", IMPALA, waits=4, uploads=4),
     "impala-mixed-rewards": Case(MIXED, "impala", IMPALA | REWARDS, waits=5, uploads=5),
     "dqn-vector-rmsprop": Case(VECTOR, "dqn", DQN | RMSPROP, waits=1, uploads=2),
     "dqn-image-drq-icm": Case(IMAGE, "dqn", DQN | DRQ | ICM | PIXELS, waits=1, uploads=3),
+    "dqn-vector-own-bonus": Case(LAKE, "dqn", DQN | OWN_BONUS, waits=1, uploads=3),
     "rainbow-image-compiled": Case(IMAGE, "rainbow", RAINBOW | COMPILED, waits=2, uploads=3),
     "rainbow-mixed-normalised": Case(MIXED, "rainbow", RAINBOW | REWARDS | VECTORS, waits=2, uploads=3),
     "rainbow-masked": Case(DOORS, "rainbow", RAINBOW | MASKED, waits=2, uploads=3),
