@@ -237,7 +237,7 @@ def run_request(run: RunRequest, quiet: bool, callback: Callback | None = None) 
 
 def with_environment(settings: Mapping[str, Any] | None, env: Code | Sequence[Code]) -> tuple[str, dict[str, Any]]:
     """The environment's name, and the settings with the keywords of a partial. A list is several tasks."""
-    tasks = env if isinstance(env, list | tuple) and env else [env]
+    tasks: Sequence[Any] = env if isinstance(env, list | tuple) and env else [env]
     names, (keywords, *others) = zip(*(user_code.path_and_keywords(task, "env") for task in tasks), strict=True)
     if any(other != keywords for other in others):
         raise InputError("a run's tasks share their keywords; give each task a function or an id of its own")
