@@ -130,7 +130,7 @@ class R2D2(QLearning):
         compiled_terms = context.compiled(self.terms)
 
         def update(batch: SequenceBatch, at: Progress) -> Tensor:
-            n_step = at.value(self.n_step) if isinstance(self.n_step, Schedule) else None
+            n_step = float(round(at.value(self.n_step))) if isinstance(self.n_step, Schedule) else None
             _, priorities = context.step(compiled_terms, network, target, batch, n_step)
             self.update_target_if_due(context, at)
             return priorities

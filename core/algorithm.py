@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from .fields import (
     Condition,
@@ -34,7 +34,7 @@ from .protocols import (
     Update,
     ValuePrediction,
 )
-from .schedules import Discount, RateSchedule, Schedule, lowest
+from .schedules import Discount, DiscountSchedule, RateSchedule, Schedule, lowest
 from .sections import NetConfig
 from .spaces import Spaces
 
@@ -246,6 +246,12 @@ class Algorithm(Section):
     def replay_spec(self) -> TransitionSpec | SequenceSpec | None:
         """None where the experience goes straight to the learner."""
         return None if isinstance(experience := self.experience(), RolloutSpec) else experience
+
+    @field_validator("gamma")
+    @classmethod
+    def _as_discount(cls, gamma: float | Schedule) -> float | Schedule:
+        """For a subclass that declares it as a plain `Schedule`."""
+        return DiscountSchedule.model_validate(gamma.model_dump()) if type(gamma) is Schedule else gamma
 
     @model_validator(mode="after")
     def _check_optimizer(self) -> Self:

@@ -121,12 +121,10 @@ class DiscountSchedule(Schedule):
 
     _limit: ClassVar[float] = 1.0
 
-
-class StepsSchedule(Schedule):
-    """Its values are rounded."""
-
-    def at(self, step: int, run_steps: int) -> float:
-        return float(round(super().at(step, run_steps)))
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        _at_most_one(self)
+        return self
 
 
 def highest(setting: float | Schedule) -> float:
@@ -150,7 +148,7 @@ def _at_most_one(schedule: Schedule) -> Schedule:
 FractionSchedule = Annotated[Schedule, AfterValidator(_at_most_one)]
 
 
-def _whole_steps(schedule: Schedule) -> Schedule:
+def _within_steps(schedule: Schedule) -> Schedule:
     if schedule.lowest < 1 or schedule.highest > _MOST_STEPS:
         raise ValueError(f"should stay between 1 and {_MOST_STEPS}")
     return schedule
@@ -170,15 +168,15 @@ def _number_if_constant(value: Any) -> Any:
     return value
 
 
-# These two stay plain numbers where they are constant.
+# These two stay plain numbers where they are constant. What reads an n from a schedule rounds it.
 Discount = Annotated[
-    Annotated[Fraction, Tag("number")] | Annotated[DiscountSchedule, AfterValidator(_at_most_one), Tag("schedule")],
+    Annotated[Fraction, Tag("number")] | Annotated[DiscountSchedule, Tag("schedule")],
     Discriminator(_form),
     BeforeValidator(_number_if_constant),
 ]
 ReturnSteps = Annotated[
     Annotated[PositiveCount, Field(le=_MOST_STEPS), Tag("number")]
-    | Annotated[StepsSchedule, AfterValidator(_whole_steps), Tag("schedule")],
+    | Annotated[Schedule, AfterValidator(_within_steps), Tag("schedule")],
     Discriminator(_form),
     BeforeValidator(_number_if_constant),
 ]

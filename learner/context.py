@@ -191,7 +191,7 @@ class Context:
         for part in parts or [self.network]:
             chosen |= trained_in(part, self._trained, "context.reset")
         fresh = self._fresh_parameters(chosen.values())
-        for parameter, name in chosen.items():
+        for parameter, name in sorted(chosen.items(), key=lambda item: item[1]):  # in one order on all learners
             if name not in fresh or fresh[name] is parameter:
                 raise InputError(f"context.reset has no fresh values for {name}: network() or learner() has to make it")
             values = fresh[name].detach().to(parameter.device).contiguous()

@@ -95,9 +95,10 @@ class Diagnostics:
             self._newest |= weight_norms(self._parameter_names, self._old, self._weights)
             self._norms_due = self._steps + self._norm_steps
         values = self._newest | {"max_reward": self._max_reward()} | self._actions.take()
-        for name in ("gamma", "n_step"):
-            if isinstance(setting := getattr(self._algo, name, None), Schedule):
-                values[name] = self._now(setting)
+        if isinstance(gamma := self._algo.gamma, Schedule):
+            values["gamma"] = self._now(gamma)
+        if isinstance(n_step := getattr(self._algo, "n_step", None), Schedule):
+            values["n_step"] = round(self._now(n_step))
         return {name: value for name, value in values.items() if math.isfinite(value)}
 
     def state_dict(self) -> State:

@@ -30,7 +30,7 @@ def test_an_exponential_schedule_multiplies_n_and_the_horizon_and_starts_again()
     given = {"algo.n_step": {"start": 16, "end": 1, **cycle}, "algo.gamma": {"start": 0.9, "end": 0.999, **cycle}}
     config = config_for("CartPole-v1", "dqn", given)
     points = [Progress(step, 1000) for step in (0, 1, 5, 10, 39, 40, 85)]
-    assert [at.value(config.algo.n_step) for at in points] == [16, 12, 4, 1, 1, 16, 4]
+    assert [at.value(config.algo.n_step) for at in points] == pytest.approx([16, 16**0.9, 4, 1, 1, 16, 4])
     horizons = [1 / (1 - at.value(config.algo.gamma)) for at in points]
     assert horizons == pytest.approx([10, 10**1.2, 100, 1000, 1000, 10, 100])
     assert to_values(config).items() >= given.items()
