@@ -69,7 +69,7 @@ if TYPE_CHECKING:
     from .networks.distributions import Categorical as Categorical
     from .networks.distributions import Gaussian as Gaussian
     from .networks.distributions import of_actions as of_actions
-    from .networks.normalization import RunningMeanStd as RunningMeanStd
+    from .networks.normalization import ReturnScaler as ReturnScaler
     from .networks.observations import masked as masked
     from .networks.torso import Torso as Torso
     from .runtime.signals import Event as Event

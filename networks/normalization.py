@@ -219,3 +219,23 @@ class RewardScaler(RunningMeanStd):
         square = self.variance + self.mean**2 if self._around_zero else self.variance
         epsilon = _EPSILON if self._clamps else square.clamp(_SMALLEST_FLOAT, _EPSILON)  # which hides no tiny reward
         return (square + epsilon).sqrt()
+
+
+class ReturnScaler(RunningMeanStd):
+    """Divides rewards by the running std of their discounted sum, which goes on across episodes (Burda et al. 2018)."""
+
+    def __init__(self, env_count: int, gamma: float) -> None:
+        super().__init__((1,))
+        self._gamma = gamma
+        self.returns = nn.Buffer(torch.zeros(env_count))
+
+    def forward(self, rewards: Array) -> Array:
+        """Takes a rollout's rewards [T, B], and merges them into the statistics first."""
+        latest = self.returns[: rewards.shape[1]]  # an asynchronous round may be narrower
+        returns = [latest.cpu().numpy()]
+        for row in rewards:
+            returns.append(self._gamma * returns[-1] + row)
+        samples = torch.from_numpy(np.stack(returns[1:])).to(latest.device)
+        latest.copy_(samples[-1])
+        self.update(samples.reshape(-1, 1))
+        return rewards / math.sqrt(max(self.variance.item(), _SMALLEST_FLOAT))
