@@ -37,6 +37,7 @@ CASES = {
         Q | PRIORITIZED | {"env.size": 12, "net.resnet_channels": 4, "net.resnet_pool": 2},
     ),
     "sac": ("Pendulum-v1", "sac", REPLAY | PRIORITIZED | {"algo.random_steps": 30, "net.normalize_vectors": True}),
+    "rnd-lstm": ("CartPole-v1", "ppo-vector", LSTM | {"algo.name": "examples.rnd:RND", "algo.minibatch_size": 30}),
     "ppo-mujoco": ("Pendulum-v1", "ppo-mujoco", {"algo.minibatch_size": 15, "algo.epochs": 2}),
 }
 
