@@ -29,6 +29,7 @@ DQN = {"replay.capacity": 500, "replay.warmup_steps": 32, "algo.steps_per_update
 RAINBOW = DQN | {"replay.beta": 0.5, "algo.atoms": 11}
 PQN = _EPOCHS | {"algo.epsilon": {"start": 1, "end": 0.1, "over_steps": 64}}
 QUANTILE_DQN = DQN | {"algo.name": "examples.quantile_dqn:QuantileDQN", "algo.quantiles": 8}
+RND, HL_GAUSS = {"algo.name": "examples.rnd:RND"}, {"algo.name": "examples.hl_gauss:HLGauss"}
 SUBCLASS = {"algo.name": "tests.algorithms.subclasses:ExtendedDQN"}
 QUANTILES, MUNCHAUSEN = {"algo.quantiles": 8}, {"algo.munchausen": True}
 RESNET = {"net.encoder": "resnet", "net.resnet_channels": 4, "net.resnet_pool": 3}
@@ -99,10 +100,8 @@ CASES = {
     "sac-image-compiled": Case(IMAGE_BOX, "sac", SAC | PRIORITIZED | COMPILED, waits=2, uploads=3),
     "pqn-image": Case(IMAGE, "pqn", PQN, waits=1, uploads=1),
     "pqn-image-compiled": Case(IMAGE, "pqn", PQN | COMPILED, waits=1, uploads=1),
-    "rnd-image": Case(IMAGE, "ppo", PPO | {"algo.name": "examples.rnd:RND"}, waits=3, uploads=3),
-    "hl-gauss-vector": Case(
-        VECTOR, "rainbow", RAINBOW | {"algo.name": "examples.hl_gauss:HLGauss"}, waits=2, uploads=3
-    ),
+    "rnd-image": Case(IMAGE, "ppo", PPO | RND, waits=3, uploads=3),
+    "hl-gauss-vector": Case(VECTOR, "rainbow", RAINBOW | HL_GAUSS, waits=2, uploads=3),
     "dqn-subclass": Case(VECTOR, "dqn", DQN | SUBCLASS, waits=2, uploads=2),
     "quantile-dqn-vector-prioritized": Case(VECTOR, "dqn", QUANTILE_DQN | PRIORITIZED, waits=2, uploads=2),
     "quantile-dqn-image-compiled": Case(IMAGE, "dqn", QUANTILE_DQN | COMPILED, waits=1, uploads=2),
