@@ -83,6 +83,8 @@ class BaseDQN(QLearning, Extensible):
         )
 
     def policy(self, network: QNetwork, context: PolicyContext) -> "NoisyEpsilonGreedy":
+        if not isinstance(network, QNetwork):
+            raise InputError(f"the network of {self.name} should be a joyride.QNetwork, or a subclass of it")
         return NoisyEpsilonGreedy(network, self, context)
 
     def targets(self, batch: TransitionBatch, learner: Learner) -> Tensors:
