@@ -15,9 +15,9 @@ import numpy as np
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 _THREADS_BESIDE_A_GPU = 4  # torch's idle threads spin, on cores that the emulators need
 
@@ -57,7 +57,7 @@ class Progress(BaseCallback):
         self._path, self._updates = path, 0
 
     def _on_training_start(self) -> None:
-        self.model.policy.optimizer.register_step_post_hook(self._count_update)
+        getattr(self.model, "critic", self.model.policy).optimizer.register_step_post_hook(self._count_update)
 
     def _count_update(self, *_: Any) -> None:
         self._updates += 1
@@ -87,12 +87,32 @@ def environments(arrangement: str, game: str, count: int, threads: int = 0) -> V
     return VecFrameStack(make_atari_env(f"ale_py:{name}NoFrameskip-v4", count, vec_env_cls=kind), 4)
 
 
+def vector_environments(arrangement: str, config: dict[str, Any]) -> VecEnv:
+    kind = SubprocVecEnv if arrangement == "SubprocVecEnv" else DummyVecEnv
+    env = make_vec_env(config["env"]["id"], config["env"]["count"], vec_env_cls=kind)
+    normalizes = {"norm_obs": config["net"]["normalize_vectors"], "norm_reward": config["algo"]["normalize_rewards"]}
+    return VecNormalize(env, **normalizes, gamma=config["algo"]["gamma"]) if any(normalizes.values()) else env
+
+
 def model(config: dict[str, Any], env: VecEnv) -> Any:
     algo = config["algo"]
     rate = algo["lr"]["start"] if isinstance(algo["lr"], dict) else algo["lr"]
     shared = {"policy": "CnnPolicy", "env": env, "learning_rate": rate, "gamma": algo["gamma"]}
     shared["device"] = config["layout"]["device"]
     fused_adam = {"optimizer_kwargs": {"fused": True, "eps": algo["optimizer_eps"]}}
+    if config["env"]["kind"] == "vector":
+        shared["policy"] = "MlpPolicy"
+        activation = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[config["net"]["activation"]]
+        fused_adam |= {"net_arch": config["net"]["hidden"], "activation_fn": activation}
+    if algo["name"] == "sac":
+        return sb3.SAC(
+            **shared,
+            policy_kwargs=fused_adam,
+            learning_starts=config["replay"]["warmup_steps"],
+            batch_size=algo["minibatch_size"],
+            train_freq=algo["rollout_steps"],
+            gradient_steps=round(algo["rollout_steps"] * env.num_envs / algo["steps_per_update"]),
+        )
     if algo["name"] == "dqn":
         return sb3.DQN(
             **shared,
@@ -137,9 +157,12 @@ def main() -> None:
     if config["layout"]["device"] == "cuda":
         use_gpu(options.cores)
     else:
-        torch.set_num_threads(options.cores)
+        torch.set_num_threads(1 if options.arrangement == "DummyVecEnv-1-thread" else options.cores)
     count = config["env"]["count"]
-    env = environments(options.arrangement, config["env"]["id"], count, min(count, options.cores))
+    if config["env"]["kind"] == "vector":
+        env = vector_environments(options.arrangement, config)
+    else:
+        env = environments(options.arrangement, config["env"]["id"], count, min(count, options.cores))
     model(config, env).learn(10**7, Progress(options.progress))
 
 

@@ -28,6 +28,7 @@ from joyride.runtime import request
 
 OWN = "Joyride"
 SB3 = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv", "EnvPool")  # Stable-Baselines3, by how it steps environments
+SB3_ON_ONE_THREAD = "DummyVecEnv-1-thread"  # which is faster for a small network
 RL_GAMES = ("rl_games", "rl_games-compiled", "rl_games-graphs")  # on EnvPool, and only for PPO
 PATIENCE_SECONDS = 180  # for a line of progress, which may have to wait for a compiler
 
@@ -40,12 +41,12 @@ class Side:
 
     @property
     def is_peer(self) -> bool:
-        return self.name in SB3 + RL_GAMES
+        return self.name in (*SB3, SB3_ON_ONE_THREAD, *RL_GAMES)
 
     @property
     def missing_packages(self) -> list[str]:
         needs = {
-            "stable_baselines3": self.name in SB3,
+            "stable_baselines3": self.name in (*SB3, SB3_ON_ONE_THREAD),
             "rl_games": self.name in RL_GAMES,
             "envpool": self.name in (*RL_GAMES, "EnvPool"),
         }
@@ -153,5 +154,5 @@ def _own_arguments(task: Task, side: Side, log: Path) -> list[object]:
 def _peer_arguments(task: Task, side: Side, log: Path) -> list[object]:
     file = log.with_name("config.toml")
     file.write_text(layers.to_toml(task.config))
-    module = "benchmarks.peers.sb3_run" if side.name in SB3 else "benchmarks.peers.rl_games_run"
+    module = "benchmarks.peers.rl_games_run" if side.name in RL_GAMES else "benchmarks.peers.sb3_run"
     return ["-m", module, file, log, side.name, usable_cpus()]

@@ -33,6 +33,7 @@ from benchmarks.peers.sides import (
     OWN,
     RL_GAMES,
     SB3,
+    SB3_ON_ONE_THREAD,
     Side,
     Task,
     compile_kernels,
@@ -50,6 +51,9 @@ __all__ = ["TRIALS", "config_of", "print_row", "progress", "running"]  # for oth
 
 GAMES = ("pong", "breakout", "space_invaders", "enduro", "battle_zone")
 ARRANGEMENTS = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv", "rl_games", "rl_games-compiled")
+VECTOR_ARRANGEMENTS = ("DummyVecEnv", SB3_ON_ONE_THREAD, "SubprocVecEnv")
+CONTROL = ("CartPole-v1", "Acrobot-v1")
+MUJOCO = ("Hopper-v5", "Ant-v5")
 
 
 class Trial(NamedTuple):
@@ -65,6 +69,15 @@ TRIALS = {
 }
 
 
+# With the environments that each is timed on.
+VECTOR_TRIALS = {
+    "ppo-vector": (Trial(range(4096, 32769, 4096), {}), CONTROL),
+    "ppo-continuous": (Trial(range(4096, 16385, 2048), {}), MUJOCO),
+    "ppo-mujoco": (Trial(range(2048, 8193, 2048), {}), MUJOCO),
+    "sac": (Trial(range(1280, 1793, 256), {}), MUJOCO),
+}
+
+
 def compare(task: Task, own: Side, peer: Side, repeats: int) -> tuple[float, list[str]]:
     """The median ratio, and the cells of a row."""
     ours, theirs = [], []
@@ -76,7 +89,8 @@ def compare(task: Task, own: Side, peer: Side, repeats: int) -> tuple[float, lis
     rates = [f"{statistics.median(each.steps for each in side):,.0f}" for side in (ours, theirs)]
     ratios = sorted(first.steps / second.steps for first, second in pairs)
     ratio = statistics.median(ratios)
-    return ratio, [*rates, f"{ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", f"{floor(task.config):,.0f}"]
+    limit = f"{floor(task.config):,.0f}" if task.preset in TRIALS else ""
+    return ratio, [*rates, f"{ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", limit]
 
 
 def fastest(task: Task, peers: Sequence[Side]) -> Side:
@@ -91,10 +105,11 @@ def on_cpu(options: argparse.Namespace, own: Mapping[str, Any]) -> int:
         compile_kernels(commit)
     print_row("Preset", "Game", "Peer", "Joyride's steps a second", "The peer's", "Ratio", "Limit")
     print_row(*["---"] * 7)
-    for preset in options.presets or TRIALS:
-        marks, settings = TRIALS[preset]
-        tasks = [Task(game, preset, "cpu", settings, marks) for game in options.games or GAMES]
-        peers = [Side(name) for name in options.arrangements or ARRANGEMENTS if name not in RL_GAMES or preset == "ppo"]
+    for preset in options.presets or [*TRIALS, *VECTOR_TRIALS]:
+        (marks, settings), games = VECTOR_TRIALS.get(preset) or (TRIALS[preset], options.games or GAMES)
+        tasks = [Task(game, preset, "cpu", settings, marks) for game in games]
+        arrangements = options.arrangements or (ARRANGEMENTS if preset in TRIALS else VECTOR_ARRANGEMENTS)
+        peers = [Side(name) for name in arrangements if name not in RL_GAMES or preset == "ppo"]
         if options.against:
             peers = [Side(f"{OWN} at {options.against}", commit=options.against)]
         if not peers:
@@ -125,13 +140,13 @@ def on_gpu(options: argparse.Namespace, own: Mapping[str, Any]) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--games", "--game", nargs="+", help="default: five, and on a GPU pong")
-    parser.add_argument("--presets", nargs="+", choices=versus_gpu.TRIALS)
+    parser.add_argument("--games", "--game", nargs="+", help="for the Atari presets; default: five, and on a GPU pong")
+    parser.add_argument("--presets", nargs="+", choices=[*versus_gpu.TRIALS, *VECTOR_TRIALS])
     parser.add_argument("--repeats", type=int, help="default: 3, and on a GPU 1")
     parser.add_argument("--set", action="append", default=[], help="for Joyride alone, as init_from=MODEL")
     peers = parser.add_mutually_exclusive_group()
     about = f"on a CPU the fastest on the first game is the peer; {OWN} runs without --set, to show a setting's gain"
-    peers.add_argument("--arrangements", nargs="+", choices=(*SB3, *RL_GAMES, OWN), help=about)
+    peers.add_argument("--arrangements", nargs="+", choices=(*SB3, SB3_ON_ONE_THREAD, *RL_GAMES, OWN), help=about)
     peers.add_argument("--against", metavar="COMMIT", help="that commit of Joyride is the peer")
     gpu = parser.add_argument_group("on a GPU")
     gpu.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -142,7 +157,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     is_for_gpu = options.device == "cuda" or options.rehearse
     if is_for_gpu and (options.against or OWN in (options.arrangements or ())):
         parser.error(f"--against and the arrangement {OWN} are for the CPU")
-    if not is_for_gpu and (others := set(options.presets or ()) - TRIALS.keys()):
+    if is_for_gpu and (others := set(options.presets or ()) & VECTOR_TRIALS.keys()):
+        parser.error(f"{min(others)} is timed only on the CPU")
+    if not is_for_gpu and (others := set(options.presets or ()) - TRIALS.keys() - VECTOR_TRIALS.keys()):
         parser.error(f"{min(others)} is timed only with --device cuda")
     for number in (signal.SIGTERM, signal.SIGHUP):  # the running side is in another group, and has to be ended
         signal.signal(number, lambda received, _: sys.exit(128 + received))
