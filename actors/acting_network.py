@@ -1,14 +1,15 @@
 """The network that an actor or an evaluator acts with. `gpu.py` has its form on a GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..core.algorithm import Algorithm
 from ..core.experience import Weights
-from ..core.protocols import ActingPolicy, PolicyContext, Result
+from ..core.protocols import ActingPolicy, Draws, PolicyContext, Progress, Result, SplitPolicy, Tensors, TimeStep
+from ..networks.cpu_graphs import CpuGraphs
 from ..networks.resnet import spectrally_normalized
 from ..networks.torch_state import acting
-from ..networks.weights import Agent, borrow_weights
+from ..networks.weights import Agent, borrow_weights, load_weights
 
 
 class ActingNetwork:
@@ -35,3 +36,44 @@ class ActingNetwork:
     def _cache_norms(self) -> None:
         for stage in self._cached_stages:
             stage.cache_norms()
+
+
+class SmallNetwork(ActingNetwork):
+    """Runs a built-in policy's pass as a CPU graph."""
+
+    def __init__(self, algo: Algorithm, agent: Agent) -> None:
+        super().__init__(algo, agent, caches_norms=False)
+        self._graphs = CpuGraphs()
+
+    def load(self, weights: Weights) -> None:
+        """In place, since the graphs are tied to the addresses."""
+        load_weights(self.agent, weights.arrays)
+
+    def policy(self, context: PolicyContext) -> ActingPolicy:
+        policy = super().policy(context)
+        assert isinstance(policy, SplitPolicy)
+        return _GraphPolicy(policy, self._graphs, name=context.evaluation is None)
+
+
+class _GraphPolicy(SplitPolicy):
+    def __init__(self, policy: SplitPolicy, graphs: CpuGraphs, name: Hashable) -> None:
+        self._policy = policy
+        self._graphs = graphs
+        self._name = name
+
+    def initial_state(self, batch_size: int) -> Tensors:
+        return self._policy.initial_state(batch_size)
+
+    def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
+        return self._policy.outputs(step, state)
+
+    def draw(self, step: TimeStep, at: Progress) -> Draws:
+        return self._policy.draw(step, at)
+
+    def forward(self, step: TimeStep, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        outputs, state = self._graphs.call(self._name, self._policy.forward, step, state, noise)
+        return _copied(outputs), _copied(state)
+
+
+def _copied(tensors: Tensors) -> Tensors:
+    return {name: tensor.clone() for name, tensor in tensors.items()}

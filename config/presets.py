@@ -1,6 +1,7 @@
 """Presets, and the config that a preset, an environment and the user's settings come to."""
 
 import functools
+import itertools
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
@@ -48,6 +49,7 @@ OF_THE_MACHINE = (
 _FEWEST_ENVS_FOR_TWO_GROUPS = 32
 _LARGEST_GPU_GROUP = 64  # so that a large env.count still has groups for several nodes
 MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
+_LEAST_PRODUCT_FOR_THREADS = 256**3  # multiplications of one layer's pass; fewer are over before a thread wakes
 
 
 def presets() -> dict[str, str]:
@@ -204,9 +206,11 @@ def _gpu_group_size(config: Config) -> int:
 
 
 def _learner_threads(config: Config) -> int:
+    most = MAX_LEARNER_THREADS
     if not config.env.has_images:
-        return 1
-    return min(max(_learner_cores(config, usable_cpus()) // config.layout.learners, 1), MAX_LEARNER_THREADS)
+        widest_product = max((a * b for a, b in itertools.pairwise(config.net.hidden)), default=0) * config.batch_size
+        most = 2 if widest_product >= _LEAST_PRODUCT_FOR_THREADS else 1
+    return min(max(_learner_cores(config, usable_cpus()) // config.layout.learners, 1), most)
 
 
 def _learner_cores(config: Config, cpus: int) -> int:

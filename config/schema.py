@@ -24,6 +24,8 @@ from ..envs.config import EnvConfig
 
 _FROM_WEIGHTS = Condition("with --init-from", bool, "init_from")
 
+_MOST_STEPS_WITHOUT_RAY = 50_000
+
 
 class Config(Section):
     preset: str
@@ -99,7 +101,18 @@ class Config(Section):
         """By default, a policy on the GPU shares the learner's process, so that weights never leave the card."""
         layout = self.layout
         needs_ray = layout.address != "local" or layout.learners > 1 or layout.evaluators is not None
-        return layout.actors == 0 or (layout.actors is None and self.acts_on_gpu and not needs_ray)
+        if layout.actors is not None or needs_ray:
+            return layout.actors == 0
+        return self.acts_on_gpu or self.is_too_short_for_ray
+
+    @property
+    def is_too_short_for_ray(self) -> bool:
+        """Whether Ray would take longer to start than its actors save, and there is no user's code to guard against."""
+        from ..envs.simulators.gymnasium_ids import is_stock_id  # which imports the emulator
+
+        is_quick = self.steps <= _MOST_STEPS_WITHOUT_RAY and not self.env.has_images
+        is_placed = self.layout.env_workers is not None or self.layout.shards > 1
+        return is_quick and not (is_placed or self.import_paths) and all(map(is_stock_id, self.env.tasks))
 
     @property
     def is_bound_by_updates(self) -> bool:
@@ -132,6 +145,12 @@ class Config(Section):
     @property
     def has_custom_algorithm(self) -> bool:
         return self.algo.name not in registry.BUILT_IN
+
+    @property
+    def may_use_cpu_graphs(self) -> bool:
+        """A user's code may count or branch in Python, which a graph would not do again."""
+        runs_user_code = self.has_custom_algorithm or self.net.has_custom_encoder or self.algo.custom_loss
+        return self.learner.graphs and not runs_user_code
 
     @property
     def uses_kernels(self) -> bool:

@@ -192,7 +192,7 @@ class LearnerConfig(Section):
     deterministic: bool = True
     """On CUDA, use only deterministic kernels. A layer that has none is an error."""
     graphs: bool = True
-    """On CUDA, run each update, and each pass of the policy, as one CUDA graph."""
+    """Run each update, and each pass of the policy, as one graph: on CUDA, and on a CPU for a small network."""
 
 
 class EvalConfig(Section):
@@ -237,7 +237,8 @@ class CheckpointConfig(Section):
 
 class LayoutConfig(Section):
     actors: Count | None = None
-    """The number of actors, at most one for each group. 0 runs everything in one process. Default: the free CPUs"""
+    """The number of actors, at most one for each group. 0 runs everything in one process.
+    Default: the free CPUs; 0 for a short run"""
     env_workers: Annotated[Count, Field(le=4096)] | None = None
     """How many processes step each actor's environments. With 0, the actor does.
     Default: the CPUs still free, where that is faster"""

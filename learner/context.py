@@ -19,6 +19,7 @@ from ..core.schedules import RateSchedule, Schedule, highest
 from ..core.sections import DrqConfig, NetConfig
 from ..core.spaces import Array, Spaces
 from ..networks import trees
+from ..networks.cpu_graphs import CpuGraphs, is_small
 from ..networks.initialization import initialize
 from ..networks.normalization import AllReduce, RunningMeanStd
 from ..networks.torch_state import torch_seeded
@@ -50,6 +51,7 @@ class Context:
         drq: DrqConfig,
         seed: int,
         looks_ahead: bool = False,
+        may_use_cpu_graphs: bool = False,
     ) -> None:
         self.agent = agent
         self.algo = algo
@@ -92,6 +94,8 @@ class Context:
         if self._graphs is not None:
             self._obstacle = _obstacle_to_graphs(algo, parallel) or self._optimizers.make_capturable()
         self.watch(*self._trained.values(), *self._targets.values())
+        takes_cpu_graphs = may_use_cpu_graphs and device.is_plain_cpu and parallel.size == 1
+        self._cpu_graphs = CpuGraphs() if takes_cpu_graphs and is_small(self._trained.values(), spaces) else None
 
     @property
     def rng(self) -> np.random.Generator:
@@ -124,7 +128,9 @@ class Context:
 
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
         self._check_between_steps("minimize")
-        self._count_step(self._descend(terms, self._next_rates()))
+        means = self._set_gradients(terms)
+        self._optimizers.step(*self._next_rates())
+        self._count_step(means)
 
     def mean(self, values: Tensor) -> Tensor:
         mean = values.detach().float().mean()
@@ -338,16 +344,28 @@ class Context:
         return lr * (self._rate_of(self.algo.lr) / peak if peak else 1.0)
 
     def _step(self, function: Callable[..., Stepped], rates: _Rates, *arguments: Any) -> tuple[Stepped, Means]:
-        """All that a graph holds."""
+        """All that a CUDA graph holds. A CPU's leaves out the optimiser, since it would hold the rates as constants."""
+        if self._cpu_graphs is None:
+            result, means, _ = self._differentiated(function, *arguments)
+        else:
+            result, means, gradients = self._cpu_graphs.call(None, self._differentiated, function, *arguments)
+            result, means = trees.map_tensors(torch.clone, result), Means(means.names, means.values.clone())
+            self._optimizers.gradients = gradients
+        self._optimizers.step(*rates)
+        return result, means
+
+    def _differentiated(
+        self, function: Callable[..., Stepped], *arguments: Any
+    ) -> tuple[Stepped, Means, list[Tensor | None]]:
         self._is_in_step = True
         try:
             result = function(*arguments)
         finally:
             self._is_in_step = False
-        terms = result[0] if isinstance(result, tuple) else result
-        return trees.map_tensors(Tensor.detach, result), self._descend(terms, rates)
+        means = self._set_gradients(result[0] if isinstance(result, tuple) else result)
+        return trees.map_tensors(Tensor.detach, result), means, self._optimizers.gradients
 
-    def _descend(self, terms: Mapping[str, Tensor], rates: _Rates) -> Means:
+    def _set_gradients(self, terms: Mapping[str, Tensor]) -> Means:
         if not isinstance(terms, Mapping) or "loss" not in terms:
             raise InputError(f"a step of {self.algo.name} needs a dict of tensors, with one named 'loss'")
         check_names(terms)
@@ -358,7 +376,6 @@ class Context:
         norm = nn.utils.get_total_norm(_gradients(parameters))
         if self.algo.max_grad_norm:
             nn.utils.clip_grads_with_norm_(parameters, self.algo.max_grad_norm, norm)
-        self._optimizers.step(*rates)
         return Means.of(means | {"grad_norm": norm})
 
     def _count_step(self, means: Means) -> None:

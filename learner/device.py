@@ -45,6 +45,10 @@ class Device:
         self._stream = torch.cuda.Stream(self.torch) if self.is_cuda else None  # the default one cannot be captured
 
     @property
+    def is_plain_cpu(self) -> bool:
+        return not (self.is_cuda or self._config.bfloat16 or self._config.compile)
+
+    @property
     def memory_bytes(self) -> int:
         return torch.cuda.memory_reserved(self.torch) if self.is_cuda else 0
 

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any
@@ -21,6 +20,7 @@ from ..core.spaces import Array
 from ..networks import trees
 from ..networks.initialization import is_head
 from ..networks.weights import to_arrays
+from .update_rules import Adam, Muon, TensorFlowRMSProp
 
 # These keep step sizes of their own, which follow a new rate never, late, or only below a limit.
 _SET_THEIR_OWN_STEPS = (torch.optim.Rprop, torch.optim.ASGD, torch.optim.Adafactor)
@@ -32,86 +32,6 @@ _MATRIX_NAMES = (
     "weight_orig",
     "weight_v",
 )
-
-
-class TensorFlowRMSProp(Optimizer):
-    """RMSProp as TensorFlow 1 had it, and as A2C was tuned with: ε inside the root, and the mean square starting at 1.
-    torch's own takes far larger first steps."""
-
-    DECAY = 0.99
-
-    def __init__(self, parameters: Iterable[Tensor], lr: float, eps: float, start: float = 1.0) -> None:
-        super().__init__(parameters, {"lr": lr, "eps": eps, "start": start})
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
-            for parameter in parameters:
-                if not self.state[parameter]:
-                    self.state[parameter]["mean_square"] = torch.full_like(parameter, group["start"])
-            gradients = [parameter.grad for parameter in parameters]
-            mean_squares = [self.state[parameter]["mean_square"] for parameter in parameters]
-            # On a GPU each of these is one kernel for all parameters.
-            torch._foreach_mul_(mean_squares, self.DECAY)
-            torch._foreach_addcmul_(mean_squares, gradients, gradients, value=1 - self.DECAY)
-            roots = torch._foreach_add(mean_squares, group["eps"])
-            torch._foreach_sqrt_(roots)
-            lr = group["lr"]
-            if isinstance(lr, Tensor):  # as in a CUDA graph, where a number would stay as it was
-                torch._foreach_addcdiv_(parameters, torch._foreach_mul(gradients, -lr), roots)
-            else:
-                torch._foreach_addcdiv_(parameters, gradients, roots, value=-lr)
-
-
-class Muon(Optimizer):
-    """Steps along the momentum with its singular values evened out (Jordan et al. 2024).
-
-    torch's Muon takes no convolutions, and multiplies in bfloat16, which is 35 times as slow on a CPU without it.
-    """
-
-    def __init__(self, weights: Iterable[Tensor], lr: float, momentum: float, scale: float) -> None:
-        super().__init__(weights, {"lr": lr, "momentum": momentum, "scale": scale})
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                self.state[weight] = self.state[weight] or {"momentum": torch.zeros_like(weight)}
-                momentum = self.state[weight]["momentum"]
-                decay = group["momentum"]
-                # A dead unit's would decay into denormal numbers, which slow a CPU's products tenfold.
-                torch.hardshrink(momentum.lerp_(weight.grad, 1 - decay), 1e-15, out=momentum)
-                nesterov = weight.grad.lerp(momentum, decay).flatten(1)
-                # An orthogonal matrix's entries have a root mean square of 1 / sqrt(its longer side).
-                size = group["lr"] * group["scale"] * math.sqrt(max(nesterov.shape))
-                direction = orthogonalized(nesterov).view(weight.shape)
-                if isinstance(size, Tensor):
-                    weight.addcmul_(direction, size, value=-1)
-                else:
-                    weight.sub_(direction, alpha=size)
-
-
-def orthogonalized(matrix: Tensor) -> Tensor:
-    """Five of Muon's Newton-Schulz steps, X ← (a + b X Xᵀ + c (X Xᵀ)²) X, which bring all but the least singular values
-    near 1. They are taken on the small X Xᵀ, so X itself is multiplied only twice."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalized(matrix.T).T
-    a = 3.4445
-    b = -4.7750
-    c = 2.0315
-    gram = (matrix @ matrix.T).double()  # the steps diverge under TF32, which a user's code may switch on
-    square_norm = gram.diagonal().sum() + 1e-14
-    gram /= square_norm
-    identity = torch.eye(len(matrix), dtype=gram.dtype, device=matrix.device)
-    product = identity / square_norm.sqrt()
-    for steps_left in reversed(range(5)):
-        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
-        product = factor @ product
-        gram = factor @ gram @ factor if steps_left else gram
-    return product.to(matrix.dtype) @ matrix
 
 
 class _Driven:
@@ -177,6 +97,15 @@ class Optimizers:
         for optimizer in self._optimizers:
             self._mark(optimizer.param_groups)
         return None
+
+    @property
+    def gradients(self) -> list[Tensor | None]:
+        return [parameter.grad for parameter in self._parameters.values()]
+
+    @gradients.setter
+    def gradients(self, gradients: Sequence[Tensor | None]) -> None:
+        for parameter, gradient in zip(self._parameters.values(), gradients, strict=True):
+            parameter.grad = gradient
 
     def backward(self, loss: Tensor) -> list[Tensor]:
         """Returns the parameters that got a gradient."""
@@ -258,19 +187,19 @@ def _made_by_name(
     eps = algo.optimizer_eps
     match algo.optimizer:
         case "adam":
-            optimizers: list[Optimizer] = [_of_torch("Adam", parameters, lr, algo, betas=betas, eps=eps, fused=True)]
+            optimizers: list[Optimizer] = [_of_torch(Adam, parameters, lr, algo, betas=betas, eps=eps, fused=True)]
         case "radam":
-            optimizers = [_of_torch("RAdam", parameters, lr, algo, betas=betas, eps=eps, foreach=True)]
+            optimizers = [_of_torch(torch.optim.RAdam, parameters, lr, algo, betas=betas, eps=eps, foreach=True)]
         case "rmsprop":
             optimizers = [TensorFlowRMSProp(parameters, lr, eps, algo.rmsprop_start)]
         case "muon":
             hidden = _hidden_weights(modules)
             others = [parameter for parameter in parameters if parameter not in hidden]
-            optimizers = [torch.optim.Adam(others, lr, betas, eps, fused=True)] if others else []
+            optimizers = [Adam(others, lr, betas, eps, fused=True)] if others else []
             if matrices := [parameter for parameter in parameters if parameter in hidden]:
                 optimizers.append(Muon(matrices, lr, betas[0], algo.muon_scale))
         case name if name in TORCH_OPTIMIZERS:
-            optimizers = [_of_torch(TORCH_OPTIMIZERS[name], parameters, lr, algo)]
+            optimizers = [_of_torch(getattr(torch.optim, TORCH_OPTIMIZERS[name]), parameters, lr, algo)]
         case path:
             make = with_keywords(user_code.find(path), algo.optimizer_kwargs, "algo.optimizer_kwargs")
             with user_code.wrap_errors(f"the optimiser {path}"):
@@ -283,18 +212,22 @@ def _made_by_name(
     return optimizers
 
 
-def _of_torch(name: str, parameters: Sequence[Tensor], lr: float, algo: Algorithm, **defaults: Any) -> Optimizer:
-    make = with_keywords(getattr(torch.optim, name), defaults | algo.optimizer_kwargs, "algo.optimizer_kwargs")
+def _of_torch(
+    kind: type[Optimizer], parameters: Sequence[Tensor], lr: float, algo: Algorithm, **defaults: Any
+) -> Optimizer:
+    make = with_keywords(kind, defaults | algo.optimizer_kwargs, "algo.optimizer_kwargs")
     try:
         return make(parameters, lr=lr)  # type: ignore[no-any-return]
     except (ValueError, TypeError, LookupError, RuntimeError) as error:
-        raise InputError(f"algo.optimizer_kwargs = {algo.optimizer_kwargs}: torch's {name} says: {error}") from None
+        raise InputError(
+            f"algo.optimizer_kwargs = {algo.optimizer_kwargs}: torch's {kind.__name__} says: {error}"
+        ) from None
 
 
 def _has_capturable_form(optimizer: Optimizer) -> bool:
     """A user's subclass may count or branch in Python."""
     is_torchs = type(optimizer).__module__.startswith("torch.optim.")
-    return type(optimizer) in (TensorFlowRMSProp, Muon) or (is_torchs and "capturable" in optimizer.defaults)
+    return type(optimizer) in (Adam, TensorFlowRMSProp, Muon) or (is_torchs and "capturable" in optimizer.defaults)
 
 
 def _first_value(key: str, group: Mapping[str, Any]) -> float:

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import os
 import re
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -50,6 +51,11 @@ def acting() -> Iterator[None]:
     else:
         with torch_threads(1), torch_defaults(), torch.inference_mode():
             yield
+
+
+def uncompiled() -> contextlib.AbstractContextManager[None]:
+    """Runs compiled code eagerly. Until the compiler is imported there is none, and importing it takes a second."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """Tensors inside dicts, lists, tuples and dataclasses."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from torch import Tensor
@@ -29,17 +30,29 @@ def map_tensors(function: Callable[[Tensor], Any], tree: Tree) -> Tree:
     return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, tree)
 
 
-def leaves(tree: Any, path: Path = ()) -> dict[Path, Any]:
+def leaves(tree: Any) -> dict[Path, Any]:
     """By their paths, in the order of `map_leaves`."""
-    if isinstance(tree, Mapping):
+    found: dict[Path, Any] = {}
+    _add_leaves(found, tree, ())
+    return found
+
+
+def _add_leaves(found: dict[Path, Any], tree: Any, path: Path) -> None:
+    children: Iterable[tuple[Any, Any]]
+    if isinstance(tree, dict | Mapping):  # the first is the quicker test
         children = tree.items()
     elif isinstance(tree, list | tuple):
-        children = dict(enumerate(tree)).items()
+        children = enumerate(tree)
     elif _is_dataclass(tree):
         children = _fields(tree).items()
     else:
-        return {path: tree}
-    return {at: leaf for key, child in children for at, leaf in leaves(child, (*path, key)).items()}
+        found[path] = tree
+        return
+    for key, child in children:
+        if type(child) is Tensor:
+            found[*path, key] = child
+        else:
+            _add_leaves(found, child, (*path, key))
 
 
 def tensors(tree: Any) -> list[Tensor]:
@@ -51,4 +64,9 @@ def _is_dataclass(value: Any) -> bool:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {name: getattr(value, name) for name in _field_names(value.__class__)}
+
+
+@functools.cache
+def _field_names(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]

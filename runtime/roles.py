@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 from torch import nn
 
-from ..actors.acting_network import ActingNetwork
+from ..actors.acting_network import ActingNetwork, SmallNetwork
 from ..actors.actor import Actor, with_priorities
 from ..actors.evaluation import Evaluator
 from ..actors.gpu import GpuNetwork, runs_on_gpu
@@ -35,6 +35,7 @@ from ..learner.rewards import RolloutRewards
 from ..learner.rollout_learner import RolloutLearner
 from ..networks import initialization
 from ..networks.bonus import Bonus
+from ..networks.cpu_graphs import is_small
 from ..networks.kernels import accelerate
 from ..networks.normalization import RewardScaler
 from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
@@ -73,6 +74,8 @@ def _acting_network(config: Config, spaces: Spaces, may_use_gpu: bool = True) ->
     caches_norms = not config.has_custom_algorithm  # whose policy may change the weights, as parameter noise does
     if may_use_gpu and config.acts_on_gpu and runs_on_gpu(example_policy(config, spaces, agent.network)):
         return GpuNetwork(config.algo, agent, caches_norms, config.learner)
+    if config.may_use_cpu_graphs and is_small([agent.network], spaces):
+        return SmallNetwork(config.algo, agent)
     return ActingNetwork(config.algo, agent, caches_norms)
 
 
@@ -146,7 +149,9 @@ def build_learner(config: Config, spaces: Spaces, rank: int = 0) -> RolloutLearn
     parallel = DataParallel(rank, config.layout.learners)
     looks_ahead = config.can_look_ahead and config.learner.threads == 1 and not device.is_cuda
     context = Context(
-        config.algo, agent, device, parallel, spaces, config.net, config.env.count, config.drq, config.seed, looks_ahead
+        *(config.algo, agent, device, parallel, spaces, config.net, config.env.count, config.drq, config.seed),
+        looks_ahead=looks_ahead,
+        may_use_cpu_graphs=config.may_use_cpu_graphs,
     )
     bonus = _build_bonus(config, spaces, context) if config.algo.has_bonus else None
     if (replay := config.algo.replay_spec) is None:

@@ -37,7 +37,8 @@ def find_spec(name: str) -> EnvSpec | None:
 
 def is_stock_id(name: str) -> bool:
     """Whether the id is an Atari game's, or is registered just as Gymnasium registers it."""
-    spec = gymnasium.registry[name]
+    if (spec := gymnasium.registry.get(name)) is None:
+        return False
     return is_stock_atari(spec) or (name in _gymnasiums_own_ids() and spec == _gymnasiums_own_ids()[name])
 
 

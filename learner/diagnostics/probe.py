@@ -17,7 +17,7 @@ from ...core.rollout_summary import Visits
 from ...core.seeds import globals_seeded
 from ...core.spaces import Spaces
 from ...networks.observations import named_parts
-from ...networks.torch_state import acting, torch_seeded
+from ...networks.torch_state import acting, torch_seeded, uncompiled
 from ...networks.weights import Agent, load_weights
 from ..context import Context
 from .dormancy import HiddenLayers, dormant_ratios
@@ -69,7 +69,7 @@ class Probe:
         state = {name: torch.tensor(part) for name, part in visits.policy_state.items()}
         rng = np.random.default_rng(0)
         policy_context = PolicyContext(self._spaces, rng, range(len(first)), self._env_count, evaluation=None)
-        with torch_seeded(rng), acting(), torch.compiler.set_stance("force_eager"):
+        with torch_seeded(rng), acting(), uncompiled():
             load_weights(agent, weights.arrays)
             policy = algo.policy(agent.network, policy_context)
             with HiddenLayers() as acted:

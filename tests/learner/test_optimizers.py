@@ -7,7 +7,8 @@ from joyride import InputError, RunError
 from joyride.algorithms.sac import Temperature
 from joyride.core.algorithm import TORCH_OPTIMIZERS
 from joyride.core.spaces import Spaces
-from joyride.learner.optimizers import TensorFlowRMSProp, build_optimizers, orthogonalized
+from joyride.learner.optimizers import build_optimizers
+from joyride.learner.update_rules import TensorFlowRMSProp, orthogonalized
 from joyride.networks.actor_critic import LogStd
 from joyride.networks.weights import export_weights
 from joyride.runtime.roles import build_network
