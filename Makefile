@@ -20,6 +20,7 @@ test: tools bytecode
 	($(LINT)) & $(PYTEST); tested=$$?; wait $$! && exit $$tested
 
 test-slow: tools bytecode
+	$(PIP) envpool  # too large for the dev extra
 	$(PYTEST) -m slow
 
 bench: install

@@ -36,6 +36,10 @@ from .video import observed_images
 _Result = TypeVar("_Result")
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
 _EXACT_SNAPSHOT_EVERY_STEPS = 512
+_NOT_RESTORED = (
+    "{} is a batched simulator that cannot be restored, so its episodes were cut short and new ones begun. "
+    "The weights will differ from an uninterrupted run's"
+)
 _Collecting: TypeAlias = Generator[None, None, tuple[GroupResult, list[Chunk]]]
 
 
@@ -123,7 +127,11 @@ class _GroupState:
             self.truncated_chunks += self.writers[self.group.indices.index(episode.env)].cut()
 
     def write_chunks(self, rollout: Rollout) -> list[Chunk]:
-        return [chunk for column, writer in enumerate(self.writers) for chunk in writer.write(rollout, column)]
+        chunks = []
+        for column, writer in enumerate(self.writers):
+            own = self.group.skipped.for_writer(rollout, column)
+            chunks += writer.write(own, column) if len(own.rewards) else []
+        return chunks
 
 
 class Actor:
@@ -163,6 +171,7 @@ class Actor:
         self._groups: dict[int, _GroupState] = {}
         self._open: dict[int, EnvBatch] = {}  # by group, also if it could not be restored
         self._repeats = True
+        self._warnings: tuple[str, ...] = ()
         self._version: int | None = None
         # The round that `collect` is asked for next.
         self._begun: RoundRobin[tuple[GroupResult, list[Chunk]]] | None = None
@@ -186,13 +195,17 @@ class Actor:
             indices = groups[number]
             rngs = [seeds.generator(self._seed, seeds.Stream.ENVIRONMENT, index, *reseed) for index in indices]
             self._open[number] = self._batches.batch(rngs, first=indices.start)
-            group = Group(maker.config, maker.spaces, indices, self._open[number])
+            group = Group(maker.config, maker.spaces, indices, self._open[number], for_replay=bool(self._make_writer))
             writers = list(map(self._make_writer, indices)) if self._make_writer else []
             state = _GroupState(group, writers, journal.policy_state)
             snapshot = journal.snapshot
             if snapshot is not None:
                 state.load_state_dict(snapshot, restore_environments=not reseed)
-                self._repeats &= bool(reseed) or not state.truncated_episodes
+                is_cut = bool(state.truncated_episodes) and not reseed
+                if is_cut and maker.config.vectorized:
+                    self._warnings = (_NOT_RESTORED.format(maker.config.id),)
+                elif is_cut:
+                    self._repeats = False
             for actions in journal.actions:
                 state.write_chunks(_replay_actions(group, actions))
             self._groups[number] = state
@@ -310,7 +323,7 @@ class Actor:
             seconds=0.0,
             images=observed_images(rollout, spaces) if self._returns_images and number == 0 else None,
             repeats=self._repeats,
-            warnings=tuple(self._network.warnings),
+            warnings=(*self._network.warnings, *self._warnings),
         )
         return result, chunks
 
@@ -321,7 +334,7 @@ class Actor:
 
     def _roll_out(self, group: Group, inference: Inference) -> Generator[None, None, tuple[Rollout, list[Episode]]]:
         before = inference.state_arrays()
-        after = []
+        after: list[dict[str, Array]] = []
         switch = stopwatch().switch  # cheaper than `timing`, which would show in a fast environment's step
 
         def act(inputs: Inputs) -> PolicyOutput:
@@ -332,9 +345,11 @@ class Actor:
             switch("simulator")
             return output
 
-        rollout, episodes = yield from group.collecting(act, self._algo.rollout_steps, inference.begin)
-        states = {name: np.stack([each[name] for each in after]) for name in before} if after else {}
-        return replace(rollout, policy_state=before, next_states=states), episodes
+        def with_states(rollout: Rollout) -> Rollout:
+            states = {name: np.stack([each[name] for each in after]) for name in before} if after else {}
+            return replace(rollout, policy_state=before, next_states=states)
+
+        return (yield from group.collecting(act, self._algo.rollout_steps, inference.begin, with_states))
 
 
 def _with_bootstrap_states(rollout: Rollout) -> Rollout:

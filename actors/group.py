@@ -10,10 +10,13 @@ from ..core.spaces import Array, Spaces
 from ..envs.batch import EnvBatch, Steps
 from ..envs.config import EnvConfig
 from .inference import Inputs
+from .skipped_steps import SkippedSteps
 
 
 class Group:
-    def __init__(self, config: EnvConfig, spaces: Spaces, indices: range, batch: EnvBatch) -> None:
+    def __init__(
+        self, config: EnvConfig, spaces: Spaces, indices: range, batch: EnvBatch, for_replay: bool = False
+    ) -> None:
         self._config = config
         self._clips_rewards = config.clips_after_wrappers
         self.indices = indices
@@ -24,7 +27,8 @@ class Group:
         self._previous_rewards = np.zeros(size, np.float32)
         self._scores = np.zeros(size)
         self._starts = np.zeros(size, np.int64)  # the value of `_steps` when each episode began
-        self._steps = 0
+        self._steps = 0  # without those that made up for skipped ones
+        self.skipped = SkippedSteps(size, for_replay)
 
     def collect(self, act: Callable[[Inputs], PolicyOutput], steps: int) -> tuple[Rollout, list[Episode]]:
         """Collects a rollout of `steps` steps. Also returns the episodes that ended in it."""
@@ -36,17 +40,24 @@ class Group:
             return end.value  # type: ignore[no-any-return]
 
     def collecting(
-        self, act: Callable[[Inputs], PolicyOutput], steps: int, begin: Callable[[Inputs], bool] = lambda _: False
+        self,
+        act: Callable[[Inputs], PolicyOutput],
+        steps: int,
+        begin: Callable[[Inputs], bool] = lambda _: False,
+        finish: Callable[[Rollout], Rollout] = lambda rollout: rollout,
     ) -> Generator[None, None, tuple[Rollout, list[Episode]]]:
         """As `collect`, but it calls `begin` before each `act`, and pauses at most once a step.
 
         It pauses while the batch steps, if that happens in the background. Otherwise it does if `begin` says so.
+        `finish` may add to the rollout while that still has a step for each `act`.
         """
         batch = self._batch
         episodes = []
         first = self._starts == self._steps
-        buffer = _RolloutBuffer(steps, self._observations, first, self._previous_actions, self._previous_rewards)
-        for t in range(steps):
+        most = 2 * steps if self._config.vectorized else steps  # every other one may be skipped
+        buffer = _RolloutBuffer(most, self._observations, first, self._previous_actions, self._previous_rewards)
+        t = 0
+        while t < steps or self.skipped.takes_another(t - steps):
             agent_steps = self._steps * self._config.count
             inputs = Inputs(
                 self._observations, buffer.first[t], buffer.previous_actions[t], buffer.previous_rewards[t], agent_steps
@@ -59,10 +70,17 @@ class Group:
             results = batch.finish_step()
             buffer.add_results(t, results, self._clips_rewards)
             buffer.observe(t + 1, out=self._observations)
+            if t < steps:
+                self._steps += 1
+            else:
+                self._starts -= 1
+            if results.skipped is not None:
+                self.skipped.add(t, results.skipped)
             episodes += self._count(results)
-        self._previous_actions[:] = buffer.previous_actions[steps]
-        self._previous_rewards[:] = buffer.previous_rewards[steps]
-        return buffer.rollout(self.indices), episodes
+            t += 1
+        self._previous_actions[:] = buffer.previous_actions[t]
+        self._previous_rewards[:] = buffer.previous_rewards[t]
+        return self.skipped.removed_from(finish(buffer.rollout(self.indices, t)), steps), episodes
 
     def state_dict(self) -> State:
         return {
@@ -98,14 +116,17 @@ class Group:
         self._batch.close()
 
     def _count(self, results: Steps) -> list[Episode]:
-        """Adds a step to the episodes, and returns those that it ended."""
-        self._steps += 1
+        """Adds a step's rewards to the episodes, and returns those that it ended."""
         self._scores += results.rewards
         if results.scores is not None:
             np.copyto(self._scores, results.scores, where=~np.isnan(results.scores))
         if not len(results.first_frames):
             return []
-        return self._end_episodes(results.episode_over.nonzero()[0], results.truncated, results.infos)
+        is_over = results.episode_over
+        if results.skipped is not None:
+            self._starts[results.skipped] = self._steps
+            is_over = is_over & ~results.skipped
+        return self._end_episodes(is_over.nonzero()[0], results.truncated, results.infos)
 
     def _end_episodes(self, rows: Array, truncated: Array, infos: Mapping[int, Info]) -> list[Episode]:
         agent_steps = self._steps * self._config.count
@@ -173,18 +194,18 @@ class _RolloutBuffer:
     def observe(self, t: int, out: Array) -> None:
         self._frames.take(self._index[t], axis=0, out=out, mode="clip")  # the default mode copies twice
 
-    def rollout(self, envs: range) -> Rollout:
+    def rollout(self, envs: range, steps: int) -> Rollout:
         return Rollout(
             frames=self._frames[: self._frame_count],
-            index=self._index[:-1],
-            next_index=self._next_index,
-            actions=self._actions,
-            rewards=self._rewards,
-            terminated=self._terminated,
-            episode_over=self._episode_over,
-            first=self.first[:-1],
-            previous_actions=self.previous_actions[:-1],
-            previous_rewards=self.previous_rewards[:-1],
+            index=self._index[:steps],
+            next_index=self._next_index[:steps],
+            actions=self._actions[:steps],
+            rewards=self._rewards[:steps],
+            terminated=self._terminated[:steps],
+            episode_over=self._episode_over[:steps],
+            first=self.first[:steps],
+            previous_actions=self.previous_actions[:steps],
+            previous_rewards=self.previous_rewards[:steps],
             extras={name: np.array([each[name] for each in self._extras]) for name in self._extras[0]},
             envs=np.arange(envs.start, envs.stop),
         )

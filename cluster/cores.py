@@ -60,7 +60,7 @@ def env_worker_count(config: Config, actors: int, cores: int, step_seconds: Call
     in_flight = min(env.count, env.group_size * (groups if takes_turns else 1))
     # An actor that waits for its one group lends its core to a stepping process. A cluster reserves one all the same.
     most = min(in_flight, cores - (takes_turns or layout.address != "local"))
-    if layout.actors == 0 or most < 2 or (step := step_seconds()) < _CHEAPEST_STEP_SECONDS:
+    if layout.actors == 0 or env.vectorized or most < 2 or (step := step_seconds()) < _CHEAPEST_STEP_SECONDS:
         return 0
 
     def seconds(count: int) -> float:

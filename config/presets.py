@@ -48,6 +48,7 @@ OF_THE_MACHINE = (
 )
 _FEWEST_ENVS_FOR_TWO_GROUPS = 32
 _LARGEST_GPU_GROUP = 64  # so that a large env.count still has groups for several nodes
+_LARGEST_VECTOR_GROUP = 1024
 MAX_LEARNER_THREADS = 8  # these networks are too small to gain from more
 _LEAST_PRODUCT_FOR_THREADS = 256**3  # multiplications of one layer's pass; fewer are over before a thread wakes
 
@@ -127,8 +128,8 @@ def new_config(given: Sequence[Layer]) -> Config:
         base.append(Layer("defaults", config.algo.unclipped_defaults(own | values.keys()), False).without(own))
     elif is_ours:
         base.append(Layer("defaults", {"algo.normalize_rewards": False}, False).without(own))
-    if config.acts_on_gpu:
-        base.append(Layer("defaults", {"env.group_size": _gpu_group_size(config)}, False))
+    if config.acts_on_gpu or config.env.vectorized:
+        base.append(Layer("defaults", {"env.group_size": _large_group_size(config)}, False))
     threads = Layer("defaults", {"learner.threads": _learner_threads(config)}, False)
     return layers.build([threads, *base, *given])
 
@@ -196,10 +197,12 @@ def _preset_layers(name: str) -> list[Layer]:
     ]
 
 
-def _gpu_group_size(config: Config) -> int:
-    """A GPU takes hardly longer for a large group. With two, one can be stepped during the other's pass."""
+def _large_group_size(config: Config) -> int:
+    """A GPU or a batched simulator takes hardly longer for a large group. With two, one can be stepped during the
+    other's pass."""
     count = config.env.count
-    size = count if count < _FEWEST_ENVS_FOR_TWO_GROUPS else min(-(-count // 2), _LARGEST_GPU_GROUP)
+    largest = _LARGEST_VECTOR_GROUP if config.env.vectorized and not config.env.has_images else _LARGEST_GPU_GROUP
+    size = count if count < _FEWEST_ENVS_FOR_TWO_GROUPS else min(-(-count // 2), largest)
     if not config.algo.is_asynchronous:
         return size
     return max(each for each in range(1, size + 1) if count % each == config.round_envs % each == 0)

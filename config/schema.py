@@ -238,6 +238,8 @@ class Config(Section):
         layout = self.layout
         if layout.actors == 0 and layout.address != "local":
             raise ValueError("layout.address has no effect with layout.actors = 0, which runs in one process")
+        if layout.env_workers and self.env.vectorized:
+            raise ValueError("layout.env_workers cannot divide a batched simulator; use more actors instead")
         if layout.actors == 0 and layout.learners > 1:
             raise ValueError("layout.learners above 1 needs more processes than the one of layout.actors = 0")
         if layout.learners > self.batch_size:

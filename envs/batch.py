@@ -29,6 +29,9 @@ class Steps(NamedTuple):
     scores: Array | None  # [B] float64: each episode's return so far, or NaN where that is the sum of its rewards
     first_frames: Array  # [episodes that ended, *frame_shape]: how the next ones start, in the order of the rows
     infos: Mapping[int, Info]  # by row, for the episodes that ended with something to log
+    # [B]: the rows whose simulator spent this step on a reset. It stands for an episode of one step, which is no
+    # experience. The first frame that was given for it, a step earlier, was only a placeholder.
+    skipped: Array | None = None
 
 
 class EnvBatch(Protocol):
@@ -48,7 +51,7 @@ class EnvBatch(Protocol):
     def finish_step(self) -> Steps: ...
 
     def snapshots(self) -> list[State]:
-        """One for each environment."""
+        """One for each environment, or one for all."""
 
     def restore(self, snapshots: Sequence[State]) -> list[bool]:
         """For each environment, whether it could be brought back to that state. If not, it needs a reset."""

@@ -19,6 +19,7 @@ from .simulators.atari.simulator import AtariSimulator
 from .simulators.base import Simulator
 from .simulators.gym.simulator import GymSimulator
 from .simulators.tasks import TaskBatch, Tasks
+from .simulators.vector.simulator import VectorSimulator
 from .spaces.adapter import Adapter
 
 # The first that knows a name gets it.
@@ -29,9 +30,14 @@ _TIMED_SECONDS = 0.5
 
 
 def look_up(name: str, config: EnvConfig | None = None) -> Simulator:
-    """Of `config`, only the keyword arguments and the wrappers count, since they may change the spaces."""
+    """Of `config`, only `kwargs`, `wrappers` and `vectorized` count, since they may change the spaces."""
     if len(names := task_names(name)) > 1:
-        return Tasks([look_up(each, config) for each in names])
+        parts = [look_up(each, config) for each in names]
+        if batched := [part.id for part in parts if isinstance(part, VectorSimulator)]:
+            raise InputError(f"{batched[0]} is a batched simulator, which cannot share a run with other environments")
+        return Tasks(parts)
+    if whole := VectorSimulator.find_batched(name, config):
+        return whole
     kwargs = config.kwargs if config else {}
     wrappers = config.wrappers if config else ()
     for candidate in SIMULATORS:
@@ -63,7 +69,11 @@ class EnvironmentMaker:
             return self
         config = self.config.changed_by(changes)
         with about_evaluation():
-            simulator = look_up(config.id, config) if changes.keys() & {"id", "kwargs", "wrappers"} else self.simulator
+            simulator = (
+                look_up(config.id, config)
+                if changes.keys() & {"id", "kwargs", "wrappers", "vectorized"}
+                else self.simulator
+            )
             simulator.check_stands_in_for(self.config, config.id)
             other = EnvironmentMaker(config, simulator)
         if other.spaces != self.spaces:
@@ -83,6 +93,8 @@ class EnvironmentMaker:
         """One environment for each generator, stepped in this process."""
         if self._tasks:
             return self._task_batch(rngs, max_frames, single_episode, first)
+        if not single_episode and (whole := self.simulator.whole_batch(self.capped(max_frames), self.adapter, rngs)):
+            return whole
         environments: list[Environment] = []
         with contextlib.ExitStack() as unless_complete:
             for rng in rngs:

@@ -88,6 +88,9 @@ class EnvConfig(Section):
     """A keyword table of arguments for the environment. Not for Atari."""
     wrappers: Wrappers = ()
     """A list of `module:Wrapper` or `{name = "module:Wrapper", kwargs = {...}}`, innermost first."""
+    vectorized: bool = False
+    """Step each group as one vector environment. An id is made by `gymnasium.make_vec`, with its vector entry point.
+    Default: on for a function that takes `num_envs`"""
     action_mask: Annotated[bool, DISCRETE, GYMNASIUM] = False
     """Obey the environment's action mask. Default: on if its `reset` offers one"""
     action_heads: Annotated[

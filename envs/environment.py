@@ -12,7 +12,7 @@ from ..core.experience import Info, State
 from ..core.spaces import Array, Spaces, masks_of, random_allowed
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-_ALWAYS_LOGGED = "is_success"
+ALWAYS_LOGGED = "is_success"
 _LONGEST_TEXT = 200
 
 
@@ -73,7 +73,7 @@ def logged_info(info: Any, keys: Iterable[str]) -> Info:
     logged: dict[str, float | str] = {}
     if type(info) is dict and not info:
         return logged
-    for key in (*keys, _ALWAYS_LOGGED):
+    for key in (*keys, ALWAYS_LOGGED):
         with contextlib.suppress(Exception):
             value = np.asarray(_found(info, key)).item()
             logged[key] = value[:_LONGEST_TEXT] if isinstance(value, str) else as_reward(value)

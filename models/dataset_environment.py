@@ -29,7 +29,7 @@ def spec_json(config: Config, hides_rewards: bool) -> str | None:
     through_joyride = EnvSpec("joyride/Recorded-v0", f"{__name__}:make")
     if env.counts_emulator_frames:
         return replace(through_joyride, kwargs=kwargs | {"evaluation_seed": config.eval.seed}).to_json()
-    if env.id not in gymnasium.registry:
+    if env.vectorized or env.id not in gymnasium.registry:
         return replace(through_joyride, kwargs=kwargs, max_episode_steps=max_frames).to_json()
     if (registered := _portable(gymnasium.registry[env.id])) is None:
         return None

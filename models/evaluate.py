@@ -62,7 +62,10 @@ class Evaluation:
         stored = Layer("the model", layers.to_values(model.config), False)
         run = layers.build([stored, Layer("--set", {k: v for k, v in chosen.values.items() if k not in of_env.values})])
         evaluated = Layer.of("the model", layers.to_values(run.model_copy(update={"env": run.eval_env})), False)
-        given = [evaluated.without(["eval.env"]), Layer("--seed", {"eval.seed": seed})]
+        given = [
+            evaluated.without(["eval.env", *(["env.vectorized"] if env else [])]),
+            Layer("--seed", {"eval.seed": seed}),
+        ]
         if episodes is not None:
             given.append(Layer("--episodes", {"eval.episodes": episodes}))
         simulator = None if env is None else environment_of(env, [*given, of_env])

@@ -41,7 +41,7 @@ class RunRequest:
 
 
 _IDENTITY = ("env.id", "env.kind", "env.actions")
-_SHAPING = ("env.kwargs", "env.wrappers")
+_SHAPING = ("env.kwargs", "env.wrappers", "env.vectorized")
 
 
 class Layout(TypedDict, total=False):

@@ -48,6 +48,10 @@ class Simulator(ABC):
         """Steps environments that `make` gave."""
         return SerialBatch(environments, single_episode)
 
+    def whole_batch(self, config: EnvConfig, adapter: Adapter, rngs: Sequence[np.random.Generator]) -> EnvBatch | None:
+        """A group's batch, if the simulator makes it in one piece."""
+        return None
+
     def make_recorded(
         self, config: EnvConfig, adapter: Adapter, rng: np.random.Generator
     ) -> tuple[Environment, Screens]:

@@ -44,8 +44,12 @@ class DiscreteActions:
         """An action for each environment of a batch."""
         if not self.shape:
             return (chosen + self.starts[0] if self.starts[0] else chosen).tolist()  # type: ignore[no-any-return]
+        return list(self.array(chosen))
+
+    def array(self, chosen: Array) -> Array:
+        """As `rows`, in one new array."""
         parts = (chosen if self.parts else np.stack(np.unravel_index(chosen, self.choices), 1)) + self.starts
-        return list(parts.reshape(len(chosen), *self.shape).astype(self.dtype))
+        return parts.reshape(len(chosen), *self.shape).astype(self.dtype)
 
     def names(self) -> list[str]:
         """One for each of a network's outputs."""
@@ -95,6 +99,10 @@ class BoxActions:
     def rows(self, chosen: Array) -> list[Any]:
         """An action for each environment of a batch."""
         return [action.reshape(self.shape) for action in self._scaled(chosen)]
+
+    def array(self, chosen: Array) -> Array:
+        """As `rows`, in one new array."""
+        return self._scaled(chosen).reshape(len(chosen), *self.shape)
 
     def _scaled(self, chosen: Array) -> Array:
         action: Array = (self.centre + self.radius * chosen).clip(self.low, self.high)

@@ -55,6 +55,17 @@ class Adapter:
         """A batch of frames: from observations if `reads_rows`, and otherwise from frames."""
         return self._vector.rows(kept) if self._vector else np.array(kept)
 
+    def batched_frames(self, observations: Any) -> Array | None:
+        """Reads an array of many observations at once. None where each has to be read by `frame`."""
+        if self._vector:
+            return self._vector.rows(observations)
+        space = self.raw_spaces["observation"]
+        is_bytes = isinstance(observations, np.ndarray) and observations.dtype == np.uint8
+        if self._config.reading != "uint8_image" or not is_bytes or list(observations.shape[1:]) != space.get("shape"):
+            return None
+        planes = observations if self._frames.planes[0].channels_first else _channels_first(observations)
+        return planes.copy() if planes.shape[1:] == self.spaces.frame_shape else None
+
     def images(self, observation: Any) -> list[Array]:
         """The images or grids in an observation, to look at: bytes [height, width, channels], not resized."""
         return [planes.pixels(observation).transpose(1, 2, 0) for planes in self._frames.planes]
@@ -67,3 +78,7 @@ class Adapter:
         if self._config.applies("sticky"):
             actions.append(f"sticky {self._config.sticky:g}" if self._config.sticky else "not sticky")
         return f"observations: {self._frames}, stack of {self.spaces.stack}; actions: {', '.join(actions)}"
+
+
+def _channels_first(images: Array) -> Array:
+    return images.reshape(*images.shape[:3], -1).transpose(0, 3, 1, 2)

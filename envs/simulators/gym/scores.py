@@ -11,8 +11,8 @@ from ...environment import as_reward
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Wrapper: TypeAlias = gymnasium.Wrapper[Any, Any, Any, Any]
 # Known by name, since Stable-Baselines3 need not be installed, and many programs hold copies of its wrappers.
-_RECORDERS = {"RecordEpisodeStatistics", "Monitor", "GameScore"}  # the last is around an Atari game
-_LEARNING_AIDS = {"NormalizeReward", "ClipReward", "ClipRewardEnv", "EpisodicLifeEnv"}
+RECORDERS = {"RecordEpisodeStatistics", "Monitor", "GameScore"}  # the last is around an Atari game
+LEARNING_AIDS = {"NormalizeReward", "ClipReward", "ClipRewardEnv", "EpisodicLifeEnv"}
 
 
 class Restart(NamedTuple):
@@ -101,7 +101,7 @@ class ReturnMeter(TransparentWrapper):
         self.untaken_reward += number
         self.game_has_ended = terminated or truncated
         if self.game_has_ended:
-            if (reported := _reported_return(info)) is not None:
+            if (reported := reported_return(info)) is not None:
                 self.raw_return = self._earlier_games + reported
                 self.game_reports_returns = True
             self._earlier_games = self.raw_return
@@ -118,8 +118,8 @@ class EpisodeRecord:
     def __init__(self, env: Env) -> None:
         self._env = env
         stack = list(wrappers_of(env))
-        recorders = [each for each in stack if is_named(each, _RECORDERS)]
-        others = [each for each in stack if isinstance(each, ReturnMeter) or is_named(each, _LEARNING_AIDS)]
+        recorders = [each for each in stack if is_named(each, RECORDERS)]
+        others = [each for each in stack if isinstance(each, ReturnMeter) or is_named(each, LEARNING_AIDS)]
         self._has_recorder = bool(recorders)
         self._meter = _meter_in((recorders or others)[-1]) if recorders or others else None
 
@@ -169,7 +169,7 @@ class EpisodeRecord:
     def _outer_report(self, info: Any) -> float | None:
         """A return in `info` that the meter knows nothing of, as from a recorder of the user's own."""
         is_metered = self._has_recorder or (self._meter is not None and self._meter.game_reports_returns)
-        return None if is_metered else _reported_return(info)
+        return None if is_metered else reported_return(info)
 
 
 def wrappers_of(env: Env) -> Iterator[Wrapper]:
@@ -179,7 +179,7 @@ def wrappers_of(env: Env) -> Iterator[Wrapper]:
         env = env.env
 
 
-def is_named(wrapper: Wrapper, names: set[str]) -> bool:
+def is_named(wrapper: object, names: set[str]) -> bool:
     return any(base.__name__ in names for base in type(wrapper).__mro__)
 
 
@@ -191,7 +191,7 @@ def _meter_in(wrapper: Wrapper) -> ReturnMeter:
     return wrapper.env
 
 
-def _reported_return(info: Any) -> float | None:
+def reported_return(info: Any) -> float | None:
     statistics = info.get("episode") if isinstance(info, Mapping) else None
     if isinstance(statistics, Mapping) and "r" in statistics:
         return as_reward(statistics["r"], 'info["episode"]["r"]')

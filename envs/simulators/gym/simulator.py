@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -42,7 +42,7 @@ class GymSimulator(Simulator):
         env = _first_instance(factory)
         with wrap_errors(factory.name):
             gym_spaces = env.observation_space, env.action_space
-            self._normalizer = _normalizer(env)
+            self._normalizer = normalizer(wrappers_of(env))
             layers = [*wrappers_of(env), env.unwrapped]
             self._carries_state = any(getattr(layer, "carries_state", False) is True for layer in layers)
             self._steady_frames = _steady_frames(env.unwrapped)
@@ -54,7 +54,7 @@ class GymSimulator(Simulator):
 
     @classmethod
     def find(cls, name: str, kwargs: Mapping[str, Any], wrappers: Sequence[Wrapper]) -> "GymSimulator | None":
-        source = find_spec(name) or _find_function(name)
+        source = find_source(name)
         return None if source is None else cls(Factory(name, source, kwargs, wrappers))
 
     @classmethod
@@ -120,6 +120,10 @@ class GymSimulator(Simulator):
         return False
 
 
+def find_source(name: str) -> EnvSpec | Callable[..., Any] | None:
+    return find_spec(name) or _find_function(name)
+
+
 def _find_function(name: str) -> Callable[..., Any] | None:
     if user_code.is_from_main(name):
         return user_code.find(name)
@@ -151,9 +155,9 @@ def _steady_frames(env: Env) -> int:
     return 1 if user_code.is_installed(inspect.getmodule(type(env)) or gymnasium) else FIRST_FRAMES
 
 
-def _normalizer(env: Env) -> str | None:
+def normalizer(wrappers: Iterable[object]) -> str | None:
     """Gymnasium's NormalizeObservation, and its many copies, keep their statistics in `obs_rms`."""
-    for wrapper in wrappers_of(env):
+    for wrapper in wrappers:
         has_statistics = "obs_rms" in vars(wrapper) or is_named(wrapper, {"NormalizeObservation"})
         if has_statistics and getattr(wrapper, "update_running_mean", True):
             return type(wrapper).__name__

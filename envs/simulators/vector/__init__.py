@@ -1,0 +1,1 @@
+"""Simulators that step many environments in one call: a Gymnasium `VectorEnv`, which an EnvPool is too."""
