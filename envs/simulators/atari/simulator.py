@@ -98,7 +98,7 @@ class WrappedAtariSimulator(AtariSimulator):
 
     def __init__(self, game: str, implied: dict[str, object], wrappers: Sequence[Wrapper]) -> None:
         super().__init__(game, implied)
-        plain = EnvConfig(id=game, kind="atari", wrappers=tuple(wrappers))
+        plain = EnvConfig(id=game, kind="atari", kwargs={}, wrappers=tuple(wrappers))
         self.check_settings(plain)
         # The kind of action decides the preset, so it has to be known before the preset's `env.size` is.
         with contextlib.suppress(EnvironmentFailure):
