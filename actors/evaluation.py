@@ -89,7 +89,7 @@ class Evaluator:
         self, weights: Weights, explained: bool, max_steps: int | None, zoom: int
     ) -> Iterator[tuple[Recording, Iterator[Array]]]:
         """A recording of the first episode, and its video frames."""
-        recording = Recording(self._environments, None, self._environment_rng(0))
+        recording = Recording(self._environments, self._environment_rng(0))
         with torch_threads(1), contextlib.closing(recording):
             self._network.load(weights)
             yield recording, recording.frames(self._inference(range(1), weights.version), explained, max_steps, zoom)

@@ -158,8 +158,8 @@ def observed_gif(images: Iterable[Array], deadline: float) -> bytes:
 
 
 class Recording:
-    def __init__(self, environments: EnvironmentMaker, max_frames: int | None, rng: np.random.Generator) -> None:
-        environment, self._recorded = environments.make_recorded(rng, max_frames)
+    def __init__(self, environments: EnvironmentMaker, rng: np.random.Generator) -> None:
+        environment, self._recorded = environments.make_recorded(rng)
         batch = SerialBatch([environment], single_episode=True)
         self._group = Group(environments.config, environments.spaces, range(1), batch)
         self.per_second = self._recorded.per_second

@@ -68,14 +68,8 @@ class BatchMaker(Protocol):
     @property
     def pids(self) -> list[int]: ...
 
-    def batch(
-        self,
-        rngs: Sequence[np.random.Generator],
-        max_frames: int | None = None,
-        single_episode: bool = False,
-        first: int = 0,
-    ) -> EnvBatch:
-        """One environment for each generator. `max_frames` replaces `env.max_episode_frames`.
+    def batch(self, rngs: Sequence[np.random.Generator], single_episode: bool = False, first: int = 0) -> EnvBatch:
+        """One environment for each generator.
 
         `first` is the index of the first environment, from which their tasks follow.
         """

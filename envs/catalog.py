@@ -83,48 +83,37 @@ class EnvironmentMaker:
             )
         return other
 
-    def batch(
-        self,
-        rngs: Sequence[np.random.Generator],
-        max_frames: int | None = None,
-        single_episode: bool = False,
-        first: int = 0,
-    ) -> EnvBatch:
+    def batch(self, rngs: Sequence[np.random.Generator], single_episode: bool = False, first: int = 0) -> EnvBatch:
         """One environment for each generator, stepped in this process."""
         if self._tasks:
-            return self._task_batch(rngs, max_frames, single_episode, first)
-        if not single_episode and (whole := self.simulator.whole_batch(self.capped(max_frames), self.adapter, rngs)):
+            return self._task_batch(rngs, single_episode, first)
+        if not single_episode and (whole := self.simulator.whole_batch(self.config, self.adapter, rngs)):
             return whole
         environments: list[Environment] = []
         with contextlib.ExitStack() as unless_complete:
             for rng in rngs:
-                environments.append(self.make(rng, max_frames))
+                environments.append(self.make(rng))
                 unless_complete.callback(environments[-1].close)
             unless_complete.pop_all()
         return self.simulator.batch(environments, self.config, self.adapter, single_episode)
 
-    def _task_batch(
-        self, rngs: Sequence[np.random.Generator], max_frames: int | None, single_episode: bool, first: int
-    ) -> EnvBatch:
+    def _task_batch(self, rngs: Sequence[np.random.Generator], single_episode: bool, first: int) -> EnvBatch:
         count = len(self._tasks)
         batches: list[EnvBatch] = []
         with contextlib.ExitStack() as unless_complete:
             for row in range(min(count, len(rngs))):
-                batches.append(self._tasks[(first + row) % count].batch(rngs[row::count], max_frames, single_episode))
+                batches.append(self._tasks[(first + row) % count].batch(rngs[row::count], single_episode))
                 unless_complete.callback(batches[-1].close)
             unless_complete.pop_all()
         return TaskBatch(batches, len(rngs))
 
-    def make(self, rng: np.random.Generator, max_frames: int | None = None) -> Environment:
+    def make(self, rng: np.random.Generator) -> Environment:
         cv2.setNumThreads(0)
-        return self.simulator.make(self.capped(max_frames), self.adapter, rng)
+        return self.simulator.make(self.config, self.adapter, rng)
 
-    def make_recorded(self, rng: np.random.Generator, max_frames: int | None) -> tuple[Environment, Screens]:
+    def make_recorded(self, rng: np.random.Generator) -> tuple[Environment, Screens]:
         """An environment, and the part of it that keeps its screens."""
-        return self.simulator.make_recorded(self.capped(max_frames), self.adapter, rng)
-
-    def capped(self, max_frames: int | None) -> EnvConfig:
-        return self.config.model_copy(update={"max_episode_frames": max_frames}) if max_frames else self.config
+        return self.simulator.make_recorded(self.config, self.adapter, rng)
 
     def problem(self) -> str | None:
         """Why a new run would give a wrong result."""

@@ -112,13 +112,12 @@ class _LoggedEpisode:
         done: Callable[["_LoggedEpisode"], None],
         poll: Callable[[], None],
         rng: np.random.Generator,
-        max_frames: int | None,
         number: int,
     ) -> None:
         self._done = done
         self._poll = poll
         self._raw: _RawLog | None = None
-        self._environment = self._make(maker, rng, max_frames)
+        self._environment = self._make(maker, rng)
         self.observation_space: spaces.Space[Any] = spaces.Box(0, 255, maker.spaces.frame_shape, np.uint8)
         self.action_space: spaces.Space[Any] = spaces.Discrete(maker.spaces.action_count)
         if self._raw:
@@ -159,7 +158,7 @@ class _LoggedEpisode:
     def close(self) -> None:
         self._environment.close()
 
-    def _make(self, maker: EnvironmentMaker, rng: np.random.Generator, max_frames: int | None) -> Environment:
+    def _make(self, maker: EnvironmentMaker, rng: np.random.Generator) -> Environment:
         simulator = maker.simulator
 
         def logged(env: gymnasium.Env[Any, Any]) -> _RawLog:
@@ -167,10 +166,10 @@ class _LoggedEpisode:
             return self._raw
 
         if isinstance(simulator, GymSimulator):
-            return GymEnvironment(maker.capped(max_frames), lambda: logged(simulator.factory()), maker.adapter, rng)
+            return GymEnvironment(maker.config, lambda: logged(simulator.factory()), maker.adapter, rng)
         if maker.config.kind == "atari" and maker.config.wrappers:
-            return WrappedAtari(maker.capped(max_frames), maker.adapter, rng, around=logged)
-        return maker.make(rng, max_frames)
+            return WrappedAtari(maker.config, maker.adapter, rng, around=logged)
+        return maker.make(rng)
 
     def _observation(self, frame: Array, is_first: bool) -> Any:
         """`is_first` of an episode, or of a life."""
@@ -191,12 +190,8 @@ class _LoggingMaker:
         self.spaces = maker.spaces
         self.traits = maker.traits
 
-    def batch(
-        self, rngs: Sequence[np.random.Generator], max_frames: int | None, single_episode: bool, first: int
-    ) -> EnvBatch:
-        episodes = [
-            _LoggedEpisode(self._maker, self._done, self._poll, rng, max_frames, next(self._numbers)) for rng in rngs
-        ]
+    def batch(self, rngs: Sequence[np.random.Generator], single_episode: bool, first: int) -> EnvBatch:
+        episodes = [_LoggedEpisode(self._maker, self._done, self._poll, rng, next(self._numbers)) for rng in rngs]
         return SerialBatch(episodes, single_episode)
 
 

@@ -51,7 +51,7 @@ class Evaluations:
         self.fresh_score: Score | None = None  # the best model's, on episodes that had no part in choosing it
         self._best_training_score: Score | None = None
         if config.eval.clip_steps:
-            with contextlib.closing(Recording(self.environments, None, np.random.default_rng(0))):
+            with contextlib.closing(Recording(self.environments, np.random.default_rng(0))):
                 pass  # fails early if the environment cannot be recorded
 
     @property

@@ -48,15 +48,9 @@ class EnvWorkers:
     def pids(self) -> list[int]:
         return [worker.process.pid for worker in self._workers]
 
-    def batch(
-        self,
-        rngs: Sequence[np.random.Generator],
-        max_frames: int | None = None,
-        single_episode: bool = False,
-        first: int = 0,
-    ) -> EnvBatch:
+    def batch(self, rngs: Sequence[np.random.Generator], single_episode: bool = False, first: int = 0) -> EnvBatch:
         if not self._count:
-            return self._maker.batch(rngs, max_frames, single_episode, first)
+            return self._maker.batch(rngs, single_episode, first)
         self._wait_until_started()
         number = next(self._numbers)
         size = len(rngs)
@@ -64,11 +58,12 @@ class EnvWorkers:
         with shared_file(self._maker.spaces, size) as file, contextlib.ExitStack() as unless_complete:
             batch = _SpreadBatch(number, parts, SharedSteps(file, self._maker.spaces, size))
             unless_complete.callback(batch.close)
-            options = max_frames, single_episode
             answers = [
                 (
                     worker,
-                    worker.request("make", number, size, rows, rngs[rows], *options, first + rows.start, file=file),
+                    worker.request(
+                        "make", number, size, rows, rngs[rows], single_episode, first + rows.start, file=file
+                    ),
                 )
                 for worker, rows in parts
             ]
