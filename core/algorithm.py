@@ -85,6 +85,15 @@ _Optimizer = Annotated[
 ]
 
 
+def _refuse_code(value: Any) -> Any:
+    if callable(value):
+        raise ValueError("takes a name; pass a class as bonus=, and rename any method `bonus` of your algorithm")
+    return value
+
+
+_Bonus = Annotated[str, BeforeValidator(_refuse_code), name_or_path("bonus", ("icm",), "my_file:MyBonus")]
+
+
 @dataclass(frozen=True)
 class RolloutSpec:
     """The update is called once a round, with a `RolloutBatch`."""
@@ -177,7 +186,7 @@ class Algorithm(Section):
     """Your own loss for A2C, PPO or DQN, as `my_file:loss`."""
     loss_kwargs: Annotated[Keywords, _CUSTOM_LOSS]
     """A keyword table of arguments for the custom loss."""
-    bonus: Annotated[str, name_or_path("bonus", ("icm",), "my_file:MyBonus")] | None = None
+    bonus: _Bonus | None = None
     """A module that adds to the rewards that are learned from: `icm` for curiosity, or `my_file:MyBonus`."""
     bonus_kwargs: Annotated[Keywords, _BONUS]
     """A keyword table of arguments for the bonus. ICM takes `features`, the size of its encoded state (64; 6 for

@@ -1,6 +1,6 @@
 """A bonus for rarely visited states, where they are discrete.
 
-joyride train FrozenLake8x8-v1 --set algo.bonus=examples.count_bonus:Counts
+joyride train FrozenLake-v1 --set algo.bonus=examples.count_bonus:Counts
 """
 
 import torch

@@ -176,7 +176,7 @@ class Rules:
         elif _never_varies(scores):
             evidence += " It has never varied, so the agent cannot tell good actions from bad ones."
             advice.other("another --preset")
-            if not info.settings.get("algo.bonus"):
+            if not (info.settings.get("algo.bonus") or "algo.sequence_length" in info.settings):
                 advice.other("algo.bonus=icm")
             advice.other("a reward for progress")
         else:

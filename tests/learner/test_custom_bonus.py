@@ -154,6 +154,7 @@ def test_a_faulty_bonus_is_named(tmp_path, fault, message):
         ({"algo.bonus": "torch.nn:Identity"}, "not a subclass of joyride.Bonus"),
         ({"algo.bonus": "joyride:Bonus"}, "lacks the method forward"),
         ({"algo.bonus": "rnd"}, "named by its import path"),
+        ({"algo.bonus": Counts}, "pass a class as bonus="),
         ({"bonus": "icm"}, "did you mean 'algo.bonus'"),
         ({"algo.bonus": "icm", "algo.bonus_kwargs.feature": 2}, "did you mean 'features'"),
         ({"algo.bonus": "icm", "algo.bonus_kwargs.features": 0}, "should be a whole number"),

@@ -123,7 +123,7 @@ def test_a_repeated_command_resumes_after_its_preset_was_retuned(monkeypatch):
     first, text = train(), presets.preset_text
     monkeypatch.setattr(presets, "preset_text", lambda name: text(name) + "\n[icm]\nenabled = true\n")
     assert train(steps=64).run_dir == first.run_dir
-    assert "enabled = true" not in (first.run_dir / "config.toml").read_text()
+    assert "icm" not in (first.run_dir / "config.toml").read_text()
 
 
 def test_a_command_whose_folder_another_process_takes_first_goes_to_its_own():

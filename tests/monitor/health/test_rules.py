@@ -197,10 +197,10 @@ def test_advice_names_only_settings_that_the_run_has(preset):
     info = info_for(PENDULUM if preset == "sac" else CARTPOLE, preset, steps=10**6)
     sick = {"grad_norm": 1e9, "q_value": 1e9, "max_reward": 1, "dormant_ratio": 1, "dormant_ratio_worst": 1}
     verdicts = course(info, log(10, 100_000, 10**6, score=0, entropy=0, **sick))[-1]
-    named = set(re.findall(r"\b(?:algo|net|env|replay|icm)\.\w+", " ".join(verdicts.values())))
+    named = set(re.findall(r"\b(?:algo|net|env|replay|bonus)\.\w+", " ".join(verdicts.values())))
     assert len(verdicts) >= 4
     assert "algo.lr" in named
-    assert named <= info.settings.keys()
+    assert named <= info.settings.keys() | (set() if preset == "r2d2" else {"algo.bonus"})  # stored only if set
 
 
 def test_a_judge_goes_on_from_its_state_even_with_a_larger_budget():
