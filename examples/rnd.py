@@ -1,4 +1,4 @@
-"""RND (Burda et al. 2018): joyride train MountainCar-v0 --set algo.name=examples.rnd:RND"""
+"""Random network distillation (Burda et al. 2018): joyride train ENV --set algo.name=examples.rnd:RND"""
 
 import numpy as np
 from torch import nn

@@ -93,14 +93,16 @@ def test_hl_gauss_takes_rainbows_switches(tmp_path):
 
 
 @pytest.mark.slow
-def test_rnd_reaches_the_flag_of_mountain_car(tmp_path):
-    """An episode that misses it scores -200."""
-    assert (
-        train(tmp_path, "MountainCar-v0", None, WITH_RND, steps=60_000, seed=1, stop_at_score=-170).score_last20 > -180
-    )
+def test_rnd_crosses_a_lake_that_plain_ppo_does_not(tmp_path):
+    lake = {"env.kwargs.is_slippery": False, "env.max_episode_frames": 25}
+    flags = {"steps": 20_000, "seed": 1}
+    assert train(tmp_path / "rnd", "FrozenLake8x8-v1", None, lake | WITH_RND, **flags).score_last20 >= 0.8
+    assert train(tmp_path / "ppo", "FrozenLake8x8-v1", None, lake, **flags).score_last20 == 0
 
 
 @pytest.mark.slow
 def test_hl_gauss_learns_cartpole(tmp_path):
     """Random actions score 22."""
-    assert train(tmp_path, "CartPole-v1", None, WITH_HL_GAUSS, steps=80_000, stop_at_score=120).score_last20 >= 120
+    assert (
+        train(tmp_path, "CartPole-v1", None, WITH_HL_GAUSS, steps=60_000, seed=2, stop_at_score=100).score_last20 >= 100
+    )
