@@ -1,6 +1,7 @@
-"""Resets with annealing, as in SR-SPR (D'Oro et al. 2023) and BBF (Schwarzer et al. 2023):
+r"""Resets with annealing, as in SR-SPR (D'Oro et al. 2023) and BBF (Schwarzer et al. 2023):
 
-joyride train CartPole-v1 --set algo.name=examples.resets:ResettingDQN --set replay.warmup_steps=1k --set algo.lr=2e-3
+joyride train CartPole-v1 --steps 30k --set algo.name=examples.resets:ResettingDQN \
+    --set replay.warmup_steps=1k --set algo.lr=2e-3
 """
 
 import joyride

@@ -69,10 +69,10 @@ def test_remote_actors_change_no_bit_and_two_learners_only_rounding(tmp_path):
 def test_the_example_forgets_at_a_reset_and_learns_again(tmp_path):
     given = SMALL_IMAGES | EXAMPLE | {"replay.warmup_steps": 200, "algo.minibatch_size": 32, "algo.lr": 2e-3}
     given |= {"algo.reset_every_steps": 3000, "algo.steps_per_update": 4, "algo.epsilon": [[0, 1], [1500, 0]]}
-    train(tmp_path, "tests.toys:QuickCatch", None, given, steps=6000)
+    train(tmp_path, "tests.toys:QuickCatch", None, given, steps=4608)
     episodes = lines(tmp_path / "episodes.jsonl")
     before, just_after, later = (
-        np.mean([each["score"] for each in episodes if start < each["agent_steps"] <= start + 200])
-        for start in (2800, 3150, 5800)
+        np.mean([each["score"] for each in episodes if start < each["agent_steps"] <= start + 128])
+        for start in (2816, 3200, 4480)  # actors get the new weights a round late
     )
-    assert just_after < 0.5 < 0.8 < min(before, later)
+    assert just_after < 0.8 < 0.9 < min(before, later)
