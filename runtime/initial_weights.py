@@ -54,7 +54,7 @@ def load_initial_weights(context: Context, source: InitialWeights, config: Confi
 
     parts = {
         f"loaded from {config.init_from}": _shortest_prefixes(chosen, own),
-        "fresh": _shortest_prefixes(own.keys() - chosen, own),
+        "fresh": _shortest_prefixes(own.keys() - chosen, own) + (["the bonus"] if config.algo.has_bonus else []),
         "of no use to this run": [] if config.init_only else _shortest_prefixes(given.keys() - chosen, given),
     }
     return "; ".join(f"{what}: {', '.join(names)}" for what, names in parts.items() if names)

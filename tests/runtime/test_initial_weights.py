@@ -70,8 +70,11 @@ def test_a_state_dict_from_a_gpu_needs_none(tmp_path, monkeypatch):
     assert_same_values(model, tmp_path / "run/final.safetensors")
 
 
-def test_the_tensors_of_a_model_file_come_back_as_they_were(tmp_path, source):
-    torch.save(safetensors.torch.load_file(source / "final.safetensors"), tmp_path / "w.pt")
+@pytest.mark.parametrize(
+    "state_of", [safetensors.torch.load_file, lambda file: joyride.load(file, allow_import=True).network.state_dict()]
+)
+def test_the_tensors_of_a_model_come_back_as_they_were(tmp_path, source, state_of):
+    torch.save(state_of(source / "final.safetensors"), tmp_path / "w.pt")
     train(tmp_path / "run", QUICK, "ppo-fast", SMALL | STILL, steps=1, init_from=tmp_path / "w.pt")
     np.testing.assert_equal(under("hidden.", weights_of(tmp_path / "run")), under("hidden.", weights_of(source)))
 
