@@ -34,11 +34,13 @@ if TYPE_CHECKING:
     from .algorithms.value_losses import categorical_projection as categorical_projection
     from .algorithms.value_losses import quantile_loss as quantile_loss
     from .app.api import Result as Result
+    from .app.api import new_policy as new_policy
     from .app.api import resume as resume
     from .app.api import sweep as sweep
     from .app.api import train as train
     from .app.api_results import curves as curves
     from .app.api_results import evaluate as evaluate
+    from .app.api_results import export as export
     from .app.api_results import load as load
     from .app.api_results import play as play
     from .app.api_results import record as record

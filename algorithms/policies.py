@@ -25,7 +25,7 @@ from ..networks.torso import Torso
 
 
 class Sampling(SplitPolicy):
-    """Samples from an actor-critic's policy. Its extras are `log_probs` and `values`."""
+    """Samples from an actor-critic's policy. In training, its extras are `log_probs` and `values`."""
 
     def __init__(self, network: ActorCritic, context: PolicyContext, random_env_steps: int = 0) -> None:
         self._network = network
@@ -50,8 +50,9 @@ class Sampling(SplitPolicy):
         policy = from_outputs(outputs, parts)
         if at.agent_steps < self._random_steps:
             policy = categorical(masked(torch.zeros_like(outputs["log_probs"]), step.observation), parts)
-        is_greedy = self._context.evaluation and self._context.evaluation.greedy
-        actions = policy.mode().numpy() if is_greedy else policy.sample(self._context.rng)
+        if evaluation := self._context.evaluation:  # from which nothing learns
+            return PolicyOutput(policy.mode().numpy() if evaluation.greedy else policy.sample(self._context.rng))
+        actions = policy.sample(self._context.rng)
         log_probs = policy.log_prob(torch.from_numpy(actions))
         values = outputs.get("values", outputs["value"])
         return PolicyOutput(actions, {"log_probs": log_probs.numpy(), "values": values.numpy()})

@@ -22,6 +22,7 @@ from ..storage.run_folder import FolderTaken, read_status
 from ..storage.sweep_folder import holds_sweep
 
 if TYPE_CHECKING:
+    from ..models.policy import Policy
     from ..sweeps.plan import PlannedRun
 
 Code: TypeAlias = str | Callable[..., Any]
@@ -167,6 +168,25 @@ def sweep(
         flags,
     )
     return _run_sweep(runs, Path(out), jobs, quiet)
+
+
+def new_policy(
+    env: str | Callable[[], Any],
+    preset: str | None = None,
+    *,
+    encoder: str | Callable[..., Any] | None = None,
+    config: str | Path | Sequence[str | Path] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+) -> "Policy":
+    """An untrained policy, with the weights from which `train` would start. It writes no file."""
+    from ..models.policy import untrained_policy
+
+    name, assignments = with_environment(with_custom_code(settings, encoder, None), env)
+    chosen = request.user_layers(_as_files(config), assignments, {"preset": preset, "seed": seed})
+    simulator = request.environment_of(name, chosen)
+    resolved = request.new_config(simulator, name, chosen)
+    return untrained_policy(resolved, EnvironmentMaker(resolved.env, simulator).adapter)
 
 
 def _run_sweep(runs: Sequence["PlannedRun"], out: Path, jobs: int | None, quiet: bool) -> list[Result]:

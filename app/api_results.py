@@ -81,6 +81,26 @@ def record(
     return record_dataset(_evaluation(path, allow_import, seed, episodes, env, settings, greedy), Path(out))
 
 
+def export(
+    path: str | Path, *, onnx: str | Path | None = None, torch: str | Path | None = None, allow_import: bool = False
+) -> list[Path]:
+    """Writes a model as an ONNX graph, as a `torch.export` program, or as both, and returns the files."""
+    if onnx is None and torch is None:
+        raise InputError("export needs a file to write: --onnx FILE.onnx or --torch FILE.pt2")
+    if torch is not None and Path(torch).suffix != ".pt2":
+        raise InputError(f"--torch {torch} should end in .pt2, as torch.export.load expects")
+    model = open_model(Path(path), allow_import, to_play=False)
+
+    from ..models.export import export_onnx, export_torch
+
+    files = []
+    for file, write in ((onnx, export_onnx), (torch, export_torch)):
+        if file is not None:
+            files.append(Path(file))
+            write(model, Path(file))
+    return files
+
+
 def report(
     folders: str | Path | Sequence[str | Path],
     out: str | Path = "report.html",

@@ -110,18 +110,15 @@ def play(
 
 def export(
     path: ModelPath,
-    onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    onnx: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an ONNX graph.")] = None,
+    torch: Annotated[Path | None, typer.Option(metavar="FILE.pt2", help="Write a torch.export program.")] = None,
     allow_import: AllowImport = False,
 ) -> None:
-    """Write a model as ONNX."""
-    from ..models import opening
+    """Write a model for ONNX Runtime, or for torch alone."""
+    from . import api_results
 
-    model = opening.open_model(path, allow_import, to_play=False)
-
-    from ..models.export import export_onnx
-
-    export_onnx(model, onnx)
-    print(f"wrote {onnx}")
+    for file in api_results.export(path, onnx=onnx, torch=torch, allow_import=allow_import):
+        print(f"wrote {file}")
 
 
 def report(

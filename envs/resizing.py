@@ -42,7 +42,7 @@ class _Shrinker:
         self._shrink = shrink_changes
         self._frame = np.zeros(size, np.uint8)
         kept = np.zeros(shape, np.uint8), np.zeros((shape[0], size[1]), np.float32), self._frame
-        self._arguments = *kept, *_taps(shape[0], size[0]), *_taps(shape[1], size[1])
+        self._arguments = *kept, *area_taps(shape[0], size[0]), *area_taps(shape[1], size[1])
 
     def __call__(self, screen: Array) -> Array:
         self._shrink(screen, *self._arguments)
@@ -50,7 +50,7 @@ class _Shrinker:
 
 
 @functools.cache
-def _taps(before: int, after: int) -> tuple[Array, Array]:
+def area_taps(before: int, after: int) -> tuple[Array, Array]:
     """The source pixels of each pixel in a downscaled line, and OpenCV's weights for them."""
     weights = cv2.resize(np.eye(before, dtype=np.float32), (before, after), interpolation=cv2.INTER_AREA)
     sources = np.argsort(weights == 0, axis=1, stable=True)[:, : np.count_nonzero(weights, axis=1).max()]

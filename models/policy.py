@@ -1,47 +1,107 @@
 """A trained policy, for use in the user's own loop."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
 from ..actors.inference import EpisodeInference, Greedy, Inputs
+from ..config.schema import Config
 from ..core import seeds
 from ..core.errors import InputError
-from ..core.experience import State
-from ..core.protocols import ActingPolicy, PolicyContext, Tensors
+from ..core.experience import State, Weights
+from ..core.files import output_file
+from ..core.protocols import ActingPolicy, PolicyContext, SplitPolicy, Tensors
 from ..core.sections import EvalConfig
 from ..core.spaces import Array
 from ..envs.spaces.actions import BoxActions
 from ..envs.spaces.adapter import Adapter
 from ..envs.spaces.masks import MaskSource, find_mask
-from ..envs.spaces.raw_spaces import parts_of
-from ..networks.torch_state import TorchStream, acting
-from ..networks.weights import load_weights
+from ..envs.spaces.raw_spaces import choices, parts_of
+from ..networks.normalization import RunningMeanStd
+from ..networks.observations import named_parts
+from ..networks.torch_state import TorchStream, acting, torch_defaults, torch_threads
+from ..networks.torso import modules_outside_custom_encoders, update_input_statistics
+from ..networks.weights import Agent, export_weights, load_weights
+from ..runtime.feature_order import feature_order
 from ..runtime.roles import build_agent
 from ..storage.model_file import Model
+from ..storage.provenance import installed_versions
+from ..storage.run_folder import RunFolder
+from .tracing import TracedPolicy, Traces
 
 
-def greedy_policy(model: Model, network: nn.Module) -> ActingPolicy:
-    context = PolicyContext(model.spaces, np.random.default_rng(0), range(1), 1, EvalConfig(greedy=True, epsilon=0))
-    return Greedy(model.config.algo.policy(network, context))
+@torch_defaults()
+def plain_agent(model: Model) -> Agent:
+    """As one would write it with torch alone, without what makes a run's network faster."""
+    agent = build_agent(model.config, model.spaces, kernels=False)
+    load_weights(agent, model.weights.arrays)
+    feature_order(model.config, model.spaces).convert(agent.network)
+    for tensor in (*agent.network.parameters(), *agent.network.buffers()):
+        tensor.data = tensor.data.contiguous()  # pruning takes flat views
+    for module in modules_outside_custom_encoders(agent.network).values():
+        if isinstance(module, nn.ReLU):
+            module.inplace = False  # which would overwrite what a hook has kept
+    return agent
+
+
+def greedy_context(model: Model) -> PolicyContext:
+    return PolicyContext(model.spaces, np.random.default_rng(0), range(1), 1, EvalConfig(greedy=True, epsilon=0))
 
 
 class Policy:
-    """A trained policy that acts as it did in its run's evaluation. Get one from `joyride.load`."""
+    """Acts as it did in its run's evaluation. `joyride.load` and `joyride.new_policy` give one."""
 
     def __init__(self, model: Model) -> None:
+        self._model = model
         self._config = model.config
         self._spaces = model.spaces
         self._adapter = Adapter(model.config.env, model.raw_spaces)
         agent = build_agent(model.config, model.spaces)
         load_weights(agent, model.weights.arrays)
-        self._network = agent.network
-        self._greedy = greedy_policy(model, self._network)
+        # As its run had it, to the last bit, until the user asks for `network`.
+        self._network = agent.network.requires_grad_(False)
+        self._is_editable = False
+        self._statistics: dict[RunningMeanStd, bytes] = {}
+        is_built_in = not (model.config.has_custom_algorithm or model.config.net.has_custom_encoder)
+        self._traces = Traces() if is_built_in else None
+        self._greedy = Greedy(self._new_policy(greedy_context(model)))
         self._at = model.config.progress_at(model.weights.version)
         self.reset(seed=0)
+
+    @property
+    def network(self) -> nn.Module:
+        """The torch module that acts, in eval mode. `act` and `save` follow any change to its weights."""
+        if not self._is_editable:
+            self._network = network = plain_agent(self._model).network
+            self._is_editable = True
+            self._statistics = {layer: b"" for layer in network.modules() if isinstance(layer, RunningMeanStd)}
+            self._traces = None
+            self._greedy = Greedy(self._new_policy(greedy_context(self._model)))
+            if self._last:
+                self._policy = self._new_policy(self._context)
+        return self._network
+
+    @property
+    def agent_steps(self) -> int:
+        """The step of its run at which the model was saved."""
+        return self._model.agent_steps
+
+    @property
+    def score(self) -> float | dict[str, float] | None:
+        """The mean score that its run measured, by task if there are several. None once the weights have changed."""
+        score = self._current_model().score
+        return None if score is None else score.mean
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Of Joyride, torch, the simulator and the other packages that made the weights."""
+        return dict(self._current_model().versions)
 
     def reset(self, seed: int | None = None) -> None:
         """Clears the frame stacks and policy state; call it when an episode starts. A seed also reseeds sampling."""
@@ -55,7 +115,8 @@ class Policy:
 
         `reward` came with the observation. Only a policy that reads rewards needs it, and not at an episode's start.
         """
-        actions = self._act([obs], [action_mask], np.zeros(1, bool), greedy, None if reward is None else [reward])
+        frames = self._frames(obs, action_mask)
+        actions = self._act([frames], np.zeros(1, bool), greedy, None if reward is None else [reward])
         self._rows: int | slice = 0
         return actions[0]
 
@@ -66,19 +127,8 @@ class Policy:
 
         Each row has its own frame stack and state. `first` is true for the rows whose episode starts here.
         """
-        try:
-            rows = _split(obs, self._adapter.raw_spaces["observation"])
-        except (ValueError, TypeError, LookupError) as error:
-            raise InputError(f"not a batch of observations of {self._config.env.id}: {error!r}") from None
-        if not rows:
-            raise InputError("the batch holds no observation")
-        starts = np.zeros(len(rows), bool) if first is None else np.array(first)
-        if starts.shape != (len(rows),) or not np.isin(starts, (0, 1)).all():
-            raise InputError(f"first should be true or false for each of the {len(rows)} rows, but is {first!r:.80}")
-        masks = [None] * len(rows) if action_mask is None else action_mask
-        if not hasattr(masks, "__len__") or len(masks) != len(rows):
-            raise InputError(f"action_mask should hold a mask for each of the {len(rows)} rows")
-        actions = self._act(rows, masks, starts.astype(bool), greedy, reward)
+        frames = self._batch_frames(obs, action_mask)
+        actions = self._act(frames, _starts(first, len(frames)), greedy, reward)
         self._rows = slice(None)
         return np.array(actions)
 
@@ -101,31 +151,96 @@ class Policy:
             outputs["action_deviation"] = box.radius * np.exp(outputs.pop("action_log_std"))
         return {name: output[self._rows] for name, output in outputs.items()}
 
-    def _act(self, rows: Sequence[Any], masks: Sequence[Any], first: Array, greedy: bool, rewards: Any) -> list[Any]:
-        frames = [self._frames(row, mask) for row, mask in zip(rows, masks, strict=True)]
-        if self._last is None:
-            self._begin(len(rows))
-            first = np.ones(len(rows), bool)
-            stacks = np.empty((len(rows), self._spaces.stack, *self._spaces.frame_shape), self._spaces.frame_dtype)
-        elif len(stacks := self._last[0].observations.copy()) != len(rows):
+    def inputs(self, obs: Any, *, first: Any = None, action_mask: Any = None) -> Tensors:
+        """What `network` takes for a batch of observations, given as to `act_batch`.
+
+        The rows are steps that follow each other, and `first` is true where an episode starts. Only a policy with a
+        frame stack or a state needs it.
+        """
+        frames = self._batch_frames(obs, action_mask)
+        starts = _starts(first, len(frames))
+        starts[0] = True
+        state = self._greedy.initial_state(1)
+        if first is None and len(frames) > 1 and (state or any(len(new) < self._spaces.stack for new in frames)):
             raise InputError(
-                f"the policy holds the frames of {len(stacks)} rows, and got {len(rows)}; call reset() first"
+                "this policy also sees earlier steps, so it needs the argument first: true for each row that starts an "
+                "episode, and false for each that follows the row before it"
             )
-        for stack, new, starts in zip(stacks, frames, first, strict=True):
-            stack[:] = new if starts else np.concatenate([stack[len(new) :], new])
+        stacks = self._empty_stacks(len(frames))
+        for row, new in enumerate(frames):
+            _push(new, stacks[row - 1], starts[row], out=stacks[row])
+        self._follow_statistics()
+        parts = named_parts(torch.from_numpy(stacks), self._spaces)
+        return parts | state | {"first": torch.from_numpy(starts)} if state else parts
+
+    def update_statistics(self, obs: Any) -> None:
+        """Adds a batch of observations to the running mean and variance by which the network normalises, if it does."""
+        frames = self._batch_frames(obs, action_mask=None, needs_masks=False)
+        update_input_statistics(self.network, torch.from_numpy(np.stack([each[-1] for each in frames])))
+
+    def save(self, path: str | Path) -> None:
+        """Writes a model file of the network's weights as they are now."""
+        path = Path(path)
+        if path.suffix != ".safetensors":
+            raise InputError(f"{path}: a model file's name ends in .safetensors")
+        place = path.parent.resolve() / path.name
+        if any(RunFolder(folder).owns(place) for folder in place.parents):
+            raise InputError(f"{path} belongs to a run, which would lose its own model; save under another name")
+        data = replace(self._current_model(), order=feature_order(self._config, self._spaces)).to_bytes()
+        with output_file(path) as partial:
+            partial.write_bytes(data)
+
+    def _current_model(self) -> Model:
+        """By way of a new network, which shows that the weights will load, and gives them their stored dtypes."""
+        model = self._model
+        if not self._is_editable:
+            return model
+        agent = plain_agent(model)
+        try:
+            agent.network.load_state_dict(_effective_state(self.network))
+        except RuntimeError as error:
+            raise InputError(
+                f"a model file holds weights for the layers that its settings describe, and those have changed: {error}"
+            ) from None
+        arrays = feature_order(model.config, model.spaces).from_torch(export_weights(agent))
+        weights = Weights(model.weights.version, arrays)
+        if weights.sha256() == model.weights.sha256():
+            return model
+        return replace(model, weights=weights, score=None, versions=installed_versions(model.versions))
+
+    def _follow_statistics(self) -> None:
+        """A normalising layer derives its scale from its statistics, and does not notice an edit in place."""
+        for layer, before in self._statistics.items():
+            if (now := layer.mean.numpy().tobytes() + layer.variance.numpy().tobytes()) != before:
+                layer.refresh()
+                self._statistics[layer] = now
+
+    def _empty_stacks(self, count: int) -> Array:
+        return np.empty((count, self._spaces.stack, *self._spaces.frame_shape), self._spaces.frame_dtype)
+
+    def _act(self, frames: Sequence[Array], first: Array, greedy: bool, rewards: Any) -> list[Any]:
+        count = len(frames)
+        stacks = before = self._empty_stacks(count)
+        if self._last is None:
+            self._begin(count)
+            first = np.ones(count, bool)
+        elif len(before := self._last[0].observations) != count:
+            raise InputError(f"the policy holds the frames of {len(before)} rows, and got {count}; call reset() first")
+        for row, new in enumerate(frames):
+            _push(new, before[row], first[row], out=stacks[row])
+        self._follow_statistics()
         self._previous_actions[first] = 0
         inputs = Inputs(stacks, first, self._previous_actions, self._rewards(rewards, first), 0)
         state = {name: part.clone() for name, part in self._inference.state.items()}
         self._inference.policy = self._greedy if greedy else self._policy
-        with torch.inference_mode():
-            self._previous_actions: Array = np.array(self._inference(inputs).actions)
+        self._previous_actions: Array = np.array(self._inference(inputs).actions)
         self._last = inputs, state
         return list(map(self._adapter.action, self._previous_actions))
 
     def _rewards(self, given: Any, first: Array) -> Array | None:
         """As training showed them to the policy."""
         if given is None:
-            return np.zeros(len(first), np.float32) if first.all() else None
+            return np.zeros(len(first), np.float32) if all(first) else None
         rewards = np.asarray(given)
         if rewards.shape != first.shape or rewards.dtype.kind not in "biuf" or not np.isfinite(rewards).all():
             raise InputError(f"reward should be one finite number for each observation, but is {given!r:.80}")
@@ -134,12 +249,30 @@ class Policy:
         )
 
     def _begin(self, count: int) -> None:
-        context = PolicyContext(self._spaces, self._rng, range(count), count, self._config.eval)
+        self._context: PolicyContext = PolicyContext(self._spaces, self._rng, range(count), count, self._config.eval)
         self._inference = EpisodeInference(
-            lambda: self._config.algo.policy(self._network, context), self._spaces, self._at, self._stream, count
+            lambda: self._new_policy(self._context), self._spaces, self._at, self._stream, count
         )
         self._policy = self._inference.policy
         self._previous_actions = self._spaces.zero_actions(count)
+
+    def _new_policy(self, context: PolicyContext) -> ActingPolicy:
+        policy = self._config.algo.policy(self._network, context)
+        return TracedPolicy(policy, self._traces) if self._traces and isinstance(policy, SplitPolicy) else policy
+
+    def _batch_frames(self, obs: Any, action_mask: Any, needs_masks: bool = True) -> list[Array]:
+        try:
+            rows = _split(obs, self._adapter.raw_spaces["observation"])
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(f"not a batch of observations of {self._config.env.id}: {error!r}") from None
+        if not rows:
+            raise InputError("the batch holds no observation")
+        if self._spaces.masked and not needs_masks:
+            action_mask = np.ones((len(rows), sum(choices(self._adapter.raw_spaces["action"]))), bool)
+        masks = [None] * len(rows) if action_mask is None else action_mask
+        if not hasattr(masks, "__len__") or len(masks) != len(rows):
+            raise InputError(f"action_mask should hold a mask for each of the {len(rows)} rows")
+        return list(map(self._frames, rows, masks))
 
     def _frames(self, observation: Any, action_mask: Any) -> Array:
         """[1, *frame_shape], or a whole stack."""
@@ -154,7 +287,7 @@ class Policy:
         if not env.action_mask and action_mask is not None:
             raise InputError("this policy was trained without env.action_mask, so it takes no action_mask")
         takes_stacks = env.has_standard_preprocessing and self._spaces.frame_shape == (1, *env.size)
-        if takes_stacks and np.shape(observation) == (env.stack, *env.size):
+        if takes_stacks and np.shape(observation) in ((env.stack, *env.size), (1, *env.size)):
             if np.asarray(observation).dtype != np.uint8:
                 raise InputError("a stack of frames should be uint8, from 0 to 255")
             return np.array(observation)[:, None]
@@ -166,6 +299,41 @@ class Policy:
             also = f" (or give a stack of shape {(env.stack, *env.size)})" if takes_stacks else ""
             hint = "act takes one observation, and act_batch several"
             raise InputError(f"not an observation of {env.id}: {error}{also}; {hint}") from None
+
+
+def untrained_policy(config: Config, adapter: Adapter) -> Policy:
+    with torch_threads(config.learner.threads):
+        weights = Weights(0, export_weights(build_agent(config, adapter.spaces, initialize=True)))
+    return Policy(Model(config, adapter.spaces, adapter.raw_spaces, weights, versions=installed_versions([])))
+
+
+def _push(new: Array, stack: Array, starts: bool, out: Array) -> None:
+    """Writes the next stack. `new` is one frame, which fills the stack at an episode's start, or a whole stack."""
+    if starts or len(new) == len(stack):
+        out[:] = new
+    else:
+        np.concatenate([stack[1:], new], out=out)
+
+
+def _starts(first: Any, count: int) -> Array:
+    starts = np.zeros(count, bool) if first is None else np.array(first)
+    if starts.shape != (count,) or not np.isin(starts, (0, 1)).all():
+        raise InputError(f"first should be true or false for each of the {count} rows, but is {first!r:.80}")
+    return starts.astype(bool)
+
+
+def _effective_state(network: nn.Module) -> Tensors:
+    """Its state dict, with each pruned or parametrised tensor as its layer uses it."""
+    state = network.state_dict()
+    for key in [key.removesuffix("_orig") for key in state if key.endswith("_orig")]:
+        if f"{key}_mask" in state:
+            state[key] = state.pop(f"{key}_orig") * state.pop(f"{key}_mask")
+    for name, module in network.named_modules(remove_duplicate=False):
+        if parametrize.is_parametrized(module):
+            prefix = f"{name}." if name else ""
+            state = {key: value for key, value in state.items() if not key.startswith(f"{prefix}parametrizations.")}
+            state |= {prefix + key: getattr(module, key) for key in module.parametrizations}  # type: ignore[union-attr]
+    return state
 
 
 def _split(batch: Any, space: State) -> list[Any]:

@@ -50,13 +50,13 @@ class RunningMeanStd(nn.Module):
         shift = mean - self.mean
         self.variance.copy_((1 - share) * self.variance + share * variance + share * (1 - share) * shift**2)
         self.mean += share * shift
-        self._refresh()
+        self.refresh()
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
-        self._refresh()
+        self.refresh()
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         """Recomputes what a subclass derives from the statistics. In place, as a CUDA graph is tied to its address."""
 
     def _own_floor(self) -> Tensor:
@@ -117,7 +117,7 @@ class NormalizedPixels(RunningMeanStd):
         stacked = self.mean.repeat(spaces.stack, 1, 1)[None]
         self.offset = nn.Buffer(stacked.clone(memory_format=torch.channels_last), persistent=False)
         self.gain = nn.Buffer(stacked.clone(memory_format=torch.channels_last), persistent=False)
-        self._refresh()
+        self.refresh()
 
     def forward(self, pixels: Tensor) -> Tensor:
         return pixels.sub_(self.offset).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT)
@@ -126,7 +126,7 @@ class NormalizedPixels(RunningMeanStd):
         flat = shape[0], math.prod(shape[1:])  # in full, so that images of another size are an error
         return self.offset.numpy().reshape(flat), self.gain.numpy().reshape(flat), self.LIMIT
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         std = self.variance.sqrt().clamp(min=self._floor())
         self.offset.copy_(self.mean.repeat(self._stack, 1, 1))
         self.gain.copy_(std.reciprocal().repeat(self._stack, 1, 1))
@@ -170,7 +170,7 @@ class NormalizedVectors(RunningMeanStd):
     def forward(self, vectors: Tensor) -> Tensor:
         return ((vectors - self.mean) / self.std).clamp(-self.LIMIT, self.LIMIT)
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         torch.sqrt(self.variance + self._epsilon(), out=self.std)
 
     def _epsilon(self) -> Tensor | float:

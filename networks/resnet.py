@@ -54,13 +54,14 @@ class Stage(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         layers: list[nn.Conv2d] = list(self.residuals)  # type: ignore[arg-type]
-        weights: list[Tensor] = [layer.weight for layer in layers]
         if self.spectral_norm:
             norms = self._spectral_norms() if self.cached_norms is None else self.cached_norms
-            weights = [weight / norm for weight, norm in zip(weights, norms.unbind(), strict=True)]
+            weights = [layer.weight / norm for layer, norm in zip(layers, norms.unbind(), strict=True)]
 
         def convolved(index: int, inputs: Tensor) -> Tensor:
             inputs = self.activation(self.norms[index](inputs))
+            if not self.spectral_norm:
+                return layers[index](inputs)  # type: ignore[no-any-return]
             return nn.functional.conv2d(inputs, weights[index], layers[index].bias, padding=1)
 
         features = nn.functional.max_pool2d(self.convolution(features), 3, 2, 1)

@@ -49,7 +49,7 @@ class Evaluations:
         self.best: Weights | None = None
         self.best_score: Score | None = None  # the highest of the evaluations, and so partly luck
         self.fresh_score: Score | None = None  # the best model's, on episodes that had no part in choosing it
-        self._best_training_score: Score | None = None
+        self.best_training_score: Score | None = None
         if config.eval.clip_steps:
             with contextlib.closing(Recording(self.environments, np.random.default_rng(0))):
                 pass  # fails early if the environment cannot be recorded
@@ -104,10 +104,10 @@ class Evaluations:
             self._waiting = deque([self._job(self.best), *others])
 
     def offer_training_score(self, weights: Weights, score: Score) -> None:
-        best = self._best_training_score
+        best = self.best_training_score
         if self._config.eval.best_by == "training" and (best is None or is_no_worse(score, best)):
             self.best = weights
-            self._best_training_score = score
+            self.best_training_score = score
             self.fresh_score = None
 
     def results(self, backlog: int) -> Iterator[Evaluation]:
@@ -147,7 +147,7 @@ class Evaluations:
             "best": self.best and self.best.state_dict(),
             "best_score": self.best_score,
             "fresh_score": self.fresh_score,
-            "best_training_score": self._best_training_score,
+            "best_training_score": self.best_training_score,
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -156,7 +156,7 @@ class Evaluations:
         self._newest_version = state["newest_version"]
         self.best = Weights.from_state(state["best"]) if state["best"] else None
         self.best_score = state["best_score"]
-        self._best_training_score = state["best_training_score"]
+        self.best_training_score = state["best_training_score"]
         self.fresh_score = state["fresh_score"]
         if state["is_confirming"]:
             self.confirm_best()

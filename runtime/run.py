@@ -21,13 +21,13 @@ from ..learner.metrics import as_numbers, check_names
 from ..learner.rollout_learner import RolloutLearner
 from ..monitor.health.judge import Judge
 from ..monitor.recorder import Recorder
-from ..monitor.status import Phase
+from ..monitor.status import Phase, task_prefix
 from ..monitor.wandb_mirror import WandbMirror
 from ..networks.flattening import FeatureOrder
 from ..networks.kernels import release_torch_threads
 from ..storage.checkpoints import Checkpoint
 from ..storage.initial_weights import InitialWeights
-from ..storage.model_file import Model
+from ..storage.model_file import Model, ModelScore
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from ..storage.run_info import run_info
@@ -242,6 +242,7 @@ class Run:
         self.evaluations.confirm_best()
         self._finish_evaluations(enter)
         self._checkpoint(enter)
+        self.save_best_model()  # with its score on fresh episodes
         self.clips.after_training(self.pool.weights)
         self.recorder.throughput.split.lap()  # so that the time split holds all this too
 
@@ -376,17 +377,37 @@ class Run:
 
     def _model(self, weights: Weights) -> Model:
         raw_spaces = self.environments.adapter.raw_spaces
-        run_id = self.folder.run_id
-        variables = self._variables
-        spaces = self.environments.spaces
-        return Model(self.config, spaces, raw_spaces, weights, run_id=run_id, variables=variables, order=self._order)
+        return Model(
+            *(self.config, self.environments.spaces, raw_spaces, weights),
+            run_id=self.folder.run_id,
+            variables=self._provenance.variables,
+            order=self._order,
+            versions=self._provenance.versions,
+            score=self._score(weights),
+        )
+
+    def _score(self, weights: Weights) -> ModelScore | None:
+        """Of their last evaluation, or else of the training episodes that led up to them."""
+        evaluations = self.evaluations
+        tasks = self.recorder.task_stats
+        steps = weights.version * self.config.round_steps
+        means = [task_prefix(task) + "mean" for task in tasks] or ["mean"]
+        log = Log(self.folder.path / "evaluations.jsonl", ("agent_steps", *means))
+        evaluated = [[line[name] for name in means] for line in log.rows() if line["agent_steps"] == steps]
+        if evaluations.fresh_score is not None and evaluations.best and evaluations.best.version == weights.version:
+            return ModelScore.of(evaluations.fresh_score, "evaluation", tasks)
+        if evaluated:
+            return ModelScore.of(evaluated[-1], "evaluation", tasks)
+        if steps < self.agent_steps:
+            return ModelScore.of(evaluations.best_training_score, "training", tasks)
+        recent = [stats.score for stats in tasks.values() or [self.recorder.episode_stats]]
+        return ModelScore.of(recent, "training", tasks)
 
     @functools.cached_property
     def _order(self) -> FeatureOrder:
         return feature_order(self.config, self.environments.spaces)
 
     @functools.cached_property
-    def _variables(self) -> dict[str, str] | None:
+    def _provenance(self) -> Provenance:
         """The folder has its record before the first model is saved."""
-        provenance = Provenance.stored_in(self.folder.path)
-        return provenance.variables if provenance else None
+        return Provenance.stored_in(self.folder.path) or Provenance({}, {})

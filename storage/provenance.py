@@ -6,7 +6,7 @@ import hashlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +20,8 @@ from .changed_variables import Variable
 if TYPE_CHECKING:
     from .own_code import OwnCode
 
-_LIBRARIES = ("joyride", "torch", "numpy", "gymnasium", "ale-py", "opencv-python-headless", "numba", "ray")
+_LIBRARIES = ("joyride", "torch", "numpy", "gymnasium", "opencv-python-headless", "numba", "ray")
+_SIMULATORS = ("ale-py", "mujoco", "box2d")  # which Gymnasium's own environments use
 _FILE = "provenance.json"
 
 
@@ -56,10 +57,7 @@ class Provenance:
     def of_code(code: "OwnCode") -> "Provenance":
         packages = code.packages - {"joyride", "gymnasium"}
         owners = _distributions_by_package() if packages else {}
-        versions = {"python": platform.python_version()}
-        for name in [*_LIBRARIES, *(owner for package in sorted(packages) for owner in owners.get(package, []))]:
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                versions[name] = _version(name)
+        versions = installed_versions(owner for package in sorted(packages) for owner in owners.get(package, []))
         digests = {name: hashlib.sha256(text).hexdigest() for name, text in sorted(code.texts.items())}
         variables, settings = code.variables()
         ignored = outside_values.ignored()
@@ -173,6 +171,15 @@ class Provenance:
         return [
             f"{name} {before[name]} to {now}" for name, now in self.versions.items() if before.get(name, now) != now
         ]
+
+
+def installed_versions(others: Iterable[str]) -> dict[str, str]:
+    """Of Python, Joyride, its libraries and the other distributions."""
+    versions = {"python": platform.python_version()}
+    for name in (*_LIBRARIES, *_SIMULATORS, *others):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = _version(name)
+    return versions
 
 
 @functools.cache

@@ -119,6 +119,11 @@ class RunFolder:
     def holds_run(self) -> bool:
         return (self.path / _MARKER).exists()
 
+    def owns(self, path: Path) -> bool:
+        """Whether that is the place of one of the run's models, or lies among its checkpoints."""
+        is_model = path in (self.best_model, self.final_model, self.latest_model)
+        return (is_model or path.is_relative_to(self.path / "checkpoints")) and self.holds_run
+
     @property
     def run_id(self) -> str | None:
         return owner.run_id if (owner := self.owner()) else None

@@ -25,13 +25,13 @@ class Adapter:
         action = actions_for(raw_spaces["action"], config.action_heads == "separate", config.action_range)
         self.action = action
         kind = KeyedFrames if config.observation == "dict" else JoinedFrames
-        self._frames = kind(config, raw_spaces["observation"])
+        self.framing = kind(config, raw_spaces["observation"])
         self._mask: MaskReader | None = None
         if config.action_mask and isinstance(action, DiscreteActions):
             self._mask = MaskReader(config.id, action)
-        *shape, length = self._frames.spaces.frame_shape
+        *shape, length = self.framing.spaces.frame_shape
         self.spaces = replace(
-            self._frames.spaces,
+            self.framing.spaces,
             frame_shape=(*shape, length + (action.count if self._mask else 0)),
             action_count=action.count,
             continuous=not isinstance(action, DiscreteActions),
@@ -46,7 +46,7 @@ class Adapter:
     def frame(
         self, observation: Any, mask: MaskSource | None = None, terminated: bool = False, truncated: bool = False
     ) -> Array:
-        frame = self._frames(observation)
+        frame = self.framing(observation)
         if self._mask is None:
             return frame
         return np.append(frame, self._mask(mask, terminated, truncated)).reshape(self.spaces.frame_shape)
@@ -63,12 +63,12 @@ class Adapter:
         is_bytes = isinstance(observations, np.ndarray) and observations.dtype == np.uint8
         if self._config.reading != "uint8_image" or not is_bytes or list(observations.shape[1:]) != space.get("shape"):
             return None
-        planes = observations if self._frames.planes[0].channels_first else _channels_first(observations)
+        planes = observations if self.framing.planes[0].channels_first else _channels_first(observations)
         return planes.copy() if planes.shape[1:] == self.spaces.frame_shape else None
 
     def images(self, observation: Any) -> list[Array]:
         """The images or grids in an observation, to look at: bytes [height, width, channels], not resized."""
-        return [planes.pixels(observation).transpose(1, 2, 0) for planes in self._frames.planes]
+        return [planes.pixels(observation).transpose(1, 2, 0) for planes in self.framing.planes]
 
     def summary(self) -> str:
         """How observations and actions are read, in words."""
@@ -77,7 +77,7 @@ class Adapter:
             actions.append("masked")
         if self._config.applies("sticky"):
             actions.append(f"sticky {self._config.sticky:g}" if self._config.sticky else "not sticky")
-        return f"observations: {self._frames}, stack of {self.spaces.stack}; actions: {', '.join(actions)}"
+        return f"observations: {self.framing}, stack of {self.spaces.stack}; actions: {', '.join(actions)}"
 
 
 def _channels_first(images: Array) -> Array:

@@ -25,7 +25,7 @@ class JoinedFrames:
         reader = AtariScreen if is_screen else Planes if config.is_grid else Image
         self.planes = [reader(leaf, config) for leaf in self._plane_leaves]
         self._vector_leaves = [leaf for leaf in leaves(space) if leaf not in self._plane_leaves]
-        self._vectors = list(map(Vector, self._vector_leaves))
+        self.vectors = list(map(Vector, self._vector_leaves))
 
         grids = self.planes if config.is_grid else []
         bounds = tuple(each for grid in grids for each in grid.bounds)
@@ -36,9 +36,9 @@ class JoinedFrames:
         if grids:  # a grid that is smaller than another is padded with its lowest value
             self._blank[:] = np.array(bounds)[:, :1, None]
         self._is_packed = (
-            bool(self.planes and self._vectors) or is_float or (config.kind == "image" and config.action_mask)
+            bool(self.planes and self.vectors) or is_float or (config.kind == "image" and config.action_mask)
         )
-        vector = np.zeros(sum(each.size for each in self._vectors), np.float32)
+        vector = np.zeros(sum(each.size for each in self.vectors), np.float32)
         self.spaces = Spaces(
             frame_shape=self._joined(self._blank, vector).shape,
             stack=config.stack,
@@ -54,7 +54,7 @@ class JoinedFrames:
         for planes in (read(observation) for read in self.planes):
             image[channel : channel + len(planes), : planes.shape[1], : planes.shape[2]] = planes
             channel += len(planes)
-        vectors = [read(observation) for read in self._vectors]
+        vectors = [read(observation) for read in self.vectors]
         return self._joined(image, np.concatenate(vectors) if vectors else np.empty(0, np.float32))
 
     def __str__(self) -> str:
@@ -66,7 +66,7 @@ class JoinedFrames:
             what = "a grid of" if self._config.is_grid else "an image resized to"
             layout = f"{height}x{width} with {channels} {'channels' if channels > 1 else 'channel'}"
             parts.append(f"{_listed(self._plane_leaves)} from {span} as {what} {layout}")
-        if self._vectors:
+        if self.vectors:
             parts.append(f"{_listed(self._vector_leaves)} as a vector of {self.spaces.vector_size:,}")
         return " and ".join(parts)
 
@@ -82,13 +82,13 @@ class KeyedFrames:
     def __init__(self, config: EnvConfig, space: State) -> None:
         self._leaves = list(leaves(space))
         planes = plane_leaves(space, config.reading)
-        self._readers = [Planes(leaf, config) if leaf in planes else Vector(leaf) for leaf in self._leaves]
-        self.planes = [reader for reader in self._readers if isinstance(reader, Planes)]
-        keyed = tuple(map(_keyed_part, self._leaves, self._readers))
+        self.readers = [Planes(leaf, config) if leaf in planes else Vector(leaf) for leaf in self._leaves]
+        self.planes = [reader for reader in self.readers if isinstance(reader, Planes)]
+        keyed = tuple(map(_keyed_part, self._leaves, self.readers))
         self.spaces = Spaces((1, 1, sum(part.bytes for part in keyed)), config.stack, action_count=0, keyed=keyed)
 
     def __call__(self, observation: Any) -> Array:
-        pairs = zip(self._readers, self.spaces.keyed, strict=True)
+        pairs = zip(self.readers, self.spaces.keyed, strict=True)
         return packed_frame(*(read(observation).astype(part.dtype, copy=False) for read, part in pairs))
 
     def __str__(self) -> str:

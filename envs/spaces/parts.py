@@ -21,14 +21,14 @@ _ROUNDING = 1e-3  # the share of its range by which a float may pass a bound
 
 class Part:
     def __init__(self, leaf: Leaf) -> None:
-        self._leaf = leaf
+        self.leaf = leaf
         self._shape = tuple(leaf.space["shape"])
 
     def _found(self, observation: Any) -> Any:
         try:
-            return functools.reduce(operator.getitem, self._leaf.path, observation)
+            return functools.reduce(operator.getitem, self.leaf.path, observation)
         except (LookupError, TypeError):
-            raise ValueError(f"there is no {self._leaf.name}, though the observation space has one") from None
+            raise ValueError(f"there is no {self.leaf.name}, though the observation space has one") from None
 
     def _numbers(self, value: Any) -> Array:
         array = np.asarray(value)
@@ -38,9 +38,8 @@ class Part:
             raise self._refusal(f"has shape {array.shape}, but its space says {self._shape}")
         if array.dtype.kind not in "biuf":
             raise self._refusal(f"holds {array.dtype} values, not real numbers")
-        largest = float(np.abs(array).max(initial=0)) if array.dtype.kind == "f" else 0.0
-        if not largest <= _LARGEST_VALUE:  # true of NaN too
-            too_large = f"a value of size {largest:g}, too large to learn from in float32"
+        if array.dtype.kind == "f" and not _is_in_range(array):
+            too_large = f"a value of size {np.abs(array).max():g}, too large to learn from in float32"
             raise self._refusal(f"holds {too_large if np.isfinite(array).all() else 'NaN or infinity'}")
         return array
 
@@ -49,10 +48,10 @@ class Part:
             return
         fractions = array[array != array.round()]
         if fractions.size:
-            raise self._refusal(f"holds {fractions[0]:g}, but its space says {dtype_of(self._leaf.space)}")
+            raise self._refusal(f"holds {fractions[0]:g}, but its space says {dtype_of(self.leaf.space)}")
 
     def _refusal(self, problem: str) -> ValueError:
-        return ValueError(f"{self._leaf.name if self._leaf.path else 'an observation'} {problem}")
+        return ValueError(f"{self.leaf.name if self.leaf.path else 'an observation'} {problem}")
 
 
 class Vector(Part):
@@ -68,7 +67,7 @@ class Vector(Part):
         if not self._counts:
             return array.astype(np.float32)
         self._check_whole(array)
-        indices = array - self._leaf.space["starts"]
+        indices = array - self.leaf.space["starts"]
         if np.any((indices < 0) | (indices >= self._counts)):
             raise self._refusal(f"is {array}, which lies outside its space")
         return np.concatenate([np.arange(n) == i for n, i in zip(self._counts, indices, strict=True)], dtype=np.float32)

@@ -1,5 +1,7 @@
 """`Policy` with batches and masks, its outputs, and the same in ONNX."""
 
+import copy
+
 import gymnasium
 import numpy as np
 import onnxruntime
@@ -7,6 +9,8 @@ import pytest
 
 import joyride
 from joyride import InputError
+from joyride.envs.catalog import look_up
+from joyride.models import tracing
 from joyride.models.export import export_onnx
 from joyride.storage.model_file import Model
 from tests.envs import choosing
@@ -97,6 +101,38 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(doors):
         with pytest.raises(InputError, match=problem):
             call()
     assert policy.outputs()["value"].shape == (2,)
+
+
+@pytest.mark.parametrize(
+    ("env", "preset", "settings"),
+    [
+        ("CartPole-v1", "ppo-vector", {"eval.greedy": False}),
+        ("CartPole-v1", "rainbow", {}),
+        ("CartPole-v1", "iqn", {}),
+        ("Pendulum-v1", "sac", {}),
+        ("CartPole-v1", "r2d2", {"net.recurrent_size": 8}),
+        (f"{ENVS}:DoorsInObservation", "pqn", {"env.action_mask": True}),
+        ("tests.toys:Mirror", "pqn", {"env.size": 20, "net.encoder": "small"}),
+    ],
+)
+def test_a_trace_gives_the_same_bits_as_the_network(env, preset, settings, monkeypatch):
+    def steps(policy):
+        game, seen = look_up(env).factory(), []
+        observation, _ = game.reset(seed=0)
+        policy.reset(seed=0)
+        for step in range(12):
+            action = policy.act(observation, greedy=step % 2, reward=step / 10)
+            seen.append((action, policy.outputs()))
+            observation, _, terminated, truncated, _ = game.step(action)
+            observation = game.reset()[0] if terminated or truncated else observation
+        return seen
+
+    policy = joyride.new_policy(env, preset, settings={"net.hidden": 16} | settings)
+    plain = steps(policy)
+    monkeypatch.setattr(tracing, "_PLAIN_PASSES", 0)
+    np.testing.assert_equal(steps(policy), plain)
+    assert policy._traces._traces
+    np.testing.assert_equal(steps(copy.deepcopy(policy)), plain)
 
 
 def exported(folder):

@@ -35,7 +35,7 @@ def assert_same_values(model, path):
     frames = np.random.default_rng(0).integers(256, size=(4, 1, *space.frame_shape), dtype=np.uint8)
     with torch.no_grad():
         expected = model.value_head(model.hidden(model.encoder(torch.tensor(frames[:, 0]) / 255)))[:, 0]
-        torch.testing.assert_close(policy._network(torch.tensor(frames))[1], expected)
+        torch.testing.assert_close(policy.network(torch.tensor(frames))[1], expected)
 
 
 class Appending(ActorCritic):
