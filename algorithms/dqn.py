@@ -39,7 +39,7 @@ from .custom_loss import CustomLoss, require_one_per_transition
 from .extensible import Extensible, Learner
 from .policies import EpsilonGreedy
 from .q_learning import QLearning, default_epsilon
-from .q_network import NO_LEVELS, CategoricalHead, Head, Levels, QNetwork, ScalarHead, output_at
+from .q_network import NO_LEVELS, C51Priority, CategoricalHead, Head, Levels, QNetwork, ScalarHead, output_at
 from .value_losses import mean_terms, soft_policy
 
 _NOISY = Condition("with algo.noisy on", lambda algo: algo.noisy)
@@ -47,6 +47,7 @@ _MUNCHAUSEN = Condition("with algo.munchausen on", lambda algo: algo.munchausen)
 _GREEDY_TARGET = Condition("with algo.munchausen off, whose target picks no action", lambda algo: not algo.munchausen)
 _C51 = Condition("with algo.distributional on", lambda algo: algo.distributional)
 _NOT_C51 = Condition("with algo.distributional off", lambda algo: not algo.distributional)
+_PRIORITIZED = Condition("with replay.prioritized on", lambda replay: replay.prioritized, "replay")
 _ATARI_SUPPORT = (-10.0, 10.0)  # for clipped rewards
 _SUPPORT_MARGIN = 2  # a normalised n-step return is about 1, and more for a policy that is improving
 
@@ -70,6 +71,10 @@ class BaseDQN(QLearning, Extensible):
     """The temperature τ of Munchausen's policy, π = softmax(Q / τ)."""
     munchausen_clip: Annotated[NonNegative, _MUNCHAUSEN] = 1.0
     """In Munchausen's bonus, τ log π is at least minus this."""
+    priority_clip: Annotated[Positive | None, _PRIORITIZED] = None
+    """A larger error counts as this in a priority."""
+    priority_offset: Annotated[NonNegative, _PRIORITIZED] = 0.0
+    """This is added to every priority, which puts a floor under the importance weights."""
 
     @abc.abstractmethod
     def head(self) -> Head: ...
@@ -153,7 +158,7 @@ class BaseDQN(QLearning, Extensible):
                 terms = custom_loss.q_terms(self.terms, now, batch, observations, next_observations, agent_steps)
             else:
                 terms = compiled_terms(now, batch, observations, next_observations)
-            return terms | {"loss": batch.weights * terms["loss"]}, _priorities(terms)
+            return terms | {"loss": batch.weights * terms["loss"]}, self._priorities(terms)
 
         def update(batch: TransitionBatch, at: Progress) -> Tensor:
             if self.noisy:
@@ -200,7 +205,13 @@ class BaseDQN(QLearning, Extensible):
         set_noise(network.noisy_layers, None)
         absent: Any = _OnlyOnLearners()
         learner = Learner(network, network, absent, absent, absent, NO_LEVELS)
-        return _priorities(self.terms(learner, batch, [batch.observation], [batch.next_observation]))
+        return self._priorities(self.terms(learner, batch, [batch.observation], [batch.next_observation]))
+
+    def _priorities(self, terms: Tensors) -> Tensor:
+        errors = terms.get("td_error", terms["loss"]).detach().abs()
+        if self.priority_clip is not None:
+            errors = errors.clamp(max=self.priority_clip)
+        return errors + self.priority_offset if self.priority_offset else errors
 
     def value_prediction(
         self, step: TimeStep, outputs: Tensors, actions: Tensor, kept: Callable[[str], nn.Module]
@@ -236,10 +247,6 @@ class _OnlyOnLearners:
     __getitem__ = __getattr__
 
 
-def _priorities(terms: Tensors) -> Tensor:
-    return terms.get("td_error", terms["loss"]).detach().abs()
-
-
 class DQN(BaseDQN):
     default_preset = "dqn-fast"
 
@@ -254,10 +261,12 @@ class DQN(BaseDQN):
     """The return at C51's lowest atom. Default: -10; for unclipped rewards it follows from `algo.gamma`"""
     value_max: Annotated[Real, _C51] = _ATARI_SUPPORT[1]
     """The return at C51's highest atom. Default: 10; for unclipped rewards it follows from `algo.gamma`"""
+    c51_priority: Annotated[C51Priority, _C51] = "cross_entropy"
+    """C51's `td_error`, and so its priority: `cross_entropy`, or `kl` for the KL divergence, which nears 0."""
 
     def head(self) -> Head:
         if self.distributional:
-            return CategoricalHead(self.atoms, self.value_min, self.value_max)
+            return CategoricalHead(self.atoms, self.value_min, self.value_max, self.c51_priority)
         return ScalarHead(self.loss)
 
     def options(self) -> set[str]:

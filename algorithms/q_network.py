@@ -1,7 +1,7 @@
 """DQN's network, and its heads. A head says how a return is represented and learned."""
 
 import abc
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ class Levels(NamedTuple):
 
 
 NO_LEVELS = Levels()
+C51Priority: TypeAlias = Literal["cross_entropy", "kl"]
 
 
 class Head(nn.Module, abc.ABC):
@@ -88,9 +89,10 @@ class CategoricalHead(Head):
     target = "probabilities"
     logged = ("clamped_mass",)
 
-    def __init__(self, atoms: int, lowest: float, highest: float) -> None:
+    def __init__(self, atoms: int, lowest: float, highest: float, priority: C51Priority = "cross_entropy") -> None:
         super().__init__()
         self.size = atoms
+        self._priority = priority
         self.support = nn.Buffer(torch.linspace(lowest, highest, atoms), persistent=False)
 
     def forward(self, logits: Tensor) -> Tensor:
@@ -108,7 +110,8 @@ class CategoricalHead(Head):
         }
 
     def loss(self, prediction: Tensor, target: Tensor, levels: Tensor | None) -> tuple[Tensor, Tensor]:
-        return categorical_loss(prediction, target)
+        cross_entropy, kl = categorical_loss(prediction, target)
+        return cross_entropy, kl if self._priority == "kl" else cross_entropy.detach()
 
 
 class QNetwork(Torso):

@@ -94,9 +94,10 @@ class NetConfig(Section):
     """The activation function: `relu` or `tanh`."""
     layer_norm: bool = False
     """Normalise each hidden layer before its activation. PQN also normalises each convolution."""
-    init: Literal["orthogonal", "xavier", "kaiming", "torch"] = "orthogonal"
+    init: Literal["orthogonal", "xavier", "kaiming", "torch", "chainerrl"] = "orthogonal"
     """How weights start: `orthogonal` (gain √2), `xavier` (uniform), `kaiming` (normal), or `torch` for torch's
-    default. The first three zero the biases and scale a policy's head by 0.01."""
+    default. The first three zero the biases and scale a policy's head by 0.01. `chainerrl` is `torch` with LeCun
+    normal convolutions, whose biases are 0.1."""
     shared: Annotated[bool, option("net.shared", _TWO_HEADS), HIDDEN] = True
     """Policy and value, or the dueling streams, share their hidden layers. They always share the encoder."""
     normalize_pixels: Annotated[bool, IMAGES] = False

@@ -129,6 +129,8 @@ class EnvConfig(Section):
     """Atari: a lost life cuts the bootstrap."""
     fire_on_reset: Annotated[bool, ATARI] = True
     """Atari: press FIRE as an episode starts, in games that have it."""
+    fire_on_life_loss: Annotated[bool, ATARI] = False
+    """Atari: press FIRE after a lost life, in games that have it. An agent so trained may never learn to serve."""
     full_action_set: Annotated[bool | Literal["shared"], ATARI] = False
     """Atari: use the 18 actions instead of the game's own. A few games, such as Skiing, then get only the 9 without
     FIRE, unless it is `shared`. Default: off; `shared` for several games"""

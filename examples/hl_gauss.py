@@ -10,8 +10,8 @@ import joyride
 class HistogramHead(joyride.CategoricalHead):
     """Learns the usual scalar target by cross-entropy, as a Gaussian around it. The atoms are the bins' centres."""
 
-    def __init__(self, bins, lowest, highest, smoothing):
-        super().__init__(bins, lowest, highest)
+    def __init__(self, bins, lowest, highest, priority, smoothing):
+        super().__init__(bins, lowest, highest, priority)
         self.bin_width = (highest - lowest) / (bins - 1)
         self.std = smoothing * self.bin_width
 
@@ -33,4 +33,4 @@ class HLGauss(joyride.DQN):
     """The Gaussian's std, in bins."""
 
     def head(self):
-        return HistogramHead(self.atoms, self.value_min, self.value_max, self.smoothing)
+        return HistogramHead(self.atoms, self.value_min, self.value_max, self.c51_priority, self.smoothing)

@@ -33,16 +33,20 @@ def initialize(network: nn.Module, scheme: str) -> None:
     for name, layer in network.named_modules():
         if not (isinstance(layer, nn.Linear | nn.Conv2d) and "initialization" in vars(layer)):
             continue
+        if scheme == "chainerrl" and isinstance(layer, nn.Linear):
+            continue
         gain, checksums = vars(layer)["initialization"]
         untouched = dict(checksums & _checksums(layer))
         if "weight" in untouched:
             layer.weight.copy_(_drawn(layer.weight.shape, scheme, gain, is_head(name)))
         if "bias" in untouched and layer.bias is not None:
-            nn.init.zeros_(layer.bias)
+            layer.bias.fill_(0.1 if scheme == "chainerrl" else 0)
 
 
 def _drawn(shape: torch.Size, scheme: str, gain: float, is_output: bool) -> torch.Tensor:
     weight = torch.empty(shape)
+    if scheme == "chainerrl":
+        return nn.init.kaiming_normal_(weight, nonlinearity="linear")
     if scheme == "orthogonal":
         return nn.init.orthogonal_(weight, gain if is_output else math.sqrt(2))
     return nn.init.xavier_uniform_(weight, gain) if scheme == "xavier" else nn.init.kaiming_normal_(weight).mul_(gain)

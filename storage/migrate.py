@@ -18,7 +18,12 @@ from ..core.experience import State
 FORMAT_VERSION = 4  # of run folders, checkpoints and model files
 
 # What runs of formats 1 to 3 had, where that is not today's default.
-_BEFORE_4: dict[str, Any] = {"env.wrappers": [], "env.vectorized": False, "net.freeze": []}
+_BEFORE_4: dict[str, Any] = {
+    "env.wrappers": [],
+    "env.vectorized": False,
+    "net.freeze": [],
+    "algo.c51_priority": "kl",
+}
 
 # What the first release did, for the settings that came after it.
 _FIRST_RELEASE = {

@@ -54,12 +54,16 @@ class Baseline:
         return ["train", self.env, "--preset", self.preset, "--actors", "0", "--device", "cpu", *sets]
 
 
+# What a preset had when its curves were recorded, where it has changed since.
+AS_RECORDED = {"der": {"algo.c51_priority": "kl", "env.resize": "area"}}
+_DER = tuple(f"{key}={value}" for key, value in AS_RECORDED["der"].items())
+
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
-    *(Baseline("der", game, 100_000, is_evaluated=True) for game in ("road_runner", "freeway", "kung_fu_master")),
+    *(Baseline("der", game, 100_000, _DER, is_evaluated=True) for game in ("road_runner", "freeway", "kung_fu_master")),
     # More seeds, where the first fell short.
     *(
-        Baseline("der", game, 100_000, (f"seed={seed}",), is_evaluated=True, suffix=f"-seed{seed}")
+        Baseline("der", game, 100_000, (*_DER, f"seed={seed}"), is_evaluated=True, suffix=f"-seed{seed}")
         for seed in (1, 2)
         for game in ("road_runner", "kung_fu_master")
     ),

@@ -14,11 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.learning.baselines import CURVES
+from benchmarks.learning.baselines import AS_RECORDED, CURVES
 from benchmarks.peers.versus import config_of
 from joyride.config.files import read_assignments
 from tests.oracles import same_weights
-from tests.oracles.same_weights_cases import Case, case
+from tests.oracles.same_weights_cases import Case, case, variant
 
 STEPS = 2048
 
@@ -41,7 +41,8 @@ def main() -> int:
     origins = [origin(curve) for curve in curves]
     with tempfile.TemporaryDirectory() as folder:
         then = (outcome for commit, run in origins for outcome in same_weights.run_commit(commit, [run], Path(folder)))
-        with contextlib.closing(same_weights.run_cases([run for _, run in origins], Path(folder))) as now:
+        todays = [variant(run, AS_RECORDED.get(run["preset"], {})) for _, run in origins]
+        with contextlib.closing(same_weights.run_cases(todays, Path(folder))) as now:
             return same_weights.report([curve.stem for curve in curves], then, now, needs_old=True)
 
 

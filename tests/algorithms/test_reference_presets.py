@@ -2,11 +2,13 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from joyride.algorithms.icm import ICM
+from joyride.envs.simulators.atari.environment import Atari
 from joyride.runtime.roles import build_network
 from tests.learner.target_refreshes import schedule_of, target_refreshes
 from tests.making import config_for, spaces_of
@@ -83,3 +85,28 @@ def test_the_driving_studys_ppo():
     assert (config.bonus.batch_size, config.bonus.capacity) == (256, 100_000)
     assert config_for("tests.toys:SlidingCatch", "ppo-drq").drq.pad == 2
     assert config_for("Pendulum-v1").preset == "ppo-continuous"
+
+
+@pytest.mark.parametrize(
+    ("preset", "beta", "norm"), [("rainbow", 0.52, 10), ("der", 1, 10), ("rainbow-chainerrl", 1, 0)]
+)
+def test_each_rainbow_has_its_origins_last_beta_and_clipping(preset, beta, norm):
+    config = config_for("pong", preset)
+    assert (config.replay.beta.at(config.steps, config.steps), config.algo.max_grad_norm) == pytest.approx((beta, norm))
+
+
+def test_chainerrls_convolutions_start_lecun_normal_and_its_noisy_layers_uniform():
+    network = network_of("rainbow-chainerrl", {"net.hidden": 8}, initialize=True)
+    assert network.encoder[2].weight.std().item() == pytest.approx(math.sqrt(1 / 512), rel=0.02)
+    assert network.encoder[2].bias.tolist() == pytest.approx([0.1] * 64)
+    assert network.hidden[0].weight.abs().max().item() == pytest.approx(math.sqrt(1 / 3136), rel=0.01)
+
+
+def test_parls_greedy_evaluation_plays_every_life_of_breakout():
+    config = config_for("breakout", "dqn-parl")
+    game = Atari(config.env, np.random.default_rng(0))
+    game.reset()
+    steps = []
+    while len(steps) < 1000 and not (steps and steps[-1].terminated):
+        steps.append(game.step(0))  # NOOP, which never serves
+    assert (steps[-1].terminated, sum(step.life_lost for step in steps)) == (True, 4)

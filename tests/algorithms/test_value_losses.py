@@ -31,10 +31,10 @@ def test_terminal_rewards_put_all_mass_on_their_atom(low, high, atoms):
 
 
 @pytest.mark.parametrize("double", [False, True])
-@pytest.mark.parametrize("loss", ["huber", "squared", "c51"])
+@pytest.mark.parametrize("loss", ["huber", "squared", "c51", "c51 with kl"])
 def test_td_losses_agree_with_a_slow_oracle(loss, double):
     c51 = {"algo.distributional": True, "algo.atoms": 11, "algo.value_max": 10}
-    given = c51 if loss == "c51" else {"algo.loss": loss}
+    given = {"c51": c51, "c51 with kl": c51 | {"algo.c51_priority": "kl"}}.get(loss, {"algo.loss": loss})
     config = config_for("CartPole-v1", "dqn", given | {"algo.double": double, "net.hidden": 16})
     online, target = (build_network(config.model_copy(update={"seed": s}), Spaces((4,), 1, 3)) for s in (0, 1))
     rng = np.random.default_rng(0)
@@ -50,11 +50,11 @@ def test_td_losses_agree_with_a_slow_oracle(loss, double):
         x.detach().numpy() for x in (online(before), (online if double else target)(after), target(after))
     )
     for i in range(40):
-        if loss == "c51":
+        if "c51" in loss:
             best = np.argmax(np.exp(selecting[i]) @ support)
             projected = slow_projection(np.exp(evaluating[i, best]), returns[i] + discounts[i] * support, support)
             expected = -projected @ now[i, actions[i]]
-            priority = expected + sum(p * math.log(p) for p in projected if p)
+            priority = expected + sum(p * math.log(p) for p in projected if p and "kl" in loss)
         else:
             priority = abs(returns[i] + discounts[i] * evaluating[i, selecting[i].argmax()] - now[i, actions[i]])
             expected = priority**2 if loss == "squared" else priority**2 / 2 if priority < 1 else priority - 0.5

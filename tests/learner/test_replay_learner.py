@@ -69,6 +69,16 @@ def test_importance_weights_apply_per_sample_and_priorities_are_unweighted():
     assert source.beta == pytest.approx(0.7)
 
 
+@pytest.mark.parametrize("clip", [1, 100])
+def test_chainerrls_priority_is_the_clipped_cross_entropy_plus_an_offset(clip):
+    given = {"layout.device": "cpu"} | ({} if clip == 1 else {"algo.priority_clip": clip})
+    learner = build_learner(config_for("CartPole-v1", "rainbow-chainerrl", given), SPACES)
+    learner.learn(source := OneBatch(), range(1))
+    cross_entropy = learner.context.take_metrics()["loss"]
+    assert cross_entropy > 2
+    assert source.priorities[0].mean() == pytest.approx(min(cross_entropy, clip) + 0.01)
+
+
 def test_online_and_target_networks_get_noise_of_their_own_at_each_update():
     given = {"algo.lr": 0, "layout.device": "cpu"}
     learner, outputs = build_learner(config_for("CartPole-v1", "rainbow", given), SPACES), []

@@ -30,6 +30,7 @@ STEPS, WARMUP_STEPS, TARGET_STEPS, N_STEP, GAMMA = 2400, 1600, 2000, 20, 0.99
 SETTINGS = {
     "algo.name": f"{__name__}:ComparedDER",
     "env.noop_max": 0,  # Gymnasium would draw other no-ops
+    "env.resize": "area",  # as Gymnasium does
     "eval.every_steps": 0,
     "learner.threads": 1,
 }
@@ -98,7 +99,7 @@ class Rainbow:
         self.optimizer = torch.optim.Adam(self.online.values(), 1e-4, eps=1.5e-4)
 
     def update(self, start: Tensors, noise: Tensors, target_noise: Tensors, batch: TransitionBatch) -> Tensor:
-        """Returns each transition's KL divergence."""
+        """Returns each transition's cross-entropy."""
         before, after = stacks(batch.observation), stacks(batch.next_observation)
         rows = torch.arange(len(before))
         with torch.no_grad():
@@ -117,7 +118,7 @@ class Rainbow:
         self.steps += 1
         if self.steps % TARGET_STEPS == 0:
             self.target = {name: each.detach().clone() for name, each in self.online.items()}
-        return functional.kl_div(predicted.detach(), target, reduction="none").sum(1)
+        return -(target * predicted.detach()).sum(1)
 
 
 game = Game()

@@ -24,6 +24,7 @@ class Atari:
         minimal = self.ale.getMinimalActionSet()
         self.actions = self._emulator.actions(config.full_action_set)
         self._fires_on_reset = config.fire_on_reset and Action.FIRE in minimal
+        self._fires_on_life_loss = config.fire_on_life_loss and Action.FIRE in minimal
         self._last_action = Action.NOOP
         self._frames = 0
         self._screen, self._previous_screen = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
@@ -41,9 +42,11 @@ class Atari:
         return self._observe(pooled=False)
 
     def step(self, action: int) -> Step:
+        return self._step(self.actions[action])
+
+    def _step(self, chosen: Action) -> Step:
         config = self._config
         ale = self.ale
-        chosen = self.actions[action]
         lives = ale.lives()
         reward = 0
         pooled = False
@@ -58,7 +61,11 @@ class Atari:
             if terminated or truncated:
                 break
         # Some games show 0 lives for a few frames before they end, which is one loss and not two.
-        life_lost = config.life_loss and 0 < ale.lives() < lives
+        has_lost_life = 0 < ale.lives() < lives
+        if has_lost_life and self._fires_on_life_loss and not (terminated or truncated):
+            fired = self._step(Action.FIRE)
+            return fired._replace(reward=reward + fired.reward, life_lost=config.life_loss)
+        life_lost = config.life_loss and has_lost_life
         info = None
         if terminated or truncated:
             info = logged_info(self.info(), config.info_keys)
