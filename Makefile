@@ -21,6 +21,7 @@ test: tools bytecode
 
 test-slow: tools bytecode
 	$(PIP) envpool  # too large for the dev extra
+	sh tests/install-tools.sh $(VENV)/tools slow
 	$(PYTEST) -m slow
 
 bench: install

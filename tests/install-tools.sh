@@ -1,6 +1,6 @@
 #!/bin/sh
 # Puts the programs that the tests need, where they are missing, into the folder $1/bin.
-# Only Chromium is installed for the whole system, which needs root.
+# Only Chromium and, if $2 is "slow", Qt are installed for the whole system, which needs root.
 set -eu
 mkdir -p "$1/bin"
 tools=$(cd "$1" && pwd)
@@ -27,15 +27,21 @@ has_browser() {
     for name in chromium chromium-browser google-chrome; do command -v $name > /dev/null && return; done
 }
 
-if ! has_browser; then
+install_for_all() {  # the reason, and then the packages
+    reason=$1 && shift
     if [ "$(id -u)" != 0 ] || ! command -v apt-get > /dev/null; then
-        echo "The dashboard's tests need chromium, chromium-browser or google-chrome on the PATH;" \
-            "install one, as with: sudo apt-get install chromium" >&2
+        echo "$reason; install it, as with: sudo apt-get install $*" >&2
         exit 1
     fi
-    echo "Installing Chromium for the dashboard's tests."
+    echo "$reason; installing it."
     apt-get -qq update || true
-    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends chromium fonts-liberation > /dev/null
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" > /dev/null
+}
+
+has_browser || install_for_all "The dashboard's tests need Chromium or Chrome on the PATH" chromium fonts-liberation
+
+if [ "${2-}" = slow ] && [ "$(uname)" = Linux ] && ! /sbin/ldconfig -p | grep -q libQt5Gui; then
+    install_for_all "The test of Procgen needs Qt 5" libqt5gui5
 fi
 
 if ! docker compose version > /dev/null 2>&1 && ! command -v docker-compose > /dev/null && command -v micromamba > /dev/null; then

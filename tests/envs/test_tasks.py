@@ -126,6 +126,14 @@ def test_replay_and_remote_actors_give_the_same_weights(tmp_path):
     assert (tmp_path / "0/best.safetensors").exists()
 
 
+@pytest.mark.slow
+def test_a_run_on_two_games_scores_each_by_itself(tmp_path):
+    given = {"env.count": 2, "algo.rollout_steps": 32, "env.max_episode_frames": 400, "log.clips": False}
+    result = train(tmp_path, "pong,skiing", settings=given | {"eval.every_steps": 256, "eval.episodes": 1}, steps=256)
+    for key in ("score_last20", "best_eval_score"):
+        assert result.tasks["skiing"][key] < -500 < -3 < result.tasks["pong"][key]  # Skiing charges for time
+
+
 def test_games_play_and_restore_as_they_do_alone():
     config = config_for("skiing,Breakout", "ppo-fast", {"env.max_episode_frames": 80})
     assert config.env.id == "skiing,breakout"  # ALE gives Skiing only 9 of the 18 actions

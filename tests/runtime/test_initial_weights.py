@@ -195,6 +195,17 @@ def test_prefixes_can_be_swept_and_only_statistics_bring_their_floor(tmp_path):
     assert [run.config.net.relative_floor for run in runs] == [False, True, False]
 
 
+def test_breakouts_encoder_goes_on_learning_in_pong(tmp_path):
+    train(tmp_path / "breakout", "breakout", None, SHORT, steps=8, seed=1)
+    given = {"steps": 8, "init_from": tmp_path / "breakout"}
+    with pytest.raises(joyride.InputError, match="pass --init-only encoder"):  # Pong has more actions
+        train(tmp_path / "whole", "pong", None, SHORT, **given)
+    train(tmp_path / "pong", "pong", None, SHORT | {"algo.lr": 1e-5}, init_only="encoder", **given)
+    tuned = weights_of(tmp_path / "pong")
+    for name, before in under("encoder", weights_of(tmp_path / "breakout")).items():
+        assert 0 < abs(tuned[name] - before).max() < 1e-3
+
+
 def test_a_gpu_gets_the_same_weights(tmp_path, source):
     given = {"steps": 16, "init_from": source, "init_only": ["encoder", "inputs"]}
     settings = SMALL | SHORT | {"net.kernels": False}
