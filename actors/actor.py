@@ -37,7 +37,7 @@ _Result = TypeVar("_Result")
 # An Atari snapshot is larger than an A2C rollout, and replaying this many steps takes about 0.2 s an environment.
 _EXACT_SNAPSHOT_EVERY_STEPS = 512
 _NOT_RESTORED = (
-    "{} is a batched simulator that cannot be restored, so its episodes were cut short and new ones begun. "
+    "{} is a batched simulator that cannot be restored, so its open episodes were dropped and new ones begun. "
     "The weights will differ from an uninterrupted run's"
 )
 _Collecting: TypeAlias = Generator[None, None, tuple[GroupResult, list[Chunk]]]
@@ -106,25 +106,24 @@ def with_priorities(network: ActingNetwork, spaces: Spaces, chunk: Chunk, at: Pr
 
 @dataclass
 class _GroupState:
-    """One group's environments, policy state and replay writers, and the episodes truncated by a restore."""
+    """One group's environments, policy state and replay writers, and the chunks of episodes that a restore lost."""
 
     group: Group
     writers: list[RecordWriter]
     policy_state: Mapping[str, Array]
-    truncated_episodes: list[Episode] = field(default_factory=list)
     truncated_chunks: list[Chunk] = field(default_factory=list)
 
     def state_dict(self) -> State:
         return {"group": self.group.state_dict(), "writers": [writer.state_dict() for writer in self.writers]}
 
-    def load_state_dict(self, state: State, restore_environments: bool) -> None:
+    def load_state_dict(self, state: State, restore_environments: bool) -> bool:
+        """Returns whether episodes were lost."""
         for writer, saved in zip(self.writers, state["writers"], strict=True):
             writer.load_state_dict(saved)
-        self.truncated_episodes = self.group.load_state_dict(state["group"], restore_environments)
-        if not self.writers:
-            return
-        for episode in self.truncated_episodes:
-            self.truncated_chunks += self.writers[self.group.indices.index(episode.env)].cut()
+        lost = self.group.load_state_dict(state["group"], restore_environments)
+        if self.writers:
+            self.truncated_chunks = [chunk for row in lost for chunk in self.writers[row].cut()]
+        return bool(lost)
 
     def write_chunks(self, rollout: Rollout) -> list[Chunk]:
         chunks = []
@@ -184,7 +183,7 @@ class Actor:
     def restore(self, journals: Mapping[int, Journal], reseed: tuple[int, ...] = ()) -> list[int]:
         """Restores each group to the end of its journal. Returns the ids of the actor's stepping processes.
 
-        With `reseed`, the episodes are truncated and the environments reseeded instead, to avoid an error that
+        With `reseed`, the episodes are dropped and the environments reseeded instead, to avoid an error that
         replaying them would repeat.
         """
         maker = self._environments
@@ -200,8 +199,7 @@ class Actor:
             state = _GroupState(group, writers, journal.policy_state)
             snapshot = journal.snapshot
             if snapshot is not None:
-                state.load_state_dict(snapshot, restore_environments=not reseed)
-                is_cut = bool(state.truncated_episodes) and not reseed
+                is_cut = state.load_state_dict(snapshot, restore_environments=not reseed) and not reseed
                 if is_cut and maker.config.vectorized:
                     self._warnings = (_NOT_RESTORED.format(maker.config.id),)
                 elif is_cut:
@@ -306,8 +304,6 @@ class Actor:
             with timing("replay"):
                 at = Progress(round_index * self._algo.rollout_steps * context.env_count, self._budget)
                 chunks = [self._prioritize(each, at) for each in state.truncated_chunks + state.write_chunks(rollout)]
-        episodes = state.truncated_episodes + episodes
-        state.truncated_episodes = []
         state.truncated_chunks = []
         result = GroupResult(
             group=number,

@@ -1,10 +1,10 @@
 """A group: a fixed set of environments that are stepped together. It is the unit of work given to actors."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 
 import numpy as np
 
-from ..core.experience import Episode, Info, Rollout, State
+from ..core.experience import Episode, Rollout, State
 from ..core.protocols import PolicyOutput
 from ..core.spaces import Array, Spaces
 from ..envs.batch import EnvBatch, Steps
@@ -93,8 +93,8 @@ class Group:
             "steps": self._steps,
         }
 
-    def load_state_dict(self, state: State, restore_environments: bool = True) -> list[Episode]:
-        """Returns the episodes that had to be truncated, because their environments were not restored."""
+    def load_state_dict(self, state: State, restore_environments: bool = True) -> list[int]:
+        """Returns the rows whose episodes were lost. Those get no score, since a part would pass for the whole."""
         self._observations[:] = state["observations"]
         self._previous_actions[:] = state["previous_actions"]
         self._previous_rewards[:] = state["previous_rewards"]
@@ -110,7 +110,10 @@ class Group:
         self._observations[rows] = self._batch.reset(rows.tolist())[:, None]
         self._previous_actions[rows] = 0
         self._previous_rewards[rows] = 0
-        return [episode for episode in self._end_episodes(rows, is_lost, {}) if episode.length]
+        had_begun = rows[self._starts[rows] < self._steps]
+        self._scores[rows] = 0
+        self._starts[rows] = self._steps
+        return had_begun.tolist()  # type: ignore[no-any-return]
 
     def close(self) -> None:
         self._batch.close()
@@ -126,11 +129,10 @@ class Group:
         if results.skipped is not None:
             self._starts[results.skipped] = self._steps
             is_over = is_over & ~results.skipped
-        return self._end_episodes(is_over.nonzero()[0], results.truncated, results.infos)
-
-    def _end_episodes(self, rows: Array, truncated: Array, infos: Mapping[int, Info]) -> list[Episode]:
+        rows = is_over.nonzero()[0]
+        infos = results.infos
         agent_steps = self._steps * self._config.count
-        columns = (each.tolist() for each in (rows, self._scores[rows], self._starts[rows], truncated[rows]))
+        columns = (each.tolist() for each in (rows, self._scores[rows], self._starts[rows], results.truncated[rows]))
         episodes = [
             Episode(agent_steps, self.indices[row], score, self._steps - start, is_truncated, infos.get(row, {}))
             for row, score, start, is_truncated in zip(*columns, strict=True)

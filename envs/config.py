@@ -152,6 +152,10 @@ class EnvConfig(Section):
     def of_task(self, name: str) -> "EnvConfig":
         return self.model_copy(update={"id": name})
 
+    def passes_vectorized_to(self, name: str) -> bool:
+        """Whether `vectorized` holds for an environment that stands in. A function says itself what it makes."""
+        return self.vectorized and ":" not in self.id + name
+
     @property
     def has_images(self) -> bool:
         """Whether observations hold images or grids."""

@@ -62,8 +62,9 @@ class Evaluation:
         stored = Layer("the model", layers.to_values(model.config), False)
         run = layers.build([stored, Layer("--set", {k: v for k, v in chosen.values.items() if k not in of_env.values})])
         evaluated = Layer.of("the model", layers.to_values(run.model_copy(update={"env": run.eval_env})), False)
+        is_read_anew = env and not run.eval_env.passes_vectorized_to(env)
         given = [
-            evaluated.without(["eval.env", *(["env.vectorized"] if env else [])]),
+            evaluated.without(["eval.env", *(["env.vectorized"] if is_read_anew else [])]),
             Layer("--seed", {"eval.seed": seed}),
         ]
         if episodes is not None:

@@ -13,7 +13,7 @@ from ..core import user_code
 from ..core.errors import InputError
 from ..core.fields import listed
 from ..envs.catalog import EnvironmentMaker, look_up
-from ..envs.config import about_evaluation
+from ..envs.config import EnvConfig, about_evaluation
 from ..envs.simulators.base import Simulator
 from ..storage.code_capture import UserCode
 from ..storage.initial_weights import InitialWeights
@@ -169,10 +169,13 @@ def _new_config(simulator: Simulator, given: Sequence[Layer]) -> Config:
 def _with_checked_evaluation(config: Config, simulator: Simulator) -> Config:
     """`eval.env.id` is read as `ENV` is, with the settings that the name stands for."""
     if name := config.eval.env.get("id"):
+        is_given = "vectorized" in config.eval.env or config.env.passes_vectorized_to(name)
+        asked = EnvConfig.model_validate(config.eval_env.model_dump(exclude=None if is_given else {"vectorized"}))
         with about_evaluation():
-            other = look_up(name, config.eval_env)
+            other = look_up(name, asked)
             other.check_stands_in_for(config.env, name)
-        implied = {f"eval.{key}": value for key, value in other.implied.items() if key not in _IDENTITY}
+        found = ({"env.vectorized": False} if config.env.vectorized else {}) | other.implied
+        implied = {f"eval.{key}": value for key, value in found.items() if key not in _IDENTITY}
         values = implied | layers.to_values(config) | {"eval.env.id": other.id}
         config = layers.build([Layer(name, values, from_user=False)])
     if config.eval.env:

@@ -101,7 +101,7 @@ def test_replay_loses_nothing_when_an_episode_cannot_be_restored():
     journal = Journal()
     journal.add(actor_for(config).collect(0, weights, chunks)[0])
     result = actor_for(config, journal).collect(1, weights, chunks)[0]
-    assert [(episode.length, episode.truncated) for episode in result.episodes] == [(5, True)]
+    assert not result.episodes
     (chunk,) = chunks
     discounts = decode_chunk(chunk, EnvironmentMaker(config.env).spaces, 3).discounts
     np.testing.assert_allclose(discounts, 0.99 ** np.array([3, 3, 3, 2, 1]), rtol=1e-6)

@@ -78,12 +78,12 @@ def test_a_restored_group_goes_on_identically(name):
     assert episodes == same_episodes != []
 
 
-def test_an_environment_that_does_not_repeat_itself_restarts_its_episode_as_truncated():
+def test_an_environment_that_does_not_repeat_itself_restarts_its_episode():
     config = config_for("tests.toys:Unrepeatable", None, {"env.count": 1})
     original, copy = group_of(config), group_of(config)
     original.collect(always(0), 7)
-    (cut,) = copy.load_state_dict(original.state_dict())
-    assert (cut.score, cut.length, cut.truncated) == (7, 7, True)
+    assert copy.load_state_dict(original.state_dict()) == [0]
+    assert (copy.state_dict()["scores"], copy.state_dict()["lengths"]) == ([0], [0])
     assert copy.state_dict()["observations"].ravel() == [0]
 
 

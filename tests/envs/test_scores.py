@@ -113,6 +113,5 @@ def test_scores_are_raw_in_training_across_a_resume_and_in_evaluation(tmp_path):
     train(tmp_path, normalized, "a2c", {"env.count": 4}, steps=200)
     resume(tmp_path, steps=400)
     episodes = lines(tmp_path / "episodes.jsonl")
-    assert any(episode["truncated"] for episode in episodes)  # the normaliser's state is not in a snapshot
     assert [episode["score"] for episode in episodes] == [episode["length"] for episode in episodes]
     assert all(score >= 8 and score.is_integer() for score in joyride.evaluate(tmp_path, episodes=3)["scores"])

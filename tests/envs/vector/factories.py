@@ -24,9 +24,9 @@ def ale(num_envs, **options):
     return AtariVectorEnv("space_invaders", num_envs, **options)
 
 
-def copies(num_envs, of, mode="NextStep", wrappers=()):
+def copies(num_envs, of, mode="NextStep", wrappers=(), **options):
     def make():
-        env = user_code.find(of)() if ":" in of else gymnasium.make(of)
+        env = user_code.find(of)() if ":" in of else gymnasium.make(of, **options)
         for wrapper in wrappers:
             arguments = (0, 0.5) if wrapper == "ClipReward" else ()
             env = getattr(gymnasium.wrappers, wrapper)(env, *arguments)

@@ -195,13 +195,14 @@ def test_native_cartpoles_resume_exactly(tmp_path, capfd):
 
 
 def test_other_batches_start_new_episodes_at_a_resume_and_say_so(tmp_path, capfd):
-    train(tmp_path, HERE + "wrapped_poles", settings=SHORT, steps=256)
+    """Every whole episode scores -20, and its first steps would reach the target."""
+    kwargs = {"env.kwargs": {"of": "MountainCar-v0", "max_episode_steps": 20}}
+    train(tmp_path, HERE + "copies", settings=SHORT | kwargs | {"env.count": 24}, steps=24 * 48)
     assert "cannot be restored" not in capfd.readouterr().err
-    resume(tmp_path, steps=512)
+    assert resume(tmp_path, stop_at_score=-15, steps=24 * 96).agent_steps == 24 * 96
     assert "cannot be restored" in capfd.readouterr().err
-    cut = [episode for episode in lines(tmp_path / "episodes.jsonl") if episode["truncated"]]
-    assert {episode["agent_steps"] for episode in cut} == {256}
-    assert len(cut) >= 6
+    episodes = lines(tmp_path / "episodes.jsonl")
+    assert {(each["agent_steps"] // 24, each["score"]) for each in episodes} == {(n, -20) for n in (20, 40, 68, 88)}
 
 
 @pytest.mark.parametrize("env", ["SeededWhenMade", pytest.param("pool", marks=NEEDS_ENVPOOL)])
@@ -226,6 +227,20 @@ def test_a_model_is_evaluated_and_recorded_in_a_batch_of_one(tmp_path, env, sett
     with Image.open(joyride.play(tmp_path / "run", tmp_path / "pole.gif")) as video:
         assert video.n_frames > scores[0] / 2  # like ones are joined
     assert joyride.evaluate(tmp_path / "run", env="CartPole-v1", settings={"env.kwargs": {}})["mean"] > 8
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "other", "is_batched"),
+    [
+        ("CartPole-v1", {}, HERE + "wrapped_poles", True),
+        (HERE + "wrapped_poles", {}, "gymnasium.envs.classic_control:CartPoleEnv", False),
+        (HERE + "wrapped_poles", {}, "CartPole-v1", False),
+        ("CartPole-v1", VECTORIZED, "CartPole-v0", True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*out of date")
+def test_another_environment_is_evaluated_in_its_own_form(env, settings, other, is_batched):
+    assert new_config(env, settings | {"eval.env.id": other}).eval_env.vectorized == is_batched
 
 
 @pytest.mark.slow
