@@ -45,7 +45,8 @@ class Tasks(Simulator):
         def spaces_of(part: Simulator) -> State:
             return part.raw_spaces(config.of_task(part.id))
 
-        self._shared("observation space", lambda part: spaces_of(part)["observation"])
+        if config.kind != "atari":  # whose screens differ in height, but whose frames do not
+            self._shared("observation space", lambda part: spaces_of(part)["observation"])
         self._shared("action space", lambda part: spaces_of(part)["action"])
         return spaces_of(self._first)
 

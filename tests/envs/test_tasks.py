@@ -135,8 +135,8 @@ def test_a_run_on_two_games_scores_each_by_itself(tmp_path):
 
 
 def test_games_play_and_restore_as_they_do_alone():
-    config = config_for("skiing,Breakout", "ppo-fast", {"env.max_episode_frames": 80})
-    assert config.env.id == "skiing,breakout"  # ALE gives Skiing only 9 of the 18 actions
+    config = config_for("skiing,AirRaid", "ppo-fast", {"env.max_episode_frames": 80})
+    assert config.env.id == "skiing,air_raid"  # Skiing has only 9 of the 18 actions, and Air Raid a higher screen
 
     def rngs():
         return [np.random.default_rng(seed) for seed in range(3)]
@@ -154,7 +154,7 @@ def test_games_play_and_restore_as_they_do_alone():
     snapshots = mixed.snapshots()
     steps = play(mixed, actions)
     assert sum(len(step.first_frames) for step in steps) >= 3
-    for row, (game, rng) in enumerate(zip(["breakout", "skiing", "breakout"], rngs(), strict=True)):
+    for row, (game, rng) in enumerate(zip(["air_raid", "skiing", "air_raid"], rngs(), strict=True)):
         alone = EnvironmentMaker(config.env.of_task(game)).batch([rng])
         alone.reset([0])
         for ours, theirs in zip(steps, play(alone, actions[:, [row]]), strict=True):
