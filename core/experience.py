@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import zstandard
@@ -45,8 +45,7 @@ class Weights:
         return Weights(state["version"], state["arrays"])
 
 
-@dataclass(frozen=True)
-class Episode:
+class Episode(NamedTuple):
     """A complete episode and its raw score."""
 
     agent_steps: int  # of the whole run, when the episode ended
@@ -54,7 +53,7 @@ class Episode:
     score: float
     length: int
     truncated: bool
-    info: Info = field(default_factory=dict)
+    info: Info = {}  # noqa: RUF012, since it is only read
 
 
 def info_means(infos: Iterable[Info]) -> dict[str, float]:

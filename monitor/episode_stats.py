@@ -1,7 +1,8 @@
 """The recent score and `info`, and whether the score has reached the target."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from statistics import fmean
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -61,7 +62,7 @@ class StartOrder(Generic[_Episode]):
                 return []
             self.starts.extendleft(reversed(self._envs))
             self.has_begun = True
-        counted = list(self._due())
+        counted = self._due()
         while self._waits_too_long(env):
             self.overdue[self.starts.popleft()] = self._patience
             self.passed += 1
@@ -80,11 +81,13 @@ class StartOrder(Generic[_Episode]):
     def _patience(self) -> int:
         return max(_LEAST_PATIENCE, _PATIENCE_FACTOR * self.longest)
 
-    def _due(self) -> Iterator[_Episode]:
+    def _due(self) -> list[_Episode]:
+        due = []
         while ended := self._ended[self.starts[0]]:
             episode, length = ended.popleft()
             self._waiting_steps[self.starts.popleft()] -= length
-            yield episode
+            due.append(episode)
+        return due
 
 
 WINDOW = 20
@@ -128,7 +131,7 @@ class EpisodeStats:
 
         They are added if the run is continued.
         """
-        self._held_back += sorted(episodes, key=lambda episode: (episode.agent_steps, episode.env))
+        self._held_back += sorted(episodes, key=attrgetter("agent_steps", "env"))
         added = Added([], [])
         while self._held_back and not self.target_reached:
             episode = self._held_back.popleft()
@@ -143,8 +146,9 @@ class EpisodeStats:
         counted = self._order.add(episode.env, episode, episode.length)
         self._in_order = 0 if self._order.passed > passed else self._in_order + len(counted)
         if counted:
-            self._recent.extend(each.score for each in counted)
-            self._recent_infos.extend(each.info for each in counted)
+            for each in counted:
+                self._recent.append(each.score)
+                self._recent_infos.append(each.info)
             self.score = sum(self._recent) / len(self._recent)
             self._overflow_score = fmean(each.score for each in counted) if len(counted) > WINDOW else None
         return counted

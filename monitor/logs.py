@@ -70,24 +70,26 @@ class Logs:
         self._event(Event(summary=hparams_pb(values, trial_id="")))
 
     def episodes(self, episodes: Sequence[Episode], seconds: float, tasks: Sequence[str] = ()) -> None:
-        rows = [
-            {"agent_steps": e.agent_steps, "env": e.env, "score": e.score, "length": e.length, "truncated": e.truncated}
-            | {"seconds": seconds}
-            | ({"task": tasks[e.env % len(tasks)]} if tasks else {})
-            | ({"info": e.info} if e.info else {})
-            for e in episodes
+        """Written out by hand, since `json.dumps` takes longer than a batched simulator does for a short episode."""
+        shared = [f'"seconds": {seconds}, "task": {json.dumps(task)}' for task in tasks] or [f'"seconds": {seconds}']
+        lines = [
+            f'{{"agent_steps": {steps}, "env": {env}, "score": {score}, "length": {length}, '
+            f'"truncated": {"true" if truncated else "false"}, {shared[env % len(shared)]}'
+            + (f', "info": {json.dumps(info)}}}' if info else "}")
+            for steps, env, score, length, truncated, info in episodes
         ]
-        self._lines("episodes.jsonl", rows)
+        if lines:
+            self._lines("episodes.jsonl", lines, episodes[-1].agent_steps)
 
     def metrics(self, agent_steps: int, seconds: float, updates: int, values: Mapping[str, float]) -> dict[str, float]:
         """Returns the line."""
         line = {"agent_steps": agent_steps, "seconds": seconds, "updates": updates, **values}
-        self._lines("metrics.jsonl", [line])
+        self._lines("metrics.jsonl", [json.dumps(line)], agent_steps)
         self._scalars(agent_steps, {_tag(name, self._bonus_prefix): value for name, value in values.items()})
         return line
 
     def evaluation(self, agent_steps: int, summary: Mapping[str, Any], clip: bytes | None) -> None:
-        self._lines("evaluations.jsonl", [{"agent_steps": agent_steps, **summary}])
+        self._lines("evaluations.jsonl", [json.dumps({"agent_steps": agent_steps, **summary})], agent_steps)
         by_prefix = {task_prefix(name): own for name, own in summary.get("tasks", {}).items()} or {"": summary}
         for prefix, own in by_prefix.items():
             info = {f"{prefix}eval/{INFO}{key}": mean for key, mean in own.get("info", {}).items()}
@@ -117,10 +119,9 @@ class Logs:
         events = (self._folder / "tensorboard").glob("events.out.tfevents.*.joyride")
         return [*_JSON_LOGS, *(f"tensorboard/{path.name}" for path in events)]
 
-    def _lines(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
-        if rows:
-            self._append(name, "".join(json.dumps(row) + "\n" for row in rows).encode())
-            self._last_steps[name] = rows[-1]["agent_steps"]
+    def _lines(self, name: str, lines: Sequence[str], last_step: int) -> None:
+        self._append(name, "\n".join([*lines, ""]).encode())
+        self._last_steps[name] = last_step
 
     def _scalars(self, step: int, values: Mapping[str, float]) -> None:
         scalars = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]

@@ -24,8 +24,12 @@ class Means:
 
     def add(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
+            self.extend(name, [value])
+
+    def extend(self, name: str, values: Sequence[float]) -> None:
+        if values:
             total, count = self._sums.get(name, (0.0, 0))
-            self._sums[name] = total + value, count + 1
+            self._sums[name] = sum(values, total), count + len(values)
 
     def take(self) -> dict[str, float]:
         sums = self._sums
@@ -111,9 +115,10 @@ class Recorder:
         self.logs.episodes(added, self.throughput.seconds, list(self.task_stats))
         by_prefix = {"": counted} | {prefix: stats.add(added).counted for prefix, stats in self._by_prefix.items()}
         for prefix, own in by_prefix.items():
-            for episode in own:
-                info = {prefix + INFO + key: value for key, value in info_means([episode.info]).items()}
-                self._means.add({prefix + "score": episode.score, prefix + "length": episode.length, **info})
+            self._means.extend(prefix + "score", [episode.score for episode in own])
+            self._means.extend(prefix + "length", [episode.length for episode in own])
+            for info in (episode.info for episode in own if episode.info):
+                self._means.add({prefix + INFO + key: value for key, value in info_means([info]).items()})
         self._unseen_keys = [key for key in self._unseen_keys if not any(key in episode.info for episode in added)]
         self._episode_count += len(added)
         return any(by_prefix.values())

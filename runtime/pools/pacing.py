@@ -123,7 +123,7 @@ class AsynchronousPool(ActorPool):
 
 
 def _with_episodes_at(agent_steps: int, result: GroupResult) -> GroupResult:
-    return replace(result, episodes=[replace(episode, agent_steps=agent_steps) for episode in result.episodes])
+    return replace(result, episodes=[episode._replace(agent_steps=agent_steps) for episode in result.episodes])
 
 
 def _age(slot: ActorSlot) -> int:

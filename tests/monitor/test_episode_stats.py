@@ -71,7 +71,7 @@ def test_a_resume_and_a_report_give_the_scores_that_the_run_had(tmp_path):
             scores.append(stats.score)
         state, stats = codec.encode(stats.state_dict()), EpisodeStats(None, range(16))
         stats.load_state_dict(codec.decode(state))
-    rows = [vars(episode) | {"seconds": 0} for episode in played]
+    rows = [episode._asdict() | {"seconds": 0} for episode in played]
     (tmp_path / "episodes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     curve = SavedRun(tmp_path).curve()
     assert {round(score, 6) for score in scores} <= set(curve.values.round(6))
