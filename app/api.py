@@ -182,7 +182,7 @@ def new_policy(
     """An untrained policy, with the weights from which `train` would start. It writes no file."""
     from ..models.policy import untrained_policy
 
-    name, assignments = with_environment(with_custom_code(settings, encoder, None), env)
+    name, assignments = with_environment(with_custom_code(settings, encoder, None, None), env)
     chosen = request.user_layers(_as_files(config), assignments, {"preset": preset, "seed": seed})
     simulator = request.environment_of(name, chosen)
     resolved = request.new_config(simulator, name, chosen)

@@ -29,7 +29,8 @@ class RND(joyride.PPO):
         context.keep("scaler", joyride.ReturnScaler(context.env_count, self.intrinsic_gamma))
 
     def targets(self, rollout, learner):
-        (novelty,) = rollout.arrays(learner.kept["novelty"](rollout.next_observations()))
+        reached = rollout.next_observations()  # an episode's final observation is only among these
+        (novelty,) = rollout.arrays(learner.kept["novelty"](reached))
         rewards = np.stack([rollout.rewards, learner.kept["scaler"](novelty)], 2)
         values = rollout.extras["values"]  # [T, B, 2]
         next_values = rollout.next_values(values, learner.network.values)
@@ -39,9 +40,9 @@ class RND(joyride.PPO):
         ends = np.stack([rollout.episode_over, np.zeros_like(rollout.episode_over)], 2)
         advantages = joyride.generalized_advantages(values, rewards, discounts, next_values, ends, self.gae_lambda)
         combined = advantages[:, :, 0] + self.intrinsic_weight * advantages[:, :, 1]
-        return {"advantages": combined, "returns": advantages + values}
+        return {"advantages": combined, "returns": advantages + values, "reached": reached}
 
     def losses(self, batch, targets, learner):
         terms = super().losses(batch, targets, learner)
-        novelty = learner.kept["novelty"](batch.observation).mean()
+        novelty = learner.kept["novelty"](targets["reached"]).mean()
         return terms | {"loss": terms["loss"] + novelty, "novelty": novelty}

@@ -30,7 +30,7 @@ from .device import Device
 from .lookahead import Lookahead
 from .metrics import Diverged, Means, Metrics, check_names
 from .optimizers import Optimizers, build_optimizers
-from .parts import FreshModules, freeze, parameters_of, trained_in
+from .parts import FreshModules, Snapshot, freeze, parameters_of, trained_in
 from .wrapper import is_same_network
 
 _Rates: TypeAlias = Sequence[float | Tensor]
@@ -82,6 +82,9 @@ class Context:
         self._targets: dict[str, nn.Module] = {}  # by the kept module's name; the network's has an empty one
         self.kept: dict[str, nn.Module] = {}
         self._own_rates: list[tuple[Part, float | Schedule]] = []
+        self._watched: list[nn.Module] = []
+        self._snapshot: Snapshot | None = None  # from the first step on, which may still build things
+        self._runs_user_code_between_steps = ":" in f"{algo.name}{algo.optimizer}{algo.bonus}"
 
         with device.computing(), torch_seeded(seeds.generator(seed, seeds.Stream.LEARNER_WEIGHTS)):
             self._update: Callable[[Any, Progress], Any] = algo.learner(self.network, self)
@@ -128,6 +131,7 @@ class Context:
 
     def minimize(self, terms: Mapping[str, Tensor]) -> None:
         self._check_between_steps("minimize")
+        self._notice_changes()
         means = self._set_gradients(terms)
         self._optimizers.step(*self._next_rates())
         self._count_step(means)
@@ -223,11 +227,13 @@ class Context:
 
     def watch(self, *modules: nn.Module) -> None:
         """Names the modules that a graph may hold, so that one whose state is in Python is noticed."""
+        self._watched += modules
         if self._graphs is not None:
             self._graphs.capturing.modules += modules
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Through a CUDA graph, where the learner uses them."""
+        self._notice_changes()
         if self._graphs is None:
             return function(*arguments)
         if self._obstacle is not None:
@@ -381,7 +387,24 @@ class Context:
     def _count_step(self, means: Means) -> None:
         self.updates += 1
         self.metrics.add_means(means, self._rows().total)
+        if self._runs_user_code_between_steps and not self._snapshot:
+            self._snapshot = Snapshot(self._watched)
         self.after_step()
+
+    def _notice_changes(self) -> None:
+        """Such as `weight.data = ...`, after which a graph would go on training the old memory."""
+        if not (self._snapshot and (changed := self._snapshot.first_change())):
+            return
+        for name, parameter in parameters_of(self._trained).items():
+            if parameter.requires_grad and not self._optimizers.holds(parameter):
+                raise InputError(
+                    f"{self.algo.name} has replaced {name}, which no optimiser would train. "
+                    "Call context.reset, or change its values in place"
+                )
+        if self._graphs is not None:
+            self._graphs.capturing.give_up(f"{changed} changes between steps, and a graph would keep the old one")
+        self._cpu_graphs = None
+        self._snapshot = None
 
     def _check_between_steps(self, method: str) -> None:
         """On any device, so that what works on a CPU is not repeated in silence by a GPU's graph."""

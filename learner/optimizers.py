@@ -98,6 +98,9 @@ class Optimizers:
             self._mark(optimizer.param_groups)
         return None
 
+    def holds(self, parameter: Tensor) -> bool:
+        return any(parameter is each for each in self._parameters.values())
+
     @property
     def gradients(self) -> list[Tensor | None]:
         return [parameter.grad for parameter in self._parameters.values()]

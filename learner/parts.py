@@ -1,10 +1,11 @@
-"""The parts of the trained modules that a user names: to freeze them, to reset them, or for a rate of their own."""
+"""The parts of the trained modules that a user freezes, resets, gives a rate of their own, or changes by hand."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ..core.errors import InputError
 from ..core.protocols import LearnerContext, Module, Part
@@ -61,6 +62,29 @@ def freeze(prefixes: Sequence[str], modules: Modules) -> None:
     if not any(parameter.requires_grad for parameter in modules[""].parameters()):
         tops = dict.fromkeys(name.partition(".")[0] for name, _ in modules[""].named_parameters())
         raise InputError(f"net.freeze leaves none of the network to train. Leave out one of {', '.join(tops)}")
+
+
+class Snapshot:
+    """What modules hold, and where. A graph is tied to all of that, and follows only changes of a tensor in place."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        self._entries = [
+            (f"{type(layer).__name__}.{name}", table, name, value, _mark(value))
+            for layer in nn.ModuleList(modules).modules()
+            for table in (layer._modules, layer._parameters, layer._buffers, vars(layer))
+            for name, value in table.items()
+            if isinstance(value, nn.Module | Tensor) or type(value) in (int, float)
+        ]
+
+    def first_change(self) -> str | None:
+        return next((label for label, table, name, _, mark in self._entries if _mark(table.get(name)) != mark), None)
+
+
+def _mark(value: object) -> object:
+    """The snapshot keeps the value alive, so that no other takes its id."""
+    if isinstance(value, Tensor):
+        return id(value), value.requires_grad, value.layout == torch.strided and value.data_ptr()
+    return value if isinstance(value, int | float) else id(value)
 
 
 class FreshModules:

@@ -43,7 +43,7 @@ class RolloutLearner:
     def _learn(self, rollout: Rollout, round_index: int, ranks: Array | None = None) -> dict[str, float]:
         context = self.context
         steps = rollout.rewards.size
-        at = Progress(round_index * steps, self._budget, round_index, (round_index - 1) * steps)
+        at = Progress(round_index * steps, self._budget, round_index, max(round_index - 1, 0) * steps)
         context.begin_round(at)
         with context.learning():
             batch = self._make_batch(rollout, round_index, self._spaces, context, ranks)

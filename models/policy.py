@@ -1,6 +1,6 @@
 """A trained policy, for use in the user's own loop."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.utils import parametrize
 
 from ..actors.inference import EpisodeInference, Greedy, Inputs
 from ..config.schema import Config
@@ -197,7 +196,7 @@ class Policy:
             return model
         agent = plain_agent(model)
         try:
-            agent.network.load_state_dict(_effective_state(self.network))
+            agent.network.load_state_dict(_effective_state(self.network, agent.network.state_dict()))
         except RuntimeError as error:
             raise InputError(
                 f"a model file holds weights for the layers that its settings describe, and those have changed: {error}"
@@ -322,17 +321,17 @@ def _starts(first: Any, count: int) -> Array:
     return starts.astype(bool)
 
 
-def _effective_state(network: nn.Module) -> Tensors:
-    """Its state dict, with each pruned or parametrised tensor as its layer uses it."""
+def _effective_state(network: nn.Module, stored: Collection[str]) -> Tensors:
+    """Its state dict. Each `stored` tensor that has since been pruned or parametrised is as its layer uses it."""
     state = network.state_dict()
-    for key in [key.removesuffix("_orig") for key in state if key.endswith("_orig")]:
-        if f"{key}_mask" in state:
-            state[key] = state.pop(f"{key}_orig") * state.pop(f"{key}_mask")
-    for name, module in network.named_modules(remove_duplicate=False):
-        if parametrize.is_parametrized(module):
-            prefix = f"{name}." if name else ""
-            state = {key: value for key, value in state.items() if not key.startswith(f"{prefix}parametrizations.")}
-            state |= {prefix + key: getattr(module, key) for key in module.parametrizations}  # type: ignore[union-attr]
+    for name in set(stored) - state.keys():
+        path, dot, key = name.rpartition(".")
+        parametrized = [each for each in state if each.startswith(f"{path}{dot}parametrizations.{key}.")]
+        if parametrized:
+            state = {each: tensor for each, tensor in state.items() if each not in parametrized}
+            state[name] = getattr(network.get_submodule(path), key)
+        elif state.keys() >= {f"{name}_orig", f"{name}_mask"}:
+            state[name] = state.pop(f"{name}_orig") * state.pop(f"{name}_mask")
     return state
 
 

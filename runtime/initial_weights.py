@@ -42,9 +42,7 @@ def load_initial_weights(context: Context, source: InitialWeights, config: Confi
         raise InputError(f"{source.path}{origin} does not fit this run's network: {'; '.join([*misfits, *ways_on])}")
     _refuse_other_network(source, config, context.spaces)
 
-    arrays = {name: given[name] for name in chosen}
-    if not source.model:
-        arrays = _in_the_runs_order(arrays, source, config, context)
+    arrays = _in_the_runs_order({name: given[name] for name in chosen}, source, config, context)
     tensors = {name: torch.tensor(array, dtype=own[name].dtype) for name, array in arrays.items()}
     if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
         raise InputError(f"{source.path} has values that are not finite in {_listed(broken)}")
@@ -115,13 +113,26 @@ def _shortest_prefixes(names: Collection[str], among: Collection[str]) -> list[s
 def _in_the_runs_order(
     arrays: Mapping[str, Array], source: InitialWeights, config: Config, context: Context
 ) -> dict[str, Array]:
-    """The order of features is known for the network, and not for kept modules."""
-    order = feature_order(config, context.spaces)
+    """A state dict and a user's encoder have an image's features in torch's order, and a built-in encoder in its own.
+
+    The weights that read them are known for the network, and not for kept modules.
+    """
+    model = source.model
+    is_in_torchs_order = not model or model.config.net.has_custom_encoder
+    if is_in_torchs_order == config.net.has_custom_encoder:
+        return dict(arrays)
+    if model and not is_in_torchs_order:
+        order = feature_order(config.model_copy(update={"net": model.config.net}), model.spaces)
+    else:
+        order = feature_order(config, context.spaces)
     features = order.channels * order.positions
     for name in _under(list(context.kept), arrays):
         if order.axes and "encoder" not in name and any(length >= features for length in arrays[name].shape):
-            raise InputError(f"{source.path}: {name} may read an image's features, so only a run folder can give it")
-    return order.from_torch(arrays)
+            raise InputError(
+                f"{source.path}: {name} may read an image's features, so only a run folder with the same kind of "
+                "encoder can give it; leave it out with --init-only"
+            )
+    return order.from_torch(arrays) if is_in_torchs_order else order.to_torch(arrays)
 
 
 # Refusals

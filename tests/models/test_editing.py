@@ -81,6 +81,26 @@ def test_acting_and_a_saved_file_follow_an_edit(tmp_path, edit, encoder):
     np.testing.assert_allclose(outputs(saved, screens(), "value"), after, atol=1e-4, rtol=1e-4)
 
 
+def normed_encoder(shape):
+    layers = nn.Linear(shape[0], 6), nn.Linear(6, 6), nn.Linear(6, 6)
+    parametrizations.spectral_norm(layers[0])
+    parametrizations.weight_norm(layers[1])
+    prune.random_unstructured(layers[2], "weight", amount=0.5)
+    return nn.Sequential(*layers)
+
+
+def test_an_encoder_that_is_made_with_parametrisations_keeps_them(tmp_path):
+    policy = joyride.new_policy("CartPole-v1", encoder=normed_encoder)
+    before = outputs(policy, VECTORS, "value")
+    prune.l1_unstructured(policy.network.encoder[0], "bias", amount=0.5)
+    parametrizations.weight_norm(policy.network.encoder[1], "bias")
+    policy.save(tmp_path / "edited.safetensors")
+    after = outputs(policy, VECTORS, "value")
+    assert np.abs(after - before).max() > 0.01
+    saved = joyride.load(tmp_path / "edited.safetensors", allow_import=True)
+    np.testing.assert_allclose(outputs(saved, VECTORS, "value"), after, atol=1e-5)
+
+
 def test_hooks_see_what_a_layer_gave_and_can_change_it_in_the_middle_of_an_episode():
     policy, seen = joyride.new_policy(CATCH, "ppo", settings=IMAGES), []
     for _ in range(60):  # after which it acts by a trace

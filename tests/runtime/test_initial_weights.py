@@ -16,6 +16,7 @@ from tests.learning.test_learning import PPO
 from tests.making import SMALL_Q, as_flags, resume, train
 from tests.runtime.test_feature_order import CATCH, SMALL, assert_same_values, plain_model
 from tests.simulated_gpu.simulation import simulated_gpu
+from tests.toys import Catch
 
 QUICK = "tests.toys:QuickCatch"
 SLIDING = "tests.toys:SlidingCatch"
@@ -77,6 +78,25 @@ def test_the_tensors_of_a_model_come_back_as_they_were(tmp_path, source, state_o
     torch.save(state_of(source / "final.safetensors"), tmp_path / "w.pt")
     train(tmp_path / "run", QUICK, "ppo-fast", SMALL | STILL, steps=1, init_from=tmp_path / "w.pt")
     np.testing.assert_equal(under("hidden.", weights_of(tmp_path / "run")), under("hidden.", weights_of(source)))
+
+
+def like_the_small_encoder(shape):
+    return plain_model(shape[0], 1).encoder
+
+
+@pytest.mark.parametrize("encoders", [(None, like_the_small_encoder), (like_the_small_encoder, None)])
+@pytest.mark.parametrize("name", ["final.safetensors", "checkpoints/*"])
+def test_a_model_acts_the_same_with_an_own_encoder_in_place_of_the_built_in_one(tmp_path, encoders, name):
+    def values(folder, encoder, **flags):
+        settings = SMALL | STILL | ({"net.encoder": f"{__name__}:{encoder.__name__}"} if encoder else {})
+        train(folder, CATCH, "a2c", settings, steps=1, **flags)
+        policy = joyride.load(folder, allow_import=True)
+        policy.act_batch(np.random.default_rng(0).integers(256, size=(4, *Catch.observation_space.shape), dtype="u1"))
+        return policy.outputs()["value"]
+
+    expected = values(tmp_path / "source", encoders[0])
+    (path,) = (tmp_path / "source").glob(name)
+    np.testing.assert_allclose(values(tmp_path / "run", encoders[1], init_from=path), expected, atol=1e-5)
 
 
 def test_an_encoder_goes_into_another_algorithm_and_its_target(tmp_path, source, capsys):

@@ -60,6 +60,19 @@ def test_rnd_keeps_masks_memory_and_box_actions(tmp_path, env, given):
     assert rows[-1]["novelty"] < rows[1]["novelty"] / 2
 
 
+def test_a_state_that_ends_episodes_loses_its_novelty_too(tmp_path):
+    """Otherwise RND would pay for falling into a hole for ever."""
+    given = WITH_RND | {"env.kwargs.is_slippery": False, "env.kwargs.desc": ["SF", "HG"], "env.count": 4}
+    given |= {"algo.rollout_steps": 16, "algo.epochs": 8, "algo.lr": 1e-3, "net.kernels": False}
+    config = config_for("FrozenLake-v1", None, given)
+    learner = build_learner(config, spaces_of(config))
+    rollout, _ = group_of(config).collect(inference_of(config, learner.context.network, 4), 16)
+    for round_index in range(12):
+        learner.learn([rollout], round_index)
+    novelty = learner.context.kept["novelty"]({"vector": torch.eye(4)[:, None]})
+    assert novelty.max() < 1e-3
+
+
 @pytest.mark.parametrize("double", [False, True])
 def test_hl_gausss_loss_agrees_with_a_slow_oracle(double):
     given = {"algo.atoms": 11, "algo.value_min": -5, "algo.value_max": 15, "algo.double": double, "net.hidden": 16}

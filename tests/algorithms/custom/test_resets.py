@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 import joyride
 from joyride.storage.model_file import Model
@@ -52,6 +54,84 @@ def test_one_graph_serves_across_resets_and_gives_the_cpus_bits(tmp_path, case):
         result = run(tmp_path / "gpu", case, {"net.kernels": False}, device="cuda")
     assert (gpu.counts.captures.total(), gpu.counts.replays.total()) == (1, result.updates - 2)
     assert result.weights_sha256 == expected.weights_sha256
+
+
+class ResettingPPO(joyride.PPO):
+    def after_update(self, network, context, at):
+        context.log(is_due=at.is_due(64))
+
+
+def test_no_period_has_ended_in_the_first_round(tmp_path):
+    """A reset there would wipe out the weights of --init-from."""
+    given = {"algo.name": f"{__name__}:ResettingPPO", "env.count": 4, "algo.rollout_steps": 8, "log.every_steps": 1}
+    train(tmp_path, "CartPole-v1", None, given, steps=160)
+    assert [line["is_due"] for line in lines(tmp_path / "metrics.jsonl")] == [0, 0, 1, 0, 1]
+
+
+class Meddling(joyride.PPO):
+    """Changes its modules between steps, and not in place."""
+
+    change: str = ""
+
+    def setup(self, network, context):
+        context.keep("own", nn.Module()).weight = nn.Buffer(torch.ones(()))
+        context.kept["own"].factor = 1.0
+
+    def losses(self, batch, targets, learner):
+        terms = super().losses(batch, targets, learner)
+        own = learner.kept["own"]
+        return terms | {"loss": terms["loss"] + own.weight * own.factor * terms["entropy"]}
+
+    def after_update(self, network, context, at):
+        match at.index == 1 and self.change:
+            case "data":
+                network.value_head.weight.data = 0.5 * network.value_head.weight.data
+            case "buffer":
+                context.kept["own"].weight = 9 * context.kept["own"].weight
+            case "factor":
+                context.kept["own"].factor = 9.0
+            case "requires_grad":
+                network.value_head.requires_grad_(False)
+            case "layer":
+                network.value_head = nn.Linear(network.width, 1)
+
+
+MEDDLING = {"algo.name": f"{__name__}:Meddling", "env.count": 4, "algo.rollout_steps": 8, "algo.lr": 2**-10}
+MEDDLING |= {"algo.epochs": 3, "algo.entropy_weight": 0, "algo.clip": 0.25, "net.hidden": 8, "net.kernels": False}
+
+
+@pytest.mark.parametrize("change", ["data", "buffer", "factor", "requires_grad"])
+def test_a_gpu_follows_a_change_that_its_graph_would_miss(tmp_path, capsys, change):
+    given = MEDDLING | {"algo.change": change}
+    expected = train(tmp_path / "cpu", "CartPole-v1", None, given, steps=96, device="cpu")
+    with simulated_gpu() as gpu:
+        result = train(tmp_path / "gpu", "CartPole-v1", None, given, steps=96, device="cuda")
+    assert result.weights_sha256 == expected.weights_sha256
+    assert gpu.counts.replays.total() == 4
+    assert "runs without a CUDA graph" in capsys.readouterr().err
+
+
+def test_a_new_layer_that_no_optimiser_would_train_is_refused(tmp_path):
+    with pytest.raises(joyride.InputError, match=r"replaced value_head\.weight.*context\.reset"):
+        train(tmp_path, "CartPole-v1", None, MEDDLING | {"algo.change": "layer"}, steps=96)
+
+
+class Halving(torch.optim.SGD):
+    """As Lookahead does, it gives the weights new memory now and then."""
+
+    calls = 0
+
+    def step(self):
+        super().step()
+        self.calls += 1
+        for parameter in self.param_groups[0]["params"] if self.calls == 5 else ():
+            parameter.data = parameter.data / 2
+
+
+def test_a_cpus_graph_follows_an_optimiser_that_moves_the_weights(tmp_path):
+    given = MEDDLING | {"algo.name": "ppo", "algo.optimizer": f"{__name__}:Halving"}
+    plain = train(tmp_path / "plain", "CartPole-v1", None, given | {"learner.graphs": False}, steps=96)
+    assert train(tmp_path / "graphs", "CartPole-v1", None, given, steps=96).weights_sha256 == plain.weights_sha256
 
 
 @pytest.mark.slow
