@@ -25,6 +25,7 @@ from ..core.schedules import FractionSchedule, Schedule
 from ..core.sections import NetConfig
 from ..core.spaces import Array, Spaces
 from ..networks.distributions import of_actions
+from ..networks.hadamax import ChannelNorm
 from ..networks.initialization import with_init
 from ..networks.observations import masked
 from ..networks.torso import Torso
@@ -40,7 +41,10 @@ _SPANS_RUN = Condition(
 
 class QNetwork(Torso):
     def __init__(self, net: NetConfig, spaces: Spaces) -> None:
-        super().__init__(net, spaces, convolution_norm=nn.LayerNorm if net.layer_norm else None)
+        def norm(shape: list[int]) -> nn.Module:
+            return ChannelNorm(shape[0]) if net.layer_norm_over == "channels" else nn.LayerNorm(shape)
+
+        super().__init__(net, spaces, convolution_norm=norm if net.layer_norm else None)
         self.action_head = with_init(nn.Linear(self.width, spaces.action_count))
 
     def forward(self, observation: Observation | Tensor) -> Tensor:
@@ -127,7 +131,7 @@ class PQN(Extensible):
         return update
 
     def options(self) -> set[str]:
-        return {"eval.epsilon", "env.action_mask", "net.recurrent"}
+        return {"eval.epsilon", "env.action_mask", "net.recurrent", "net.layer_norm_over"}
 
     def metrics(self, at: Progress) -> dict[str, float]:
         return {"epsilon": self.epsilon_at(at)}

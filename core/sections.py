@@ -31,6 +31,10 @@ STD = Condition("to algorithms that do not choose their own std", lambda algo: a
 TRAINED_STD = Condition("where net.std is not fixed", lambda net: net.std != "fixed")
 CONVOLUTIONS = Condition("with net.encoder = 'convolutions'", lambda net: net.encoder == "convolutions")
 RESNET = Condition("with net.encoder = 'resnet'", lambda net: net.encoder == "resnet")
+NORMALIZED_CONVOLUTIONS = Condition(
+    "with net.layer_norm on and built-in convolutions other than hadamax",
+    lambda net: net.layer_norm and not net.has_custom_encoder and net.encoder not in ("mlp", "hadamax"),
+)
 RECURRENT = Condition("with net.recurrent", lambda net: net.recurrent is not None)
 CUSTOM_ENCODER = Condition("to a custom net.encoder", lambda net: net.has_custom_encoder)
 HIDDEN = Condition("where net.hidden has a layer, or with net.recurrent", lambda net: bool(net.hidden or net.recurrent))
@@ -51,7 +55,7 @@ NO_SERVERS = Condition("without layout.replay_servers", lambda layout: not layou
 SERVERS = Condition("with layout.replay_servers", lambda layout: bool(layout.replay_servers))
 
 _TWO_HEADS = "with two heads, as in an actor-critic or with algo.dueling on"
-_ENCODERS = ("nature", "small", "resnet", "grid", "mlp", "convolutions")
+_ENCODERS = ("nature", "small", "resnet", "hadamax", "grid", "mlp", "convolutions")
 
 
 Width = Annotated[PositiveCount, Field(le=65_536)]
@@ -69,7 +73,8 @@ class Convolution(Section):
 
 class NetConfig(Section):
     encoder: Annotated[str, name_or_path("encoder", _ENCODERS, "my_file:MyEncoder")] = "nature"
-    """The first layers: `nature`, `small`, `resnet`, `grid`, `mlp` (none), `convolutions`, or `my_file:MyEncoder`.
+    """The first layers: `nature`, `small`, `resnet`, `hadamax`, `grid`, `mlp` (none), `convolutions`, or
+    `my_file:MyEncoder`.
     Default: `nature`; `grid` for grids, `mlp` for vectors"""
     encoder_kwargs: Annotated[Keywords, CUSTOM_ENCODER] = Field(default_factory=dict)
     """A keyword table of arguments for a custom encoder."""
@@ -90,10 +95,16 @@ class NetConfig(Section):
     """The width of the LSTM."""
     stream_hidden: Annotated[Widths, option("net.stream_hidden", _TWO_HEADS)] = ()
     """The widths of further layers that policy and value, or the dueling streams, each have for themselves."""
-    activation: Literal["relu", "tanh"] = "relu"
-    """The activation function: `relu` or `tanh`."""
+    activation: Literal["relu", "tanh", "gelu"] = "relu"
+    """The activation function: `relu`, `tanh` or `gelu` (in its tanh form)."""
     layer_norm: bool = False
     """Normalise each hidden layer before its activation. PQN also normalises each convolution."""
+    layer_norm_over: Annotated[
+        Literal["all", "channels"],
+        option("net.layer_norm_over", "that normalise convolutions"),
+        NORMALIZED_CONVOLUTIONS,
+    ] = "all"
+    """PQN normalises a convolution over `all` its outputs, or over the `channels` at each pixel."""
     init: Literal["orthogonal", "xavier", "kaiming", "torch", "chainerrl"] = "orthogonal"
     """How weights start: `orthogonal` (gain √2), `xavier` (uniform), `kaiming` (normal), or `torch` for torch's
     default. The first three zero the biases and scale a policy's head by 0.01. `chainerrl` is `torch` with LeCun

@@ -13,6 +13,7 @@ from ..core.errors import InputError
 from ..core.fields import with_keywords
 from ..core.sections import Convolution, NetConfig
 from .flattening import FlattenChannelsLast
+from .hadamax import HadamaxBlock, gelu, same_padding
 from .resnet import AdaptiveMaxPool, Stage
 
 # (channels, kernel, stride)
@@ -20,9 +21,10 @@ _CONVOLUTIONS = {
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "small": [(16, 4, 2), (32, 4, 2)],
 }
+_HADAMAX = [(32, 8, 4, 4), (64, 4, 2, 2), (64, 3, 3, 1)]  # (channels, kernel, pool, the pool's stride)
 _LARGEST_GRID_FEATURES = 8  # the side to which the grid encoder shrinks a board
 _EXAMPLE_ROWS = 2
-ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": lambda: nn.ReLU(inplace=True), "tanh": nn.Tanh}
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": lambda: nn.ReLU(inplace=True), "tanh": nn.Tanh, "gelu": gelu}
 # Makes a layer for features of the shape [channels, height, width].
 Norm: TypeAlias = Callable[[list[int]], nn.Module]
 # Of one input, or of each key's.
@@ -35,6 +37,8 @@ def build_encoder(config: NetConfig, shape: Shape, norm: Norm | None) -> tuple[n
         encoder, features = _custom(config, shape)
     elif config.encoder == "resnet":
         encoder, features = _resnet(config, shape, norm)
+    elif config.encoder == "hadamax":
+        encoder, features = _hadamax(shape)
     else:
         encoder, features = _built_in(config, shape, norm)
     for parameter in encoder.parameters():
@@ -59,7 +63,8 @@ def refuse_recurrent_encoder(config: NetConfig, network: nn.Module) -> None:
 
 def _resnet(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tuple[nn.Module, int]:
     channels, *sides = shape
-    activation = getattr(torch, config.activation)  # not in place, for the skip connections
+    # Not in place, for the skip connections.
+    activation = torch.relu if config.activation == "relu" else ACTIVATIONS[config.activation]()
     norm = norm or nn.Identity
     layers: list[nn.Module] = []
     for width in config.resnet_channels:
@@ -73,6 +78,16 @@ def _resnet(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tup
         layers.append(AdaptiveMaxPool(config.resnet_pool))
         sides = [min(side, config.resnet_pool) for side in sides]
     return nn.Sequential(*layers, FlattenChannelsLast(channels, math.prod(sides))), channels * math.prod(sides)
+
+
+def _hadamax(shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+    channels, *sides = shape
+    blocks = []
+    for width, kernel, pool, stride in _HADAMAX:
+        blocks.append(HadamaxBlock(channels, sides, width, kernel, pool, stride))
+        sides = [math.ceil(side / stride) for side in sides]
+        channels = width
+    return nn.Sequential(*blocks, FlattenChannelsLast(channels, math.prod(sides))), channels * math.prod(sides)
 
 
 def _built_in(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> tuple[nn.Module, int]:
@@ -92,7 +107,7 @@ def _built_in(config: NetConfig, shape: tuple[int, ...], norm: Norm | None) -> t
             layers.append(nn.ZeroPad2d((*width, *height)))
         even_padding = 0 if is_uneven else (height[0], width[0])
         layers.append(nn.Conv2d(channels, layer.channels, layer.kernel, layer.stride, even_padding))
-        # Pooling first gives the same, as the activations only ever rise, and leaves them less to do.
+        # Pooling first leaves the activation less to do, and gives the same for one that only ever rises.
         if layer.pool > 1:
             layers.append(nn.MaxPool2d(layer.pool))
         if norm:
@@ -113,11 +128,10 @@ def _convolutions(config: NetConfig, side: int) -> list[Convolution]:
 
 
 def _padding(layer: Convolution, side: int) -> tuple[int, int]:
-    """Before and after. TensorFlow's SAME makes the output ceil(side / stride) long, and puts an odd pixel after."""
+    """Before and after."""
     if layer.padding != "same":
         return layer.padding, layer.padding
-    total = max((math.ceil(side / layer.stride) - 1) * layer.stride + layer.kernel - side, 0)
-    return total // 2, total - total // 2
+    return same_padding(side, layer.kernel, layer.stride)
 
 
 def example_input(shape: Shape, fill: Callable[..., Tensor] = torch.zeros) -> Any:

@@ -108,7 +108,7 @@ class Torso(nn.Module):
         shape = (spaces.stack * image[0], *image[1:]) if image else (vector_size,)
         self.encoder_shape: Shape = self.keyed_inputs.shapes if self.keyed_inputs else shape
         self.encoder, features = build_encoder(net, self.encoder_shape, convolution_norm)
-        if not net.has_custom_encoder:
+        if not (net.has_custom_encoder or net.encoder == "hadamax"):  # those draw their own weights
             self.encoder.apply(with_init)  # type: ignore[arg-type]
         self.image_kernel: ImageKernel | None = None  # from `accelerate`
         features += vector_size if image else 0

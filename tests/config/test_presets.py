@@ -34,7 +34,8 @@ NARROW_R2D2 = {"net.recurrent_size": 64, "net.stream_hidden": 64}
 
 
 def refusal(env, preset):
-    if env == "Pendulum-v1" and preset.startswith(("dqn", "rainbow", "apex", "pqn", "der", "btr", "iqn", "qr", "r2d2")):
+    q_learners = ("dqn", "rainbow", "apex", "pqn", "hadamax", "der", "btr", "iqn", "qr", "r2d2")
+    if env == "Pendulum-v1" and preset.startswith(q_learners):
         return f"(QN|R2D2) needs discrete actions, but {env}"
     if env != "Pendulum-v1" and preset == "sac":
         return f"SAC needs Box actions, but {env}"

@@ -102,6 +102,7 @@ RARER_CASES = {
     "floats": (*own(FloatCamera), "ppo-fast", {"env.observation": "image"}),
     "nature": ("pong", pong, "pqn", {}),
     "resnet": ("pong", pong, "btr", {"env.size": 42}),
+    "hadamax": ("pong", pong, "hadamax", {"env.size": [18, 21]}),
     "own algorithm": (*gym("CartPole-v1"), None, {"algo.name": "tests.algorithms.recall:Recall"}),
 }
 

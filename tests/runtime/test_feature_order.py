@@ -67,6 +67,7 @@ class AppendingA2C(A2C):
         ("a2c", {"net.encoder": "resnet"}, {"hidden.0.weight"}),
         ("a2c", {"net.encoder": "mlp", "env.stack": 2}, {"hidden.0.weight"}),
         ("pqn", {}, {"hidden.0.weight"}),
+        ("hadamax", {"net.encoder": "hadamax"}, {"hidden.0.weight"}),
         ("dqn", {"algo.noisy": True}, {"hidden.0.weight", "hidden.0.weight_sigma"}),
         ("iqn", {}, {"hidden.0.weight", "embedding.weight", "embedding.bias"}),
         ("a2c", {"algo.name": f"{__name__}:AppendingA2C"}, {"hidden.weight"}),

@@ -63,7 +63,7 @@ class Case(NamedTuple):
     @property
     def has_the_cpus_bits(self):
         """With a tensor for the rate, Muon and RAdam round otherwise."""
-        return self.preset != "pqn" and self.options.get("algo.optimizer") != "muon"
+        return self.preset not in ("pqn", "pqn-gpu", "hadamax") and self.options.get("algo.optimizer") != "muon"
 
     @property
     def settings(self):
@@ -91,6 +91,7 @@ CASES = {
     "dqn-vector-own-bonus": Case(LAKE, "dqn", DQN | OWN_BONUS, waits=1, uploads=3),
     "rainbow-image-compiled": Case(IMAGE, "rainbow", RAINBOW | COMPILED, waits=2, uploads=3),
     "rainbow-mixed-normalised": Case(MIXED, "rainbow", RAINBOW | REWARDS | VECTORS, waits=2, uploads=3),
+    "rainbow-chainerrl": Case(VECTOR, "rainbow-chainerrl", RAINBOW, waits=2, uploads=3),
     "rainbow-masked": Case(DOORS, "rainbow", RAINBOW | MASKED, waits=2, uploads=3),
     "qr-dqn-masked-munchausen": Case(DOORS, "qr-dqn", DQN | MASKED | MUNCHAUSEN | QUANTILES, waits=1, uploads=2),
     "btr-image-drq-compiled": Case(IMAGE, "btr", BTR | DRQ | COMPILED, waits=2, uploads=5),
@@ -100,6 +101,8 @@ CASES = {
     "sac-image-compiled": Case(IMAGE_BOX, "sac", SAC | PRIORITIZED | COMPILED, waits=2, uploads=3),
     "pqn-image": Case(IMAGE, "pqn", PQN, waits=1, uploads=1),
     "pqn-image-compiled": Case(IMAGE, "pqn", PQN | COMPILED, waits=1, uploads=1),
+    "pqn-gpu-image": Case(IMAGE, "pqn-gpu", PQN, waits=1, uploads=1),
+    "hadamax-image": Case(IMAGE, "hadamax", PQN | {"net.encoder": "hadamax"}, waits=1, uploads=1),
     "rnd-image": Case(IMAGE, "ppo", PPO | RND, waits=3, uploads=3),
     "hl-gauss-vector": Case(VECTOR, "rainbow", RAINBOW | HL_GAUSS, waits=2, uploads=3),
     "dqn-subclass": Case(VECTOR, "dqn", DQN | SUBCLASS, waits=2, uploads=2),
