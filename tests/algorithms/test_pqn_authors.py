@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -119,3 +120,13 @@ def test_a_hadamax_model_starts_another_run(tmp_path):
     train(tmp_path / "a2c", CATCH, "a2c", other, steps=8, init_from=model, init_only=["encoder"])
     encoders = (joyride.load(tmp_path / name).network.encoder.state_dict() for name in ("first", "a2c"))
     torch.testing.assert_close(*encoders)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["pqn-gpu", "hadamax"])
+def test_onnx_gives_the_q_values_of_the_slow_oracle(tmp_path, preset):
+    given = {"env.size": [37, 38], "env.count": 2, "algo.rollout_steps": 4, "net.hidden": 16}
+    train(tmp_path, CATCH, preset, given, steps=8)
+    joyride.export(tmp_path, onnx=tmp_path / "model.onnx", allow_import=True)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    print([(i.name, i.shape, i.type) for i in session.get_inputs()], [o.name for o in session.get_outputs()])

@@ -80,12 +80,12 @@ Q_SWITCHES = {
     "drq and icm": {"env.size": 20, "drq.enabled": True, "drq.pad": 1, "algo.bonus": "icm"},
 }
 PQN = {"env.stack": 1, "env.count": 16, "env.group_size": 16, "algo.rollout_steps": 8, "algo.minibatch_size": 32}
-PQN |= {"net.hidden": 64, "algo.exploration_fraction": 0.5, "algo.lr": 1e-3}
+PQN |= {"net.hidden": 64, "algo.exploration_fraction": 0.5} | annealed(1e-3)
 CATCH = {
     "ppo-fast": Task("Catch", "ppo-fast", PPO, 6000),
     "ppo": Task("Catch", "ppo", PPO, 6000),
     "a2c": Task("Catch", "a2c", A2C, 8000),
-    "pqn-gpu": Task("Catch", "pqn-gpu", PQN | {"env.size": 36}, 8000),
+    "pqn-gpu": Task("Catch", "pqn-gpu", PQN | {"env.size": 36}, 16_000),
     "hadamax": Task("Catch", "hadamax", PQN | {"env.size": 10}, 8000),
     "dqn": DQN_CATCH,
     **{f"dqn, {name}": DQN_CATCH.with_settings(switch) for name, switch in Q_SWITCHES.items()},

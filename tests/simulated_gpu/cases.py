@@ -44,7 +44,7 @@ ICM_BATCHES = {"bonus.batch_size": 16, "bonus.steps_per_update": 32}
 DRQ, DRAC = {"drq.enabled": True}, {"drq.enabled": True, "drq.mode": "drac"}
 REWARDS, PIXELS = {"algo.normalize_rewards": True}, {"net.normalize_pixels": True}
 VECTORS = {"net.normalize_vectors": True}
-MUON, RMSPROP = {"algo.optimizer": "muon"}, {"algo.optimizer": "rmsprop"}
+ADAM, MUON, RMSPROP = ({"algo.optimizer": name} for name in ("adam", "muon", "rmsprop"))
 COMPILED, BFLOAT16 = {"learner.compile": True}, {"learner.bfloat16": True}
 OWN_CODE = {"net.encoder": "tests.plugins:Unruly", "algo.custom_loss": "tests.plugins:standard"}
 OWN_BONUS = {"algo.bonus": "tests.learner.test_custom_bonus:Distillation"}
@@ -63,7 +63,7 @@ class Case(NamedTuple):
     @property
     def has_the_cpus_bits(self):
         """With a tensor for the rate, Muon and RAdam round otherwise."""
-        return self.preset not in ("pqn", "pqn-gpu", "hadamax") and self.options.get("algo.optimizer") != "muon"
+        return self.preset != "pqn" and self.options.get("algo.optimizer") != "muon"
 
     @property
     def settings(self):
@@ -101,8 +101,8 @@ CASES = {
     "sac-image-compiled": Case(IMAGE_BOX, "sac", SAC | PRIORITIZED | COMPILED, waits=2, uploads=3),
     "pqn-image": Case(IMAGE, "pqn", PQN, waits=1, uploads=1),
     "pqn-image-compiled": Case(IMAGE, "pqn", PQN | COMPILED, waits=1, uploads=1),
-    "pqn-gpu-image": Case(IMAGE, "pqn-gpu", PQN, waits=1, uploads=1),
-    "hadamax-image": Case(IMAGE, "hadamax", PQN | {"net.encoder": "hadamax"}, waits=1, uploads=1),
+    "pqn-gpu-image": Case(IMAGE, "pqn-gpu", PQN | ADAM, waits=1, uploads=1),
+    "hadamax-image": Case(IMAGE, "hadamax", PQN | ADAM | {"net.encoder": "hadamax"}, waits=1, uploads=1),
     "rnd-image": Case(IMAGE, "ppo", PPO | RND, waits=3, uploads=3),
     "hl-gauss-vector": Case(VECTOR, "rainbow", RAINBOW | HL_GAUSS, waits=2, uploads=3),
     "dqn-subclass": Case(VECTOR, "dqn", DQN | SUBCLASS, waits=2, uploads=2),
