@@ -37,9 +37,14 @@ def reference_scores() -> dict[str, tuple[float, float]]:
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
 
 
+def is_standard_game(env: "EnvConfig") -> bool:
+    """Whether it is an Atari game in the mode and at the difficulty that published scores are for."""
+    return env.kind == "atari" and env.mode in (None, _DEFAULT_MODES.get(env.id, 0)) and not env.difficulty
+
+
 def has_reference(env: "EnvConfig") -> bool:
     """Whether it is one of the 57 games, in the mode and at the difficulty that the human tester played."""
-    return env.id in reference_scores() and env.mode in (None, _DEFAULT_MODES.get(env.id, 0)) and not env.difficulty
+    return env.id in reference_scores() and is_standard_game(env)
 
 
 def human_normalized(env: "EnvConfig", score: float) -> float | None:

@@ -4,20 +4,19 @@ import csv
 import functools
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.reference_scores import has_reference, reference_scores
+from ..core.reference_scores import is_standard_game, reference_scores
 from ..core.spaces import Array
 from .status import RunInfo, ScoreKind
 
 FRAME_SKIP = 4  # of every source
 _STICKY = 0.25
-_ATARI100K = {"source": "atari100k", "sticky": "false", "agent_steps": "100000"}
 _MIN_ALERT_SEEDS = 3
 _MIN_GAIN = 0.1
 # With one of these changed, a step or a score means something else than in the published runs.
@@ -66,7 +65,7 @@ class PublishedCurve:
 
 def family_of(info: RunInfo) -> Family | None:
     """None for another algorithm than the preset's, and for another mode of the game."""
-    if info.changed is None or "algo.name" in info.changed or not has_reference(info.env):
+    if info.changed is None or "algo.name" in info.changed or not is_standard_game(info.env):
         return None
     for family in (Family(**each) for each in _catalog()["families"]):
         if info.preset in (family.standard, *family.related) and all(
@@ -77,43 +76,48 @@ def family_of(info: RunInfo) -> Family | None:
 
 
 def curves_for(info: RunInfo) -> list[PublishedCurve]:
-    """The curves of the run's family on its game: those with its sticky actions, or failing that the others."""
+    """The curves of the run's family on its game: those with its sticky actions, or all if those are no more than
+    final scores."""
     if not (family := family_of(info)):
         return []
-    on_game = [curve for curve in all_curves() if curve.game == info.env.id]
+    on_game = _curves_on(info.env.id)
     curves = [curve for curve in on_game if curve.algorithm in family.algorithms]
     if info.settings.get("net.encoder") == "resnet":
         curves = [curve for curve in on_game if curve.algorithm == f"{family.algorithms[0]}-resnet"] or curves
-    return [curve for curve in curves if curve.sticky == info.env.sticky] or curves
+    alike = [curve for curve in curves if curve.sticky == info.env.sticky]
+    return alike if any(len(curve.steps) > 1 for curve in alike) else curves
+
+
+def all_curves() -> list[PublishedCurve]:
+    return [curve for game in _rows_by_game() for curve in _curves_on(game)]
 
 
 @functools.cache
-def all_curves() -> list[PublishedCurve]:
-    sources = {key: Source(**values) for key, values in _catalog()["sources"].items()}
-    points = defaultdict(list)
-    for row in [*_rows("curves.csv"), *(row | _ATARI100K for row in _rows("atari100k.csv"))]:
-        key = row["source"], row["algorithm"], row["game"], row["sticky"], row["seeds"]
-        points[key].append([row["agent_steps"], row["mean"], row["low"] or row["mean"], row["high"] or row["mean"]])
-    return [
-        PublishedCurve(
-            sources[source],
-            algorithm,
-            game,
-            _STICKY if sticky == "true" else 0.0,
-            int(seeds) if seeds else None,
-            *np.array(rows, float).T,
-        )
-        for (source, algorithm, game, sticky, seeds), rows in points.items()
-    ]
+def _curves_on(game: str) -> list[PublishedCurve]:
+    return [_curve(row) for row in _rows_by_game().get(game, [])]
+
+
+def _curve(row: Mapping[str, str]) -> PublishedCurve:
+    steps, mean, lowest, highest = (
+        np.array((row[column] or row["mean"]).split(), float) for column in ("thousand_steps", "mean", "low", "high")
+    )
+    source = Source(**_catalog()["sources"][row["source"]])
+    sticky = _STICKY if row["sticky"] == "true" else 0.0
+    seeds = int(row["seeds"]) if row["seeds"] else None
+    return PublishedCurve(source, row["algorithm"], row["game"], sticky, seeds, 1000 * steps, mean, lowest, highest)
+
+
+@functools.cache
+def _rows_by_game() -> dict[str, list[dict[str, str]]]:
+    rows = defaultdict(list)
+    for row in csv.DictReader(_read("curves.csv").splitlines()):
+        rows[row["game"]].append(row)
+    return rows
 
 
 @functools.cache
 def _catalog() -> dict[str, Any]:
     return tomllib.loads(_read("published.toml"))
-
-
-def _rows(name: str) -> Iterator[dict[str, str]]:
-    return csv.DictReader(_read(name).splitlines())
 
 
 def _read(name: str) -> str:
@@ -154,7 +158,8 @@ class PublishedRange:
     def has_alert(self) -> bool:
         """One or two published runs cannot say what a sound seed may do."""
         seeds = sum(curve.seeds or 1 for curve in self.curves)
-        return self.episodes == "training" and not self.changed and seeds >= _MIN_ALERT_SEEDS
+        has_random_score = self.curves[0].game in reference_scores()
+        return self.episodes == "training" and not self.changed and seeds >= _MIN_ALERT_SEEDS and has_random_score
 
     def at(self, steps: int) -> Range | None:
         """At that step, or at the evaluation before it. Until the curves start it is their first point."""
@@ -165,7 +170,7 @@ class PublishedRange:
         if steps > 1.01 * last:  # a run's last round ends a little past its budget
             return None
         steps = min(steps, last)
-        return Range(steps, self._low(steps), max(float(np.interp(steps, c.steps, c.highest)) for c in self.curves))
+        return Range(steps, self._low(steps), self._high(steps))
 
     def alert_score(self, steps: int) -> float | None:
         """Halfway from a random agent's score to the range's low end at a fraction of the steps.
@@ -175,6 +180,8 @@ class PublishedRange:
         now = self.at(steps)
         earlier = steps / self.family.alert_slowdown
         if not (now and self.has_alert) or earlier < self._first_steps or steps < self.family.alert_from_steps:
+            return None
+        if now.low <= self._high(self._first_steps):  # a flat curve's lead over random play is noise
             return None
         random, human = reference_scores()[self.curves[0].game]
         gain = min(self._low(earlier), now.low) - random  # some curves fall again
@@ -187,3 +194,6 @@ class PublishedRange:
 
     def _low(self, steps: float) -> float:
         return min(float(np.interp(steps, curve.steps, curve.lowest)) for curve in self.curves)
+
+    def _high(self, steps: float) -> float:
+        return max(float(np.interp(steps, curve.steps, curve.highest)) for curve in self.curves)

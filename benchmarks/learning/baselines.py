@@ -13,7 +13,6 @@ of PPO and A2C, and seeds 1 and 2 of `der`, had MKL use its code for Intel's pro
 
 import argparse
 import contextlib
-import csv
 import json
 import os
 import shlex
@@ -27,12 +26,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import frozen
+from joyride.monitor.published import all_curves
 
 RUNS = frozen.ROOT / "runs" / "baselines"
 CURVES = frozen.ROOT / "benchmarks" / "curves"
 _POINTS = [100_000, 200_000, 400_000, *range(500_000, 10_000_001, 500_000)]
 _POLL_SECONDS = 1.0
-_ATARI_100K = {"sticky": "false", "agent_steps": "100000"}  # for a published table without these columns
 
 
 @dataclass(frozen=True)
@@ -172,8 +171,7 @@ def reduced(episodes: Sequence[Mapping[str, float]], agent_steps: int) -> dict[i
     return curve
 
 
-def write_curves(published: Sequence[Path]) -> None:
-    theirs = [_ATARI_100K | row for file in published for row in csv.DictReader(file.read_text().splitlines())]
+def write_curves() -> None:
     for baseline in QUEUE:
         if not (file := RUNS / baseline.name / "episodes.jsonl").exists():
             continue
@@ -193,10 +191,10 @@ def write_curves(published: Sequence[Path]) -> None:
         family = baseline.preset.partition("-")[0]
         for point, (score, _) in curve.items():
             beside = [
-                f"{row['source']} {row['mean']}"
-                for row in theirs
-                if (row["game"], row["sticky"], int(row["agent_steps"])) == (baseline.env, "false", point)
-                and row["algorithm"].partition("-")[0] == family
+                f"{theirs.name} {mean:g}"
+                for theirs in all_curves()
+                if (theirs.game, theirs.sticky, theirs.algorithm.partition("-")[0]) == (baseline.env, 0, family)
+                for mean in theirs.mean[theirs.steps == point]
             ]
             print(f"{baseline.name:<22}{point:>11,}{score:>8.1f}   {', '.join(beside)}".rstrip())
 
@@ -208,17 +206,9 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", choices=by_name, default=by_name, help="the runs to train; give each core its own"
     )
-    parser.add_argument(
-        "--published",
-        type=Path,
-        action="append",
-        default=[],
-        help="a CSV of source, algorithm, game, mean and, unless it is of Atari-100k, sticky and agent_steps, to print "
-        "beside; may be repeated",
-    )
     options = parser.parse_args()
     queue = [by_name[name] for name in options.only]
-    sys.exit(run_queue(queue) if options.action == "run" else write_curves(options.published))
+    sys.exit(run_queue(queue) if options.action == "run" else write_curves())
 
 
 if __name__ == "__main__":

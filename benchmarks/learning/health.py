@@ -41,8 +41,9 @@ from joyride.storage.run_info import run_info
 from joyride.storage.saved_logs import Log
 
 CASES = SICK | HEALTHY | OTHER_TASKS
-_PRESETS = {"dqn-dueling-per": "dqn", "c51": "rainbow", "rainbow-lite": "rainbow"}
+_PRESETS = {"dqn-dueling-per": "dqn", "c51": "rainbow-chainerrl", "rainbow-lite": "rainbow"}
 _LINE_STEPS = 50_000
+_MOST_STEPS = 10_000_000  # the budget of the presets
 _JOYSTICK_STEPS = 202_000  # of all presets and games, `ppo` on Seaquest is judged soonest, from 200k
 _COUNTS = {
     "sick": "sick runs end with their verdict",
@@ -128,12 +129,12 @@ def count(folders: Mapping[str, Path]) -> None:
 
 def published_curves() -> Iterator[Curve]:
     for curve in all_curves():
-        if curve.source.episodes == "training":
+        if curve.source.episodes == "training" and len(curve.steps) > 1 and curve.game in reference_scores():
             algorithm = curve.algorithm.removesuffix("-resnet")
             preset = _PRESETS.get(algorithm, algorithm)
             seeds = {"mean": curve.mean} | ({"worst seed": curve.lowest} if (curve.seeds or 1) > 1 else {})
             for label, scores in seeds.items():
-                points = list(zip(curve.steps, scores, strict=True))
+                points = [point for point in zip(curve.steps, scores, strict=True) if point[0] <= _MOST_STEPS]
                 yield Curve(f"{curve.name}, {label}", curve.game, preset, curve.sticky, points)
 
 

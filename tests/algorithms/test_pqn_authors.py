@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
@@ -11,6 +10,7 @@ import joyride
 from joyride.core.journal import Journal
 from joyride.envs.catalog import EnvironmentMaker
 from joyride.runtime.roles import build_actor, build_learner, build_network
+from joyride.storage.model_file import Model
 from tests.algorithms.slow_networks import linear, relu
 from tests.algorithms.test_pqn import slow_q_lambda
 from tests.making import config_for, spaces_of, train
@@ -125,8 +125,11 @@ def test_a_hadamax_model_starts_another_run(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["pqn-gpu", "hadamax"])
 def test_onnx_gives_the_q_values_of_the_slow_oracle(tmp_path, preset):
-    given = {"env.size": [37, 38], "env.count": 2, "algo.rollout_steps": 4, "net.hidden": 16}
+    onnxruntime = pytest.importorskip("onnxruntime")
+    given = {"env.size": [37, 38], "env.stack": 1, "env.count": 2, "algo.rollout_steps": 4, "net.hidden": 16}
     train(tmp_path, CATCH, preset, given, steps=8)
     joyride.export(tmp_path, onnx=tmp_path / "model.onnx", allow_import=True)
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    print([(i.name, i.shape, i.type) for i in session.get_inputs()], [o.name for o in session.get_outputs()])
+    pictures = np.random.default_rng(0).integers(256, size=(2, 3, 37, 38), dtype=np.uint8)
+    _, q_values = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"picture": pictures})
+    weights = Model.load(tmp_path / "final.safetensors").weights.arrays
+    np.testing.assert_allclose(q_values, [slow_q_values(preset, weights, [each]) for each in pictures], atol=1e-3)

@@ -29,9 +29,8 @@ def test_an_evaluated_baseline_reports_its_final_evaluation_and_is_not_done_befo
     assert baselines.is_done(baseline, tmp_path)
 
     (tmp_path / f"{baseline.name}.commit").write_text("abc")
-    (published := tmp_path / "published.csv").write_text("game,algorithm,mean,source\nfreeway,der,27.9,paper\n")
     assert not baselines.is_on_record(baseline)
-    baselines.write_curves([published])
+    baselines.write_curves()
     assert baselines.is_on_record(baseline)
     assert (tmp_path / "der-freeway.csv").read_text().endswith("\n100000,21.0,2\n")
-    assert capsys.readouterr().out.split() == ["der-freeway", "100,000", "21.0", "paper", "27.9"]
+    assert " ".join(capsys.readouterr().out.split()) == "der-freeway 100,000 21.0 van Hasselt et al. der 27.9"

@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ale_py import roms
 
-from joyride.core.reference_scores import reference_scores
+from joyride.core.reference_scores import ATARI5, reference_scores
 from joyride.monitor.display import Display
 from joyride.monitor.prometheus import run_metrics
 from joyride.monitor.published import PublishedRange, all_curves, curves_for, family_of
@@ -57,7 +58,12 @@ def test_evaluation_scores_are_given_for_the_step_of_an_evaluation():
         ("pong", "ppo", {"init_from": "model.safetensors"}, None),
         ("pong", "ppo", {"algo.name": "a2c"}, None),
         ("pong", "ppo-fast", {}, None),
-        ("ALE/Pong-v5", "rainbow", {}, None),
+        ("ALE/Pong-v5", "rainbow", {}, "alert"),
+        ("ALE/Phoenix-v5", "dqn", {}, "alert"),
+        ("ALE/Solaris-v5", "qr-dqn", {}, "range"),  # the published runs only fall
+        ("ALE/Pooyan-v5", "iqn", {}, "range"),  # no random score is known
+        ("alien", "rainbow", {}, "range"),  # only a final score
+        ("ALE/Pong-v5", "rainbow-chainerrl", {}, None),
         ("boxing", "ppo", {}, None),
         ("CartPole-v1", "ppo", {}, None),
     ],
@@ -87,10 +93,22 @@ def test_every_curve_is_of_a_known_game_rises_in_steps_and_is_drawn_for_some_run
     infos = [info_for("pong", preset, given) for preset, given in runs]
     infos += [replace(info, settings=info.settings | {"net.encoder": "resnet"}) for info in infos]
     infos += [replace(info, env=info.env.model_copy(update={"sticky": 0.25})) for info in infos]
+    infos.append(info_for("alien", "rainbow"))
     assert {curve.name for info in infos for curve in curves_for(info)} == {curve.name for curve in all_curves()}
     for curve in all_curves():
-        assert (curve.game in reference_scores(), (np.diff(curve.steps) > 0).all()) == (True, True)
+        assert (curve.game in roms.get_all_rom_ids(), (np.diff(curve.steps) > 0).all()) == (True, True)
         assert ((curve.lowest <= curve.mean) & (curve.mean <= curve.highest)).all()
+
+
+@pytest.mark.parametrize("preset", ["dqn", "rainbow", "qr-dqn", "iqn"])
+def test_every_game_of_atari5_has_a_curve_to_50m_steps(preset):
+    for game in ATARI5:
+        assert [curve.steps[-1] for curve in curves_for(info_for(game, preset, {"env.sticky": 0.25}))] == [50e6]
+
+
+def test_a_final_score_is_drawn_beside_the_curves_with_other_sticky_actions():
+    found = {curve.name: curve.mean[-1] for curve in curves_for(info_for("gopher", "rainbow"))}
+    assert (found.keys(), found["CleanRL rainbow"]) == ({"Dopamine rainbow-lite", "CleanRL rainbow"}, 8111.1)
 
 
 def test_the_display_shows_the_range_and_names_its_sources_once(capsys):
