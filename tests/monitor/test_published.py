@@ -58,8 +58,8 @@ def test_evaluation_scores_are_given_for_the_step_of_an_evaluation():
         ("pong", "ppo", {"init_from": "model.safetensors"}, None),
         ("pong", "ppo", {"algo.name": "a2c"}, None),
         ("pong", "ppo-fast", {}, None),
-        ("ALE/Pong-v5", "rainbow", {}, "alert"),
-        ("ALE/Phoenix-v5", "dqn", {}, "alert"),
+        ("ALE/Freeway-v5", "rainbow", {}, "alert"),
+        ("ALE/NameThisGame-v5", "dqn", {}, "alert"),
         ("ALE/Solaris-v5", "qr-dqn", {}, "range"),  # the published runs only fall
         ("ALE/Pooyan-v5", "iqn", {}, "range"),  # no random score is known
         ("alien", "rainbow", {}, "range"),  # only a final score
