@@ -9,7 +9,6 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import ale_py
 import gymnasium
 import numpy as np
 import stable_baselines3 as sb3
@@ -73,6 +72,8 @@ class Progress(BaseCallback):
 def environments(arrangement: str, game: str, count: int, threads: int = 0) -> VecEnv:
     name = game.title().replace("_", "")
     if arrangement == "AtariVectorEnv":
+        import ale_py
+
         same_step = gymnasium.vector.AutoresetMode.SAME_STEP
         ale = ale_py.AtariVectorEnv(
             game, count, num_threads=threads, repeat_action_probability=0.0, autoreset_mode=same_step
