@@ -42,6 +42,12 @@ class Sampling(SplitPolicy):
         heads = {"value": values} if values.ndim == 1 else {"value": values[:, 0], "values": values}
         return {"action": policy.mode(), **policy.outputs(), **heads}, state
 
+    def forward(self, step: TimeStep, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        """Without the outputs that sampling does not read, which a graph then leaves out."""
+        outputs, state = self.outputs(step, state)
+        unread = ("action", "value", "values") if self._context.evaluation else ("action",)
+        return {name: output for name, output in outputs.items() if name not in unread}, state
+
     def draw(self, step: TimeStep, at: Progress) -> Draws:
         return Draws({}, functools.partial(self._sample, step, at))
 

@@ -3,17 +3,16 @@
 Like a CUDA graph, one repeats the operators of one call on the same memory, and runs none of the call's Python.
 """
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..core.spaces import Spaces
 from . import trees
+from .cpu_operators import Action, Recorder, memory_of
 
 Result = TypeVar("Result")
 
@@ -21,12 +20,6 @@ _MOST_GRAPHS = 16
 # Beyond these, arithmetic takes the time, and a graph would only hold on to memory.
 _MOST_ROWS = 4096
 _MOST_WEIGHTS = 2**17  # of one layer
-_NOT_REPEATABLE = {
-    torch.Tag.data_dependent_output,
-    torch.Tag.dynamic_output_shape,
-    torch.Tag.inplace_view,
-    torch.Tag.nondeterministic_seeded,
-}
 
 
 def is_small(modules: Iterable[nn.Module], spaces: Spaces) -> bool:
@@ -59,8 +52,8 @@ class _Graph:
     def __init__(self) -> None:
         self._calls = 0
         self._is_exact = False
-        self._operators: list[Callable[[], object]] | None = None
-        self._inputs: list[Tensor] = []
+        self._actions: list[Action] | None = None
+        self._inputs: dict[int, Tensor] = {}  # those that it reads, by their place among all
         self._result: Any = None
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], inputs: Sequence[Tensor]) -> Any:
@@ -70,7 +63,7 @@ class _Graph:
         if self._calls == 2:
             self._record(function, arguments)
         result = function(*arguments)
-        if self._calls == 3 and self._operators is not None:
+        if self._calls == 3 and self._actions is not None:
             pairs = zip(trees.tensors(result), trees.tensors(self._replay(inputs)), strict=True)
             self._is_exact = all(torch.equal(*pair) for pair in pairs)
         return result
@@ -80,68 +73,21 @@ class _Graph:
         with_gradients = torch.is_grad_enabled()
         with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
             copies = trees.map_leaves(lambda leaf: leaf.clone() if _is_input(leaf) else leaf, arguments)
-            with _Recorder() as recorder:
+            with Recorder() as recorder:
                 self._result = function(*copies)
-        self._inputs = list(filter(_is_input, trees.leaves(copies).values()))
-        self._operators = recorder.operators if recorder.can_repeat else None
+            if recorder.can_repeat:
+                self._actions, read = recorder.actions(trees.tensors(self._result))
+                inputs = enumerate(filter(_is_input, trees.leaves(copies).values()))
+                self._inputs = {index: tensor for index, tensor in inputs if memory_of([tensor]) <= read}
 
     def _replay(self, inputs: Sequence[Tensor]) -> Any:
-        assert self._operators is not None
-        with torch.inference_mode():
-            for kept, given in zip(self._inputs, inputs, strict=True):
-                kept.copy_(given)
-            for operator in self._operators:
-                operator()
+        assert self._actions is not None
+        with torch._C._InferenceMode(True), np.errstate(all="ignore"):  # as torch does
+            for index, kept in self._inputs.items():
+                kept.copy_(inputs[index])
+            for action in self._actions:
+                action()
         return self._result
-
-
-class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.operators: list[Callable[[], object]] = []
-        self.can_repeat = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch imports its compiler, which takes a second
-
-    def __torch_dispatch__(self, operator: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call = functools.partial(operator._op, *args, **kwargs or {})
-        result = call()
-        outputs = trees.tensors(result)
-        if _NOT_REPEATABLE.intersection(operator.tags):
-            self.can_repeat = False
-        elif operator._schema.is_mutable:
-            self.operators.append(call)
-        elif not _memory_of(outputs) <= _memory_of(trees.tensors(args)):  # a view follows its base by itself
-            self.operators.append(_writing_to(outputs, call, operator))
-        return result
-
-
-def _writing_to(outputs: list[Tensor], call: functools.partial[Any], operator: OpOverload) -> Callable[[], object]:
-    form, names = _form_with_out(operator)
-    if form and len(names) == len(outputs):
-        return functools.partial(form._op, *call.args, **call.keywords, **dict(zip(names, outputs, strict=True)))
-    return lambda: torch._foreach_copy_(outputs, trees.tensors(call()))
-
-
-@functools.cache
-def _form_with_out(operator: OpOverload) -> tuple[OpOverload | None, list[str]]:
-    """The overload that writes the same results into given tensors, and the names of those arguments."""
-
-    def inputs_of(form: OpOverload) -> list[tuple[str, str]]:
-        return [(each.name, str(each.type)) for each in form._schema.arguments if not each.is_out]
-
-    for name in operator.overloadpacket.overloads():
-        form = getattr(operator.overloadpacket, name)
-        outs = [each for each in form._schema.arguments if each.is_out]
-        if outs and inputs_of(form) == inputs_of(operator) and all(str(each.type) == "Tensor" for each in outs):
-            return form, [each.name for each in outs]
-    return None, []
-
-
-def _memory_of(tensors: Iterable[Tensor]) -> set[int]:
-    return {tensor.untyped_storage().data_ptr() for tensor in tensors}
 
 
 def _is_input(leaf: Any) -> bool:
