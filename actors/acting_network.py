@@ -50,13 +50,13 @@ class SmallNetwork(ActingNetwork):
         load_weights(self.agent, weights.arrays)
 
     def policy(self, context: PolicyContext) -> ActingPolicy:
-        policy = super().policy(context)
+        return GraphPolicy(super().policy(context), self._graphs, name=context.evaluation is None)
+
+
+class GraphPolicy(SplitPolicy):
+    def __init__(self, policy: ActingPolicy, graphs: CpuGraphs, name: Hashable) -> None:
+        """Policies of one name share their graphs."""
         assert isinstance(policy, SplitPolicy)
-        return _GraphPolicy(policy, self._graphs, name=context.evaluation is None)
-
-
-class _GraphPolicy(SplitPolicy):
-    def __init__(self, policy: SplitPolicy, graphs: CpuGraphs, name: Hashable) -> None:
         self._policy = policy
         self._graphs = graphs
         self._name = name
@@ -65,13 +65,20 @@ class _GraphPolicy(SplitPolicy):
         return self._policy.initial_state(batch_size)
 
     def outputs(self, step: TimeStep, state: Tensors) -> tuple[Tensors, Tensors]:
-        return self._policy.outputs(step, state)
+        return self._pass(self._policy.outputs, step, state)
 
     def draw(self, step: TimeStep, at: Progress) -> Draws:
         return self._policy.draw(step, at)
 
     def forward(self, step: TimeStep, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
-        outputs, state = self._graphs.call(self._name, self._policy.forward, step, state, noise)
+        return self._pass(self._policy.forward, step, state, noise)
+
+    def _pass(
+        self, method: Callable[..., tuple[Tensors, Tensors]], step: TimeStep, state: Tensors, *noise: Tensors
+    ) -> tuple[Tensors, Tensors]:
+        inputs = [*step.with_state(state).values(), *(tensor for each in noise for tensor in each.values())]
+        key = self._name, method.__name__, step.first.shape, len(inputs)
+        outputs, state = self._graphs.call_by_key(key, method, (step, state, *noise), inputs)
         return _copied(outputs), _copied(state)
 
 

@@ -11,6 +11,7 @@ from ..core.spaces import Array, Spaces, allows, masks_of
 from ..core.stopwatch import timing
 from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream, acting
+from .acting_network import GraphPolicy
 from .gpu import GpuPolicy
 
 
@@ -80,7 +81,7 @@ class Inference:
 
 
 class EpisodeInference(Inference):
-    """For episodes outside training. The run's progress stands still, and torch draws from `stream`."""
+    """For episodes outside training, in which the run's progress stands still."""
 
     def __init__(
         self,
@@ -90,12 +91,15 @@ class EpisodeInference(Inference):
         stream: TorchStream,
         batch_size: int = 1,
     ) -> None:
+        """torch draws from `stream`."""
         self._at = at
         self._stream = stream
         with stream.drawing():
             super().__init__(make_policy(), spaces, batch_size, {})
 
     def __call__(self, inputs: Inputs) -> PolicyOutput:
+        if isinstance(self.policy, GraphPolicy):  # which is built in, and so draws only from NumPy
+            return self._act(inputs, self._at)
         with self._stream.drawing():
             return self._act(inputs, self._at)
 

@@ -33,7 +33,7 @@ class SkippedSteps:
     def add(self, t: int, skipped: Array) -> None:
         self._masks[t] = skipped
         self._counts += skipped
-        self._owed += np.count_nonzero(skipped)
+        self._owed += int(np.count_nonzero(skipped))
 
     def takes_another(self, extra_steps: int) -> bool:
         """Whether a rollout needs a step beyond the `extra_steps` that it has taken."""

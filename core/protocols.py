@@ -76,7 +76,7 @@ class PolicyOutput:
     state: Tensors = field(default_factory=dict)  # for the next step
 
     def with_state(self, state: Tensors) -> PolicyOutput:
-        return PolicyOutput(self.actions, self.extras, state)
+        return PolicyOutput(self.actions, self.extras, state) if state or self.state else self
 
 
 @dataclass(frozen=True)

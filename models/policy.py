@@ -1,6 +1,7 @@
 """A trained policy, for use in the user's own loop."""
 
-from collections.abc import Collection, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,21 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..actors.acting_network import GraphPolicy
 from ..actors.inference import EpisodeInference, Greedy, Inputs
 from ..config.schema import Config
 from ..core import seeds
 from ..core.errors import InputError
 from ..core.experience import State, Weights
 from ..core.files import output_file
-from ..core.protocols import ActingPolicy, PolicyContext, SplitPolicy, Tensors
+from ..core.protocols import ActingPolicy, PolicyContext, Tensors
 from ..core.sections import EvalConfig
 from ..core.spaces import Array
 from ..envs.spaces.actions import BoxActions
 from ..envs.spaces.adapter import Adapter
 from ..envs.spaces.masks import MaskSource, find_mask
 from ..envs.spaces.raw_spaces import choices, parts_of
+from ..networks.cpu_graphs import CpuGraphs, is_small
 from ..networks.normalization import RunningMeanStd
 from ..networks.observations import named_parts
 from ..networks.torch_state import TorchStream, acting, torch_defaults, torch_threads
@@ -32,7 +35,6 @@ from ..runtime.roles import build_agent
 from ..storage.model_file import Model
 from ..storage.provenance import installed_versions
 from ..storage.run_folder import RunFolder
-from .tracing import TracedPolicy, Traces
 
 
 @torch_defaults()
@@ -67,8 +69,9 @@ class Policy:
         self._network = agent.network.requires_grad_(False)
         self._is_editable = False
         self._statistics: dict[RunningMeanStd, bytes] = {}
-        is_built_in = not (model.config.has_custom_algorithm or model.config.net.has_custom_encoder)
-        self._traces = Traces() if is_built_in else None
+        self._graphs: CpuGraphs | None = None
+        if model.config.may_use_cpu_graphs:  # a large network's kernels for a batch branch on values
+            self._graphs = CpuGraphs() if is_small([agent.network], model.spaces) else CpuGraphs(most_rows=1)
         self._greedy = Greedy(self._new_policy(greedy_context(model)))
         self._at = model.config.progress_at(model.weights.version)
         self.reset(seed=0)
@@ -80,7 +83,7 @@ class Policy:
             self._network = network = plain_agent(self._model).network
             self._is_editable = True
             self._statistics = {layer: b"" for layer in network.modules() if isinstance(layer, RunningMeanStd)}
-            self._traces = None
+            self._graphs = None
             self._greedy = Greedy(self._new_policy(greedy_context(self._model)))
             if self._last:
                 self._policy = self._new_policy(self._context)
@@ -114,10 +117,10 @@ class Policy:
 
         `reward` came with the observation. Only a policy that reads rewards needs it, and not at an episode's start.
         """
-        frames = self._frames(obs, action_mask)
-        actions = self._act([frames], np.zeros(1, bool), greedy, None if reward is None else [reward])
+        frames = self._frames(obs, action_mask)[None]
+        actions = self._act(frames, np.zeros(1, bool), greedy, None if reward is None else [reward])
         self._rows: int | slice = 0
-        return actions[0]
+        return self._adapter.action(actions[0])
 
     def act_batch(
         self, obs: Any, *, first: Any = None, greedy: bool = False, action_mask: Any = None, reward: Any = None
@@ -129,7 +132,7 @@ class Policy:
         frames = self._batch_frames(obs, action_mask)
         actions = self._act(frames, _starts(first, len(frames)), greedy, reward)
         self._rows = slice(None)
-        return np.array(actions)
+        return self._adapter.action.array(actions)
 
     def outputs(self) -> dict[str, Array]:
         """What the network gave for the last `act` or `act_batch`, by name. docs/models.md lists the names."""
@@ -160,14 +163,14 @@ class Policy:
         starts = _starts(first, len(frames))
         starts[0] = True
         state = self._greedy.initial_state(1)
-        if first is None and len(frames) > 1 and (state or any(len(new) < self._spaces.stack for new in frames)):
+        if first is None and len(frames) > 1 and (state or frames.shape[1] < self._spaces.stack):
             raise InputError(
                 "this policy also sees earlier steps, so it needs the argument first: true for each row that starts an "
                 "episode, and false for each that follows the row before it"
             )
-        stacks = self._empty_stacks(len(frames))
+        stacks = np.empty((len(frames), self._spaces.stack, *frames.shape[2:]), frames.dtype)
         for row, new in enumerate(frames):
-            _push(new, stacks[row - 1], starts[row], out=stacks[row])
+            stacks[row] = new if starts[row] else _pushed(new[None], stacks[None, row - 1], starts[None, row])
         self._follow_statistics()
         parts = named_parts(torch.from_numpy(stacks), self._spaces)
         return parts | state | {"first": torch.from_numpy(starts)} if state else parts
@@ -175,7 +178,7 @@ class Policy:
     def update_statistics(self, obs: Any) -> None:
         """Adds a batch of observations to the running mean and variance by which the network normalises, if it does."""
         frames = self._batch_frames(obs, action_mask=None, needs_masks=False)
-        update_input_statistics(self.network, torch.from_numpy(np.stack([each[-1] for each in frames])))
+        update_input_statistics(self.network, torch.from_numpy(frames[:, -1]))
 
     def save(self, path: str | Path) -> None:
         """Writes a model file of the network's weights as they are now."""
@@ -214,27 +217,22 @@ class Policy:
                 layer.refresh()
                 self._statistics[layer] = now
 
-    def _empty_stacks(self, count: int) -> Array:
-        return np.empty((count, self._spaces.stack, *self._spaces.frame_shape), self._spaces.frame_dtype)
-
-    def _act(self, frames: Sequence[Array], first: Array, greedy: bool, rewards: Any) -> list[Any]:
+    def _act(self, frames: Array, first: Array, greedy: bool, rewards: Any) -> Array:
         count = len(frames)
-        stacks = before = self._empty_stacks(count)
         if self._last is None:
             self._begin(count)
             first = np.ones(count, bool)
+            before = frames.repeat(self._spaces.stack // frames.shape[1], 1)
         elif len(before := self._last[0].observations) != count:
             raise InputError(f"the policy holds the frames of {len(before)} rows, and got {count}; call reset() first")
-        for row, new in enumerate(frames):
-            _push(new, before[row], first[row], out=stacks[row])
         self._follow_statistics()
         self._previous_actions[first] = 0
-        inputs = Inputs(stacks, first, self._previous_actions, self._rewards(rewards, first), 0)
+        inputs = Inputs(_pushed(frames, before, first), first, self._previous_actions, self._rewards(rewards, first), 0)
         state = {name: part.clone() for name, part in self._inference.state.items()}
         self._inference.policy = self._greedy if greedy else self._policy
         self._previous_actions: Array = np.array(self._inference(inputs).actions)
         self._last = inputs, state
-        return list(map(self._adapter.action, self._previous_actions))
+        return self._previous_actions
 
     def _rewards(self, given: Any, first: Array) -> Array | None:
         """As training showed them to the policy."""
@@ -257,9 +255,13 @@ class Policy:
 
     def _new_policy(self, context: PolicyContext) -> ActingPolicy:
         policy = self._config.algo.policy(self._network, context)
-        return TracedPolicy(policy, self._traces) if self._traces and isinstance(policy, SplitPolicy) else policy
+        return GraphPolicy(policy, self._graphs, name="policy") if self._graphs else policy
 
-    def _batch_frames(self, obs: Any, action_mask: Any, needs_masks: bool = True) -> list[Array]:
+    def _batch_frames(self, obs: Any, action_mask: Any, needs_masks: bool = True) -> Array:
+        """[B, 1, *frame_shape], or whole stacks."""
+        if self._adapter.reads_rows and action_mask is None and isinstance(obs, np.ndarray) and obs.ndim and len(obs):
+            with contextlib.suppress(ValueError):  # which is put in words below
+                return self._adapter.frames(obs)[:, None]
         try:
             rows = _split(obs, self._adapter.raw_spaces["observation"])
         except (ValueError, TypeError, LookupError) as error:
@@ -271,7 +273,7 @@ class Policy:
         masks = [None] * len(rows) if action_mask is None else action_mask
         if not hasattr(masks, "__len__") or len(masks) != len(rows):
             raise InputError(f"action_mask should hold a mask for each of the {len(rows)} rows")
-        return list(map(self._frames, rows, masks))
+        return np.stack(list(map(self._frames, rows, masks)))
 
     def _frames(self, observation: Any, action_mask: Any) -> Array:
         """[1, *frame_shape], or a whole stack."""
@@ -291,7 +293,8 @@ class Policy:
                 raise InputError("a stack of frames should be uint8, from 0 to 255")
             return np.array(observation)[:, None]
         try:
-            return self._adapter.frame(observation, mask)[None]
+            adapter = self._adapter
+            return adapter.frames([observation]) if adapter.reads_rows else adapter.frame(observation, mask)[None]
         except InputError:
             raise
         except (ValueError, TypeError, LookupError) as error:
@@ -306,17 +309,20 @@ def untrained_policy(config: Config, adapter: Adapter) -> Policy:
     return Policy(Model(config, adapter.spaces, adapter.raw_spaces, weights, versions=installed_versions([])))
 
 
-def _push(new: Array, stack: Array, starts: bool, out: Array) -> None:
-    """Writes the next stack. `new` is one frame, which fills the stack at an episode's start, or a whole stack."""
-    if starts or len(new) == len(stack):
-        out[:] = new
-    else:
-        np.concatenate([stack[1:], new], out=out)
+def _pushed(new: Array, stacks: Array, starts: Array) -> Array:
+    """The next stacks. A row of `new` is one frame, which fills the stack at an episode's start, or a whole stack."""
+    if new.shape[1] == stacks.shape[1]:
+        return new
+    pushed = np.concatenate([stacks[:, 1:], new], 1)
+    pushed[starts] = new[starts]
+    return pushed
 
 
 def _starts(first: Any, count: int) -> Array:
-    starts = np.zeros(count, bool) if first is None else np.array(first)
-    if starts.shape != (count,) or not np.isin(starts, (0, 1)).all():
+    if first is None:
+        return np.zeros(count, bool)
+    starts = np.array(first)
+    if starts.shape != (count,) or not (starts.dtype == bool or np.isin(starts, (0, 1)).all()):
         raise InputError(f"first should be true or false for each of the {count} rows, but is {first!r:.80}")
     return starts.astype(bool)
 

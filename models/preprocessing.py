@@ -5,6 +5,7 @@ It gives the same frames to the last bit, but checks no values.
 
 import functools
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -97,15 +98,20 @@ def resized(pixels: Tensor, config: EnvConfig) -> Tensor:
     if (height, width) == (2 * new_height, 2 * new_width):
         return ((_block_sums(pixels, config.size) + 2) // 4).to(torch.uint8)
     if config.resize == "linear" or new_height > height or new_width > width:
-        narrowed = sum(_terms(pixels.int(), 3, *_linear_taps(width, new_width, config.resize))) // 16
+        narrowed = _sum_in_order(_terms(pixels.int(), 3, *_linear_taps(width, new_width, config.resize))) // 16
         terms = _terms(narrowed, 2, *_linear_taps(height, new_height, config.resize))
-        return ((sum(term // 2**16 for term in terms) + 2) // 4).to(torch.uint8)
+        return ((_sum_in_order(term // 2**16 for term in terms) + 2) // 4).to(torch.uint8)
     if height % new_height == width % new_width == 0:
         means = _block_sums(pixels, config.size).float() * (new_height * new_width / (height * width))
     else:
-        narrowed = sum(_terms(pixels.float(), 3, *area_taps(width, new_width)))
-        means = sum(_terms(narrowed, 2, *area_taps(height, new_height)))
+        narrowed = _sum_in_order(_terms(pixels.float(), 3, *area_taps(width, new_width)))
+        means = _sum_in_order(_terms(narrowed, 2, *area_taps(height, new_height)))
     return means.round().to(torch.uint8)
+
+
+def _sum_in_order(terms: Iterable[Tensor]) -> Tensor:
+    """Their sum, rounded after each term."""
+    return functools.reduce(torch.add, terms)
 
 
 def _block_sums(pixels: Tensor, size: tuple[int, int]) -> Tensor:

@@ -30,20 +30,33 @@ def is_small(modules: Iterable[nn.Module], spaces: Spaces) -> bool:
 class CpuGraphs:
     """Calls pure functions of tensors and weights, with the same bits as a plain call. Weights must change in place."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_rows: int = _MOST_ROWS) -> None:
+        self._most_rows = most_rows
         self._known: dict[Hashable, _Graph] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Graphs are tied to addresses, so a copy records its own."""
+        return CpuGraphs, (self._most_rows,)
 
     def call(self, name: Hashable, function: Callable[..., Result], *arguments: Any) -> Result:
         """Functions of one name have to compute the same. The next call may overwrite the result."""
         leaves = trees.leaves(arguments)
         key = name, *leaves, *map(_signature, leaves.values())
-        inputs = list(filter(_is_input, leaves.values()))
-        if key not in self._known:
-            if len(self._known) == _MOST_GRAPHS or not all(map(_suits_a_graph, inputs)):
+        return self.call_by_key(key, function, arguments, list(filter(_is_input, leaves.values())))
+
+    def call_by_key(
+        self, key: Hashable, function: Callable[..., Result], arguments: tuple[Any, ...], inputs: Sequence[Tensor]
+    ) -> Result:
+        """Quicker, where the key also tells the arguments' shapes. `inputs` are their tensors, in order."""
+        if (graph := self._known.get(key)) is None:
+            if len(self._known) == _MOST_GRAPHS or not all(map(self._suits, inputs)):
                 return function(*arguments)
-            self._known[key] = _Graph()
-        result: Result = self._known[key].call(function, arguments, inputs)
+            graph = self._known[key] = _Graph()
+        result: Result = graph.call(function, arguments, inputs)
         return result
+
+    def _suits(self, tensor: Tensor) -> bool:
+        return not tensor.requires_grad and (tensor.ndim == 0 or len(tensor) <= self._most_rows)
 
 
 class _Graph:
@@ -91,15 +104,11 @@ class _Graph:
 
 
 def _is_input(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and not isinstance(leaf, nn.Parameter)
+    return type(leaf) is Tensor
 
 
 def _signature(leaf: Any) -> Hashable:
     """What has to be the same for a graph to serve again. A number is a constant of the graph."""
     if _is_input(leaf):
         return leaf.shape, leaf.stride(), leaf.dtype, leaf.requires_grad
-    return id(leaf) if isinstance(leaf, nn.Parameter) else leaf
-
-
-def _suits_a_graph(tensor: Tensor) -> bool:
-    return not tensor.requires_grad and (tensor.ndim == 0 or len(tensor) <= _MOST_ROWS)
+    return id(leaf) if isinstance(leaf, Tensor) else leaf

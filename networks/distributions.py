@@ -49,7 +49,8 @@ class Categorical:
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Samples actions with the Gumbel-max trick."""
-        return np.asarray((self.log_probs.numpy() + rng.gumbel(size=self.log_probs.shape)).argmax(-1))
+        log_probs = self.log_probs.numpy()
+        return np.asarray((log_probs + rng.gumbel(size=log_probs.shape)).argmax(-1))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from ..core import seeds
 from ..core.errors import InputError
 
 _GENERATOR_LOCK = threading.RLock()  # all threads share torch's generator
+_ACTING = 1, torch.float32
 
 
 @contextlib.contextmanager
@@ -42,15 +44,28 @@ def torch_defaults() -> Iterator[None]:
         torch.set_default_dtype(dtype)
 
 
-@contextlib.contextmanager
-def acting() -> Iterator[None]:
-    """For a policy's step: no gradients, and one thread, so that results do not depend on the actor's machine."""
-    if torch.get_default_dtype() is torch.float32 and torch.get_num_threads() == 1:  # the quick way, taken each step
-        with torch.inference_mode():
-            yield
-    else:
-        with torch_threads(1), torch_defaults(), torch.inference_mode():
-            yield
+class acting:
+    """For a policy's step: no gradients, and one thread, so that results do not depend on the actor's machine.
+
+    A class, since generators would take longer than a small network's pass.
+    """
+
+    def __enter__(self) -> None:
+        self._before = torch.get_num_threads(), torch.get_default_dtype()
+        if self._before != _ACTING:
+            _set_threads_and_dtype(*_ACTING)
+        self._mode = torch._C._InferenceMode(True)
+        self._mode.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._mode.__exit__(*error)
+        if self._before != _ACTING:
+            _set_threads_and_dtype(*self._before)
+
+
+def _set_threads_and_dtype(threads: int, dtype: torch.dtype) -> None:
+    torch.set_num_threads(threads)
+    torch.set_default_dtype(dtype)
 
 
 def uncompiled() -> contextlib.AbstractContextManager[None]:

@@ -51,7 +51,7 @@ class Adapter:
             return frame
         return np.append(frame, self._mask(mask, terminated, truncated)).reshape(self.spaces.frame_shape)
 
-    def frames(self, kept: Sequence[Array]) -> Array:
+    def frames(self, kept: Sequence[Array] | Array) -> Array:
         """A batch of frames: from observations if `reads_rows`, and otherwise from frames."""
         return self._vector.rows(kept) if self._vector else np.array(kept)
 

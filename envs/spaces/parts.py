@@ -72,7 +72,7 @@ class Vector(Part):
             raise self._refusal(f"is {array}, which lies outside its space")
         return np.concatenate([np.arange(n) == i for n, i in zip(self._counts, indices, strict=True)], dtype=np.float32)
 
-    def rows(self, observations: Sequence[Array]) -> Array:
+    def rows(self, observations: Sequence[Array] | Array) -> Array:
         """Reads many at once, if they are sound numbers. Otherwise each is read, or refused, by itself."""
         try:
             array = np.array(observations)

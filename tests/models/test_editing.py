@@ -103,7 +103,7 @@ def test_an_encoder_that_is_made_with_parametrisations_keeps_them(tmp_path):
 
 def test_hooks_see_what_a_layer_gave_and_can_change_it_in_the_middle_of_an_episode():
     policy, seen = joyride.new_policy(CATCH, "ppo", settings=IMAGES), []
-    for _ in range(60):  # after which it acts by a trace
+    for _ in range(60):  # after which it acts by a graph
         policy.act(screens()[0])
     policy.network.encoder[0].register_forward_hook(lambda layer, inputs, output: seen.append(output))
     policy.network.policy_head.register_forward_hook(lambda layer, inputs, output: output + torch.tensor([0, 0, 99]))

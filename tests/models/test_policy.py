@@ -10,7 +10,6 @@ import pytest
 import joyride
 from joyride import InputError
 from joyride.envs.catalog import look_up
-from joyride.models import tracing
 from joyride.models.export import export_onnx
 from joyride.storage.model_file import Model
 from tests.envs import choosing
@@ -115,7 +114,7 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(doors):
         ("tests.toys:Mirror", "pqn", {"env.size": 20, "net.encoder": "small"}),
     ],
 )
-def test_a_trace_gives_the_same_bits_as_the_network(env, preset, settings, monkeypatch):
+def test_graphs_give_the_same_bits_as_the_network(env, preset, settings):
     def steps(policy):
         game, seen = look_up(env).factory(), []
         observation, _ = game.reset(seed=0)
@@ -127,11 +126,11 @@ def test_a_trace_gives_the_same_bits_as_the_network(env, preset, settings, monke
             observation = game.reset()[0] if terminated or truncated else observation
         return seen
 
-    policy = joyride.new_policy(env, preset, settings={"net.hidden": 16} | settings)
-    plain = steps(policy)
-    monkeypatch.setattr(tracing, "_PLAIN_PASSES", 0)
+    settings = {"net.hidden": 16} | settings
+    policy = joyride.new_policy(env, preset, settings=settings)
+    plain = steps(joyride.new_policy(env, preset, settings=settings | {"learner.graphs": False}))
     np.testing.assert_equal(steps(policy), plain)
-    assert policy._traces._traces
+    assert any(graph._is_exact for graph in policy._graphs._known.values())
     np.testing.assert_equal(steps(copy.deepcopy(policy)), plain)
 
 

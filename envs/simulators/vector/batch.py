@@ -56,7 +56,8 @@ class VectorBatch:
         self._lives = np.zeros(self._size, np.int64)
         self._skips_next: Array | None = None
         with wrap_errors(self._config.id):
-            return self._frames(*self._environments.reset(self._seed), self._rows)
+            observations, info = self._environments.reset(self._seed)
+            return self._frames(observations, info, self._rows)
 
     def start_step(self, actions: Array) -> None:
         self._actions = actions
@@ -93,9 +94,9 @@ class VectorBatch:
         self._environments.close()
 
     def _open(self, rng: np.random.Generator) -> None:
-        self._seed = draw_seed(rng) // 2  # simulators add each row's number, and may take only 31 bits
+        self._seed: int = draw_seed(rng) // 2  # simulators add each row's number, and may take only 31 bits
         with wrap_errors(self._config.id):
-            self._environments = self._make(self._size, self._seed)
+            self._environments: Environments = self._make(self._size, self._seed)
 
     def _step(self) -> Steps:
         environments = self._environments

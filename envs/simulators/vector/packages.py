@@ -53,7 +53,8 @@ def whole_ale_games() -> Iterator[set[str]]:
 
     def without_aids(**options: Any) -> Any:
         asked.update(name for name in _ALE_AIDS if options.get(name))
-        return interface(**options | dict.fromkeys(_ALE_AIDS, False))
+        options.update(dict.fromkeys(_ALE_AIDS, False))
+        return interface(**options)
 
     with mock.patch.object(ale_py, "ALEVectorInterface", without_aids):
         yield asked
