@@ -25,7 +25,7 @@ class RND(joyride.PPO):
         return joyride.ActorCritic(net, spaces, value_heads=2)  # for the environment's rewards, and for novelty
 
     def setup(self, network, context):
-        context.keep("novelty", Novelty(context.net, context.spaces), lr=1e-4)
+        context.keep("novelty", Novelty(context.net, context.spaces))
         context.keep("scaler", joyride.ReturnScaler(context.env_count, self.intrinsic_gamma))
 
     def targets(self, rollout, learner):

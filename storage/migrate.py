@@ -21,6 +21,7 @@ FORMAT_VERSION = 4  # of run folders, checkpoints and model files
 _BEFORE_4: dict[str, Any] = {
     "env.wrappers": [],
     "env.vectorized": False,
+    "env.fire_on_life_loss": False,
     "net.freeze": [],
     "algo.c51_priority": "kl",
 }

@@ -126,7 +126,7 @@ def test_a_partial_that_cannot_be_stored_is_refused(tmp_path, env, settings, mes
 
 
 def test_the_keywords_of_an_encoder_and_a_loss_become_settings():
-    assert with_custom_code({}, partial(Corridor, length=1), partial(affine, plus=2)) == {
+    assert with_custom_code({}, partial(Corridor, length=1), partial(affine, plus=2), None) == {
         "net.encoder": f"{HERE}:Corridor",
         "net.encoder_kwargs.length": 1,
         "algo.custom_loss": f"{HERE}:affine",

@@ -17,6 +17,7 @@ def target_refreshes(config, updates):
     network, target, schedule = build_network(config, _SPACES), build_network(config, _SPACES), schedule_of(config)
     context = SimpleNamespace(
         drq=config.drq,
+        kept={},
         rng=np.random.default_rng(0),
         target_network=lambda: target,
         compiled=lambda function: function,

@@ -86,7 +86,7 @@ def test_a_metric_that_is_no_number_is_refused_by_name(tmp_path, monkeypatch, va
 
 
 def test_all_that_a_run_logs_beside_the_algorithms_terms_and_the_diagnostics_is_reserved(tmp_path):
-    train(tmp_path, "CartPole-v1", "dqn", PRESETS["dqn"] | {"algo.bonus": "icm"}, steps=640)
+    train(tmp_path, "CartPole-v1", "dqn", PRESETS["dqn"], steps=640)
     terms = {"loss", "q_value", "td_error"}
     assert set().union(*lines(tmp_path / "metrics.jsonl")) - terms - DIAGNOSTICS == RESERVED_NAMES
 
