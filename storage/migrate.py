@@ -24,6 +24,7 @@ _BEFORE_4: dict[str, Any] = {
     "env.fire_on_life_loss": False,
     "net.freeze": [],
     "algo.c51_priority": "kl",
+    "algo.priority_offset": 0.0,
 }
 
 # What the first release did, for the settings that came after it.
