@@ -19,7 +19,7 @@ class Novelty(nn.Module):
 
 class RND(joyride.PPO):
     intrinsic_gamma: float = 0.99
-    intrinsic_weight: float = 0.5
+    intrinsic_weight: float = 1.0
 
     def network(self, net, spaces):
         return joyride.ActorCritic(net, spaces, value_heads=2)  # for the environment's rewards, and for novelty

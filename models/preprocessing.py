@@ -115,7 +115,8 @@ def _sum_in_order(terms: Iterable[Tensor]) -> Tensor:
 
 
 def _block_sums(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    return pixels.unflatten(3, (size[1], -1)).unflatten(2, (size[0], -1)).sum((3, 5))
+    blocks = torch.unflatten(torch.unflatten(pixels, 3, (size[1], -1)), 2, (size[0], -1))
+    return blocks.sum((3, 5))
 
 
 def _terms(values: Tensor, axis: int, sources: Array, weights: Array) -> list[Tensor]:

@@ -77,7 +77,7 @@ class VectorBatch:
         (saved,) = snapshots
         if is_exact := "simulator" in saved and packages.snapshot(self._environments.env) is not None:
             packages.restore(self._environments.env, saved["simulator"])
-            self._seed = saved["seed"]
+            self._seed: int = saved["seed"]
             self._steps = saved["steps"]
             self._lengths[:] = saved["lengths"]
             self._returns[:] = saved["returns"]
@@ -94,7 +94,7 @@ class VectorBatch:
         self._environments.close()
 
     def _open(self, rng: np.random.Generator) -> None:
-        self._seed: int = draw_seed(rng) // 2  # simulators add each row's number, and may take only 31 bits
+        self._seed = draw_seed(rng) // 2  # simulators add each row's number, and may take only 31 bits
         with wrap_errors(self._config.id):
             self._environments: Environments = self._make(self._size, self._seed)
 

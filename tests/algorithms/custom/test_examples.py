@@ -108,7 +108,7 @@ def test_hl_gauss_takes_rainbows_switches(tmp_path):
 @pytest.mark.slow
 def test_rnd_crosses_a_lake_that_plain_ppo_does_not(tmp_path):
     lake = {"env.kwargs.is_slippery": False, "env.max_episode_frames": 25}
-    flags = {"steps": 20_000, "seed": 1}
+    flags = {"steps": 40_000, "seed": 1}
     assert train(tmp_path / "rnd", "FrozenLake8x8-v1", None, lake | WITH_RND, **flags).score_last20 >= 0.8
     assert train(tmp_path / "ppo", "FrozenLake8x8-v1", None, lake, **flags).score_last20 == 0
 
