@@ -90,4 +90,7 @@ else:
         """Imports on first use, so that `import joyride.replay` or `joyride --help` loads no torch."""
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'joyride' has no attribute {name!r}")
-        return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
+        from .core.machine import no_garbage_collection
+
+        with no_garbage_collection():
+            return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)

@@ -16,6 +16,7 @@ import typer
 from ..core.errors import InputError, RunError
 from . import cli_results
 from .cli_output import escape_unencodable, print_document, prints_to_stderr
+from .preloading import lasting_imports
 
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")]
 Steps = Annotated[str | None, typer.Option(metavar="N", help="Total agent steps: 500k, 2M, 2e6.")]
@@ -107,10 +108,11 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config as TOML, and stop.")] = False,
 ) -> None:
     """Train an agent, or resume the run in its folder."""
-    from ..config import files as config_files
-    from ..config import layers
-    from ..runtime import request
-    from . import api
+    with lasting_imports():
+        from ..config import files as config_files
+        from ..config import layers
+        from ..runtime import request
+        from . import api
 
     given = config_files.read_assignments(assignments or [])
     with prints_to_stderr() if dry_run else contextlib.nullcontext():
@@ -141,10 +143,11 @@ def resume(
     profile: Profile = False,
 ) -> None:
     """Continue a run or a sweep from where it was last saved."""
-    from ..config import files as config_files
-    from ..runtime import request
-    from ..storage.sweep_folder import holds_sweep
-    from . import api
+    with lasting_imports():
+        from ..config import files as config_files
+        from ..runtime import request
+        from ..storage.sweep_folder import holds_sweep
+        from . import api
 
     given = config_files.read_assignments(assignments or [])
     if holds_sweep(run_dir):
@@ -215,9 +218,10 @@ def sweep(
     Every combination is a run, and pong+breakout is one agent for both games.
     `joyride resume` continues a sweep, and a repeated command can add to it.
     """
-    from ..config.files import read_assignments
-    from ..sweeps.plan import plan, read_grid, read_seeds, split
-    from ..sweeps.queue import sweep as run_sweep
+    with lasting_imports():
+        from ..config.files import read_assignments
+        from ..sweeps.plan import plan, read_grid, read_seeds, split
+        from ..sweeps.queue import sweep as run_sweep
 
     axes = read_grid(grid or [])
     given = read_assignments(assignments or [])

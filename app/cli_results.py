@@ -9,6 +9,7 @@ import typer
 
 from ..reports.options import FULL_WIDTH, Axis, BandKind
 from .cli_output import print_document, prints_to_stderr
+from .preloading import lasting_imports
 
 ModelPath = Annotated[Path, typer.Argument(metavar="DIR_OR_MODEL", help="A run folder, a model file or a checkpoint.")]
 Episodes = Annotated[int | None, typer.Option(metavar="N", help="Default: the run's eval.episodes.")]
@@ -38,9 +39,10 @@ def evaluate(
     ] = None,
 ) -> None:
     """Evaluate a run, a model or a checkpoint."""
-    from ..config.files import read_assignments
-    from ..core.machine import usable_cpus
-    from ..models.evaluate import Evaluation
+    with lasting_imports():
+        from ..config.files import read_assignments
+        from ..core.machine import usable_cpus
+        from ..models.evaluate import Evaluation
 
     with prints_to_stderr():
         evaluation = Evaluation.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
@@ -65,9 +67,10 @@ def record(
     allow_import: AllowImport = False,
 ) -> None:
     """Write episodes as a Minari dataset."""
-    from ..config.files import read_assignments
-    from ..models.dataset import record_dataset
-    from ..models.evaluate import Evaluation
+    with lasting_imports():
+        from ..config.files import read_assignments
+        from ..models.dataset import record_dataset
+        from ..models.evaluate import Evaluation
 
     evaluation = Evaluation.of(path, allow_import, seed, episodes, env, read_assignments(assignments or []), greedy)
     _print_summary(record_dataset(evaluation, out))
@@ -101,8 +104,9 @@ def play(
     allow_import: AllowImport = False,
 ) -> None:
     """Record an episode as a video."""
-    from ..config.files import read_assignments
-    from ..models.evaluate import Evaluation, record_video
+    with lasting_imports():
+        from ..config.files import read_assignments
+        from ..models.evaluate import Evaluation, record_video
 
     evaluation = Evaluation.of(path, allow_import, seed, env=env, settings=read_assignments(assignments or []))
     print(f"wrote {out}: {record_video(evaluation, out, explain, max_steps)}")
@@ -115,7 +119,8 @@ def export(
     allow_import: AllowImport = False,
 ) -> None:
     """Write a model for ONNX Runtime, or for torch alone."""
-    from . import api_results
+    with lasting_imports():
+        from . import api_results
 
     for file in api_results.export(path, onnx=onnx, torch=torch, allow_import=allow_import):
         print(f"wrote {file}")

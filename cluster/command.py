@@ -18,7 +18,7 @@ class NodeLost(Exception):
 
 
 class RunProcess(Protocol):
-    """A command that was started: a `subprocess.Popen`, or its like on another node."""
+    """A command that was started: on this machine or on another node."""
 
     def poll(self) -> int | None:
         """The exit status, once there is one. Raises NodeLost."""
@@ -39,21 +39,30 @@ class Command:
     import_folders: Sequence[str]
     code: UserCode  # the first thing on its stdin
 
-    def start(self, variables: Mapping[str, str], prefix: Sequence[str] = ()) -> subprocess.Popen[bytes]:
+    @property
+    def arguments(self) -> list[str]:
+        return ["train", *self.options, "--", self.env]
+
+    def start(self, variables: Mapping[str, str], prefix: Sequence[str]) -> subprocess.Popen[bytes]:
+        process = self.start_program(self.arguments, subprocess.PIPE, variables, prefix)
+        assert process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):  # its exit status and its log say why
+            pickle.dump(self.code, process.stdin)
+            process.stdin.flush()
+        return process
+
+    def start_program(
+        self, arguments: Sequence[str], stdin: int, variables: Mapping[str, str], prefix: Sequence[str] = ()
+    ) -> subprocess.Popen[bytes]:
         """The process gets a new session, so that Ctrl-C reaches it only once, through the sweep."""
         path = os.pathsep.join([*filter(None, [variables.get("PYTHONPATH")]), *self.import_folders])
         with self.log.open("ab") as log:
-            process = subprocess.Popen(
-                [*prefix, sys.executable, "-P", "-m", "joyride.app.sweep_run", "train", *self.options, "--", self.env],
-                stdin=subprocess.PIPE,
+            return subprocess.Popen(
+                [*prefix, sys.executable, "-P", "-m", "joyride.app.sweep_run", *arguments],
+                stdin=stdin,
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
                 env={**variables, **({"PYTHONPATH": path} if path else {})},
                 start_new_session=True,
             )
-        assert process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):  # its exit status and its log say why
-            pickle.dump(self.code, process.stdin)
-            process.stdin.flush()
-        return process

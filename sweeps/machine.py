@@ -1,10 +1,10 @@
 """Starts a sweep's runs on this machine, as many at once as fit."""
 
-import os
 from collections.abc import Sequence
 
 from ..cluster.command import Command, RunProcess
 from ..cluster.cores import ENV_WORKER_BYTES
+from ..cluster.fork_server import ForkServer
 from ..config.schema import Config
 from ..core.machine import usable_cpus, usable_memory
 
@@ -15,10 +15,18 @@ _TRANSITION_BYTES = 700  # above what the worst-compressing of eight Atari games
 class ThisMachine:
     def __init__(self, configs: Sequence[Config], jobs: int | None) -> None:
         self.jobs = jobs or max(1, min(map(self._capacity, configs), default=1))
+        self._servers: dict[object, ForkServer] = {}
 
     def start(self, command: Command, config: Config, running: Sequence[RunProcess]) -> RunProcess | None:
         """None if the run has to wait for another to end."""
-        return command.start(os.environ)
+        key = command.folder, *command.import_folders
+        if key not in self._servers or not self._servers[key].is_alive:
+            self._servers[key] = ForkServer(command)
+        return self._servers[key].start(command)
+
+    def close(self) -> None:
+        for server in self._servers.values():
+            server.close()
 
     def _capacity(self, config: Config) -> int:
         return runs_that_fit(config, usable_cpus(), usable_memory())

@@ -54,6 +54,7 @@ def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool
         sweep_folder.claimed(out, [run.folder for run in runs if run.config]) as handle,
         stopping.taking_requests(handle) as own_id,
         _machines(waiting, jobs, out) as machines,
+        contextlib.closing(machines),
         stop.listening(),
         contextlib.closing(table),
     ):
@@ -67,6 +68,7 @@ def sweep(runs: Sequence[PlannedRun], out: Path, jobs: int | None, dry_run: bool
                 stop.check()
                 queue.stop_runs(stopping.runs_to_stop(handle, own_id))
                 queue.start_more()
+                queue.wait()
                 queue.poll()
             ending = None
         except (Interrupted, Stopped) as request:
@@ -144,7 +146,13 @@ class _Queue:
                 launch_mark_of(self._handle / run.name).unlink()
             process.communicate()
         self._table.show()
-        time.sleep(_TICK_SECONDS if self.running or self._lost_at else 0)
+
+    def wait(self) -> None:
+        """For a tick, or until a run ends."""
+        deadline = time.monotonic() + _TICK_SECONDS
+        with contextlib.suppress(NodeLost):  # the next poll finds it again
+            while time.monotonic() < deadline and all(each.poll() is None for _, each in self.running.values()):
+                time.sleep(_TICK_SECONDS / 25)
         self._follow_folder()
 
     def stop_runs(self, folders: Sequence[Path]) -> None:
@@ -167,6 +175,7 @@ class _Queue:
         for _, process in self.running.values():
             process.terminate()
         while self.running:
+            self.wait()
             self.poll()
 
     def _follow_folder(self) -> None:
