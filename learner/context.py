@@ -52,6 +52,7 @@ class Context:
         seed: int,
         looks_ahead: bool = False,
         may_use_cpu_graphs: bool = False,
+        accelerate_kept: Callable[[nn.Module], None] | None = None,
     ) -> None:
         self.agent = agent
         self.algo = algo
@@ -67,6 +68,7 @@ class Context:
         self.network = device.wrap(agent.network.train())
         self.lookahead: Lookahead | None = None  # once the algorithm has asked for a target network
         self._looks_ahead = looks_ahead
+        self._accelerate_kept = accelerate_kept
         self.metrics = Metrics(parallel)
         self.updates = 0
         self.fits_statistics = True  # of inputs and rewards, in this round
@@ -179,6 +181,8 @@ class Context:
         if not name or name in self.kept or hasattr(self.network, name):
             raise InputError(f"{self.algo.name} keeps a module as {name!r}, but that name is taken")
         module.to(self.device.torch).train()
+        if self._accelerate_kept:
+            self._accelerate_kept(module)
         if lr is not None:
             self.set_lr(name, lr)
         # A kept module with a target network is a critic, and as much work as the network.

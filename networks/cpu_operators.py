@@ -20,6 +20,7 @@ _NOT_REPEATABLE = {
     torch.Tag.inplace_view,
     torch.Tag.nondeterministic_seeded,
 }
+_ALLOCATING = {torch.ops.aten.empty.memory_format, torch.ops.aten.new_empty_strided.default}
 # IEEE 754 fixes every bit of these, and NumPy takes a quarter of torch's time to start one.
 _EXACT_IN_NUMPY: dict[str, np.ufunc] = {
     "add": np.add,
@@ -64,7 +65,7 @@ class Recorder(TorchDispatchMode):
         is_view = not operator._schema.is_mutable and memory_of(outputs) <= memory_of(trees.tensors(args))
         if _NOT_REPEATABLE.intersection(operator.tags):
             self.can_repeat = False
-        elif not is_view:  # which follows its base by itself
+        elif not (is_view or operator in _ALLOCATING):  # a view follows its base by itself
             self._calls.append(Call(operator, args, kwargs or {}, outputs))
         return result
 

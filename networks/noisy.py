@@ -19,16 +19,19 @@ class NoisyLinear(nn.Linear):
         # Filled in place, since a CUDA graph is tied to its address.
         self.noise = nn.Buffer(torch.zeros(in_features + out_features), persistent=False)
         self.is_noisy = False
-        self.kernel: Callable[[nn.Linear, Tensor], Tensor] | None = None  # a faster W x + b, from `accelerate`
+        self.kernel: Callable[[nn.Module, Tensor, Tensor, Tensor], Tensor] | None = None  # from `accelerate`
 
     def forward(self, input: Tensor) -> Tensor:
-        mean = self.kernel(self, input) if self.kernel else super().forward(input)
+        mean = self._linear(input, self.weight, self.bias)
         if not self.is_noisy:
             return mean
         # Scaling the input and the output equals perturbing the matrix, and allocates no matrix.
         noise_in = self.noise[: self.in_features]
         noise_out = self.noise[self.in_features :]
-        return mean + nn.functional.linear(input * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
+        return mean + self._linear(input * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
+
+    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return self.kernel(self, input, weight, bias) if self.kernel else nn.functional.linear(input, weight, bias)
 
 
 def draw_noise(layers: Sequence[NoisyLinear], rng: np.random.Generator) -> Tensor:

@@ -36,7 +36,7 @@ from ..learner.rollout_learner import RolloutLearner
 from ..networks import initialization
 from ..networks.bonus import Bonus
 from ..networks.cpu_graphs import is_small
-from ..networks.kernels import accelerate
+from ..networks.kernels import accelerate, accelerate_linear_layers
 from ..networks.normalization import RewardScaler
 from ..networks.torch_state import torch_defaults, torch_seeded, torch_threads
 from ..networks.weights import Agent
@@ -152,6 +152,7 @@ def build_learner(config: Config, spaces: Spaces, rank: int = 0) -> RolloutLearn
         *(config.algo, agent, device, parallel, spaces, config.net, config.env.count, config.drq, config.seed),
         looks_ahead=looks_ahead,
         may_use_cpu_graphs=config.may_use_cpu_graphs,
+        accelerate_kept=accelerate_linear_layers if config.uses_kernels else None,
     )
     bonus = _build_bonus(config, spaces, context) if config.algo.has_bonus else None
     if (replay := config.algo.replay_spec) is None:

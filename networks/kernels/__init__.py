@@ -1,5 +1,7 @@
 """Faster CPU forms of torch's layers. They change only rounding, and `net.kernels=false` skips them."""
 
+from collections.abc import Collection, Mapping
+
 from torch import Tensor, nn
 
 from ..noisy import NoisyLinear
@@ -8,9 +10,9 @@ from .background import encode_against_background
 from .eager import is_eager_cpu
 from .openmp import release_torch_threads
 from .sparse_convolution import SparseConv2d
-from .sparse_linear import SparseLinear, linear_skipping_zeros
+from .sparse_linear import SparseLinear, fast_linear
 
-__all__ = ["accelerate", "release_torch_threads"]
+__all__ = ["accelerate", "accelerate_linear_layers", "release_torch_threads"]
 
 
 class ChannelsLastLayerNorm(nn.LayerNorm):
@@ -33,15 +35,25 @@ def accelerate(network: nn.Module) -> None:
     parametrisation. The convolutions have no second derivative.
     """
     modules = modules_outside_custom_encoders(network).values()
-    faster = {module: _converted(module, kind) for module in modules if (kind := _faster_kind(module))}
+    _replace(modules, {module: _converted(module, kind) for module in modules if (kind := _faster_kind(module))})
+    for module in modules:
+        if type(module) is NoisyLinear:
+            module.kernel = fast_linear
+        elif isinstance(module, Torso) and not module.has_custom_encoder:
+            module.image_kernel = encode_against_background
+
+
+def accelerate_linear_layers(network: nn.Module) -> None:
+    """For a module that may be asked for second derivatives."""
+    modules = modules_outside_custom_encoders(network).values()
+    _replace(modules, {module: _converted(module, SparseLinear) for module in modules if type(module) is nn.Linear})
+
+
+def _replace(modules: Collection[nn.Module], faster: Mapping[nn.Module, nn.Module]) -> None:
     for module in modules:
         for name, child in list(module._modules.items()):  # `named_children` gives a repeated layer only once
             if child in faster:
                 module.register_module(name, faster[child])
-        if type(module) is NoisyLinear:
-            module.kernel = linear_skipping_zeros
-        elif isinstance(module, Torso) and not module.has_custom_encoder:
-            module.image_kernel = encode_against_background
 
 
 def _faster_kind(layer: nn.Module) -> type[nn.Module] | None:

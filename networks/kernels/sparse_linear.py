@@ -1,4 +1,4 @@
-"""A linear layer that skips zero activations and zero gradients on a CPU. After a ReLU, most are zero."""
+"""A linear layer that skips zero activations and gradients on a CPU, as most are after a ReLU, or else uses oneDNN."""
 
 import itertools
 from collections.abc import Callable
@@ -7,28 +7,32 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from . import dense
 from .eager import is_eager_cpu
 from .openmp import map_on_torch_threads
 
 _MIN_LARGE_WEIGHTS = 2**18  # fewer stay in a core's own cache
 _MAX_NARROW_BATCH = 128
-_MAX_SPARSE_SHARE = 0.5  # of nonzero values; above this, torch is faster
+_MAX_SPARSE_SHARE = 0.5  # of nonzero values; above this, a dense product is faster
+_MAX_SPARSE_GRADIENT_SHARE = 0.3 if dense.HAS_FAST_PRODUCTS else _MAX_SPARSE_SHARE
 _BAND = 64  # the fewest columns that a kernel takes
 
 
 class SparseLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        return linear_skipping_zeros(self, input)
+        return fast_linear(self, input, self.weight, self.bias)
 
 
-def linear_skipping_zeros(layer: nn.Linear, input: Tensor) -> Tensor:
-    weight = layer.weight  # read once, since a parametrisation runs at each reading
-    bias = layer.bias
+def fast_linear(layer: nn.Module, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`nn.functional.linear`, with two of the layer's parameters."""
     if is_eager_cpu(input) and bias is not None and "parametrizations" not in layer._modules:
-        is_large = weight.numel() >= _MIN_LARGE_WEIGHTS and min(weight.shape) >= _BAND
-        fits = input.shape[1:] == (layer.in_features,) and input.dtype == weight.dtype == torch.float32
-        if is_large and fits and len(input) > 1 and layer.out_features % 4 == 0:
-            return _Product.apply(input, weight) + bias  # type: ignore[no-any-return, no-untyped-call]
+        width, size = weight.shape
+        if input.shape[1:] == (size,) and input.dtype == weight.dtype == torch.float32:
+            is_large = weight.numel() >= _MIN_LARGE_WEIGHTS and min(width, size) >= _BAND
+            if is_large and len(input) > 1 and width % 4 == 0:
+                return _Product.apply(input, weight) + bias  # type: ignore[no-any-return, no-untyped-call]
+            if dense.is_fast(len(input), size, width):
+                return dense.Linear.apply(input, weight, bias)  # type: ignore[no-any-return, no-untyped-call]
     return nn.functional.linear(input, weight, bias)
 
 
@@ -40,28 +44,32 @@ class _Product(torch.autograd.Function):
         from .loops import times_transposed
 
         ctx.save_for_backward(input, weight)
-        if len(input) <= 16 or (len(input) <= _MAX_NARROW_BATCH and _is_sparse(input[:16].abs().amax(0))):
+        if len(input) <= 16 or (
+            len(input) <= _MAX_NARROW_BATCH and _share(input[:16].abs().amax(0)) <= _MAX_SPARSE_SHARE
+        ):
             return _in_bands(times_transposed, input, weight, len(weight))
-        # torch is slow to multiply a few rows by a large transposed matrix.
-        return (weight @ input.T).T.contiguous() if len(input) <= _MAX_NARROW_BATCH else input @ weight.T
+        if len(input) > _MAX_NARROW_BATCH or dense.HAS_FAST_PRODUCTS:
+            return dense.linear(input, weight)
+        return (weight @ input.T).T.contiguous()  # torch is slow to multiply a few rows by a large transposed matrix
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         from .loops import sparse_times
 
         input, weight = ctx.saved_tensors
-        skips = not torch.is_grad_enabled() and _is_sparse(grad_output)
+        skips = not torch.is_grad_enabled() and _share(grad_output) <= _MAX_SPARSE_GRADIENT_SHARE
 
         def product(left: Tensor, right: Tensor) -> Tensor:
-            return _in_bands(sparse_times, left, right, right.shape[1]) if skips else left @ right
+            return _in_bands(sparse_times, left, right, right.shape[1]) if skips else dense.linear(left, right.T)
 
         grad_input = product(grad_output, weight) if ctx.needs_input_grad[0] else None
         grad_weight = product(grad_output.T, input) if ctx.needs_input_grad[1] else None
         return grad_input, grad_weight
 
 
-def _is_sparse(numbers: Tensor) -> bool:
-    return int(numbers.count_nonzero()) <= _MAX_SPARSE_SHARE * numbers.numel()
+def _share(numbers: Tensor) -> float:
+    """Of those that are not zero."""
+    return int(numbers.count_nonzero()) / numbers.numel()
 
 
 def _in_bands(kernel: Callable[..., None], left: Tensor, right: Tensor, width: int) -> Tensor:
