@@ -28,6 +28,7 @@ bench: install
 	$(PIP) --no-build-isolation --editable '.[benchmarks]'
 	$(PIP) --no-deps rl-games==1.6.5  # it asks for an old psutil, and works with the new
 	$(BIN)/python -m benchmarks.peers.versus $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.peers.calls)
 
 # For a machine with a GPU. Run it again to resume. It leaves out r2d2, whose budget is 10 billion steps.
 baselines: PRESETS = ppo,a2c,ppo-lstm,pqn,dqn,rainbow,qr-dqn,iqn,der,btr,impala,apex
