@@ -125,7 +125,8 @@ def write_mp4(file: BinaryIO, images: Iterable[Array], per_second: float) -> Non
     """Writes H.264 in the pixel format that browsers play, which needs an even width and height."""
     av = import_extra("av", "video")
     with av.open(file, "w", "mp4") as video:
-        stream = video.add_stream("libx264", Fraction(per_second).limit_denominator(1000), {"crf": "18"})
+        quality = {"crf": "18", "preset": "veryfast"}
+        stream = video.add_stream("libx264", Fraction(per_second).limit_denominator(1000), quality)
         for number, image in enumerate(images):
             even = np.pad(image, [(0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)], "edge")
             if number == 0:

@@ -7,13 +7,12 @@ import contextlib
 import multiprocessing
 import os
 import pickle
-import select
 import signal
 import socket
 import sys
 from collections.abc import Sequence
 from multiprocessing import reduction
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 
 from .command import Command
 
@@ -55,7 +54,7 @@ class ForkedProcess:
         self._exit_status: int | None = None
 
     def poll(self) -> int | None:
-        if self._exit_status is None and select.select([self._stdin], [], [], 0)[0]:
+        if self._exit_status is None and wait([self._stdin], timeout=0):
             self._exit_status = -signal.SIGKILL  # unless the process that waits for it has lived to say
             with contextlib.suppress(ConnectionError, ValueError):
                 self._exit_status = int(self._stdin.recv(16))

@@ -1,6 +1,6 @@
 """Behaviour cloning from what `joyride record` wrote, then PPO. For vector observations and Discrete actions.
 
-python -m examples.cloning LunarLander-v3 datasets/lander-v0 runs/cloned
+python -m examples.cloning Acrobot-v1 datasets/acrobot-v0 runs/cloned
 """
 
 import sys

@@ -15,7 +15,7 @@ SETTINGS = {
     "algo.gae_lambda": 0.95,
     "algo.lr": 5e-4,
     "algo.entropy_weight": 0.01,
-    "eval.every_steps": "100k",
+    "eval.every_steps": "500k",
     "eval.episodes": 50,
     "eval.env.kwargs.num_levels": 0,  # any of 2 billion
     "eval.best_by": "training",  # so that the held-out levels do not choose the best model
@@ -27,4 +27,4 @@ def make(num_envs, seed, game="Starpilot", num_levels=200):
 
 
 if __name__ == "__main__":
-    joyride.train(make, steps="500k", settings=SETTINGS)
+    joyride.train(make, steps="3M", settings=SETTINGS)

@@ -52,7 +52,7 @@ def accelerate_linear_layers(network: nn.Module) -> None:
 def _replace(modules: Collection[nn.Module], faster: Mapping[nn.Module, nn.Module]) -> None:
     for module in modules:
         for name, child in list(module._modules.items()):  # `named_children` gives a repeated layer only once
-            if child in faster:
+            if child is not None and child in faster:
                 module.register_module(name, faster[child])
 
 
