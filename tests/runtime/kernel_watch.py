@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 from joyride.algorithms.ppo import PPO
-from joyride.networks.kernels import differences, loops
+from joyride.networks.kernels import dense, differences, loops
 
 # For ppo-fast, whose network, groups and minibatches stay as they are.
 PONG = {"env.sticky": 0.25}
@@ -27,9 +27,10 @@ class WatchedPPO(PPO):
             with (
                 mock.patch.object(differences, "Pass", wraps=differences.Pass) as convolution,
                 mock.patch.object(loops, linear, wraps=getattr(loops, linear)) as product,
+                mock.patch.object(dense, "linear", wraps=dense.linear) as dense_product,  # where few numbers are zero
             ):
                 result = function(*arguments)
-            for kernel, spy in {"convolution": convolution, "linear": product}.items():
+            for kernel, spy in [("convolution", convolution), ("linear", product), ("linear", dense_product)]:
                 if spy.called:
                     Path(self.kernel_marks, f"{role}-{os.getpid()}-{kernel}.mark").touch()
                 spy.reset_mock()  # which holds the arguments
