@@ -172,9 +172,11 @@ class Context:
         for name, target in self._targets.items():
             state = self._trained[name].state_dict()
             if tau != 1:
-                parameters = target.named_parameters(remove_duplicate=False)
-                state.update({key: parameter.lerp(state[key], tau) for key, parameter in parameters})
-            target.load_state_dict(state)
+                for key, parameter in target.named_parameters():
+                    parameter.lerp_(state[key], tau)
+                for key, _ in target.named_parameters(remove_duplicate=False):
+                    del state[key]
+            target.load_state_dict(state, strict=tau == 1)
 
     def keep(self, name: str, module: Module, lr: float | Schedule | None = None) -> Module:
         self._check_setting_up("keep")

@@ -48,7 +48,7 @@ def greedy_mean(policy, env, episodes=100):
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_ppo_continuous_learns_pendulum(tmp_path, seed):
     """By the best model, since one large update can undo the last weights for a while."""
-    train(tmp_path, "Pendulum-v1", seed=seed, steps="200k")
+    train(tmp_path, "Pendulum-v1", settings={"eval.every_steps": "50k"}, seed=seed, steps="200k")
     assert joyride.evaluate(tmp_path / "best.safetensors", episodes=50)["mean"] >= -250
 
 
