@@ -18,7 +18,8 @@ WITH_HL_GAUSS = {"algo.name": "examples.hl_gauss:HLGauss"}
 
 def test_rnds_targets_agree_with_a_slow_oracle(monkeypatch):
     given = WITH_RND | {"env.count": 2, "env.max_episode_frames": 14, "algo.normalize_rewards": False}
-    given |= {"algo.gae_lambda": 1, "algo.gamma": 0.5, "algo.intrinsic_gamma": 0.9, "net.kernels": False}
+    given |= {"algo.gae_lambda": 1, "algo.gamma": 0.5, "net.kernels": False}
+    given |= {"algo.intrinsic_gamma": 0.9, "algo.intrinsic_weight": 0.5}
     config = config_for("CartPole-v1", None, given | {"algo.epochs": 1, "net.normalize_vectors": False})
     learner = build_learner(config, spaces_of(config))
     network, novelty = learner.context.network, learner.context.kept["novelty"]
