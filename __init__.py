@@ -93,4 +93,5 @@ else:
         from .core.machine import no_garbage_collection
 
         with no_garbage_collection():
-            return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
+            module = importlib.import_module(f".{_MODULE_OF[name]}", __name__)
+        return globals().setdefault(name, getattr(module, name))  # so that a loss or a policy pays only once

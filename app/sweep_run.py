@@ -17,7 +17,7 @@ from .preloading import lasting_imports
 
 
 def _fork() -> None:
-    """Returns in a run's process, which then differs in nothing from a new one."""
+    """Returns in a run's process, with its arguments in `sys.argv`."""
     with lasting_imports():
         import numpy as np
         import torch

@@ -1,6 +1,6 @@
 """Faster CPU forms of torch's layers. They change only rounding, and `net.kernels=false` skips them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection
 
 from torch import Tensor, nn
 
@@ -35,7 +35,7 @@ def accelerate(network: nn.Module) -> None:
     parametrisation. The convolutions have no second derivative.
     """
     modules = modules_outside_custom_encoders(network).values()
-    _replace(modules, {module: _converted(module, kind) for module in modules if (kind := _faster_kind(module))})
+    _replace(modules, _faster_kind)
     for module in modules:
         if type(module) is NoisyLinear:
             module.kernel = fast_linear
@@ -45,25 +45,27 @@ def accelerate(network: nn.Module) -> None:
 
 def accelerate_linear_layers(network: nn.Module) -> None:
     """For a module that may be asked for second derivatives."""
-    modules = modules_outside_custom_encoders(network).values()
-    _replace(modules, {module: _converted(module, SparseLinear) for module in modules if type(module) is nn.Linear})
+    _replace(modules_outside_custom_encoders(network).values(), _faster_linear_kind)
 
 
-def _replace(modules: Collection[nn.Module], faster: Mapping[nn.Module, nn.Module]) -> None:
+def _replace(modules: Collection[nn.Module], kind_of: Callable[[nn.Module], type[nn.Module] | None]) -> None:
+    faster = {module: _converted(module, kind) for module in modules if (kind := kind_of(module))}
     for module in modules:
         for name, child in list(module._modules.items()):  # `named_children` gives a repeated layer only once
-            if child is not None and child in faster:
+            if child in faster:
                 module.register_module(name, faster[child])
 
 
+def _faster_linear_kind(layer: nn.Module) -> type[nn.Module] | None:
+    return SparseLinear if type(layer) is nn.Linear else None
+
+
 def _faster_kind(layer: nn.Module) -> type[nn.Module] | None:
-    if type(layer) is nn.Linear:
-        return SparseLinear
     if type(layer) is nn.Conv2d and SparseConv2d.suits(layer):
         return SparseConv2d
     if type(layer) is nn.LayerNorm and len(layer.normalized_shape) == 3:
         return ChannelsLastLayerNorm
-    return None
+    return _faster_linear_kind(layer)
 
 
 def _converted(layer: nn.Module, kind: type[nn.Module]) -> nn.Module:

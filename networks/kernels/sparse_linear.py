@@ -44,11 +44,10 @@ class _Product(torch.autograd.Function):
         from .loops import times_transposed
 
         ctx.save_for_backward(input, weight)
-        if len(input) <= 16 or (
-            len(input) <= _MAX_NARROW_BATCH and _share(input[:16].abs().amax(0)) <= _MAX_SPARSE_SHARE
-        ):
+        is_narrow = len(input) <= _MAX_NARROW_BATCH
+        if len(input) <= 16 or (is_narrow and _share(input[:16].abs().amax(0)) <= _MAX_SPARSE_SHARE):
             return _in_bands(times_transposed, input, weight, len(weight))
-        if len(input) > _MAX_NARROW_BATCH or dense.HAS_FAST_PRODUCTS:
+        if dense.HAS_FAST_PRODUCTS or not is_narrow:
             return dense.linear(input, weight)
         return (weight @ input.T).T.contiguous()  # torch is slow to multiply a few rows by a large transposed matrix
 
