@@ -56,6 +56,8 @@ class Baseline:
 # What a preset had when its curves were recorded, where it has changed since.
 AS_RECORDED = {"der": {"algo.c51_priority": "kl", "env.resize": "area"}}
 _DER = tuple(f"{key}={value}" for key, value in AS_RECORDED["der"].items())
+_STICKY = "env.sticky=0.25"
+_UNEVALUATED = "eval.every_steps=0"
 
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
@@ -68,6 +70,7 @@ QUEUE = [
     ),
     # With the replay of the published DQNs. A warm-up cannot be longer than that.
     Baseline("dqn", "pong", 2_000_000, ("replay.capacity=10k", "replay.warmup_steps=10k"), suffix="-small-replay"),
+    Baseline("a2c-rlpyt", "pong", 10_000_000, ("env.group_size=32", _UNEVALUATED)),
     Baseline("pqn", "breakout", 3_000_000, ("env.group_size=8",)),
     Baseline("dqn", "pong", 2_000_000),
     # As yarlp declares it, and then as yarlp computes it.
@@ -75,7 +78,8 @@ QUEUE = [
         "a2c-yarlp", "breakout", 3_000_000, ("env.group_size=16", "algo.gae_lambda=0.98", "net.scale_pixels=true")
     ),
     Baseline("a2c-yarlp", "breakout", 10_000_000, ("env.group_size=16",), suffix="-raw"),
-    Baseline("ppo", "breakout", 10_000_000, ("env.group_size=8", "eval.every_steps=0")),
+    Baseline("ppo", "breakout", 10_000_000, ("env.group_size=8", _UNEVALUATED)),
+    *(Baseline("rainbow", game, 1_000_000, (_STICKY, _UNEVALUATED)) for game in ("breakout", "qbert")),
 ]
 
 

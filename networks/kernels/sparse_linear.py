@@ -47,9 +47,9 @@ class _Product(torch.autograd.Function):
         is_narrow = len(input) <= _MAX_NARROW_BATCH
         if len(input) <= 16 or (is_narrow and _share(input[:16].abs().amax(0)) <= _MAX_SPARSE_SHARE):
             return _in_bands(times_transposed, input, weight, len(weight))
-        if dense.HAS_FAST_PRODUCTS or not is_narrow:
-            return dense.linear(input, weight)
-        return (weight @ input.T).T.contiguous()  # torch is slow to multiply a few rows by a large transposed matrix
+        if is_narrow:  # a product first repacks its second matrix, so that should be the small one
+            return dense.linear(weight, input).T.contiguous()
+        return dense.linear(input, weight)
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
