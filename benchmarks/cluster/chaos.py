@@ -33,7 +33,7 @@ from joyride.storage.run_folder import read_status
 # No schedule spans the run, whose length is known only at its end.
 _ALL = {"env.count": 4, "env.group_size": 2, "net.hidden": 32, "algo.lr": 3e-4, "learner.threads": 1}
 _ALL |= {"log.every_steps": 1, "eval.every_steps": 1024, "eval.episodes": 2, "layout.evaluators": 1}
-_ALL |= {"checkpoint.every_seconds": 4, "layout.actor_timeout_seconds": 15}
+_ALL |= {"checkpoint.every_seconds": 4, "layout.actor_timeout_seconds": 15, "layout.env_workers": 1}
 # Replay is full early on, so that only a leak can grow.
 _REPLAY = {"replay.capacity": 4000, "replay.warmup_steps": 256, "replay.beta": 0.5, "algo.steps_per_update": 128}
 _REPLAY |= {"algo.rollout_steps": 32, "algo.pacing": "synchronous"}
@@ -61,6 +61,8 @@ def rest(event, since=[time.monotonic()]):
 joyride.train(**json.loads(sys.argv[1]), callback=rest)
 """
 TIMEOUT_SECONDS = 600
+NODE_CPUS = 4  # each actor and each stepping process reserves one
+STEPPING = "stepping process"
 MAX_GROWTH = 0.05
 MAX_PENDING_EVALUATIONS = 10  # a stopped run leaves its queue, and the evaluation of its last weights
 Status = dict[str, Any]
@@ -143,20 +145,27 @@ class Victim:
         )
 
     def workers(self) -> list[psutil.Process]:
+        return self._running("ray::_Process") + self._running("env_worker_main")
+
+    def _running(self, program: str) -> list[psutil.Process]:
         found = []
         for process in (each for name in self.hosts.names for each in self.hosts.processes(name)):
             with contextlib.suppress(psutil.Error):
-                found += [process] * "".join(process.cmdline()).startswith("ray::_Process")
+                found += [process] * (program in "".join(process.cmdline()))
         return found
 
     def footprint(self) -> Footprint:
         status = self.wait_for(functools.partial(self._processes, "evaluator"))
-        listed = [each for role in ("actor", "evaluator", "shard", "learner") for each in self._processes(role, status)]
+        roles = "actor", STEPPING, "evaluator", "shard", "learner"
+        listed = [each for role in roles for each in self._processes(role, status)]
         ray = [each for each in self.hosts.processes(self.nodes.head) if each.name() in ("raylet", "gcs_server")]
         driver, workers = [psutil.Process(self.driver.pid)], self.workers()
         return Footprint(*map(_megabytes, (driver, workers, ray)), len(set(workers) - set(listed)))
 
     def _processes(self, role: str, status: Status) -> list[psutil.Process]:
+        if role == STEPPING:  # the status names only their actors
+            actors = {each.pid for each in self._processes("actor", status)}
+            return [each for each in self._running("env_worker_main") if _parent_of(each) in actors]
         pids = _pids(role, status)
         return [each for name in self.hosts.names for each in self.hosts.processes(name) if each.pid in pids]
 
@@ -179,6 +188,12 @@ def _megabytes(processes: list[psutil.Process]) -> float:
     return total
 
 
+def _parent_of(process: psutil.Process) -> int | None:
+    with contextlib.suppress(psutil.Error):
+        return process.ppid()
+    return None
+
+
 def _pids(role: str, status: Status) -> list[int]:
     entries = status["evaluators"] if role == "evaluator" else [e for e in status["processes"][1:] if e["role"] == role]
     return [entry["pid"] for entry in entries]
@@ -193,7 +208,8 @@ def faults_of(victim: Victim, hits_driver: bool) -> dict[str, tuple[int, Callabl
         "link cut until the run went on": (1, functools.partial(victim.cut_link, False)),
         "node lost": (1, victim.lose_node),
     }
-    for role, weight in (("actor", 4), ("evaluator", 3), *((holder, 2 // len(holders)) for holder in holders)):
+    weights = {"actor": 4, STEPPING: 3, "evaluator": 3} | dict.fromkeys(holders, 2 // len(holders))
+    for role, weight in weights.items():
         faults[f"{role} killed"] = weight, functools.partial(victim.send, role, signal.SIGKILL)
         faults[f"{role} frozen"] = 1, functools.partial(victim.send, role, signal.SIGSTOP)
     for name, number in (("killed", signal.SIGKILL), ("stopped", signal.SIGTERM)) if hits_driver else ():
@@ -226,7 +242,7 @@ def logged(folder: Path, log: str, *keys: str) -> list[list[Any]]:
 def compare(run: str, disturbed: Path, calm: Path) -> dict[str, bool]:
     env, preset, settings = RUNS[run]
     status, actors = read_status(disturbed), int("layout.learners" in settings)
-    settings = {key: value for key, value in settings.items() if key != "layout.evaluators"}
+    settings = {key: value for key, value in settings.items() if key not in ("layout.evaluators", "layout.env_workers")}
     expected = joyride.train(
         env, preset, settings=settings, steps=status["agent_steps"], run_dir=calm, actors=actors, quiet=True
     )
@@ -254,7 +270,7 @@ def main() -> None:
     print(f"the runs and each host's output are in {folder}", flush=True)
     with Hosts(folder, ["head", "one", "two"]) as hosts:
         rng = random.Random(f"{options.run} {options.seed}")
-        victim = Victim(RayNodes(hosts, cpus=2), folder / "disturbed", options.run, rng)
+        victim = Victim(RayNodes(hosts, NODE_CPUS), folder / "disturbed", options.run, rng)
         memory = disturb(victim, options.faults)
         victim.end(signal.SIGTERM)
         left = psutil.wait_procs(victim.workers(), timeout=60)[1]

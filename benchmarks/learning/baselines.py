@@ -26,11 +26,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import frozen
+from benchmarks.peers.sides import config_of
+from joyride.config.files import read_assignments
 from joyride.monitor.published import all_curves
 
 RUNS = frozen.ROOT / "runs" / "baselines"
 CURVES = frozen.ROOT / "benchmarks" / "curves"
-_POINTS = [100_000, 200_000, 400_000, *range(500_000, 10_000_001, 500_000)]
+_POINTS = [100_000, 200_000, 250_000, 400_000, *range(500_000, 10_000_001, 500_000)]
 _POLL_SECONDS = 1.0
 
 
@@ -48,6 +50,10 @@ class Baseline:
         return f"{self.preset}-{self.env}{self.suffix}"
 
     @property
+    def is_sticky(self) -> bool:
+        return bool(config_of(self.env, self.preset, read_assignments(self.settings)).env.sticky)
+
+    @property
     def arguments(self) -> list[str]:
         sets = [part for setting in (*self.settings, "learner.threads=1") for part in ("--set", setting)]
         return ["train", self.env, "--preset", self.preset, "--actors", "0", "--device", "cpu", *sets]
@@ -58,9 +64,16 @@ AS_RECORDED = {"der": {"algo.c51_priority": "kl", "env.resize": "area"}}
 _DER = tuple(f"{key}={value}" for key, value in AS_RECORDED["der"].items())
 _STICKY = "env.sticky=0.25"
 _UNEVALUATED = "eval.every_steps=0"
+_FAST = "env.group_size=8", _UNEVALUATED
 
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
+    *(
+        Baseline("dqn-fast", game, 400_000, (*_FAST, f"net.init={init}", f"seed={seed}"), suffix=f"-{init}-seed{seed}")
+        for seed in (0, 1)
+        for game in ("pong", "breakout")
+        for init in ("torch", "orthogonal")
+    ),
     *(Baseline("der", game, 100_000, _DER, is_evaluated=True) for game in ("road_runner", "freeway", "kung_fu_master")),
     # More seeds, where the first fell short.
     *(
@@ -192,15 +205,15 @@ def write_curves() -> None:
         ]
         CURVES.mkdir(exist_ok=True)
         (CURVES / f"{baseline.name}.csv").write_text("\n".join(lines) + "\n")
-        family = baseline.preset.partition("-")[0]
+        kind = baseline.env, baseline.is_sticky, baseline.preset.partition("-")[0]
         for point, (score, _) in curve.items():
             beside = [
                 f"{theirs.name} {mean:g}"
                 for theirs in all_curves()
-                if (theirs.game, theirs.sticky, theirs.algorithm.partition("-")[0]) == (baseline.env, 0, family)
+                if (theirs.game, bool(theirs.sticky), theirs.algorithm.partition("-")[0]) == kind
                 for mean in theirs.mean[theirs.steps == point]
             ]
-            print(f"{baseline.name:<22}{point:>11,}{score:>8.1f}   {', '.join(beside)}".rstrip())
+            print(f"{baseline.name:<36}{point:>11,}{score:>8.1f}   {', '.join(beside)}".rstrip())
 
 
 def main() -> None:
