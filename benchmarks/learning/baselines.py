@@ -69,7 +69,7 @@ _FAST = "env.group_size=8", _UNEVALUATED
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
     *(
-        Baseline("dqn-fast", game, 400_000, (*_FAST, f"net.init={init}", f"seed={seed}"), suffix=f"-{init}-seed{seed}")
+        Baseline("dqn-fast", game, 250_000, (*_FAST, f"net.init={init}", f"seed={seed}"), suffix=f"-{init}-seed{seed}")
         for seed in (0, 1)
         for game in ("pong", "breakout")
         for init in ("torch", "orthogonal")

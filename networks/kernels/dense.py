@@ -20,6 +20,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias, for float32 matrices. oneDNN's has no gradient, so it serves only where that is off."""
     if torch.is_grad_enabled() or not is_fast(len(input), weight.shape[1], len(weight)):
         return torch.nn.functional.linear(input, weight, bias)
+    if not weight.T.is_contiguous():  # oneDNN refuses some views, such as windows that overlap
+        weight = weight.contiguous()
     return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")  # type: ignore[no-any-return]
 
 

@@ -27,6 +27,16 @@ def test_outputs_and_gradients_are_a_linear_layers(rows, size, width):
     torch.testing.assert_close(actual, exact, check_dtype=False, atol=1e-4, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("rows", "size", "width"), [(48, 1024, 512), (256, 256, 256)])
+@pytest.mark.parametrize("strides", [(7, 1), (0, 1), (1, 256), (2048, 2)], ids=["windows", "repeated", "T", "spaced"])
+def test_an_input_may_be_any_view(rows, size, width, strides):
+    layer, _, grad_output = drawn(rows, size, width, 1)
+    numbers = torch.randn(2**19, generator=torch.Generator().manual_seed(0))
+    inputs = numbers.as_strided((rows, size), strides).requires_grad_()
+    actual, expected = (results(kind.forward, layer, inputs, grad_output) for kind in (SparseLinear, torch.nn.Linear))
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-5)
+
+
 def test_second_derivatives_and_torch_func_are_a_linear_layers():
     layer, inputs, _ = drawn(256, 256, 256, 1)
 
