@@ -62,7 +62,7 @@ joyride.train(**json.loads(sys.argv[1]), callback=rest)
 """
 TIMEOUT_SECONDS = 600
 NODE_CPUS = 4  # each actor and each stepping process reserves one
-STEPPING = "stepping process"
+WORKER_PROGRAMS = "ray::_Process", "env_worker_main"
 MAX_GROWTH = 0.05
 MAX_PENDING_EVALUATIONS = 10  # a stopped run leaves its queue, and the evaluation of its last weights
 Status = dict[str, Any]
@@ -145,27 +145,22 @@ class Victim:
         )
 
     def workers(self) -> list[psutil.Process]:
-        return self._running("ray::_Process") + self._running("env_worker_main")
-
-    def _running(self, program: str) -> list[psutil.Process]:
         found = []
         for process in (each for name in self.hosts.names for each in self.hosts.processes(name)):
             with contextlib.suppress(psutil.Error):
-                found += [process] * (program in "".join(process.cmdline()))
+                command = "".join(process.cmdline())
+                found += [process] * any(program in command for program in WORKER_PROGRAMS)
         return found
 
     def footprint(self) -> Footprint:
         status = self.wait_for(functools.partial(self._processes, "evaluator"))
-        roles = "actor", STEPPING, "evaluator", "shard", "learner"
+        roles = "actor", "env_worker", "evaluator", "shard", "learner"
         listed = [each for role in roles for each in self._processes(role, status)]
         ray = [each for each in self.hosts.processes(self.nodes.head) if each.name() in ("raylet", "gcs_server")]
         driver, workers = [psutil.Process(self.driver.pid)], self.workers()
         return Footprint(*map(_megabytes, (driver, workers, ray)), len(set(workers) - set(listed)))
 
     def _processes(self, role: str, status: Status) -> list[psutil.Process]:
-        if role == STEPPING:  # the status names only their actors
-            actors = {each.pid for each in self._processes("actor", status)}
-            return [each for each in self._running("env_worker_main") if _parent_of(each) in actors]
         pids = _pids(role, status)
         return [each for name in self.hosts.names for each in self.hosts.processes(name) if each.pid in pids]
 
@@ -188,12 +183,6 @@ def _megabytes(processes: list[psutil.Process]) -> float:
     return total
 
 
-def _parent_of(process: psutil.Process) -> int | None:
-    with contextlib.suppress(psutil.Error):
-        return process.ppid()
-    return None
-
-
 def _pids(role: str, status: Status) -> list[int]:
     entries = status["evaluators"] if role == "evaluator" else [e for e in status["processes"][1:] if e["role"] == role]
     return [entry["pid"] for entry in entries]
@@ -208,7 +197,7 @@ def faults_of(victim: Victim, hits_driver: bool) -> dict[str, tuple[int, Callabl
         "link cut until the run went on": (1, functools.partial(victim.cut_link, False)),
         "node lost": (1, victim.lose_node),
     }
-    weights = {"actor": 4, STEPPING: 3, "evaluator": 3} | dict.fromkeys(holders, 2 // len(holders))
+    weights = {"actor": 4, "env_worker": 3, "evaluator": 3} | dict.fromkeys(holders, 2 // len(holders))
     for role, weight in weights.items():
         faults[f"{role} killed"] = weight, functools.partial(victim.send, role, signal.SIGKILL)
         faults[f"{role} frozen"] = 1, functools.partial(victim.send, role, signal.SIGSTOP)

@@ -62,7 +62,6 @@ class Baseline:
 # What a preset had when its curves were recorded, where it has changed since.
 AS_RECORDED = {"der": {"algo.c51_priority": "kl", "env.resize": "area"}}
 _DER = tuple(f"{key}={value}" for key, value in AS_RECORDED["der"].items())
-_STICKY = "env.sticky=0.25"
 _UNEVALUATED = "eval.every_steps=0"
 _FAST = "env.group_size=8", _UNEVALUATED
 
@@ -92,7 +91,7 @@ QUEUE = [
     ),
     Baseline("a2c-yarlp", "breakout", 10_000_000, ("env.group_size=16",), suffix="-raw"),
     Baseline("ppo", "breakout", 10_000_000, ("env.group_size=8", _UNEVALUATED)),
-    *(Baseline("rainbow", game, 1_000_000, (_STICKY, _UNEVALUATED)) for game in ("breakout", "qbert")),
+    *(Baseline("rainbow", game, 1_000_000, ("env.sticky=0.25", _UNEVALUATED)) for game in ("breakout", "qbert")),
 ]
 
 
