@@ -55,6 +55,8 @@ class Rules:
         self._is_from_model = bool(info.settings.get("init_from"))
         # Another algorithm may log anything as `entropy` or `kl`.
         self._is_policy_gradient = "algo.entropy_weight" in info.settings
+        has_streams = info.settings.get("net.shared") is False or info.settings.get("net.stream_hidden")
+        self._has_advantage_stream = bool(has_streams and info.settings.get("algo.dueling"))
 
     def by_code(self) -> dict[VerdictCode, Callable[[float], str | None]]:
         """Causes come before their effects."""
@@ -118,6 +120,9 @@ class Rules:
         overall = self._history.recent("dormant_ratio")
         if worst is None or overall is None or 1 - worst >= _MIN_ACTIVE_UNITS * slack:
             return None
+        # An advantage stream falls dormant at first, and wakes once the value stream has trained the encoder.
+        if self._has_advantage_stream and self._is_early() and 1 - overall >= _MIN_ACTIVE_UNITS * slack:
+            return None
         advice = Advice(self._info).unfreeze().lower("algo.lr").use("net.layer_norm")
         if worst == 1:
             return f"All of one layer's units are dormant ({overall:.0%} of all), so it passes nothing on. {advice}"
@@ -160,10 +165,7 @@ class Rules:
     def _not_learning(self, slack: float) -> str | None:
         info = self._info
         history = self._history
-        patience = _ATARI_PATIENCE if info.env.kind == "atari" else _PATIENCE
-        taken, budget = (info.share * (steps - self._warmup_steps) for steps in (history.steps, info.steps))
-        is_early = taken < patience.steps(budget)
-        if is_early and slack == 1:  # a resume with a larger budget clears nothing
+        if self._is_early() and slack == 1:  # a resume with a larger budget clears nothing
             return None
         scores = history.scores()
         if not scores or not self._is_flat(scores, slack):
@@ -201,6 +203,13 @@ class Rules:
             f"The score is {score:,.1f} at {steps:,} steps, far below the {scores.low:,.1f} to {scores.high:,.1f} of "
             "published runs. Try another --seed, and compare the curves with `joyride report --published`."
         )
+
+    def _is_early(self) -> bool:
+        """Whether a healthy run's score may still be flat."""
+        info = self._info
+        patience = _ATARI_PATIENCE if info.env.kind == "atari" else _PATIENCE
+        taken, budget = (info.share * (steps - self._warmup_steps) for steps in (self._history.steps, info.steps))
+        return taken < patience.steps(budget)
 
     def _shortfall(self, slack: float) -> str | None:
         """Says how the score falls short, if it does. An agent that does well needs neither entropy nor many units."""

@@ -79,6 +79,21 @@ def test_a_verdict_gives_its_evidence(preset, given, columns, code, evidence):
 
 
 @pytest.mark.parametrize(
+    ("given", "steps", "overall", "is_dormant"),
+    [
+        pytest.param({}, 300_000, 0.82, False, id="as on Breakout, before it learns"),
+        pytest.param({}, 6_000_000, 0.82, True, id="for too long"),
+        pytest.param({}, 300_000, 0.98, True, id="in both streams"),
+        pytest.param({"net.shared": True}, 300_000, 0.82, True, id="in a shared layer"),
+    ],
+)
+def test_rainbows_advantage_stream_may_be_dormant_at_first(given, steps, overall, is_dormant):
+    lines = log(50, steps // 50, score=noisy(1, 0.3), dormant_ratio=overall, dormant_ratio_worst=0.998)
+    found = course(info_for("breakout", "rainbow", given, "10M"), lines)
+    assert any("dormant" in verdicts for verdicts in found) == is_dormant
+
+
+@pytest.mark.parametrize(
     ("env", "preset", "given", "columns"),
     [
         pytest.param(CARTPOLE, None, {}, {"score": [30] + [500] * 49, "entropy": 0.001}, id="solved, with no entropy"),
