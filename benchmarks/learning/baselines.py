@@ -44,10 +44,15 @@ class Baseline:
     settings: tuple[str, ...] = ()
     is_evaluated: bool = False  # `until` is the whole budget, and the score is that of the evaluation after it
     suffix: str = ""  # tells it from another run of the preset and game
+    folder: str = ""  # within that of the curves
 
     @property
     def name(self) -> str:
         return f"{self.preset}-{self.env}{self.suffix}"
+
+    @property
+    def curve_file(self) -> Path:
+        return CURVES / self.folder / f"{self.name}.csv"
 
     @property
     def is_sticky(self) -> bool:
@@ -68,7 +73,14 @@ _FAST = "env.group_size=8", _UNEVALUATED
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
     *(
-        Baseline("dqn-fast", game, 250_000, (*_FAST, f"net.init={init}", f"seed={seed}"), suffix=f"-{init}-seed{seed}")
+        Baseline(
+            "dqn-fast",
+            game,
+            250_000,
+            (*_FAST, f"net.init={init}", f"seed={seed}"),
+            suffix=f"-{init}-seed{seed}",
+            folder="initializations",
+        )
         for seed in (0, 1)
         for game in ("pong", "breakout")
         for init in ("torch", "orthogonal")
@@ -95,6 +107,10 @@ QUEUE = [
 ]
 
 
+def recorded_curves() -> list[Path]:
+    return [baseline.curve_file for baseline in QUEUE if baseline.curve_file.exists()]
+
+
 def status_of(folder: Path) -> dict[str, Any]:
     file = folder / "status.json"
     return json.loads(file.read_text()) if file.exists() else {"agent_steps": 0, "state": "waiting"}
@@ -110,7 +126,7 @@ def is_done(baseline: Baseline, runs: Path) -> bool:
 
 def is_on_record(baseline: Baseline) -> bool:
     """Whether its whole curve is in the repository."""
-    file = CURVES / f"{baseline.name}.csv"
+    file = baseline.curve_file
     return file.exists() and f"\n{baseline.until}," in file.read_text()
 
 
@@ -202,8 +218,8 @@ def write_curves() -> None:
             "agent_steps,score,episodes",
             *(f"{point},{score:.1f},{count}" for point, (score, count) in curve.items()),
         ]
-        CURVES.mkdir(exist_ok=True)
-        (CURVES / f"{baseline.name}.csv").write_text("\n".join(lines) + "\n")
+        baseline.curve_file.parent.mkdir(parents=True, exist_ok=True)
+        baseline.curve_file.write_text("\n".join(lines) + "\n")
         kind = baseline.env, baseline.is_sticky, baseline.preset.partition("-")[0]
         for point, (score, _) in curve.items():
             beside = [

@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.learning.baselines import AS_RECORDED, CURVES
+from benchmarks.learning.baselines import AS_RECORDED, recorded_curves
 from benchmarks.peers.versus import config_of
 from joyride.config.files import read_assignments
 from tests.oracles import same_weights
@@ -36,7 +36,7 @@ def origin(curve: Path) -> tuple[str, Case]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("curves", metavar="FILE", type=Path, nargs="*", default=sorted(CURVES.glob("*.csv")))
+    parser.add_argument("curves", metavar="FILE", type=Path, nargs="*", default=recorded_curves())
     curves = parser.parse_args().curves
     origins = [origin(curve) for curve in curves]
     with tempfile.TemporaryDirectory() as folder:

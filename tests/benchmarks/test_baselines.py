@@ -39,6 +39,7 @@ def test_the_queue_says_how_to_repeat_a_run_that_it_skips(tmp_path, monkeypatch,
     monkeypatch.setattr(baselines, "CURVES", tmp_path)
     monkeypatch.setattr("os.nice", lambda increment: 0)  # these two would outlast the test
     monkeypatch.setattr("signal.signal", lambda number, handler: None)
-    (tmp_path / f"{baseline.name}.csv").write_text(f"agent_steps,score,episodes\n{baseline.until},1.0,10\n")
+    baseline.curve_file.parent.mkdir(exist_ok=True)
+    baseline.curve_file.write_text(f"agent_steps,score,episodes\n{baseline.until},1.0,10\n")
     assert baselines.run_queue([baseline]) == 0
     assert f"{baseline.name} is done; to repeat it, delete its files from {tmp_path}" in capsys.readouterr().out

@@ -4,7 +4,7 @@ from benchmarks.learning import baselines, check_curves
 from tests.making import config_for
 
 
-@pytest.mark.parametrize("curve", sorted(baselines.CURVES.glob("*.csv")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("curve", baselines.recorded_curves(), ids=lambda path: path.stem)
 def test_every_curve_names_a_commit_and_a_command_that_is_still_valid(curve):
     commit, run = check_curves.origin(curve)
     assert len(bytes.fromhex(commit)) == 20
