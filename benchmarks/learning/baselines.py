@@ -7,8 +7,10 @@ To use more cores, start `run` once for each, with `--only` and different runs. 
 benchmarks/curves/: to repeat one, delete that file and anything of its name in runs/baselines/.
 
 A point of a curve is the mean score of the training episodes that ended in the last tenth of the steps before it, or
-of the last 10 if that is more. Putting all environments in one group changes only the random draws. The recorded runs
-of PPO and A2C, and seeds 1 and 2 of `der`, had MKL use its code for Intel's processors, which changes only rounding.
+of the last 10 if that is more. Rainbow's points are means over the 250,000 steps before them, as Dopamine's are.
+
+Putting all environments in one group changes only the random draws. The recorded runs of `ppo` and `a2c-yarlp`, and
+seeds 1 and 2 of `der`, had MKL use its code for Intel's processors, which changes only rounding.
 """
 
 import argparse
@@ -33,6 +35,7 @@ from joyride.monitor.published import all_curves
 RUNS = frozen.ROOT / "runs" / "baselines"
 CURVES = frozen.ROOT / "benchmarks" / "curves"
 _POINTS = [100_000, 200_000, 250_000, 400_000, *range(500_000, 10_000_001, 500_000)]
+_DOPAMINE_WINDOW = 250_000
 _POLL_SECONDS = 1.0
 
 
@@ -45,6 +48,7 @@ class Baseline:
     is_evaluated: bool = False  # `until` is the whole budget, and the score is that of the evaluation after it
     suffix: str = ""  # tells it from another run of the preset and game
     folder: str = ""  # within that of the curves
+    window: int | None = None  # the steps that a point averages over, where the published curve fixes them
 
     @property
     def name(self) -> str:
@@ -68,7 +72,6 @@ class Baseline:
 AS_RECORDED = {"der": {"algo.c51_priority": "kl", "env.resize": "area"}}
 _DER = tuple(f"{key}={value}" for key, value in AS_RECORDED["der"].items())
 _UNEVALUATED = "eval.every_steps=0"
-_FAST = "env.group_size=8", _UNEVALUATED
 
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
@@ -77,7 +80,7 @@ QUEUE = [
             "dqn-fast",
             game,
             250_000,
-            (*_FAST, f"net.init={init}", f"seed={seed}"),
+            ("env.group_size=8", _UNEVALUATED, f"net.init={init}", f"seed={seed}"),
             suffix=f"-{init}-seed{seed}",
             folder="initializations",
         )
@@ -103,12 +106,15 @@ QUEUE = [
     ),
     Baseline("a2c-yarlp", "breakout", 10_000_000, ("env.group_size=16",), suffix="-raw"),
     Baseline("ppo", "breakout", 10_000_000, ("env.group_size=8", _UNEVALUATED)),
-    *(Baseline("rainbow", game, 1_000_000, ("env.sticky=0.25", _UNEVALUATED)) for game in ("breakout", "qbert")),
+    *(
+        Baseline("rainbow", game, 1_000_000, ("env.sticky=0.25", _UNEVALUATED), window=_DOPAMINE_WINDOW)
+        for game in ("breakout", "qbert")
+    ),
 ]
 
 
 def recorded_curves() -> list[Path]:
-    return [baseline.curve_file for baseline in QUEUE if baseline.curve_file.exists()]
+    return sorted(file for file in CURVES.rglob("*.csv") if file.parent.name != "peers")
 
 
 def status_of(folder: Path) -> dict[str, Any]:
@@ -191,13 +197,17 @@ def run_queue(queue: Sequence[Baseline]) -> int:
     return 0
 
 
-def reduced(episodes: Sequence[Mapping[str, float]], agent_steps: int) -> dict[int, tuple[float, int]]:
-    """The mean score and the number of episodes at each point: of those that ended in the last tenth of the steps
-    before it, or of the last 10 if that is more."""
+def reduced(
+    episodes: Sequence[Mapping[str, float]], agent_steps: int, window: int | None = None
+) -> dict[int, tuple[float, int]]:
+    """The mean score and the number of episodes at each point."""
+    points = range(window, agent_steps + 1, window) if window else [each for each in _POINTS if each <= agent_steps]
     curve = {}
-    for point in (point for point in _POINTS if point <= agent_steps):
+    for point in points:
         before = [episode for episode in episodes if episode["agent_steps"] <= point]
-        recent = max([each for each in before if each["agent_steps"] > 0.9 * point], before[-10:], key=len)
+        recent = [episode for episode in before if episode["agent_steps"] > point - (window or point / 10)]
+        if len(recent) < 10 and not window:
+            recent = before[-10:]
         if recent:
             curve[point] = statistics.fmean(episode["score"] for episode in recent), len(recent)
     return curve
@@ -210,11 +220,13 @@ def write_curves() -> None:
         if baseline.is_evaluated:
             curve = final_evaluation(baseline, RUNS)
         else:
-            curve = reduced(_lines(file), min(status_of(file.parent)["agent_steps"], baseline.until))
+            reached = min(status_of(file.parent)["agent_steps"], baseline.until)
+            curve = reduced(_lines(file), reached, baseline.window)
         lines = [
             f"# commit {(RUNS / f'{baseline.name}.commit').read_text()}",
             f"# joyride {shlex.join(baseline.arguments)}",
             *(["# the evaluation after training"] if baseline.is_evaluated else []),
+            *([f"# means over the {baseline.window:,} steps before each point"] if baseline.window else []),
             "agent_steps,score,episodes",
             *(f"{point},{score:.1f},{count}" for point, (score, count) in curve.items()),
         ]

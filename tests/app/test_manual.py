@@ -5,11 +5,11 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from typing import NamedTuple
 
 import pytest
 
+from tests.installing import copy_of_the_source, install
 from tests.processes import ROOT
 
 PAGES = [
@@ -78,13 +78,9 @@ def shortened(command):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    ignored = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__")
-    source = shutil.copytree(ROOT, folder / "source", ignore=ignored)
-    pip = [sys.executable, "-m", "pip"]
-    offline = ["--quiet", "--no-deps", "--no-index"]
-    subprocess.run([*pip, "wheel", *offline, "--no-build-isolation", "-w", folder, source], check=True)
+    source = copy_of_the_source(folder / "source")
+    install(source, folder / "site")
     shutil.rmtree(source)
-    subprocess.run([*pip, "install", *offline, "--target", folder / "site", *folder.glob("*.whl")], check=True)
     return folder / "site"
 
 

@@ -9,19 +9,13 @@ from pathlib import Path
 import pytest
 from packaging.specifiers import SpecifierSet
 
+from tests.installing import copy_of_the_source, install
 from tests.making import status_of
 from tests.processes import ROOT
-
-LEFT_OUT = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__")
 
 
 def run(*command, **options):
     return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
-
-
-def install(requirement, site):
-    flags = "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"
-    run(sys.executable, "-m", "pip", "install", *flags, "--target", site, requirement)
 
 
 def files_in(folder):
@@ -29,7 +23,7 @@ def files_in(folder):
 
 
 def test_an_install_has_every_file_of_the_packages_folders_and_no_other_folder(tmp_path):
-    source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=LEFT_OUT), tmp_path / "site"
+    source, site = copy_of_the_source(tmp_path / "source"), tmp_path / "site"
     folders = {path.parent.name for path in source.glob("*/__init__.py")}
     expected = {path for path in files_in(source) if path.parts[0] in folders}
     install(source, site)
@@ -44,7 +38,7 @@ def test_an_install_has_every_file_of_the_packages_folders_and_no_other_folder(t
 
 @pytest.mark.slow
 def test_an_install_from_git_trains_pong(tmp_path):
-    source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=LEFT_OUT), tmp_path / "site"
+    source, site = copy_of_the_source(tmp_path / "source"), tmp_path / "site"
     run("sh", "-c", "git init && git add . && git -c user.name=a -c user.email=a@a.test commit -m a", cwd=source)
     install(f"git+file://{source}", site)
     shutil.rmtree(source)

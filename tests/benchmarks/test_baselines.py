@@ -11,7 +11,16 @@ from tests.making import config_for
 def test_a_point_is_the_mean_of_the_last_tenth_or_of_the_last_ten_episodes():
     few = [{"agent_steps": 5000 * i, "score": i} for i in range(1, 21)]
     many = [{"agent_steps": 100_000 + 1000 * i, "score": 100 + i} for i in range(1, 151)]
-    assert baselines.reduced(few + many, 249_000) == {100_000: (15.5, 10), 200_000: (190.5, 20)}
+    assert baselines.reduced(few + many, 399_000) == {
+        100_000: (15.5, 10),
+        200_000: (190.5, 20),
+        250_000: (238, 25),
+    }
+
+
+def test_with_a_window_a_point_is_the_mean_since_the_point_before():
+    episodes = [{"agent_steps": 10 * i, "score": i} for i in range(1, 13)]
+    assert baselines.reduced(episodes, 120, window=50) == {50: (3, 5), 100: (8, 5)}
 
 
 @pytest.mark.slow
