@@ -10,7 +10,7 @@ A point of a curve is the mean score of the training episodes that ended in the 
 of the last 10 if that is more. Rainbow's points are means over the 250,000 steps before them, as Dopamine's are.
 
 Putting all environments in one group changes only the random draws. The recorded runs of `ppo` and `a2c-yarlp`, and
-seeds 1 and 2 of `der`, had MKL use its code for Intel's processors, which changes only rounding.
+seeds 1 and 2 in der-kl/, had MKL use its code for Intel's processors, which changes only rounding.
 """
 
 import argparse
@@ -68,9 +68,10 @@ class Baseline:
         return ["train", self.env, "--preset", self.preset, "--actors", "0", "--device", "cpu", *sets]
 
 
-# What a preset had when its curves were recorded, where it has changed since.
-AS_RECORDED = {"der": {"algo.c51_priority": "kl", "env.resize": "area"}}
-_DER = tuple(f"{key}={value}" for key, value in AS_RECORDED["der"].items())
+# By folder of curves: what their preset had when they were recorded, where it has changed since.
+AS_RECORDED = {"der-kl": {"algo.c51_priority": "kl", "env.resize": "area"}}
+_DER_KL = tuple(f"{key}={value}" for key, value in AS_RECORDED["der-kl"].items())
+_DOPAMINES_EPSILON = "algo.epsilon=[[0,1],[1600,1],[3600,0.01]]"
 _UNEVALUATED = "eval.every_steps=0"
 
 # The shortest first. One core steps all the environments, which is fastest with all in one group.
@@ -88,10 +89,28 @@ QUEUE = [
         for game in ("pong", "breakout")
         for init in ("torch", "orthogonal")
     ),
-    *(Baseline("der", game, 100_000, _DER, is_evaluated=True) for game in ("road_runner", "freeway", "kung_fu_master")),
+    *(
+        Baseline(
+            "der",
+            "road_runner",
+            100_000,
+            (*settings, f"seed={seed}"),
+            is_evaluated=True,
+            suffix=f"-{name}-seed{seed}",
+            folder="der",
+        )
+        for seed in (0, 1, 2)
+        for name, settings in {"epsilon": [_DOPAMINES_EPSILON], "preset": []}.items()
+    ),
+    *(
+        Baseline("der", game, 100_000, _DER_KL, is_evaluated=True, folder="der-kl")
+        for game in ("road_runner", "freeway", "kung_fu_master")
+    ),
     # More seeds, where the first fell short.
     *(
-        Baseline("der", game, 100_000, (*_DER, f"seed={seed}"), is_evaluated=True, suffix=f"-seed{seed}")
+        Baseline(
+            "der", game, 100_000, (*_DER_KL, f"seed={seed}"), is_evaluated=True, suffix=f"-seed{seed}", folder="der-kl"
+        )
         for seed in (1, 2)
         for game in ("road_runner", "kung_fu_master")
     ),
@@ -102,9 +121,13 @@ QUEUE = [
     Baseline("dqn", "pong", 2_000_000),
     # As yarlp declares it, and then as yarlp computes it.
     Baseline(
-        "a2c-yarlp", "breakout", 3_000_000, ("env.group_size=16", "algo.gae_lambda=0.98", "net.scale_pixels=true")
+        "a2c-yarlp",
+        "breakout",
+        3_000_000,
+        ("env.group_size=16", "algo.gae_lambda=0.98", "net.scale_pixels=true"),
+        suffix="-declared",
     ),
-    Baseline("a2c-yarlp", "breakout", 10_000_000, ("env.group_size=16",), suffix="-raw"),
+    Baseline("a2c-yarlp", "breakout", 10_000_000, ("env.group_size=16",)),
     Baseline("ppo", "breakout", 10_000_000, ("env.group_size=8", _UNEVALUATED)),
     *(
         Baseline("rainbow", game, 1_000_000, ("env.sticky=0.25", _UNEVALUATED), window=_DOPAMINE_WINDOW)

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.learning.baselines import AS_RECORDED, recorded_curves
-from benchmarks.peers.versus import config_of
+from benchmarks.peers.sides import config_of
 from joyride.config.files import read_assignments
 from tests.oracles import same_weights
 from tests.oracles.same_weights_cases import Case, case, variant
@@ -41,7 +41,7 @@ def main() -> int:
     origins = [origin(curve) for curve in curves]
     with tempfile.TemporaryDirectory() as folder:
         then = (outcome for commit, run in origins for outcome in same_weights.run_commit(commit, [run], Path(folder)))
-        todays = [variant(run, AS_RECORDED.get(run["preset"], {})) for _, run in origins]
+        todays = [variant(origin(curve)[1], AS_RECORDED.get(curve.parent.name, {})) for curve in curves]
         with contextlib.closing(same_weights.run_cases(todays, Path(folder))) as now:
             return same_weights.report([curve.stem for curve in curves], then, now, needs_old=True)
 

@@ -30,7 +30,7 @@ import numpy as np
 import joyride
 from benchmarks.learning.baselines import CURVES, QUEUE
 from benchmarks.learning.health_runs import HEALTHY, LEARNED_SCORES, OTHER_TASKS, SICK, Case
-from benchmarks.peers.versus import config_of
+from benchmarks.peers.sides import config_of
 from joyride.core.reference_scores import reference_scores
 from joyride.envs.simulators.atari.environment import Atari
 from joyride.monitor.health.judge import Judge

@@ -37,17 +37,12 @@ from benchmarks.peers.sides import (
     Side,
     Task,
     compile_kernels,
-    config_of,
     in_turns,
     print_row,
-    progress,
     require_same_updates,
     run,
-    running,
 )
 from benchmarks.speed.floor import floor
-
-__all__ = ["TRIALS", "config_of", "print_row", "progress", "running"]  # for other benchmarks
 
 GAMES = ("pong", "breakout", "space_invaders", "enduro", "battle_zone")
 ARRANGEMENTS = ("DummyVecEnv", "SubprocVecEnv", "AtariVectorEnv", "rl_games", "rl_games-compiled")

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.peers.versus import progress, running
+from benchmarks.peers.sides import progress, running
 
 SECONDS = 15
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.peers.versus import config_of, progress, running
+from benchmarks.peers.sides import config_of, progress, running
 from benchmarks.speed.floor import bare_emulation, least_seconds
 from joyride.config.schema import Config
 from joyride.core.experience import Weights

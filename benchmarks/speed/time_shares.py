@@ -11,7 +11,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.peers.versus import TRIALS, config_of, print_row, progress, running
+from benchmarks.peers.sides import config_of, print_row, progress, running
+from benchmarks.peers.versus import TRIALS
 from joyride.config import layers
 from joyride.storage.run_folder import read_status
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import joyride
-from benchmarks.peers.versus import config_of, print_row
+from benchmarks.peers.sides import config_of, print_row
 from joyride.config.schema import Config
 from joyride.core.machine import keep_freed_memory
 from joyride.core.spaces import Array
