@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, SerializeAsAny, model_validator
 from ..algorithms import registry
 from ..core.algorithm import Algorithm, RolloutSpec, SequenceSpec, TransitionSpec
 from ..core.fields import Condition, Count, Positive, PositiveCount, Real, Section, listed
+from ..core.machine import usable_cpus
 from ..core.protocols import Progress
 from ..core.sections import (
     BonusConfig,
@@ -25,6 +26,7 @@ from ..envs.config import EnvConfig
 _FROM_WEIGHTS = Condition("with --init-from", bool, "init_from")
 
 _MOST_STEPS_WITHOUT_RAY = 50_000
+_MOST_IMAGE_STEPS_WITHOUT_RAY = 5_000
 
 
 class Config(Section):
@@ -103,16 +105,21 @@ class Config(Section):
         needs_ray = layout.address != "local" or layout.learners > 1 or layout.evaluators is not None
         if layout.actors is not None or needs_ray:
             return layout.actors == 0
-        return self.acts_on_gpu or self.is_too_short_for_ray
+        return self.acts_on_gpu or self.gains_nothing_from_ray
 
     @property
-    def is_too_short_for_ray(self) -> bool:
-        """Whether Ray would take longer to start than its actors save, and there is no user's code to guard against."""
+    def gains_nothing_from_ray(self) -> bool:
+        """Whether Ray would cost more than its actors save, and there is no user's code to guard against."""
         from ..envs.simulators.gymnasium_ids import is_stock_id  # which imports the emulator
 
-        is_quick = self.steps <= _MOST_STEPS_WITHOUT_RAY and not self.env.has_images
-        is_placed = self.layout.env_workers is not None or self.layout.shards > 1
-        return is_quick and not (is_placed or self.import_paths) and all(map(is_stock_id, self.env.tasks))
+        if self.layout.env_workers is not None or self.layout.shards > 1 or self.import_paths:
+            return False
+        if not all(env.kind == "atari" or all(map(is_stock_id, env.tasks)) for env in (self.env, self.eval_env)):
+            return False
+        if self.steps <= (_MOST_IMAGE_STEPS_WITHOUT_RAY if self.env.has_images else _MOST_STEPS_WITHOUT_RAY):
+            return True
+        # Ray's processes would only interrupt the learner's threads, each of which the others then wait for.
+        return self.env.count == 1 and not self.acts_while_learning and self.learner.threads >= usable_cpus()
 
     @property
     def is_bound_by_updates(self) -> bool:

@@ -250,7 +250,7 @@ class CheckpointConfig(Section):
 class LayoutConfig(Section):
     actors: Count | None = None
     """The number of actors, at most one for each group. 0 runs everything in one process.
-    Default: the free CPUs; 0 for a short run"""
+    Default: the free CPUs; 0 where Ray would only slow the run"""
     env_workers: Annotated[Count, Field(le=4096)] | None = None
     """How many processes step each actor's environments. With 0, the actor does.
     Default: the CPUs still free, where that is faster"""

@@ -72,7 +72,7 @@ def idle_hardware(config: Config, cpus: int, cuda: bool, env_workers: int) -> st
     actors = 1 if config.runs_without_ray else len(config.env.groups)
     stepping = min(actors * max(1, env_workers), config.env.count)
     is_chosen = layout.actors is not None or layout.env_workers is not None or layout.address != "local"
-    if is_chosen or config.is_too_short_for_ray or 2 * (stepping + learner_cores(config, cuda)) >= cpus:
+    if is_chosen or config.gains_nothing_from_ray or 2 * (stepping + learner_cores(config, cuda)) >= cpus:
         return None
     advice = ["a larger env.count or a smaller env.group_size makes more groups"]
     if stepping == config.env.count:

@@ -73,6 +73,7 @@ class Run:
         self.info = run_info(config)
         self._stop_request = stop_request
         self._callback = callback
+        self._lends_cores_to_actors = not (config.acts_while_learning or config.runs_without_ray)
 
         self.recorder = Recorder(self.info, config.log.every_steps)
         self.judge = Judge(self.info)
@@ -197,7 +198,7 @@ class Run:
     @timing("transfer")
     def _publish(self) -> None:
         weights = self.training.context.weights(self.pool.weights.version + 1)
-        if not self.config.acts_while_learning and not self.config.runs_without_ray:
+        if self._lends_cores_to_actors:
             release_torch_threads()
         self.pool.publish(weights)
 
