@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ..storage.code_capture import UserCode
+from ..storage.code.code_capture import UserCode
 
 
 class NodeLost(Exception):

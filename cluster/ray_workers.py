@@ -16,7 +16,7 @@ from ray.exceptions import RayError, RayTaskError
 from ..core import user_code
 from ..core.errors import InputError, RunError
 from ..core.machine import keep_freed_memory, no_garbage_collection
-from ..storage.code_capture import UserCode
+from ..storage.code.code_capture import UserCode
 from .ray_compat import free_resources_by_node
 from .resources import has_autoscaler
 from .same_joyride import Digests, own_digests, require_same

@@ -175,6 +175,12 @@ def is_installed(module: ModuleType) -> bool:
     return name != "__main__"  # one without a file holds no code of the user's, unless it is a notebook
 
 
+def is_installed_name(name: str) -> bool:
+    """Whether it names an installed module. Nothing is imported."""
+    file = file_of(name) if _is_module_name(name) else None
+    return file is not None and is_installed_file(name, file)
+
+
 @functools.cache
 def is_installed_file(module: str, file: str | Path) -> bool:
     path = Path(file)

@@ -12,8 +12,8 @@ from ..core.errors import InputError, warn
 from ..envs.catalog import look_up
 from ..envs.config import EnvConfig
 from ..storage.checkpoints import steps_of
+from ..storage.code.own_code import OwnCode
 from ..storage.model_file import Model
-from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from . import trust

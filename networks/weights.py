@@ -24,6 +24,9 @@ class Agent:
     def __init__(self, network: nn.Module, reward_scaler: RewardScaler | None = None) -> None:
         if reward_scaler is not None and hasattr(network, "rewards"):
             raise InputError("algo.normalize_rewards needs a network with nothing named 'rewards'; rename that")
+        for name, value in network.state_dict().items():
+            if not isinstance(value, Tensor):  # as `get_extra_state` may give
+                raise InputError(f"{name} is a {type(value).__name__}, but a model holds only tensors; make it one")
         self.network = network
         self.reward_scaler = reward_scaler
 

@@ -63,6 +63,8 @@ def write_report(
     }
     files |= {path: tables.as_csv(rows) for path, rows in csv_files.items()}
     files |= {folder / f"{name}.{end}": image.files[end] for name, image in images.items() for end in ("pdf", "png")}
+    for path in csv_files:
+        _refuse_another_table(path, files[path])
     for path, content in files.items():
         with output_file(path) as partial:
             partial.write_bytes(content)
@@ -70,6 +72,13 @@ def write_report(
     for path in {folder / f"{name}.{end}" for name in _OPTIONAL for end in ("pdf", "png", "csv")} - files.keys():
         path.unlink(missing_ok=True)
     return list(files), warnings
+
+
+def _refuse_another_table(path: Path, table: bytes) -> None:
+    """The command names only the page, so a table beside it is replaced only if it begins as a report's does."""
+    first_columns = b",".join(table.partition(b"\r\n")[0].split(b",")[:2])
+    if path.is_file() and not path.read_bytes().startswith(first_columns):
+        raise InputError(f"the report would replace {path}, which is no report's. Move it, or choose another --out")
 
 
 def _drawings(

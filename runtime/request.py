@@ -15,9 +15,9 @@ from ..core.fields import listed
 from ..envs.catalog import EnvironmentMaker, look_up
 from ..envs.config import EnvConfig, about_evaluation
 from ..envs.simulators.base import Simulator
-from ..storage.code_capture import UserCode
+from ..storage.code.code_capture import UserCode
+from ..storage.code.own_code import OwnCode
 from ..storage.initial_weights import InitialWeights
-from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from .default_folder import Choice, DefaultFolder, command_of

@@ -40,6 +40,10 @@ def _refuse_shared_checkpoints(folder: RunFolder) -> None:
 def _refuse_without_checkpoint(run: Run) -> None:
     """A run that was killed before its first checkpoint starts again. One that has lost its checkpoints must not."""
     folder = run.folder
+    if (link := folder.path / "checkpoints").is_symlink() and not link.exists():
+        raise InputError(
+            f"{folder.name / link.name} leads to {link.readlink()}, which is not there. Is its disk mounted?"
+        )
     status = migrate.status(stored_status(folder.path), run.config.checkpoint.every_seconds)
     if folder.final_model.exists():
         raise InputError(f"{folder.name} holds a finished run but no checkpoint; use --init-from to build on it")

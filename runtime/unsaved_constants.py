@@ -1,5 +1,6 @@
 """Checks that a user's network follows from its weights and the seed, which is all that actors and model files get."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,8 +9,8 @@ from torch import Tensor, nn
 
 from ..config.schema import Config
 from ..core import user_code
-from ..core.errors import InputError
-from ..core.protocols import PolicyContext, Tensors, TimeStep
+from ..core.errors import InputError, RunError
+from ..core.protocols import Observation, PolicyContext, Tensors, TimeStep
 from ..core.spaces import Spaces
 from ..networks import trees
 from ..networks.torch_state import torch_defaults, torch_seeded
@@ -17,6 +18,7 @@ from ..networks.torso import torsos_of
 from .roles import build_network
 
 _ROWS = 16  # enough to tell two policies apart by their actions alone
+_ROUNDING_OF_ROWS = 1e-3  # a kernel may choose its way by the whole batch
 
 
 @torch_defaults()
@@ -31,6 +33,12 @@ def refuse_unsaved_constants(config: Config, spaces: Spaces) -> None:
             f"{network_source(config)} gives other outputs each time it is built, even with the same weights, so "
             "actors and saved models would differ from the learner. Keep its random constants with register_buffer, "
             "or draw them from torch's generator, which the run seeds"
+        )
+    if learner.mixes_rows():
+        raise InputError(
+            f"{network_source(config)} gives an observation other outputs beside other observations, so a saved model "
+            "would not play as it trained. Take no statistics of the batch when acting, and leave batch norm's "
+            "track_running_stats on"
         )
     attributes = _plain_arrays(learner.network)
     learner.pass_in_training_mode()
@@ -85,9 +93,23 @@ class Replica:
     def is_noisy(self) -> bool:
         return not _are_close(self._outputs(self._step), self._outputs(self._step))
 
+    def mixes_rows(self) -> bool:
+        """Whether the encoders' features of the first row change with the other rows."""
+        mine, others = self._step.observation, self._training_step.observation
+        mixed = {name: torch.cat([mine[name][:1], others[name][1:]]) for name in mine}
+        first, second = ([each[0] for each in self._features(observation)] for observation in (mine, mixed))
+        return not (_are_close(first, second, _ROUNDING_OF_ROWS) or self.is_noisy())
+
     def pass_in_training_mode(self) -> None:
+        """Floats also get a wider range than before, which a running maximum or minimum shows."""
+        observation = {
+            name: torch.linspace(-9, 9, part.numel()).view_as(part) if part.is_floating_point() else part
+            for name, part in self._training_step.observation.items()
+        }
         self.network.train()
         self._outputs(self._training_step)
+        with contextlib.suppress(RunError):  # it may take its inputs for indices
+            self._features(observation)
         self.network.eval()
 
     def policy_outputs(self) -> list[Tensor]:
@@ -98,11 +120,16 @@ class Replica:
         """The encoders' features, and all that the policy gives."""
         config = self._config
         context = PolicyContext(self._spaces, np.random.default_rng(0), range(_ROWS), _ROWS, config.eval)
-        torsos = [torso for torso in torsos_of(self.network) if torso.spaces == self._spaces]
+        features = self._features(step.observation) if with_features else []
         with user_code.wrap_errors(network_source(config)), torch_seeded(np.random.default_rng(0)):
-            features = [torso.encode(step.observation) for torso in torsos if with_features]
             policy = config.algo.policy(self.network, context)
             return features + trees.tensors(policy.outputs(step, policy.initial_state(_ROWS)))
+
+    @torch.no_grad()
+    def _features(self, observation: Observation) -> list[Tensor]:
+        torsos = [torso for torso in torsos_of(self.network) if torso.spaces == self._spaces]
+        with user_code.wrap_errors(network_source(self._config)), torch_seeded(np.random.default_rng(0)):
+            return [torso.encode(observation) for torso in torsos]
 
 
 def _example_step(spaces: Spaces) -> TimeStep:
@@ -118,8 +145,8 @@ def _example_step(spaces: Spaces) -> TimeStep:
     return TimeStep(observation, first, torch.from_numpy(spaces.zero_actions(_ROWS)), torch.zeros(_ROWS))
 
 
-def _are_close(first: list[Tensor], second: list[Tensor]) -> bool:
-    return all(torch.allclose(a, b, atol=1e-6, equal_nan=True) for a, b in zip(first, second, strict=True))
+def _are_close(first: list[Tensor], second: list[Tensor], tolerance: float = 1e-6) -> bool:
+    return all(torch.allclose(a, b, atol=tolerance, equal_nan=True) for a, b in zip(first, second, strict=True))
 
 
 def _refuse_unregistered_layers(network: nn.Module) -> None:

@@ -26,6 +26,7 @@ from . import migrate
 _STATE = "state.safetensors"
 _NAME = re.compile(r"(\d+)-step-\d+")
 _FILES = ("manifest.json", _STATE, "segment-[0-9]*.pages", "replay-[0-9]*.pages")
+_STAGING = f".checkpoint{PARTIAL}"
 _WRITERS = 4
 _OF_THE_PROCESS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # errors that say nothing about the file
 
@@ -193,7 +194,7 @@ class Checkpoints:
         serial = max((_serial(path) for path in self._all_paths()), default=0) + 1
         owner = self._owner()
         run_id = owner.run_id if owner else None
-        partial = self._folder / f".checkpoint{PARTIAL}"  # inside, since the folder may lead to another disk
+        partial = self._folder / _STAGING  # inside, since the folder may lead to another disk
         shutil.rmtree(partial, ignore_errors=True)
         try:
             self._folder.mkdir(exist_ok=True)
@@ -219,27 +220,13 @@ class Checkpoints:
             sync_folder(self._folder)
             sync_folder(self._folder.parent)
             for old in self._intact()[: -self._keep]:
-                if old.is_symlink():  # the user has moved it elsewhere
-                    old.unlink()
-                else:
-                    old.rename(partial)
-                    shutil.rmtree(partial)
+                _delete(old)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
     def delete_all(self) -> None:
-        """Whatever else the user has put into a checkpoint stays, in a folder that no longer has its name."""
         for path in self.paths():
-            if path.is_symlink():
-                path.unlink()
-                continue
-            for pattern in _FILES:
-                for file in list(path.glob(pattern)):
-                    file.unlink()
-            if any(path.iterdir()):
-                path.rename(path.with_name(f"kept-from-{path.name}-{uuid.uuid4().hex[:8]}"))
-            else:
-                path.rmdir()
+            _delete(path)
 
     def paths(self) -> list[Path]:
         """Oldest first. One whose manifest cannot be read counts as this run's."""
@@ -260,6 +247,23 @@ class Checkpoints:
 
     def _intact(self) -> list[Path]:
         return [path for path in self.paths() if path.name not in self._damaged]
+
+
+def _delete(checkpoint: Path) -> None:
+    """Whatever else the user has put into it stays, in a folder that no longer has its name."""
+    if checkpoint.is_symlink():  # the user has moved it elsewhere
+        checkpoint.unlink()
+        return
+    own = {file.name for pattern in _FILES for file in checkpoint.glob(pattern)}
+    # It is renamed first, so that a kill leaves no half of a checkpoint.
+    if own.issuperset(file.name for file in checkpoint.iterdir()):
+        staging = checkpoint.with_name(_STAGING)
+        shutil.rmtree(staging, ignore_errors=True)
+        shutil.rmtree(checkpoint.rename(staging))
+        return
+    kept = checkpoint.rename(checkpoint.with_name(f"kept-from-{checkpoint.name}-{uuid.uuid4().hex[:8]}"))
+    for name in own:
+        (kept / name).unlink()
 
 
 def steps_of(path: Path) -> int:

@@ -104,7 +104,7 @@ def command(stored: State, kind: str | None) -> State:
 
 def provenance(record: State, read_copy: Callable[[str, str], bytes | None]) -> State:
     """A record of a run's code. `read_copy` gives the run's copy of a module, by its name and its stored digest."""
-    record = {"objects": False} | record
+    record = {"detail": int(record.get("objects", False))} | record
     if "format" in record:
         return record
     # Earlier digests were of syntax trees and variables, and left out some files. Of a notebook they kept other text.

@@ -6,7 +6,7 @@ import hashlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING
 from ..config.schema import Config
 from ..core.errors import InputError
 from ..core.files import write_atomically
-from . import migrate, outside_values
-from .changed_variables import Variable
+from . import migrate
+from .code import outside_values
+from .code.changed_variables import DETAIL, Variable
 
 if TYPE_CHECKING:
-    from .own_code import OwnCode
+    from .code.own_code import OwnCode
 
 _LIBRARIES = ("joyride", "torch", "numpy", "gymnasium", "opencv-python-headless", "numba", "ray")
 _SIMULATORS = ("ale-py", "mujoco", "box2d")  # which Gymnasium's own environments use
@@ -34,7 +35,8 @@ class Provenance:
     variables: dict[str, str] | None = None  # the records of those that the program had changed, if that is known
     held: dict[str, Variable] = field(default_factory=dict)  # every variable, changed or not; empty once stored
     entries: dict[str, str] | None = None  # once stored: `variables`, with each table as its changed entries
-    has_objects: bool = True  # whether `variables` would list a changed object
+    detail: int = DETAIL  # of `variables`
+    unset: Callable[[str], Variable | None] = field(default=lambda _: None, compare=False)  # finds one not in `held`
 
     @property
     def modules_with_variables(self) -> set[str]:
@@ -43,7 +45,7 @@ class Provenance:
     @staticmethod
     def changes_since(folder: Path, config: Config) -> list[str]:
         """The modules and variables that are no longer as the folder's run had them."""
-        from .own_code import OwnCode  # it imports Gymnasium, which a reader of run folders does without
+        from .code.own_code import OwnCode  # it imports Gymnasium, which a reader of run folders does without
 
         if (stored := Provenance.stored_in(folder)) is None:
             return []
@@ -63,7 +65,7 @@ class Provenance:
         ignored = outside_values.ignored()
         held = {name: variable for name, variable in variables.items() if _dotted(name) not in ignored}
         records = {name: variable.record for name, variable in held.items() if name in settings}
-        return Provenance(digests, versions, dict(code.texts), variables=records, held=held)
+        return Provenance(digests, versions, dict(code.texts), variables=records, held=held, unset=code.unset_variable)
 
     @staticmethod
     def stored_in(folder: Path) -> "Provenance | None":
@@ -75,7 +77,7 @@ class Provenance:
                 dict(latest["code"]),
                 dict(latest["versions"]),
                 is_complete=latest["complete"],
-                has_objects=latest["objects"],
+                detail=latest["detail"],
                 variables=dict(latest["variables"]) if "variables" in latest else None,
                 entries=dict(latest["entries"]) if "entries" in latest else None,
             )
@@ -95,7 +97,7 @@ class Provenance:
             "agent_steps": agent_steps,
             "code": self.code,
             "complete": True,
-            "objects": True,
+            "detail": DETAIL,
             "variables": self.variables,
             "entries": self._entries(),
             "versions": self.versions,
@@ -116,8 +118,7 @@ class Provenance:
             return self.changed_modules(stored)
         # Earlier releases did not record what comes from outside.
         set_now = {name for name in self.variables or () if not self.held[name].is_from_outside}
-        if not stored.has_objects:
-            set_now = {name for name in set_now if not self.held[name].is_object}
+        set_now = {name for name in set_now if self.held[name].detail <= stored.detail}
         ever_set = [each for each in self.held.values() if each.name in set_now or each.name in stored.variables]
         changed = [_dotted(each.name) for each in ever_set if not each.matches(stored.variables.get(each.name))]
         return [*self.changed_modules(stored), *changed]
@@ -125,7 +126,7 @@ class Provenance:
     def other_values(self, stored: "Provenance | None") -> list[str]:
         """The variables by which a command differs from the stored run's, though its files are the same."""
         records = (stored and stored.variables) or {}
-        given = [each for each in self.held.values() if each.origin == "environment" and each.name in records]
+        given = [each for each in self.held.values() if each.origin in ("environment", "data") and each.name in records]
         others = [_dotted(each.name) for each in given if not each.matches(records[each.name])]
         return [*self.missing_values(stored), *others]
 
@@ -137,8 +138,9 @@ class Provenance:
         missing = {}
         for name, record in stored.variables.items():
             module = name.partition(":")[0]
-            if variable := self.held.get(name):
-                is_missing = variable.origin in ("file", "outside") and not variable.matches(record)
+            if variable := self.held.get(name) or self.unset(name):
+                is_chosen = name in (self.variables or ()) and variable.origin != "outside"
+                is_missing = not (is_chosen or variable.matches(record))
             else:  # an edit has removed it, or its module has yet to be imported
                 is_missing = module in self.code and module not in self.changed_modules(stored)
             if is_missing and _dotted(name) not in outside_values.ignored():

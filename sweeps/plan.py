@@ -22,9 +22,9 @@ from ..envs.simulators.base import Simulator
 from ..reader.variants import text as as_text
 from ..runtime import request
 from ..runtime.default_folder import algorithm_in_name
-from ..storage.code_capture import UserCode
+from ..storage.code.code_capture import UserCode
+from ..storage.code.own_code import OwnCode
 from ..storage.initial_weights import InitialWeights
-from ..storage.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder, read_status
 

@@ -18,7 +18,7 @@ from ..core.experience import State
 from ..core.files import write_atomically
 from ..runtime import request
 from ..storage import migrate
-from ..storage.own_code import OwnCode
+from ..storage.code.own_code import OwnCode
 from ..storage.provenance import Provenance
 from ..storage.run_folder import RunFolder
 from ..storage.sweep_folder import planned_folders

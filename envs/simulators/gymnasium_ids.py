@@ -42,6 +42,11 @@ def is_stock_id(name: str) -> bool:
     return is_stock_atari(spec) or (name in _gymnasiums_own_ids() and spec == _gymnasiums_own_ids()[name])
 
 
+def is_gymnasiums_name(name: str) -> bool:
+    """Whether Gymnasium registers that id, whatever a program has made of it since."""
+    return name in _gymnasiums_own_ids()
+
+
 def is_stock_atari(spec: EnvSpec) -> bool:
     """A user's id may set more than the game, such as a difficulty; it then runs as a plain Gymnasium environment."""
     return spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.keys() == _STOCK_ATARI_ARGUMENTS

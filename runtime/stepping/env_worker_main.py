@@ -17,7 +17,7 @@ from ...core.experience import Info
 from ...core.machine import keep_freed_memory
 from ...envs.batch import EnvBatch
 from ...envs.catalog import EnvironmentMaker
-from ...storage.code_capture import UserCode
+from ...storage.code.code_capture import UserCode
 from .shared_steps import SharedSteps
 
 

@@ -17,7 +17,7 @@ from ...core.experience import Info, State
 from ...core.spaces import Array
 from ...envs.batch import EnvBatch, Steps
 from ...envs.catalog import EnvironmentMaker
-from ...storage.code_capture import UserCode
+from ...storage.code.code_capture import UserCode
 from ..pools.supervisor import CLOSE_SECONDS
 from .env_worker import Answer, EnvWorker
 from .shared_steps import SharedSteps, shared_file

@@ -208,6 +208,28 @@ class FadesIn(Counter):
         return np.full((64, 64), self.count // 4, np.uint8), 0.0, self.count == 500, False, {}
 
 
+def levels_in_a_batch(num_envs):
+    return gymnasium.vector.SyncVectorEnv([Levels] * num_envs)
+
+
+def running_means_in_a_batch(num_envs):
+    return gymnasium.vector.SyncVectorEnv([lambda: RunningMean(CartPoleEnv())] * num_envs)
+
+
+def running_mean_of_a_batch(num_envs):
+    mean = np.zeros(4, np.float32)
+
+    def centred(observations):
+        mean[:] += 0.1 * (observations.mean(0) - mean)
+        return observations - mean
+
+    return wrappers.vector.TransformObservation(gymnasium.make_vec("CartPole-v1", num_envs), centred)
+
+
+def landers_in_a_batch(num_envs):
+    return gymnasium.make_vec("LunarLander-v3", num_envs, "sync")
+
+
 def maker(env, settings=None):
     return EnvironmentMaker(
         config_for(env if isinstance(env, str) else f"{__name__}:{env.__name__}", None, settings).env
@@ -230,6 +252,9 @@ def maker(env, settings=None):
         (SeededOnce, {"env.wrappers": [wrappers.NormalizeReward]}, "self.np_random"),
         ("CartPole-v1", {"env.wrappers": [RunningMean]}, "net.normalize_vectors"),
         ("CartPole-v1", {"env.wrappers": [RunningMean, stacked]}, "net.normalize_vectors"),
+        (levels_in_a_batch, {}, "such as the level"),
+        (running_means_in_a_batch, {}, "net.normalize_vectors"),
+        (running_mean_of_a_batch, {}, "net.normalize_vectors"),
         (LargeCodes, {}, "env.observation"),
     ],
 )
@@ -256,6 +281,7 @@ def test_it_is_refused_with_the_way_on(env, settings, said):
         (Rounding, {"env.kwargs.shown": False}),
         (Levels, {"env.kwargs.levels": 1, "env.kwargs.noise": "global"}),
         (FadingBonus, {}),
+        (landers_in_a_batch, {}),
         (FadesIn, {}),
         (LargeCodes, {"env.observation": "image"}),
         (LargeCodes, {"env.observation": "vector"}),

@@ -48,6 +48,33 @@ class Centred(torch.nn.Module):
         return inputs - self.mean
 
 
+class Scaled(torch.nn.Module):
+    def __init__(self, shape, in_buffer=False):
+        super().__init__()
+        self.scale = torch.nn.Buffer(torch.ones(())) if in_buffer else 1.0
+
+    def forward(self, inputs):
+        if self.training:
+            self.scale += max(inputs.abs().max().item() - float(self.scale), 0)
+        return inputs / float(self.scale)
+
+
+def batch_norm(shape, tracks=False):
+    return torch.nn.BatchNorm1d(shape[0], track_running_stats=tracks)
+
+
+class Versioned(torch.nn.Identity):
+    def __init__(self, shape, as_tensor=False):
+        super().__init__()
+        self.as_tensor = as_tensor
+
+    def get_extra_state(self):
+        return torch.ones(1) if self.as_tensor else {"version": 1}
+
+    def set_extra_state(self, state):
+        pass
+
+
 class Listed(torch.nn.Module):
     def __init__(self, shape, is_frozen=False):
         super().__init__()
@@ -167,6 +194,9 @@ def test_the_constants_of_an_algorithms_network_are_checked_too(tmp_path):
     [
         (Centred, {}, {"in_buffer": True}, "changes as it runs.*register_buffer"),
         (Centred, {"always": True}, {"in_buffer": True}, "changes as it runs.*register_buffer"),
+        (Scaled, {}, {"in_buffer": True}, "changes as it runs.*register_buffer"),
+        (batch_norm, {}, {"tracks": True}, "beside other observations.*track_running_stats"),
+        (Versioned, {}, {"as_tensor": True}, "_extra_state is a dict"),
         (Listed, {}, {"is_frozen": True}, r"Listed\.layers holds.*nn\.ModuleList"),
     ],
 )

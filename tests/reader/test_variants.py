@@ -4,7 +4,7 @@ from types import ModuleType
 
 import pytest
 
-from joyride.storage import changed_variables
+from joyride.storage.code import changed_variables
 from joyride.storage.provenance import Provenance
 from tests.reports.test_report import compared, saved
 

@@ -70,6 +70,19 @@ def test_a_report_of_runs_with_known_scores_and_hostile_names(tmp_path):
     assert float(rows[1]["score"]) == pytest.approx(-20.7)
 
 
+@pytest.mark.parametrize("name", ["r.csv", "r-curves.csv", "r-aggregates.csv"])
+def test_a_report_replaces_its_own_tables_and_no_others(tmp_path, name, monkeypatch):
+    monkeypatch.setattr("joyride.reports.report._drawings", lambda *_: [])
+    monkeypatch.setattr("joyride.reports.report._page", lambda *_: "")
+    saved(tmp_path / "run", [1, 2])
+    for _ in range(2):
+        write_report([tmp_path / "run"], tmp_path / "r.html", "training")
+    (tmp_path / name).write_text("variant,mine")
+    with pytest.raises(InputError, match=f"would replace .*{name}"):
+        write_report([tmp_path / "run"], tmp_path / "r.html", "training")
+    assert (tmp_path / name).read_text() == "variant,mine"
+
+
 def test_a_band_stops_where_a_seed_does(tmp_path):
     saved(tmp_path / "a", [0, 2, 4, 6])
     saved(tmp_path / "b", [10, 30], {"seed": 1})

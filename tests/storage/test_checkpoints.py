@@ -181,3 +181,20 @@ def test_a_run_without_its_marker_is_not_taken_for_one_of_an_earlier_format(tmp_
     train(tmp_path, "Pendulum-v1", "a2c", settings, steps=8)
     (tmp_path / "run.json").unlink()
     assert resume(tmp_path, steps=16).agent_steps == 16
+
+
+def test_the_users_file_in_a_checkpoint_outlasts_it(tmp_path):
+    tiny_run(tmp_path, {"checkpoint.keep": 1})
+    (first,) = (tmp_path / "checkpoints").iterdir()
+    (first / "notes.txt").write_text("mine")
+    resume(tmp_path, steps=64)
+    newest, kept = sorted((tmp_path / "checkpoints").iterdir())
+    assert (newest.name, names_in(kept)) == ("000002-step-64", ["notes.txt"])
+
+
+def test_a_link_to_checkpoints_that_leads_nowhere_is_named(tmp_path):
+    tiny_run(run := tmp_path / "run")
+    shutil.rmtree(run / "checkpoints")
+    (run / "checkpoints").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(joyride.InputError, match="unmounted, which is not there"):
+        resume(run, steps=64)

@@ -45,7 +45,7 @@ class GymSimulator(Simulator):
             self._normalizer = normalizer(wrappers_of(env))
             layers = [*wrappers_of(env), env.unwrapped]
             self._carries_state = any(getattr(layer, "carries_state", False) is True for layer in layers)
-            self._steady_frames = _steady_frames(env.unwrapped)
+            self._steady_frames = steady_frames(env.unwrapped)
             env.close()
         self._raw_spaces = describe(*gym_spaces)
         kind = reading.kind_of(self._raw_spaces["observation"], "uint8_image")
@@ -148,7 +148,7 @@ def _first_instance(factory: Factory) -> Env:
     raise InputError(f"cannot make {factory.name}: {missing}")
 
 
-def _steady_frames(env: Env) -> int:
+def steady_frames(env: object) -> int:
     """A physics engine's first step may depend on its world's past, and Box2D's environments step in their reset."""
     if any(type(held).__module__.startswith("Box2D") for held in vars(env).values()):
         return 0

@@ -13,7 +13,7 @@ from ...config import EnvConfig
 from ...spaces.adapter import Adapter
 from ..gym.environment import wrap_errors
 from ..gym.scores import LEARNING_AIDS, RECORDERS, is_named, wrappers_of
-from ..gym.simulator import GymSimulator, find_source, normalizer
+from ..gym.simulator import GymSimulator, find_source, normalizer, steady_frames
 from . import packages
 from .batch import VectorBatch
 from .factory import VectorFactory, takes
@@ -27,17 +27,18 @@ class VectorSimulator(GymSimulator):
     def __init__(self, factory: VectorFactory) -> None:
         super().__init__(factory)
         self.implied["env.vectorized"] = True
-        self._steady_frames = 0  # it may hold any physics engine
         # Two, so that a factory which ignores `num_envs` is refused whatever size it has.
         with wrap_errors(self.id), contextlib.closing(factory.environments(2, None)) as environments:
             simulator = environments.simulator
             self._is_atari = packages.is_atari(simulator)
             self._is_plain_pool = packages.is_envpool(environments.env)
+            self._steady_frames = steady_frames(simulator)
             copies = []
             self._hides_masks = False
             if isinstance(simulator, SyncVectorEnv | AsyncVectorEnv):
                 with contextlib.closing(simulator.env_fns[0]()) as one:
                     copies = list(wrappers_of(one))
+                    self._steady_frames = steady_frames(one.unwrapped)
                     self._hides_masks = one.has_wrapper_attr("action_masks")
         self._normalizer = normalizer([*environments.layers[:-1], *copies])
         self._score_hider = _score_hider(copies)

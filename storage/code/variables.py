@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import cloudpickle
 import numpy as np
 
-from ..core import user_code
+from ...core import user_code
 
 # Copies of a generator would all draw the same numbers, and a copy of a memory map would read its whole file.
 _OF_ONE_PROCESS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.memmap)

@@ -2,7 +2,7 @@
 
 A variable counts if its file sets it once, to plain data that comes out the same each time. So `time.time()` does not.
 A collection that the file loads or computes, as in `CONFIG = load()`, always counts: nothing tells what it first held.
-So does what it reads from a data file, and what `outside_values` finds.
+So does what it reads from a data file, and what `assigned_variables` and `outside_values` find.
 """
 
 import argparse
@@ -17,15 +17,16 @@ import inspect
 import math
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Set
 from pathlib import Path, PurePath
 from types import FunctionType, ModuleType, SimpleNamespace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from ..core import user_code
+from ...core import user_code
 from . import variable_use
 
 _PURE_FUNCTIONS = (
@@ -34,8 +35,9 @@ _PURE_FUNCTIONS = (
     *(np.float32, np.float64, *filter(callable, vars(math).values())),
 )
 _UNKNOWN = object()  # what a file gives a variable, where that cannot be told
-_FILE_READERS = {"open", "read_text", "read_bytes", "loadtxt"}
 _SHORT_NUMBER = re.compile(r"-?\d{1,3}(\.\d{1,3})?")  # too short for a PIN
+# How much a run's record lists: 0 is plain data, 1 adds objects that stand for it, and 2 what `by_name` finds.
+DETAIL = 2
 _DIGEST = "a value with the digest "
 
 
@@ -50,8 +52,9 @@ class _NotPlain(Exception):
 
 
 # "computed" is for a value of which it cannot be told whether the program has changed it.
+# "data" is for one from a data file.
 # "outside" is for one from outside the program, and "environment" for an environment variable that is set.
-_Origin = Literal["file", "program", "computed", "outside", "environment"]
+_Origin = Literal["file", "program", "computed", "data", "outside", "environment"]
 
 
 class Variable(NamedTuple):
@@ -60,7 +63,7 @@ class Variable(NamedTuple):
     is_public: bool  # whether its text is sure to be no secret
     origin: _Origin
     entries: tuple["Variable", ...] = ()  # of a table: the changed ones, as in `task:CFG.seed`
-    is_object: bool = False  # which only stands for plain data, as parsed arguments or a function do
+    detail: int = 0  # the least that a record needs to list it; see `DETAIL`
 
     @property
     def is_changed(self) -> bool:
@@ -100,12 +103,13 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
                 value, in_file = _as_data(held, in_file)
                 _as_text(in_file)  # which has to be plain data too
             except _NotPlain:
-                if not (_is_collection(value) or variable_use.read_names(assignment.value) & _FILE_READERS):
+                reads_file = variable_use.read_names(assignment.value) & variable_use.FILE_READERS
+                if not (_is_collection(value) or reads_file):
                     continue
                 in_file = _UNKNOWN
             path = ".".join([*assignment.classes, assignment.name])
             variable = _variable(f"{name}:{path}", value, in_file, words)
-            variables.append(variable._replace(is_object=value is not held))
+            variables.append(variable._replace(detail=int(value is not held)))
     return {variable.name: variable for variable in variables}
 
 
@@ -123,6 +127,29 @@ def of_notebook(code: Any, functions: Mapping[FunctionType, str], trees: list[as
             with contextlib.suppress(_NotPlain, RecursionError):
                 variables.append(_variable(f"__main__:{path}", value, _UNKNOWN, words))
     return {variable.name: variable for variable in variables}
+
+
+def by_name(name: str, module: ModuleType, source: bytes, origin: _Origin) -> Variable | None:
+    """None unless it holds plain data, a tensor, a function or a class."""
+    with contextlib.suppress(AttributeError, _NotPlain, RecursionError):
+        value = value_of(name, module)
+        if inspect.isroutine(value) or isinstance(value, type):
+            value = value.__qualname__
+        elif isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+            value = cast(Any, value).tolist()
+        variable = _variable(name, value, _UNKNOWN, _words(source.decode(errors="replace")))
+        return variable._replace(origin=origin, detail=DETAIL)
+    return None
+
+
+def value_of(name: str, module: ModuleType) -> Any:
+    """It runs none of the user's code, such as a property."""
+    value = functools.reduce(inspect.getattr_static, name.partition(":")[2].split("."), module)
+    return value.__func__ if isinstance(value, staticmethod | classmethod) else value
+
+
+def of_registration(env_id: str, text: str, is_stock: bool) -> Variable:
+    return Variable(f"gymnasium:{env_id}", text, False, "file" if is_stock else "program", detail=DETAIL)
 
 
 def of_environment(name: str, value: str | None) -> Variable:

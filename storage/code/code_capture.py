@@ -5,14 +5,14 @@ import importlib.abc
 import importlib.util
 import pickle
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from ..core import user_code
+from ...core import user_code
 from . import variables
 from .variables import Place, Value
 
@@ -41,7 +41,9 @@ class UserCode:
     def install(self) -> None:
         """In a worker, for good."""
         sys.path += [folder for folder in self.import_path if folder not in sys.path]
-        sys.meta_path.insert(0, _Finder(self))
+        finder = _Finder(self)
+        sys.meta_path.insert(0, finder)
+        finder.set_values(self.sources.keys() & sys.modules.keys())  # an installed module that the program patched
         user_code.FROM_MAIN.update(pickle.loads(self.from_main))
 
     @contextlib.contextmanager
@@ -101,10 +103,13 @@ class _Finder(importlib.abc.MetaPathFinder):
         if not self._depth:
             modules = self._waiting
             self._waiting = set()
-            for index, value in enumerate(self.code.values):
-                # An object that cannot be rebuilt here is as one that cannot be pickled.
-                with contextlib.suppress(Exception):
-                    self._set(index, [place for place in value.places if place.module in modules])
+            self.set_values(modules)
+
+    def set_values(self, modules: Set[str]) -> None:
+        for index, value in enumerate(self.code.values):
+            # An object that cannot be rebuilt here is as one that cannot be pickled.
+            with contextlib.suppress(Exception):
+                self._set(index, [place for place in value.places if place.module in modules])
 
     def _set(self, index: int, places: Sequence[Place]) -> None:
         held = {}

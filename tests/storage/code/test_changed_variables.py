@@ -13,7 +13,7 @@ import joyride
 from joyride.app.api import run_request
 from joyride.core import user_code
 from joyride.runtime import request
-from joyride.storage.own_code import OwnCode
+from joyride.storage.code.own_code import OwnCode
 from joyride.storage.provenance import Provenance
 from tests.making import QUIET, resume, train
 from tests.processes import ROOT
@@ -98,7 +98,7 @@ def sweep(**flags):
         ("import os\nS = os.getenv('S')\nD = f'{S}'\nif __name__ == '__main__': print(D)", "", []),
         ("import os\nS = os.getenv('S')\nD = f'{S}'\ndef Task(): D", "", ["environ:S"]),
         ("T = None\nif True: T = time.time()", "", []),
-        ("C = {}\nC['started'] = time.time()", "", []),
+        ("LOG = {}\nLOG['started'] = time.time()", "", []),
         ("SEEN = []\ndef f(): SEEN.append(1)\ndef Task(): f()", "f()", []),
         ("class A:\n n = 0\n def f(self): A.n += 1", "A().f()", []),
     ],
@@ -181,7 +181,7 @@ def test_a_changed_object_is_needed_again_unless_an_earlier_release_wrote_the_ru
             use()
 
     (record,) = json.loads(Path("run/provenance.json").read_text())
-    del record["objects"]
+    del record["detail"]
     Path("run/provenance.json").write_text(json.dumps([record | {"format": 3, "variables": {}}]))
     imported(text).C.pay = 5
     assert run().weights_sha256 == first.weights_sha256

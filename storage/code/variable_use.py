@@ -8,6 +8,7 @@ import ast
 import functools
 from collections.abc import Callable, Iterable, Mapping, Set
 
+FILE_READERS = {"open", "read_text", "read_bytes", "loadtxt"}
 _MUTATING_METHODS = {
     *("add", "append", "clear", "discard", "extend", "fill", "insert", "pop", "popitem"),
     *("remove", "reverse", "setdefault", "sort", "update"),
@@ -32,9 +33,30 @@ class Reach:
     def ignored_names(self, module: str) -> set[str]:
         if (body := self._bodies.get(module)) is None:
             return set()
-        program = [node for statement in body if statement not in self._statements for node in ast.walk(statement)]
+        program = [node for statement in self.program(module) for node in ast.walk(statement)]
         only_of_program = {node.id for node in program if isinstance(node, ast.Name)} - self._read
         return self.state | changed_names(self._statements.intersection(body)) | only_of_program
+
+    def program(self, module: str) -> list[ast.stmt]:
+        """The statements of the module that the run does not execute."""
+        return [statement for statement in self._bodies[module] if statement not in self._statements]
+
+    def loaded_names(self, module: str) -> set[str]:
+        """Those that importing the module fills from a data file."""
+        run = [each for each in self._bodies[module] if each in self._statements]
+        plain = [each for each in run if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
+        return {name for each in plain if read_names(each) & FILE_READERS for name in set_names(each)}
+
+    def may_be_setting(self, variable: str, is_function: bool) -> bool:
+        """Of one that is named as `task:Config.scale`. Joyride itself calls some functions, such as `step`."""
+        module, _, path = variable.partition(":")
+        names = path.split(".")
+        if (body := self._bodies.get(module)) is None:
+            return True
+        in_main_block = set().union(*(_stored_names(each) for each in body if is_main_block(each)))
+        on_import = set().union(*(set_names(each) for each in body if not is_main_block(each)))
+        is_used = is_function or {names[0], names[-1]} <= self._read
+        return is_used and names[0] not in in_main_block - on_import and names[-1] not in self.state
 
 
 @functools.cache
@@ -50,14 +72,25 @@ def is_main_block(statement: ast.stmt) -> bool:
 
 
 def changed_names(trees: Iterable[ast.AST]) -> set[str]:
-    return {name for tree in trees for node in ast.walk(tree) for name in _changed_by(node)}
+    return {name for path in changed_paths(trees) for name in path}
+
+
+def changed_paths(trees: Iterable[ast.AST]) -> list[list[str]]:
+    """The names along the way to each thing that the code changes in place, as ["a", "b"] for `a.b[i] = 1`."""
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    declared = [[name] for node in nodes if isinstance(node, ast.Global) for name in node.names]
+    return declared + list(filter(None, map(_changed_by, nodes)))
 
 
 def set_names(statement: ast.stmt) -> set[str]:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return {statement.name}
+    return _stored_names(statement) | changed_names([statement])
+
+
+def _stored_names(statement: ast.stmt) -> set[str]:
     names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
-    return {name.id for name in names if isinstance(name.ctx, ast.Store)} | changed_names([statement])
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def read_names(tree: ast.AST) -> set[str]:
@@ -107,8 +140,6 @@ def _read_by(node: ast.AST) -> str:
 
 def _changed_by(node: ast.AST) -> list[str]:
     match node:
-        case ast.Global(names):
-            return names
         case ast.Attribute(ast.Name("self"), _, ast.Store()):  # an instance's own
             return []
         case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store() | ast.Del()):

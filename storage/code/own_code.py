@@ -15,17 +15,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import psutil
 
-from ..config.schema import Config
-from ..core import user_code
-from ..core.errors import InputError
-from ..envs.config import EnvConfig, task_names
-from ..envs.simulators.gymnasium_ids import is_stock_id
-from . import changed_variables, code_capture, outside_values, variable_use
+from ...config.schema import Config
+from ...core import user_code
+from ...core.errors import InputError
+from ...envs.config import EnvConfig, task_names
+from ...envs.simulators.gymnasium_ids import is_gymnasiums_name, is_stock_id
+from . import assigned_variables, changed_variables, code_capture, outside_values, variable_use
 from .changed_variables import Variable
 from .code_capture import Source, UserCode
 from .variables import Value, values_of
@@ -49,6 +49,7 @@ class OwnCode:
         self._modules: dict[str, ModuleType] = {}  # those of the sources that have been imported
         self._values: list[Value] = []
         self._held: set[str] = set()
+        self._has_environment = False
         self._captures_script = captures_script
         self._imported_before = set(sys.modules)
 
@@ -67,8 +68,46 @@ class OwnCode:
             for name, variable in self._variables.items()
             if variable.is_changed and variable.identifier not in ignored(name.partition(":")[0])
         }
-        outside = {variable.name: variable for variable in self._from_outside(reach)}
-        return self._variables | outside, settings | outside.keys()
+        known = settings | {name for name, variable in self._variables.items() if not variable.is_changed}
+        assigned = [name for name in self._assigned(reach) if not any(_is_within(name, each) for each in known)]
+        loaded = [f"{module}:{name}" for module in self._modules for name in reach.loaded_names(module)]
+        found = {
+            variable.name: variable
+            for variable in (
+                *self._settings(assigned, "program", reach),
+                *self._settings(loaded, "data", reach),
+                *self._from_outside(reach),
+            )
+        }
+        return self._variables | found, settings | found.keys()
+
+    def unset_variable(self, name: str) -> Variable | None:
+        """For a name that `variables` lacks. None if the run has no use for its module, or it holds no plain data."""
+        owner = name.partition(":")[0]
+        if owner in self._modules:
+            return changed_variables.by_name(name, self._modules[owner], self.texts[owner], "file")
+        if not self._has_environment or owner in ("environ", "gymnasium") or not user_code.is_installed_name(owner):
+            return None
+        if owner in sys.modules:
+            return changed_variables.by_name(name, sys.modules[owner], b"", "file") or _without_value(name)
+        return _without_value(name)  # nobody has patched what is not imported
+
+    def _assigned(self, reach: variable_use.Reach) -> Iterator[str]:
+        if self._modules:
+            yield from assigned_variables.by_other_files(self._modules)
+        for name, module in self._modules.items():
+            yield from assigned_variables.named(variable_use.changed_paths(reach.program(name)), module, self._modules)
+
+    def _settings(
+        self, names: Iterable[str], origin: Literal["program", "data"], reach: variable_use.Reach
+    ) -> Iterator[Variable]:
+        for name in sorted(set(names)):
+            owner = name.partition(":")[0]
+            module = self._modules[owner]
+            if variable := changed_variables.by_name(name, module, self.texts[owner], origin):
+                is_function = inspect.isroutine(changed_variables.value_of(name, module))
+                if reach.may_be_setting(name, is_function):
+                    yield variable
 
     def _from_outside(self, reach: variable_use.Reach) -> Iterator[Variable]:
         for name in sorted(outside_values.environment_variables([*reach.needed, *self._notebook_code])):
@@ -93,6 +132,18 @@ class OwnCode:
     def add_environment(self, env_id: str) -> None:
         for name in task_names(env_id):
             self._add_task(name)
+        self._has_environment = True
+        self._add_patched_environments()
+
+    def _add_patched_environments(self) -> None:
+        """An installed module that the program changes is captured and recorded like one of its own."""
+        modules = assigned_variables.installed_environment_modules()
+        for variable in sorted(set(assigned_variables.by_other_files(modules))):
+            name = variable.partition(":")[0]
+            known = changed_variables.of_module(name, modules[name], code_capture.source_of(modules[name]).text)
+            if all(each.is_changed for each in known.values() if _is_within(variable, each.name)):
+                self._entry_points |= set(re.findall(r"\w+", variable))
+                self._add_module(name, modules[name])
 
     def _add_task(self, name: str) -> None:
         if ":" in name:
@@ -107,6 +158,9 @@ class OwnCode:
             self.packages |= set() if module in self.texts else {module.partition(".")[0]}
         elif hasattr(creator, "__qualname__"):
             self._add_object(user_code.module_name(creator), creator)
+        if is_gymnasiums_name(name):
+            registration = changed_variables.of_registration(name, _as_text(vars(spec)), is_stock_id(name))
+            self._variables[registration.name] = registration
         if ":" not in name and not is_stock_id(name):
             self._registrations[name] = _as_text(vars(spec))
             self.texts["registration"] = "".join(self._registrations.values()).encode()
@@ -271,6 +325,14 @@ def _source_if_known(function: FunctionType) -> str:
     with contextlib.suppress(OSError):  # Python's own prompt keeps none
         return inspect.getsource(function)
     return ""
+
+
+def _without_value(name: str) -> Variable:
+    return Variable(name, "", False, "file")
+
+
+def _is_within(variable: str, whole: str) -> bool:
+    return f"{variable}.".startswith(f"{whole}.")
 
 
 def _as_text(registration: Mapping[str, Any]) -> str:

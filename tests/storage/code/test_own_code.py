@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import joyride
-from joyride.storage.own_code import OwnCode
+from joyride.storage.code.own_code import OwnCode
 from tests.making import QUIET, lines, train
 from tests.processes import ROOT
 

@@ -1,0 +1,1 @@
+"""The user's own code, as a run captures and records it."""
