@@ -14,6 +14,7 @@ from ..core import user_code
 from ..core.errors import InputError, RunError
 from ..core.machine import no_garbage_collection
 from ..envs.catalog import EnvironmentMaker
+from ..envs.simulators.gymnasium_ids import is_gymnasiums_name, is_stock_id
 from ..envs.spaces.actions import BoxActions
 from ..runtime import request
 from ..runtime.request import Layout, RunRequest
@@ -197,6 +198,12 @@ def _run_sweep(runs: Sequence["PlannedRun"], out: Path, jobs: int | None, quiet:
     for path in (path for run in runs if run.config for path in run.config.import_paths):
         if path.startswith("__main__:"):
             raise InputError(f"a sweep's runs are processes of their own, so {path} has to be defined in a file")
+    for name in {task for run in runs if run.config for task in (*run.config.env.tasks, *run.config.eval_env.tasks)}:
+        if is_gymnasiums_name(name) and not is_stock_id(name):
+            raise InputError(
+                f"a sweep's runs are processes of their own, which lack this program's registration of {name}; "
+                "use env.kwargs and env.max_episode_frames instead"
+            )
     exit_status, problems, out = run_sweep(runs, out, jobs, dry_run=False, quiet=quiet)
     if problems:
         raise RunError(f"{len(problems)} of {len(runs)} runs did not finish:\n" + "\n".join(problems))

@@ -1,9 +1,10 @@
 """Finds the variables that a program's source assigns to, as in `task.REWARD = 5`, however their file defines them."""
 
+import ast
 import functools
+import importlib
 import inspect
 import sys
-from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,9 @@ from . import code_capture, variable_use
 
 def installed_environment_modules() -> dict[str, ModuleType]:
     """Those that are imported, since programs patch them too, as in `AcrobotEnv.LINK_MASS_1 = 2`."""
+    for variable in code_capture.captured_assignments():
+        if user_code.is_installed_name(name := variable.partition(":")[0]):
+            importlib.import_module(name)
     kinds: list[type] = gymnasium.Env.__subclasses__()
     for kind in kinds:  # which grows
         kinds += kind.__subclasses__()
@@ -26,23 +30,22 @@ def installed_environment_modules() -> dict[str, ModuleType]:
 
 def by_other_files(modules: Mapping[str, ModuleType]) -> Iterator[str]:
     """The variables of `modules` that the script, the notebook or another file of the user's assigns to."""
+    yield from (name for name in code_capture.captured_assignments() if name.partition(":")[0] in modules)
     words = {word.encode() for name in modules for word in (name.partition(".")[0], name.rpartition(".")[2])}
     for program in {*user_code.own_modules().values(), sys.modules["__main__"]} - set(modules.values()):
         texts = _texts_of(program)
         if any(word in text for word in words for text in texts):
-            yield from named([path for text in texts for path in _changed_paths(text)], program, modules)
+            for text in texts:
+                yield from named(variable_use.statements(text), program, modules)
 
 
-def named(paths: Sequence[Sequence[str]], program: ModuleType, modules: Mapping[str, ModuleType]) -> Iterator[str]:
-    """The variables that `paths` lead to from the program, with names as `task:Config.scale`."""
-    # A function may import a module, or one of its members, for itself.
-    by_last_name = {name.rpartition(".")[2]: module for name, module in modules.items()}
-    scope = ChainMap[str, Any](vars(program), by_last_name, *map(vars, modules.values()))
+def named(code: Sequence[ast.stmt], program: ModuleType, modules: Mapping[str, ModuleType]) -> Iterator[str]:
+    """The variables that some of the program's code assigns to, with names as `task:Config.scale`."""
+    paths, imports = _paths_and_imports(tuple(code))
+    scope = {name: _imported(path) for name, path in imports.items()} | vars(program)
     for root, *attributes in paths:
-        if root not in scope:
-            continue
-        held = scope[root]
-        name = _as_member(root, held, modules)
+        held = scope.get(root)
+        name = _as_member(imports.get(root, root).rpartition(".")[2], held, modules)
         for attribute in attributes:
             if isinstance(held, Collection) and not isinstance(held, type):  # a path leaves out its subscripts
                 break
@@ -63,7 +66,7 @@ def _prefix_of(owner: Any, name: str | None, modules: Mapping[str, ModuleType]) 
 
 
 def _as_member(name: str, value: Any, modules: Mapping[str, ModuleType]) -> str | None:
-    holders = (key for key, module in modules.items() if name in vars(module) and vars(module)[name] is value)
+    holders = (key for key, module in modules.items() if value is not None and vars(module).get(name) is value)
     return next((f"{key}:{name}" for key in holders), None)
 
 
@@ -76,5 +79,21 @@ def _texts_of(program: ModuleType) -> list[bytes]:
 
 
 @functools.cache
-def _changed_paths(text: bytes) -> list[list[str]]:
-    return variable_use.changed_paths(variable_use.statements(text))
+def _paths_and_imports(code: tuple[ast.stmt, ...]) -> tuple[list[list[str]], dict[str, str]]:
+    """The imports are needed for those inside a function, whose names are no globals."""
+    imports = {}
+    for node in (node for statement in code for node in ast.walk(statement)):
+        match node:
+            case ast.Import(aliases):
+                imports |= {each.asname: each.name for each in aliases if each.asname}
+                packages = [each.name.partition(".")[0] for each in aliases if not each.asname]
+                imports |= {package: package for package in packages}
+            case ast.ImportFrom(str(module), aliases, 0):
+                imports |= {each.asname or each.name: f"{module}.{each.name}" for each in aliases}
+    return variable_use.changed_paths(code), imports
+
+
+def _imported(path: str) -> Any:
+    """None unless it has been imported."""
+    module, _, member = path.rpartition(".")
+    return sys.modules.get(path) or getattr(sys.modules.get(module), "__dict__", {}).get(member)

@@ -29,6 +29,7 @@ class UserCode:
     import_path: Sequence[str] = ()
     sources: Mapping[str, Source] = field(default_factory=dict)
     values: Sequence[Value] = ()
+    assigned: Sequence[str] = ()  # the variables that the program assigns to, since a sweep's runs lack its source
     from_main: bytes = pickle.dumps({})  # pickled separately, since unpickling needs the sources installed
 
     @staticmethod
@@ -74,6 +75,10 @@ def source_of(module: ModuleType) -> Source:
 def captured_source(name: str) -> Source | None:
     finders = (finder for finder in sys.meta_path if isinstance(finder, _Finder))
     return next((finder.code.sources[name] for finder in finders if name in finder.code.sources), None)
+
+
+def captured_assignments() -> list[str]:
+    return [name for finder in sys.meta_path if isinstance(finder, _Finder) for name in finder.code.assigned]
 
 
 class _Finder(importlib.abc.MetaPathFinder):

@@ -93,10 +93,9 @@ class OwnCode:
         return _without_value(name)  # nobody has patched what is not imported
 
     def _assigned(self, reach: variable_use.Reach) -> Iterator[str]:
-        if self._modules:
-            yield from assigned_variables.by_other_files(self._modules)
+        yield from assigned_variables.by_other_files(self._modules)
         for name, module in self._modules.items():
-            yield from assigned_variables.named(variable_use.changed_paths(reach.program(name)), module, self._modules)
+            yield from assigned_variables.named(reach.program(name), module, self._modules)
 
     def _settings(
         self, names: Iterable[str], origin: Literal["program", "data"], reach: variable_use.Reach
@@ -132,8 +131,9 @@ class OwnCode:
     def add_environment(self, env_id: str) -> None:
         for name in task_names(env_id):
             self._add_task(name)
+        if not self._has_environment:
+            self._add_patched_environments()
         self._has_environment = True
-        self._add_patched_environments()
 
     def _add_patched_environments(self) -> None:
         """An installed module that the program changes is captured and recorded like one of its own."""
@@ -212,7 +212,8 @@ class OwnCode:
                 )
         self._hold_values()
         others = code_capture.imported_sources() if self.texts else {}
-        return UserCode(code_capture.absolute_import_path(), others | self._sources, self._values)
+        assigned = sorted(assigned_variables.by_other_files(self._modules))
+        return UserCode(code_capture.absolute_import_path(), others | self._sources, self._values, assigned)
 
     def edit_warnings(self) -> list[str]:
         files = {name: Path(self._sources[name].file) for name in self._modules}

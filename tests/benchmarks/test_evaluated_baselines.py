@@ -32,5 +32,5 @@ def test_an_evaluated_baseline_reports_its_final_evaluation_and_is_not_done_befo
     assert not baselines.is_on_record(baseline)
     baselines.write_curves()
     assert baselines.is_on_record(baseline)
-    assert (tmp_path / "der-freeway.csv").read_text().endswith("\n100000,21.0,2\n")
+    assert baseline.curve_file.read_text().endswith("\n100000,21.0,2\n")
     assert " ".join(capsys.readouterr().out.split()) == "der-freeway 100,000 21.0 van Hasselt et al. der 27.9"

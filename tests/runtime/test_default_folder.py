@@ -200,7 +200,7 @@ def test_an_id_that_the_program_registers_is_its_own_code(name, monkeypatch):
         return joyride.train(name, "a2c", settings=TINY, steps=32, actors=0, quiet=True, **flags).score_last20
 
     assert [score(2), score(3), score(2, run_dir="run")] == [2, 3, 2]
-    with pytest.raises(joyride.InputError, match="the code of registration has changed"):
+    with pytest.raises(joyride.InputError, match=r"the code of registration.* has changed"):
         score(3, run_dir="run")
 
 

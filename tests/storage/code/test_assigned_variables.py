@@ -13,9 +13,10 @@ from joyride.runtime import request
 from joyride.storage.code.own_code import OwnCode
 from joyride.storage.provenance import Provenance
 from tests.making import QUIET, resume, train
-from tests.storage.code.test_changed_variables import SMALL, USES, imported, paying, run  # noqa: F401
+from tests.storage.code.test_changed_variables import SMALL, USES, imported, paying, run, sweep  # noqa: F401
 
 ACROBOT = "gymnasium.envs.classic_control.acrobot"
+SHORT = SMALL | {"env.max_episode_frames": 8}
 
 
 @pytest.fixture
@@ -48,8 +49,8 @@ def recorded():
     [
         ("from math import pi as R", "R", "task.R = 5", "R"),
         ("if os.name: R = 1\nelse: R = 2", "R", "task.R = 5", "R"),
-        ("def one(): return 1\nR = one()", "R", "def main():\n import task as t, task\n task.R = 5\nmain()", "R"),
-        ("C = {}\nC['r'] = 1", "C['r']", "from task import C\nC['r'] = 5", "C"),
+        ("def one(): return 1\nR = one()", "R", "def main():\n import task as t\n t.R = 5\nmain()", "R"),
+        ("C = {}\nC['r'] = 1", "C['r']", "from task import C as D\nD['r'] = 5", "C"),
         ("C = {}\nC['r'] = 1", "C['r']", "task.C.update(r=5)", "C"),
         ("import torch\nW = torch.ones(1)", "float(W[0])", "task.W[0] = 5", "W"),
         ("def sparse(): return 1\ndef dense(): return 5", "sparse()", "task.sparse = task.dense", "sparse"),
@@ -66,6 +67,16 @@ def test_a_run_neither_goes_on_nor_plays_without_what_its_program_assigned(progr
     for use in USES:
         with pytest.raises(joyride.InputError, match=f"had set task.{name} = "):
             use()
+
+
+def test_a_sweeps_runs_record_what_its_program_assigned(program):
+    text = paying("R", "R = abs(hash(1))")
+    program("import task\ntask.R = 5", text)
+    (result,) = sweep()
+    assert (result.score_last20, Provenance.stored_in(result.run_dir).variables) == (10, {"task:R": "5"})
+    program("import task\ntask.R = 70", text)
+    with pytest.raises(joyride.RunError, match=r"other code in task\.R"):
+        sweep()
 
 
 def test_a_notebooks_earlier_cells_count(program):
@@ -123,7 +134,7 @@ def test_other_data_in_a_file_is_another_run(program, loading):
 
 
 def acrobot(folder, **flags):
-    return train(folder, "Acrobot-v1", "a2c", SMALL | {"env.max_episode_frames": 8}, steps=32, **flags)
+    return train(folder, "Acrobot-v1", "a2c", SHORT, steps=32, **flags)
 
 
 def test_a_patch_to_an_installed_environment_reaches_other_processes_and_is_needed_again(program, monkeypatch):
@@ -132,7 +143,9 @@ def test_a_patch_to_an_installed_environment_reaches_other_processes_and_is_need
         patched.setattr(f"{ACROBOT}.AcrobotEnv.AVAIL_TORQUE", [-1.0, 0.0, 1.0])
         program(f"from {ACROBOT} import AcrobotEnv\nAcrobotEnv.AVAIL_TORQUE = [-9, 0, 9]")
         here, elsewhere = acrobot("run"), acrobot("elsewhere", env_workers=1)
-    assert plain.weights_sha256 != here.weights_sha256 == elsewhere.weights_sha256
+        (swept,) = joyride.sweep("Acrobot-v1", "out", preset="a2c", settings=QUIET | SHORT, steps=32, quiet=True)
+    assert plain.weights_sha256 != here.weights_sha256 == elsewhere.weights_sha256 == swept.weights_sha256
+    assert Provenance.stored_in(swept.run_dir).variables == Provenance.stored_in(here.run_dir).variables
     program("")
     for use in USES:
         with pytest.raises(joyride.InputError, match=r"acrobot\.AcrobotEnv\.AVAIL_TORQUE = "):
@@ -140,11 +153,21 @@ def test_a_patch_to_an_installed_environment_reaches_other_processes_and_is_need
     assert joyride.load("run").agent_steps == 32
 
 
+def test_a_local_variable_with_the_name_of_an_installed_module_is_no_patch(program):
+    gymnasium.make("Acrobot-v1")
+    program("import gymnasium\ndef plot(acrobot): acrobot.wrap = 1")
+    code = OwnCode()
+    code.add_environment("Acrobot-v1")
+    assert code.texts == {}
+
+
 def test_a_changed_registration_of_gymnasiums_is_needed_again(program, monkeypatch):
     with monkeypatch.context() as changed:
         changed.setattr(gymnasium.spec("Acrobot-v1"), "max_episode_steps", 5)
         acrobot("run")
         assert joyride.evaluate("run", episodes=1)["mean"] == -5
+        with pytest.raises(joyride.InputError, match="lack this program's registration of Acrobot-v1"):
+            joyride.sweep("Acrobot-v1", "out", steps=1)
     for use in USES:
         with pytest.raises(joyride.InputError, match=r"had set gymnasium\.Acrobot-v1 = "):
             use()

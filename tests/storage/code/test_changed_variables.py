@@ -98,7 +98,7 @@ def sweep(**flags):
         ("import os\nS = os.getenv('S')\nD = f'{S}'\nif __name__ == '__main__': print(D)", "", []),
         ("import os\nS = os.getenv('S')\nD = f'{S}'\ndef Task(): D", "", ["environ:S"]),
         ("T = None\nif True: T = time.time()", "", []),
-        ("LOG = {}\nLOG['started'] = time.time()", "", []),
+        ("C = {}\nC['started'] = time.time()", "", []),
         ("SEEN = []\ndef f(): SEEN.append(1)\ndef Task(): f()", "f()", []),
         ("class A:\n n = 0\n def f(self): A.n += 1", "A().f()", []),
     ],
