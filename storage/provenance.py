@@ -35,7 +35,7 @@ class Provenance:
     variables: dict[str, str] | None = None  # the records of those that the program had changed, if that is known
     held: dict[str, Variable] = field(default_factory=dict)  # every variable, changed or not; empty once stored
     entries: dict[str, str] | None = None  # once stored: `variables`, with each table as its changed entries
-    detail: int = DETAIL  # of `variables`
+    detail: int = 1  # of stored `variables`; a model or a sweep's plan does not say, and may be from before 2
     unset: Callable[[str], Variable | None] = field(default=lambda _: None, compare=False)  # finds one not in `held`
 
     @property

@@ -74,7 +74,7 @@ _DER_KL = tuple(f"{key}={value}" for key, value in AS_RECORDED["der-kl"].items()
 _DOPAMINES_EPSILON = "algo.epsilon=[[0,1],[1600,1],[3600,0.01]]"
 _UNEVALUATED = "eval.every_steps=0"
 
-# The shortest first. One core steps all the environments, which is fastest with all in one group.
+# One core steps all the environments, which is fastest with all in one group.
 QUEUE = [
     *(
         Baseline(
@@ -90,19 +90,6 @@ QUEUE = [
         for init in ("torch", "orthogonal")
     ),
     *(
-        Baseline(
-            "der",
-            "road_runner",
-            100_000,
-            (*settings, f"seed={seed}"),
-            is_evaluated=True,
-            suffix=f"-{name}-seed{seed}",
-            folder="der",
-        )
-        for seed in (0, 1, 2)
-        for name, settings in {"epsilon": [_DOPAMINES_EPSILON], "preset": []}.items()
-    ),
-    *(
         Baseline("der", game, 100_000, _DER_KL, is_evaluated=True, folder="der-kl")
         for game in ("road_runner", "freeway", "kung_fu_master")
     ),
@@ -116,7 +103,7 @@ QUEUE = [
     ),
     # With the replay of the published DQNs. A warm-up cannot be longer than that.
     Baseline("dqn", "pong", 2_000_000, ("replay.capacity=10k", "replay.warmup_steps=10k"), suffix="-small-replay"),
-    Baseline("a2c-rlpyt", "pong", 10_000_000, ("env.group_size=32", _UNEVALUATED)),
+    Baseline("a2c-rlpyt", "pong", 6_000_000, ("env.group_size=32", _UNEVALUATED)),
     Baseline("pqn", "breakout", 3_000_000, ("env.group_size=8",)),
     Baseline("dqn", "pong", 2_000_000),
     # As yarlp declares it, and then as yarlp computes it.
@@ -132,6 +119,20 @@ QUEUE = [
     *(
         Baseline("rainbow", game, 1_000_000, ("env.sticky=0.25", _UNEVALUATED), window=_DOPAMINE_WINDOW)
         for game in ("breakout", "qbert")
+    ),
+    # These have no curve yet.
+    *(
+        Baseline(
+            "der",
+            "road_runner",
+            100_000,
+            (*settings, f"seed={seed}"),
+            is_evaluated=True,
+            suffix=f"-{name}-seed{seed}",
+            folder="der",
+        )
+        for seed in (0, 1, 2)
+        for name, settings in {"epsilon": [_DOPAMINES_EPSILON], "preset": []}.items()
     ),
 ]
 

@@ -12,11 +12,44 @@ from typing import Any
 import gymnasium
 
 from ...core import user_code
-from . import code_capture, variable_use
+from . import changed_variables, code_capture, variable_use
 
 
-def installed_environment_modules() -> dict[str, ModuleType]:
-    """Those that are imported, since programs patch them too, as in `AcrobotEnv.LINK_MASS_1 = 2`."""
+def patches_of_environments() -> dict[str, list[str]]:
+    """What the program has changed of installed ones, as in `AcrobotEnv.LINK_MASS_1 = 2`, by module."""
+    modules = _installed_environment_modules()
+    patches: dict[str, list[str]] = {}
+    for variable in sorted(set(by_other_files(modules))):
+        name = variable.partition(":")[0]
+        if not variable.endswith(".metadata") and _has_changed(variable, name, modules[name]):  # that is for rendering
+            patches.setdefault(name, []).append(variable)
+    return patches
+
+
+def may_use(task: str, module: str) -> bool:
+    """Of an id whose class is installed, only the modules of that class and its bases. A function may make any."""
+    spec = gymnasium.registry.get(task.rpartition(":")[2])
+    if spec is None or not isinstance(spec.entry_point, str):
+        return True
+    owner, _, member = spec.entry_point.partition(":")
+    if not user_code.is_installed_name(owner):
+        return True
+    creator = getattr(sys.modules.get(owner), member, object)  # once it is imported, the question is asked again
+    return not isinstance(creator, type) or any(base.__module__ == module for base in creator.__mro__)
+
+
+def _has_changed(variable: str, name: str, module: ModuleType) -> bool:
+    """`setattr` gives a name that ends in *."""
+    source = code_capture.source_of(module).text
+    known = changed_variables.of_module(name, module, source).values()
+    if variable.endswith("*"):
+        return any(each.origin == "program" and each.name.startswith(variable[:-1]) for each in known)
+    whole = next((each for each in known if changed_variables.is_within(variable, each.name)), None)
+    found = whole or changed_variables.by_name(variable, module, source, "program")
+    return found is None or found.is_changed
+
+
+def _installed_environment_modules() -> dict[str, ModuleType]:
     for variable in code_capture.captured_assignments():
         if user_code.is_installed_name(name := variable.partition(":")[0]):
             importlib.import_module(name)
@@ -81,7 +114,7 @@ def _texts_of(program: ModuleType) -> list[bytes]:
 @functools.cache
 def _paths_and_imports(code: tuple[ast.stmt, ...]) -> tuple[list[list[str]], dict[str, str]]:
     """The imports are needed for those inside a function, whose names are no globals."""
-    imports = {}
+    imports: dict[str, str] = {}
     for node in (node for statement in code for node in ast.walk(statement)):
         match node:
             case ast.Import(aliases):

@@ -36,7 +36,7 @@ _PURE_FUNCTIONS = (
 )
 _UNKNOWN = object()  # what a file gives a variable, where that cannot be told
 _SHORT_NUMBER = re.compile(r"-?\d{1,3}(\.\d{1,3})?")  # too short for a PIN
-# How much a run's record lists: 0 is plain data, 1 adds objects that stand for it, and 2 what `by_name` finds.
+# How much a run's record lists: 0 is plain data, 1 adds objects that stand for it, and 2 all the rest.
 DETAIL = 2
 _DIGEST = "a value with the digest "
 
@@ -88,9 +88,14 @@ class Variable(NamedTuple):
         return record == (_digest(self.name, self.text) if is_digest else self.text)
 
 
+def is_within(variable: str, whole: str) -> bool:
+    return f"{variable}.".startswith(f"{whole}.")
+
+
 def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variable]:
     variables = []
     words = _words(source.decode(errors="replace"))
+    is_installed = user_code.is_installed(module)
     for assignment in _assignments(source):
         with contextlib.suppress(Exception):  # it is not plain data, or the program has removed what it needs
             owner = functools.reduce(getattr, assignment.classes, module)
@@ -109,7 +114,7 @@ def of_module(name: str, module: ModuleType, source: bytes) -> dict[str, Variabl
                 in_file = _UNKNOWN
             path = ".".join([*assignment.classes, assignment.name])
             variable = _variable(f"{name}:{path}", value, in_file, words)
-            variables.append(variable._replace(detail=int(value is not held)))
+            variables.append(variable._replace(detail=DETAIL if is_installed else int(value is not held)))
     return {variable.name: variable for variable in variables}
 
 
@@ -134,12 +139,19 @@ def by_name(name: str, module: ModuleType, source: bytes, origin: _Origin) -> Va
     with contextlib.suppress(AttributeError, _NotPlain, RecursionError):
         value = value_of(name, module)
         if inspect.isroutine(value) or isinstance(value, type):
+            origin = "file" if _is_defined_as(name, module, value) else origin
             value = value.__qualname__
         elif isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
             value = cast(Any, value).tolist()
         variable = _variable(name, value, _UNKNOWN, _words(source.decode(errors="replace")))
         return variable._replace(origin=origin, detail=DETAIL)
     return None
+
+
+def _is_defined_as(name: str, module: ModuleType, code: Any) -> bool:
+    """A wrapper may have taken the names of what it wraps."""
+    has_its_name = (code.__module__, code.__qualname__) == (module.__name__, name.partition(":")[2])
+    return has_its_name and not hasattr(code, "__wrapped__")
 
 
 def value_of(name: str, module: ModuleType) -> Any:

@@ -53,7 +53,8 @@ def option_names(statements: Collection[ast.stmt]) -> set[str]:
     """Those that the code may read of parsed arguments: the `level` of `args.level`, but not every `seed`."""
     nodes = [node for statement in statements for node in ast.walk(statement)]
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
-    names = {node.attr for node in nodes if isinstance(node, ast.Attribute) and node not in called}
+    read = [node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)]
+    names = {node.attr for node in read if node not in called}
     if any(_is_one_of(node, {"vars", "__dict__", "getattr"}) for node in nodes):
         names = names.union(*map(variable_use.read_names, statements))
     return set(filter(may_set_the_task, names))

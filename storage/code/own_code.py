@@ -26,7 +26,7 @@ from ...core.errors import InputError
 from ...envs.config import EnvConfig, task_names
 from ...envs.simulators.gymnasium_ids import is_gymnasiums_name, is_stock_id
 from . import assigned_variables, changed_variables, code_capture, outside_values, variable_use
-from .changed_variables import Variable
+from .changed_variables import Variable, is_within
 from .code_capture import Source, UserCode
 from .variables import Value, values_of
 
@@ -69,7 +69,7 @@ class OwnCode:
             if variable.is_changed and variable.identifier not in ignored(name.partition(":")[0])
         }
         known = settings | {name for name, variable in self._variables.items() if not variable.is_changed}
-        assigned = [name for name in self._assigned(reach) if not any(_is_within(name, each) for each in known)]
+        assigned = [name for name in self._assigned(reach) if not any(is_within(name, each) for each in known)]
         loaded = [f"{module}:{name}" for module in self._modules for name in reach.loaded_names(module)]
         found = {
             variable.name: variable
@@ -100,12 +100,13 @@ class OwnCode:
     def _settings(
         self, names: Iterable[str], origin: Literal["program", "data"], reach: variable_use.Reach
     ) -> Iterator[Variable]:
+        attributes = outside_values.option_names(reach.needed)
         for name in sorted(set(names)):
             owner = name.partition(":")[0]
             module = self._modules[owner]
-            if variable := changed_variables.by_name(name, module, self.texts[owner], origin):
+            if (variable := changed_variables.by_name(name, module, self.texts[owner], origin)) and variable.is_changed:
                 is_function = inspect.isroutine(changed_variables.value_of(name, module))
-                if reach.may_be_setting(name, is_function):
+                if reach.may_be_setting(name, is_function, attributes):
                     yield variable
 
     def _from_outside(self, reach: variable_use.Reach) -> Iterator[Variable]:
@@ -131,19 +132,19 @@ class OwnCode:
     def add_environment(self, env_id: str) -> None:
         for name in task_names(env_id):
             self._add_task(name)
-        if not self._has_environment:
-            self._add_patched_environments()
+            self._add_patched_modules(name)
         self._has_environment = True
 
-    def _add_patched_environments(self) -> None:
-        """An installed module that the program changes is captured and recorded like one of its own."""
-        modules = assigned_variables.installed_environment_modules()
-        for variable in sorted(set(assigned_variables.by_other_files(modules))):
-            name = variable.partition(":")[0]
-            known = changed_variables.of_module(name, modules[name], code_capture.source_of(modules[name]).text)
-            if all(each.is_changed for each in known.values() if _is_within(variable, each.name)):
-                self._entry_points |= set(re.findall(r"\w+", variable))
-                self._add_module(name, modules[name])
+    def _add_patched_modules(self, task: str) -> None:
+        """An installed environment's module that the program changes is captured and recorded like one of its own."""
+        for name, variables in self._patches.items():
+            if assigned_variables.may_use(task, name):
+                self._entry_points |= set(re.findall(r"\w+", " ".join(variables)))
+                self._add_module(name, sys.modules[name])
+
+    @functools.cached_property
+    def _patches(self) -> dict[str, list[str]]:
+        return assigned_variables.patches_of_environments()
 
     def _add_task(self, name: str) -> None:
         if ":" in name:
@@ -330,10 +331,6 @@ def _source_if_known(function: FunctionType) -> str:
 
 def _without_value(name: str) -> Variable:
     return Variable(name, "", False, "file")
-
-
-def _is_within(variable: str, whole: str) -> bool:
-    return f"{variable}.".startswith(f"{whole}.")
 
 
 def _as_text(registration: Mapping[str, Any]) -> str:

@@ -6,7 +6,7 @@ never reaches, such as `main` or a setter.
 
 import ast
 import functools
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 FILE_READERS = {"open", "read_text", "read_bytes", "loadtxt"}
 _MUTATING_METHODS = {
@@ -42,20 +42,26 @@ class Reach:
         return [statement for statement in self._bodies[module] if statement not in self._statements]
 
     def loaded_names(self, module: str) -> set[str]:
-        """Those that importing the module fills from a data file."""
+        """Those that importing the module fills from a data file, and then leaves alone."""
         run = [each for each in self._bodies[module] if each in self._statements]
-        plain = [each for each in run if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
-        return {name for each in plain if read_names(each) & FILE_READERS for name in set_names(each)}
+        items = [item for each in run for node in ast.walk(each) if isinstance(node, ast.With) for item in node.items]
+        opened = [item.optional_vars for item in items if read_names(item) & FILE_READERS]
+        readers = FILE_READERS | {each.id for each in opened if isinstance(each, ast.Name)}
+        plain = list(_outside_blocks(run))
+        loading = [each for each in plain if read_names(each) & readers]
+        # What a loop assigns is of one line, and what it adds to is of the whole file.
+        stored = [_stored_names(each) for each in loading if not isinstance(each, ast.For)]
+        return changed_names(loading).union(*stored) - changed_names(set(plain) - set(loading))
 
-    def may_be_setting(self, variable: str, is_function: bool) -> bool:
-        """Of one that is named as `task:Config.scale`. Joyride itself calls some functions, such as `step`."""
+    def may_be_setting(self, variable: str, is_function: bool, attributes: Set[str]) -> bool:
+        """Of one that is named as `task:Config.scale`. The run reads `attributes`, and Joyride calls functions."""
         module, _, path = variable.partition(":")
         names = path.split(".")
         if (body := self._bodies.get(module)) is None:
             return True
         in_main_block = set().union(*(_stored_names(each) for each in body if is_main_block(each)))
         on_import = set().union(*(set_names(each) for each in body if not is_main_block(each)))
-        is_used = is_function or {names[0], names[-1]} <= self._read
+        is_used = is_function or (names[0] in self._read and attributes >= set(names[1:]))
         return is_used and names[0] not in in_main_block - on_import and names[-1] not in self.state
 
 
@@ -86,6 +92,15 @@ def set_names(statement: ast.stmt) -> set[str]:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return {statement.name}
     return _stored_names(statement) | changed_names([statement])
+
+
+def _outside_blocks(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
+    """With the statements of each `with`, `if` and `try` in its place, and without definitions."""
+    for statement in body:
+        if isinstance(statement, ast.With | ast.If | ast.Try):
+            yield from _outside_blocks(each for each in ast.iter_child_nodes(statement) if isinstance(each, ast.stmt))
+        elif not isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            yield statement
 
 
 def _stored_names(statement: ast.stmt) -> set[str]:
@@ -146,6 +161,8 @@ def _changed_by(node: ast.AST) -> list[str]:
             return _names_in(node)
         case ast.Call(ast.Attribute(owner, method)) if method in _MUTATING_METHODS:
             return _names_in(owner)
+        case ast.Call(ast.Name("setattr"), [owner, *_]):
+            return [*_names_in(owner), "*"]
         case ast.Call(ast.Name("shuffle") | ast.Attribute(_, "shuffle"), [shuffled]):
             return _names_in(shuffled)
     return []

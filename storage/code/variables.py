@@ -103,7 +103,8 @@ def _variables(owner: Any, place: Place, module: str) -> Iterator[tuple[Place, A
         code = value.__func__ if isinstance(value, staticmethod | classmethod) else value
         is_descriptor = hasattr(type(value), "__get__") and not isinstance(value, FunctionType)
         if not _is_defined_at(inner, module, code):
-            if not (name.startswith("__") or is_descriptor):
+            is_patch = isinstance(value, FunctionType) and not user_code.is_installed(inspect.getmodule(value) or abc)
+            if is_patch or not (name.startswith("__") or is_descriptor):
                 yield inner, value
         elif type(code) in (type, abc.ABCMeta):
             yield from _variables(code, inner, module)

@@ -230,6 +230,14 @@ def landers_in_a_batch(num_envs):
     return gymnasium.make_vec("LunarLander-v3", num_envs, "sync")
 
 
+class Walkers(gymnasium.vector.VectorEnv):
+    """A batch of the user's own, whose physics engine lies inside its environments."""
+
+    def __init__(self, num_envs):
+        inner = gymnasium.make_vec("BipedalWalker-v3", num_envs, "sync")
+        vars(self).update(vars(inner), envs=None, inner=inner, reset=inner.reset, step=inner.step)
+
+
 def maker(env, settings=None):
     return EnvironmentMaker(
         config_for(env if isinstance(env, str) else f"{__name__}:{env.__name__}", None, settings).env
@@ -282,6 +290,7 @@ def test_it_is_refused_with_the_way_on(env, settings, said):
         (Levels, {"env.kwargs.levels": 1, "env.kwargs.noise": "global"}),
         (FadingBonus, {}),
         (landers_in_a_batch, {}),
+        (Walkers, {}),
         (FadesIn, {}),
         (LargeCodes, {"env.observation": "image"}),
         (LargeCodes, {"env.observation": "vector"}),

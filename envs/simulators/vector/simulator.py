@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Sequence
 
 import numpy as np
+from gymnasium import Env
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from ....core.errors import InputError
 from ...batch import EnvBatch
@@ -32,7 +33,7 @@ class VectorSimulator(GymSimulator):
             simulator = environments.simulator
             self._is_atari = packages.is_atari(simulator)
             self._is_plain_pool = packages.is_envpool(environments.env)
-            self._steady_frames = steady_frames(simulator)
+            self._steady_frames = min(map(steady_frames, _simulators_in(simulator)))
             copies = []
             self._hides_masks = False
             if isinstance(simulator, SyncVectorEnv | AsyncVectorEnv):
@@ -75,6 +76,16 @@ class VectorSimulator(GymSimulator):
 
     def repeats_itself(self, config: EnvConfig, adapter: Adapter) -> bool:
         return self._is_plain_pool or super().repeats_itself(config, adapter)
+
+
+def _simulators_in(batch: object) -> list[object]:
+    """It, and the environments and batches that it holds."""
+    found = [batch]
+    for holder in found:  # which grows
+        parts = [part for held in vars(holder).values() for part in (held if type(held) in (list, tuple) else [held])]
+        inner = [part.unwrapped for part in parts if isinstance(part, Env | VectorEnv)]
+        found += [each for each in inner if not any(each is known for known in found)]
+    return found
 
 
 def _score_hider(wrappers: Sequence[object]) -> str | None:

@@ -93,20 +93,26 @@ def test_an_assignment_that_changed_nothing_is_not_needed_again(program):
 
 
 @pytest.mark.parametrize(
-    ("definition", "change"),
+    ("definition", "read", "change"),
     [
-        ("", "task.STEPS = 0"),
-        ("", "task.STARTED = 0"),
-        ("", "task.os.environ['JOYRIDE_TEST'] = task.os.environ.pop('JOYRIDE_TEST', '')"),
-        ("", "class Other: pass\nother = Other()\nother.PAY = 5"),
-        ("if __name__ == '__main__': action.PAY = 5", "task.action = task.argparse.Namespace(PAY=5)"),
+        ("", "PAY", "task.STEPS = 0"),
+        ("", "PAY", "task.STARTED = 0"),
+        ("", "PAY", "task.os.environ['HOME'] = task.os.environ['HOME']"),
+        ("", "PAY", "other = task.argparse.Namespace()\nother.PAY = 5"),
+        ("", "PAY", "if False: task.Task.step = None"),
+        (
+            "if __name__ == '__main__': args = None",
+            "args.pay",
+            "task.args = task.argparse.Namespace()\ntask.args.pay = 5",
+        ),
+        ("class A:\n def f(self): pass\nC = A()", "(C.f(), action)", "task.C.action = 5"),
+        ("import random\nL = list(open(__file__))\nrandom.shuffle(L)", "L", ""),
+        ("import random\nwith open(__file__) as f:\n L = list(f)\n random.shuffle(L)", "L", ""),
+        ("with open(__file__) as f:\n for action in f: pass", "action", ""),
     ],
 )
-def test_state_and_what_only_the_program_uses_are_not_recorded(program, definition, change, monkeypatch):
-    monkeypatch.setenv("JOYRIDE_TEST", "")
-    if "action" in definition:
-        definition = f"{definition}\nif __name__ == '__main__': action = None"
-    program(f"import task\n{change}", paying("PAY", definition))
+def test_state_and_what_only_the_program_uses_are_not_recorded(program, definition, read, change):
+    program(f"import task\n{change}", paying(read, definition))
     assert recorded() == {}
 
 
@@ -153,12 +159,35 @@ def test_a_patch_to_an_installed_environment_reaches_other_processes_and_is_need
     assert joyride.load("run").agent_steps == 32
 
 
-def test_a_local_variable_with_the_name_of_an_installed_module_is_no_patch(program):
-    gymnasium.make("Acrobot-v1")
-    program("import gymnasium\ndef plot(acrobot): acrobot.wrap = 1")
+@pytest.mark.parametrize(
+    ("env", "change", "names"),
+    [
+        ("Acrobot-v1", "setattr(AcrobotEnv, 'd' + 't', 5)", ["dt"]),
+        ("CartPole-v1", "AcrobotEnv.dt = 5", []),
+        ("Acrobot-v1", "AcrobotEnv.dt = 0.2", []),
+        ("Acrobot-v1", "if False: AcrobotEnv.step = None", []),
+        ("Acrobot-v1", "AcrobotEnv.metadata = {'render_fps': 1}", []),
+        ("Acrobot-v1", "def plot(acrobot): acrobot.wrap = 1", []),
+    ],
+)
+def test_only_a_real_patch_of_the_runs_environment_counts(program, monkeypatch, env, change, names):
+    kind = type(gymnasium.make("Acrobot-v1").unwrapped)
+    for name in ("dt", "metadata"):
+        monkeypatch.setattr(kind, name, getattr(kind, name))  # so that it is put back
+    program(f"from {ACROBOT} import AcrobotEnv\n{change}")
     code = OwnCode()
-    code.add_environment("Acrobot-v1")
-    assert code.texts == {}
+    code.add_environment(env)
+    provenance = Provenance.of_code(code)
+    assert list(provenance.variables) == [f"{ACROBOT}:AcrobotEnv.{name}" for name in names]
+    assert bool(provenance.code) == bool(names)
+    assert provenance.changes(Provenance({}, {}, variables={})) == []  # as an earlier release recorded it
+
+
+def test_a_replaced_constructor_is_captured(program):
+    program("import task\ndef init(self): pass\ntask.Task.__init__ = init", paying("PAY"))
+    code = OwnCode()
+    code.add("task:Task")
+    assert ["Task", "__init__"] in [[step.key for step in value.places[0].steps] for value in code.captured().values]
 
 
 def test_a_changed_registration_of_gymnasiums_is_needed_again(program, monkeypatch):
