@@ -10,7 +10,8 @@ A point of a curve is the mean score of the training episodes that ended in the 
 of the last 10 if that is more. Rainbow's points are means over the 250,000 steps before them, as Dopamine's are.
 
 Putting all environments in one group changes only the random draws. The recorded runs of `ppo` and `a2c-yarlp`, and
-seeds 1 and 2 in der-kl/, had MKL use its code for Intel's processors, which changes only rounding.
+seeds 1 and 2 in der-kl/, had MKL use its code for Intel's processors, which changes only rounding. So does the second
+learner thread that Rainbow had on Q*bert from step 645,248 on.
 """
 
 import argparse
